@@ -1,0 +1,1 @@
+"""Responses, Q-matrices and the files that they come in."""

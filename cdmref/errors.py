@@ -1,0 +1,33 @@
+"""What cdmref raises and warns of."""
+
+from collections.abc import Iterable, Mapping
+
+_NAMES_SHOWN = 8
+
+
+class InputError(ValueError):
+    """The data or the options cannot be used; the message names the cause."""
+
+
+class FitWarning(UserWarning):
+    """A fit was returned, but it should not be used before reading its diagnostics."""
+
+
+def listing(names: Iterable[object]) -> str:
+    """Quote names for a message, cutting a long list short."""
+    quoted = [repr(str(name)) for name in names]
+    hidden = len(quoted) - _NAMES_SHOWN
+    return ", ".join(quoted[:_NAMES_SHOWN]) + (f" and {hidden} more" if hidden > 0 else "")
+
+
+def choose[T](what: str, given: object, choices: Mapping[str, T]) -> T:
+    """Look up an option by name, whatever its letter case, hyphens and spaces."""
+    wanted = _squeeze(given)
+    for name, choice in choices.items():
+        if _squeeze(name) == wanted:
+            return choice
+    raise InputError(f"Unknown {what} {given!r}. Choose from {', '.join(choices)}.")
+
+
+def _squeeze(name: object) -> str:
+    return str(name).casefold().replace("-", "").replace("_", "").replace(" ", "")

@@ -1,0 +1,1 @@
+"""The five estimators, their starts and their result."""

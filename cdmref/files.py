@@ -1,0 +1,42 @@
+"""Writing output so that a failure loses nothing."""
+
+import os
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from cdmref.errors import InputError
+
+type PathLike = str | os.PathLike[str]
+
+
+@contextmanager
+def replacing(path: PathLike) -> Iterator[Path]:
+    """Yield a scratch path that takes the place of ``path`` only once it is wholly written."""
+    target = Path(path)
+    scratch = target.parent / f".{uuid.uuid4().hex}.partial"
+    try:
+        yield scratch
+        scratch.replace(target)
+    except OSError as error:
+        raise InputError(f"Cannot write {target}: {error.strerror or error}.") from error
+    finally:
+        if scratch.exists():
+            scratch.unlink()
+
+
+def write_text(path: PathLike, text: str) -> None:
+    """Write UTF-8 text whole or not at all."""
+    with replacing(path) as scratch:
+        scratch.write_text(text, encoding="utf-8", newline="")
+
+
+def check_output(output: Path, inputs: Iterable[Path] = ()) -> None:
+    """Refuse, before any long work, a file that cannot be written or that is one of the inputs."""
+    if not output.parent.is_dir():
+        raise InputError(f"Cannot write {output}: the folder {output.parent} does not exist.")
+    if output.is_dir():
+        raise InputError(f"Cannot write {output}: it is a folder.")
+    if output.exists() and any(path.exists() and output.samefile(path) for path in inputs):
+        raise InputError(f"{output} is an input of this command; choose another output name.")

@@ -1,0 +1,1 @@
+"""Profiles, item models, priors and parameters."""
