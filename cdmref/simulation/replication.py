@@ -1,0 +1,101 @@
+"""Running one replication, wherever that happens."""
+
+import copy
+import traceback
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from cdmref.errors import InputError
+from cdmref.simulation.study import RESERVED_COLUMNS, Condition, Study, Task, Value, plain_value
+
+
+@dataclass(frozen=True)
+class Record:
+    """A row from an analysis, its failure, or (with neither) the fact that it gave no rows."""
+
+    analysis: str
+    values: Mapping[str, Value] | None = None
+    failure: str | None = None
+    traceback: str | None = None
+
+
+type Outcome = tuple[Task, list[Record]]
+
+
+class Replicator:
+    """Turn a study's tasks into outcomes. Executors differ only in where they call this."""
+
+    def __init__(self, study: Study) -> None:
+        self._study = study
+        self._conditions = study.design.by_key()
+
+    def __call__(self, task: Task) -> Outcome:
+        names = self._study.design.analyses
+        try:
+            data = self._generate(task)
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:  # sys.exit and Rust panics are not Exceptions.
+            return task, [_failed(name, error, "The generator failed: ") for name in names]
+        return task, [record for name in names for record in self._analyse(task, name, data)]
+
+    def _generate(self, task: Task) -> Any:
+        condition = dict(self._conditions[task.condition])
+        return self._study.generate(condition, self._study.design.data_seed(task))
+
+    def _analyse(self, task: Task, name: str, data: Any) -> list[Record]:
+        design, condition = self._study.design, self._conditions[task.condition]
+        try:
+            own = data if name == design.analyses[-1] else self._copy(task, data)
+            returned = self._study.analyses[name](own, dict(condition), design.analysis_seed(task))
+            records = [Record(name, _checked(row, condition)) for row in _rows(returned)]
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:
+            return [_failed(name, error)]
+        return records or [Record(name)]
+
+    def _copy(self, task: Task, data: Any) -> Any:
+        """Data that an analysis may change without the next one seeing it."""
+        try:
+            return copy.deepcopy(data)
+        except (TypeError, ValueError, copy.Error):
+            return self._generate(task)
+
+
+def _failed(analysis: str, error: BaseException, prefix: str = "") -> Record:
+    reason = f"{prefix}{type(error).__name__}: {error}"
+    details = "".join(traceback.format_exception(error))
+    return Record(
+        analysis,
+        failure=str(plain_value("The reason", reason)),
+        traceback=str(plain_value("The traceback", details)),
+    )
+
+
+def _rows(returned: object) -> Iterable[object]:
+    if isinstance(returned, pd.DataFrame):
+        named = [level for level in returned.index.names if level is not None]
+        return (returned.reset_index(named) if named else returned).to_dict("records")
+    if isinstance(returned, Iterable) and not isinstance(returned, Mapping | pd.Series):
+        return returned
+    return [returned]
+
+
+def _checked(row: object, condition: Condition) -> dict[str, Value]:
+    if not isinstance(row, Mapping | pd.Series):
+        raise InputError(
+            "An analysis returns a mapping, an iterable of mappings or a DataFrame; "
+            f"this one gave a {type(row).__name__} for a row."
+        )
+    values = {}
+    for name, given in row.items():
+        if not isinstance(name, str) or name in RESERVED_COLUMNS:
+            raise InputError(f"A row cannot have a column named {name!r}.")
+        values[name] = None if given is pd.NA else plain_value(f"Column {name!r}", given)
+        if name in condition and values[name] != condition[name]:
+            raise InputError(f"Column {name!r} contradicts the factor of that name.")
+    return values
