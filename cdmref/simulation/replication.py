@@ -62,7 +62,9 @@ class Replicator:
         """Data that an analysis may change without the next one seeing it."""
         try:
             return copy.deepcopy(data)
-        except (TypeError, ValueError, copy.Error):
+        except (
+            Exception
+        ):  # Objects refuse copying in many ways; the seed gives the same data again.
             return self._generate(task)
 
 

@@ -173,5 +173,5 @@ def _mean(rows: pd.DataFrame, measure: str, run: pd.Series) -> tuple[float, floa
         if len(stratum) == 1:
             return mean, np.nan, len(totals)
         padded = np.pad(stratum.to_numpy(), (0, run[condition] - len(stratum)))
-        variance += len(stratum) / (len(stratum) - 1) * len(padded) * padded.var()
+        variance += len(stratum) / (len(stratum) - 1) * len(padded) * float(padded.var())
     return mean, float(np.sqrt(variance)) / len(values), len(totals)

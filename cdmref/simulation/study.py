@@ -219,6 +219,7 @@ def _counts(
     replications: int | Sequence[int] | Callable[[Condition], int],
     conditions: Sequence[Condition],
 ) -> tuple[int, ...]:
+    counts: Sequence[object]
     if callable(replications):
         counts = [replications(dict(condition)) for condition in conditions]
     elif isinstance(replications, Iterable) and not isinstance(replications, str | Mapping):
