@@ -1,0 +1,92 @@
+"""Anderson acceleration of a fixed-point iteration.
+
+The next point combines the latest images so as to make the same combination of their residuals
+smallest. Near a saddle that would lead back to the saddle, against the residual; the last step
+is then repeated instead, which gathers speed along the way out.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from cdmref._kernels.compiling import subroutine, summing
+from cdmref._kernels.layout import Floats, Integers
+
+_DEPTH = 10
+_RIDGE = 1e-10  # relative; the stored residuals become collinear near convergence
+
+
+class History(NamedTuple):
+    """The latest image and residual, and a ring of their differences."""
+
+    image: Floats
+    residual: Floats
+    image_steps: Floats
+    residual_steps: Floats
+    gram: Floats
+    system: Floats
+    length: Integers  # steps stored since the last restart
+
+
+def new_history(size: int) -> History:
+    """Allocate a history for vectors of this size."""
+    image, residual = np.empty((2, size))
+    image_steps, residual_steps = np.empty((2, _DEPTH, size))
+    gram, system = np.empty((2, _DEPTH, _DEPTH + 1))
+    return History(
+        image, residual, image_steps, residual_steps, gram, system, np.zeros(1, np.int64)
+    )
+
+
+@summing
+def _dot(left: Floats, right: Floats) -> float:
+    total = 0.0
+    for index in range(len(left)):
+        total += left[index] * right[index]
+    return total
+
+
+@subroutine
+def remember(history: History, point: Floats, image: Floats) -> None:
+    """Record that the iteration maps ``point`` to ``image``."""
+    newest = history.length[0] % _DEPTH
+    image_step, residual_step = history.image_steps[newest], history.residual_steps[newest]
+    for index in range(len(point)):
+        image_step[index] = image[index] - history.image[index]
+        history.image[index] = image[index]
+    for index in range(len(point)):
+        residual = image[index] - point[index]
+        residual_step[index] = residual - history.residual[index]
+        history.residual[index] = residual
+    history.length[0] += 1
+    for other in range(min(history.length[0], _DEPTH)):
+        product = _dot(residual_step, history.residual_steps[other])
+        history.gram[newest, other] = history.gram[other, newest] = product
+
+
+@subroutine
+def extrapolate(history: History, point: Floats) -> None:
+    """Fill ``point`` with the next point to try. Needs at least one stored step."""
+    depth, system = min(history.length[0], _DEPTH), history.system
+    for row in range(depth):
+        for column in range(depth):
+            system[row, column] = history.gram[row, column]
+        system[row, row] *= 1.0 + _RIDGE
+        system[row, _DEPTH] = _dot(history.residual_steps[row], history.residual)
+    for pivot in range(depth):
+        for row in range(depth):
+            if row != pivot:
+                factor = system[row, pivot] / system[pivot, pivot]
+                for column in range(pivot, depth):
+                    system[row, column] -= factor * system[pivot, column]
+                system[row, _DEPTH] -= factor * system[pivot, _DEPTH]
+    point[:] = 0.0
+    for row in range(depth):
+        weight, step = system[row, _DEPTH] / system[row, row], history.image_steps[row]
+        for index in range(len(point)):
+            point[index] -= weight * step[index]
+    # A singular system gives NaN, which fails this test too.
+    forward = _dot(point, history.residual) + _dot(history.residual, history.residual) > 0.0
+    jump = point if forward else history.image_steps[(history.length[0] - 1) % _DEPTH]
+    for index in range(len(point)):
+        point[index] = history.image[index] + jump[index]

@@ -1,0 +1,33 @@
+"""The scales on which an item's effects add up."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from cdmref._kernels import layout
+from cdmref._kernels.layout import Floats
+
+
+@dataclass(frozen=True)
+class Link:
+    """A link function with its inverse."""
+
+    name: str
+    code: int
+    of: Callable[[Floats], Floats]
+    inverse: Callable[[Floats], Floats]
+
+
+def _logit(probabilities: Floats) -> Floats:
+    return np.log(probabilities) - np.log1p(-probabilities)
+
+
+def _logistic(predictors: Floats) -> Floats:
+    return np.exp(-np.logaddexp(0.0, -predictors))
+
+
+IDENTITY = Link("identity", layout.IDENTITY, np.positive, np.positive)
+LOGIT = Link("logit", layout.LOGIT, _logit, _logistic)
+LOG = Link("log", layout.LOG, np.log, np.exp)
+LINKS = {link.name: link for link in (IDENTITY, LOGIT, LOG)}
