@@ -1,0 +1,55 @@
+"""Small least-squares problems under linear inequalities, solved exactly through NNLS.
+
+Source: Lawson and Hanson, Solving Least Squares Problems (1974), chapter 23.
+"""
+
+import numpy as np
+from scipy.linalg import qr, solve_triangular
+from scipy.optimize import nnls
+
+from .item_models import Floats
+
+_NNLS_PASSES = 30
+# The last NNLS residual is -1 / (1 + |x|^2) for a solution x, and zero if there is none.
+_INFEASIBLE_RESIDUAL = 1e-14
+
+
+def nonnegative_fit(columns: Floats, target: Floats) -> Floats:
+    """Give the point of the columns' cone that is nearest to the target."""
+    if not columns.size:
+        return np.zeros_like(target)
+    unit = columns / np.linalg.norm(columns, axis=0)
+    return unit @ nnls(unit, target, maxiter=_NNLS_PASSES * max(unit.shape))[0]
+
+
+def shortest_solution(rows: Floats, limits: Floats) -> Floats | None:
+    """Minimise |x| subject to rows @ x >= limits; None if no x satisfies them."""
+    if (limits <= 0).all():
+        return np.zeros(rows.shape[1])
+    # Rescaling keeps |x| near 1, where the reduction to NNLS loses no digits.
+    scale = (limits / np.linalg.norm(rows, axis=1)).max()
+    target = np.append(np.zeros(rows.shape[1]), 1.0)
+    residual = nonnegative_fit(np.vstack([rows.T, limits / scale]), target) - target
+    if -residual[-1] < _INFEASIBLE_RESIDUAL:
+        return None
+    return -scale * residual[:-1] / residual[-1]
+
+
+def orthonormalise(matrix: Floats) -> tuple[Floats, Floats]:
+    """Give an orthonormal basis of the columns, and T with matrix @ T = basis.
+
+    Sorted rows and pivoted columns keep this accurate when rows differ hugely in size.
+    """
+    order = np.argsort(-np.abs(matrix).max(axis=1))
+    basis, triangle, pivots = qr(matrix[order], mode="economic", pivoting=True)
+    inverse = solve_triangular(triangle, np.eye(len(triangle)))
+    return basis[np.argsort(order)], inverse[np.argsort(pivots)]
+
+
+def constrained_fit(matrix: Floats, target: Floats, rows: Floats, limits: Floats) -> Floats | None:
+    """Minimise |matrix @ x - target| subject to rows @ x >= limits; None if that fails."""
+    basis, transform = orthonormalise(matrix)
+    free = basis.T @ target
+    turned = rows @ transform
+    correction = shortest_solution(turned, limits - turned @ free)
+    return None if correction is None else transform @ (free + correction)
