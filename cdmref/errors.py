@@ -1,6 +1,7 @@
 """What cdmref raises and warns of."""
 
 from collections.abc import Iterable, Mapping
+from numbers import Real
 
 _NAMES_SHOWN = 8
 
@@ -27,6 +28,15 @@ def choose[T](what: str, given: object, choices: Mapping[str, T]) -> T:
         if _squeeze(name) == wanted:
             return choice
     raise InputError(f"Unknown {what} {given!r}. Choose from {', '.join(choices)}.")
+
+
+def whole_number(what: str, given: object, least: int) -> int:
+    """Check a count or a seed."""
+    if isinstance(given, Real) and not isinstance(given, bool):
+        number = given if isinstance(given, int) else float(given)
+        if number >= least and number % 1 == 0:
+            return int(number)
+    raise InputError(f"{what} must be a whole number, {least} or more, not {given!r}.")
 
 
 def _squeeze(name: object) -> str:

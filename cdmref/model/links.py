@@ -11,12 +11,13 @@ from cdmref._kernels.layout import Floats
 
 @dataclass(frozen=True)
 class Link:
-    """A link function with its inverse."""
+    """A link function, its inverse, and the inverse's slope at a given probability."""
 
     name: str
     code: int
     of: Callable[[Floats], Floats]
     inverse: Callable[[Floats], Floats]
+    slope: Callable[[Floats], Floats]
 
 
 def _logit(probabilities: Floats) -> Floats:
@@ -27,7 +28,7 @@ def _logistic(predictors: Floats) -> Floats:
     return np.exp(-np.logaddexp(0.0, -predictors))
 
 
-IDENTITY = Link("identity", layout.IDENTITY, np.positive, np.positive)
-LOGIT = Link("logit", layout.LOGIT, _logit, _logistic)
-LOG = Link("log", layout.LOG, np.log, np.exp)
+IDENTITY = Link("identity", layout.IDENTITY, np.positive, np.positive, np.ones_like)
+LOGIT = Link("logit", layout.LOGIT, _logit, _logistic, lambda p: p * (1 - p))
+LOG = Link("log", layout.LOG, np.log, np.exp, np.positive)
 LINKS = {link.name: link for link in (IDENTITY, LOGIT, LOG)}

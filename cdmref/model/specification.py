@@ -15,7 +15,6 @@ from cdmref._kernels.layout import CELLWISE, Codes, Design, Flags, Floats, Integ
 from cdmref.data.qmatrix import QMatrix
 from cdmref.errors import InputError, listing
 from cdmref.model.item_models import ItemForm, ItemModel, item_form
-from cdmref.model.links import Link
 from cdmref.model.parameters import Parameters
 from cdmref.model.profiles import all_profiles, bit_numbers, spell
 
@@ -109,6 +108,12 @@ class Specification:
         """Whether each group's item pools its patterns into fewer cells."""
         return (np.diff(self.first_cell) < np.diff(self.first_group))[self.item_of_group]
 
+    @cached_property
+    def edges(self) -> Integers:
+        """Pairs of cells, the first of which a monotone fit keeps below the second."""
+        pairs = zip(self.forms, self.first_cell, strict=False)
+        return np.concatenate([form.edges + first for form, first in pairs])
+
     def groups_of(self, item: int, profiles: Codes) -> Integers:
         """The group into which each profile falls on an item."""
         group_of_bits = np.argsort(bit_numbers(self.forms[item].patterns)) + self.first_group[item]
@@ -124,17 +129,14 @@ class Specification:
             cells[item] = local + first_cell[item]
         class_of_profile, members = _distinct_columns(cells)
         padded = np.resize(members, len(members) + -len(members) % LANES)
-        first_edge = _offsets([len(form.edges) for form in forms])
-        edges = np.concatenate([form.edges for form in forms])
-        edges += np.repeat(first_cell[:-1], np.diff(first_edge))[:, None]
         solver = np.array([form.solver for form in forms])
         n_effects = np.array([len(form.effects) for form in forms]) * (solver != CELLWISE)
         return Design(
             solver=solver,
             first_cell=first_cell,
-            first_edge=first_edge,
-            edge_lower=edges[:, 0].astype(np.uint32),
-            edge_upper=edges[:, 1].astype(np.uint32),
+            first_edge=_offsets([len(form.edges) for form in forms]),
+            edge_lower=self.edges[:, 0].astype(np.uint32),
+            edge_upper=self.edges[:, 1].astype(np.uint32),
             first_entry=_offsets(n_effects * (np.diff(first_cell) + n_effects - 1)),
             n_effects=n_effects,
             class_of_profile=class_of_profile.astype(np.uint32),
@@ -173,11 +175,14 @@ class Specification:
 
     def join(self, wrong: Floats, right: Floats, profiles: Floats) -> Floats:
         """The inverse of ``split``; groups that share a cell are averaged."""
-        cells = self.cell_of_group
-        sizes = np.bincount(cells)
-        return np.concatenate(
-            [np.bincount(cells, wrong) / sizes, np.bincount(cells, right) / sizes, profiles]
-        )
+        return np.concatenate([self._cell_means(wrong), self._cell_means(right), profiles])
+
+    def _cell_means(self, by_group: Floats) -> Floats:
+        cells, means = self.cell_of_group, np.empty(self.n_cells)
+        means[cells] = by_group
+        if len(cells) > len(means):  # as deviations, so that equal values come back unrounded
+            means += np.bincount(cells, by_group - means[cells]) / np.bincount(cells)
+        return means
 
     def label(self, right: Floats, proportions: Floats) -> Parameters:
         """Name probabilities by group and proportions by profile."""
@@ -192,20 +197,7 @@ class Specification:
             raise InputError(f"Expected cdmref.Parameters, not {type(parameters).__name__}.")
         right = in_order(parameters.item_probabilities, self.group_index, "item_probabilities")
         shares = in_order(parameters.class_proportions, self.profile_index, "class_proportions")
-        return right, shares / shares.sum()
-
-    def effects(self, right: Floats, link: Link | None = None) -> Floats:
-        """Each item's effects, on its own link or the given one."""
-        effects = []
-        for item, form in enumerate(self.forms):
-            if link not in (None, form.model.link) and form.solver != CELLWISE:
-                raise InputError(
-                    f"Item {self.q.items[item]!r} is {form.model.name}, which is additive on the "
-                    f"{form.model.link.name} link only. Leave link out to use each item's own."
-                )
-            predictors = (link or form.model.link).of(right[self.item_slices[item]])
-            effects.append(np.linalg.lstsq(form.design, predictors)[0])
-        return np.concatenate(effects)
+        return right, shares
 
 
 @lru_cache(maxsize=16)

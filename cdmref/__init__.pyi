@@ -1,0 +1,12 @@
+from .data.example import example as example
+from .errors import FitWarning as FitWarning
+from .errors import InputError as InputError
+from .estimation.diagnostics import Diagnostics as Diagnostics
+from .estimation.estimator import Algorithm as Algorithm
+from .estimation.fitting import fit as fit
+from .estimation.result import Fit as Fit
+from .estimation.storage import load as load
+from .model.drawing import Simulation as Simulation
+from .model.drawing import simulate as simulate
+from .model.parameters import Parameters as Parameters
+from .model.priors import Prior as Prior

@@ -1,0 +1,242 @@
+"""What can be wrong with a fit.
+
+Non-convergence and boundary, extreme and unstable estimates are defined as in Zhao, Xin, Liu and
+Wang, "The EM Algorithm and Its Variants in Cognitive Diagnostic Models".
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from cdmref._kernels.layout import EMPTY_CELL, MISSING, Flags, Floats
+from cdmref.data.responses import Responses
+from cdmref.errors import listing
+from cdmref.estimation.classification import RULES
+from cdmref.estimation.problem import Solution
+from cdmref.estimation.search import BOUNDARY, Search
+from cdmref.model.effects import item_effects
+from cdmref.model.item_models import ITEM_MODELS
+from cdmref.model.links import IDENTITY
+from cdmref.model.orientation import NO_EFFECT, mean_effects
+from cdmref.model.specification import Specification, specify
+from cdmref.tables import Display, counted
+
+_UNSTABLE_VARIATION = 0.3
+_ROUNDING = 1e-8
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Diagnostics:
+    """The problems of a fit. Each table lists only the parameters that have the problem."""
+
+    _specification: Specification
+    _solution: Solution
+    _search: Search
+    _data: Responses | None
+
+    @property
+    def converged(self) -> bool:
+        """Whether the returned run met the stopping rule within ``max_iter`` updates."""
+        return self._solution.converged
+
+    @property
+    def boundary_items(self) -> pd.Series:
+        """Item probabilities within 1e-5 of 0 or 1."""
+        return self._by_group(self._right, _on_boundary(self._right), "probability")
+
+    @property
+    def boundary_classes(self) -> pd.Series:
+        """Class proportions within 1e-5 of 0 or 1."""
+        proportions = self._specification.split(self._solution.estimates)[2]
+        return self._by_profile(proportions, _on_boundary(proportions), "proportion")
+
+    @property
+    def extreme(self) -> pd.Series:
+        """Identity-link effects below -1 or above 1."""
+        effects = item_effects(self._specification, self._right, IDENTITY)
+        return effects[effects.abs() > 1 + _ROUNDING]
+
+    @property
+    def unstable_items(self) -> pd.Series | None:
+        """Coefficients of variation above 0.3 over the independent starts; ``None`` after one."""
+        if self._search.variation is None:
+            return None
+        variation = self._specification.split(self._search.variation)[1]
+        return self._by_group(variation, variation > _UNSTABLE_VARIATION, "variation")
+
+    @property
+    def unstable_classes(self) -> pd.Series | None:
+        """The same for class proportions."""
+        if self._search.variation is None:
+            return None
+        variation = self._specification.split(self._search.variation)[2]
+        return self._by_profile(variation, variation > _UNSTABLE_VARIATION, "variation")
+
+    @property
+    def monotonicity_violations(self) -> pd.DataFrame:
+        """Where one more attribute lowers the probability: ``item, lower, upper, drop``."""
+        q = self._specification.q
+        saturated = specify(q, (ITEM_MODELS["GDINA"],) * len(q.items))
+        group_of_cell = np.argsort(saturated.cell_of_group)
+        lower, upper = (group_of_cell[cells] for cells in saturated.edges.T)
+        drop = self._right[lower] - self._right[upper]
+        items, patterns = (saturated.group_index.get_level_values(level) for level in (0, 1))
+        edges = {"item": items[lower], "lower": patterns[lower], "upper": patterns[upper]}
+        return pd.DataFrame({**edges, "drop": drop})[drop > _ROUNDING].reset_index(drop=True)
+
+    @property
+    def empty_groups(self) -> pd.Series:
+        """Expected sizes of the groups without data, whose probabilities are not estimable."""
+        wrong, right, _ = self._specification.split(self._solution.counts)
+        return self._by_group(wrong + right, wrong + right < EMPTY_CELL, "people")
+
+    @property
+    def n_distinguishable_profiles(self) -> int:
+        """How many sets of profiles the test can tell apart."""
+        return int(self._specification.design.class_of_profile.max()) + 1
+
+    @property
+    def indistinguishable_profiles(self) -> list[tuple[str, ...]]:
+        """Sets of profiles that have the same probability on every item, whatever the data."""
+        specification = self._specification
+        members: dict[int, list[str]] = {}
+        classes = specification.design.class_of_profile.tolist()
+        for profile, number in zip(specification.profile_index, classes, strict=True):
+            members.setdefault(number, []).append(profile)
+        return [tuple(profiles) for profiles in members.values() if len(profiles) > 1]
+
+    @property
+    def tied_classifications(self) -> pd.Series | None:
+        """How many rows of the data each rule finds tied; ``None`` without the data."""
+        return None if self._ties is None else pd.Series(self._ties, name="tied")
+
+    @property
+    def optima(self) -> pd.DataFrame:
+        """The distinct optima, best first: ``objective`` and the ``count`` of starts."""
+        rows = [(optimum.objective, optimum.count) for optimum in self._search.optima]
+        return pd.DataFrame(rows, columns=["objective", "count"])
+
+    @property
+    def n_starts(self) -> int:
+        """Starts tried, the dropped and the unconverged included."""
+        return self._search.n_starts
+
+    @property
+    def n_dropped_starts(self) -> int:
+        """Starts given up early, far below the best."""
+        return self._search.n_dropped
+
+    @property
+    def n_unconverged_starts(self) -> int:
+        """Starts that reached ``max_iter``."""
+        return self._search.n_unconverged
+
+    @property
+    def unanswered_items(self) -> list[str]:
+        """Items that nobody answered."""
+        return self._items_with_kinds_of_answer(0)
+
+    @property
+    def constant_items(self) -> list[str]:
+        """Items with the same answer from everyone."""
+        return self._items_with_kinds_of_answer(1)
+
+    @property
+    def uninformative_attributes(self) -> list[str]:
+        """Attributes whose mastery does not raise the probabilities of their items on average."""
+        effects = mean_effects(self._specification, self._right)
+        return np.compress(effects < NO_EFFECT, self._specification.q.attributes).tolist()
+
+    def findings(self) -> dict[str, str]:
+        """One line on each problem, for people to read."""
+        n_profiles = len(self._specification.profiles)
+        lines = {
+            "Convergence": ("converged" if self.converged else "NOT CONVERGED")
+            + f" after {counted(self._solution.n_iter, 'update')}",
+            "Optima": self._describe_optima(),
+            "Boundary": _describe_estimates(self.boundary_items, self.boundary_classes),
+            "Extreme": _describe(self.extreme.index, "effect", "effects") or "none",
+            "Unstable": _describe_estimates(self.unstable_items, self.unstable_classes),
+            "Not monotone": _describe(pd.Index(self.monotonicity_violations["item"].unique()), "item"),
+            "Not estimable": _describe(self.empty_groups.index, "empty group"),
+            "No answers": _describe(pd.Index(self.unanswered_items), "item"),
+            "One answer only": _describe(pd.Index(self.constant_items), "item"),
+            "No positive effect": _describe(pd.Index(self.uninformative_attributes), "attribute"),
+        }
+        if (distinct := self.n_distinguishable_profiles) < n_profiles:
+            lines["Profiles"] = f"only {distinct:,} of {n_profiles:,} can be told apart"
+        if self._ties and any(self._ties.values()):
+            ties = ", ".join(f"{count:,} by {rule}" for rule, count in self._ties.items())
+            lines["Tied rows"] = f"{ties}; a tie goes to the fewest attributes"
+        if self._data is not None:
+            blank = (self._data.patterns == MISSING).all(axis=0)[self._data.pattern_of_person].sum()
+            lines["Blank rows"] = f"{blank:,}, kept but not counted in N" if blank else ""
+        return {label: line for label, line in lines.items() if line}
+
+    def __repr__(self) -> str:
+        return Display.of(("Diagnostics", self.findings()))
+
+    def _repr_html_(self) -> str:
+        return Display.of(("Diagnostics", self.findings())).html
+
+    @cached_property
+    def _right(self) -> Floats:
+        return self._specification.split(self._solution.estimates)[1]
+
+    @cached_property
+    def _ties(self) -> dict[str, int] | None:
+        if (data := self._data) is None:
+            return None
+        arguments = self._specification, self._solution.estimates, data.patterns
+        people = data.pattern_of_person
+        return {name: int(rule(*arguments)[1][people].sum()) for name, rule in RULES.items()}
+
+    def _by_group(self, values: Floats, kept: Flags, name: str) -> pd.Series:
+        return pd.Series(values[kept], self._specification.group_index[kept], name=name)
+
+    def _by_profile(self, values: Floats, kept: Flags, name: str) -> pd.Series:
+        return pd.Series(values[kept], self._specification.profile_index[kept], name=name)
+
+    def _items_with_kinds_of_answer(self, kinds: int) -> list[str]:
+        specification = self._specification
+        by_cell = self._solution.counts[: 2 * specification.n_cells].reshape(2, -1)
+        given = np.add.reduceat(by_cell, specification.first_cell[:-1], axis=1) > 0
+        return [specification.q.items[item] for item in np.flatnonzero(given.sum(axis=0) == kinds)]
+
+    def _describe_optima(self) -> str:
+        search = self._search
+        if not search.optima:
+            return f"none reached from {counted(search.n_starts, 'start')}"
+        if search.n_starts == 1:
+            return "one start only, so a better optimum may exist"
+        best = search.optima[0]
+        parts = [f"{best.count} of {search.n_starts} starts reached the best"]
+        if len(search.optima) > 1:
+            gap = best.objective - search.optima[1].objective
+            parts.append(f"{len(search.optima)} distinct, the next {gap:.3g} lower")
+        if search.n_dropped:
+            parts.append(f"{search.n_dropped} dropped as hopeless")
+        if search.n_unconverged:
+            parts.append(f"{search.n_unconverged} did not converge")
+        return "; ".join(parts)
+
+
+def _on_boundary(values: Floats) -> Flags:
+    return (values < BOUNDARY) | (values > 1 - BOUNDARY)
+
+
+def _describe(labels: pd.Index, noun: str, plural: str | None = None) -> str:
+    names = [" ".join(label) if isinstance(label, tuple) else label for label in labels]
+    return f"{counted(len(names), noun, plural)}: {listing(names)}" if names else ""
+
+
+def _describe_estimates(items: pd.Series | None, classes: pd.Series | None) -> str:
+    if items is None or classes is None:
+        return "not assessed"
+    parts = (
+        _describe(items.index, "item probability", "item probabilities"),
+        _describe(classes.index, "class proportion"),
+    )
+    return "; ".join(filter(None, parts)) or "none"

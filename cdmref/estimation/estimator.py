@@ -1,0 +1,130 @@
+"""What defines an estimator: a model, a method, a prior and a way of running the loop."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from numbers import Real
+
+import numpy as np
+
+from cdmref._kernels import loop
+from cdmref._kernels.layout import CELLWISE, Objective
+from cdmref.errors import InputError, choose, listing, whole_number
+from cdmref.model.priors import Prior, PriorShapes, spell_out
+from cdmref.model.specification import Specification
+
+
+@dataclass(frozen=True)
+class Method:
+    """A row of the table."""
+
+    name: str
+    description: str
+    objective: str
+    has_prior: bool = False
+    monotone: bool = False
+    variational: bool = False
+
+
+METHODS = {
+    method.name: method
+    for method in (
+        Method("EM", "maximum likelihood", "log-likelihood"),
+        Method("EMM", "monotone maximum likelihood", "log-likelihood", monotone=True),
+        Method("BM", "posterior mode", "log-posterior", has_prior=True),
+        Method("BMM", "monotone posterior mode", "log-posterior", has_prior=True, monotone=True),
+        Method("VB", "variational Bayes", "ELBO", has_prior=True, variational=True),
+    )
+}
+
+CRITERIA = {
+    "probabilities": loop.ALL_PROBABILITIES,
+    "items": loop.ITEM_PROBABILITIES,
+    "objective": loop.OBJECTIVE,
+}
+
+
+@dataclass(frozen=True)
+class Algorithm:
+    """Switches for running a published procedure exactly. The defaults suit everything else.
+
+    Parameters
+    ----------
+    accelerate
+        Extrapolate between updates. ``False`` gives the textbook iteration.
+    orient
+        Make mastery the higher state of every attribute, in the starts and in the result.
+    criterion
+        What must change by less than ``tol`` in one plain update: ``"probabilities"`` (items and
+        classes, with no gradient pointing away from the boundary), ``"items"`` (item
+        probabilities alone) or ``"objective"``.
+
+    Examples
+    --------
+    >>> Algorithm(accelerate=False, criterion="Objective").criterion
+    'objective'
+    """
+
+    accelerate: bool = True
+    orient: bool = True
+    criterion: str = "probabilities"
+
+    def __post_init__(self) -> None:
+        name = choose("criterion", self.criterion, {name: name for name in CRITERIA})
+        object.__setattr__(self, "criterion", name)
+
+
+@dataclass(frozen=True, eq=False)
+class Estimator:
+    """Everything about a fit but its data and starts. ``prior`` is ``None`` for EM and EMM."""
+
+    specification: Specification
+    method: Method
+    prior: Prior | None
+    algorithm: Algorithm
+    tol: float
+    max_iter: int
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.tol, Real) or not 0 < self.tol < math.inf:
+            raise InputError(f"tol must be a positive number, not {self.tol!r}.")
+        object.__setattr__(self, "tol", float(self.tol))
+        object.__setattr__(self, "max_iter", whole_number("max_iter", self.max_iter, least=1))
+        if not isinstance(self.algorithm, Algorithm):
+            raise InputError(f"algorithm must be a cdmref.Algorithm, not {self.algorithm!r}.")
+        if self.prior is None and self.method.has_prior:
+            object.__setattr__(self, "prior", Prior())
+        elif self.prior is not None and not self.method.has_prior:
+            raise InputError(
+                f"{self.method.name} is {self.method.description} and takes no prior. "
+                "Leave the prior out, or use BM, BMM or VB."
+            )
+        elif self.prior is not None and not isinstance(self.prior, Prior):
+            raise InputError(f"prior must be a cdmref.Prior, not {self.prior!r}.")
+        if self.method.variational:
+            items = zip(self.specification.q.items, self.specification.forms, strict=True)
+            if additive := [item for item, form in items if form.solver != CELLWISE]:
+                raise InputError(
+                    "VB needs a conjugate Beta prior on each probability, which only G-DINA, LCDM, "
+                    f"DINA and DINO items have; {listing(additive)} are additive. Use BM or BMM."
+                )
+
+    @cached_property
+    def shapes(self) -> PriorShapes | None:
+        """The prior, spelt out."""
+        return self.prior and spell_out(self.prior, self.specification, self.method.variational)
+
+    @cached_property
+    def objective(self) -> Objective:
+        """The method and its prior, as the kernels take them."""
+        method, n_profiles = self.method, len(self.specification.profiles)
+        if self.shapes is None:
+            prior_counts = np.zeros(2 * self.specification.n_cells + n_profiles)
+        else:
+            prior_counts = self.shapes.vector(n_profiles) - (0 if method.variational else 1)
+        return Objective(prior_counts, method.has_prior, method.monotone, method.variational)
+
+    @cached_property
+    def log_constant(self) -> float:
+        """The part of the objective that the kernels leave out."""
+        return self.shapes.log_constant() if self.shapes else 0.0

@@ -1,0 +1,134 @@
+"""Fitting a model to responses."""
+
+import warnings
+from pathlib import Path
+
+from cdmref.data.reading import Table
+from cdmref.data.responses import MissingCodes, PerPerson, Responses, read_data
+from cdmref.errors import FitWarning, InputError, choose, listing, whole_number
+from cdmref.estimation.estimator import METHODS, Algorithm, Estimator
+from cdmref.estimation.problem import Problem
+from cdmref.estimation.result import Fit
+from cdmref.estimation.search import Starts, search
+from cdmref.model.item_models import ModelNames, item_models
+from cdmref.model.priors import Prior
+from cdmref.model.specification import specify
+
+_OWN_FILES = (str(Path(__file__).parent),)
+
+
+def fit(
+    responses: Table | Responses,
+    q: Table,
+    *,
+    model: ModelNames = "GDINA",
+    method: str = "BMM",
+    prior: Prior | None = None,
+    frequencies: PerPerson = None,
+    sampling_weights: PerPerson = None,
+    missing: MissingCodes = (),
+    id_column: str | None = None,
+    starts: Starts = None,
+    tol: float = 1e-8,
+    max_iter: int = 70_000,
+    algorithm: Algorithm | None = None,
+    seed: int = 0,
+    progress: bool | None = None,
+) -> Fit:
+    """Fit a cognitive diagnosis model.
+
+    Parameters
+    ----------
+    responses
+        A path, DataFrame or array with a row for each person: 1 right, 0 wrong, empty or NaN
+        missing. Another fit's ``data`` serves too.
+    q
+        A path, DataFrame or array with a row for each item, named by its index or by a leading
+        column. Named items are matched to the responses by name, others by position.
+    model
+        ``"GDINA"``, ``"LCDM"``, ``"DINA"``, ``"DINO"``, ``"ACDM"``, ``"LLM"`` or ``"RRUM"``; or
+        one of them for each item, in Q's order or by name.
+    method
+        ``"EM"``, ``"EMM"`` (monotone), ``"BM"`` (posterior mode), ``"BMM"`` (both) or ``"VB"``.
+    prior
+        A :class:`Prior`, for BM, BMM and VB.
+    frequencies
+        How many people each row stands for: numbers, or the name of a column.
+    sampling_weights
+        Survey weights, given likewise. They are rescaled to sum to the number of people.
+    missing
+        Further codes that mean no answer, such as ``[9, -99]``.
+    id_column
+        A column of the responses that names the people.
+    starts
+        ``None`` for as many as the data call for; a number, the first being the fixed start; or
+        one or more :class:`Parameters`.
+    tol, max_iter
+        Stop when one plain update changes no probability by ``tol``, or after ``max_iter``.
+    algorithm
+        An :class:`Algorithm`, for running a published procedure exactly.
+    seed
+        Seeds the random starts.
+    progress
+        ``None`` shows progress on long work in a terminal or notebook.
+
+    Raises
+    ------
+    InputError
+        If the data or an option cannot be used.
+
+    Warns
+    -----
+    FitWarning
+        If the fit did not converge, or an item or attribute carries no information.
+
+    Examples
+    --------
+    >>> import cdmref
+    >>> responses, q = cdmref.example("ecpe")
+    >>> round(cdmref.fit(responses, q, model="DINA", method="EM").loglik, 2)
+    -42841.49
+    """
+    chosen = choose("method", method, METHODS)
+    seed = whole_number("seed", seed, least=0)
+    data, checked_q = read_data(
+        responses,
+        q,
+        frequencies=frequencies,
+        sampling_weights=sampling_weights,
+        missing=missing,
+        id_column=id_column,
+    )
+    specification = specify(checked_q, item_models(model, checked_q.items))
+    estimator = Estimator(specification, chosen, prior, algorithm or Algorithm(), tol, max_iter)
+    result = estimate(estimator, data, starts, seed, progress)
+    _warn_of_problems(result)
+    return result
+
+
+def estimate(
+    estimator: Estimator, data: Responses, starts: Starts, seed: int, progress: bool | None
+) -> Fit:
+    """Fit input that is already checked, and warn of nothing."""
+    if data.n == 0:
+        raise InputError("Nobody in the responses has an answer and a frequency above zero.")
+    solution, found = search(Problem(estimator, data), starts, seed, progress)
+    return Fit(estimator, solution, found, data, data.n, seed)
+
+
+def _warn_of_problems(result: Fit) -> None:
+    found, messages = result.diagnostics, []
+    if not found.converged:
+        limit = result.estimator.max_iter
+        messages.append(f"{result.method} did not converge within max_iter={limit} updates.")
+    if items := found.unanswered_items:
+        messages.append(f"Nobody answered item {listing(items)}, so it is not estimable.")
+    if items := found.constant_items:
+        messages.append(f"Everyone gave the same answer to item {listing(items)}.")
+    if attributes := found.uninformative_attributes:
+        messages.append(
+            f"Mastering {listing(attributes)} does not raise the probability of a right answer, so "
+            "its classifications cannot be read as mastery."
+        )
+    for message in messages:
+        warnings.warn(message, FitWarning, skip_file_prefixes=_OWN_FILES)

@@ -1,0 +1,277 @@
+"""A fitted model."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from cdmref._kernels.layout import Floats
+from cdmref.data.reading import Table
+from cdmref.data.responses import Responses, read_data
+from cdmref.errors import InputError, choose
+from cdmref.estimation import classification
+from cdmref.estimation.diagnostics import Diagnostics
+from cdmref.estimation.estimator import Algorithm, Estimator
+from cdmref.estimation.problem import Solution
+from cdmref.estimation.search import Search
+from cdmref.files import PathLike, write_text
+from cdmref.model.effects import item_effects
+from cdmref.model.links import LINKS
+from cdmref.model.parameters import Parameters
+from cdmref.model.priors import Prior
+from cdmref.model.specification import Specification
+from cdmref.tables import Display
+
+
+@dataclass(frozen=True, eq=False)
+class Shapes:
+    """Beta shapes ``a`` and ``b`` by ``(item, pattern)``, and Dirichlet shapes by profile."""
+
+    beta: pd.DataFrame
+    dirichlet: pd.Series | None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit:
+    """The read-only result of :func:`cdmref.fit`. Every table that it gives is a fresh copy.
+
+    Attributes
+    ----------
+    data
+        The responses; ``None`` in a fit that was loaded without them.
+    n
+        The number of people with at least one answer.
+    seed
+        The seed of the random starts.
+    digest
+        A fingerprint of the data, given here only when they are absent.
+    estimator, solution, search
+        The fit in the kernels' terms, for the analyses that build on it.
+    """
+
+    estimator: Estimator
+    solution: Solution
+    search: Search
+    data: Responses | None
+    n: int
+    seed: int
+    digest: str | None = None
+
+    @property
+    def specification(self) -> Specification:
+        """The Q-matrix and item models in the kernels' terms."""
+        return self.estimator.specification
+
+    @property
+    def method(self) -> str:
+        """EM, EMM, BM, BMM or VB."""
+        return self.estimator.method.name
+
+    @property
+    def q(self) -> pd.DataFrame:
+        """The Q-matrix."""
+        return self.specification.q.to_frame()
+
+    @property
+    def models(self) -> pd.Series:
+        """Each item's model."""
+        names = [model.name for model in self.specification.models]
+        return pd.Series(names, pd.Index(self.specification.q.items, name="item"), name="model")
+
+    @property
+    def prior(self) -> Prior | None:
+        """The prior as given; ``prior_shapes`` spells it out. ``None`` for EM and EMM."""
+        return self.estimator.prior
+
+    @property
+    def algorithm(self) -> Algorithm:
+        """How the loop was run."""
+        return self.estimator.algorithm
+
+    @property
+    def loglik(self) -> float:
+        """The log-likelihood at the estimates."""
+        return self.solution.loglik
+
+    @property
+    def objective(self) -> float:
+        """What the method maximised: log-likelihood, log-likelihood + log prior density, or ELBO."""
+        return self.solution.objective
+
+    @property
+    def converged(self) -> bool:
+        """Whether the stopping rule was met."""
+        return self.solution.converged
+
+    @property
+    def n_iter(self) -> int:
+        """The updates of the returned run, rejected extrapolations included."""
+        return self.solution.n_iter
+
+    @property
+    def trace(self) -> pd.Series:
+        """The objective after each update, since the last flip of an attribute if there was one."""
+        first = self.n_iter - len(self.solution.trace) + 1
+        updates = pd.RangeIndex(first, self.n_iter + 1, name="update")
+        return pd.Series(self.solution.trace, updates, name="objective", copy=True)
+
+    @property
+    def n_parameters(self) -> int:
+        """Item effects and free class proportions."""
+        return self.specification.n_parameters
+
+    @property
+    def aic(self) -> float:
+        """-2 loglik + 2 parameters."""
+        return -2 * self.loglik + 2 * self.n_parameters
+
+    @property
+    def aicc(self) -> float:
+        """AIC corrected for small samples; infinite unless N exceeds the parameters by two."""
+        spare = self.n - self.n_parameters - 1
+        correction = 2 * self.n_parameters * (self.n_parameters + 1)
+        return self.aic + correction / spare if spare > 0 else math.inf
+
+    @property
+    def bic(self) -> float:
+        """-2 loglik + log(N) x parameters."""
+        return -2 * self.loglik + math.log(self.n) * self.n_parameters
+
+    @property
+    def parameters(self) -> Parameters:
+        """The estimates; posterior means for VB."""
+        return self.specification.label(*self.specification.split(self.solution.estimates)[1:])
+
+    @property
+    def item_probabilities(self) -> pd.Series:
+        """The probability of a right answer by ``(item, pattern)``."""
+        right = self.specification.split(self.solution.estimates)[1]
+        return pd.Series(right, self.specification.group_index.copy(), name="probability")
+
+    @property
+    def class_proportions(self) -> pd.Series:
+        """The share of the population with each profile."""
+        shares = self.specification.split(self.solution.estimates)[2]
+        index = self.specification.profile_index.copy()
+        return pd.Series(shares, index, name="proportion", copy=True)
+
+    @property
+    def prevalence(self) -> pd.Series:
+        """The share of the population that has mastered each attribute."""
+        shares = self.class_proportions.to_numpy() @ self.specification.profiles
+        return pd.Series(shares, self.q.columns, name="prevalence")
+
+    @property
+    def prior_shapes(self) -> Shapes | None:
+        """The prior of every parameter. Patterns that share a probability share its one prior."""
+        if (shapes := self.estimator.shapes) is None:
+            return None
+        return self._shapes(shapes.vector(len(self.specification.profiles)))
+
+    @property
+    def posterior_shapes(self) -> Shapes | None:
+        """VB's Beta and Dirichlet approximations; ``None`` for the other methods."""
+        if not self.estimator.method.variational:
+            return None
+        return self._shapes(self.estimator.objective.prior_counts + self.solution.source)
+
+    @cached_property
+    def diagnostics(self) -> Diagnostics:
+        """Boundary, extreme and unstable estimates, the optima found, and other problems."""
+        return Diagnostics(self.specification, self.solution, self.search, self.data)
+
+    def item_effects(self, link: str | None = None) -> pd.Series:
+        """Intercepts, main effects and interactions by ``(item, term)``.
+
+        ``link`` is ``"identity"``, ``"logit"`` or ``"log"``; by default each item's own.
+        """
+        scale = None if link is None else choose("link", link, LINKS)
+        return item_effects(self.specification, self.item_probabilities.to_numpy(), scale)
+
+    def mastery(self, responses: Table | None = None, **reading: Any) -> pd.DataFrame:
+        """Person x attribute posterior probabilities of mastery.
+
+        ``responses`` are new people's, read with ``missing`` and ``id_column`` as in
+        :func:`cdmref.fit`; by default the fitted ones.
+        """
+        data = self._people(responses, reading)
+        values = classification.mastery(self.specification, self.solution.estimates, data.patterns)
+        return _by_person(data, values, self.q.columns)
+
+    def profile_posterior(self, responses: Table | None = None, **reading: Any) -> pd.DataFrame:
+        """Person x profile posterior probabilities. This table can be very large."""
+        data = self._people(responses, reading)
+        parts = classification.posteriors(self.specification, self.solution.estimates, data.patterns)
+        return _by_person(data, np.concatenate(list(parts)), self.class_proportions.index)
+
+    def classify(
+        self, responses: Table | None = None, rule: str = "EAP", **reading: Any
+    ) -> pd.DataFrame:
+        """Person x attribute, 1 for mastery.
+
+        ``"EAP"`` takes each attribute whose probability exceeds one half, ``"MAP"`` the most
+        probable profile and ``"MLE"`` the likeliest. A tie goes to the fewest attributes, then to
+        the profile listed first; ``ties`` says where.
+        """
+        decide, data = choose("rule", rule, classification.RULES), self._people(responses, reading)
+        profiles, _ = decide(self.specification, self.solution.estimates, data.patterns)
+        return _by_person(data, profiles.astype(np.int64), self.q.columns)
+
+    def ties(self, responses: Table | None = None, rule: str = "EAP", **reading: Any) -> pd.Series:
+        """Whether each person's classification was a tie."""
+        decide, data = choose("rule", rule, classification.RULES), self._people(responses, reading)
+        _, tied = decide(self.specification, self.solution.estimates, data.patterns)
+        return pd.Series(tied[data.pattern_of_person], data.persons.copy(), name="tied")
+
+    def summary(self) -> Display:
+        """The fit at a glance, as text that a notebook shows as tables."""
+        from cdmref.estimation.summary import summarise
+
+        return summarise(self)
+
+    def to_json(self) -> str:
+        """The fit in its stored form, which holds no person's data."""
+        from cdmref.estimation.storage import to_json
+
+        return to_json(self)
+
+    def save(self, path: PathLike) -> None:
+        """Write the fit as JSON, for :func:`cdmref.load`."""
+        write_text(path, self.to_json())
+
+    def require_data(self) -> Responses:
+        """The fitted responses, or an error that says how to give them again."""
+        if self.data is None:
+            raise InputError(
+                "This fit was loaded without its responses. Use cdmref.load(path, responses)."
+            )
+        return self.data
+
+    def __repr__(self) -> str:
+        models = "/".join(self.models.unique())
+        state = "" if self.converged else ", not converged"
+        return f"<Fit: {models} by {self.method}, N = {self.n}, loglik = {self.loglik:.2f}{state}>"
+
+    def _repr_html_(self) -> str:
+        return self.summary().html
+
+    def _people(self, responses: Table | None, reading: dict[str, Any]) -> Responses:
+        if responses is None:
+            return self.require_data()
+        return read_data(responses, self.specification.q, **reading)[0]
+
+    def _shapes(self, vector: Floats) -> Shapes:
+        specification, prior = self.specification, self.estimator.shapes
+        b, a, classes = specification.split(vector)
+        dirichlet = pd.Series(classes, specification.profile_index.copy(), name="shape")
+        return Shapes(
+            pd.DataFrame({"a": a, "b": b}, specification.group_index.copy()),
+            None if prior is None or prior.dirichlet is None else dirichlet,
+        )
+
+
+def _by_person(data: Responses, by_pattern: np.ndarray, columns: pd.Index) -> pd.DataFrame:
+    return pd.DataFrame(by_pattern[data.pattern_of_person], data.persons.copy(), columns, copy=False)

@@ -1,0 +1,148 @@
+"""The search for the best optimum over many starts.
+
+A first round of independent starts all run to the end. If they disagree, and the number of starts
+was left open, further rounds mix fresh starts with jumps from the best optimum so far, until
+several rounds in a row bring nothing better. Rounds have fixed sizes and are judged in order, so
+the result does not depend on the number of threads.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from cdmref._kernels.layout import Floats
+from cdmref.errors import InputError, whole_number
+from cdmref.estimation.problem import Problem, Solution, Start
+from cdmref.estimation.starts import fixed_start, nearby_start, random_start
+from cdmref.model.parameters import Parameters
+from cdmref.parallel import Threads
+from cdmref.progress import Progress
+
+type Starts = int | Parameters | Sequence[Parameters] | None
+
+BOUNDARY = 1e-5  # Zhao et al.: an estimate this near 0 or 1 is on the boundary
+
+_FIRST_ROUND, _ROUND = 12, 8
+_LARGE_PROBLEM = 500_000  # look-ups in one update; rounds are then of four starts
+_MOST_IDLE_ROUNDS = 4
+_MOST_ROUNDS = 24
+_HOPELESS_GAP = 1.0
+_SAME_OBJECTIVE = 1e-4
+_EQUALLY_GOOD = 1e-6
+
+
+@dataclass(frozen=True)
+class Optimum:
+    """A value of the objective, and the number of starts that converged to it."""
+
+    objective: float
+    count: int
+
+
+@dataclass(frozen=True, eq=False)
+class Search:
+    """What the starts found.
+
+    ``variation`` is each estimate's coefficient of variation over the ``n_independent`` starts
+    of the first round, in the kernels' layout; ``None`` after a single start.
+    """
+
+    optima: tuple[Optimum, ...]
+    n_starts: int
+    n_independent: int
+    n_dropped: int
+    n_unconverged: int
+    variation: Floats | None
+
+
+def search(
+    problem: Problem, starts: Starts, seed: int, progress: bool | None
+) -> tuple[Solution, Search]:
+    """Solve a problem from the starts that ``cdmref.fit`` was asked for."""
+    specification = problem.specification
+    large = problem.lookups_per_update > _LARGE_PROBLEM
+    wanted = (4 if large else _FIRST_ROUND) if starts is None else starts
+    if isinstance(wanted, Parameters | list | tuple):
+        given = [wanted] if isinstance(wanted, Parameters) else wanted
+        first = [Start(*specification.unlabel(parameters)) for parameters in given]
+        if not first:
+            raise InputError("starts is an empty list; give at least one cdmref.Parameters.")
+    else:
+        first = [fixed_start(specification)]
+        if (count := whole_number("starts", wanted, least=1)) > 1:
+            rng = np.random.default_rng(seed)
+            first += [random_start(specification, rng, turn % 2 == 0) for turn in range(1, count)]
+
+    total = None if starts is None else len(first)
+    with Threads() as threads, Progress("Fitting from each start", total, progress) as bar:
+        tally = _Tally(problem, threads, bar)
+        independent = tally.run(first, -math.inf)
+        idle = 0
+        for _ in range(_MOST_ROUNDS if starts is None else 0):
+            if idle >= min(len(tally.optima()) - 1, _MOST_IDLE_ROUNDS):
+                break
+            before, best = tally.best.objective, problem.as_start(tally.best)
+            more = [
+                nearby_start(specification, best, rng, turn % 4 == 1)
+                if turn % 2
+                else random_start(specification, rng, turn % 4 == 0)
+                for turn in range(4 if large else _ROUND)
+            ]
+            tally.run(more, before - _HOPELESS_GAP)
+            idle = 0 if tally.best.objective > before + tally.resolution else idle + 1
+    return problem.at_point_estimates(tally.best), tally.summarise(independent)
+
+
+class _Tally:
+    """Runs rounds of starts, and keeps the best solution and how each start ended."""
+
+    best: Solution
+
+    def __init__(self, problem: Problem, threads: Threads, bar: Progress) -> None:
+        self._problem, self._threads, self._bar = problem, threads, bar
+        self._objectives: list[float] = []
+        self._n_starts = self._n_dropped = 0
+        # A looser tolerance leaves runs further from the optimum that they share.
+        self.resolution = _SAME_OBJECTIVE + problem.data.n * problem.estimator.tol
+
+    def run(self, starts: list[Start], drop_below: float) -> list[Floats]:
+        solve = partial(self._problem.solve, drop_below=drop_below, cancel=self._threads.cancel)
+        estimates = []
+        for solution in self._threads.map(solve, starts):
+            if self._n_starts == 0 or (not solution.dropped and self._beats_best(solution)):
+                self.best = solution
+            self._n_starts += 1
+            self._n_dropped += solution.dropped
+            if solution.converged:
+                self._objectives.append(solution.objective)
+            estimates.append(solution.estimates)
+            self._bar.advance()
+        return estimates
+
+    def _beats_best(self, solution: Solution) -> bool:
+        if self._problem.estimator.algorithm.orient and solution.oriented != self.best.oriented:
+            return solution.oriented
+        margin = -1 if solution.converged and not self.best.converged else 1
+        return solution.objective > self.best.objective + margin * _EQUALLY_GOOD
+
+    def optima(self) -> tuple[Optimum, ...]:
+        found: list[Optimum] = []
+        for objective in sorted(self._objectives, reverse=True):
+            if found and found[-1].objective - objective < self.resolution:
+                found[-1] = Optimum(found[-1].objective, found[-1].count + 1)
+            else:
+                found.append(Optimum(objective, 1))
+        return tuple(found)
+
+    def summarise(self, independent: list[Floats]) -> Search:
+        variation = None
+        if len(independent) > 1:
+            estimates = np.array(independent)
+            variation = estimates.std(axis=0, ddof=1) / estimates.mean(axis=0)
+            variation[estimates.max(axis=0) < BOUNDARY] = 0.0  # zero every time, up to noise
+        n_unconverged = self._n_starts - self._n_dropped - len(self._objectives)
+        counts = self._n_starts, len(independent), self._n_dropped, n_unconverged
+        return Search(self.optima(), *counts, variation)

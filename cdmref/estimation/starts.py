@@ -1,0 +1,48 @@
+"""Where the iteration starts."""
+
+import numpy as np
+
+from cdmref._kernels.layout import Floats
+from cdmref.estimation.problem import Start
+from cdmref.model.specification import Specification
+
+_ERROR_RATES = 0.02, 0.4
+_ROUGH_CONCENTRATION = 0.5
+_JUMP = 0.4, 0.8
+
+
+def fixed_start(specification: Specification) -> Start:
+    """P = 0.2 + 0.6 x the share of required attributes mastered, with uniform classes."""
+    n_profiles = len(specification.profiles)
+    return Start(0.2 + 0.6 * _shares(specification), np.full(n_profiles, 1 / n_profiles))
+
+
+def random_start(specification: Specification, rng: np.random.Generator, rough: bool) -> Start:
+    """Random guessing and slipping; a rough start also scatters the groups between and the classes.
+
+    Smooth starts reach good optima more often, and rough ones reach more of them.
+    """
+    guess, slip = rng.uniform(*_ERROR_RATES, (2, len(specification.forms)))
+    shares, weights = _shares(specification), np.ones(len(specification.profiles))
+    if rough:
+        shares = np.where(shares % 1 > 0, rng.random(len(shares)), shares)
+        # Profiles that the test cannot tell apart start equal, and so stay equal.
+        weights = rng.gamma(_ROUGH_CONCENTRATION, size=len(weights))
+        weights = weights[specification.design.class_of_profile]
+    items = specification.item_of_group
+    return Start(guess[items] + (1 - guess - slip)[items] * shares, weights / weights.sum())
+
+
+def nearby_start(
+    specification: Specification, best: Start, rng: np.random.Generator, rough: bool
+) -> Start:
+    """A jump from the best optimum so far, part of the way to a random start."""
+    other, jump = random_start(specification, rng, rough), rng.uniform(*_JUMP)
+    return Start(
+        best.right + jump * (other.right - best.right),
+        best.proportions + jump * (other.proportions - best.proportions),
+    )
+
+
+def _shares(specification: Specification) -> Floats:
+    return specification.n_mastered / specification.n_required

@@ -1,0 +1,184 @@
+"""Saved fits: JSON with a format version, and no person's data."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from cdmref._kernels.layout import Floats
+from cdmref.data.qmatrix import read_q
+from cdmref.data.reading import Table
+from cdmref.data.responses import read_data
+from cdmref.errors import InputError
+from cdmref.estimation.estimator import METHODS, Algorithm, Estimator
+from cdmref.estimation.problem import Solution
+from cdmref.estimation.result import Fit
+from cdmref.estimation.search import Optimum, Search
+from cdmref.files import PathLike
+from cdmref.model.item_models import item_models
+from cdmref.model.parameters import Parameters
+from cdmref.model.priors import Prior
+from cdmref.model.specification import Specification, specify
+
+FORMAT = "cdmref-fit"
+FORMAT_VERSION = 1
+
+type _Record = dict[str, Any]
+
+
+def to_json(fit: Fit) -> str:
+    """The stored form of a fit."""
+    specification, solution, search = fit.specification, fit.solution, fit.search
+    by_item: dict[str, dict[str, float]] = {}
+    for (item, pattern), probability in fit.item_probabilities.to_dict().items():  # type: ignore[misc]
+        by_item.setdefault(item, {})[pattern] = probability
+    record = {
+        "format": FORMAT,
+        "format_version": FORMAT_VERSION,
+        "cdmref_version": version("cdmref"),
+        "method": fit.method,
+        "n": fit.n,
+        "loglik": fit.loglik,
+        "objective": fit.objective,
+        "aic": fit.aic,
+        "bic": fit.bic,
+        "n_parameters": fit.n_parameters,
+        "converged": fit.converged,
+        "n_iter": fit.n_iter,
+        "attributes": specification.q.attributes,
+        "q": dict(zip(specification.q.items, specification.q.values.tolist(), strict=True)),
+        "models": fit.models.to_dict(),
+        "item_probabilities": by_item,
+        "class_proportions": fit.class_proportions.to_dict(),
+        "prior": fit.prior and _prior_record(fit.prior),
+        "algorithm": asdict(fit.algorithm),
+        "tol": fit.estimator.tol,
+        "max_iter": fit.estimator.max_iter,
+        "seed": fit.seed,
+        "data_digest": fit.data.digest if fit.data else fit.digest,
+        "search": {**asdict(search), "variation": _vector_record(specification, search.variation)},
+        "oriented": solution.oriented,
+        "source_counts": _vector_record(specification, solution.source),
+        "expected_counts": _vector_record(specification, solution.counts),
+        "trace": solution.trace.tolist(),
+    }
+    return json.dumps(record, indent=1, allow_nan=False) + "\n"
+
+
+def load(path: PathLike, responses: Table | None = None, **reading: Any) -> Fit:
+    """Read a fit that ``Fit.save`` wrote.
+
+    Parameters
+    ----------
+    path
+        The JSON file.
+    responses
+        The fitted responses, for the analyses that need them. They are checked against a digest;
+        the order of rows and columns does not matter.
+    **reading
+        ``frequencies``, ``sampling_weights``, ``missing`` and ``id_column``, as when fitting.
+
+    Examples
+    --------
+    >>> import cdmref
+    >>> responses, q = cdmref.example("ecpe")
+    >>> path = getfixture("tmp_path") / "fit.json"
+    >>> cdmref.fit(responses, q, model="DINA").save(path)
+    >>> cdmref.load(path, responses).classify().shape
+    (2922, 3)
+    """
+    record = _read_record(Path(path))
+    try:
+        estimator = _estimator(record)
+        solution, search = _results(record, estimator.specification)
+        n, seed, digest = int(record["n"]), int(record["seed"]), str(record["data_digest"])
+    except (AttributeError, IndexError, KeyError, TypeError, ValueError) as error:
+        raise InputError(f"The saved fit {path} is damaged ({error!r}).") from error
+    if responses is None:
+        return Fit(estimator, solution, search, None, n, seed, digest)
+    data, _ = read_data(responses, estimator.specification.q, **reading)
+    if data.digest != digest:
+        raise InputError(
+            f"These are not the responses that {path} was fitted to. If it used frequencies or "
+            "sampling weights, give them again; to score new people, use fit.classify(responses)."
+        )
+    return Fit(estimator, solution, search, data, n, seed)
+
+
+def _read_record(path: Path) -> _Record:
+    try:
+        record = json.loads(path.read_bytes())
+    except OSError as error:
+        raise InputError(f"Cannot read the saved fit {path}: {error.strerror}.") from error
+    except ValueError as error:
+        raise InputError(f"{path} is not a saved cdmref fit: it is not valid JSON.") from error
+    if not isinstance(record, dict) or record.get("format") != FORMAT:
+        raise InputError(f"{path} is not a saved cdmref fit.")
+    if record.get("format_version") != FORMAT_VERSION:
+        raise InputError(
+            f"{path} has format version {record.get('format_version')}, but this cdmref reads "
+            f"version {FORMAT_VERSION}. A newer cdmref wrote it; upgrade to open it."
+        )
+    return record
+
+
+def _prior_record(prior: Prior) -> _Record:
+    classes = dict(prior.classes) if isinstance(prior.classes, Mapping) else prior.classes
+    shapes = {"none": prior.none, "some": prior.some, "all": prior.all}
+    return {**shapes, "items": list(prior.items.items()), "classes": classes}
+
+
+def _vector_record(specification: Specification, vector: Floats | None) -> _Record | None:
+    if vector is None:
+        return None
+    parts = (part.tolist() for part in specification.split(vector))
+    return dict(zip(("wrong", "right", "profiles"), parts, strict=True))
+
+
+def _vector(specification: Specification, record: _Record) -> Floats:
+    wrong, right, profiles = (np.array(record[key], float) for key in ("wrong", "right", "profiles"))
+    if len(profiles) != len(specification.profiles):
+        raise ValueError("the number of profiles does not fit the Q-matrix")
+    return specification.join(wrong, right, profiles)
+
+
+def _estimator(record: _Record) -> Estimator:
+    q = read_q(pd.DataFrame.from_dict(record["q"], orient="index", columns=record["attributes"]))
+    prior = None
+    if stored := record["prior"]:
+        items = {key if isinstance(key, str) else tuple(key): own for key, own in stored["items"]}
+        prior = Prior(**{**stored, "items": items})
+    return Estimator(
+        specify(q, item_models(record["models"], q.items)),
+        METHODS[record["method"]],
+        prior,
+        Algorithm(**record["algorithm"]),
+        record["tol"],
+        record["max_iter"],
+    )
+
+
+def _results(record: _Record, specification: Specification) -> tuple[Solution, Search]:
+    parameters = Parameters(record["item_probabilities"], record["class_proportions"])
+    right, proportions = specification.unlabel(parameters)
+    solution = Solution(
+        estimates=specification.join(1 - right, right, proportions),
+        source=_vector(specification, record["source_counts"]),
+        counts=_vector(specification, record["expected_counts"]),
+        objective=float(record["objective"]),
+        loglik=float(record["loglik"]),
+        n_iter=int(record["n_iter"]),
+        converged=bool(record["converged"]),
+        oriented=bool(record["oriented"]),
+        dropped=False,
+        trace=np.array(record["trace"], float),
+    )
+    search = record["search"]
+    optima = tuple(Optimum(**optimum) for optimum in search["optima"])
+    variation = search["variation"] and _vector(specification, search["variation"])
+    return solution, Search(**{**search, "optima": optima, "variation": variation})

@@ -1,0 +1,63 @@
+"""A fit at a glance."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from cdmref._kernels.layout import MISSING
+from cdmref.tables import Display, counted
+
+if TYPE_CHECKING:
+    from cdmref.estimation.result import Fit
+
+_PROFILES_SHOWN = 16
+
+
+def summarise(fit: "Fit") -> Display:
+    """What was fitted, what to watch for, and the main estimates."""
+    models = fit.models.value_counts(sort=False)
+    mixture = ", ".join(f"{count} {name}" for name, count in models.items())
+    title = f"{models.index[0] if len(models) == 1 else mixture} by {fit.method}"
+    proportions = fit.class_proportions
+    largest = proportions[proportions.rank(method="first", ascending=False) <= _PROFILES_SHOWN]
+    shown = "" if len(largest) == len(proportions) else f", the {len(largest)} largest"
+    return Display.of(
+        (f"{title} ({fit.estimator.method.description})", _facts(fit)),
+        ("Diagnostics", fit.diagnostics.findings()),
+        ("Attributes", fit.prevalence.to_frame()),
+        (f"Profiles{shown}", largest.to_frame()),
+        ("Items: probability of a right answer with none and all of the attributes", _items(fit)),
+    )
+
+
+def _facts(fit: "Fit") -> dict[str, str]:
+    q = fit.specification.q
+    parts = [
+        counted(fit.n, "person", "people"),
+        counted(len(q.items), "item"),
+        counted(len(q.attributes), "attribute"),
+    ]
+    if (data := fit.data) is not None:
+        if share := (data.patterns == MISSING).mean(axis=0) @ data.weights / fit.n:
+            parts.append(f"{share:.1%} of answers missing")
+        if data.sampling_weights is not None:
+            parts.append("sampling weights")
+    facts = {"Data": ", ".join(parts), "Log-likelihood": f"{fit.loglik:.2f}"}
+    if fit.estimator.method.has_prior:
+        name = fit.estimator.method.objective
+        facts[name[0].upper() + name[1:]] = f"{fit.objective:.2f}"
+    facts["Parameters"] = f"{fit.n_parameters:,}; AIC {fit.aic:.2f}, BIC {fit.bic:.2f}"
+    return facts
+
+
+def _items(fit: "Fit") -> pd.DataFrame:
+    specification, right = fit.specification, fit.item_probabilities.to_numpy()
+    none, full = right[specification.first_group[:-1]], right[specification.first_group[1:] - 1]
+    names = np.array(specification.q.attributes, object)
+    return fit.models.to_frame().assign(
+        attributes=[", ".join(names[required]) for required in specification.required],
+        none=none,
+        all=full,
+        gain=full - none,
+    )

@@ -1,0 +1,88 @@
+"""Results as text for a terminal and as HTML for a notebook."""
+
+import html
+import textwrap
+from collections.abc import Mapping
+from typing import Self
+
+import pandas as pd
+
+type Block = str | Mapping[str, str] | pd.DataFrame
+
+_WIDTH = 100
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+class Display(str):
+    """Text that a notebook shows as tables.
+
+    It is made of titled blocks, each a paragraph, a mapping of labels to text, or a DataFrame.
+    """
+
+    html: str
+
+    @classmethod
+    def of(cls, *sections: tuple[str, Block]) -> Self:
+        """Lay out ``(title, block)`` pairs."""
+        display = cls("\n\n".join(f"{title}\n{_text(block)}" for title, block in sections))
+        display.html = "\n".join(
+            f"<h4>{html.escape(title)}</h4>\n{_html(block)}" for title, block in sections
+        )
+        return display
+
+    def __repr__(self) -> str:
+        return str(self)
+
+    def _repr_html_(self) -> str:
+        return self.html
+
+
+def counted(count: int, noun: str, plural: str | None = None) -> str:
+    """``"1 item"``, ``"2,922 people"``."""
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def spreadsheet_text(table: pd.DataFrame, index: bool = True) -> str:
+    """CSV in which a leading apostrophe keeps any name from being run as a formula."""
+    flat = table.reset_index(allow_duplicates=True) if index else table.copy(deep=False)
+    for position, dtype in enumerate(flat.dtypes):
+        if not pd.api.types.is_numeric_dtype(dtype):
+            flat.isetitem(position, flat.iloc[:, position].map(_as_text).to_numpy())
+    return flat.rename(columns=_as_text).to_csv(index=False, lineterminator="\n")
+
+
+def _as_text(cell: object) -> object:
+    return f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell
+
+
+def _number(value: float) -> str:
+    return f"{value:.3f}"
+
+
+def _text(block: Block) -> str:
+    if isinstance(block, pd.DataFrame):
+        table = block.to_string(float_format=_number, na_rep="", index_names=False)
+        lines = [line.rstrip() for line in table.splitlines()]
+    elif isinstance(block, str):
+        lines = textwrap.wrap(block, _WIDTH - 2)
+    else:
+        width = max(map(len, block)) + 2
+        lines = [
+            f"{'' if number else label:{width}}{line}"
+            for label, text in block.items()
+            for number, line in enumerate(textwrap.wrap(text, max(_WIDTH - 2 - width, 40)) or [""])
+        ]
+    return "\n".join(f"  {line}" for line in lines)
+
+
+def _html(block: Block) -> str:
+    if isinstance(block, pd.DataFrame):
+        return block.to_html(float_format=_number, na_rep="", index_names=False, border=0)
+    if isinstance(block, str):
+        return f"<p>{html.escape(block)}</p>"
+    left = 'style="text-align: left"'
+    rows = "".join(
+        f"<tr><th {left}>{html.escape(label)}</th><td {left}>{html.escape(text)}</td></tr>"
+        for label, text in block.items()
+    )
+    return f"<table>{rows}</table>"
