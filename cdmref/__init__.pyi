@@ -10,3 +10,9 @@ from .model.drawing import Simulation as Simulation
 from .model.drawing import simulate as simulate
 from .model.parameters import Parameters as Parameters
 from .model.priors import Prior as Prior
+from .simulation import Study as Study
+from .simulation import StudyResult as StudyResult
+from .simulation import WorkerError as WorkerError
+from .simulation import load_study as load_study
+from .simulation import run_replication as run_replication
+from .simulation import run_study as run_study

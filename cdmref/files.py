@@ -32,11 +32,15 @@ def write_text(path: PathLike, text: str) -> None:
         scratch.write_text(text, encoding="utf-8", newline="")
 
 
-def check_output(output: Path, inputs: Iterable[Path] = ()) -> None:
-    """Refuse, before any long work, a file that cannot be written or that is one of the inputs."""
-    if not output.parent.is_dir():
-        raise InputError(f"Cannot write {output}: the folder {output.parent} does not exist.")
-    if output.is_dir():
-        raise InputError(f"Cannot write {output}: it is a folder.")
-    if output.exists() and any(path.exists() and output.samefile(path) for path in inputs):
-        raise InputError(f"{output} is an input of this command; choose another output name.")
+def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path] = ()) -> None:
+    """Refuse, before any long work, files that cannot be written or would replace another."""
+    wanted, inputs = [path for path in outputs if path is not None], list(inputs)
+    if len({path.resolve() for path in wanted}) < len(wanted):
+        raise InputError("Two outputs of this command have the same name.")
+    for output in wanted:
+        if not output.parent.is_dir():
+            raise InputError(f"Cannot write {output}: the folder {output.parent} does not exist.")
+        if output.exists() and not output.is_file():
+            raise InputError(f"Cannot write {output}: it is a folder or a device.")
+        if output.exists() and any(path.exists() and output.samefile(path) for path in inputs):
+            raise InputError(f"{output} is an input of this command; choose another output name.")

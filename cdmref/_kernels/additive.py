@@ -22,6 +22,7 @@ from cdmref._kernels.layout import (
     Floats,
     Integers,
 )
+from cdmref._kernels.linear import solve_in_place
 
 _MAX_NEWTON_STEPS = 300
 _SETTLED = 1e-5  # a relative step this small leaves an error of about its square
@@ -45,8 +46,7 @@ class AdditiveSpace(NamedTuple):
     slopes: Floats  # by row of the item in hand
     curvatures: Floats
     moves: Floats
-    hessian: Floats
-    direction: Floats
+    system: Floats
 
 
 class _Item(NamedTuple):
@@ -64,13 +64,12 @@ def additive_space(design: Design) -> AdditiveSpace:
     """Allocate what the solver needs."""
     n_cells, width = design.first_cell[-1], design.n_effects.max()
     values, slopes, curvatures, moves = np.empty((4, 2 * n_cells))
-    right, wrong, direction = np.empty((3, n_cells))
+    right, wrong = np.empty((2, n_cells))
     basis, held = np.empty((2, n_cells), np.int64)
-    tableaus, hessian = np.empty(design.first_entry[-1]), np.empty((width, width))
+    tableaus, system = np.empty(design.first_entry[-1]), np.empty((width, width + 1))
     return AdditiveSpace(
-        tableaus, values, right, wrong, basis, held,
-        slopes, curvatures, moves, hessian, direction,
-    )  # fmt: skip
+        tableaus, values, right, wrong, basis, held, slopes, curvatures, moves, system
+    )
 
 
 @inlined
@@ -88,15 +87,14 @@ def _at(item: _Item, row: int, column: int) -> np.uint64:
 
 @subroutine
 def reset(design: Design, index: int, space: AdditiveSpace) -> None:
-    """Start from a flat item at one half, with the intercept and main effects as the basis.
-
-    Bit k of a cell's number says whether it masters the item's attribute k.
-    """
+    """Start from a flat item at one half, with the intercept and main effects as the basis."""
     item = _describe(design, index, False)
     middle = 0.5 if item.link == IDENTITY else math.log(0.5) if item.link == LOG else 0.0
     for row in range(item.n_rows):
         is_cell = row < item.n_cells
-        members = 2 * row + 1 if is_cell else 2 << (row - item.n_cells)
+        members = (
+            2 * design.bits_of_cell[item.cell + row] + 1 if is_cell else 2 << row - item.n_cells
+        )
         for column in range(item.n_columns):
             space.tableaus[_at(item, row, column)] = (members >> column) & 1
         space.values[item.row + row] = middle if is_cell else 0.0
@@ -146,7 +144,7 @@ def _bounds(item: _Item, row: int) -> tuple[float, float]:
 @subroutine
 def _advance(item: _Item, space: AdditiveSpace, step: float) -> None:
     """Move the basic rows, and derive the others from them so that no error builds up."""
-    values, basic = space.values[item.row :], space.hessian[0]
+    values, basic = space.values[item.row :], space.system[0]
     for column in range(item.n_columns):
         row, side = space.basis[item.cell + column], space.held[item.cell + column]
         if side:
@@ -210,7 +208,7 @@ def _keep_basis_on_stiff_cells(item: _Item, space: AdditiveSpace) -> None:
 
 @subroutine
 def _pivot(item: _Item, space: AdditiveSpace, entering: int, leaving: int) -> None:
-    tableau, entries = space.tableaus, space.hessian[0]
+    tableau, entries = space.tableaus, space.system[0]
     for column in range(item.n_columns):
         entries[column] = tableau[_at(item, entering, column)]
     for row in range(item.n_rows):
@@ -224,36 +222,27 @@ def _pivot(item: _Item, space: AdditiveSpace, entering: int, leaving: int) -> No
 
 @inlined
 def _newton_direction(item: _Item, space: AdditiveSpace) -> None:
-    """Solve for the free columns, by elimination on the symmetric system, and fill ``moves``."""
-    tableau, hessian, direction = space.tableaus, space.hessian, space.direction
+    """Solve for the free columns, and fill ``moves``."""
+    tableau, system = space.tableaus, space.system
     held, size = space.held[item.cell :], item.n_columns
     for column in range(size):
         slope = 0.0
         for row in range(item.n_cells):
             slope += space.slopes[row] * tableau[_at(item, row, column)]
-        direction[column] = 0.0 if held[column] else slope
-        for other in range(column, size):
+        system[column, size] = 0.0 if held[column] else slope
+        for other in range(column + 1):
             curvature = 0.0
             for row in range(item.n_cells):
                 product = tableau[_at(item, row, column)] * tableau[_at(item, row, other)]
                 curvature += space.curvatures[row] * product
-            decoupled = held[column] or held[other]
-            hessian[column, other] = (1.0 if column == other else 0.0) if decoupled else curvature
-    for column in range(size):
-        hessian[column, column] = 1.0 / hessian[column, column]
-        for below in range(column + 1, size):
-            factor = hessian[column, below] * hessian[column, column]
-            direction[below] -= factor * direction[column]
-            for other in range(below, size):
-                hessian[below, other] -= factor * hessian[column, other]
-    for column in range(size - 1, -1, -1):
-        for other in range(column + 1, size):
-            direction[column] -= hessian[column, other] * direction[other]
-        direction[column] *= hessian[column, column]
+            if held[column] or held[other]:
+                curvature = 1.0 if column == other else 0.0
+            system[column, other] = system[other, column] = curvature
+    solve_in_place(system, size)
     for row in range(item.n_rows):
         move = 0.0
         for column in range(size):
-            move += tableau[_at(item, row, column)] * direction[column]
+            move += tableau[_at(item, row, column)] * system[column, size]
         space.moves[row] = move
 
 
@@ -297,7 +286,8 @@ def _hold(item: _Item, space: AdditiveSpace, row: int) -> None:
     """Make a row that has met its bound basic, and keep it there."""
     leaving, largest = 0, 0.0
     for column in range(item.n_columns):
-        share = abs(space.tableaus[_at(item, row, column)] * space.direction[column])
+        move = space.moves[space.basis[item.cell + column]]
+        share = abs(space.tableaus[_at(item, row, column)] * move)
         if share > largest:
             leaving, largest = column, share
     _pivot(item, space, row, leaving)

@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cdmref._kernels.compiling import subroutine, summing
+from cdmref._kernels.compiling import subroutine
 from cdmref._kernels.layout import Floats, Integers
+from cdmref._kernels.linear import dot, solve_in_place
 
 _DEPTH = 10
 _RIDGE = 1e-10  # relative; the stored residuals become collinear near convergence
@@ -38,14 +39,6 @@ def new_history(size: int) -> History:
     )
 
 
-@summing
-def _dot(left: Floats, right: Floats) -> float:
-    total = 0.0
-    for index in range(len(left)):
-        total += left[index] * right[index]
-    return total
-
-
 @subroutine
 def remember(history: History, point: Floats, image: Floats) -> None:
     """Record that the iteration maps ``point`` to ``image``."""
@@ -60,7 +53,7 @@ def remember(history: History, point: Floats, image: Floats) -> None:
         history.residual[index] = residual
     history.length[0] += 1
     for other in range(min(history.length[0], _DEPTH)):
-        product = _dot(residual_step, history.residual_steps[other])
+        product = dot(residual_step, history.residual_steps[other])
         history.gram[newest, other] = history.gram[other, newest] = product
 
 
@@ -72,21 +65,15 @@ def extrapolate(history: History, point: Floats) -> None:
         for column in range(depth):
             system[row, column] = history.gram[row, column]
         system[row, row] *= 1.0 + _RIDGE
-        system[row, _DEPTH] = _dot(history.residual_steps[row], history.residual)
-    for pivot in range(depth):
-        for row in range(depth):
-            if row != pivot:
-                factor = system[row, pivot] / system[pivot, pivot]
-                for column in range(pivot, depth):
-                    system[row, column] -= factor * system[pivot, column]
-                system[row, _DEPTH] -= factor * system[pivot, _DEPTH]
+        system[row, depth] = dot(history.residual_steps[row], history.residual)
+    solve_in_place(system, depth)
     point[:] = 0.0
     for row in range(depth):
-        weight, step = system[row, _DEPTH] / system[row, row], history.image_steps[row]
+        weight, step = system[row, depth], history.image_steps[row]
         for index in range(len(point)):
             point[index] -= weight * step[index]
     # A singular system gives NaN, which fails this test too.
-    forward = _dot(point, history.residual) + _dot(history.residual, history.residual) > 0.0
+    forward = dot(point, history.residual) + dot(history.residual, history.residual) > 0.0
     jump = point if forward else history.image_steps[(history.length[0] - 1) % _DEPTH]
     for index in range(len(point)):
         point[index] = history.image[index] + jump[index]

@@ -76,10 +76,13 @@ def expect(
         if tile != last_tile:
             _build_table(design, answers, space, tile, in_logs)
         space.sums[:] = 0.0
+        own = _patterns_of(design, answers, tile)
         if in_logs:
-            _add_posteriors_from_logs(answers, space)
+            _add_posteriors_from_logs(
+                answers.rows[own], answers.weights[own], space.likelihoods[own], space
+            )
         else:
-            _add_posteriors(answers.rows, space.table, space.likelihoods, space.sums)
+            _add_posteriors(answers.rows[own], space.table, space.likelihoods[own], space.sums)
         _fold_sums(design, answers, space, tile, counts)
     _share_among_profiles(design, space, probabilities, counts, in_logs)
     return loglik
@@ -89,13 +92,20 @@ def expect(
 def log_joint(
     design: Design, answers: Answers, space: EStepSpace, probabilities: Floats, result: Floats
 ) -> None:
-    """Fill the pattern x class ``result`` with log(class weight x likelihood)."""
+    """Fill the pattern x class ``result`` with log(class weight x likelihood) in its population."""
     _set_factors(design, probabilities, space.factors, True)
     for tile in range(len(design.cell_of_class)):
         _build_table(design, answers, space, tile, True)
-        for pattern in range(len(answers.rows)):
+        own, width = _patterns_of(design, answers, tile), result.shape[1]
+        for pattern in range(own.start, own.stop):
             joint = _look_up(answers.rows, space.table, pattern, True)
-            store(result, pattern * result.shape[1] + tile * LANES, joint)
+            store(result, pattern * width + tile * LANES % width, joint)
+
+
+@inlined
+def _patterns_of(design: Design, answers: Answers, tile: int) -> slice:
+    population = tile * design.structure.n_populations // len(design.cell_of_class)
+    return slice(answers.first_pattern[population], answers.first_pattern[population + 1])
 
 
 @inlined
@@ -153,9 +163,10 @@ def _build_table(
 
 @subroutine
 def _sum_likelihoods(design: Design, answers: Answers, space: EStepSpace, in_logs: bool) -> None:
-    rows, table, likelihoods = answers.rows, space.table, space.likelihoods
-    likelihoods[:] = -math.inf if in_logs else 0.0
+    space.likelihoods[:] = -math.inf if in_logs else 0.0
     for tile in range(len(design.cell_of_class)):
+        own = _patterns_of(design, answers, tile)
+        rows, table, likelihoods = answers.rows[own], space.table, space.likelihoods[own]
         _build_table(design, answers, space, tile, in_logs)
         if in_logs:
             for pattern in range(len(rows)):
@@ -214,15 +225,16 @@ def _add_posteriors(rows: Indices, table: Floats, scales: Floats, sums: Floats) 
 
 
 @subroutine
-def _add_posteriors_from_logs(answers: Answers, space: EStepSpace) -> None:
+def _add_posteriors_from_logs(
+    rows: Indices, weights: Floats, log_likelihoods: Floats, space: EStepSpace
+) -> None:
     lanes = space.lanes
-    for pattern in range(len(answers.rows)):
-        store(lanes, 0, _look_up(answers.rows, space.table, pattern, True))
+    for pattern in range(len(rows)):
+        store(lanes, 0, _look_up(rows, space.table, pattern, True))
         for lane in range(LANES):
-            ratio = lanes[lane] - space.likelihoods[pattern]
+            ratio = lanes[lane] - log_likelihoods[pattern]
             lanes[lane] = math.exp(ratio) if ratio > _NEGLIGIBLE_LOG_RATIO else 0.0
-        posterior = multiply(load(lanes, 0), repeat(answers.weights[pattern]))
-        _add_to_rows(answers.rows, space.sums, pattern, posterior)
+        _add_to_rows(rows, space.sums, pattern, multiply(load(lanes, 0), repeat(weights[pattern])))
 
 
 @subroutine

@@ -3,7 +3,7 @@
 A *cell* is a set of an item's patterns that share one success probability. A *class* is a set
 of profiles that share a cell on every item. Probabilities, expected counts and prior counts are
 all vectors of one layout: a wrong answer in each cell, a right answer in each cell, and then
-each profile.
+each profile of each population.
 """
 
 from typing import NamedTuple
@@ -28,6 +28,15 @@ PROPORTION_FLOOR = 1e-16
 EMPTY_CELL = 1e-6
 
 
+class Structure(NamedTuple):
+    """A model of each population's class proportions; saturated if it has no terms."""
+
+    n_populations: int
+    terms: Floats  # log-linear term x profile; attribute x profile if there are nodes
+    nodes: Floats  # abilities of a higher-order structure
+    node_weights: Floats
+
+
 class Design(NamedTuple):
     """Item models, as offsets into flat arrays. Each ``first_*`` ends with the total."""
 
@@ -38,8 +47,10 @@ class Design(NamedTuple):
     edge_upper: Indices
     first_entry: Integers  # where an additive item's tableau starts
     n_effects: Integers
+    bits_of_cell: Integers  # bit k: whether the cell masters its item's attribute k
     class_of_profile: Indices
-    cell_of_class: Indices  # tile x item x lane
+    cell_of_class: Indices  # tile x item x lane; each population has as many tiles
+    structure: Structure
 
 
 class Answers(NamedTuple):
@@ -47,6 +58,7 @@ class Answers(NamedTuple):
 
     rows: Indices  # pattern x block
     weights: Floats
+    first_pattern: Integers  # by population, and then the total
     parents: Indices  # each row beyond the leaves is a parent row times a leaf
     leaves: Indices
 
@@ -56,5 +68,6 @@ class Objective(NamedTuple):
 
     prior_counts: Floats  # added to the expected counts: shapes, less one for a mode
     has_prior: bool
+    structured: bool
     monotone: bool
     variational: bool

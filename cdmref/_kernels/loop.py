@@ -64,18 +64,20 @@ def new_run(design: Design, answers: Answers) -> Run:
 
 @kernel
 def begin(design: Design, answers: Answers, objective: Objective, run: Run, start: Floats) -> None:
-    """Start from the probabilities nearest to ``start`` that the model allows.
+    """Start from the probabilities nearest to ``start`` that the item models allow.
 
-    They are the maximum-likelihood estimates from ``start`` taken as counts.
+    They are the maximum-likelihood estimates from ``start`` taken as counts. The structure is not
+    imposed yet: from uniform classes a higher-order one would have slopes of zero, and keep them.
     """
     run.trial_counts[:] = 0.0
-    no_prior = Objective(run.trial_counts, False, objective.monotone, False)
+    no_prior = Objective(run.trial_counts, False, False, objective.monotone, False)
     mstep.reset(design, run.maximising)
     mstep.maximise(design, no_prior, run.maximising, start, run.estimates, run.factors)
     run.expecting.in_logs[0] = False
     run.status[:] = 0.0
     run.status[LOGLIK] = estep.expect(design, answers, run.expecting, run.factors, run.counts)
-    run.status[VALUE] = -math.inf if objective.has_prior else run.status[LOGLIK]
+    comparable = not (objective.has_prior or objective.structured)
+    run.status[VALUE] = run.status[LOGLIK] if comparable else -math.inf
     run.status[_GAIN], run.status[_LIFT] = math.inf, _FIRST_LIFT
     for index in range(len(start)):
         run.history.image[index], run.history.residual[index] = math.sqrt(run.counts[index]), 0.0

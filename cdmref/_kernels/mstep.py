@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cdmref._kernels import additive, isotonic
+from cdmref._kernels import additive, isotonic, structure
 from cdmref._kernels.compiling import inlined, kernel, subroutine
 from cdmref._kernels.layout import (
     CELLWISE,
@@ -27,20 +27,21 @@ class MStepSpace(NamedTuple):
     weights: Floats
     pooling: isotonic.IsotonicSpace
     newton: additive.AdditiveSpace
+    scoring: structure.StructureSpace
 
 
 def mstep_space(design: Design) -> MStepSpace:
     """Allocate what the M-step needs; ``reset`` readies it."""
     rates, weights = np.empty((2, design.first_cell[-1]))
-    return MStepSpace(
-        rates, weights, isotonic.isotonic_space(design), additive.additive_space(design)
-    )
+    pooling, newton = isotonic.isotonic_space(design), additive.additive_space(design)
+    return MStepSpace(rates, weights, pooling, newton, structure.structure_space(design.structure))
 
 
 @kernel
 def reset(design: Design, space: MStepSpace) -> None:
     """Forget the solvers' warm starts, so that a run does not depend on the one before it."""
     space.rates[:] = 0.5
+    structure.reset(design.structure, space.scoring)
     space.pooling.multipliers[:] = 0.0
     for item in range(len(design.solver)):
         if design.solver[item] != CELLWISE:
@@ -82,11 +83,19 @@ def maximise(
     for cell in range(n_cells):
         wrong[cell] = 1.0 - right[cell]
 
-    people = 0.0
-    for index in range(2 * n_cells, len(counts)):
-        people += counts[index] + prior[index]
-    for index in range(2 * n_cells, len(counts)):
-        estimates[index] = max((counts[index] + prior[index]) / people, PROPORTION_FLOOR)
+    n_profiles = design.structure.terms.shape[1]
+    for population in range(design.structure.n_populations):
+        first, people = 2 * n_cells + population * n_profiles, 0.0
+        shares = estimates[first : first + n_profiles]
+        for profile in range(n_profiles):
+            shares[profile] = counts[first + profile] + prior[first + profile]
+            people += shares[profile]
+        for profile in range(n_profiles):
+            shares[profile] /= people
+        if objective.structured:
+            structure.smooth(design.structure, space.scoring, population, shares)
+        for profile in range(n_profiles):
+            shares[profile] = max(shares[profile], PROPORTION_FLOOR)
     for index in range(len(counts)):
         factors[index] = estimates[index]
 
@@ -115,8 +124,9 @@ def _out_of_order(design: Design, item: int, rates: Floats) -> bool:
 def _update_shapes(
     design: Design, prior: Floats, counts: Floats, means: Floats, factors: Floats
 ) -> float:
-    n_cells = design.first_cell[-1]
-    bound = _update_dirichlet(2 * n_cells, len(counts), 1, prior, counts, means, factors)
+    n_cells, n_profiles, bound = design.first_cell[-1], design.structure.terms.shape[1], 0.0
+    for first in range(2 * n_cells, len(counts), n_profiles):
+        bound += _update_dirichlet(first, first + n_profiles, 1, prior, counts, means, factors)
     for cell in range(n_cells):
         bound += _update_dirichlet(cell, 2 * n_cells, n_cells, prior, counts, means, factors)
     return bound

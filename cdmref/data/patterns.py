@@ -13,10 +13,13 @@ _ROW_COST = 3.0
 _MOST_ITEMS_IN_BLOCK = 8
 
 
-def collapse(codes: Codes) -> tuple[Codes, Integers]:
-    """The distinct columns of an item x person array, sorted, and the one that each person has."""
-    keys = np.zeros(codes.shape[1], np.int64)
-    n_distinct, done = 1, 0
+def collapse(codes: Codes, population: Integers) -> tuple[Integers, Integers]:
+    """Number the distinct columns of an item x person array, in order within each population.
+
+    Returns a person with each pattern, and each person's pattern.
+    """
+    keys = population.astype(np.int64)
+    n_distinct, done = int(keys.max()) + 1, 0
     while done < len(codes):
         room = int(math.log(2**62 / n_distinct, 3))
         append_digits(keys, codes[done : done + room])
@@ -24,10 +27,10 @@ def collapse(codes: Codes) -> tuple[Codes, Integers]:
         n_distinct, done = len(distinct), done + room
     holders = np.empty(n_distinct, np.int64)
     holders[keys] = np.arange(len(keys))
-    return codes.take(holders, axis=1), keys
+    return holders, keys
 
 
-def tabulate(patterns: Codes, weights: Floats) -> Answers:
+def tabulate(patterns: Codes, weights: Floats, first_pattern: Integers) -> Answers:
     """Cut the items into blocks, so that the E-step looks up products instead of forming them."""
     n_items, n_patterns = patterns.shape
     block_items = _block_length(n_items, n_patterns)
@@ -40,7 +43,9 @@ def tabulate(patterns: Codes, weights: Floats) -> Answers:
     n_blocks, n_rows = grow_tries(
         patterns, block_items, block_rows, rows, parents, leaves, children
     )
-    return Answers(rows[:n_blocks].T.copy(), weights, parents[:n_rows], leaves[:n_rows])
+    return Answers(
+        rows[:n_blocks].T.copy(), weights, first_pattern, parents[:n_rows], leaves[:n_rows]
+    )
 
 
 @lru_cache(maxsize=1024)

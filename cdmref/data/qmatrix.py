@@ -91,7 +91,7 @@ def refuse_repeats(names: Sequence[str], kind: str, where: str) -> None:
 
 def _holds_names(table: pd.DataFrame, first_column: Codes) -> bool:
     """A stray value among an attribute's entries must not pass for a column of names."""
-    n_entries = np.count_nonzero(first_column <= RIGHT)
+    n_entries = int(np.count_nonzero(first_column <= RIGHT))
     if n_entries == len(first_column):
         return False
     return 2 * n_entries < len(first_column) or table.iloc[:, 0].is_unique
@@ -131,7 +131,7 @@ def _check_size(items: Sequence[str], codes: Codes) -> None:
     required = codes.sum(axis=0)
     if required.max() > MAX_ATTRIBUTES_PER_ITEM:
         raise InputError(
-            f"Item {items[required.argmax()]!r} requires {required.max()} attributes; the limit "
+            f"Item {items[int(required.argmax())]!r} requires {required.max()} attributes; the limit "
             f"on one item is {MAX_ATTRIBUTES_PER_ITEM}."
         )
 

@@ -17,10 +17,9 @@ from cdmref.estimation.classification import RULES
 from cdmref.estimation.problem import Solution
 from cdmref.estimation.search import BOUNDARY, Search
 from cdmref.model.effects import item_effects
-from cdmref.model.item_models import ITEM_MODELS
 from cdmref.model.links import IDENTITY
 from cdmref.model.orientation import NO_EFFECT, mean_effects
-from cdmref.model.specification import Specification, specify
+from cdmref.model.specification import Specification
 from cdmref.tables import Display, counted
 
 _UNSTABLE_VARIATION = 0.3
@@ -77,14 +76,17 @@ class Diagnostics:
     @property
     def monotonicity_violations(self) -> pd.DataFrame:
         """Where one more attribute lowers the probability: ``item, lower, upper, drop``."""
-        q = self._specification.q
-        saturated = specify(q, (ITEM_MODELS["GDINA"],) * len(q.items))
-        group_of_cell = np.argsort(saturated.cell_of_group)
-        lower, upper = (group_of_cell[cells] for cells in saturated.edges.T)
-        drop = self._right[lower] - self._right[upper]
-        items, patterns = (saturated.group_index.get_level_values(level) for level in (0, 1))
-        edges = {"item": items[lower], "lower": patterns[lower], "upper": patterns[upper]}
-        return pd.DataFrame({**edges, "drop": drop})[drop > _ROUNDING].reset_index(drop=True)
+        specification = self._specification
+        pairs = zip(specification.forms, specification.first_group, strict=False)
+        steps = np.concatenate([form.steps[:, :2] + first for form, first in pairs])
+        rows = np.arange(self._right.size).reshape(self._right.shape)
+        lower, upper = (rows[:, groups].ravel() for groups in steps.T)
+        table = specification.group_index[lower].to_frame(index=False)
+        table = table.rename(columns={"pattern": "lower"}).assign(
+            upper=specification.group_index.get_level_values("pattern")[upper],
+            drop=self._right.flat[lower] - self._right.flat[upper],
+        )
+        return table[table["drop"] > _ROUNDING].reset_index(drop=True)
 
     @property
     def empty_groups(self) -> pd.Series:
@@ -95,15 +97,15 @@ class Diagnostics:
     @property
     def n_distinguishable_profiles(self) -> int:
         """How many sets of profiles the test can tell apart."""
-        return int(self._specification.design.class_of_profile.max()) + 1
+        return int(self._specification.class_of_profile.max()) + 1
 
     @property
     def indistinguishable_profiles(self) -> list[tuple[str, ...]]:
         """Sets of profiles that have the same probability on every item, whatever the data."""
         specification = self._specification
         members: dict[int, list[str]] = {}
-        classes = specification.design.class_of_profile.tolist()
-        for profile, number in zip(specification.profile_index, classes, strict=True):
+        classes = specification.class_of_profile.tolist()
+        for profile, number in zip(specification.profile_names, classes, strict=True):
             members.setdefault(number, []).append(profile)
         return [tuple(profiles) for profiles in members.values() if len(profiles) > 1]
 
@@ -146,7 +148,7 @@ class Diagnostics:
     @property
     def uninformative_attributes(self) -> list[str]:
         """Attributes whose mastery does not raise the probabilities of their items on average."""
-        effects = mean_effects(self._specification, self._right)
+        effects = mean_effects(self._specification, self._right).min(axis=0)
         return np.compress(effects < NO_EFFECT, self._specification.q.attributes).tolist()
 
     def findings(self) -> dict[str, str]:
@@ -159,7 +161,9 @@ class Diagnostics:
             "Boundary": _describe_estimates(self.boundary_items, self.boundary_classes),
             "Extreme": _describe(self.extreme.index, "effect", "effects") or "none",
             "Unstable": _describe_estimates(self.unstable_items, self.unstable_classes),
-            "Not monotone": _describe(pd.Index(self.monotonicity_violations["item"].unique()), "item"),
+            "Not monotone": _describe(
+                pd.Index(self.monotonicity_violations["item"].unique()), "item"
+            ),
             "Not estimable": _describe(self.empty_groups.index, "empty group"),
             "No answers": _describe(pd.Index(self.unanswered_items), "item"),
             "One answer only": _describe(pd.Index(self.constant_items), "item"),
@@ -189,21 +193,22 @@ class Diagnostics:
     def _ties(self) -> dict[str, int] | None:
         if (data := self._data) is None:
             return None
-        arguments = self._specification, self._solution.estimates, data.patterns
+        arguments = self._specification, self._solution.estimates, data
         people = data.pattern_of_person
         return {name: int(rule(*arguments)[1][people].sum()) for name, rule in RULES.items()}
 
     def _by_group(self, values: Floats, kept: Flags, name: str) -> pd.Series:
-        return pd.Series(values[kept], self._specification.group_index[kept], name=name)
+        return self._specification.by_group(values, name)[kept.ravel()]
 
     def _by_profile(self, values: Floats, kept: Flags, name: str) -> pd.Series:
-        return pd.Series(values[kept], self._specification.profile_index[kept], name=name)
+        return self._specification.by_profile(values, name)[kept.ravel()]
 
     def _items_with_kinds_of_answer(self, kinds: int) -> list[str]:
         specification = self._specification
         by_cell = self._solution.counts[: 2 * specification.n_cells].reshape(2, -1)
         given = np.add.reduceat(by_cell, specification.first_cell[:-1], axis=1) > 0
-        return [specification.q.items[item] for item in np.flatnonzero(given.sum(axis=0) == kinds)]
+        found = (given.sum(axis=0) == kinds)[specification.units].any(axis=0)
+        return [specification.q.items[item] for item in np.flatnonzero(found)]
 
     def _describe_optima(self) -> str:
         search = self._search

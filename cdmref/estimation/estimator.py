@@ -12,6 +12,7 @@ from cdmref._kernels.layout import CELLWISE, Objective
 from cdmref.errors import InputError, choose, listing, whole_number
 from cdmref.model.priors import Prior, PriorShapes, spell_out
 from cdmref.model.specification import Specification
+from cdmref.model.structures import Kind
 
 
 @dataclass(frozen=True)
@@ -102,6 +103,11 @@ class Estimator:
         elif self.prior is not None and not isinstance(self.prior, Prior):
             raise InputError(f"prior must be a cdmref.Prior, not {self.prior!r}.")
         if self.method.variational:
+            if (kind := self.specification.structure.kind) is not Kind.SATURATED:
+                raise InputError(
+                    f"VB needs a conjugate Dirichlet prior on the classes, which the {kind.value} "
+                    "structure does not have. Use the saturated structure, or BM or BMM."
+                )
             items = zip(self.specification.q.items, self.specification.forms, strict=True)
             if additive := [item for item, form in items if form.solver != CELLWISE]:
                 raise InputError(
@@ -112,17 +118,21 @@ class Estimator:
     @cached_property
     def shapes(self) -> PriorShapes | None:
         """The prior, spelt out."""
-        return self.prior and spell_out(self.prior, self.specification, self.method.variational)
+        if self.prior is None:
+            return None
+        return spell_out(self.prior, self.specification, self.method.variational)
 
     @cached_property
     def objective(self) -> Objective:
         """The method and its prior, as the kernels take them."""
-        method, n_profiles = self.method, len(self.specification.profiles)
+        method, specification = self.method, self.specification
         if self.shapes is None:
-            prior_counts = np.zeros(2 * self.specification.n_cells + n_profiles)
+            n_proportions = len(specification.populations) * len(specification.profiles)
+            counts = np.zeros(2 * specification.n_cells + n_proportions)
         else:
-            prior_counts = self.shapes.vector(n_profiles) - (0 if method.variational else 1)
-        return Objective(prior_counts, method.has_prior, method.monotone, method.variational)
+            counts = self.shapes.vector() - (0 if method.variational else 1)
+        structured = specification.structure.kind is not Kind.SATURATED
+        return Objective(counts, method.has_prior, structured, method.monotone, method.variational)
 
     @cached_property
     def log_constant(self) -> float:

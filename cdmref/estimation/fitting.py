@@ -3,6 +3,8 @@
 import warnings
 from pathlib import Path
 
+import numpy as np
+
 from cdmref.data.reading import Table
 from cdmref.data.responses import MissingCodes, PerPerson, Responses, read_data
 from cdmref.errors import FitWarning, InputError, choose, listing, whole_number
@@ -11,8 +13,10 @@ from cdmref.estimation.problem import Problem
 from cdmref.estimation.result import Fit
 from cdmref.estimation.search import Starts, search
 from cdmref.model.item_models import ModelNames, item_models
+from cdmref.model.populations import FreeItems, read_populations
 from cdmref.model.priors import Prior
 from cdmref.model.specification import specify
+from cdmref.model.structures import Hierarchy, read_structure
 
 _OWN_FILES = (str(Path(__file__).parent),)
 
@@ -24,8 +28,12 @@ def fit(
     model: ModelNames = "GDINA",
     method: str = "BMM",
     prior: Prior | None = None,
+    structure: str = "saturated",
+    hierarchy: Hierarchy = None,
     frequencies: PerPerson = None,
     sampling_weights: PerPerson = None,
+    groups: PerPerson = None,
+    free_items: FreeItems = None,
     missing: MissingCodes = (),
     id_column: str | None = None,
     starts: Starts = None,
@@ -52,10 +60,18 @@ def fit(
         ``"EM"``, ``"EMM"`` (monotone), ``"BM"`` (posterior mode), ``"BMM"`` (both) or ``"VB"``.
     prior
         A :class:`Prior`, for BM, BMM and VB.
+    structure
+        The model of the class proportions: ``"saturated"``, ``"independent"``, ``"loglinear"``
+        (two-way) or ``"higher-order"`` (2PL).
+    hierarchy
+        Pairs ``(prerequisite, attribute)`` of attribute names.
     frequencies
         How many people each row stands for: numbers, or the name of a column.
     sampling_weights
         Survey weights, given likewise. They are rescaled to sum to the number of people.
+    groups, free_items
+        A label for each person, given likewise. Each group has its own class proportions, and its
+        own probabilities on the ``free_items`` (names, or ``"all"``); other items are shared.
     missing
         Further codes that mean no answer, such as ``[9, -99]``.
     id_column
@@ -96,10 +112,16 @@ def fit(
         q,
         frequencies=frequencies,
         sampling_weights=sampling_weights,
+        groups=groups,
         missing=missing,
         id_column=id_column,
     )
-    specification = specify(checked_q, item_models(model, checked_q.items))
+    specification = specify(
+        checked_q,
+        item_models(model, checked_q.items),
+        read_structure(structure, hierarchy, checked_q.attributes),
+        read_populations(data.group_labels, free_items, checked_q.items),
+    )
     estimator = Estimator(specification, chosen, prior, algorithm or Algorithm(), tol, max_iter)
     result = estimate(estimator, data, starts, seed, progress)
     _warn_of_problems(result)
@@ -112,6 +134,10 @@ def estimate(
     """Fit input that is already checked, and warn of nothing."""
     if data.n == 0:
         raise InputError("Nobody in the responses has an answer and a frequency above zero.")
+    sizes = np.bincount(data.population_of_pattern, data.weights)
+    if data.group_labels and not sizes.all():
+        empty = np.compress(sizes == 0, data.group_labels)
+        raise InputError(f"Nobody in group {listing(empty)} has an answer and a weight above zero.")
     solution, found = search(Problem(estimator, data), starts, seed, progress)
     return Fit(estimator, solution, found, data, data.n, seed)
 

@@ -24,7 +24,7 @@ _SCREENING_TOLERANCE = 1e-4
 
 @dataclass(frozen=True, eq=False)
 class Start:
-    """Probabilities by group and proportions by profile. They need not obey the model."""
+    """Probabilities and proportions, each by population. They need not obey the model."""
 
     right: Floats
     proportions: Floats
@@ -81,7 +81,10 @@ class Problem:
     def lookups_per_update(self) -> int:
         """The cost of one update, in a unit that does not depend on the machine."""
         answers, tiles = self.data.answers, self.specification.design.cell_of_class
-        return len(tiles) * (answers.rows.size + 3 * len(answers.parents)) + tiles.size
+        by_tile = answers.rows.size // len(self.specification.populations) + 3 * len(
+            answers.parents
+        )
+        return len(tiles) * by_tile + tiles.size
 
     def _run(self) -> loop.Run:
         if not hasattr(self._runs, "run"):
@@ -129,7 +132,11 @@ class Problem:
         flipped = mean_effects(self.specification, start.right) < -NO_EFFECT
         if not (self.estimator.algorithm.orient and flipped.any()):
             return start
-        return Start(*mirror(self.specification, start.right, start.proportions, flipped))
+        populations = zip(start.right, start.proportions, flipped, strict=True)
+        right, proportions = zip(
+            *(mirror(self.specification, *own) for own in populations), strict=True
+        )
+        return Start(np.array(right), np.array(proportions))
 
     def _iterate(
         self, start: Start, done: int, drop_below: float, cancel: threading.Event | None
@@ -138,12 +145,17 @@ class Problem:
         vector = specification.join(1 - start.right, start.right, start.proportions)
         loop.begin(specification.design, self.data.answers, self.estimator.objective, run, vector)
         screened = drop_below > -math.inf and self.estimator.tol < _SCREENING_TOLERANCE
-        traces = self._advance(run, _SCREENING_TOLERANCE if screened else self.estimator.tol, done, cancel)
+        traces = self._advance(
+            run, _SCREENING_TOLERANCE if screened else self.estimator.tol, done, cancel
+        )
         dropped = screened and run.status[loop.VALUE] + self.estimator.log_constant < drop_below
         if screened:
             run.status[loop.CONVERGED] = False
             traces += [] if dropped else self._advance(run, self.estimator.tol, done, cancel)
-        estimates, trace = run.estimates.copy(), np.concatenate(traces) + self.estimator.log_constant
+        estimates, trace = (
+            run.estimates.copy(),
+            np.concatenate(traces) + self.estimator.log_constant,
+        )
         effects = mean_effects(specification, specification.split(estimates)[1])
         return Solution(
             estimates=estimates,
@@ -161,7 +173,10 @@ class Problem:
     def _advance(
         self, run: loop.Run, tol: float, done: int, cancel: threading.Event | None
     ) -> list[Floats]:
-        criterion, accelerate = CRITERIA[self.estimator.algorithm.criterion], bool(self.estimator.algorithm.accelerate)
+        criterion, accelerate = (
+            CRITERIA[self.estimator.algorithm.criterion],
+            bool(self.estimator.algorithm.accelerate),
+        )
         settings = loop.Settings(tol, self.estimator.max_iter - done, criterion, accelerate)
         fixed = self.specification.design, self.data.answers, self.estimator.objective, settings
         per_call = min(1 + _LOOKUPS_PER_CALL // self.lookups_per_update, _MOST_UPDATES_PER_CALL)

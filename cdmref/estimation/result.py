@@ -23,6 +23,7 @@ from cdmref.model.links import LINKS
 from cdmref.model.parameters import Parameters
 from cdmref.model.priors import Prior
 from cdmref.model.specification import Specification
+from cdmref.model.structures import structural_parameters
 from cdmref.tables import Display
 
 
@@ -82,6 +83,28 @@ class Fit:
         return pd.Series(names, pd.Index(self.specification.q.items, name="item"), name="model")
 
     @property
+    def structure(self) -> str:
+        """The model of the class proportions."""
+        return self.specification.structure.kind.value
+
+    @property
+    def hierarchy(self) -> list[tuple[str, str]]:
+        """Every pair ``(prerequisite, attribute)`` that the hierarchy implies."""
+        names, pairs = self.specification.q.attributes, self.specification.structure.prerequisites
+        return [(names[prerequisite], names[attribute]) for prerequisite, attribute in pairs]
+
+    @property
+    def groups(self) -> tuple[str, ...] | None:
+        """The labels of the groups of people, as text."""
+        return self.specification.populations.labels
+
+    @property
+    def free_items(self) -> list[str]:
+        """The items that may differ between groups."""
+        items = self.specification.q.items
+        return [items[item] for item in self.specification.populations.free_items]
+
+    @property
     def prior(self) -> Prior | None:
         """The prior as given; ``prior_shapes`` spells it out. ``None`` for EM and EMM."""
         return self.estimator.prior
@@ -98,7 +121,7 @@ class Fit:
 
     @property
     def objective(self) -> float:
-        """What the method maximised: log-likelihood, log-likelihood + log prior density, or ELBO."""
+        """What was maximised: log-likelihood, log-likelihood + log prior density, or ELBO."""
         return self.solution.objective
 
     @property
@@ -149,27 +172,38 @@ class Fit:
     def item_probabilities(self) -> pd.Series:
         """The probability of a right answer by ``(item, pattern)``."""
         right = self.specification.split(self.solution.estimates)[1]
-        return pd.Series(right, self.specification.group_index.copy(), name="probability")
+        return self.specification.by_group(right, "probability")
 
     @property
     def class_proportions(self) -> pd.Series:
         """The share of the population with each profile."""
         shares = self.specification.split(self.solution.estimates)[2]
-        index = self.specification.profile_index.copy()
-        return pd.Series(shares, index, name="proportion", copy=True)
+        return self.specification.by_profile(shares, "proportion")
 
     @property
     def prevalence(self) -> pd.Series:
         """The share of the population that has mastered each attribute."""
-        shares = self.class_proportions.to_numpy() @ self.specification.profiles
-        return pd.Series(shares, self.q.columns, name="prevalence")
+        specification = self.specification
+        shares = specification.split(self.solution.estimates)[2] @ specification.profiles
+        index = specification.for_each_population(self.q.columns)
+        return pd.Series(shares.ravel(), index, name="prevalence")
+
+    @property
+    def structure_parameters(self) -> pd.Series:
+        """Log-linear effects, or higher-order intercepts and slopes; empty if saturated."""
+        specification = self.specification
+        names = specification.structure.parameter_names(specification.q.attributes)
+        proportions = specification.split(self.solution.estimates)[2]
+        values, _ = structural_parameters(specification.design.structure, proportions)
+        index = specification.for_each_population(pd.Index(names, dtype=str, name="term"))
+        return pd.Series(values.ravel(), index, name="estimate")
 
     @property
     def prior_shapes(self) -> Shapes | None:
         """The prior of every parameter. Patterns that share a probability share its one prior."""
         if (shapes := self.estimator.shapes) is None:
             return None
-        return self._shapes(shapes.vector(len(self.specification.profiles)))
+        return self._shapes(shapes.vector())
 
     @property
     def posterior_shapes(self) -> Shapes | None:
@@ -189,23 +223,26 @@ class Fit:
         ``link`` is ``"identity"``, ``"logit"`` or ``"log"``; by default each item's own.
         """
         scale = None if link is None else choose("link", link, LINKS)
-        return item_effects(self.specification, self.item_probabilities.to_numpy(), scale)
+        right = self.specification.split(self.solution.estimates)[1]
+        return item_effects(self.specification, right, scale)
 
     def mastery(self, responses: Table | None = None, **reading: Any) -> pd.DataFrame:
         """Person x attribute posterior probabilities of mastery.
 
-        ``responses`` are new people's, read with ``missing`` and ``id_column`` as in
+        ``responses`` are new people's, read with ``groups``, ``missing`` and ``id_column`` as in
         :func:`cdmref.fit`; by default the fitted ones.
         """
         data = self._people(responses, reading)
-        values = classification.mastery(self.specification, self.solution.estimates, data.patterns)
+        values = classification.mastery(self.specification, self.solution.estimates, data)
         return _by_person(data, values, self.q.columns)
 
     def profile_posterior(self, responses: Table | None = None, **reading: Any) -> pd.DataFrame:
         """Person x profile posterior probabilities. This table can be very large."""
         data = self._people(responses, reading)
-        parts = classification.posteriors(self.specification, self.solution.estimates, data.patterns)
-        return _by_person(data, np.concatenate(list(parts)), self.class_proportions.index)
+        parts = classification.posteriors(self.specification, self.solution.estimates, data)
+        return _by_person(
+            data, np.concatenate(list(parts)), self.specification.profile_names.copy()
+        )
 
     def classify(
         self, responses: Table | None = None, rule: str = "EAP", **reading: Any
@@ -217,13 +254,13 @@ class Fit:
         the profile listed first; ``ties`` says where.
         """
         decide, data = choose("rule", rule, classification.RULES), self._people(responses, reading)
-        profiles, _ = decide(self.specification, self.solution.estimates, data.patterns)
+        profiles, _ = decide(self.specification, self.solution.estimates, data)
         return _by_person(data, profiles.astype(np.int64), self.q.columns)
 
     def ties(self, responses: Table | None = None, rule: str = "EAP", **reading: Any) -> pd.Series:
         """Whether each person's classification was a tie."""
         decide, data = choose("rule", rule, classification.RULES), self._people(responses, reading)
-        _, tied = decide(self.specification, self.solution.estimates, data.patterns)
+        _, tied = decide(self.specification, self.solution.estimates, data)
         return pd.Series(tied[data.pattern_of_person], data.persons.copy(), name="tied")
 
     def summary(self) -> Display:
@@ -261,17 +298,26 @@ class Fit:
     def _people(self, responses: Table | None, reading: dict[str, Any]) -> Responses:
         if responses is None:
             return self.require_data()
-        return read_data(responses, self.specification.q, **reading)[0]
+        return read_for(self.specification, responses, reading)
 
     def _shapes(self, vector: Floats) -> Shapes:
         specification, prior = self.specification, self.estimator.shapes
         b, a, classes = specification.split(vector)
-        dirichlet = pd.Series(classes, specification.profile_index.copy(), name="shape")
-        return Shapes(
-            pd.DataFrame({"a": a, "b": b}, specification.group_index.copy()),
-            None if prior is None or prior.dirichlet is None else dirichlet,
-        )
+        beta = pd.DataFrame({"a": a.ravel(), "b": b.ravel()}, specification.group_index.copy())
+        on_classes = prior is not None and prior.on_classes
+        return Shapes(beta, specification.by_profile(classes, "shape") if on_classes else None)
+
+
+def read_for(specification: Specification, responses: Table, reading: dict[str, Any]) -> Responses:
+    """Read responses to the items, and in the groups, of an earlier fit."""
+    labels = specification.populations.labels
+    data, _ = read_data(responses, specification.q, known_groups=labels, **reading)
+    if data.group_labels != labels:
+        raise InputError(f"The groups of these responses are not the fit's ({labels or 'none'}).")
+    return data
 
 
 def _by_person(data: Responses, by_pattern: np.ndarray, columns: pd.Index) -> pd.DataFrame:
-    return pd.DataFrame(by_pattern[data.pattern_of_person], data.persons.copy(), columns, copy=False)
+    return pd.DataFrame(
+        by_pattern[data.pattern_of_person], data.persons.copy(), columns, copy=False
+    )

@@ -13,8 +13,8 @@ _JUMP = 0.4, 0.8
 
 def fixed_start(specification: Specification) -> Start:
     """P = 0.2 + 0.6 x the share of required attributes mastered, with uniform classes."""
-    n_profiles = len(specification.profiles)
-    return Start(0.2 + 0.6 * _shares(specification), np.full(n_profiles, 1 / n_profiles))
+    weights = np.ones(len(specification.profiles))
+    return _for_all(specification, 0.2 + 0.6 * _shares(specification), weights)
 
 
 def random_start(specification: Specification, rng: np.random.Generator, rough: bool) -> Start:
@@ -28,9 +28,9 @@ def random_start(specification: Specification, rng: np.random.Generator, rough: 
         shares = np.where(shares % 1 > 0, rng.random(len(shares)), shares)
         # Profiles that the test cannot tell apart start equal, and so stay equal.
         weights = rng.gamma(_ROUGH_CONCENTRATION, size=len(weights))
-        weights = weights[specification.design.class_of_profile]
+        weights = weights[specification.class_of_profile]
     items = specification.item_of_group
-    return Start(guess[items] + (1 - guess - slip)[items] * shares, weights / weights.sum())
+    return _for_all(specification, guess[items] + (1 - guess - slip)[items] * shares, weights)
 
 
 def nearby_start(
@@ -42,6 +42,11 @@ def nearby_start(
         best.right + jump * (other.right - best.right),
         best.proportions + jump * (other.proportions - best.proportions),
     )
+
+
+def _for_all(specification: Specification, right: Floats, weights: Floats) -> Start:
+    populations = np.ones((len(specification.populations), 1))
+    return Start(populations * right, populations * (weights / weights.sum()))
 
 
 def _shares(specification: Specification) -> Floats:

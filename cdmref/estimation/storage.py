@@ -3,7 +3,9 @@
 import json
 from collections.abc import Mapping
 from dataclasses import asdict
+from functools import reduce
 from importlib.metadata import version
+from operator import getitem
 from pathlib import Path
 from typing import Any
 
@@ -13,17 +15,18 @@ import pandas as pd
 from cdmref._kernels.layout import Floats
 from cdmref.data.qmatrix import read_q
 from cdmref.data.reading import Table
-from cdmref.data.responses import read_data
 from cdmref.errors import InputError
 from cdmref.estimation.estimator import METHODS, Algorithm, Estimator
 from cdmref.estimation.problem import Solution
-from cdmref.estimation.result import Fit
+from cdmref.estimation.result import Fit, read_for
 from cdmref.estimation.search import Optimum, Search
 from cdmref.files import PathLike
 from cdmref.model.item_models import item_models
 from cdmref.model.parameters import Parameters
+from cdmref.model.populations import read_populations
 from cdmref.model.priors import Prior
 from cdmref.model.specification import Specification, specify
+from cdmref.model.structures import read_structure
 
 FORMAT = "cdmref-fit"
 FORMAT_VERSION = 1
@@ -34,9 +37,6 @@ type _Record = dict[str, Any]
 def to_json(fit: Fit) -> str:
     """The stored form of a fit."""
     specification, solution, search = fit.specification, fit.solution, fit.search
-    by_item: dict[str, dict[str, float]] = {}
-    for (item, pattern), probability in fit.item_probabilities.to_dict().items():  # type: ignore[misc]
-        by_item.setdefault(item, {})[pattern] = probability
     record = {
         "format": FORMAT,
         "format_version": FORMAT_VERSION,
@@ -53,8 +53,12 @@ def to_json(fit: Fit) -> str:
         "attributes": specification.q.attributes,
         "q": dict(zip(specification.q.items, specification.q.values.tolist(), strict=True)),
         "models": fit.models.to_dict(),
-        "item_probabilities": by_item,
-        "class_proportions": fit.class_proportions.to_dict(),
+        "structure": fit.structure,
+        "hierarchy": fit.hierarchy,
+        "groups": fit.groups,
+        "free_items": fit.free_items,
+        "item_probabilities": _nested(fit.item_probabilities),
+        "class_proportions": _nested(fit.class_proportions),
         "prior": fit.prior and _prior_record(fit.prior),
         "algorithm": asdict(fit.algorithm),
         "tol": fit.estimator.tol,
@@ -81,7 +85,8 @@ def load(path: PathLike, responses: Table | None = None, **reading: Any) -> Fit:
         The fitted responses, for the analyses that need them. They are checked against a digest;
         the order of rows and columns does not matter.
     **reading
-        ``frequencies``, ``sampling_weights``, ``missing`` and ``id_column``, as when fitting.
+        ``frequencies``, ``sampling_weights``, ``groups``, ``missing`` and ``id_column``, as given
+        to :func:`cdmref.fit`.
 
     Examples
     --------
@@ -101,7 +106,7 @@ def load(path: PathLike, responses: Table | None = None, **reading: Any) -> Fit:
         raise InputError(f"The saved fit {path} is damaged ({error!r}).") from error
     if responses is None:
         return Fit(estimator, solution, search, None, n, seed, digest)
-    data, _ = read_data(responses, estimator.specification.q, **reading)
+    data = read_for(estimator.specification, responses, reading)
     if data.digest != digest:
         raise InputError(
             f"These are not the responses that {path} was fitted to. If it used frequencies or "
@@ -127,6 +132,21 @@ def _read_record(path: Path) -> _Record:
     return record
 
 
+def _nested(values: pd.Series) -> _Record:
+    record: _Record = {}
+    for *path, leaf, value in values.reset_index().itertuples(index=False):
+        branch = record
+        for key in path:
+            branch = branch.setdefault(key, {})
+        branch[leaf] = value
+    return record
+
+
+def _flat(record: _Record, index: pd.Index) -> pd.Series:
+    paths = index.to_frame(index=False).itertuples(index=False)
+    return pd.Series([reduce(getitem, path, record) for path in paths], index)
+
+
 def _prior_record(prior: Prior) -> _Record:
     classes = dict(prior.classes) if isinstance(prior.classes, Mapping) else prior.classes
     shapes = {"none": prior.none, "some": prior.some, "all": prior.all}
@@ -141,8 +161,10 @@ def _vector_record(specification: Specification, vector: Floats | None) -> _Reco
 
 
 def _vector(specification: Specification, record: _Record) -> Floats:
-    wrong, right, profiles = (np.array(record[key], float) for key in ("wrong", "right", "profiles"))
-    if len(profiles) != len(specification.profiles):
+    wrong, right, profiles = (
+        np.array(record[key], float) for key in ("wrong", "right", "profiles")
+    )
+    if profiles.size != len(specification.profile_index):
         raise ValueError("the number of profiles does not fit the Q-matrix")
     return specification.join(wrong, right, profiles)
 
@@ -153,8 +175,11 @@ def _estimator(record: _Record) -> Estimator:
     if stored := record["prior"]:
         items = {key if isinstance(key, str) else tuple(key): own for key, own in stored["items"]}
         prior = Prior(**{**stored, "items": items})
+    structure = read_structure(record["structure"], record["hierarchy"], q.attributes)
+    labels = record["groups"] and tuple(record["groups"])
+    populations = read_populations(labels, record["free_items"] or None, q.items)
     return Estimator(
-        specify(q, item_models(record["models"], q.items)),
+        specify(q, item_models(record["models"], q.items), structure, populations),
         METHODS[record["method"]],
         prior,
         Algorithm(**record["algorithm"]),
@@ -164,7 +189,10 @@ def _estimator(record: _Record) -> Estimator:
 
 
 def _results(record: _Record, specification: Specification) -> tuple[Solution, Search]:
-    parameters = Parameters(record["item_probabilities"], record["class_proportions"])
+    parameters = Parameters(
+        _flat(record["item_probabilities"], specification.group_index),
+        _flat(record["class_proportions"], specification.profile_index),
+    )
     right, proportions = specification.unlabel(parameters)
     solution = Solution(
         estimates=specification.join(1 - right, right, proportions),

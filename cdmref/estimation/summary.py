@@ -6,6 +6,8 @@ import numpy as np
 import pandas as pd
 
 from cdmref._kernels.layout import MISSING
+from cdmref.errors import listing
+from cdmref.model.structures import Structure
 from cdmref.tables import Display, counted
 
 if TYPE_CHECKING:
@@ -19,16 +21,24 @@ def summarise(fit: "Fit") -> Display:
     models = fit.models.value_counts(sort=False)
     mixture = ", ".join(f"{count} {name}" for name, count in models.items())
     title = f"{models.index[0] if len(models) == 1 else mixture} by {fit.method}"
-    proportions = fit.class_proportions
-    largest = proportions[proportions.rank(method="first", ascending=False) <= _PROFILES_SHOWN]
+    proportions = _side_by_side(fit, fit.class_proportions)
+    largest = proportions[
+        proportions.sum(axis=1).rank(method="first", ascending=False) <= _PROFILES_SHOWN
+    ]
     shown = "" if len(largest) == len(proportions) else f", the {len(largest)} largest"
     return Display.of(
         (f"{title} ({fit.estimator.method.description})", _facts(fit)),
         ("Diagnostics", fit.diagnostics.findings()),
-        ("Attributes", fit.prevalence.to_frame()),
-        (f"Profiles{shown}", largest.to_frame()),
+        ("Attributes", _side_by_side(fit, fit.prevalence)),
+        (f"Profiles{shown}", largest),
         ("Items: probability of a right answer with none and all of the attributes", _items(fit)),
     )
+
+
+def _side_by_side(fit: "Fit", values: pd.Series) -> pd.DataFrame:
+    if fit.groups is None:
+        return values.to_frame()
+    return pd.DataFrame({label: values.xs(label) for label in fit.groups})
 
 
 def _facts(fit: "Fit") -> dict[str, str]:
@@ -43,7 +53,13 @@ def _facts(fit: "Fit") -> dict[str, str]:
             parts.append(f"{share:.1%} of answers missing")
         if data.sampling_weights is not None:
             parts.append("sampling weights")
-    facts = {"Data": ", ".join(parts), "Log-likelihood": f"{fit.loglik:.2f}"}
+    facts = {"Data": ", ".join(parts)}
+    if fit.groups is not None:
+        facts["Groups"] = f"{listing(fit.groups)}; {counted(len(fit.free_items), 'free item')}"
+    if fit.specification.structure != Structure():
+        pairs = (f"{prerequisite} -> {attribute}" for prerequisite, attribute in fit.hierarchy)
+        facts["Structure"] = ", ".join([fit.structure, *pairs])
+    facts["Log-likelihood"] = f"{fit.loglik:.2f}"
     if fit.estimator.method.has_prior:
         name = fit.estimator.method.objective
         facts[name[0].upper() + name[1:]] = f"{fit.objective:.2f}"
@@ -52,12 +68,14 @@ def _facts(fit: "Fit") -> dict[str, str]:
 
 
 def _items(fit: "Fit") -> pd.DataFrame:
-    specification, right = fit.specification, fit.item_probabilities.to_numpy()
-    none, full = right[specification.first_group[:-1]], right[specification.first_group[1:] - 1]
+    specification, first = fit.specification, fit.specification.first_group
     names = np.array(specification.q.attributes, object)
-    return fit.models.to_frame().assign(
-        attributes=[", ".join(names[required]) for required in specification.required],
-        none=none,
-        all=full,
-        gain=full - none,
-    )
+    table = fit.models.to_frame()
+    table["attributes"] = [", ".join(names[required]) for required in specification.required]
+    prefixes = [f"{label} " for label in fit.groups or ()] if fit.free_items else [""]
+    for prefix, right in zip(
+        prefixes, specification.split(fit.solution.estimates)[1], strict=False
+    ):
+        none, full = right[first[:-1]], right[first[1:] - 1]
+        table[[f"{prefix}none", f"{prefix}all", f"{prefix}gain"]] = np.c_[none, full, full - none]
+    return table

@@ -14,8 +14,9 @@ from cdmref.errors import InputError, choose, whole_number
 from cdmref.model.distributions import DISTRIBUTIONS, draw_profiles
 from cdmref.model.item_models import ItemForm, ModelNames, Terms, item_models
 from cdmref.model.parameters import Parameters
-from cdmref.model.profiles import bit_numbers
+from cdmref.model.profiles import all_profiles, bit_numbers
 from cdmref.model.specification import Specification, specify
+from cdmref.model.structures import Hierarchy, read_structure
 from cdmref.progress import Progress
 
 type Rate = float | tuple[float, float]
@@ -49,6 +50,7 @@ def simulate(
     *,
     effects: str | None = None,
     correlation: ArrayLike | None = None,
+    hierarchy: Hierarchy = None,
     parameters: Parameters | None = None,
     progress: bool | None = None,
 ) -> Simulation:
@@ -73,6 +75,8 @@ def simulate(
     correlation
         Of the abilities under ``"mvnormal"``: a number, a matrix, or a range for each pair to be
         drawn from, (0, 0.8) by default.
+    hierarchy
+        As in :func:`cdmref.fit`. The distribution is restricted to the profiles that it allows.
     parameters
         The truth itself, in place of ``guess``, ``slip``, ``distribution`` and ``effects``.
     progress
@@ -87,14 +91,15 @@ def simulate(
     checked_q, n = read_q(q), whole_number("n", n, least=1)
     if n * len(checked_q.items) > _MOST_ANSWERS:
         raise InputError(f"n={n} is too large: the limit on people x items is {_MOST_ANSWERS:,}.")
-    specification = specify(checked_q, item_models(model, checked_q.items))
+    structure = read_structure("saturated", hierarchy, checked_q.attributes)
+    specification = specify(checked_q, item_models(model, checked_q.items), structure)
     if not isinstance(seed, np.random.SeedSequence | np.random.Generator):
         seed = whole_number("seed", seed, least=0)
     rng = np.random.default_rng(seed)
     if parameters is not None:
         if any(option is not None for option in (guess, slip, distribution, effects, correlation)):
             raise InputError("Give either parameters, or guess, slip, distribution and effects.")
-        right, proportions = specification.unlabel(parameters)
+        (right,), (proportions,) = specification.unlabel(parameters)
         profiles = draw_profiles(specification.profiles, proportions, n, rng)
     else:
         draw = choose("distribution", distribution or "uniform", DISTRIBUTIONS)
@@ -103,6 +108,11 @@ def simulate(
         right = _item_probabilities(specification, guess, slip, effects, rng)
         correlation = (0.0, 0.8) if correlation is None else correlation
         profiles, proportions = draw(n, len(checked_q.attributes), correlation, rng)
+        if structure.prerequisites:
+            every = bit_numbers(all_profiles(len(checked_q.attributes)))
+            proportions = proportions[np.isin(every, bit_numbers(specification.profiles))]
+            proportions = proportions / proportions.sum()
+            profiles = draw_profiles(specification.profiles, proportions, n, rng)
     answers = draw_answers(specification, right, profiles, rng, progress)
     labelled_q = checked_q.to_frame()
     return Simulation(
@@ -149,7 +159,7 @@ def _item_probabilities(
             low, high = link.of(np.array([lowest[item], highest[item]]))
         if not np.isfinite([low, high]).all():
             raise InputError(
-                f"Item {specification.q.items[item]!r} is {form.model.name}, whose {link.name} link "
+                f"Item {specification.q.items[item]!r} is {form.model.name}, whose link "
                 "is infinite at the given guess or slip. Keep both strictly between 0 and 1."
             )
         right.append(link.inverse(low * (1 - shares) + high * shares))

@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
-from functools import cache
+from functools import cache, cached_property
+from itertools import compress
 
 import numpy as np
 import pandas as pd
@@ -11,7 +12,8 @@ import pandas as pd
 from cdmref._kernels.layout import CELLWISE, Codes, Floats, Integers
 from cdmref.errors import InputError, choose, listing
 from cdmref.model.links import IDENTITY, LOG, LOGIT, Link
-from cdmref.model.profiles import all_profiles, bit_numbers
+from cdmref.model.profiles import bit_numbers
+from cdmref.model.structures import allowed_profiles
 
 type ModelNames = str | Sequence[str] | Mapping[str, str] | pd.Series
 
@@ -32,6 +34,11 @@ class ItemModel:
     name: str
     terms: Terms
     link: Link
+
+    @property
+    def is_gate(self) -> bool:
+        """Whether the item has only a lower and an upper probability."""
+        return self.terms in (Terms.CONJUNCTIVE, Terms.DISJUNCTIVE)
 
     def __reduce__(self) -> tuple[object, ...]:
         return item_model, (self.name,)
@@ -83,55 +90,78 @@ class ItemForm:
     Attributes
     ----------
     patterns
-        Pattern x required attribute.
+        Pattern x required attribute; only those that a hierarchy allows.
     design
         Pattern x effect: the model says that link(probabilities) = design @ effects.
     effects
         Effect x required attribute: the attributes that each effect involves.
-    cell_of_bits
-        The cell of each pattern, by the pattern's bit number.
-    edges
-        Pairs of cells, the first of which a monotone item keeps below the second.
-    solver
-        The M-step's code. With one attribute every model is saturated, and so cell-wise.
+    steps
+        Pairs of patterns, the second with one attribute more, and that attribute.
     """
 
     model: ItemModel
     patterns: Codes
     design: Floats
     effects: Codes
-    cell_of_bits: Integers
-    edges: Integers
-    solver: int
+    steps: Integers
+    pattern_of_bits: Integers
+    cell_of_pattern: Integers
 
-    @property
+    @cached_property
     def n_cells(self) -> int:
         """How many distinct probabilities the item has."""
-        return int(self.cell_of_bits[-1]) + 1
+        return int(self.cell_of_pattern[-1]) + 1
+
+    @cached_property
+    def solver(self) -> int:
+        """The M-step's code. With one attribute every model is saturated, and so cell-wise."""
+        return CELLWISE if len(self.effects) == self.n_cells else self.model.link.code
+
+    @cached_property
+    def edges(self) -> Integers:
+        """Sorted pairs of cells, the first of which a monotone item keeps below the second."""
+        pairs = self.cell_of_pattern[self.steps[:, :2]]
+        return np.unique(pairs[pairs[:, 0] != pairs[:, 1]], axis=0)
+
+    @cached_property
+    def bits_of_cell(self) -> Integers:
+        """The bit number of each cell's first pattern."""
+        return bit_numbers(self.patterns)[np.unique(self.cell_of_pattern, return_index=True)[1]]
+
+    @cached_property
+    def contrasts(self) -> Floats:
+        """Pattern x required attribute: weights that average the steps of each attribute."""
+        lower, upper, attribute = self.steps.T
+        contrasts = np.zeros(self.patterns.shape)
+        contrasts[lower, attribute], contrasts[upper, attribute] = -1, 1
+        return contrasts / np.bincount(attribute)
 
     def term_names(self, attributes: Sequence[str]) -> list[str]:
         """Name the effects after the item's required attributes."""
         joint = "|" if self.model.terms is Terms.DISJUNCTIVE else ":"
-        return [joint.join(np.compress(row, attributes)) or "intercept" for row in self.effects]
+        return [joint.join(compress(attributes, row)) or "intercept" for row in self.effects]
 
 
 @cache
-def item_form(model: ItemModel, n_required: int) -> ItemForm:
-    """Spell out a model for an item that requires ``n_required`` attributes."""
-    patterns, bits = all_profiles(n_required), np.arange(2**n_required)
-    effects, cell_of_bits = {
-        Terms.SATURATED: (patterns, bits),
-        Terms.ADDITIVE: (patterns[: n_required + 1], bits),
-        Terms.CONJUNCTIVE: (patterns[[0, -1]], (bits == bits[-1]).astype(np.int64)),
-        Terms.DISJUNCTIVE: (patterns[[0, -1]], (bits > 0).astype(np.int64)),
+def item_form(
+    model: ItemModel, n_required: int, prerequisites: tuple[tuple[int, int], ...] = ()
+) -> ItemForm:
+    """Spell out a model for an item with ``n_required`` attributes and their prerequisites."""
+    patterns = allowed_profiles(n_required, prerequisites)
+    bits, each = bit_numbers(patterns), np.arange(len(patterns))
+    effects, cell_of_pattern = {
+        Terms.SATURATED: (patterns, each),
+        Terms.ADDITIVE: (np.eye(n_required + 1, n_required, -1, np.uint8), each),
+        Terms.CONJUNCTIVE: (patterns[[0, -1]], each // each[-1]),
+        Terms.DISJUNCTIVE: (patterns[[0, -1]], np.sign(each)),
     }[model.terms]
     needed = effects.sum(axis=1)
     if model.terms is Terms.DISJUNCTIVE:
         needed = np.minimum(needed, 1)
     design = (patterns @ effects.T >= needed).astype(float)
-    steps = cell_of_bits[np.column_stack(
-        [bits.repeat(n_required), (bits[:, None] | bit_numbers(patterns[1 : n_required + 1])).ravel()]
-    )]  # fmt: skip
-    edges = np.unique(steps[steps[:, 0] != steps[:, 1]], axis=0)
-    solver = CELLWISE if len(effects) == cell_of_bits[-1] + 1 else model.link.code
-    return ItemForm(model, patterns, design, effects, cell_of_bits, edges, solver)
+    pattern_of_bits = np.full(2**n_required, -1)
+    pattern_of_bits[bits] = each
+    lower, attribute = np.nonzero(patterns == 0)
+    upper = pattern_of_bits[bits[lower] | 1 << attribute]
+    steps = np.column_stack([lower, upper, attribute])[upper >= 0]
+    return ItemForm(model, patterns, design, effects, steps, pattern_of_bits, cell_of_pattern)

@@ -15,14 +15,20 @@ NO_EFFECT = 1e-9
 
 
 def mean_effects(specification: Specification, right: Floats) -> Floats:
-    """Each attribute's gain in the probability of a right answer, over its items and patterns."""
+    """Population x attribute: the gain in the chance of a right answer, over items and patterns."""
     return right @ specification.effect_contrasts
 
 
 def mirror(
     specification: Specification, right: Floats, proportions: Floats, flipped: Flags
 ) -> tuple[Floats, Floats]:
-    """Swap the two states of some attributes. The result may need projecting onto the model."""
+    """Swap the two states of one population's attributes. The result may not obey the model.
+
+    A hierarchy has no mirror image, so there the items concerned are put in rising order.
+    """
+    if specification.structure.prerequisites:
+        concerned = specification.q.values[:, flipped].any(axis=1)[specification.item_of_group]
+        return right[np.lexsort((right * concerned, specification.item_of_group))], proportions
     signs = specification.group_signs
     items = specification.item_of_group << signs.shape[1]
     groups = items + bit_numbers(signs > 0), items + bit_numbers(signs * (1 - 2 * flipped) > 0)

@@ -24,6 +24,8 @@ class Parameters:
     class_proportions
         A Series or mapping indexed by profile.
 
+    With groups of people, either Series may have a leading ``group`` level.
+
     Examples
     --------
     >>> truth = Parameters({"x": {"0": 0.2, "1": 0.9}}, {"0": 0.4, "1": 0.6})
@@ -44,14 +46,19 @@ class Parameters:
             given = {(item, key): p for item, row in given.items() for key, p in row.items()}
         items = _probabilities(given, "item_probabilities", ["item", "pattern"], "probability")
         classes = _probabilities(class_proportions, "class_proportions", ["profile"], "proportion")
-        if abs((total := classes.to_numpy().sum()) - 1) > _ROUNDED_SUM:
-            raise InputError(f"class_proportions sum to {total:.6g}, not to 1.")
+        grouped = isinstance(classes.index, pd.MultiIndex)
+        for total in (
+            classes.groupby(level="group").sum() if grouped else [classes.to_numpy().sum()]
+        ):
+            if abs(total - 1) > _ROUNDED_SUM:
+                raise InputError(f"class_proportions sum to {total:.6g}, not to 1.")
         object.__setattr__(self, "item_probabilities", items)
         object.__setattr__(self, "class_proportions", classes)
 
     def to_frame(self) -> pd.DataFrame:
         """A tidy table of ``item``, ``pattern`` and ``probability``; a class has no item."""
-        classes = self.class_proportions.rename_axis("pattern").rename("probability").reset_index()
+        classes = self.class_proportions.reset_index(name="probability")
+        classes = classes.rename(columns={"profile": "pattern"})
         rows = [self.item_probabilities.reset_index(), classes.assign(item="")]
         return pd.concat(rows, ignore_index=True)
 
@@ -71,6 +78,8 @@ class Parameters:
 
 def _probabilities(given: object, what: str, levels: list[str], name: str) -> pd.Series:
     series = pd.Series(given) if isinstance(given, Mapping) else given
+    if isinstance(series, pd.Series) and series.index.nlevels == len(levels) + 1:
+        levels = ["group", *levels]
     if not isinstance(series, pd.Series) or series.index.nlevels != len(levels):
         raise InputError(f"{what} must be a Series or mapping indexed by {', '.join(levels)}.")
     index = series.index if series.index.names == levels else series.index.set_names(levels)

@@ -68,22 +68,25 @@ class Prior:
 
 @dataclass(frozen=True, eq=False)
 class PriorShapes:
-    """A prior spelt out: Beta(a, b) for each cell, and the Dirichlet by profile if there is one."""
+    """A prior spelt out: Beta(a, b) by cell, and the Dirichlet by population and profile.
+
+    Without a prior on the classes its shapes are one, and it adds nothing to the objective.
+    """
 
     a: Floats
     b: Floats
-    dirichlet: Floats | None
+    dirichlet: Floats
+    on_classes: bool
 
-    def vector(self, n_profiles: int) -> Floats:
-        """The shapes in the kernels' layout; no prior on the classes acts as a flat one."""
-        classes = np.ones(n_profiles) if self.dirichlet is None else self.dirichlet
-        return np.concatenate([self.b, self.a, classes])
+    def vector(self) -> Floats:
+        """The shapes in the kernels' layout."""
+        return np.concatenate([self.b, self.a, self.dirichlet.ravel()])
 
     def log_constant(self) -> float:
         """The logarithm of the densities' normalising constants."""
         constant = _log_gamma_sum(self.a + self.b) - _log_gamma_sum(self.a) - _log_gamma_sum(self.b)
-        if self.dirichlet is not None:
-            constant += math.lgamma(self.dirichlet.sum()) - _log_gamma_sum(self.dirichlet)
+        if self.on_classes:
+            constant += _log_gamma_sum(self.dirichlet.sum(axis=1)) - _log_gamma_sum(self.dirichlet)
         return constant
 
 
@@ -104,15 +107,18 @@ def spell_out(prior: Prior, specification: Specification, variational: bool) -> 
         shapes[_groups_named(key, specification, none | full)] = prior.items[key]
     own = ~specification.is_merged | none | full
     by_cell = np.empty((2, specification.n_cells))
-    by_cell[:, specification.cell_of_group[own]] = shapes[own].T
+    by_cell[:, specification.cell_of_group[:, own]] = shapes[own].T[:, None]
 
-    classes = 1.0 if prior.classes is None and variational else prior.classes
-    if isinstance(classes, Mapping | pd.Series):
-        dirichlet = in_order(pd.Series(dict(classes)), specification.profile_index, "The prior")
-    else:
-        dirichlet = None if classes is None else np.full(len(specification.profiles), classes)
-    result = PriorShapes(by_cell[0], by_cell[1], dirichlet)
-    if not variational and (least := result.vector(1).min()) < 1:
+    dirichlet = np.ones((len(specification.populations), len(specification.profiles)))
+    if isinstance(prior.classes, Mapping | pd.Series):
+        by_profile = pd.Series(dict(prior.classes))
+        dirichlet *= in_order(by_profile, specification.profile_names, "The prior")
+    elif prior.classes is not None:
+        dirichlet *= prior.classes
+    result = PriorShapes(
+        by_cell[0], by_cell[1], dirichlet, variational or prior.classes is not None
+    )
+    if not variational and (least := result.vector().min()) < 1:
         raise InputError(
             f"The prior has a shape of {least:g}. A density with a shape below 1 has no mode, so "
             "BM and BMM cannot use it; raise the shape, or use VB."
@@ -127,9 +133,9 @@ def _groups_named(
         if key not in specification.q.items:
             raise InputError(f"The prior names item {key!r}, which the Q-matrix does not have.")
         return specification.item_slices[specification.q.items.index(key)]
-    if len(key) != 2 or key not in specification.group_index:
+    if len(key) != 2 or key not in specification.pattern_index:
         raise InputError(f"The prior names {key!r}, which is no (item, pattern) of the Q-matrix.")
-    group = int(specification.group_index.get_indexer_for([key])[0])
+    group = specification.pattern_index.tolist().index(key)
     if specification.is_merged[group] and not extreme[group]:
         raise InputError(
             f"The prior names {key!r}, but that item has only a lower and an upper group. "
@@ -151,4 +157,4 @@ def _positive(value: object, where: str) -> float:
 
 
 def _log_gamma_sum(shapes: Floats) -> float:
-    return math.fsum(map(math.lgamma, shapes.tolist()))
+    return math.fsum(map(math.lgamma, shapes.ravel().tolist()))

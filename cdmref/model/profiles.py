@@ -4,7 +4,7 @@ from functools import cache
 
 import numpy as np
 
-from cdmref._kernels.layout import Codes, Integers
+from cdmref._kernels.layout import Codes, Flags, Integers
 
 
 @cache
@@ -17,7 +17,7 @@ def all_profiles(n_attributes: int) -> Codes:
     return profiles
 
 
-def bit_numbers(profiles: Codes) -> Integers:
+def bit_numbers(profiles: Codes | Flags) -> Integers:
     """Number each row so that bit k is attribute k."""
     return profiles @ (1 << np.arange(profiles.shape[1]))
 

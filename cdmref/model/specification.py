@@ -1,6 +1,9 @@
-"""A Q-matrix with a model for each item, and the order of its parameters.
+"""What is to be estimated, and the order of its parameters.
 
-This is the only place that knows where a labelled parameter sits in the kernels' vectors.
+This is the only place that knows where a labelled parameter sits in the kernels' vectors. A
+*group* is one pattern of one item. A *population* is one of the user's groups of people; without
+them there is one. Probabilities are arrays of population x group, and proportions of population
+x profile. A *unit* is an item as the M-step sees it: once if shared, else once per population.
 """
 
 from dataclasses import dataclass
@@ -11,28 +14,47 @@ import numpy as np
 import pandas as pd
 
 from cdmref._kernels.lanes import LANES
-from cdmref._kernels.layout import CELLWISE, Codes, Design, Flags, Floats, Integers
-from cdmref.data.qmatrix import QMatrix
+from cdmref._kernels.layout import CELLWISE, Codes, Design, Flags, Floats, Indices, Integers
+from cdmref.data.qmatrix import MAX_ITEMS_TIMES_PROFILES, QMatrix
 from cdmref.errors import InputError, listing
-from cdmref.model.item_models import ItemForm, ItemModel, item_form
+from cdmref.model.item_models import ITEM_MODELS, ItemForm, ItemModel, item_form
 from cdmref.model.parameters import Parameters
-from cdmref.model.profiles import all_profiles, bit_numbers, spell
+from cdmref.model.populations import Populations
+from cdmref.model.profiles import bit_numbers, spell
+from cdmref.model.structures import Structure
 
 
 @dataclass(frozen=True, eq=False)
 class Specification:
-    """What is to be estimated. A *group* is one pattern of one item."""
+    """A Q-matrix, a model for each item, an attribute structure and the populations."""
 
     q: QMatrix
     models: tuple[ItemModel, ...]
+    structure: Structure
+    populations: Populations
+
+    def __post_init__(self) -> None:
+        if len(self.populations) * len(self.models) * len(self.profiles) > MAX_ITEMS_TIMES_PROFILES:
+            raise InputError(
+                f"{len(self.populations)} groups are too many: the limit on groups x items x "
+                f"profiles is {MAX_ITEMS_TIMES_PROFILES:,}."
+            )
 
     def __reduce__(self) -> tuple[object, ...]:
-        return specify, (self.q, self.models)
+        return specify, (self.q, self.models, self.structure, self.populations)
+
+    def with_models(self, models: tuple[ItemModel, ...]) -> "Specification":
+        """The same with other item models. Its groups are the same, in the same order."""
+        return specify(self.q, models, self.structure, self.populations)
+
+    def saturated(self) -> "Specification":
+        """The same with G-DINA items."""
+        return self.with_models((ITEM_MODELS["GDINA"],) * len(self.models))
 
     @cached_property
     def profiles(self) -> Codes:
         """Profile x attribute."""
-        return all_profiles(len(self.q.attributes))
+        return self.structure.profiles(len(self.q.attributes))
 
     @cached_property
     def required(self) -> list[Integers]:
@@ -42,7 +64,19 @@ class Specification:
     @cached_property
     def forms(self) -> list[ItemForm]:
         """Each item's patterns, design matrix and cells."""
-        return list(map(item_form, self.models, map(len, self.required)))
+        pairs = zip(self.models, self.required, strict=True)
+        return [
+            item_form(model, len(own), self.structure.among(own.tolist())) for model, own in pairs
+        ]
+
+    @cached_property
+    def n_parameters(self) -> int:
+        """Item effects and free parameters of the class proportions."""
+        structural = (
+            len(self.structure.parameter_names(self.q.attributes)) or len(self.profiles) - 1
+        )
+        effects = sum(len(self.forms[item].effects) for item in self.item_of_unit)
+        return effects + len(self.populations) * structural
 
     @cached_property
     def first_group(self) -> Integers:
@@ -50,19 +84,9 @@ class Specification:
         return _offsets([len(form.patterns) for form in self.forms])
 
     @cached_property
-    def first_cell(self) -> Integers:
-        """Where each item's cells start, and then their total."""
-        return _offsets([form.n_cells for form in self.forms])
-
-    @cached_property
-    def n_cells(self) -> int:
-        """The number of distinct item probabilities."""
-        return int(self.first_cell[-1])
-
-    @cached_property
-    def n_parameters(self) -> int:
-        """Item effects and free class proportions."""
-        return sum(len(form.effects) for form in self.forms) + len(self.profiles) - 1
+    def item_slices(self) -> list[slice]:
+        """Each item's stretch of the groups."""
+        return [slice(*ends) for ends in pairwise(self.first_group.tolist())]
 
     @cached_property
     def item_of_group(self) -> Integers:
@@ -78,6 +102,14 @@ class Specification:
         return signs
 
     @cached_property
+    def effect_contrasts(self) -> Floats:
+        """Group x attribute: weights that average an attribute's effect over its items."""
+        contrasts = np.zeros_like(self.group_signs)
+        for groups, required, form in zip(self.item_slices, self.required, self.forms, strict=True):
+            contrasts[groups, required] = form.contrasts
+        return contrasts / self.q.values.sum(axis=0)
+
+    @cached_property
     def n_mastered(self) -> Integers:
         """How many of its item's attributes each group has mastered."""
         return (self.group_signs > 0).sum(axis=1)
@@ -88,143 +120,199 @@ class Specification:
         return (self.group_signs != 0).sum(axis=1)
 
     @cached_property
-    def effect_contrasts(self) -> Floats:
-        """Group x attribute: weights that average an attribute's effect over its items."""
-        return self.group_signs / 2.0 ** (self.n_required[:, None] - 1) / self.q.values.sum(axis=0)
-
-    @cached_property
-    def item_slices(self) -> list[slice]:
-        """Each item's stretch of a vector over groups."""
-        return [slice(*ends) for ends in pairwise(self.first_group.tolist())]
-
-    @cached_property
-    def cell_of_group(self) -> Integers:
-        """The cell that holds each group's probability."""
-        local = [form.cell_of_bits[bit_numbers(form.patterns)] for form in self.forms]
-        return np.concatenate(local) + self.first_cell[self.item_of_group]
-
-    @cached_property
     def is_merged(self) -> Flags:
-        """Whether each group's item pools its patterns into fewer cells."""
-        return (np.diff(self.first_cell) < np.diff(self.first_group))[self.item_of_group]
-
-    @cached_property
-    def edges(self) -> Integers:
-        """Pairs of cells, the first of which a monotone fit keeps below the second."""
-        pairs = zip(self.forms, self.first_cell, strict=False)
-        return np.concatenate([form.edges + first for form, first in pairs])
+        """Whether each group's item is a DINA or DINO item, with a lower and an upper cell."""
+        return np.array([form.model.is_gate for form in self.forms])[self.item_of_group]
 
     def groups_of(self, item: int, profiles: Codes) -> Integers:
         """The group into which each profile falls on an item."""
-        group_of_bits = np.argsort(bit_numbers(self.forms[item].patterns)) + self.first_group[item]
-        return group_of_bits[bit_numbers(profiles[:, self.required[item]])]
+        patterns = self.forms[item].pattern_of_bits[bit_numbers(profiles[:, self.required[item]])]
+        return patterns + self.first_group[item]
+
+    @cached_property
+    def item_of_unit(self) -> list[int]:
+        """Every item, and then the free ones again for each further population."""
+        further = list(self.populations.free_items) * (len(self.populations) - 1)
+        return list(range(len(self.forms))) + further
+
+    @cached_property
+    def units(self) -> Integers:
+        """Population x item: the unit."""
+        n_items, free = len(self.forms), list(self.populations.free_items)
+        units = np.tile(np.arange(n_items), (len(self.populations), 1))
+        units[1:, free] = np.arange(n_items, len(self.item_of_unit)).reshape(units[1:, free].shape)
+        return units
+
+    @cached_property
+    def first_cell(self) -> Integers:
+        """Where each unit's cells start, and then their total."""
+        return _offsets([self.forms[item].n_cells for item in self.item_of_unit])
+
+    @cached_property
+    def n_cells(self) -> int:
+        """The number of distinct item probabilities."""
+        return int(self.first_cell[-1])
+
+    @cached_property
+    def cell_of_group(self) -> Integers:
+        """Population x group: the cell that holds the probability."""
+        local = np.concatenate([form.cell_of_pattern for form in self.forms])
+        return local + self.first_cell[self.units[:, self.item_of_group]]
+
+    @cached_property
+    def _classes(self) -> tuple[Integers, Indices]:
+        """Each profile's class, and item x class: the group of one of its profiles."""
+        groups = np.empty((len(self.profiles), len(self.forms)), np.uint32)
+        for item in range(len(self.forms)):
+            groups[:, item] = self.groups_of(item, self.profiles)
+        cells = self.cell_of_group[0].astype(np.uint32)[groups]
+        whole_rows = cells.view(f"V{cells[0].nbytes}").ravel()
+        _, members, classes = np.unique(whole_rows, return_index=True, return_inverse=True)
+        return classes, groups[members].T
+
+    @property
+    def class_of_profile(self) -> Integers:
+        """Profiles share a class when they share a cell on every item."""
+        return self._classes[0]
 
     @cached_property
     def design(self) -> Design:
-        """The same, as the kernels take it."""
-        forms, first_cell = self.forms, self.first_cell
-        cells = np.empty((len(forms), len(self.profiles)), np.uint32)
-        for item, (form, required) in enumerate(zip(forms, self.required, strict=True)):
-            local = form.cell_of_bits[bit_numbers(self.profiles[:, required])]
-            cells[item] = local + first_cell[item]
-        class_of_profile, members = _distinct_columns(cells)
-        padded = np.resize(members, len(members) + -len(members) % LANES)
+        """All of this as the kernels take it."""
+        forms = [self.forms[item] for item in self.item_of_unit]
+        classes, groups = self._classes
+        groups = np.pad(groups, ((0, 0), (0, -groups.shape[1] % LANES)), "edge")
+        tiles = groups.reshape(len(groups), -1, LANES).swapaxes(0, 1)
+        first_class = groups.shape[1] * np.arange(len(self.populations))[:, None]
+        pairs = zip(forms, self.first_cell, strict=False)
+        edges = np.concatenate([form.edges + first for form, first in pairs]).astype(np.uint32)
         solver = np.array([form.solver for form in forms])
         n_effects = np.array([len(form.effects) for form in forms]) * (solver != CELLWISE)
+        cells = self.cell_of_group.astype(np.uint32)[:, tiles].reshape(-1, *tiles.shape[1:])
         return Design(
             solver=solver,
-            first_cell=first_cell,
+            first_cell=self.first_cell,
             first_edge=_offsets([len(form.edges) for form in forms]),
-            edge_lower=self.edges[:, 0].astype(np.uint32),
-            edge_upper=self.edges[:, 1].astype(np.uint32),
-            first_entry=_offsets(n_effects * (np.diff(first_cell) + n_effects - 1)),
+            edge_lower=edges[:, 0].copy(),
+            edge_upper=edges[:, 1].copy(),
+            first_entry=_offsets(n_effects * (np.diff(self.first_cell) + n_effects - 1)),
             n_effects=n_effects,
-            class_of_profile=class_of_profile.astype(np.uint32),
-            cell_of_class=cells[:, padded].reshape(len(forms), -1, LANES).swapaxes(0, 1).copy(),
+            bits_of_cell=np.concatenate([form.bits_of_cell for form in forms]),
+            class_of_profile=(classes + first_class).astype(np.uint32).ravel(),
+            cell_of_class=np.ascontiguousarray(cells),
+            structure=self.structure.for_kernels(self.profiles, len(self.populations)),
         )
 
     @cached_property
-    def group_index(self) -> pd.MultiIndex:
-        """Labels ``(item, pattern)``."""
+    def pattern_index(self) -> pd.MultiIndex:
+        """Labels ``(item, pattern)`` of one population's groups."""
         return self._by_item([spell(form.patterns) for form in self.forms], "pattern")
 
     @cached_property
-    def effect_index(self) -> pd.MultiIndex:
-        """Labels ``(item, term)``."""
+    def group_index(self) -> pd.Index:
+        """Labels of the flattened probabilities."""
+        return self.for_each_population(self.pattern_index)
+
+    @cached_property
+    def effect_index(self) -> pd.Index:
+        """Labels ``(item, term)`` of the flattened effects."""
         names = np.array(self.q.attributes, object)
         pairs = zip(self.forms, self.required, strict=True)
-        return self._by_item([form.term_names(names[own].tolist()) for form, own in pairs], "term")
+        terms = [form.term_names(names[own].tolist()) for form, own in pairs]
+        return self.for_each_population(self._by_item(terms, "term"))
+
+    @cached_property
+    def profile_names(self) -> pd.Index:
+        """Labels of one population's profiles."""
+        return pd.Index(spell(self.profiles), name="profile")
 
     @cached_property
     def profile_index(self) -> pd.Index:
-        """Labels of the profiles."""
-        return pd.Index(spell(self.profiles), name="profile")
+        """Labels of the flattened proportions."""
+        return self.for_each_population(self.profile_names)
+
+    def for_each_population(self, index: pd.Index) -> pd.Index:
+        """Repeat labels under a leading ``group`` level, if there are groups of people."""
+        if self.populations.labels is None:
+            return index
+        repeats = dict.fromkeys(self.populations.labels, pd.Series(0, index))
+        return pd.concat(repeats, names=["group"]).index
 
     def _by_item(self, names: list[list[str]], level: str) -> pd.MultiIndex:
         """Levels keep the order of the Q-matrix, so that ``unstack`` does not sort the items."""
         codes, distinct = pd.factorize(np.array([name for own in names for name in own], object))
         items = np.repeat(np.arange(len(names)), list(map(len, names)))
         return pd.MultiIndex(
-            [list(self.q.items), distinct.tolist()], [items, codes], names=["item", level]
+            [list(self.q.items), distinct.tolist()],
+            [items.tolist(), codes.tolist()],
+            names=["item", level],
         )
 
     def split(self, vector: Floats) -> tuple[Floats, Floats, Floats]:
-        """A kernel vector's wrong answers by group, right answers by group, and profiles."""
+        """A kernel vector's wrong answers, right answers and profiles, each by population."""
         cells, n_cells = self.cell_of_group, self.n_cells
-        return vector[..., cells], vector[..., n_cells + cells], vector[..., 2 * n_cells :]
+        return vector[cells], vector[n_cells + cells], vector[2 * n_cells :].reshape(len(cells), -1)
 
     def join(self, wrong: Floats, right: Floats, profiles: Floats) -> Floats:
         """The inverse of ``split``; groups that share a cell are averaged."""
-        return np.concatenate([self._cell_means(wrong), self._cell_means(right), profiles])
+        return np.concatenate([self._cell_means(wrong), self._cell_means(right), profiles.ravel()])
 
     def _cell_means(self, by_group: Floats) -> Floats:
-        cells, means = self.cell_of_group, np.empty(self.n_cells)
-        means[cells] = by_group
+        cells, means = self.cell_of_group.ravel(), np.empty(self.n_cells)
+        means[cells] = by_group.ravel()
         if len(cells) > len(means):  # as deviations, so that equal values come back unrounded
-            means += np.bincount(cells, by_group - means[cells]) / np.bincount(cells)
+            means += np.bincount(cells, by_group.ravel() - means[cells]) / np.bincount(cells)
         return means
 
+    def by_group(self, values: np.ndarray, name: str) -> pd.Series:
+        """Label an array of population x group."""
+        return pd.Series(values.ravel(), self.group_index.copy(), name=name, copy=True)
+
+    def by_profile(self, values: np.ndarray, name: str) -> pd.Series:
+        """Label an array of population x profile."""
+        return pd.Series(values.ravel(), self.profile_index.copy(), name=name, copy=True)
+
     def label(self, right: Floats, proportions: Floats) -> Parameters:
-        """Name probabilities by group and proportions by profile."""
-        return Parameters(
-            pd.Series(right, self.group_index.copy()),
-            pd.Series(proportions, self.profile_index.copy()),
-        )
+        """Name probabilities and proportions."""
+        return Parameters(self.by_group(right, ""), self.by_profile(proportions, ""))
 
     def unlabel(self, parameters: Parameters) -> tuple[Floats, Floats]:
-        """The inverse of ``label``, for values in any order."""
+        """The inverse of ``label``, for values in any order. One population's serve for all."""
         if not isinstance(parameters, Parameters):
             raise InputError(f"Expected cdmref.Parameters, not {type(parameters).__name__}.")
-        right = in_order(parameters.item_probabilities, self.group_index, "item_probabilities")
-        shares = in_order(parameters.class_proportions, self.profile_index, "class_proportions")
-        return right, shares
+        items, classes = parameters.item_probabilities, parameters.class_proportions
+        groups = self.pattern_index if items.index.nlevels == 2 else self.group_index
+        profiles = self.profile_names if classes.index.nlevels == 1 else self.profile_index
+        right = in_order(items, groups, "item_probabilities")
+        shares = in_order(classes, profiles, "class_proportions")
+        shape = len(self.populations), len(self.profiles)
+        return np.resize(right, self.cell_of_group.shape), np.resize(shares, shape)
 
 
 @lru_cache(maxsize=16)
-def specify(q: QMatrix, models: tuple[ItemModel, ...]) -> Specification:
+def specify(
+    q: QMatrix,
+    models: tuple[ItemModel, ...],
+    structure: Structure | None = None,
+    populations: Populations | None = None,
+) -> Specification:
     """The specification, shared between the fits of a study or a bootstrap."""
-    return Specification(q, models)
+    return Specification(q, models, structure or Structure(), populations or Populations())
 
 
 def in_order(values: pd.Series, index: pd.Index, what: str) -> Floats:
     """Arrange labelled values as ``index``, refusing any that are lacking or left over."""
     if not values.index.equals(index):
+        if values.index.nlevels != index.nlevels:
+            raise InputError(f"{what} must be indexed by {', '.join(map(str, index.names))}.")
         if len(lacking := index.difference(values.index, sort=False)):
             raise InputError(
                 f"{what} lacks {listing(lacking)}. Labels are text, such as {index[-1]!r}."
             )
         if len(extra := values.index.difference(index, sort=False)):
-            raise InputError(f"{what} holds {listing(extra)}, which the Q-matrix does not have.")
+            raise InputError(f"{what} holds {listing(extra)}, which this model does not have.")
         values = values.reindex(index)
     return values.to_numpy(float)
 
 
 def _offsets(sizes: list[int] | Integers) -> Integers:
     return np.concatenate([[0], np.cumsum(sizes)])
-
-
-def _distinct_columns(cells: np.ndarray) -> tuple[Integers, Integers]:
-    """Number equal columns alike, and name one column of each number."""
-    whole_columns = np.ascontiguousarray(cells.T).view(f"V{cells.itemsize * len(cells)}").ravel()
-    _, members, numbers = np.unique(whole_columns, return_index=True, return_inverse=True)
-    return numbers, members

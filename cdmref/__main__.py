@@ -1,0 +1,6 @@
+"""``python -m cdmref``."""
+
+from cdmref.cli.main import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,28 @@
+"""Linear algebra on systems too small to be worth a call to LAPACK."""
+
+from cdmref._kernels.compiling import subroutine, summing
+from cdmref._kernels.layout import Floats
+
+
+@summing
+def dot(left: Floats, right: Floats) -> float:
+    """The inner product."""
+    total = 0.0
+    for index in range(len(left)):
+        total += left[index] * right[index]
+    return total
+
+
+@subroutine
+def solve_in_place(system: Floats, size: int) -> None:
+    """Solve a positive definite system whose right side, and then solution, is column ``size``."""
+    for pivot in range(size):
+        system[pivot, pivot] = 1.0 / system[pivot, pivot]
+        for row in range(pivot + 1, size):
+            factor = system[row, pivot] * system[pivot, pivot]
+            for column in range(pivot + 1, size + 1):
+                system[row, column] -= factor * system[pivot, column]
+    for row in range(size - 1, -1, -1):
+        for column in range(row + 1, size):
+            system[row, size] -= system[row, column] * system[column, size]
+        system[row, size] *= system[row, row]

@@ -1,0 +1,35 @@
+"""Groups of people with their own class proportions, and perhaps their own items."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from cdmref.errors import InputError, listing
+
+type FreeItems = str | Collection[str] | None
+
+
+@dataclass(frozen=True)
+class Populations:
+    """The groups' labels (``None`` without groups), and the items that differ between them."""
+
+    labels: tuple[str, ...] | None = None
+    free_items: tuple[int, ...] = ()
+
+    def __len__(self) -> int:
+        return len(self.labels) if self.labels else 1
+
+
+def read_populations(
+    labels: tuple[str, ...] | None, free_items: FreeItems, items: Sequence[str]
+) -> Populations:
+    """Check the ``free_items`` option of a fit."""
+    if free_items is None:
+        return Populations(labels)
+    if labels is None:
+        raise InputError("free_items are items that differ between groups, so give groups too.")
+    if isinstance(free_items, str) or not isinstance(free_items, Collection):
+        free_items = items if free_items == "all" and "all" not in items else [free_items]
+    names = set(map(str, free_items))
+    if unknown := names - set(items):
+        raise InputError(f"free_items names {listing(sorted(unknown))}, which Q does not have.")
+    return Populations(labels, tuple(index for index, item in enumerate(items) if item in names))

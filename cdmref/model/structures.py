@@ -1,0 +1,145 @@
+"""How attributes go together in the population."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from enum import Enum
+from graphlib import CycleError, TopologicalSorter
+from itertools import combinations
+
+import numpy as np
+
+from cdmref._kernels import layout
+from cdmref._kernels import structure as scoring
+from cdmref._kernels.layout import Codes, Floats
+from cdmref.errors import InputError, choose, listing
+from cdmref.model.profiles import all_profiles
+
+type Hierarchy = Iterable[tuple[str, str]] | None
+
+# An even grid integrates steep logistic curves far better than Gauss-Hermite points do.
+_ABILITIES = np.linspace(-6.0, 6.0, 81)
+_MOST_SCORES = 2**25  # parameters x profiles
+
+
+class Kind(Enum):
+    """The models of the class proportions."""
+
+    SATURATED = "saturated"
+    INDEPENDENT = "independent"
+    LOGLINEAR = "loglinear"
+    HIGHER_ORDER = "higher-order"
+
+
+@dataclass(frozen=True)
+class Structure:
+    """A model of the class proportions, over the profiles that a hierarchy allows.
+
+    ``prerequisites`` holds every pair (prerequisite, attribute) that the hierarchy implies, as
+    positions among the attributes.
+    """
+
+    kind: Kind = Kind.SATURATED
+    prerequisites: tuple[tuple[int, int], ...] = ()
+
+    def profiles(self, n_attributes: int) -> Codes:
+        """The profiles that occur."""
+        return allowed_profiles(n_attributes, self.prerequisites)
+
+    def among(self, attributes: Sequence[int]) -> tuple[tuple[int, int], ...]:
+        """The prerequisites within some attributes, numbered by position among them."""
+        position = {attribute: index for index, attribute in enumerate(attributes)}
+        pairs = (pair for pair in self.prerequisites if set(pair) <= position.keys())
+        return tuple((position[first], position[second]) for first, second in pairs)
+
+    def terms(self, n_attributes: int) -> list[tuple[int, ...]]:
+        """The attributes of each log-linear term. A prerequisite pair's would repeat a main one."""
+        mains: list[tuple[int, ...]] = [(attribute,) for attribute in range(n_attributes)]
+        if self.kind is not Kind.LOGLINEAR:
+            return [] if self.kind is Kind.SATURATED else mains
+        linked = {tuple(sorted(pair)) for pair in self.prerequisites}
+        return mains + [pair for pair in combinations(range(n_attributes), 2) if pair not in linked]
+
+    def parameter_names(self, attributes: Sequence[str]) -> list[str]:
+        """Names of the parameters; none for the saturated structure."""
+        names = [
+            ":".join(attributes[each] for each in term) for term in self.terms(len(attributes))
+        ]
+        if self.kind is not Kind.HIGHER_ORDER:
+            return names
+        return [f"{name} {role}" for role in ("intercept", "slope") for name in names]
+
+    def for_kernels(self, profiles: Codes, n_populations: int) -> layout.Structure:
+        """The same, as the M-step takes it."""
+        terms = self.terms(profiles.shape[1])
+        if len(terms) * len(profiles) > _MOST_SCORES:
+            raise InputError(
+                f"A {self.kind.value} structure on {profiles.shape[1]} attributes is too large: "
+                f"the limit on terms x profiles is {_MOST_SCORES:,}."
+            )
+        columns: Floats = np.array([profiles[:, term].all(axis=1) for term in terms], float)
+        nodes = _ABILITIES[: len(_ABILITIES) * (self.kind is Kind.HIGHER_ORDER)].copy()
+        return layout.Structure(
+            n_populations,
+            columns.reshape(len(terms), len(profiles)),
+            nodes,
+            np.exp(-(nodes**2) / 2),
+        )
+
+
+def allowed_profiles(n_attributes: int, prerequisites: Iterable[tuple[int, int]]) -> Codes:
+    """Every profile in which no attribute is mastered without its prerequisites."""
+    profiles = all_profiles(n_attributes)
+    for prerequisite, attribute in prerequisites:
+        profiles = profiles[profiles[:, prerequisite] >= profiles[:, attribute]]
+    return profiles
+
+
+def structural_parameters(
+    structure: layout.Structure, proportions: Floats
+) -> tuple[Floats, Floats]:
+    """The parameters behind fitted proportions, and the derivatives of the log proportions.
+
+    They are population x parameter, and population x parameter x profile.
+    """
+    space, scores = scoring.structure_space(structure), []
+    scoring.reset(structure, space)
+    for population, shares in enumerate(proportions):
+        scoring.smooth(structure, space, population, shares.copy())
+        scores.append(space.scores.copy())
+    return space.parameters, np.array(scores)
+
+
+def read_structure(name: str, hierarchy: Hierarchy, attributes: Sequence[str]) -> Structure:
+    """Check the ``structure`` and ``hierarchy`` options of a fit."""
+    kind = choose("structure", name, {kind.value: kind for kind in Kind})
+    structure = Structure(kind, () if hierarchy is None else _implied(hierarchy, attributes))
+    if kind is Kind.HIGHER_ORDER:
+        free = len(structure.profiles(len(attributes))) - 1
+        if 2 * len(attributes) > free:
+            raise InputError(
+                f"A higher-order structure has {2 * len(attributes)} parameters here, but there "
+                f"are only {free} free class proportions. Use the saturated structure."
+            )
+    return structure
+
+
+def _implied(
+    hierarchy: Iterable[tuple[str, str]], attributes: Sequence[str]
+) -> tuple[tuple[int, int], ...]:
+    before: dict[str, set[str]] = {attribute: set() for attribute in attributes}
+    for pair in hierarchy if isinstance(hierarchy, Iterable) else [hierarchy]:
+        if not isinstance(pair, tuple | list) or len(pair) != 2:
+            raise InputError(f"hierarchy needs pairs (prerequisite, attribute), not {pair!r}.")
+        if unknown := [name for name in pair if str(name) not in before]:
+            raise InputError(
+                f"hierarchy names {listing(unknown)}, but the attributes are {listing(attributes)}."
+            )
+        before[str(pair[1])].add(str(pair[0]))
+    try:
+        order = list(TopologicalSorter(before).static_order())
+    except CycleError as error:
+        raise InputError(f"hierarchy goes in a circle: {' -> '.join(error.args[1])}.") from error
+    for attribute in order:
+        before[attribute].update(*[before[direct] for direct in before[attribute]])
+    index = attributes.index
+    return tuple(sorted((index(each), index(name)) for name in before for each in before[name]))
