@@ -1,0 +1,32 @@
+# Needs only make and Python 3.12 or newer. Name another interpreter with PYTHON=...
+PYTHON ?= $(shell for each in python3 python3.12 python3.13 python; do \
+	$$each -c 'import sys; sys.exit(sys.version_info < (3, 12))' 2>/dev/null && echo $$each && break; done)
+BIN := .venv/bin
+INSTALLED := .venv/installed
+
+.PHONY: install validate test lint benchmark
+
+install: $(INSTALLED)
+
+$(INSTALLED): pyproject.toml
+	$(if $(PYTHON),,$(error cdmref needs Python 3.12 or newer; install one, or name it with PYTHON=...))
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable '.[dev]'
+	touch $@
+
+validate: $(INSTALLED)
+	$(BIN)/cdmref validate
+
+test: $(INSTALLED)
+	$(BIN)/python -c 'import cdmref; cdmref.fit(*cdmref.example()).summary()'
+	$(BIN)/pytest -n auto
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+benchmark: $(INSTALLED)
+	$(BIN)/cdmref benchmark

@@ -1,0 +1,113 @@
+"""The arguments that every command which fits a model shares.
+
+Command modules import nothing heavy until they run, so that ``--help`` is immediate.
+"""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from functools import wraps
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from cdmref.errors import InputError
+
+if TYPE_CHECKING:
+    from cdmref.estimation.result import Fit
+
+Seed = Annotated[int, Option(help="Seed of everything random.")]
+Model = Annotated[
+    str,
+    Option(help="GDINA, LCDM, DINA, DINO, ACDM, LLM or RRUM; or one per item, with commas."),
+]
+QFile = Annotated[Path, Argument(metavar="Q", help="One row per item, one column per attribute.")]
+
+
+def _column(text: str) -> Any:
+    return Option(metavar="COLUMN", help=text, rich_help_panel="Data")
+
+
+def _modelling(text: str, metavar: str | None = None) -> Any:
+    return Option(metavar=metavar, help=text, rich_help_panel="Model")
+
+
+@dataclass(frozen=True)
+class FitOptions:
+    """Two files, and how to fit them."""
+
+    responses: Annotated[Path, Argument(help="One row per person, one column per item.")]
+    q: QFile
+    model: Model = "GDINA"
+    method: Annotated[str, Option(help="EM, EMM, BM, BMM or VB.")] = "BMM"
+    structure: Annotated[str, _modelling("saturated, independent, loglinear or higher-order.")] = (
+        "saturated"
+    )
+    hierarchy: Annotated[
+        list[str] | None, _modelling("Attribute A comes before B; repeatable.", "A:B")
+    ] = None
+    free_item: Annotated[
+        list[str] | None, _modelling("An item that differs by group, or all; repeatable.", "ITEM")
+    ] = None
+    id_column: Annotated[str | None, _column("Names the people.")] = None
+    groups: Annotated[str | None, _column("Holds each person's group.")] = None
+    frequencies: Annotated[str | None, _column("How many people each row stands for.")] = None
+    sampling_weights: Annotated[str | None, _column("Holds survey weights.")] = None
+    missing: Annotated[
+        list[str] | None,
+        Option(metavar="CODE", help="A code for no answer; repeatable.", rich_help_panel="Data"),
+    ] = None
+    starts: Annotated[int | None, Option(help="By default, as many as the data call for.")] = None
+    tol: Annotated[float, Option(help="Stop when no probability changes by this.")] = 1e-8
+    max_iter: Annotated[int, Option(help="Stop after this many updates.")] = 70_000
+    seed: Seed = 0
+
+    @property
+    def inputs(self) -> tuple[Path, Path]:
+        """The files that no output may replace."""
+        return self.responses, self.q
+
+    def keywords(self) -> dict[str, Any]:
+        """The options as :func:`cdmref.fit` takes them."""
+        given = {each.name: getattr(self, each.name) for each in fields(self)[2:]}
+        free = given.pop("free_item")
+        return given | {
+            "model": model_names(self.model),
+            "hierarchy": [_pair(text) for text in self.hierarchy or ()],
+            "free_items": free[0] if free and len(free) == 1 else free or None,
+            "missing": self.missing or (),
+        }
+
+    def fit(self) -> "Fit":
+        """Fit the two files."""
+        from cdmref.estimation.fitting import fit
+
+        return fit(self.responses, self.q, **self.keywords())
+
+
+def with_fit_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Spread a command's first parameter, a ``FitOptions``, into arguments and options."""
+    shared = inspect.signature(FitOptions).parameters
+    own = list(inspect.signature(command).parameters.values())[1:]
+
+    @wraps(command)
+    def spread(**given: Any) -> None:
+        command(FitOptions(**{name: given.pop(name) for name in shared}), **given)
+
+    parameters = [each.replace(kind=each.KEYWORD_ONLY) for each in (*shared.values(), *own)]
+    spread.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    spread.__annotations__ = {each.name: each.annotation for each in parameters}
+    return spread
+
+
+def model_names(text: str) -> str | list[str]:
+    """One name, or a list of them."""
+    return text.split(",") if "," in text else text
+
+
+def _pair(text: str) -> tuple[str, str]:
+    if text.count(":") != 1:
+        raise InputError(f"--hierarchy takes PREREQUISITE:ATTRIBUTE, not {text!r}.")
+    prerequisite, attribute = text.split(":")
+    return prerequisite, attribute

@@ -1,0 +1,51 @@
+"""Self-contained HTML pages.
+
+A report is a Jinja template that extends ``page.html``, in a ``templates`` folder of its own
+package. All text is escaped, and the page's policy forbids scripts and the network.
+"""
+
+import base64
+import io
+from datetime import UTC, datetime
+from importlib.metadata import version
+from typing import TYPE_CHECKING
+
+import jinja2
+import pandas as pd
+from markupsafe import Markup
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_DOTS_PER_INCH = 144  # shown at two thirds of its size, so it stays sharp on dense screens
+
+
+def render(package: str, template: str, **context: object) -> str:
+    """Fill one of a package's templates. It may use the filters ``table`` and ``image``."""
+    loaders = [jinja2.PackageLoader(name) for name in (package, "cdmref.report")]
+    environment = jinja2.Environment(
+        loader=jinja2.ChoiceLoader(loaders),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(table=_table, image=_image)
+    written = f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC"
+    stamp = f"Written by cdmref {version('cdmref')} on {written}."
+    return environment.get_template(template).render(stamp=stamp, **context)
+
+
+def _table(table: pd.DataFrame, number: str = "{:.3f}", index: bool = True) -> Markup:
+    html = table.to_html(float_format=number.format, na_rep="", index=index, border=0, escape=True)
+    return Markup('<div class="scroll">{}</div>').format(Markup(html))
+
+
+def _image(figure: "Figure", description: str) -> Markup:
+    picture = io.BytesIO()
+    figure.savefig(picture, format="png", dpi=_DOTS_PER_INCH)
+    return Markup('<img src="data:image/png;base64,{}" alt="{}" width="{}">').format(
+        base64.b64encode(picture.getvalue()).decode(),
+        description,
+        round(figure.get_figwidth() * 96),
+    )
