@@ -1,0 +1,104 @@
+"""Workloads that fit a model: from the same start to the same tolerance, and by default."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import pandas as pd
+
+import cdmref
+from cdmref_validation.benchmarks.cases import Case, simulated
+from cdmref_validation.benchmarks.workload import Workload
+
+_GDINA = """GDINA::extract(GDINA::GDINA(X, Q, model = "{model}", mono.constraint = {monotone},
+  catprob.parm = start, att.prior = rep(2^-ncol(Q), 2^ncol(Q)), verbose = 0,
+  control = list(conv.crit = 1e-8, maxitr = 70000, nstarts = 1)), "logLik")"""
+_CDM = """CDM::gdina(X, Q, rule = "{model}", delta.init = effects, conv.crit = 1e-8, maxit = 70000,
+  reduced.skillspace = FALSE, calc.se = FALSE, progress = FALSE)$loglike"""
+_VARIATIONAL = """tail(variationalDCM::variationalDCM(X, Q, "satu_dcm", max_it = 70000,
+  epsilon = 1e-8, verbose = FALSE)$l_lb, 1)"""
+_DEFAULTS = {
+    "GDINA": 'GDINA::extract(GDINA::GDINA(X, Q, verbose = 0), "logLik")',
+    "CDM": "CDM::gdina(X, Q, progress = FALSE)$loglike",
+}
+
+
+def workloads(cases: list[Case]) -> Iterator[Workload]:
+    """Each estimator on each data set, and the call with no options."""
+    for case in cases:
+        for model in ("GDINA", "DINA"):
+            yield _from_one_start(f"EM, {model}", case, model, "EM", in_cdm=True)
+        for model in ("ACDM", "LLM", "RRUM"):
+            yield _from_one_start("EM, additive", case, model, "EM")
+        yield _from_one_start("EMM", case, "GDINA", "EMM")
+        if case.complete:  # variationalDCM takes no missing answers
+            yield _variational(case)
+        yield _by_default(case)
+
+
+def large_workloads(_: list[Case]) -> Iterator[Workload]:
+    """Many people, many attributes and many missing answers."""
+    yield _from_one_start("EM, N = 100,000", simulated(100_000), "GDINA", "EM")
+    yield _from_one_start("EM, K = 10", simulated(5000, 60, 10), "GDINA", "EM")
+    yield _from_one_start("EM, K = 15", simulated(700, 25, 15, "DINA"), "DINA", "EM")
+    whole = simulated(20_000)
+    absent = np.random.default_rng(0).random(whole.responses.shape) < 0.2
+    case = Case(f"{whole.name}, 20% missing", whole.responses.mask(absent), whole.q)
+    yield _from_one_start("EM, missing answers", case, "GDINA", "EM")
+
+
+def _from_one_start(
+    kind: str, case: Case, model: str, method: str, in_cdm: bool = False
+) -> Workload:
+    """The start runs from 0.2 to 0.8 in equal steps on the model's own link."""
+    start = cdmref.simulate(case.q, 1, "ACDM" if model == "GDINA" else model).parameters
+    by_item = [start.item_probabilities[item] for item in case.q.index]
+    setup = f"start <- {_r_list(by_item)}"
+    peers = {"GDINA": _GDINA.format(model=model, monotone=str(method == "EMM").upper())}
+    if in_cdm:
+        peers["CDM"] = _CDM.format(model=model)
+        setup += f"; effects <- {_r_list(_start_effects(own, model) for own in by_item)}"
+
+    def call() -> float:
+        return cdmref.fit(
+            case.responses, case.q, model=model, method=method, starts=start, progress=False
+        ).loglik
+
+    return Workload(kind, f"{model} by {method}", case, call, peers, setup)
+
+
+def _start_effects(probabilities: pd.Series, model: str) -> list[float]:
+    lowest, first, highest = probabilities.iloc[[0, 1, -1]]
+    if model != "GDINA":
+        return [lowest, highest - lowest]
+    mains = [(first - lowest) * (pattern.count("1") == 1) for pattern in probabilities.index[1:]]
+    return [lowest, *mains]
+
+
+def _variational(case: Case) -> Workload:
+    """variationalDCM starts from one update of equal class memberships; so does this."""
+    probe = cdmref.fit(case.responses, case.q, method="VB", starts=1, tol=1.0, progress=False)
+    assert probe.prior_shapes is not None
+    prior = probe.prior_shapes.beta
+    items = prior.index.get_level_values("item")
+    people = len(case.responses) / 2.0 ** case.q.sum(axis="columns").loc[items].to_numpy()
+    right = people * case.responses.mean().loc[items].to_numpy()
+    classes = pd.Series(1 / len(probe.class_proportions), probe.class_proportions.index)
+    start = cdmref.Parameters((prior["a"] + right) / (prior["a"] + prior["b"] + people), classes)
+
+    def call() -> float:
+        fit = cdmref.fit(case.responses, case.q, method="VB", starts=start, progress=False)
+        return fit.objective
+
+    return Workload("VB", "GDINA by VB", case, call, {"variationalDCM": _VARIATIONAL})
+
+
+def _by_default(case: Case) -> Workload:
+    def call() -> float:
+        return cdmref.fit(case.responses, case.q, progress=False).loglik
+
+    return Workload("Defaults", "BMM from many starts; peers' defaults", case, call, _DEFAULTS)
+
+
+def _r_list(vectors: Iterable[Iterable[float]]) -> str:
+    parts = (f"c({', '.join(repr(float(value)) for value in vector)})" for vector in vectors)
+    return f"list({', '.join(parts)})"

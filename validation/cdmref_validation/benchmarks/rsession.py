@@ -1,0 +1,84 @@
+"""A warm R process that times code on request."""
+
+import json
+import subprocess
+import tempfile
+import threading
+import time
+from pathlib import Path
+from typing import Self
+
+from cdmref_validation.benchmarks.cases import Case
+
+_SERVER = Path(__file__).with_name("session.R")
+
+
+class RError(Exception):
+    """The R code failed."""
+
+
+class RSession:
+    """Runs R code inside a ``with`` block, starting R again after a time limit has ended it."""
+
+    def __init__(self, rscript: str) -> None:
+        self._rscript = rscript
+        self._folder = tempfile.TemporaryDirectory()
+        self._process: subprocess.Popen[str] | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._stop()
+        self._folder.cleanup()
+
+    def run(self, code: str, limit: float | None = None) -> tuple[float, float]:
+        """The seconds that the code took by R's own clock, and the number that it ended with."""
+        script = Path(self._folder.name, "request.R")
+        script.write_text(code, encoding="utf-8")
+        if self._process is None:
+            self._process = subprocess.Popen(
+                [self._rscript, str(_SERVER)],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
+                text=True,
+            )
+        process = self._process
+        assert process.stdin is not None
+        assert process.stdout is not None
+        # R's own time limit is an error like any other, and the packages' optimisers catch it.
+        alarm = threading.Timer(limit or threading.TIMEOUT_MAX, process.kill)
+        began = time.monotonic()
+        alarm.start()
+        try:
+            print(script, file=process.stdin, flush=True)
+            answer = next((line for line in process.stdout if line.startswith("answer ")), None)
+        finally:
+            alarm.cancel()
+        if answer is None:
+            self._stop()
+            late = limit is not None and time.monotonic() - began >= limit
+            raise TimeoutError if late else RError("R ended unexpectedly")
+        _, seconds, value = answer.strip().split(" ", 2)
+        if seconds == "error":
+            raise RError(value)
+        return float(seconds), float(value.replace("NA", "nan"))
+
+    def has(self, package: str) -> bool:
+        """Load a package, if it is installed."""
+        return bool(self.run(f"requireNamespace({json.dumps(package)}, quietly = TRUE)")[1])
+
+    def load(self, case: Case, setup: str) -> None:
+        """Put a data set into ``X`` and ``Q``, and run a workload's setup."""
+        for name, table in (("X", case.responses), ("Q", case.q)):
+            path = Path(self._folder.name, f"{name}.csv")
+            table.to_csv(path, index=False)
+            self.run(f"{name} <- as.matrix(read.csv({json.dumps(str(path))})); 0")
+        self.run(f"{setup}\n0")
+
+    def _stop(self) -> None:
+        if self._process is not None:
+            self._process.kill()
+            self._process.communicate()
+            self._process = None
