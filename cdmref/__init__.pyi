@@ -1,3 +1,4 @@
+from . import plots as plots
 from .data.example import example as example
 from .errors import FitWarning as FitWarning
 from .errors import InputError as InputError

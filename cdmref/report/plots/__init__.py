@@ -1,0 +1,1 @@
+"""Figures. The public ones are listed in :mod:`cdmref.plots`."""

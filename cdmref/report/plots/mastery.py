@@ -1,0 +1,132 @@
+"""Who has mastered what: the population, and one person."""
+
+import textwrap
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from cdmref.data.reading import Table
+from cdmref.errors import InputError, listing, whole_number
+from cdmref.estimation.result import Fit
+from cdmref.report.plots import style
+
+_NOTE_LETTERS = 80
+_BACKING = {"facecolor": "white", "linewidth": 0, "pad": 0.5}  # keeps lines out of the numbers
+
+
+@style.styled
+def class_proportions(fit: Fit, most: int = 32) -> Figure:
+    """Plot the share of the population with each profile.
+
+    Parameters
+    ----------
+    fit
+        With groups of people, each gets its own bars.
+    most
+        With more profiles than this, the largest are shown and the title gives their share.
+
+    Examples
+    --------
+    >>> import cdmref
+    >>> figure = class_proportions(cdmref.fit(*cdmref.example("ecpe")))
+    >>> figure.axes[0].get_yticklabels()[-1].get_text()
+    '111'
+    """
+    shares, title = _by_group(fit, fit.class_proportions), "Profile proportions"
+    if len(shares) > whole_number("most", most, least=1):
+        largest = shares.mean(axis="columns").nlargest(most)
+        title += f": the {most} largest of {len(shares):,}, together {largest.sum():.0%}"
+        shares = shares.loc[largest.index]
+    figure, axes = _bars(title, shares, "Share of the population", fit.groups is not None)
+    axes.set_xlim(0, 1.12 * shares.to_numpy().max())
+    order = ", ".join(map(style.short, fit.q.columns))
+    axes.set_title(textwrap.fill(f"Digits: {order}", _NOTE_LETTERS), fontsize=8, color=style.MUTED)
+    return figure
+
+
+@style.styled
+def prevalence(fit: Fit) -> Figure:
+    """Plot the share of the population that has mastered each attribute.
+
+    Examples
+    --------
+    >>> import cdmref
+    >>> prevalence(cdmref.fit(*cdmref.example("ecpe"))).get_suptitle()
+    'Attribute prevalence'
+    """
+    shares = _by_group(fit, fit.prevalence)
+    figure, axes = _bars(
+        "Attribute prevalence", shares, "Share with mastery", fit.groups is not None
+    )
+    axes.set_xlim(0, 1)
+    return figure
+
+
+@style.styled
+def mastery(fit: Fit, person: Hashable, responses: Table | None = None, **reading: Any) -> Figure:
+    """Plot one person's probabilities of mastery.
+
+    Parameters
+    ----------
+    fit
+        The fitted model.
+    person
+        A label in the index of ``fit.mastery()``: an ID, or without IDs the row, counted from 0.
+    responses, **reading
+        New people's responses, as for :meth:`Fit.mastery`.
+
+    Examples
+    --------
+    >>> import cdmref
+    >>> mastery(cdmref.fit(*cdmref.example("ecpe")), 7).get_suptitle()
+    'Mastery of person 7'
+    """
+    everyone = fit.mastery(responses, **reading)
+    rows = np.flatnonzero(everyone.index.isin([person, str(person)]))
+    if len(rows) == 0:
+        raise InputError(
+            f"Nobody is called {person!r}. The people are {listing(everyone.index.tolist())}."
+        )
+    if len(rows) > 1:
+        raise InputError(f"{len(rows)} people are called {person!r}.")
+    title = f"Mastery of person {style.short(person)}"
+    figure, axes = _bars(title, everyone.iloc[rows].T, "Probability of mastery", legend=False)
+    axes.set_xlim(0, 1)
+    threshold = axes.axvline(0.5, color=style.INK, linestyle="--", linewidth=0.8, zorder=0.9)
+    style.legend_below(figure, [threshold], ["Above one half, EAP classifies as mastery"])
+    return figure
+
+
+def _by_group(fit: Fit, values: pd.Series) -> pd.DataFrame:
+    if fit.groups is None:
+        return values.to_frame()
+    return pd.DataFrame({label: values.xs(label) for label in fit.groups})
+
+
+def _bars(title: str, table: pd.DataFrame, meaning: str, legend: bool) -> tuple[Figure, Axes]:
+    """A row of bars for each row of the table, with their values."""
+    n_rows, n_series = table.shape
+    figure = style.new_figure(title, 1.35 + style.ROW_HEIGHT * n_rows * (0.3 + 0.9 * n_series))
+    axes, handles = figure.subplots(), []
+    for series, offset in enumerate(style.side_by_side(n_series)):
+        look = style.look(series)
+        bars = axes.barh(
+            np.arange(n_rows) + offset,
+            table.iloc[:, series],
+            0.75 / n_series,
+            color=look.colour,
+            hatch=look.hatch,
+            edgecolor="white",
+            linewidth=0,
+        )
+        axes.bar_label(bars, fmt="{:.3f}", padding=3, fontsize=8, bbox=_BACKING)
+        handles.append(bars[0])
+    style.label_rows(axes, table.index.tolist())
+    axes.set_xlabel(meaning)
+    if legend:
+        style.legend_below(figure, handles, table.columns.tolist())
+    return figure, axes
