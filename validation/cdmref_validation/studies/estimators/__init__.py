@@ -1,0 +1,1 @@
+"""Zhao, Xin, Liu and Wang: the EM algorithm and its variants."""
