@@ -21,9 +21,16 @@ from .maximisation import m_step as m_step
 from .maximisation import m_step_objective as m_step_objective
 from .membership import Feasibility as Feasibility
 from .membership import feasibility as feasibility
+from .models import build_model as build_model
+from .models import straightforward_model as straightforward_model
 from .optimality import kkt_residual as kkt_residual
 from .optimality import projected_gradient as projected_gradient
 from .priors import modal_prior as modal_prior
 from .priors import variational_prior as variational_prior
 from .problem import Problem as Problem
 from .problem import rescale_sampling_weights as rescale_sampling_weights
+from .qualification import Qualification as Qualification
+from .qualification import qualify as qualify
+from .sampling import sample_posterior as sample_posterior
+from .simulation import draw_prior as draw_prior
+from .simulation import simulate_responses as simulate_responses

@@ -1,0 +1,142 @@
+"""The marginal log-likelihood as one PyTensor operation, which is where sampling spends its time.
+
+Items are cut into blocks. Each distinct set of answers to a block (a *piece*) gets its likelihood
+once, so a response pattern costs one product per block and no exponential. The tests hold the
+value and the gradient to those of `autodiff`, which come from PyMC's own densities.
+"""
+
+import inspect
+import zlib
+from typing import Any
+
+import numba
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.gradient import disconnected_type
+from pytensor.graph.basic import Apply
+from pytensor.graph.op import Op
+from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_default_op_cache_key
+
+from .item_models import Floats, Indices
+from .problem import Problem
+
+_BLOCK_ITEMS = 7
+_MISSING = -1
+
+
+def mixture_data(problem: Problem) -> dict[str, Any]:
+    """Collapse the responses to weighted distinct patterns, each a row of pieces."""
+    counted = problem.row_weights > 0
+    answers = (2 * problem.right + problem.wrong - 1)[counted].astype(np.int64)
+    n_blocks = -(-answers.shape[1] // _BLOCK_ITEMS)
+    padding = n_blocks * _BLOCK_ITEMS - answers.shape[1]
+    answers = np.pad(answers, ((0, 0), (0, padding)), constant_values=_MISSING)
+    blocks = answers.reshape(-1, _BLOCK_ITEMS)
+    first_items = np.tile(np.arange(n_blocks) * _BLOCK_ITEMS, len(answers))
+    pieces, piece_of = np.unique(
+        np.column_stack([blocks, first_items]), axis=0, return_inverse=True
+    )
+    patterns, pattern_of = np.unique(piece_of.reshape(-1, n_blocks), axis=0, return_inverse=True)
+    return {
+        "pieces": pieces,
+        "response_patterns": patterns,
+        "pattern_weights": np.bincount(pattern_of.ravel(), problem.row_weights[counted]),
+    }
+
+
+def _value_and_gradient(
+    table: Floats, proportions: Floats, pieces: Indices, patterns: Indices, weights: Floats
+) -> tuple[Floats, Floats, Floats]:
+    """`table` is item x profile; a piece is its answers, then the number of its first item."""
+    n_items, n_classes = table.shape
+    likelihood = np.empty((len(pieces), n_classes))
+    mass = np.zeros((len(pieces), n_classes))
+    log_scale = np.empty(len(pieces))
+    for piece in range(len(pieces)):
+        for c in range(n_classes):
+            likelihood[piece, c] = 1.0
+        for offset in range(_BLOCK_ITEMS):
+            answer, item = pieces[piece, offset], pieces[piece, _BLOCK_ITEMS] + offset
+            if answer != _MISSING:
+                for c in range(n_classes):
+                    likelihood[piece, c] *= (1 - answer) + (2 * answer - 1) * table[item, c]
+        # Scaling each piece keeps long tests from underflowing.
+        scale = 0.0
+        for c in range(n_classes):
+            scale += likelihood[piece, c]
+        log_scale[piece] = np.log(scale)
+        for c in range(n_classes):
+            likelihood[piece, c] /= scale
+
+    total = 0.0
+    joint = np.empty(n_classes)
+    for row in range(len(patterns)):
+        for c in range(n_classes):
+            joint[c] = proportions[c]
+        log_marginal = 0.0
+        for block in range(patterns.shape[1]):
+            piece = patterns[row, block]
+            log_marginal += log_scale[piece]
+            for c in range(n_classes):
+                joint[c] *= likelihood[piece, c]
+        marginal = 0.0
+        for c in range(n_classes):
+            marginal += joint[c]
+        total += weights[row] * (log_marginal + np.log(marginal))
+        share = weights[row] / marginal
+        for block in range(patterns.shape[1]):
+            piece = patterns[row, block]
+            for c in range(n_classes):
+                mass[piece, c] += share * joint[c]
+
+    counts = np.zeros((2, n_items, n_classes))
+    by_class = np.zeros(n_classes)
+    for piece in range(len(pieces)):
+        first = pieces[piece, _BLOCK_ITEMS]
+        for offset in range(_BLOCK_ITEMS):
+            answer = pieces[piece, offset]
+            if answer != _MISSING:
+                for c in range(n_classes):
+                    counts[answer, first + offset, c] += mass[piece, c]
+        if first == 0:
+            for c in range(n_classes):
+                by_class[c] += mass[piece, c] / proportions[c]
+    by_entry = np.empty((n_items, n_classes))
+    for item in range(n_items):
+        for c in range(n_classes):
+            p = table[item, c]
+            by_entry[item, c] = counts[1, item, c] / p - counts[0, item, c] / (1 - p)
+    return np.array(total), by_entry, by_class
+
+
+_compiled = numba.njit(error_model="numpy")(_value_and_gradient)
+
+
+class MixtureLogLikelihood(Op):
+    """The log-likelihood and its two gradients. It can be differentiated once."""
+
+    __props__ = ()
+
+    def make_node(self, *inputs: Any) -> Any:
+        tensors = [pt.as_tensor(value) for value in inputs]
+        return Apply(self, tensors, [pt.dscalar(), tensors[0].type(), tensors[1].type()])
+
+    def perform(self, node: Any, inputs: Any, outputs: Any) -> None:
+        for output, value in zip(outputs, _compiled(*inputs), strict=True):
+            output[0] = value
+
+    def connection_pattern(self, node: Any) -> list[list[bool]]:
+        return [[position < 2] * 3 for position in range(len(node.inputs))]
+
+    def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> list[Any]:
+        if any(cotangent.type != disconnected_type for cotangent in cotangents[1:]):
+            raise NotImplementedError("Use cdmref_oracle.hessian for second derivatives.")
+        slopes = [cotangents[0] * slope for slope in outputs[1:]]
+        return slopes + [disconnected_type() for _ in inputs[2:]]
+
+
+@register_funcify_default_op_cache_key(MixtureLogLikelihood)
+def _to_numba(op: Any, **kwargs: Any) -> tuple[Any, int]:
+    # The checksum keeps PyTensor's disk cache from outliving a change to the loop.
+    source = f"{_BLOCK_ITEMS}{inspect.getsource(_value_and_gradient)}"
+    return numba_njit(_value_and_gradient, error_model="numpy"), zlib.crc32(source.encode())

@@ -1,0 +1,122 @@
+from dataclasses import replace
+
+import cdmref_oracle as oracle
+import numpy as np
+import pandas as pd
+import pytensor
+import pytensor.tensor as pt
+import pytest
+from arviz_stats.base import array_stats
+from cdmref_oracle.coordinates import constrain, unconstrain
+from cdmref_oracle.mixture import MixtureLogLikelihood, mixture_data
+
+MODELS = ["GDINA", "DINA", "DINO", "ACDM", "LLM", "RRUM"]
+# Five standard errors: about one false alarm in 20,000 runs over a hundred means.
+STANDARD_ERRORS = 5
+
+
+def mixed(monotone):
+    q = pd.DataFrame([[1, 1, 1]] * 6 + [[1, 0, 1], [0, 1, 0]])
+    models = [*MODELS, "ACDM", "LLM"]
+    shapes = oracle.modal_prior(q, models)
+    responses = pd.DataFrame(np.random.default_rng(0).choice([0, 1, np.nan], (30, 8)))
+    return oracle.Problem(responses, q, models, np.arange(30) / 7, shapes, monotone=monotone)
+
+
+def draws_of(trace):
+    return np.concatenate([draws.values for draws in trace.posterior.data_vars.values()], axis=-1)
+
+
+def mean_and_error(draws):
+    return draws.mean(axis=(0, 1)), array_stats.mcse(draws, chain_axis=0, draw_axis=1)
+
+
+def test_mixture_operation_matches_pymc():
+    problem = mixed(monotone=False)
+    [point] = oracle.draw_prior(problem)
+    items, classes = pt.dvectors("items", "classes")
+    data = mixture_data(problem).values()
+    total = MixtureLogLikelihood()(items[problem.design.cell_of], classes, *data)[0]
+    outputs = [total, *pt.grad(total, [items, classes])]
+    function = pytensor.function([items, classes], outputs, mode="FAST_COMPILE")
+    value, by_cell, by_class = function(point.items.to_numpy(), point.classes.to_numpy())
+    bare = replace(problem, shapes=None)
+    slope = oracle.gradient(bare, point.items, point.classes)
+    assert value == pytest.approx(oracle.objective(bare, point.items, point.classes), rel=1e-13)
+    assert by_cell == pytest.approx(slope.items.to_numpy(), abs=1e-10)
+    assert by_class == pytest.approx(slope.classes.to_numpy(), abs=1e-10)
+
+
+@pytest.mark.parametrize("monotone", [False, True])
+def test_coordinates_cover_the_model_with_the_right_jacobian(monotone):
+    problem = mixed(monotone)
+    design, z = problem.design, pt.dvector("z")
+    function = pytensor.function([z], list(constrain(design, monotone, z)), mode="FAST_COMPILE")
+    free = np.concatenate(
+        [
+            i.groups.start + np.append(0, i.model.singles) if i.model.additive else np.r_[i.groups]
+            for i in design.items
+        ]
+    )
+    point = np.random.default_rng(0).uniform(-2, 2, len(free))
+    values, log_jacobian = function(point)
+    steps = 1e-6 * np.eye(len(free))
+    jacobian = [(function(point + s)[0] - function(point - s)[0])[free] / 2e-6 for s in steps]
+    assert log_jacobian == pytest.approx(np.linalg.slogdet(jacobian)[1], abs=1e-5)
+    assert unconstrain(design, monotone, values) == pytest.approx(point)
+    classes = pd.Series(1 / 8, problem.profiles)
+    items = pd.Series(values[design.group_of_cell], problem.cells)
+    assert oracle.feasibility(problem, items, classes).largest < 1e-12
+
+    # The image must be the whole of the prior's support: exact draws come back, unless they
+    # are so near a bound that `unconstrain` moves them inward.
+    returned = 0
+    for draw in oracle.draw_prior(problem, 40):
+        target = draw.items.to_numpy()[design.representatives]
+        returned += np.allclose(function(unconstrain(design, monotone, target))[0], target)
+        assert function(unconstrain(design, monotone, target))[0] == pytest.approx(target, abs=0.15)
+    assert returned > 0
+
+
+def test_sampler_agrees_with_rejection_sampling():
+    q = pd.DataFrame([[1, 1]] * 3)
+    models = ["GDINA", "ACDM", "RRUM"]
+    responses = pd.DataFrame([[1, 0, 1], [0, None, 0]])
+    problem = oracle.Problem(responses, q, models, None, oracle.modal_prior(q), monotone=True)
+    prior = oracle.draw_prior(problem, 8000)
+    values = np.array([np.concatenate([draw.items, draw.classes]) for draw in prior])
+    first, second, third, classes = np.split(values, 4, axis=1)
+    likelihood = (classes * first * (1 - second) * third).sum(axis=1)
+    likelihood *= (classes * (1 - first) * (1 - third)).sum(axis=1)
+    shares = likelihood / likelihood.sum()
+    expected = shares @ values
+    expected_error = np.sqrt(shares**2 @ (values - expected) ** 2)
+    trace = oracle.sample_posterior(problem, cores=1, draws=2000, target_accept=0.9)
+    mean, error = mean_and_error(draws_of(trace))
+    assert (np.abs(mean - expected) < STANDARD_ERRORS * np.hypot(error, expected_error)).all()
+    assert oracle.qualify(problem, trace).qualified
+
+
+def test_sampler_agrees_with_enumeration_and_labels_its_draws():
+    q = pd.DataFrame([[1, 1], [1, 1], [0, 1]], ["z", "a", "8a"])
+    models = ["GDINA", "DINO", "DINA"]
+    responses = pd.DataFrame([[1, 0, 1], [0, None, 0], [1, 1, 1]], ["u", "v", "w"], q.index)
+    shapes, dirichlet = oracle.variational_prior(q, models)
+    problem = oracle.Problem(responses, q, models, [1, 3, 2], shapes, dirichlet + np.arange(4))
+    options = {"cores": 1, "log_likelihood": True, "posterior_predictive": True}
+    trace = oracle.sample_posterior(problem, **options)
+    exact = oracle.enumerate_posterior(problem)
+    mean, error = mean_and_error(draws_of(trace))
+    expected = np.concatenate([exact.item_probabilities, exact.class_proportions])
+    assert (np.abs(mean - expected) < STANDARD_ERRORS * error).all()
+
+    first = trace.posterior.isel(chain=0, draw=0)
+    items = pd.Series(first["item_probabilities"], [first["item"].values, first["pattern"].values])
+    total = oracle.log_likelihood(problem, items, first["class_proportions"].to_series())
+    assert trace.log_likelihood["responses"].values[0, 0] @ [1, 3, 2] == pytest.approx(total)
+    replicated = trace.posterior_predictive["responses"]
+    assert replicated.sel(person="v", item="a").isnull().all()
+    assert set(np.unique(replicated.sel(person="u"))) == {0, 1}
+    # Six people cannot hold the labels in place.
+    assert any("flipped" in reason for reason in oracle.qualify(problem, trace).failures)
+    assert np.array_equal(draws_of(oracle.sample_posterior(problem, cores=1)), draws_of(trace))
