@@ -7,6 +7,9 @@ from .estimation.estimator import Algorithm as Algorithm
 from .estimation.fitting import fit as fit
 from .estimation.result import Fit as Fit
 from .estimation.storage import load as load
+from .evaluation.accuracy import classification_accuracy as classification_accuracy
+from .evaluation.identifiability import check_q as check_q
+from .evaluation.nonparametric import classify_nonparametric as classify_nonparametric
 from .model.drawing import Simulation as Simulation
 from .model.drawing import simulate as simulate
 from .model.parameters import Parameters as Parameters

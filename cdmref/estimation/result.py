@@ -234,15 +234,13 @@ class Fit:
         """
         data = self._people(responses, reading)
         values = classification.mastery(self.specification, self.solution.estimates, data)
-        return _by_person(data, values, self.q.columns)
+        return by_person(data, values, self.q.columns)
 
     def profile_posterior(self, responses: Table | None = None, **reading: Any) -> pd.DataFrame:
         """Person x profile posterior probabilities. This table can be very large."""
         data = self._people(responses, reading)
         parts = classification.posteriors(self.specification, self.solution.estimates, data)
-        return _by_person(
-            data, np.concatenate(list(parts)), self.specification.profile_names.copy()
-        )
+        return by_person(data, np.concatenate(list(parts)), self.specification.profile_names.copy())
 
     def classify(
         self, responses: Table | None = None, rule: str = "EAP", **reading: Any
@@ -255,7 +253,7 @@ class Fit:
         """
         decide, data = choose("rule", rule, classification.RULES), self._people(responses, reading)
         profiles, _ = decide(self.specification, self.solution.estimates, data)
-        return _by_person(data, profiles.astype(np.int64), self.q.columns)
+        return by_person(data, profiles.astype(np.int64), self.q.columns)
 
     def ties(self, responses: Table | None = None, rule: str = "EAP", **reading: Any) -> pd.Series:
         """Whether each person's classification was a tie."""
@@ -317,7 +315,8 @@ def read_for(specification: Specification, responses: Table, reading: dict[str, 
     return data
 
 
-def _by_person(data: Responses, by_pattern: np.ndarray, columns: pd.Index) -> pd.DataFrame:
+def by_person(data: Responses, by_pattern: np.ndarray, columns: pd.Index) -> pd.DataFrame:
+    """Spread a row for each distinct pattern over the people who gave it."""
     return pd.DataFrame(
         by_pattern[data.pattern_of_person], data.persons.copy(), columns, copy=False
     )

@@ -1,0 +1,54 @@
+"""A fit seen profile by profile, rather than by each item's own patterns."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from cdmref._kernels.layout import MISSING, RIGHT, Floats
+from cdmref.errors import InputError
+from cdmref.estimation.classification import posteriors
+from cdmref.estimation.result import Fit
+
+
+def require_fit(fit: object) -> None:
+    """Refuse anything but a fit that has its responses."""
+    if not isinstance(fit, Fit):
+        raise InputError(f"Expected the result of cdmref.fit, not {type(fit).__name__}.")
+    fit.require_data()
+
+
+def success_probabilities(fit: Fit) -> Floats:
+    """Population x item x profile: the fitted probability of a right answer."""
+    specification = fit.specification
+    items = range(len(specification.forms))
+    groups = np.array([specification.groups_of(item, specification.profiles) for item in items])
+    return specification.split(fit.solution.estimates)[1][:, groups]
+
+
+def posterior_stretches(fit: Fit) -> Iterator[tuple[int, slice, Floats]]:
+    """A population, a stretch of its patterns, and their pattern x profile posteriors."""
+    data, first = fit.require_data(), 0
+    for posterior in posteriors(fit.specification, fit.solution.estimates, data):
+        ends = np.clip(data.first_pattern - first, 0, len(posterior))
+        for population in np.flatnonzero(np.diff(ends)).tolist():
+            start, stop = ends[population : population + 2]
+            yield population, slice(first + start, first + stop), posterior[start:stop]
+        first += len(posterior)
+
+
+def expected_answers(fit: Fit) -> tuple[Floats, Floats]:
+    """Population x item x profile: the expected numbers of right answers, and of answers."""
+    data, specification = fit.require_data(), fit.specification
+    shape = len(specification.populations), len(data.items), len(specification.profiles)
+    right, answered = np.zeros((2, *shape))
+    for population, stretch, posterior in posterior_stretches(fit):
+        codes, people = data.patterns[:, stretch], posterior * data.weights[stretch, None]
+        right[population] += (codes == RIGHT).astype(float) @ people
+        answered[population] += (codes != MISSING).astype(float) @ people
+    return right, answered
+
+
+def ratio(numerator: Floats, denominator: Floats, otherwise: Floats | float = np.nan) -> Floats:
+    """Divide, with ``otherwise`` wherever the denominator is not positive."""
+    positive = denominator > 0
+    return np.where(positive, numerator / np.where(positive, denominator, 1.0), otherwise)

@@ -1,0 +1,25 @@
+"""What the results of all evaluations can do."""
+
+from abc import ABC, abstractmethod
+
+import pandas as pd
+
+from cdmref.tables import Display
+
+
+class Result(ABC):
+    """Shows its summary in a terminal or a notebook, and gives its numbers as tidy tables."""
+
+    @abstractmethod
+    def summary(self) -> Display:
+        """The result at a glance."""
+
+    @abstractmethod
+    def tables(self) -> dict[str, pd.DataFrame]:
+        """Every table by name, with one observation to a row."""
+
+    def __repr__(self) -> str:
+        return str(self.summary())
+
+    def _repr_html_(self) -> str:
+        return self.summary().html
