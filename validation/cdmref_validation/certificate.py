@@ -1,0 +1,127 @@
+"""The exact certificate of a fit."""
+
+from dataclasses import dataclass, replace
+
+import pandas as pd
+
+from cdmref.errors import whole_number
+from cdmref.estimation.estimator import Algorithm
+from cdmref.estimation.fitting import estimate
+from cdmref.estimation.result import Fit
+from cdmref.progress import Progress
+from cdmref.tables import Display, counted
+from cdmref_validation.candidate import Candidate
+from cdmref_validation.checks import FAIL, INCONCLUSIVE, PASS, overall, readable, tabulate
+from cdmref_validation.exact import EXACT_CHECKS
+
+# A likelihood ratio of 1.005: no decision could turn on it.
+NEGLIGIBLE_GAIN = 0.005
+_TOLERANCE, _MOST_UPDATES = 1e-8, 70_000
+_HEADLINES = {PASS: "Certified", FAIL: "Not certified", INCONCLUSIVE: "Inconclusive"}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Certificate:
+    """The result of :func:`certify`.
+
+    Attributes
+    ----------
+    checks
+        A row per check that applies: ``value``, ``limit``, ``verdict``, and in ``detail`` where the
+        value arose.
+    objective
+        The fit's objective, by the oracle.
+    other_starts
+        The optima of a fresh search, best first: ``objective`` and the ``count`` of starts.
+    """
+
+    subject: str
+    checks: pd.DataFrame
+    objective: float
+    other_starts: pd.DataFrame
+
+    @property
+    def passed(self) -> bool:
+        """Whether every check passed. An inconclusive one did not."""
+        return overall(self.checks["verdict"]) == PASS
+
+    def summary(self) -> Display:
+        """The verdict, the checks and what other starts found."""
+        verdicts = self.checks["verdict"]
+        unmet = ", ".join(verdicts.index[verdicts != PASS])
+        tally = f"{(verdicts == PASS).sum()} of {counted(len(verdicts), 'check')} passed"
+        return Display.of(
+            (
+                f"{_HEADLINES[overall(verdicts)]}: {self.subject}",
+                f"{tally}; not passed: {unmet}." if unmet else f"{tally}.",
+            ),
+            ("Checks", readable(self.checks, EXACT_CHECKS)),
+            ("Other starts", describe_starts(self.other_starts, self.objective)),
+        )
+
+    def __repr__(self) -> str:
+        return self.summary()
+
+    def _repr_html_(self) -> str:
+        return self.summary().html
+
+
+def certify(fit: Fit, *, seed: int = 0, progress: bool | None = None) -> Certificate:
+    """Check that a fit solves its problem, with oracles that share no code with cdmref.
+
+    A pass means that the estimates are a feasible, non-degenerate stationary point of the method's
+    objective, and that the reported values are right. No check can prove an optimum global, so the
+    certificate also says what a fresh search from many starts finds.
+
+    Parameters
+    ----------
+    fit
+        A fit with its data. The limits suit the default ``tol`` of 1e-8.
+    seed
+        Seeds the fresh search, whose starts differ from the fit's own.
+    progress
+        ``None`` shows progress on long work in a terminal or notebook.
+
+    Examples
+    --------
+    >>> import cdmref
+    >>> responses, q = cdmref.example("ecpe")
+    >>> certify(cdmref.fit(responses, q)).passed
+    True
+    >>> certify(cdmref.fit(responses, q, tol=1e-3)).checks.loc["KKT", "verdict"]
+    'fail'
+    """
+    seed = whole_number("seed", seed, least=0)
+    candidate, results = Candidate.of(fit), []
+    with Progress("Certifying", len(EXACT_CHECKS), progress) as bar:
+        for check in EXACT_CHECKS:
+            results.append(check.run(candidate))
+            bar.advance()
+    return Certificate(
+        f"{'/'.join(fit.models.unique())} by {fit.method}, {counted(fit.n, 'person', 'people')}",
+        tabulate(filter(None, results)),
+        candidate.objective,
+        _search_again(fit, fit.seed + 1 + seed, progress).diagnostics.optima,
+    )
+
+
+def _search_again(fit: Fit, seed: int, progress: bool | None) -> Fit:
+    thorough = replace(fit.estimator, algorithm=Algorithm(), tol=_TOLERANCE, max_iter=_MOST_UPDATES)
+    return estimate(thorough, fit.require_data(), None, seed, progress)
+
+
+def describe_starts(optima: pd.DataFrame, objective: float) -> str:
+    """Say how the optima of a search compare with an objective."""
+    if optima.empty:
+        return "No other start converged."
+    best = optima["objective"].max()
+    found = (
+        f"{counted(int(optima['count'].sum()), 'other start')} converged, to "
+        f"{counted(len(optima), 'optimum', 'distinct optima')}."
+    )
+    if best > objective + NEGLIGIBLE_GAIN:
+        return (
+            f"{found} The best, {best:.3f}, is {best - objective:.3f} higher than the objective "
+            f"here ({objective:.3f}), so these estimates are not the global optimum."
+        )
+    return f"{found} None is higher than the objective here ({objective:.3f})."

@@ -1,0 +1,107 @@
+"""What a check is, and how its result is judged and shown."""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import asdict, dataclass, fields
+
+import pandas as pd
+
+PASS, FAIL, INCONCLUSIVE = "pass", "fail", "inconclusive"
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """A value, and where it arose. A ``doubt`` says why the oracle cannot vouch for it."""
+
+    value: float
+    detail: str = ""
+    doubt: str = ""
+
+
+@dataclass(frozen=True)
+class Result:
+    """One check of one subject."""
+
+    check: str
+    value: float
+    limit: float
+    verdict: str
+    detail: str
+
+
+@dataclass(frozen=True)
+class Check[Subject]:
+    """A claim, and the measurement that tests it.
+
+    Attributes
+    ----------
+    name, claim
+        A short name, and the sentence that a pass supports, with what is measured.
+    limit, reason
+        The largest value that passes, and why it is that.
+    measure
+        Gives a number or a ``Measurement``, or ``None`` where the check does not apply.
+    at_least
+        Makes the limit the smallest value that passes.
+    false_alarm
+        The chance that right code fails one run of a Monte Carlo check; 0 for an exact one.
+
+    Examples
+    --------
+    >>> check = Check("sum", "The shares sum to one.", 1e-12, "Rounding.", lambda x: abs(sum(x) - 1))
+    >>> check.run([0.5, 0.5]).verdict, check.run([0.5, 0.4]).verdict
+    ('pass', 'fail')
+    """
+
+    name: str
+    claim: str
+    limit: float
+    reason: str
+    measure: Callable[[Subject], Measurement | float | None]
+    at_least: bool = False
+    false_alarm: float = 0.0
+
+    def run(self, subject: Subject) -> Result | None:
+        """Measure and judge. A value that is not a number never passes."""
+        found = self.measure(subject)
+        if found is None:
+            return None
+        if not isinstance(found, Measurement):
+            found = Measurement(found)
+        value = float(found.value)
+        if found.doubt or math.isnan(value):
+            doubt = found.doubt or "the value could not be computed"
+            return Result(self.name, value, self.limit, INCONCLUSIVE, doubt)
+        within = value >= self.limit if self.at_least else value <= self.limit
+        return Result(self.name, value, self.limit, PASS if within else FAIL, found.detail)
+
+
+def run_checks[Subject](checks: Iterable[Check[Subject]], subject: Subject) -> list[Result]:
+    """Run those checks that apply."""
+    return [result for check in checks if (result := check.run(subject)) is not None]
+
+
+def tabulate(results: Iterable[Result]) -> pd.DataFrame:
+    """A row per check: ``value``, ``limit``, ``verdict`` and ``detail``."""
+    columns = [field.name for field in fields(Result)]
+    return pd.DataFrame(map(asdict, results), columns=columns).set_index("check")
+
+
+def overall(verdicts: Iterable[str]) -> str:
+    """The worst verdict. With none at all, nothing has been shown."""
+    seen = set(verdicts)
+    return FAIL if FAIL in seen else PASS if seen == {PASS} else INCONCLUSIVE
+
+
+def number(value: float) -> str:
+    """Write a value or a limit in a few characters."""
+    if math.isnan(value):
+        return "-"
+    return f"{value:.3g}" if value == 0 or abs(value) >= 0.01 else f"{value:.1e}"
+
+
+def readable[Subject](table: pd.DataFrame, checks: Iterable[Check[Subject]]) -> pd.DataFrame:
+    """A table of results with its numbers as text, and the side of each limit."""
+    sides = {check.name: ">=" if check.at_least else "<=" for check in checks}
+    limits = [f"{sides[str(name)]} {number(limit)}" for name, limit in table["limit"].items()]
+    return table.assign(value=table["value"].map(number), limit=limits)

@@ -1,0 +1,58 @@
+"""What an estimator claims, whoever wrote it."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from cdmref.estimation.result import Fit
+
+
+@dataclass(frozen=True, eq=False)
+class Estimates:
+    """An estimator's output. Whatever optional part is given gets checked.
+
+    Attributes
+    ----------
+    item_probabilities, class_proportions
+        Series by ``(item, pattern)`` and by profile; posterior means for VB.
+    loglik
+        The log-likelihood at the estimates.
+    objective
+        The log-likelihood, that plus the normalised log prior densities, or the full ELBO.
+    trace
+        The objective after each update.
+    beta, dirichlet
+        For VB, which needs them: columns ``a`` and ``b`` by ``(item, pattern)``, and a Series by
+        profile.
+
+    Examples
+    --------
+    >>> import cdmref
+    >>> fit = cdmref.fit(*cdmref.example("ecpe"), model="DINA", starts=1)
+    >>> Estimates.of(fit).loglik == fit.loglik
+    True
+    """
+
+    item_probabilities: pd.Series
+    class_proportions: pd.Series
+    loglik: float | None = None
+    objective: float | None = None
+    trace: ArrayLike | None = None
+    beta: pd.DataFrame | None = None
+    dirichlet: pd.Series | None = None
+
+    @classmethod
+    def of(cls, fit: Fit) -> Self:
+        """Take down what a fit claims."""
+        shapes = fit.posterior_shapes
+        return cls(
+            fit.item_probabilities,
+            fit.class_proportions,
+            fit.loglik,
+            fit.objective,
+            fit.trace.to_numpy(),
+            beta=None if shapes is None else shapes.beta,
+            dirichlet=None if shapes is None else shapes.dirichlet,
+        )

@@ -1,0 +1,102 @@
+"""Stating a fit's problem to the oracle.
+
+Only what the user gave crosses over. The meaning of each method, the default priors and the
+rescaling of weights are stated afresh, so that a mistake in cdmref's own cannot hide.
+"""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+import cdmref_oracle as oracle
+from cdmref.errors import InputError
+from cdmref.estimation.result import Fit
+from cdmref.model.priors import Prior
+
+METHODS = ("EM", "EMM", "BM", "BMM", "VB")
+MONOTONE = ("EMM", "BMM")
+_MODAL = ("BM", "BMM")
+# The oracle holds several person x profile tables, of 8 bytes an entry.
+_MOST_ENTRIES = 10**8
+
+
+def state_problem(
+    responses: pd.DataFrame,
+    q: pd.DataFrame,
+    models: str | pd.Series,
+    method: str,
+    prior: Prior | None = None,
+    frequencies: ArrayLike | None = None,
+    sampling_weights: ArrayLike | None = None,
+) -> oracle.Problem:
+    """Give the problem that ``method`` is meant to solve.
+
+    Examples
+    --------
+    >>> problem = state_problem(pd.DataFrame([[1], [0]]), pd.DataFrame([[1]]), "GDINA", "BMM")
+    >>> problem.monotone, problem.shapes["a"].tolist()
+    (True, [1.5, 2.5])
+    """
+    if len(responses) * 2 ** q.shape[1] > _MOST_ENTRIES:
+        raise InputError(
+            f"{len(responses):,} rows on {q.shape[1]} attributes are too many for the oracle: its "
+            f"limit on rows x profiles is {_MOST_ENTRIES:,}. Give repeated rows as frequencies."
+        )
+    weights = _weights(responses, frequencies, sampling_weights)
+    try:
+        shapes, dirichlet = _priors(q, models, method, prior or Prior())
+        return oracle.Problem(responses, q, models, weights, shapes, dirichlet, method in MONOTONE)
+    except ValueError as error:
+        raise InputError(f"The oracle cannot take this problem. {error}") from error
+
+
+def problem_of(fit: Fit) -> oracle.Problem:
+    """Give the problem that a fit claims to have solved."""
+    if not isinstance(fit, Fit):
+        raise InputError(f"Expected the result of cdmref.fit, not a {type(fit).__name__}.")
+    uncovered = {
+        f"the {fit.structure} structure": fit.structure != "saturated",
+        "a hierarchy": bool(fit.hierarchy),
+        "groups": fit.groups is not None,
+    }
+    if features := [feature for feature, used in uncovered.items() if used]:
+        raise InputError(f"The oracle does not cover fits with {' and '.join(features)}.")
+    data = fit.require_data()
+    weights = data.frequencies, data.sampling_weights
+    return state_problem(data.to_frame(), fit.q, fit.models, fit.method, fit.prior, *weights)
+
+
+def _weights(
+    responses: pd.DataFrame, frequencies: ArrayLike | None, sampling_weights: ArrayLike | None
+) -> np.ndarray:
+    people = responses.notna().any(axis="columns").to_numpy(float)
+    if frequencies is not None:
+        people = people * np.asarray(frequencies, float)
+    if sampling_weights is None:
+        return people
+    weights = people * np.asarray(sampling_weights, float)
+    return weights * (people.sum() / weights.sum())
+
+
+def _priors(
+    q: pd.DataFrame, models: str | pd.Series, method: str, prior: Prior
+) -> tuple[pd.DataFrame | None, pd.Series | None]:
+    if method == "VB":
+        shapes, dirichlet = oracle.variational_prior(q, models)
+    elif method in _MODAL:
+        shapes, dirichlet = oracle.modal_prior(q, models), None
+    else:
+        return None, None
+    for row, (item, pattern) in enumerate(shapes.index):
+        by_mastery = (
+            prior.none if "1" not in pattern else prior.some if "0" in pattern else prior.all
+        )
+        if given := prior.items.get((item, pattern), prior.items.get(item, by_mastery)):
+            shapes.iloc[row] = list(given)
+    if isinstance(prior.classes, Mapping | pd.Series):
+        dirichlet = pd.Series(dict(prior.classes))
+    elif prior.classes is not None:
+        dirichlet = pd.Series(prior.classes, oracle.variational_prior(q, models)[1].index)
+    return shapes, dirichlet
