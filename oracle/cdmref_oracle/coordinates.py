@@ -60,15 +60,12 @@ def _walk_lattices(walk: _Walk, items: list[Item]) -> None:
     walk.free(tops, walk[[item.groups.start for item in items]], 1.0)
     saturated = [item for item in items if not item.model.merged]
     for level in range(1, max((item.model.n_attributes for item in saturated), default=0)):
-        rows = [
-            item.groups.start
-            + np.r_[
-                pattern, len(item.model.patterns) - 1, pattern - item.model.singles[mastered == 1]
-            ]
-            for item in saturated
-            for pattern, mastered in enumerate(item.model.patterns[:-1])
-            if mastered.sum() == level
-        ]
+        rows = []
+        for item in saturated:
+            for group, mastered in enumerate(item.model.patterns[:-1], item.groups.start):
+                if mastered.sum() == level:
+                    below = group - item.model.singles[mastered == 1]
+                    rows.append([group, item.groups.stop - 1, *below])
         groups, top, *parents = np.array(rows).T
         lower = walk[parents[0]]
         for parent in parents[1:]:
@@ -127,7 +124,7 @@ def constrain(
 
     With NumPy as `xp`, the coordinates may have a column for each of several points.
     """
-    shares = expit(coordinates) if xp is np else pt.sigmoid(coordinates)
+    shares: Tensor = expit(coordinates) if xp is np else pt.sigmoid(coordinates)
     terms, used = [(xp.log(shares) + xp.log1p(-shares)).sum(axis=0)], 0
 
     def place(groups: Indices, lower: Tensor, upper: Tensor) -> Tensor:

@@ -70,7 +70,7 @@ def qualify(problem: Problem, trace: xr.DataTree) -> Qualification:
     False
     """
     items, classes = (
-        trace["posterior"][name].values for name in ("item_probabilities", "class_proportions")
+        np.asarray(trace["posterior"][name]) for name in ("item_probabilities", "class_proportions")
     )
     draws = np.concatenate([items[..., problem.design.representatives], classes], axis=-1)
     axes = {"chain_axis": 0, "draw_axis": 1}
@@ -78,6 +78,6 @@ def qualify(problem: Problem, trace: xr.DataTree) -> Qualification:
         rhat=float(np.max(array_stats.rhat(draws, **axes))),
         ess_bulk=float(np.min(array_stats.ess(draws, method="bulk", **axes))),
         ess_tail=float(np.min(array_stats.ess(draws, method="tail", prob=(0.05, 0.95), **axes))),
-        divergences=int(trace["sample_stats"]["diverging"].values.sum()),
+        divergences=int(np.asarray(trace["sample_stats"]["diverging"]).sum()),
         flipped_share=float((items @ _effect_contrasts(problem.design) < 0).any(axis=-1).mean()),
     )

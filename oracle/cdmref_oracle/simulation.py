@@ -19,7 +19,9 @@ def _propose_additive(model: ItemModel, shapes: Floats, rng: np.random.Generator
     a, b = np.delete(shapes, free, axis=1)
     if (a < 1).any() or (b < 1).any():
         raise ValueError("Prior draws of an additive item need shapes of at least 1.")
-    linked = model.link.forward(rng.beta(*shapes[:, free], size=(_BATCH, len(free))))
+    linked = model.link.forward(
+        rng.beta(shapes[0, free], shapes[1, free], size=(_BATCH, len(free)))
+    )
     predictor = linked[:, :1] + (linked[:, 1:] - linked[:, :1]) @ model.patterns.T
     valid = ((predictor > model.link.lowest) & (predictor < model.link.highest)).all(axis=1)
     values = model.link.inverse(predictor[valid])
@@ -38,7 +40,7 @@ def _draw_item(
         if model.additive:
             values = _propose_additive(model, shapes, rng)
         else:
-            values = rng.beta(*shapes, size=(_BATCH if monotone else size, shapes.shape[1]))
+            values = rng.beta(shapes[0], shapes[1], (_BATCH if monotone else size, len(shapes.T)))
         if monotone:
             values = values[(values[:, higher] >= values[:, lower]).all(axis=1)]
         kept.append(values)
