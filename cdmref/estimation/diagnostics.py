@@ -22,8 +22,8 @@ from cdmref.model.orientation import NO_EFFECT, mean_effects
 from cdmref.model.specification import Specification
 from cdmref.tables import Display, counted
 
-_UNSTABLE_VARIATION = 0.3
-_ROUNDING = 1e-8
+UNSTABLE_VARIATION = 0.3
+ROUNDING = 1e-8
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -43,19 +43,19 @@ class Diagnostics:
     @property
     def boundary_items(self) -> pd.Series:
         """Item probabilities within 1e-5 of 0 or 1."""
-        return self._by_group(self._right, _on_boundary(self._right), "probability")
+        return self._by_group(self._right, on_boundary(self._right), "probability")
 
     @property
     def boundary_classes(self) -> pd.Series:
         """Class proportions within 1e-5 of 0 or 1."""
         proportions = self._specification.split(self._solution.estimates)[2]
-        return self._by_profile(proportions, _on_boundary(proportions), "proportion")
+        return self._by_profile(proportions, on_boundary(proportions), "proportion")
 
     @property
     def extreme(self) -> pd.Series:
         """Identity-link effects below -1 or above 1."""
         effects = item_effects(self._specification, self._right, IDENTITY)
-        return effects[effects.abs() > 1 + _ROUNDING]
+        return effects[effects.abs() > 1 + ROUNDING]
 
     @property
     def unstable_items(self) -> pd.Series | None:
@@ -63,7 +63,7 @@ class Diagnostics:
         if self._search.variation is None:
             return None
         variation = self._specification.split(self._search.variation)[1]
-        return self._by_group(variation, variation > _UNSTABLE_VARIATION, "variation")
+        return self._by_group(variation, variation > UNSTABLE_VARIATION, "variation")
 
     @property
     def unstable_classes(self) -> pd.Series | None:
@@ -71,7 +71,7 @@ class Diagnostics:
         if self._search.variation is None:
             return None
         variation = self._specification.split(self._search.variation)[2]
-        return self._by_profile(variation, variation > _UNSTABLE_VARIATION, "variation")
+        return self._by_profile(variation, variation > UNSTABLE_VARIATION, "variation")
 
     @property
     def monotonicity_violations(self) -> pd.DataFrame:
@@ -86,7 +86,7 @@ class Diagnostics:
             upper=specification.group_index.get_level_values("pattern")[upper],
             drop=self._right.flat[lower] - self._right.flat[upper],
         )
-        return table[table["drop"] > _ROUNDING].reset_index(drop=True)
+        return table[table["drop"] > ROUNDING].reset_index(drop=True)
 
     @property
     def empty_groups(self) -> pd.Series:
@@ -228,7 +228,7 @@ class Diagnostics:
         return "; ".join(parts)
 
 
-def _on_boundary(values: Floats) -> Flags:
+def on_boundary(values: Floats) -> Flags:
     return (values < BOUNDARY) | (values > 1 - BOUNDARY)
 
 

@@ -54,13 +54,13 @@ def _thresholded_normal(
     n: int, n_attributes: int, correlation: ArrayLike, rng: np.random.Generator
 ) -> tuple[Codes, Floats]:
     """Attribute k of K is mastered where a normal ability exceeds its k / (K + 1) quantile."""
-    factor = _correlation_factor(n_attributes, np.asarray(correlation, float), rng)
+    factor = correlation_factor(n_attributes, np.asarray(correlation, float), rng)
     cuts = special.ndtri(np.arange(1, n_attributes + 1) / (n_attributes + 1))
     abilities = rng.standard_normal((n, n_attributes)) @ factor.T
     return (abilities >= cuts).view(np.uint8), _orthant_probabilities(factor, cuts)
 
 
-def _correlation_factor(size: int, given: Floats, rng: np.random.Generator) -> Floats:
+def correlation_factor(size: int, given: Floats, rng: np.random.Generator) -> Floats:
     """The Cholesky factor; a random matrix that is not positive definite is drawn again."""
     is_matrix = given.shape == (size, size) and np.allclose(given, given.T)
     is_range = given.shape == (2,) and given[0] <= given[1]

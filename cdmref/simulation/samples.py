@@ -8,9 +8,11 @@ import numpy as np
 from cdmref._kernels.layout import Codes, Floats
 from cdmref.data.qmatrix import QMatrix, read_q
 from cdmref.data.responses import Responses, from_codes
+from cdmref.errors import choose
 from cdmref.estimation.classification import RULES
 from cdmref.estimation.result import Fit
 from cdmref.model.drawing import Simulation
+from cdmref.model.specification import Specification
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +49,13 @@ class Sample:
 
     def agreement(self, fit: Fit, rule: str = "EAP") -> tuple[float, float]:
         """The shares of whole profiles, and of single attributes, that a fit classifies rightly."""
-        by_pattern, _ = RULES[rule](fit.specification, fit.solution.estimates, self.responses)
+        return self.agreement_at(fit.specification, fit.solution.estimates, rule)
+
+    def agreement_at(
+        self, specification: Specification, estimates: Floats, rule: str = "EAP"
+    ) -> tuple[float, float]:
+        """The same for estimates in the kernels' layout."""
+        by_pattern, _ = choose("rule", rule, RULES)(specification, estimates, self.responses)
         return agreement(by_pattern[self.responses.pattern_of_person], self.profiles)
 
 

@@ -1,12 +1,13 @@
 """What a simulation study is: conditions, replications, seeds, a generator and analyses."""
 
+import copy
 import hashlib
 import itertools
 import json
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from cdmref.errors import InputError, listing
 
 type Value = bool | int | float | str | None
 type Condition = Mapping[str, Any]
+type Row = Mapping[str, Value]
 type DataGenerator = Callable[[Condition, int], Any]
 type Analysis = Callable[[Any, Condition, int], Any]
 
@@ -143,6 +145,13 @@ class Study:
             conditions=listed,
             replications=_counts(replications, listed),
         )
+
+    def with_replications(self, replications: int) -> "Study":
+        """The same study with this many replications of every condition."""
+        resized = copy.copy(self)
+        counts = _counts(replications, self.design.conditions)
+        resized.design = replace(self.design, replications=counts)
+        return resized
 
 
 def condition_key(condition: Condition) -> str:

@@ -1,0 +1,152 @@
+"""What is run for the estimator paper. All of these studies draw the same data sets."""
+
+from collections.abc import Iterator
+from functools import cache, partial
+
+import numpy as np
+
+import cdmref
+from cdmref.data.qmatrix import QMatrix
+from cdmref.estimation.diagnostics import UNSTABLE_VARIATION
+from cdmref.estimation.estimator import METHODS, Algorithm, Estimator
+from cdmref.estimation.problem import Problem, Solution, Start
+from cdmref.estimation.search import BOUNDARY
+from cdmref.model.item_models import item_models
+from cdmref.model.specification import Specification, specify
+from cdmref.simulation import Condition, Study
+from cdmref.simulation.recovery import recovery
+from cdmref.simulation.samples import Sample, agreement
+from cdmref.simulation.study import Row
+from cdmref_validation.studies.estimators.design import FACTORS, draw_start, generate
+
+REPLICATIONS = 200
+STARTS = 200
+# Plain iteration takes about six times as long, so it gets the first of the same starts.
+PLAIN_STARTS = 20
+NONPARAMETRIC = ("NPC", "GNPC")
+SAME_OPTIMUM = 1e-3  # objectives this close
+
+_SENSITIVITY_REPLICATIONS = 5
+_DEFAULT_REPLICATIONS = 20
+_TOLERANCE, _MOST_UPDATES = 1e-8, 70_000
+
+
+def main_study(accelerate: bool) -> Study:
+    """Five methods from one shared random start, with the paper's stopping rule."""
+    return Study(
+        f"estimators, {_iteration(accelerate)}",
+        generate=_with_start,
+        analyses={method: partial(_from_start, method, accelerate) for method in METHODS},
+        factors=FACTORS,
+        replications=REPLICATIONS,
+    )
+
+
+def nonparametric_study() -> Study:
+    """Classification without a fitted model."""
+    return Study(
+        "estimators, nonparametric",
+        generate=generate,
+        analyses={method: partial(_nonparametric, method) for method in NONPARAMETRIC},
+        factors=FACTORS,
+        replications=REPLICATIONS,
+    )
+
+
+def default_study() -> Study:
+    """What :func:`cdmref.fit` does when given no option: BMM from as many starts as needed."""
+    return Study(
+        "estimators, default",
+        generate=generate,
+        analyses={"default": _by_default},
+        factors=FACTORS,
+        replications=_DEFAULT_REPLICATIONS,
+    )
+
+
+def sensitivity_study(accelerate: bool, starts: int) -> Study:
+    """Each method from the same many starts."""
+    return Study(
+        f"sensitivity, {_iteration(accelerate)}",
+        generate=generate,
+        analyses={"starts": partial(_from_many_starts, accelerate, starts)},
+        factors=FACTORS,
+        replications=_SENSITIVITY_REPLICATIONS,
+        version=f"{starts} starts",
+    )
+
+
+def _iteration(accelerate: bool) -> str:
+    return "accelerated" if accelerate else "plain"
+
+
+@cache
+def _saturated(q: QMatrix) -> Specification:
+    return specify(q, item_models("GDINA", q.items))
+
+
+@cache
+def _as_published(q: QMatrix, method: str, accelerate: bool) -> Estimator:
+    algorithm = Algorithm(accelerate, orient=False, criterion="items")
+    return Estimator(_saturated(q), METHODS[method], None, algorithm, _TOLERANCE, _MOST_UPDATES)
+
+
+def _with_start(condition: Condition, seed: int) -> tuple[Sample, Start]:
+    sample = generate(condition, seed)
+    (own_stream,) = np.random.default_rng(seed).spawn(1)
+    return sample, draw_start(_saturated(sample.q), own_stream)
+
+
+def _from_start(
+    method: str, accelerate: bool, data: tuple[Sample, Start], _: Condition, seed: int
+) -> Row:
+    sample, start = data
+    problem = Problem(_as_published(sample.q, method, accelerate), sample.responses)
+    return recovery(sample, problem.specification, problem.solve(start))
+
+
+def _by_default(sample: Sample, _: Condition, seed: int) -> Row:
+    fit = cdmref.fit(sample.responses, sample.q, seed=seed, progress=False)
+    return recovery(sample, fit.specification, fit.solution)
+
+
+def _nonparametric(method: str, sample: Sample, _: Condition, seed: int) -> Row:
+    found = cdmref.classify_nonparametric(sample.responses, sample.q, method=method)
+    profiles, attributes = agreement(found.profiles.to_numpy(), sample.profiles)
+    return {"profile_accuracy": profiles, "attribute_accuracy": attributes}
+
+
+def _from_many_starts(
+    accelerate: bool, count: int, sample: Sample, _: Condition, seed: int
+) -> Iterator[Row]:
+    rng, specification = np.random.default_rng(seed), _saturated(sample.q)
+    starts = [draw_start(specification, rng) for _ in range(count)]
+    for method in METHODS:
+        problem = Problem(_as_published(sample.q, method, accelerate), sample.responses)
+        solutions = [problem.solve(start) for start in starts]
+        for used in sorted({min(PLAIN_STARTS, count), count}):
+            yield {"method": method, "starts": used, **instability(specification, solutions[:used])}
+
+
+def instability(specification: Specification, solutions: list[Solution]) -> Row:
+    """Count the parameters whose coefficient of variation over starts exceeds 0.3.
+
+    The paper's count takes in parameters that are zero every time but for noise. The ``nonzero``
+    counts leave those out, as ``Fit.diagnostics`` does.
+    """
+    estimates = np.array([solution.estimates for solution in solutions])
+    unstable = estimates.std(axis=0, ddof=1) > UNSTABLE_VARIATION * estimates.mean(axis=0)
+    _, items, classes = specification.split(unstable)
+    _, real_items, real_classes = specification.split(
+        unstable & (estimates.max(axis=0) >= BOUNDARY)
+    )
+    objectives = np.array([solution.objective for solution in solutions])
+    return {
+        "unstable_items": int(items.sum()),
+        "unstable_classes": int(classes.sum()),
+        "unstable_nonzero_items": int(real_items.sum()),
+        "unstable_nonzero_classes": int(real_classes.sum()),
+        "at_best": float((objectives > objectives.max() - SAME_OPTIMUM).mean()),
+        "unconverged": sum(not solution.converged for solution in solutions),
+        "finite": bool(np.isfinite(estimates).all() and np.isfinite(objectives).all()),
+    }
