@@ -10,6 +10,11 @@ from .estimation.storage import load as load
 from .evaluation.accuracy import classification_accuracy as classification_accuracy
 from .evaluation.identifiability import check_q as check_q
 from .evaluation.nonparametric import classify_nonparametric as classify_nonparametric
+from .inference.dissimilarity.grid import dissimilarity_grid as dissimilarity_grid
+from .inference.dissimilarity.index import Dissimilarity as Dissimilarity
+from .inference.dissimilarity.index import dissimilarity as dissimilarity
+from .inference.dissimilarity.index import dissimilarity_table as dissimilarity_table
+from .inference.intervals import standard_errors as standard_errors
 from .model.drawing import Simulation as Simulation
 from .model.drawing import simulate as simulate
 from .model.parameters import Parameters as Parameters
@@ -20,3 +25,4 @@ from .simulation import WorkerError as WorkerError
 from .simulation import load_study as load_study
 from .simulation import run_replication as run_replication
 from .simulation import run_study as run_study
+from .evaluation.model_fit import model_fit as model_fit

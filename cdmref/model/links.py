@@ -11,13 +11,14 @@ from cdmref._kernels.layout import Floats
 
 @dataclass(frozen=True)
 class Link:
-    """A link function, its inverse, and the inverse's slope at a given probability."""
+    """A link function, its inverse, and the inverse's two derivatives at a given probability."""
 
     name: str
     code: int
     of: Callable[[Floats], Floats]
     inverse: Callable[[Floats], Floats]
     slope: Callable[[Floats], Floats]
+    bend: Callable[[Floats], Floats]
 
 
 def _logit(probabilities: Floats) -> Floats:
@@ -28,7 +29,14 @@ def _logistic(predictors: Floats) -> Floats:
     return np.exp(-np.logaddexp(0.0, -predictors))
 
 
-IDENTITY = Link("identity", layout.IDENTITY, np.positive, np.positive, np.ones_like)
-LOGIT = Link("logit", layout.LOGIT, _logit, _logistic, lambda p: p * (1 - p))
-LOG = Link("log", layout.LOG, np.log, np.exp, np.positive)
+IDENTITY = Link("identity", layout.IDENTITY, np.positive, np.positive, np.ones_like, np.zeros_like)
+LOGIT = Link(
+    "logit",
+    layout.LOGIT,
+    _logit,
+    _logistic,
+    lambda p: p * (1 - p),
+    lambda p: p * (1 - p) * (1 - 2 * p),
+)
+LOG = Link("log", layout.LOG, np.log, np.exp, np.positive, np.positive)
 LINKS = {link.name: link for link in (IDENTITY, LOGIT, LOG)}

@@ -1,0 +1,1 @@
+"""Standard errors, item tests, model selection and the dissimilarity index."""

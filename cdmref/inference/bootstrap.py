@@ -1,0 +1,60 @@
+"""Estimates from resampled people."""
+
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+
+from cdmref._kernels.layout import Floats
+from cdmref.data.responses import Responses
+from cdmref.errors import whole_number
+from cdmref.estimation.estimator import Algorithm
+from cdmref.estimation.problem import Problem, Start
+from cdmref.estimation.result import Fit
+from cdmref.parallel import Threads
+from cdmref.progress import Progress
+
+_TOLERANCE = 1e-6  # far below any standard error
+
+
+def bootstrap_estimates(fit: Fit, replications: int, seed: int, progress: bool | None) -> Floats:
+    """Replication x estimate, in the kernels' layout (Efron, 1979).
+
+    People are drawn with replacement within their groups, and keep their sampling weights. Each
+    sample is fitted by the fit's own method, from its estimates.
+    """
+    data, replications = fit.require_data(), whole_number("replications", replications, least=2)
+    estimator = replace(fit.estimator, algorithm=Algorithm(), tol=_TOLERANCE, max_iter=70_000)
+    start = Start(*fit.specification.split(fit.solution.estimates)[1:])
+    seeds = np.random.SeedSequence(whole_number("seed", seed, least=0)).spawn(replications)
+    kinds, counts = _kinds_of_people(data)
+    patterns, weights = kinds[0].astype(np.int64), kinds[1]
+    groups = [slice(*ends) for ends in pairwise(patterns.searchsorted(data.first_pattern))]
+
+    def replicate(own_seed: np.random.SeedSequence) -> Floats:
+        rng = np.random.default_rng(own_seed)
+        drawn = [
+            rng.multinomial(int(counts[own].sum()), counts[own] / counts[own].sum())
+            for own in groups
+        ]
+        sums = np.bincount(patterns, np.concatenate(drawn) * weights, len(data.weights))
+        problem = Problem(estimator, replace(data, weights=sums * (data.n / sums.sum())))
+        return problem.solve(start, cancel=threads.cancel).estimates
+
+    estimates = []
+    with Threads() as threads, Progress("Bootstrap", replications, progress) as bar:
+        for found in threads.map(replicate, seeds):
+            estimates.append(found)
+            bar.advance()
+    return np.array(estimates)
+
+
+def _kinds_of_people(data: Responses) -> tuple[Floats, Floats]:
+    """The distinct pairs (pattern, sampling weight) that count, and how many people have each."""
+    ones = np.ones(len(data.pattern_of_person))
+    weights = ones if data.sampling_weights is None else data.sampling_weights
+    people = ones if data.frequencies is None else data.frequencies
+    counted = data.weights[data.pattern_of_person] * weights * people > 0
+    pairs = np.array([data.pattern_of_person, weights])[:, counted]
+    kinds, kind_of_row = np.unique(pairs, axis=1, return_inverse=True)
+    return kinds, np.bincount(kind_of_row.ravel(), people[counted])

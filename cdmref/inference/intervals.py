@@ -1,0 +1,207 @@
+"""Standard errors and intervals."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from numbers import Real
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from cdmref._kernels.layout import EMPTY_CELL, Flags, Floats
+from cdmref.errors import InputError, choose
+from cdmref.estimation.result import Fit
+from cdmref.estimation.search import BOUNDARY
+from cdmref.inference.bootstrap import bootstrap_estimates
+from cdmref.inference.covariance import Source, covariance, read_source
+from cdmref.inference.free_parameters import FreeParameters
+from cdmref.model.effects import item_effects, on_link
+from cdmref.model.links import LINKS, Link
+
+
+@dataclass(frozen=True, eq=False)
+class _Quantities:
+    """Functions of a model's values."""
+
+    index: pd.Index
+    evaluate: Callable[[Floats], Floats]  # of a vector in the kernels' layout
+    gradients: Floats  # quantity x value
+    are_shares: bool = True
+
+    def any_of(self, flagged: Flags) -> Flags:
+        return (self.gradients[:, flagged] != 0).any(axis=1)
+
+
+def standard_errors(
+    fit: Fit,
+    information: str = "auto",
+    *,
+    of: str = "probabilities",
+    link: str | None = None,
+    level: float = 0.95,
+    replications: int = 200,
+    seed: int = 0,
+    progress: bool | None = None,
+) -> pd.DataFrame:
+    """Standard errors and intervals of a fit's estimates.
+
+    Intervals for probabilities and proportions are Wilson's (1927), for the sample size that gives
+    the standard error, so they stay inside [0, 1]. Those for effects are symmetric, and the
+    bootstrap's are percentiles.
+
+    Parameters
+    ----------
+    fit
+        Any fit with its data. A prior's curvature is added to the information.
+    information
+        ``"observed"``; ``"outer"``, the outer product of the scores; ``"incomplete"``, that without
+        the class proportions; ``"itemwise"``, that for each item alone; ``"sandwich"``; or
+        ``"bootstrap"``. ``"auto"`` is the sandwich under sampling weights and otherwise the
+        observed information, or the outer product if the fit is not at a maximum.
+    of
+        ``"probabilities"``, ``"effects"``, ``"proportions"`` or ``"prevalence"``.
+    link
+        The scale of the effects, as in :meth:`Fit.item_effects`.
+    level
+        The coverage of the intervals.
+    replications, seed, progress
+        For the bootstrap.
+
+    Returns
+    -------
+    DataFrame
+        ``estimate``, ``se``, ``lower``, ``upper`` and a ``note``: ``"no data"``, ``"boundary"`` or
+        ``"not identified"`` where there is no standard error, and ``"tied"`` where a monotonicity
+        constraint is active. ``attrs["information"]`` names the information that was used.
+
+    Examples
+    --------
+    >>> import cdmref
+    >>> fit = cdmref.fit(*cdmref.example("ecpe"), model="DINA", method="EM")
+    >>> standard_errors(fit).loc[("E2", "1"), ["estimate", "se"]].astype(float).round(3).tolist()
+    [0.905, 0.01]
+    """
+    source, level = read_source(information), share("level", level)
+    describe = choose("kind of estimate", of, _QUANTITIES)
+    if link is not None and describe is not _effects:
+        raise InputError('link applies to of="effects" only.')
+    if source in (Source.ITEMWISE, Source.INCOMPLETE) and describe in (_proportions, _prevalence):
+        raise InputError(
+            f"The {source.value} information treats the class proportions as known, so it gives "
+            'them no standard errors. Use "outer" or "auto".'
+        )
+    quantities = describe(fit, None if link is None else choose("link", link, LINKS))
+    estimates = quantities.evaluate(fit.solution.estimates)
+    if source is Source.BOOTSTRAP:
+        resampled = bootstrap_estimates(fit, replications, seed, progress)
+        draws = np.array([quantities.evaluate(vector) for vector in resampled])
+        errors = draws.std(axis=0, ddof=1)
+        lower, upper = np.quantile(draws, [(1 - level) / 2, (1 + level) / 2], axis=0)
+        identified = ~np.isnan(covariance(fit, "outer").standard_errors(quantities.gradients))
+        errors[~identified] = np.nan
+    else:
+        found = covariance(fit, information)
+        source, errors = found.source, found.standard_errors(quantities.gradients)
+        lower, upper = _interval(estimates, errors, level, quantities.are_shares)
+    notes = _notes(fit, quantities, estimates, errors)
+    spread = np.where((notes == "") | (notes == "tied"), [errors, lower, upper], np.nan)
+    columns = {"estimate": estimates, **dict(zip(("se", "lower", "upper"), spread, strict=True))}
+    table = pd.DataFrame({**columns, "note": notes}, quantities.index.copy())
+    table.attrs["information"] = source.value
+    return table
+
+
+def share(what: str, given: object) -> float:
+    """Check a level."""
+    if not isinstance(given, Real) or not 0 < float(given) < 1:
+        raise InputError(f"{what} must be a number between 0 and 1, not {given!r}.")
+    return float(given)
+
+
+def _interval(
+    estimates: Floats, errors: Floats, level: float, are_shares: bool
+) -> tuple[Floats, Floats]:
+    margins = special.ndtri((1 + level) / 2) * errors
+    if not are_shares:
+        return estimates - margins, estimates + margins
+    # Both roots of (estimate - x)^2 = pull x (1 - x), in a form that rounding keeps inside [0, 1].
+    with np.errstate(divide="ignore", invalid="ignore"):  # on the boundary, which gets no interval
+        pull = margins**2 / (estimates * (1 - estimates))
+        reach = pull / 2 + np.hypot(margins, pull / 2)
+        return estimates**2 / (estimates + reach), 1 - (1 - estimates) ** 2 / (
+            1 - estimates + reach
+        )
+
+
+def _notes(fit: Fit, quantities: _Quantities, estimates: Floats, errors: Floats) -> np.ndarray:
+    parameters = FreeParameters(fit.specification, fit.solution.estimates)
+    n_cells = fit.specification.n_cells
+    empty, tied = np.zeros((2, len(parameters.values)), bool)
+    empty[:n_cells] = fit.solution.counts[: 2 * n_cells].reshape(2, -1).sum(axis=0) < EMPTY_CELL
+    tied[parameters.tied_edges] = fit.estimator.method.monotone
+    boundary = (
+        np.minimum(estimates, 1 - estimates) < BOUNDARY
+        if quantities.are_shares
+        else quantities.any_of(parameters.on_boundary)
+    )
+    problems = {
+        "no data": quantities.any_of(empty),
+        "boundary": boundary,
+        "not identified": np.isnan(errors),
+        "tied": quantities.any_of(tied),
+    }
+    return np.select(list(problems.values()), list(problems), "")
+
+
+def _linear(fit: Fit, index: pd.Index, gradients: Floats) -> _Quantities:
+    n_cells = fit.specification.n_cells
+    return _Quantities(index, lambda vector: gradients @ vector[n_cells:], gradients)
+
+
+def _selection(fit: Fit) -> Floats:
+    return np.eye(len(fit.solution.estimates) - fit.specification.n_cells)
+
+
+def _probabilities(fit: Fit, _: Link | None) -> _Quantities:
+    specification = fit.specification
+    return _linear(
+        fit, specification.group_index, _selection(fit)[specification.cell_of_group.ravel()]
+    )
+
+
+def _proportions(fit: Fit, _: Link | None) -> _Quantities:
+    specification = fit.specification
+    return _linear(fit, specification.profile_index, _selection(fit)[specification.n_cells :])
+
+
+def _prevalence(fit: Fit, _: Link | None) -> _Quantities:
+    specification = fit.specification
+    by_profile = np.kron(np.eye(len(specification.populations)), specification.profiles.T)
+    gradients = np.pad(by_profile, ((0, 0), (specification.n_cells, 0)))
+    return _linear(fit, fit.prevalence.index, gradients)
+
+
+def _effects(fit: Fit, link: Link | None) -> _Quantities:
+    specification, shown = fit.specification, on_link(fit.specification, link)
+    values, selection = fit.solution.estimates[specification.n_cells :], _selection(fit)
+    gradients = []
+    for own in specification.cell_of_group:
+        for form, groups in zip(shown.forms, shown.item_slices, strict=True):
+            slopes = (link or form.model.link).slope(values[own[groups]])
+            # The first pattern with each effect determines it; the others follow from the model.
+            rows = form.design.argmax(axis=0)
+            by_value = (selection[own[groups]] / slopes[:, None])[rows]
+            gradients.append(np.linalg.inv(form.design[rows]).round() @ by_value)
+
+    def evaluate(vector: Floats) -> Floats:
+        return item_effects(specification, specification.split(vector)[1], link).to_numpy()
+
+    return _Quantities(shown.effect_index, evaluate, np.vstack(gradients), are_shares=False)
+
+
+_QUANTITIES = {
+    "probabilities": _probabilities,
+    "effects": _effects,
+    "proportions": _proportions,
+    "prevalence": _prevalence,
+}

@@ -1,0 +1,69 @@
+"""Fitting a fit's data again, under another model or method."""
+
+from dataclasses import replace
+
+from cdmref.estimation.estimator import METHODS, Algorithm, Estimator
+from cdmref.estimation.fitting import estimate
+from cdmref.estimation.result import Fit
+from cdmref.estimation.search import Starts
+from cdmref.model.item_models import ItemForm
+from cdmref.model.specification import Specification
+
+_TOLERANCE = 1e-8
+_MOST_UPDATES = 70_000
+_BETTER = 1e-6
+
+
+def likelihood_estimator(specification: Specification, monotone: bool = False) -> Estimator:
+    """EM or EMM, with the default settings."""
+    method = METHODS["EMM" if monotone else "EM"]
+    return Estimator(specification, method, None, Algorithm(), _TOLERANCE, _MOST_UPDATES)
+
+
+def maximum_likelihood(
+    fit: Fit,
+    specification: Specification | None = None,
+    *,
+    monotone: bool = False,
+    starts: Starts = None,
+    progress: bool | None = False,
+) -> Fit:
+    """The maximum-likelihood fit to the same data, by EM or, if ``monotone``, by EMM.
+
+    ``specification`` must have the fit's groups and profiles; by default it is the fit's own. A fit
+    that already is what was asked for comes back as it is. Otherwise the result is the better of
+    continuing from the fit and, unless the fit had a single start, of searching afresh; ``starts``
+    replaces both.
+
+    Examples
+    --------
+    >>> import cdmref
+    >>> fit = cdmref.fit(*cdmref.example("ecpe"), model="DINA")
+    >>> round(maximum_likelihood(fit).loglik, 2)
+    -42841.49
+    """
+    estimator = likelihood_estimator(specification or fit.specification, monotone)
+    if fit.estimator.method is estimator.method and fit.converged and starts is None:
+        pairs = zip(estimator.specification.forms, fit.specification.forms, strict=True)
+        if all(_same_space(*pair) for pair in pairs):
+            return replace(
+                fit, estimator=replace(fit.estimator, specification=estimator.specification)
+            )
+    return refit(fit, estimator, starts, progress)
+
+
+def refit(fit: Fit, estimator: Estimator, starts: Starts, progress: bool | None) -> Fit:
+    """Apply another estimator, from the starts that ``maximum_likelihood`` describes."""
+    data = fit.require_data()
+    if starts is not None:
+        return estimate(estimator, data, starts, fit.seed, progress)
+    continued = estimate(estimator, data, fit.parameters, fit.seed, progress)
+    if fit.search.n_starts == 1:
+        return continued
+    searched = estimate(estimator, data, None, fit.seed, progress)
+    return continued if continued.objective > searched.objective + _BETTER else searched
+
+
+def _same_space(first: ItemForm, second: ItemForm) -> bool:
+    saturated = all(len(form.effects) == len(form.patterns) for form in (first, second))
+    return saturated or first is second
