@@ -1,7 +1,9 @@
 from . import plots as plots
 from .data.example import example as example
+from .data.file import File as File
 from .errors import FitWarning as FitWarning
 from .errors import InputError as InputError
+from .errors import InputWarning as InputWarning
 from .estimation.diagnostics import Diagnostics as Diagnostics
 from .estimation.estimator import Algorithm as Algorithm
 from .estimation.fitting import fit as fit

@@ -1,0 +1,1 @@
+"""How closely an item model can imitate given success probabilities."""
