@@ -1,7 +1,10 @@
 """What cdmref raises and warns of."""
 
+import os
+import warnings
 from collections.abc import Iterable, Mapping
 from numbers import Real
+from pathlib import Path
 
 _NAMES_SHOWN = 8
 
@@ -12,6 +15,15 @@ class InputError(ValueError):
 
 class FitWarning(UserWarning):
     """A fit was returned, but it should not be used before reading its diagnostics."""
+
+
+class InputWarning(UserWarning):
+    """The data were read, but a part was left out or had to be guessed."""
+
+
+def warn_of_input(message: str) -> None:
+    """Issue an ``InputWarning`` that points at the caller of the library."""
+    warnings.warn(message, InputWarning, skip_file_prefixes=(f"{Path(__file__).parent}{os.sep}",))
 
 
 def listing(names: Iterable[object]) -> str:

@@ -1,16 +1,18 @@
 """Results as text for a terminal and as HTML for a notebook."""
 
 import html
+import re
 import textwrap
 from collections.abc import Mapping
 from typing import Self
 
 import pandas as pd
 
+from cdmref.data.names import FORMULA_START
+
 type Block = str | Mapping[str, str] | pd.DataFrame
 
 _WIDTH = 100
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 class Display(str):
@@ -52,7 +54,7 @@ def spreadsheet_text(table: pd.DataFrame, index: bool = True) -> str:
 
 
 def _as_text(cell: object) -> object:
-    return f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell
+    return f"'{cell}" if isinstance(cell, str) and re.match(FORMULA_START, cell) else cell
 
 
 def _number(value: float) -> str:

@@ -35,7 +35,7 @@ def fit(
     if classify is not None:
         parts = result.classify(rule=rule), result.mastery().add_suffix(" probability")
         table = pd.concat([*parts, result.ties(rule=rule).astype(int)], axis="columns")
-        if options.id_column is None:
+        if options.id_column is None and isinstance(table.index, pd.RangeIndex):
             table = table.set_axis(table.index + 1).rename_axis("row")
         write_text(classify, spreadsheet_text(table))
     typer.echo(result.to_json().rstrip() if as_json else result.summary())

@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from cdmref.errors import InputError
+from cdmref.data.file import File
+from cdmref.errors import InputError, choose
 
 if TYPE_CHECKING:
     from cdmref.estimation.result import Fit
@@ -24,9 +25,16 @@ Model = Annotated[
 ]
 QFile = Annotated[Path, Argument(metavar="Q", help="One row per item, one column per attribute.")]
 
+_SPELLED_SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " "}
+
 
 def _column(text: str) -> Any:
     return Option(metavar="COLUMN", help=text, rich_help_panel="Data")
+
+
+def _reading(which: str) -> Any:
+    text = f"How to read {which}: table (sheet or R object), header, skip, encoding or separator."
+    return Option(metavar="OPTION=VALUE", help=f"{text} Repeatable.", rich_help_panel="Data")
 
 
 def _modelling(text: str, metavar: str | None = None) -> Any:
@@ -51,6 +59,8 @@ class FitOptions:
         list[str] | None, _modelling("An item that differs by group, or all; repeatable.", "ITEM")
     ] = None
     id_column: Annotated[str | None, _column("Names the people.")] = None
+    item_column: Annotated[str | None, _column("Names the item, if each row is an answer.")] = None
+    answer_column: Annotated[str | None, _column("Holds that answer.")] = None
     groups: Annotated[str | None, _column("Holds each person's group.")] = None
     frequencies: Annotated[str | None, _column("How many people each row stands for.")] = None
     sampling_weights: Annotated[str | None, _column("Holds survey weights.")] = None
@@ -58,6 +68,8 @@ class FitOptions:
         list[str] | None,
         Option(metavar="CODE", help="A code for no answer; repeatable.", rich_help_panel="Data"),
     ] = None
+    read: Annotated[list[str] | None, _reading("the responses")] = None
+    read_q: Annotated[list[str] | None, _reading("Q")] = None
     starts: Annotated[int | None, Option(help="By default, as many as the data call for.")] = None
     tol: Annotated[float, Option(help="Stop when no probability changes by this.")] = 1e-8
     max_iter: Annotated[int, Option(help="Stop after this many updates.")] = 70_000
@@ -68,10 +80,16 @@ class FitOptions:
         """The files that no output may replace."""
         return self.responses, self.q
 
+    @property
+    def sources(self) -> tuple[File, File]:
+        """The responses and the Q-matrix, with their reading options."""
+        return with_reading(self.responses, self.read), with_reading(self.q, self.read_q)
+
     def keywords(self) -> dict[str, Any]:
         """The options as :func:`cdmref.fit` takes them."""
         given = {each.name: getattr(self, each.name) for each in fields(self)[2:]}
         free = given.pop("free_item")
+        del given["read"], given["read_q"]
         return given | {
             "model": model_names(self.model),
             "hierarchy": [_pair(text) for text in self.hierarchy or ()],
@@ -83,7 +101,7 @@ class FitOptions:
         """Fit the two files."""
         from cdmref.estimation.fitting import fit
 
-        return fit(self.responses, self.q, **self.keywords())
+        return fit(*self.sources, **self.keywords())
 
 
 def with_fit_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -99,6 +117,24 @@ def with_fit_options(command: Callable[..., None]) -> Callable[..., None]:
     spread.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     spread.__annotations__ = {each.name: each.annotation for each in parameters}
     return spread
+
+
+def with_reading(path: Path, settings: list[str] | None) -> File:
+    """A path with the settings of ``--read``."""
+    given: dict[str, Any] = {}
+    for setting in settings or ():
+        name, equals, value = setting.partition("=")
+        name = choose("reading option", name, {each.name: each.name for each in fields(File)[1:]})
+        if not equals:
+            raise InputError(f"The reading option {name} needs a value: {name}=VALUE.")
+        given[name] = value
+    if "header" in given:
+        given["header"] = choose("header", given["header"], {"true": True, "false": False})
+    if given.get("skip", "").isdecimal():
+        given["skip"] = int(given["skip"])
+    if "separator" in given:
+        given["separator"] = _SPELLED_SEPARATORS.get(given["separator"], given["separator"])
+    return File(path, **given)
 
 
 def model_names(text: str) -> str | list[str]:

@@ -1,51 +1,142 @@
 """Turning the cells of a table into wrong, right and missing."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from functools import lru_cache
 
 import numpy as np
 import pandas as pd
 
 from cdmref._kernels.layout import MISSING, RIGHT, WRONG, Codes
+from cdmref.errors import InputError
+
+type MissingCodes = float | str | Collection[float | str]
+type _Meanings = Collection[float | str]
 
 UNKNOWN = 3
 _WORDS = {"": MISSING, "na": MISSING, "nan": MISSING, ".": MISSING, "true": RIGHT, "false": WRONG}
+_LONG_TABLE = 10_000  # rows; below this, looking at the columns' types costs more than it saves
 
 
-def encode(table: pd.DataFrame, missing: Collection[object] = ()) -> Codes:
-    """Code each cell, column by row. A value that is not understood becomes ``UNKNOWN``."""
-    declared = {_meaning(code) for code in missing}
-    values = table.to_numpy().T
-    if values.dtype.kind in "biuf":
-        codes = np.ascontiguousarray(values == 1).view(np.uint8)
-        other = values != codes
-        if other.any():
-            rest = values[other]
-            absent = np.isnan(rest)
-            if declared:
-                absent |= np.isin(rest, [code for code in declared if isinstance(code, float)])
-            codes[other] = np.where(absent, np.uint8(MISSING), np.uint8(UNKNOWN))
+def encode(table: pd.DataFrame, missing: Collection[object] = (), text: bool = False) -> Codes:
+    """Code each cell, column by row. A value that is not understood becomes ``UNKNOWN``.
+
+    Tables known to be ``text``, and long ones that may be, are coded a column at a time, so that
+    no cell becomes a Python object.
+    """
+    declared = {meaning(code) for code in missing}
+    if text or (len(table) > _LONG_TABLE and not _is_plain_numbers(table)):
+        return np.array([_encode_column(column, declared) for _, column in table.items()])
+    return _encode_array(table.to_numpy().T, declared)
+
+
+def answer_codes(
+    table: pd.DataFrame, items: Sequence[str], missing: Collection[object], text: bool
+) -> Codes:
+    """Code responses, item by person, or say which cell is no answer."""
+    codes = encode(table, missing, text)
+    if codes.max() < UNKNOWN:
         return codes
-    positions, distinct = pd.factorize(values.ravel())  # an empty cell's position is -1
-    meanings = [_code(_meaning(value), declared) for value in distinct]
-    return np.array([*meanings, MISSING], np.uint8)[positions].reshape(values.shape)
+    row = int((codes.max(axis=0) == UNKNOWN).argmax())
+    item = int(codes[:, row].argmax())
+    value = str(table.iat[row, item]).removesuffix(".0")
+    person = "" if isinstance(table.index, pd.RangeIndex) else f" ({str(table.index[row])!r})"
+    hint = ""
+    if meaning(value) == 2 and codes.min() > WRONG:
+        hint = " They look coded 1/2: subtract 1 from each."
+    elif len(items) > 2 and row in (0, len(table) - 1) and _stands_out(codes, row):
+        hint = f" If that row holds {'totals' if row else 'labels or a key'}, remove it."
+    raise InputError(
+        f"The responses hold {value!r} in row {row + 1}{person}, item {items[item]!r}; answers "
+        f"must be 0 or 1.{hint} If {value!r} means no answer, declare it with missing=[{value!r}] "
+        "(--missing on the command line)."
+    )
+
+
+def declared_codes(missing: MissingCodes) -> list[object]:
+    """The user's codes for no answer, checked."""
+    declared: list[object]
+    declared = [missing] if isinstance(missing, str) or not np.iterable(missing) else list(missing)
+    if any(map(is_answer, declared)):
+        raise InputError("0 and 1 are answers; they cannot be declared missing.")
+    return declared
 
 
 def is_answer(value: object) -> bool:
     """Whether a value is read as wrong or right."""
-    return _code(_meaning(value), ()) in (WRONG, RIGHT)
+    return _code(meaning(value), ()) in (WRONG, RIGHT)
 
 
-def _meaning(value: object) -> float | str:
-    text = str(value).strip().casefold()
+def is_absent(value: object) -> bool:
+    """Whether a value means no answer without being declared."""
+    return _code(meaning(value), ()) == MISSING
+
+
+def is_understood(value: object) -> bool:
+    """Whether a value is read as wrong, right or missing without being declared."""
+    return _code(meaning(value), ()) != UNKNOWN
+
+
+def meaning(value: object) -> float | str:
+    """A cell's number, or else its text without letter case."""
+    return _meaning_of_text(str(value))
+
+
+@lru_cache(maxsize=1024)
+def _meaning_of_text(typed: str) -> float | str:
+    text = typed.strip().casefold()
     try:
-        return text if text in _WORDS else float(text)
+        return text if text in _WORDS else float(text.replace(",", "."))
     except ValueError:
         return text
 
 
-def _code(meaning: float | str, declared: Collection[float | str]) -> int:
-    if meaning in declared:
+def _code(meant: float | str, declared: _Meanings) -> int:
+    if meant in declared:
         return MISSING
-    if isinstance(meaning, str):
-        return _WORDS.get(meaning, UNKNOWN)
-    return int(meaning) if meaning in (0, 1) else UNKNOWN
+    if isinstance(meant, str):
+        return _WORDS.get(meant, UNKNOWN)
+    return int(meant) if meant in (0, 1) else UNKNOWN
+
+
+def _is_plain_numbers(table: pd.DataFrame) -> bool:
+    first, *others = table.dtypes.unique()
+    return not others and isinstance(first, np.dtype) and first.kind in "biuf"
+
+
+def _encode_array(values: np.ndarray, declared: _Meanings) -> Codes:
+    if values.dtype.kind not in "biuf":
+        try:
+            positions, distinct = pd.factorize(values.ravel())
+        except TypeError as error:
+            raise InputError(f"Each cell must hold a single value ({error}).") from error
+        return _look_up(positions, distinct.tolist(), declared).reshape(values.shape)
+    codes = np.ascontiguousarray(values == 1).view(np.uint8)
+    other = values != codes
+    if other.any():
+        rest = values[other]
+        absent = np.isnan(rest)
+        if declared:
+            absent |= np.isin(rest, [code for code in declared if isinstance(code, float)])
+        codes[other] = np.where(absent, np.uint8(MISSING), np.uint8(UNKNOWN))
+    return codes
+
+
+def _encode_column(column: pd.Series, declared: _Meanings) -> Codes:
+    values = column.array
+    if isinstance(values, pd.Categorical):
+        return _look_up(values.codes, values.categories.tolist(), declared)
+    if isinstance(column.dtype, np.dtype):
+        return _encode_array(column.to_numpy(), declared)
+    positions, distinct = values.factorize()
+    return _look_up(positions, distinct.tolist(), declared)
+
+
+def _look_up(positions: np.ndarray, distinct: list[object], declared: _Meanings) -> Codes:
+    codes = [_code(meaning(value), declared) for value in distinct]
+    return np.array([*codes, MISSING], np.uint8)[positions]  # an empty cell's position is -1
+
+
+def _stands_out(codes: Codes, row: int) -> bool:
+    """Whether most of a row is not understood, though the rest of the table is."""
+    unknown = codes == UNKNOWN
+    return bool(unknown.sum() == unknown[:, row].sum() > len(codes) / 2)

@@ -1,6 +1,5 @@
 """The Q-matrix: which attributes each item requires."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -8,13 +7,17 @@ import numpy as np
 import pandas as pd
 
 from cdmref._kernels.layout import RIGHT, Codes
-from cdmref.data.coding import encode
-from cdmref.data.reading import Table, labels, read_table
+from cdmref.data.coding import encode, is_absent
+from cdmref.data.long_form import is_long_q, widen_q
+from cdmref.data.names import as_typed, fold, labels, refuse_repeats
+from cdmref.data.reading import Table, read_cells
 from cdmref.errors import InputError, listing
 
 MAX_ATTRIBUTES = 20
 MAX_ATTRIBUTES_PER_ITEM = 10
 MAX_ITEMS_TIMES_PROFILES = 2**27
+
+_ITEM_HEADINGS = ("item", "items", "itemid", "itemname")
 
 
 @dataclass(frozen=True)
@@ -47,15 +50,23 @@ def read_q(source: Table | QMatrix, columns: Sequence[str] | None = None) -> QMa
     """
     if isinstance(source, QMatrix):
         return source
-    table = read_table(source, "Q-matrix")
+    cells = read_cells(source, "Q-matrix")
+    table = cells.filled()
     if table.empty:
         raise InputError("The Q-matrix is empty. It needs one row per item, below a header.")
+    codes = encode(table, text=cells.blank is not None)
+    if codes.max() > RIGHT and is_long_q(table):
+        table = widen_q(table)
+        codes = encode(table)
     items, attributes = labels(table.index), labels(table.columns)
-    codes = encode(table)
-    if len(codes) > 1 and _holds_names(table, codes[0]):
-        items = tuple(map(str, table.iloc[:, 0]))
-        table, codes, attributes = table.iloc[:, 1:], codes[1:], attributes and attributes[1:]
-    if items and columns and _are_row_numbers(items) and not set(items) <= set(columns):
+    entries = list(range(len(codes)))
+    if (naming := _column_of_names(table, codes, items)) is not None:
+        items = tuple(as_typed(table.iloc[:, naming]).astype("str").fillna("").tolist())
+        del entries[naming]
+        codes, attributes = codes[entries], attributes and tuple(attributes[at] for at in entries)
+    if items and "" in items:
+        raise InputError(f"Row {items.index('') + 1} of the Q-matrix has no item name.")
+    if items and columns and _are_row_numbers(items) and not _are_among(items, columns):
         items = None
     if columns and _is_transposed(items, attributes, codes.shape, columns):
         raise InputError(
@@ -65,7 +76,8 @@ def read_q(source: Table | QMatrix, columns: Sequence[str] | None = None) -> QMa
     if items is None and columns and len(columns) != len(table):
         raise InputError(
             f"The Q-matrix has {len(table)} unnamed rows but the responses have {len(columns)} "
-            f"columns ({listing(columns)}). Name the items in Q, or give one row for each column."
+            f"columns ({listing(columns)}). Name the items in Q, or declare the columns that "
+            "are not items as id_column, groups, frequencies or sampling_weights."
         )
     items = items or tuple(columns or (f"I{number + 1}" for number in range(len(table))))
     attributes = attributes or tuple(f"A{number + 1}" for number in range(len(codes)))
@@ -73,28 +85,37 @@ def read_q(source: Table | QMatrix, columns: Sequence[str] | None = None) -> QMa
     refuse_repeats(attributes, "attribute", "Q-matrix")
     if codes.max() > RIGHT:
         attribute, item = np.argwhere(codes > RIGHT)[0]
+        value = str(table.iat[item, entries[attribute]])
+        hint = " Write 0 where an attribute is not required." if is_absent(value) else ""
+        if codes[attribute].min() > RIGHT:
+            hint = " If that column is not an attribute, remove it."
         raise InputError(
-            f"The Q-matrix holds {str(table.iat[item, attribute])!r} for item {items[item]!r} and "
-            f"attribute {attributes[attribute]!r}. Every entry must be 0 or 1."
+            f"The Q-matrix holds {value!r} for item {items[item]!r} and attribute "
+            f"{attributes[attribute]!r}. Every entry must be 0 or 1.{hint}"
         )
     _check_size(items, codes)
     _check_coverage(items, attributes, codes)
     return QMatrix(items, attributes, codes.T.tobytes())
 
 
-def refuse_repeats(names: Sequence[str], kind: str, where: str) -> None:
-    """Raise if a name occurs twice."""
-    if len(set(names)) < len(names):
-        repeated = [name for name, count in Counter(names).items() if count > 1]
-        raise InputError(f"The {kind} name {listing(repeated)} is repeated in the {where}.")
+def _column_of_names(table: pd.DataFrame, codes: Codes, index: Sequence[str] | None) -> int | None:
+    """The column headed ``item``, or else the first if it holds names and the index does not."""
+    if len(codes) == 1 or codes.max() <= RIGHT:
+        return None
+    headed = [at for at, name in enumerate(table.columns) if fold(name) in _ITEM_HEADINGS]
+    if headed and codes[headed[0]].max() > RIGHT:
+        return headed[0]
+    if index is not None and isinstance(table.index[0], str) and not _are_row_numbers(index):
+        return None
+    # A stray value among an attribute's entries must not pass for a column of names.
+    n_entries = int(np.count_nonzero(codes[0] <= RIGHT))
+    if n_entries < len(table) and (2 * n_entries < len(table) or table.iloc[:, 0].is_unique):
+        return 0
+    return None
 
 
-def _holds_names(table: pd.DataFrame, first_column: Codes) -> bool:
-    """A stray value among an attribute's entries must not pass for a column of names."""
-    n_entries = int(np.count_nonzero(first_column <= RIGHT))
-    if n_entries == len(first_column):
-        return False
-    return 2 * n_entries < len(first_column) or table.iloc[:, 0].is_unique
+def _are_among(names: Sequence[str], columns: Sequence[str]) -> bool:
+    return set(names) <= set(columns) or set(map(fold, names)) <= set(map(fold, columns))
 
 
 def _are_row_numbers(items: Sequence[str]) -> bool:
@@ -111,9 +132,11 @@ def _is_transposed(
     columns: Sequence[str],
 ) -> bool:
     n_attributes, n_items = shape
-    if n_items == len(columns) or (items and set(items) <= set(columns)):
+    if _are_among(items, columns) if items else n_items == len(columns):
         return False
-    return n_attributes == len(columns) or bool(attributes and set(attributes) <= set(columns))
+    if attributes and _are_among(attributes, columns):
+        return True
+    return not (items and attributes) and n_attributes == len(columns) != n_items
 
 
 def _check_size(items: Sequence[str], codes: Codes) -> None:
@@ -131,8 +154,8 @@ def _check_size(items: Sequence[str], codes: Codes) -> None:
     required = codes.sum(axis=0)
     if required.max() > MAX_ATTRIBUTES_PER_ITEM:
         raise InputError(
-            f"Item {items[int(required.argmax())]!r} requires {required.max()} attributes; the limit "
-            f"on one item is {MAX_ATTRIBUTES_PER_ITEM}."
+            f"Item {items[int(required.argmax())]!r} requires {required.max()} attributes; "
+            f"the limit on one item is {MAX_ATTRIBUTES_PER_ITEM}."
         )
 
 

@@ -1,23 +1,21 @@
 """People's answers, with their weights, matched to the items of a Q-matrix."""
 
 import hashlib
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
 
 from cdmref._kernels.layout import MISSING, Answers, Codes, Floats, Integers
-from cdmref.data.coding import UNKNOWN, encode, is_answer
+from cdmref.data import people
+from cdmref.data.arranging import Roles, arrange
+from cdmref.data.coding import MissingCodes, answer_codes, declared_codes
 from cdmref.data.patterns import collapse, tabulate
-from cdmref.data.qmatrix import QMatrix, read_q, refuse_repeats
-from cdmref.data.reading import Table, labels, read_table
-from cdmref.errors import InputError, listing
-
-type PerPerson = str | ArrayLike | None
-type MissingCodes = float | str | Collection[float | str]
+from cdmref.data.people import PerPerson
+from cdmref.data.qmatrix import QMatrix, read_q
+from cdmref.data.reading import Table, read_cells
+from cdmref.errors import InputError, listing, warn_of_input
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +38,8 @@ class Responses:
         The groups of people (``None`` without any), and where each one's patterns start.
     n
         The number of people with at least one answer.
+    unused_columns
+        Columns of the table that neither Q nor an option names.
     """
 
     items: tuple[str, ...]
@@ -52,6 +52,7 @@ class Responses:
     group_labels: tuple[str, ...] | None
     first_pattern: Integers
     n: int
+    unused_columns: tuple[str, ...] = ()
 
     def to_frame(self) -> pd.DataFrame:
         """The answers as given: person x item, with NaN for missing."""
@@ -110,6 +111,8 @@ def read_data(
     groups: PerPerson = None,
     missing: MissingCodes = (),
     id_column: str | None = None,
+    item_column: str | None = None,
+    answer_column: str | None = None,
     known_groups: tuple[str, ...] | None = None,
 ) -> tuple[Responses, QMatrix]:
     """Read responses and a Q-matrix, and match them to each other.
@@ -125,130 +128,29 @@ def read_data(
         sampling_weights = source.sampling_weights if sampling_weights is None else sampling_weights
         groups = source.groups if groups is None else groups
         source = source.to_frame()
-    table = read_table(source, "responses")
-    if table.empty:
-        raise InputError("The responses are empty. They need one row per person, below a header.")
-    if id_column is not None:
-        table = table.set_index(_column(table, id_column, "id_column").name)
-    repeats = _weights(table, frequencies, "frequencies")
-    survey = _weights(table, sampling_weights, "sampling_weights")
-    group_labels, population = _populations(table, groups, known_groups)
-    if taken := [name for name in (frequencies, sampling_weights, groups) if isinstance(name, str)]:
-        table = table.drop(columns=taken)
-    if repeats is not None and (repeats != repeats.round()).any():
-        raise InputError(
-            "frequencies must be whole numbers; give survey weights as sampling_weights."
-        )
-    columns = labels(table.columns)
-    q = read_q(q, columns)
-    table = _in_order_of(q, table, columns)
-    codes = _answer_codes(table, q.items, missing)
-    return from_codes(q.items, codes, table.index, repeats, survey, group_labels, population), q
-
-
-def _column(table: pd.DataFrame, name: str, option: str) -> pd.Series:
-    if table.columns.tolist().count(name) != 1:
-        raise InputError(
-            f"{option} names the column {name!r}, but the responses do not have exactly one such "
-            f"column. They have {listing(table.columns)}."
-        )
-    return table[name]
-
-
-def _per_person(table: pd.DataFrame, given: str | ArrayLike, option: str) -> pd.Series:
-    if isinstance(given, str):
-        given = _column(table, given, option)
-    if isinstance(given, pd.Series) and not given.index.equals(table.index):
-        if given.index.is_unique and table.index.isin(given.index).all():
-            given = given.reindex(table.index)
-        elif labels(given.index) and labels(table.index):
-            raise InputError(f"The index of {option} does not match the rows of the responses.")
-    if np.shape(given) != (len(table),):
-        raise InputError(
-            f"{option} needs one value for each of the {len(table)} rows of the responses, "
-            f"not shape {np.shape(given)}."
-        )
-    return pd.Series(np.asarray(given))
-
-
-def _populations(
-    table: pd.DataFrame, given: PerPerson, known: tuple[str, ...] | None
-) -> tuple[tuple[str, ...] | None, Integers | None]:
-    if given is None:
-        if known is not None:
-            raise InputError(f"The fit has groups ({listing(known)}), so give groups here too.")
-        return None, None
-    cells = _per_person(table, given, "groups")
-    names = cells.astype(str).str.strip()
-    if (blank := cells.isna() | (names == "")).any():
-        raise InputError(f"groups has no label in row {blank.argmax() + 1}.")
-    found = known or tuple(sorted(names.unique()))
-    population = pd.Index(found).get_indexer(pd.Index(names))
-    if population.min() < 0:
-        strangers = listing(names[population < 0].unique())
-        raise InputError(f"groups holds {strangers}, but the fit has only {listing(found)}.")
-    return found, population
-
-
-def _weights(table: pd.DataFrame, given: PerPerson, option: str) -> Floats | None:
-    if given is None:
-        return None
-    cells = _per_person(table, given, option)
-    values = pd.to_numeric(cells, errors="coerce").to_numpy(float, copy=True, na_value=np.nan)
-    usable = np.isfinite(values) & (values >= 0)
-    if not usable.all():
-        row = int(usable.argmin())
-        raise InputError(
-            f"{option} holds {str(cells[row])!r} in row {row + 1}; "
-            "each must be a finite number, zero or more."
-        )
-    return values
-
-
-def _in_order_of(q: QMatrix, table: pd.DataFrame, columns: Sequence[str] | None) -> pd.DataFrame:
-    if columns is None:
-        if table.shape[1] != len(q.items):
-            transposed = table.shape[1] == len(q.attributes) or len(table) == len(q.items)
-            raise InputError(
-                f"The responses have {table.shape[1]} columns but the Q-matrix has "
-                f"{len(q.items)} items (rows)." + " Is one of them transposed?" * transposed
-            )
-        return table
-    if columns == q.items:
-        return table
-    refuse_repeats(columns, "column", "responses")
-    position = {name: index for index, name in enumerate(columns)}
-    absent = [item for item in q.items if item not in position]
-    unnamed = [name for name in columns if name not in set(q.items)]
-    if absent:
-        others = f" Columns that Q does not name: {listing(unnamed)}." if unnamed else ""
-        raise InputError(
-            f"The responses have no column for item {listing(absent)} of the Q-matrix.{others} "
-            "Items are matched by name, so check the spelling and the header."
-        )
-    if unnamed:
-        raise InputError(
-            f"The Q-matrix does not name column {listing(unnamed)} of the responses. Add it to Q, "
-            "leave it out, or declare it as id_column, groups, frequencies or sampling_weights."
-        )
-    return table.iloc[:, [position[item] for item in q.items]]
-
-
-def _answer_codes(table: pd.DataFrame, items: Sequence[str], missing: MissingCodes) -> Codes:
-    declared = [missing] if isinstance(missing, str) or not np.iterable(missing) else list(missing)
-    if any(map(is_answer, declared)):
-        raise InputError("0 and 1 are answers; they cannot be declared missing.")
-    codes = encode(table, declared)
-    if codes.max() < UNKNOWN:
-        return codes
-    row, item = np.argwhere(codes.T == UNKNOWN)[0]
-    value = str(table.iat[row, item]).removesuffix(".0")
-    from_one = value == "2" and bool(codes.min() > 0)
-    raise InputError(
-        f"The responses hold {value!r} in row {row + 1}, item {items[item]!r}; answers must be 0 "
-        f"or 1.{' They look coded 1/2: subtract 1 from each.' * from_one} If {value!r} means no "
-        f"answer, declare it with missing=[{value!r}] (--missing on the command line)."
+    declared = declared_codes(missing)
+    cells = read_cells(source, "responses")
+    roles = Roles(id_column, item_column, answer_column, frequencies, sampling_weights, groups)
+    found = arrange(cells, q, roles, declared)
+    persons, is_text = found.answers.index, cells.blank is not None
+    data = from_codes(
+        found.q.items,
+        answer_codes(found.answers, found.q.items, declared, is_text),
+        persons,
+        people.weights(persons, found.frequencies, "frequencies"),
+        people.weights(persons, found.sampling_weights, "sampling_weights"),
+        *people.populations(
+            persons, found.groups, known_groups, is_text and isinstance(groups, str)
+        ),
     )
+    if found.unused:
+        warn_of_input(
+            f"The Q-matrix does not name column {listing(found.unused)} of the responses, so it "
+            "is not used. Add an item to Q; declare another column as id_column, groups, "
+            "frequencies or sampling_weights."
+        )
+        data = replace(data, unused_columns=found.unused)
+    return data, found.q
 
 
 def from_codes(

@@ -36,6 +36,8 @@ def fit(
     free_items: FreeItems = None,
     missing: MissingCodes = (),
     id_column: str | None = None,
+    item_column: str | None = None,
+    answer_column: str | None = None,
     starts: Starts = None,
     tol: float = 1e-8,
     max_iter: int = 70_000,
@@ -49,7 +51,7 @@ def fit(
     ----------
     responses
         A path, DataFrame or array with a row for each person: 1 right, 0 wrong, empty or NaN
-        missing. Another fit's ``data`` serves too.
+        missing. Another fit's ``data`` serves too, and :class:`File` adds reading options to a path.
     q
         A path, DataFrame or array with a row for each item, named by its index or by a leading
         column. Named items are matched to the responses by name, others by position.
@@ -76,6 +78,8 @@ def fit(
         Further codes that mean no answer, such as ``[9, -99]``.
     id_column
         A column of the responses that names the people.
+    item_column, answer_column
+        With ``id_column``, the columns of responses that have a row for each answer.
     starts
         ``None`` for as many as the data call for; a number, the first being the fixed start; or
         one or more :class:`Parameters`.
@@ -97,6 +101,8 @@ def fit(
     -----
     FitWarning
         If the fit did not converge, or an item or attribute carries no information.
+    InputWarning
+        If columns or rows were left out, or a file's encoding had to be guessed.
 
     Examples
     --------
@@ -115,6 +121,8 @@ def fit(
         groups=groups,
         missing=missing,
         id_column=id_column,
+        item_column=item_column,
+        answer_column=answer_column,
     )
     specification = specify(
         checked_q,

@@ -1,0 +1,102 @@
+"""Telling the header of a text file or a sheet from a title above it and the data below.
+
+What decides is particular to tests: in a column of answers, a cell that is no answer is a name.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from cdmref.data.coding import is_understood, meaning
+from cdmref.data.file import advice
+from cdmref.errors import InputError
+
+type Row = Sequence[str]
+
+_PADDED = re.compile(r"0\d")  # 01 is a name, though its value is an answer's
+
+
+@dataclass(frozen=True)
+class Header:
+    """The columns' names, if they have any; the first row of data; and the cells in each row."""
+
+    names: Row | None
+    first_data_row: int
+    width: int
+
+
+def find_header(rows: Sequence[Row], stated: bool | None) -> Header:
+    """Judge the first few rows that are not blank. ``stated`` is the user's word, if given."""
+    width = Counter(len(row) for row in reversed(rows) for _ in row).most_common(1)[0][0]
+    full = [row for row in rows if len(row) == width]
+    columns = list(zip(*full, strict=True))
+    position = 0 if stated else None if stated is False else _header_row(rows, columns)
+    if position is not None:
+        return Header(_aligned(rows[position], columns), position + 1, width)
+    first = 0 if stated is False else _count_titles(rows, width)
+    return Header(None, first, width)
+
+
+def _header_row(rows: Sequence[Row], columns: Sequence[Row]) -> int | None:
+    """The row above the data that names the most columns, unless that is a mere title."""
+    answering = [number for number, cells in enumerate(columns) if _holds_answers(cells)]
+    n_names = []
+    for row in rows:
+        cells = [row[number] for number in answering if number < len(row)] if answering else row
+        if any(cells) and not _are_names([cell for cell in cells if cell]):
+            break
+        n_names.append(len(set(row) - {""}))
+    if not n_names:
+        return None
+    best = n_names.index(max(n_names))
+    n_used = sum(map(any, columns))
+    is_title = rows[best][0] != "" and 2 * sum(map(bool, rows[best])) <= n_used
+    return None if is_title else best
+
+
+def _holds_answers(cells: Row) -> bool:
+    filled = [cell for cell in cells if cell]
+    return 0 < len(filled) <= 2 * sum(map(is_understood, filled))
+
+
+def _are_names(cells: Row) -> bool:
+    strangers = [cell for cell in cells if not is_understood(cell) or _PADDED.match(cell)]
+    if 2 * sum(map(_is_word, strangers)) >= len(cells):
+        return True
+    # Items may be numbered. Unlike answers and missing codes, their numbers never repeat.
+    if not strangers or len(set(cells)) < len(cells):
+        return False
+    return len(strangers) > 1 or "2" in cells or len(cells) == 1
+
+
+def _is_word(cell: str) -> bool:
+    return isinstance(meaning(cell), str) and any(map(str.isalnum, cell))
+
+
+def _count_titles(rows: Sequence[Row], width: int) -> int:
+    """The lines of prose above a table that has no header."""
+    for count, row in enumerate(rows):
+        if len(row) == width:
+            if not any(row[1:]) and _is_word(row[0]) and not is_understood(row[0]):
+                raise InputError(
+                    f"There is no header, and the row {row[0]!r} could be a title or a person with "
+                    f"no answers. Remove a title; for a person, use {advice('header', False)}."
+                )
+            return count
+        if 2 * sum(map(is_understood, row)) >= len(row):  # data, with too few or too many cells
+            return count
+    return 0
+
+
+def _aligned(names: Row, columns: Sequence[Row]) -> Row:
+    """A name, perhaps empty, for each column."""
+    width = len(columns)
+    if len(names) == width - 1 and any(columns[-1]):  # R gives its column of row names none
+        return ["", *names]
+    if any(names[width:]) or any(map(any, columns[len(names) :])):
+        raise InputError(
+            f"The header has {len(names)} cells but the rows below it have {width}. Put quotation "
+            f"marks around names that hold the separator, or use {advice('separator', ';')}."
+        )
+    return [*names, *[""] * width][:width]
