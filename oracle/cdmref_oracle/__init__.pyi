@@ -25,6 +25,7 @@ from .models import build_model as build_model
 from .models import straightforward_model as straightforward_model
 from .optimality import kkt_residual as kkt_residual
 from .optimality import projected_gradient as projected_gradient
+from .populations import Populations as Populations
 from .priors import modal_prior as modal_prior
 from .priors import variational_prior as variational_prior
 from .problem import Problem as Problem
@@ -34,3 +35,5 @@ from .qualification import qualify as qualify
 from .sampling import sample_posterior as sample_posterior
 from .simulation import draw_prior as draw_prior
 from .simulation import simulate_responses as simulate_responses
+from .structures import FINE_ABILITIES as FINE_ABILITIES
+from .structures import Structure as Structure

@@ -25,7 +25,7 @@ from .problem import Problem
 Tensor = Any
 
 
-def _function(inputs: list[Tensor], outputs: Tensor) -> Callable[..., Any]:
+def numpy_function(inputs: list[Tensor], outputs: Tensor) -> Callable[..., Any]:
     mode = Mode(VMLinker(use_cloop=False, c_thunks=False), "fast_compile")
     return pytensor.function(inputs, outputs, mode=mode)
 
@@ -57,7 +57,7 @@ def _log_likelihood_graph() -> tuple[list[Tensor], Tensor]:
 @cache
 def _log_likelihood_function() -> Callable[..., Any]:
     inputs, total = _log_likelihood_graph()
-    return _function(inputs, [total, *pt.grad(total, inputs[:2])])
+    return numpy_function(inputs, [total, *pt.grad(total, inputs[:2])])
 
 
 @cache
@@ -65,21 +65,31 @@ def _hessian_product_function() -> Callable[..., Any]:
     inputs, total = _log_likelihood_graph()
     direction = pt.dvector("direction")
     slope = pt.dot(pt.concatenate(pt.grad(total, inputs[:2])), direction)
-    return _function([direction, *inputs], pt.concatenate(pt.grad(slope, inputs[:2])))
+    return numpy_function([direction, *inputs], pt.concatenate(pt.grad(slope, inputs[:2])))
 
 
 @cache
 def _beta_function() -> Callable[..., Any]:
     value, a, b = pt.dvectors("value", "a", "b")
     total = pm.logp(pm.Beta.dist(a, b), value).sum()
-    return _function([value, a, b], [total, pt.grad(total, value)])
+    return numpy_function([value, a, b], [total, pt.grad(total, value)])
 
 
 @cache
 def _dirichlet_function() -> Callable[..., Any]:
     value, shapes = pt.dvectors("value", "shapes")
     total = pm.logp(pm.Dirichlet.dist(shapes), value)
-    return _function([value, shapes], [total, pt.grad(total, value)])
+    return numpy_function([value, shapes], [total, pt.grad(total, value)])
+
+
+def item_prior(problem: Problem, probabilities: Floats) -> tuple[float, Floats]:
+    """Evaluate the log density of the Beta priors, if there are any, and its gradient by cell."""
+    by_cell = np.zeros(len(probabilities))
+    if problem.shapes is None:
+        return 0.0, by_cell
+    cells = problem.design.representatives
+    density, by_cell[cells] = _beta_function()(probabilities[cells], *problem.group_shapes)
+    return float(density), by_cell
 
 
 def objective_and_gradient(
@@ -89,11 +99,8 @@ def objective_and_gradient(
     total, by_cell, by_class = _log_likelihood_function()(
         probabilities, proportions, *_data(problem)
     )
-    if problem.shapes is not None:
-        cells = problem.design.representatives
-        density, slope = _beta_function()(probabilities[cells], *problem.group_shapes)
-        total = total + density
-        by_cell[cells] += slope
+    density, slope = item_prior(problem, probabilities)
+    total, by_cell = total + density, by_cell + slope
     if problem.dirichlet is not None:
         # PyMC's derivative is 0/0 at an empty class with shape 1, where the density is flat.
         with np.errstate(divide="ignore", invalid="ignore"):
@@ -195,7 +202,7 @@ def _elbo_function() -> Callable[..., Any]:
     fit = _log_mixture(log_answer[0], log_answer[1], pt.exp(log_class), data)
     total = fit - item_divergence - class_divergence
     inputs = [shapes, dirichlet, prior_shapes, prior_dirichlet, *data]
-    return _function(inputs, [total, *pt.grad(total, inputs[:2])])
+    return numpy_function(inputs, [total, *pt.grad(total, inputs[:2])])
 
 
 def _elbo_and_elasticities(

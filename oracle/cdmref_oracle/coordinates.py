@@ -103,6 +103,7 @@ def _walk_additive(walk: _Walk, items: list[Item], link: Link, monotone: bool) -
 
 
 def _walk(design: Design, monotone: bool, place: Place, xp: Any) -> Tensor:
+    design.require_all_profiles()
     walk = _Walk(design, place, xp)
     unbounded = [
         np.arange(i.groups.start, i.groups.stop)[: 1 if monotone or i.model.additive else None]

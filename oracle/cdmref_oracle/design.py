@@ -7,10 +7,21 @@ from functools import cached_property, lru_cache
 import numpy as np
 import pandas as pd
 
-from .item_models import MODELS, Floats, Indices, ItemModel, binary_rows, item_model, spell
+from .item_models import (
+    MODELS,
+    Floats,
+    Indices,
+    ItemModel,
+    Prerequisites,
+    binary_rows,
+    item_model,
+    obeying,
+    spell,
+)
 
 MAX_ATTRIBUTES = 16
 ModelNames = str | Sequence[str] | pd.Series
+Hierarchy = Sequence[tuple[Hashable, Hashable]]
 
 
 @dataclass(frozen=True)
@@ -50,6 +61,7 @@ class Design:
     item_names: tuple[Hashable, ...]
     q_rows: tuple[tuple[int, ...], ...]
     model_names: tuple[str, ...]
+    prerequisites: Prerequisites = ()
 
     @cached_property
     def items(self) -> tuple[Item, ...]:
@@ -57,17 +69,25 @@ class Design:
         for name, row, model_name in zip(
             self.item_names, self.q_rows, self.model_names, strict=True
         ):
-            model = item_model(model_name, sum(row))
+            model = item_model(model_name, sum(row), self._implied_within(row))
             cells = slice(cell, cell + len(model.patterns))
             groups = slice(group, group + len(model.representatives))
             items.append(Item(name, model, np.flatnonzero(row), cells, groups))
             cell, group = cells.stop, groups.stop
         return tuple(items)
 
+    def _implied_within(self, row: tuple[int, ...]) -> Prerequisites:
+        """Read off the profiles which of an item's attributes never come without which."""
+        if not self.prerequisites:
+            return ()
+        own = self.mastery[:, np.flatnonzero(row)]
+        pairs = np.argwhere((1 - own).T @ own == 0).tolist()
+        return tuple((first, second) for first, second in pairs if first != second)
+
     @cached_property
     def mastery(self) -> Indices:
         """Profile x attribute."""
-        return binary_rows(len(self.q_rows[0]))
+        return obeying(binary_rows(len(self.q_rows[0])), self.prerequisites)
 
     @cached_property
     def profiles(self) -> pd.Index:
@@ -83,7 +103,7 @@ class Design:
         """Item x profile: the cell in which that profile answers that item."""
         return np.array(
             [
-                item.cells.start + self.mastery[:, item.attributes] @ item.model.singles
+                item.cells.start + item.model.pattern_of(self.mastery[:, item.attributes])
                 for item in self.items
             ]
         )
@@ -132,6 +152,10 @@ class Design:
     def label(self, by_cell: Floats, by_class: Floats) -> ParameterValues:
         return ParameterValues(pd.Series(by_cell, self.cells), pd.Series(by_class, self.profiles))
 
+    def require_all_profiles(self) -> None:
+        if self.prerequisites:
+            raise ValueError("The oracle's prior and posterior draws do not cover hierarchies.")
+
     def require_conjugate(self) -> None:
         for item in self.items:
             if item.model.additive:
@@ -177,7 +201,7 @@ def aligned(values: pd.Series, wanted: pd.Index, what: str) -> Floats:
 _shared_design = lru_cache(maxsize=64)(Design)
 
 
-def design_of(q: pd.DataFrame, models: ModelNames = "GDINA") -> Design:
+def design_of(q: pd.DataFrame, models: ModelNames = "GDINA", hierarchy: Hierarchy = ()) -> Design:
     """Check a Q-matrix and its models. Equal designs share their cached tables."""
     entries = q.to_numpy()
     if q.empty or not np.isin(entries, (0, 1)).all():
@@ -196,4 +220,9 @@ def design_of(q: pd.DataFrame, models: ModelNames = "GDINA") -> Design:
     names = tuple(name.upper().replace("-", "") for name in given)
     if unknown := sorted(set(names) - set(MODELS)):
         raise ValueError(f"Unknown item model {unknown[0]!r}; choose from {', '.join(MODELS)}.")
-    return _shared_design(tuple(q.index), tuple(map(tuple, entries.astype(int).tolist())), names)
+    attributes = q.columns.tolist()
+    if strangers := [name for pair in hierarchy for name in pair if name not in attributes]:
+        raise ValueError(f"The hierarchy names the unknown attribute {strangers[0]!r}.")
+    pairs = tuple((attributes.index(first), attributes.index(then)) for first, then in hierarchy)
+    rows = tuple(map(tuple, entries.astype(int).tolist()))
+    return _shared_design(tuple(q.index), rows, names, pairs)

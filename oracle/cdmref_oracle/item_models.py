@@ -12,6 +12,7 @@ from scipy.special import expit, logit
 
 Floats = NDArray[np.float64]
 Indices = NDArray[np.intp]
+Prerequisites = tuple[tuple[int, int], ...]
 Kind = Literal["saturated", "conjunctive", "disjunctive", "additive"]
 
 
@@ -52,6 +53,12 @@ def binary_rows(width: int) -> Indices:
     return np.array(list(product((0, 1), repeat=width)), dtype=np.intp)
 
 
+def obeying(rows: Indices, prerequisites: Prerequisites) -> Indices:
+    """Keep the rows in which no pair (prerequisite, attribute) reads (0, 1)."""
+    broken = [(rows[:, first] == 0) & (rows[:, second] == 1) for first, second in prerequisites]
+    return rows[~np.any(broken, axis=0)] if broken else rows
+
+
 def spell(rows: Indices) -> list[str]:
     """Write each 0/1 row as a string such as "101"."""
     return ["".join(map(str, row)) for row in rows.tolist()]
@@ -68,6 +75,7 @@ class ItemModel:
     kind: Kind
     link: Link
     n_attributes: int
+    prerequisites: Prerequisites = ()
 
     @property
     def additive(self) -> bool:
@@ -79,7 +87,11 @@ class ItemModel:
 
     @cached_property
     def patterns(self) -> Indices:
-        return binary_rows(self.n_attributes)
+        return obeying(binary_rows(self.n_attributes), self.prerequisites)
+
+    def pattern_of(self, rows: Indices) -> Indices:
+        """Find each row among the patterns."""
+        return np.searchsorted(self.patterns @ self.singles, rows @ self.singles)
 
     @cached_property
     def group_of_pattern(self) -> Indices:
@@ -95,14 +107,17 @@ class ItemModel:
 
     @cached_property
     def singles(self) -> Indices:
-        """The pattern that has only the first attribute, only the second, and so on."""
+        """Each attribute's place value: without prerequisites, the pattern that has only it."""
         return 2 ** np.arange(self.n_attributes)[::-1]
 
     @cached_property
     def edges(self) -> Indices:
         """Rows (lower pattern, higher pattern, attribute gained) of the pattern lattice."""
         lower, attribute = np.nonzero(self.patterns == 0)
-        return np.column_stack([lower, lower + self.singles[attribute], attribute])
+        raised = self.patterns[lower] + np.eye(self.n_attributes, dtype=np.intp)[attribute]
+        higher = self.pattern_of(raised)
+        reachable = (self.patterns[higher] == raised).all(axis=1)
+        return np.column_stack([lower, higher, attribute])[reachable]
 
     @cached_property
     def matrix(self) -> Floats:
@@ -132,9 +147,10 @@ class ItemModel:
 
 
 @cache
-def item_model(name: str, n_attributes: int) -> ItemModel:
-    """Look a model up by name. An additive model on one attribute is the saturated one."""
+def item_model(name: str, n_attributes: int, prerequisites: Prerequisites = ()) -> ItemModel:
+    """Look a model up by name. An additive model on one attribute, or a chain, is saturated."""
     kind, link = MODELS[name]
-    if kind == "additive" and n_attributes == 1:
+    n_patterns = len(obeying(binary_rows(n_attributes), prerequisites))
+    if kind == "additive" and n_patterns == n_attributes + 1:
         kind, link = MODELS["GDINA"]
-    return ItemModel(kind, link, n_attributes)
+    return ItemModel(kind, link, n_attributes, prerequisites)

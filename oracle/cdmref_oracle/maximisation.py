@@ -58,7 +58,7 @@ class MStep:
         return bool((self.status == "optimal").all())
 
 
-def _solve(program: Any, solver: str, **options: Any) -> str:
+def solve_quietly(program: Any, solver: str, **options: Any) -> str:
     with warnings.catch_warnings():
         # The status, which the caller reports, says the same.
         warnings.filterwarnings("ignore", "(?s).*Solution may be inaccurate")
@@ -95,7 +95,7 @@ def _least_squares(items: Sequence[Item], shares: Floats, monotone: bool) -> lis
     # OSQP prints a notice when no constraint is active, so give it one that always is.
     anchor = cp.Variable()
     program = cp.Problem(cp.Minimize(loss + cp.square(anchor)), [*constraints, anchor == 1])
-    status = _solve(program, cp.OSQP, **_OSQP)
+    status = solve_quietly(program, cp.OSQP, **_OSQP)
     return _split(items, values.value) if status == cp.OPTIMAL else None
 
 
@@ -109,7 +109,9 @@ def _binomial(items: Sequence[Item], shares: Floats, monotone: bool) -> list[Flo
     log_right, log_wrong = _LOG_PROBABILITIES[link](predictor)
     # The logarithms' domains keep the probabilities within [0, 1].
     gain = cp.Maximize(counts[0] @ log_right + counts[1] @ log_wrong)
-    status = _solve(cp.Problem(gain, _order_constraints(items, effects, monotone)), cp.CLARABEL)
+    status = solve_quietly(
+        cp.Problem(gain, _order_constraints(items, effects, monotone)), cp.CLARABEL
+    )
     if status in cp.settings.SOLUTION_PRESENT:
         return [*_split(items, effects.value)]
     if len(items) == 1:

@@ -1,6 +1,7 @@
 """First-order optimality of a point estimate, from the gradient of the objective.
 
-Both measures assume a feasible estimate; `feasibility` checks that.
+Both measures assume a feasible estimate; `feasibility` checks that. They take a `gradient` in
+place of the problem's own where that is a sum over several groups of people.
 """
 
 from collections.abc import Callable
@@ -30,10 +31,15 @@ def _measure(
     class_proportions: pd.Series,
     for_item: Callable[[ItemModel, Floats, Floats, bool], Floats],
     for_classes: Callable[[Floats, Floats], Floats],
+    gradient: ParameterValues | None,
 ) -> ParameterValues:
     design = problem.design
     probabilities, proportions = design.read_estimates(item_probabilities, class_proportions)
-    _, cell_slope, class_slope = objective_and_gradient(problem, probabilities, proportions)
+    if gradient is None:
+        _, cell_slope, class_slope = objective_and_gradient(problem, probabilities, proportions)
+    else:
+        cell_slope = design.read_cells(gradient.items, "gradient")
+        class_slope = design.read_classes(gradient.classes, "gradient")
     values = probabilities[design.representatives]
     slopes = design.sum_by_group(cell_slope) / problem.n
     by_group = np.concatenate(
@@ -78,6 +84,7 @@ def kkt_residual(
     item_probabilities: pd.Series,
     class_proportions: pd.Series,
     active_within: float = ACTIVE_WITHIN,
+    gradient: ParameterValues | None = None,
 ) -> ParameterValues:
     """Give what the constraints' multipliers leave of the scaled gradient.
 
@@ -93,7 +100,7 @@ def kkt_residual(
     True
     """
     for_item = partial(_item_kkt, within=active_within)
-    return _measure(problem, item_probabilities, class_proportions, for_item, _class_kkt)
+    return _measure(problem, item_probabilities, class_proportions, for_item, _class_kkt, gradient)
 
 
 def _additive_step(model: ItemModel, values: Floats, slope: Floats, monotone: bool) -> Floats:
@@ -137,7 +144,10 @@ def _class_step(proportions: Floats, slope: Floats) -> Floats:
 
 
 def projected_gradient(
-    problem: Problem, item_probabilities: pd.Series, class_proportions: pd.Series
+    problem: Problem,
+    item_probabilities: pd.Series,
+    class_proportions: pd.Series,
+    gradient: ParameterValues | None = None,
 ) -> ParameterValues:
     """Give project(x + g / N) - x, the gradient step that the constraints allow.
 
@@ -150,4 +160,6 @@ def projected_gradient(
     >>> projected_gradient(problem, items, classes).items.round(3).tolist()
     [0.667, 0.5]
     """
-    return _measure(problem, item_probabilities, class_proportions, _item_step, _class_step)
+    return _measure(
+        problem, item_probabilities, class_proportions, _item_step, _class_step, gradient
+    )

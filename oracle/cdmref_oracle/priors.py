@@ -3,12 +3,14 @@
 import numpy as np
 import pandas as pd
 
-from .design import ModelNames, design_of
+from .design import Hierarchy, ModelNames, design_of
 
 _NONE_MASTERED, _SOME_MASTERED, _ALL_MASTERED = (1.5, 2.5), (2.0, 2.0), (2.5, 1.5)
 
 
-def modal_prior(q: pd.DataFrame, models: ModelNames = "GDINA") -> pd.DataFrame:
+def modal_prior(
+    q: pd.DataFrame, models: ModelNames = "GDINA", hierarchy: Hierarchy = ()
+) -> pd.DataFrame:
     """Give the Beta shapes of Bayes modal estimation, which has no prior on the classes.
 
     Beta(1.5, 2.5) with no required attribute, Beta(2.5, 1.5) with all, and Beta(2, 2) between
@@ -19,7 +21,7 @@ def modal_prior(q: pd.DataFrame, models: ModelNames = "GDINA") -> pd.DataFrame:
     >>> modal_prior(pd.DataFrame([[1, 1]]))["a"].tolist()
     [1.5, 2.0, 2.0, 2.5]
     """
-    design = design_of(q, models)
+    design = design_of(q, models, hierarchy)
     rows = []
     for item in design.items:
         n_between = len(item.model.representatives) - 2
@@ -28,7 +30,7 @@ def modal_prior(q: pd.DataFrame, models: ModelNames = "GDINA") -> pd.DataFrame:
 
 
 def variational_prior(
-    q: pd.DataFrame, models: ModelNames = "GDINA"
+    q: pd.DataFrame, models: ModelNames = "GDINA", hierarchy: Hierarchy = ()
 ) -> tuple[pd.DataFrame, pd.Series]:
     """Give the Beta and Dirichlet shapes of variational Bayes.
 
@@ -41,7 +43,7 @@ def variational_prior(
     >>> shapes["a"].tolist()
     [1.0, 1.5, 1.0, 1.5, 1.5, 2.0]
     """
-    design = design_of(q, models)
+    design = design_of(q, models, hierarchy)
     most = max(item.model.n_attributes for item in design.items)
     share = np.concatenate(
         [

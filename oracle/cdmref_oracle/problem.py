@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from .design import Design, ModelNames, aligned, design_of, positions
+from .design import Design, Hierarchy, ModelNames, aligned, design_of, positions
 from .item_models import Floats
 
 
@@ -31,6 +31,8 @@ class Problem:
         The prior on the class proportions, by profile.
     monotone : bool
         Whether mastering an attribute may never lower a probability.
+    hierarchy : sequence of pairs
+        (prerequisite, attribute). Only the profiles and patterns that obey them exist.
 
     Notes
     -----
@@ -52,6 +54,7 @@ class Problem:
     shapes: pd.DataFrame | None = field(default=None, repr=False)
     dirichlet: pd.Series | None = field(default=None, repr=False)
     monotone: bool = False
+    hierarchy: Hierarchy = ()
 
     design: Design = field(init=False, repr=False)
     right: Floats = field(init=False, repr=False)
@@ -61,7 +64,7 @@ class Problem:
     concentrations: Floats = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
-        design = design_of(self.q, self.models)
+        design = design_of(self.q, self.models, self.hierarchy)
         answers = _read_answers(self.responses, self.q.index)
         group_shapes = np.ones((2, len(design.representatives)))
         if self.shapes is not None:

@@ -25,6 +25,7 @@ _SMALLEST_START_PROPORTION = 1e-3
 
 @lru_cache(maxsize=16)
 def _compiled(design: Design, monotone: bool) -> Any:
+    design.require_all_profiles()
     q = pd.DataFrame(design.q_rows, list(design.item_names))
     placeholder = Problem(pd.DataFrame(1, [0], q.index), q, design.model_names, monotone=monotone)
     # NumPy turns coordinates into probabilities afterwards, which halves what must be compiled.

@@ -63,6 +63,7 @@ def draw_prior(problem: Problem, size: int = 1, seed: Seed = 0) -> list[Paramete
     True
     """
     rng, design = np.random.default_rng(seed), problem.design
+    design.require_all_profiles()
     by_group = np.hstack(
         [
             _draw_item(item, problem.group_shapes[:, item.groups], problem.monotone, size, rng)

@@ -1,6 +1,7 @@
 """The exact certificate of a fit."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import pandas as pd
 
@@ -11,12 +12,15 @@ from cdmref.estimation.result import Fit
 from cdmref.progress import Progress
 from cdmref.tables import Display, counted
 from cdmref_validation.candidate import Candidate
-from cdmref_validation.checks import FAIL, INCONCLUSIVE, PASS, overall, readable, tabulate
+from cdmref_validation.checks import FAIL, INCONCLUSIVE, PASS, Check, overall, readable, tabulate
 from cdmref_validation.exact import EXACT_CHECKS
+from cdmref_validation.statement import structured_features
+from cdmref_validation.structured import STRUCTURED_CHECKS, StructuredCandidate
 
 # A likelihood ratio of 1.005: no decision could turn on it.
 NEGLIGIBLE_GAIN = 0.005
 _TOLERANCE, _MOST_UPDATES = 1e-8, 70_000
+_ALL_CHECKS: tuple[Check[Any], ...] = (*EXACT_CHECKS, *STRUCTURED_CHECKS)
 _HEADLINES = {PASS: "Certified", FAIL: "Not certified", INCONCLUSIVE: "Inconclusive"}
 
 
@@ -55,7 +59,7 @@ class Certificate:
                 f"{_HEADLINES[overall(verdicts)]}: {self.subject}",
                 f"{tally}; not passed: {unmet}." if unmet else f"{tally}.",
             ),
-            ("Checks", readable(self.checks, EXACT_CHECKS)),
+            ("Checks", readable(self.checks, _ALL_CHECKS)),
             ("Other starts", describe_starts(self.other_starts, self.objective)),
         )
 
@@ -92,9 +96,11 @@ def certify(fit: Fit, *, seed: int = 0, progress: bool | None = None) -> Certifi
     'fail'
     """
     seed = whole_number("seed", seed, least=0)
-    candidate, results = Candidate.of(fit), []
-    with Progress("Certifying", len(EXACT_CHECKS), progress) as bar:
-        for check in EXACT_CHECKS:
+    structured, results = structured_features(fit), []
+    candidate = StructuredCandidate.of(fit) if structured else Candidate.of(fit)
+    checks: tuple[Check[Any], ...] = STRUCTURED_CHECKS if structured else EXACT_CHECKS
+    with Progress("Certifying", len(checks), progress) as bar:
+        for check in checks:
             results.append(check.run(candidate))
             bar.advance()
     return Certificate(

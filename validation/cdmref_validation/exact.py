@@ -1,9 +1,9 @@
 """The exact checks: a table, and a measure for each row."""
 
+import cdmref_oracle as oracle
 import numpy as np
 import pandas as pd
 
-import cdmref_oracle as oracle
 from cdmref_validation.candidate import Candidate, largest, variational_means
 from cdmref_validation.checks import Check, Measurement
 
@@ -11,7 +11,8 @@ from cdmref_validation.checks import Check, Measurement
 _MOST_ENUMERATED = 1e6
 
 
-def _relative(reported: float, exact: float) -> float:
+def relative_difference(reported: float, exact: float) -> float:
+    """The difference as a share of the exact value, or of one if that is smaller."""
     return abs(reported - exact) / max(abs(exact), 1.0)
 
 
@@ -29,12 +30,12 @@ def _feasible(candidate: Candidate) -> Measurement:
 def _loglik(candidate: Candidate) -> float | None:
     if (reported := candidate.estimates.loglik) is None:
         return None
-    return _relative(reported, oracle.log_likelihood(candidate.problem, *candidate.point))
+    return relative_difference(reported, oracle.log_likelihood(candidate.problem, *candidate.point))
 
 
 def _objective(candidate: Candidate) -> float | None:
     reported = candidate.estimates.objective
-    return None if reported is None else _relative(reported, candidate.objective)
+    return None if reported is None else relative_difference(reported, candidate.objective)
 
 
 def _kkt(candidate: Candidate) -> Measurement | None:
@@ -97,9 +98,12 @@ def _reversal(candidate: Candidate) -> Measurement | None:
 def mean_effects(candidate: Candidate) -> pd.Series:
     """What mastering each attribute adds to the probability, averaged over its items."""
     design, q = candidate.problem.design, candidate.problem.q
-    table = candidate.point[0].to_numpy()[design.cell_of]
-    by_item = table @ (2 * design.mastery - 1) / (len(design.profiles) / 2)
-    return pd.Series(by_item.sum(axis=0) / q.sum().to_numpy(), q.columns)
+    values, sums = candidate.point[0].to_numpy(), np.zeros(q.shape[1])
+    for item in design.items:
+        lower, higher, attribute = item.model.edges.T
+        gains = values[item.cells][higher] - values[item.cells][lower]
+        sums[item.attributes] += np.bincount(attribute, gains) / np.bincount(attribute)
+    return pd.Series(sums / q.sum().to_numpy(), q.columns)
 
 
 _SUMS = "Two sums of the same terms differ by rounding, about 1e-15; a wrong term shows far above."

@@ -4,13 +4,13 @@ Only what the user gave crosses over. The meaning of each method, the default pr
 rescaling of weights are stated afresh, so that a mistake in cdmref's own cannot hide.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
+import cdmref_oracle as oracle
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-import cdmref_oracle as oracle
 from cdmref.errors import InputError
 from cdmref.estimation.result import Fit
 from cdmref.model.priors import Prior
@@ -30,6 +30,7 @@ def state_problem(
     prior: Prior | None = None,
     frequencies: ArrayLike | None = None,
     sampling_weights: ArrayLike | None = None,
+    hierarchy: Sequence[tuple[str, str]] = (),
 ) -> oracle.Problem:
     """Give the problem that ``method`` is meant to solve.
 
@@ -46,26 +47,41 @@ def state_problem(
         )
     weights = _weights(responses, frequencies, sampling_weights)
     try:
-        shapes, dirichlet = _priors(q, models, method, prior or Prior())
-        return oracle.Problem(responses, q, models, weights, shapes, dirichlet, method in MONOTONE)
+        shapes, dirichlet = _priors(q, models, method, prior or Prior(), hierarchy)
+        return oracle.Problem(
+            responses, q, models, weights, shapes, dirichlet, method in MONOTONE, hierarchy
+        )
     except ValueError as error:
         raise InputError(f"The oracle cannot take this problem. {error}") from error
 
 
 def problem_of(fit: Fit) -> oracle.Problem:
     """Give the problem that a fit claims to have solved."""
+    if features := structured_features(fit):
+        raise InputError(
+            f"This does not cover fits with {' and '.join(features)}; only certify checks those."
+        )
+    return common_problem(fit)
+
+
+def structured_features(fit: Fit) -> list[str]:
+    """Name what a single ``oracle.Problem`` cannot state about a fit."""
     if not isinstance(fit, Fit):
         raise InputError(f"Expected the result of cdmref.fit, not a {type(fit).__name__}.")
-    uncovered = {
+    features = {
         f"the {fit.structure} structure": fit.structure != "saturated",
-        "a hierarchy": bool(fit.hierarchy),
         "groups": fit.groups is not None,
     }
-    if features := [feature for feature, used in uncovered.items() if used]:
-        raise InputError(f"The oracle does not cover fits with {' and '.join(features)}.")
+    return [feature for feature, used in features.items() if used]
+
+
+def common_problem(fit: Fit) -> oracle.Problem:
+    """Give a fit's problem without its structure and groups."""
     data = fit.require_data()
     weights = data.frequencies, data.sampling_weights
-    return state_problem(data.to_frame(), fit.q, fit.models, fit.method, fit.prior, *weights)
+    return state_problem(
+        data.to_frame(), fit.q, fit.models, fit.method, fit.prior, *weights, fit.hierarchy
+    )
 
 
 def _weights(
@@ -81,12 +97,16 @@ def _weights(
 
 
 def _priors(
-    q: pd.DataFrame, models: str | pd.Series, method: str, prior: Prior
+    q: pd.DataFrame,
+    models: str | pd.Series,
+    method: str,
+    prior: Prior,
+    hierarchy: Sequence[tuple[str, str]],
 ) -> tuple[pd.DataFrame | None, pd.Series | None]:
     if method == "VB":
-        shapes, dirichlet = oracle.variational_prior(q, models)
+        shapes, dirichlet = oracle.variational_prior(q, models, hierarchy)
     elif method in _MODAL:
-        shapes, dirichlet = oracle.modal_prior(q, models), None
+        shapes, dirichlet = oracle.modal_prior(q, models, hierarchy), None
     else:
         return None, None
     for row, (item, pattern) in enumerate(shapes.index):
@@ -98,5 +118,7 @@ def _priors(
     if isinstance(prior.classes, Mapping | pd.Series):
         dirichlet = pd.Series(dict(prior.classes))
     elif prior.classes is not None:
-        dirichlet = pd.Series(prior.classes, oracle.variational_prior(q, models)[1].index)
+        dirichlet = pd.Series(
+            prior.classes, oracle.variational_prior(q, models, hierarchy)[1].index
+        )
     return shapes, dirichlet
