@@ -10,8 +10,13 @@ from .estimation.fitting import fit as fit
 from .estimation.result import Fit as Fit
 from .estimation.storage import load as load
 from .evaluation.accuracy import classification_accuracy as classification_accuracy
+from .evaluation.dif import dif as dif
+from .evaluation.hierarchy import hierarchy_test as hierarchy_test
 from .evaluation.identifiability import check_q as check_q
+from .evaluation.item_fit import item_fit as item_fit
+from .evaluation.model_fit import model_fit as model_fit
 from .evaluation.nonparametric import classify_nonparametric as classify_nonparametric
+from .evaluation.q_validation import validate_q as validate_q
 from .inference.dissimilarity.grid import dissimilarity_grid as dissimilarity_grid
 from .inference.dissimilarity.index import Dissimilarity as Dissimilarity
 from .inference.dissimilarity.index import dissimilarity as dissimilarity
@@ -27,4 +32,3 @@ from .simulation import WorkerError as WorkerError
 from .simulation import load_study as load_study
 from .simulation import run_replication as run_replication
 from .simulation import run_study as run_study
-from .evaluation.model_fit import model_fit as model_fit

@@ -1,6 +1,7 @@
 """A fit seen profile by profile, rather than by each item's own patterns."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -36,16 +37,26 @@ def posterior_stretches(fit: Fit) -> Iterator[tuple[int, slice, Floats]]:
         first += len(posterior)
 
 
-def expected_answers(fit: Fit) -> tuple[Floats, Floats]:
-    """Population x item x profile: the expected numbers of right answers, and of answers."""
+@dataclass(frozen=True, eq=False)
+class ProfileCounts:
+    """Expected right answers and answers (population x item x profile), and people."""
+
+    right: Floats
+    answered: Floats
+    people: Floats  # population x profile
+
+
+def profile_counts(fit: Fit) -> ProfileCounts:
+    """An E-step that keeps every profile apart on every item."""
     data, specification = fit.require_data(), fit.specification
     shape = len(specification.populations), len(data.items), len(specification.profiles)
-    right, answered = np.zeros((2, *shape))
+    counts = ProfileCounts(np.zeros(shape), np.zeros(shape), np.zeros(shape[::2]))
     for population, stretch, posterior in posterior_stretches(fit):
         codes, people = data.patterns[:, stretch], posterior * data.weights[stretch, None]
-        right[population] += (codes == RIGHT).astype(float) @ people
-        answered[population] += (codes != MISSING).astype(float) @ people
-    return right, answered
+        counts.right[population] += (codes == RIGHT).astype(float) @ people
+        counts.answered[population] += (codes != MISSING).astype(float) @ people
+        counts.people[population] += people.sum(axis=0)
+    return counts
 
 
 def ratio(numerator: Floats, denominator: Floats, otherwise: Floats | float = np.nan) -> Floats:

@@ -6,6 +6,8 @@ import pandas as pd
 
 from cdmref.tables import Display
 
+_SMALLEST_P = 0.001
+
 
 class Result(ABC):
     """Shows its summary in a terminal or a notebook, and gives its numbers as tidy tables."""
@@ -23,3 +25,8 @@ class Result(ABC):
 
     def _repr_html_(self) -> str:
         return self.summary().html
+
+
+def p_text(p: float) -> str:
+    """``"p = 0.032"`` or ``"p < 0.001"``."""
+    return "p < 0.001" if p < _SMALLEST_P else f"p = {p:.3f}"

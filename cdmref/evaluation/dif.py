@@ -1,0 +1,200 @@
+"""Differential item functioning: items that groups with the same profile answer differently."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from cdmref._kernels.layout import CELLWISE, Flags, Floats
+from cdmref.data.reading import Table
+from cdmref.data.responses import PerPerson, Responses, read_data
+from cdmref.errors import InputError, choose, listing
+from cdmref.estimation import fitting
+from cdmref.estimation.problem import Problem, Start
+from cdmref.estimation.result import Fit
+from cdmref.inference.adjustment import ADJUSTMENTS, adjust_p
+from cdmref.inference.covariance import covariance
+from cdmref.model.populations import FreeItems
+from cdmref.model.specification import Specification
+from cdmref.parallel import Threads
+from cdmref.progress import Progress
+
+# Gives each item's statistic and df, from the fit and from item -> the groups that answered it.
+type _Test = Callable[[Fit, dict[int, Flags], bool | None], list[tuple[float, int]]]
+
+# Order constraints would make the tests' distributions mixtures, and VB has no likelihood ratio.
+_UNCONSTRAINED = {"EM": "EM", "EMM": "EM", "BM": "BM", "BMM": "BM", "VB": "BM"}
+_READING = (
+    "frequencies",
+    "sampling_weights",
+    "missing",
+    "id_column",
+    "item_column",
+    "answer_column",
+)
+_REFIT_TOLERANCE = 1e-6  # leaves a statistic within about 1e-4 of its limit
+
+
+def dif(
+    responses: Table | Responses,
+    q: Table,
+    groups: PerPerson = None,
+    *,
+    test: str = "wald",
+    anchors: FreeItems = None,
+    adjustment: str = "holm",
+    method: str = "BM",
+    progress: bool | None = None,
+    **options: Any,
+) -> pd.DataFrame:
+    """Test each item for different probabilities in two or more groups of people.
+
+    Each group has its own class proportions, so a difference in mastery is not taken for DIF. All
+    items but the anchors are free in the fit, so DIF in one does not spread to the tests of others.
+
+    Parameters
+    ----------
+    responses, q, groups, progress, **options
+        As in :func:`cdmref.fit`. Another fit's ``data`` bring their groups with them.
+    test
+        ``"wald"``, which uses the information of all parameters and allows sampling weights, or
+        ``"lr"``, which fits again with each item shared in turn.
+    anchors
+        Items known to be the same in all groups. They add precision, but none is needed.
+    adjustment
+        For the number of items: ``"holm"``, ``"bonferroni"``, ``"BH"`` or ``"BY"``.
+    method
+        ``"BM"`` or ``"EM"``. The tests need free parameters, so EMM stands for EM here, and BMM
+        and VB for BM.
+
+    Returns
+    -------
+    DataFrame
+        By item, anchors apart: ``statistic``, ``df``, ``p`` and ``adjusted_p``. ``difference`` is
+        the mean absolute difference of the probabilities over everyone's profiles, between the two
+        groups furthest apart. ``easiest_for`` names a group, and ``note`` says why an item has no
+        test.
+
+    Examples
+    --------
+    >>> import cdmref
+    >>> responses, q = cdmref.example("ecpe")
+    >>> halves = responses.index % 2
+    >>> table = cdmref.dif(responses, q, halves, model="DINA", anchors=["E1", "E2"])
+    >>> table.shape[0], bool((table["adjusted_p"] < 0.05).any())
+    (26, False)
+    """
+    run = choose("test", test, _TESTS)
+    choose("adjustment", adjustment, ADJUSTMENTS)
+    if "free_items" in options:
+        raise InputError("dif frees every item but the anchors; give anchors, not free_items.")
+    reading = {name: options.pop(name) for name in _READING if name in options}
+    data, checked_q = read_data(responses, q, groups=groups, **reading)
+    if len(data.group_labels or ()) < 2:
+        raise InputError("DIF compares groups of people, so groups must hold two labels or more.")
+    if run is _likelihood_ratios and data.sampling_weights is not None:
+        raise InputError('A weighted likelihood ratio is not chi-square. Use test="wald".')
+    fit = fitting.fit(
+        data,
+        checked_q.to_frame(),
+        free_items=_studied(anchors, checked_q.items),
+        method=choose("method", method, _UNCONSTRAINED),
+        progress=progress,
+        **options,
+    )
+    specification = fit.specification
+    wrong, right, _ = specification.split(fit.solution.counts)
+    answered = np.add.reduceat(wrong + right, specification.first_group[:-1], axis=1) > 0
+    varies = np.add.reduceat(
+        [wrong.sum(axis=0), right.sum(axis=0)], specification.first_group[:-1], axis=1
+    )
+    studied = specification.populations.free_items
+    tested = {i: answered[:, i] for i in studied if answered[:, i].sum() > 1 and varies[:, i].all()}
+    rows = {
+        item: (*found, *_effect(fit, item, tested[item]))
+        for item, found in zip(tested, run(fit, tested, progress), strict=True)
+        if found[1]
+    }
+    untested = np.nan, 0, np.nan, ""
+    table = pd.DataFrame(
+        [rows.get(item, untested) for item in studied],
+        pd.Index(fit.free_items, name="item"),
+        ["statistic", "df", "difference", "easiest_for"],
+    )
+    table.insert(2, "p", special.chdtrc(table["df"], table["statistic"]))
+    table.insert(3, "adjusted_p", adjust_p(table["p"], adjustment))
+    return table.assign(note=[_note(item in rows, item in tested) for item in studied])
+
+
+def _note(has_test: bool, has_answers: bool) -> str:
+    if not has_answers:
+        return "needs answers from two groups, and both right and wrong ones"
+    return "" if has_test else "the data do not identify its differences"
+
+
+def _studied(anchors: FreeItems, items: tuple[str, ...]) -> list[str]:
+    given = [] if anchors is None else anchors
+    names = set(map(str, [given] if isinstance(given, str) or not np.iterable(given) else given))
+    if unknown := names - set(items):
+        raise InputError(f"anchors names {listing(sorted(unknown))}, which Q does not have.")
+    if len(names) == len(items):
+        raise InputError("Every item is an anchor, so none is left to test.")
+    return [item for item in items if item not in names]
+
+
+def _effect(fit: Fit, item: int, answered: Flags) -> tuple[float, str]:
+    specification = fit.specification
+    groups = specification.groups_of(item, specification.profiles)
+    success = specification.split(fit.solution.estimates)[1][answered][:, groups]
+    people = specification.split(fit.solution.counts)[2].sum(axis=0)
+    differences = np.abs(success[:, None] - success) @ people / people.sum()
+    labels = np.compress(answered, specification.populations.labels or ())
+    return float(differences.max()), str(labels[(success @ people).argmax()])
+
+
+def _wald(fit: Fit, tested: dict[int, Flags], _: bool | None) -> list[tuple[float, int]]:
+    specification, spread = fit.specification, covariance(fit, hold_items=False)
+    probabilities, found = fit.solution.estimates[specification.n_cells :], []
+    for item, answered in tested.items():
+        form = specification.forms[item]
+        cells = specification.first_cell[specification.units[answered, item], None]
+        cells = cells + np.arange(form.n_cells)
+        values: Floats = probabilities[cells]
+        to_effects, slopes = np.eye(form.n_cells), np.ones(cells.shape)
+        if form.solver != CELLWISE:
+            to_effects = np.linalg.solve(form.design.T @ form.design, form.design.T)
+            values, slopes = form.model.link.of(values), form.model.link.slope(values)
+        contrasts = np.kron(np.diff(np.eye(len(cells)), axis=0), to_effects)
+        whitening = spread.whitening(cells.ravel(), contrasts / slopes.ravel())
+        found.append((float(((whitening @ contrasts @ values.ravel()) ** 2).sum()), len(whitening)))
+    return found
+
+
+def _likelihood_ratios(
+    fit: Fit, tested: dict[int, Flags], progress: bool | None
+) -> list[tuple[float, int]]:
+    specification, data = fit.specification, fit.require_data()
+    start = Start(*specification.split(fit.solution.estimates)[1:])
+
+    def share(item: int) -> tuple[float, int]:
+        free = tuple(other for other in specification.populations.free_items if other != item)
+        populations = replace(specification.populations, free_items=free)
+        shared: Specification = replace(specification, populations=populations)
+        tol = max(fit.estimator.tol, _REFIT_TOLERANCE)
+        problem = Problem(replace(fit.estimator, specification=shared, tol=tol), data)
+        loss = fit.loglik - problem.solve(start, cancel=threads.cancel).loglik
+        df = (int(tested[item].sum()) - 1) * len(specification.forms[item].effects)
+        return max(2 * loss, 0.0), df  # a prior can leave the larger model just behind
+
+    found = []
+    with Threads() as threads, Progress("Sharing each item", len(tested), progress) as bar:
+        for result in threads.map(share, list(tested)):
+            found.append(result)
+            bar.advance()
+    return found
+
+
+_TESTS: dict[str, _Test] = {"wald": _wald, "lr": _likelihood_ratios}

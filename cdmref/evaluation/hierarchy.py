@@ -1,0 +1,170 @@
+"""A test of an attribute hierarchy against the saturated structure.
+
+A hierarchy puts class proportions at zero, on the boundary, and leaves some item probabilities
+without anyone to estimate them from. The likelihood ratio is then not chi-square, so its
+distribution is found by a parametric bootstrap (Ma and Xu, 2022).
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from cdmref._kernels.layout import MISSING
+from cdmref.data.responses import Responses, from_codes
+from cdmref.errors import InputError, whole_number
+from cdmref.estimation.problem import Problem, Solution, Start
+from cdmref.estimation.result import Fit
+from cdmref.estimation.starts import fixed_start
+from cdmref.evaluation.by_profile import require_fit
+from cdmref.evaluation.result import Result, p_text
+from cdmref.inference.refitting import likelihood_estimator, maximum_likelihood
+from cdmref.model.distributions import draw_profiles
+from cdmref.model.drawing import draw_answers
+from cdmref.model.profiles import bit_numbers
+from cdmref.model.specification import Specification, specify
+from cdmref.parallel import Threads
+from cdmref.progress import Progress
+from cdmref.tables import Display, counted
+
+_TOLERANCE = 1e-5  # the data and their replicates are fitted alike, so the test stays exact
+_OPENING_SHARE = 0.05
+_ENOUGH_AS_LARGE = 20
+_PROFILES_SHOWN = 8
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class HierarchyTest(Result):
+    """The result of :func:`cdmref.hierarchy_test`.
+
+    Attributes
+    ----------
+    statistic, p
+        Twice the gain in log-likelihood without the hierarchy, and its bootstrap p-value.
+    replicates
+        The statistic in each data set that was drawn under the hierarchy.
+    excluded
+        The proportions that the saturated fit gives to the profiles that the hierarchy forbids.
+    """
+
+    statistic: float
+    p: float
+    replicates: pd.Series
+    excluded: pd.Series
+
+    def summary(self) -> Display:
+        """The test, and the largest of the forbidden profiles."""
+        facts = {
+            "Likelihood ratio": f"{self.statistic:.2f}, {p_text(self.p)}",
+            "Under the hierarchy": f"median {self.replicates.median():.2f}, largest "
+            f"{self.replicates.max():.2f} in {counted(len(self.replicates), 'replication')}",
+        }
+        largest = self.excluded.nlargest(_PROFILES_SHOWN).to_frame()
+        return Display.of(
+            ("Hierarchy against the saturated structure", facts),
+            ("Forbidden profiles, as estimated without the hierarchy", largest),
+        )
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        """``test``, with one row, and ``excluded``."""
+        row = {"statistic": self.statistic, "p": self.p, "replications": len(self.replicates)}
+        return {"test": pd.DataFrame([row]), "excluded": self.excluded.to_frame()}
+
+
+def hierarchy_test(
+    fit: Fit, *, replications: int = 199, seed: int = 0, progress: bool | None = None
+) -> HierarchyTest:
+    """Test a fit's hierarchy, with its structure, against free proportions on all profiles.
+
+    Both models are fitted by maximum likelihood, monotone if the fit is. Replicates keep the
+    groups and the missing answers of the data.
+
+    Parameters
+    ----------
+    fit
+        A fit with a ``hierarchy`` and its responses.
+    replications
+        The most data sets to draw; p is at least 1 / (replications + 1). Drawing stops once 20 are
+        as extreme as the data, which leaves p valid (Besag and Clifford, 1991).
+    seed, progress
+        As in :func:`cdmref.fit`.
+
+    Examples
+    --------
+    >>> import cdmref
+    >>> data = cdmref.simulate([[1, 0], [0, 1], [1, 1]] * 4, 500)
+    >>> fit = cdmref.fit(data.responses, data.q, hierarchy=[("A1", "A2")])
+    >>> cdmref.hierarchy_test(fit, replications=19).p
+    0.05
+    """
+    require_fit(fit)
+    replications = whole_number("replications", replications, least=1)
+    seeds = np.random.SeedSequence(whole_number("seed", seed, least=0)).spawn(replications)
+    data, narrow, monotone = fit.require_data(), fit.specification, fit.estimator.method.monotone
+    if not fit.hierarchy:
+        raise InputError("This fit has no hierarchy to test. Give cdmref.fit one with hierarchy=.")
+    if data.sampling_weights is not None:
+        raise InputError(
+            "The hierarchy test draws new samples, which it cannot do under sampling weights: they "
+            "do not say how people were selected."
+        )
+    wide = specify(narrow.q, narrow.models, None, narrow.populations)
+    estimators = [
+        replace(likelihood_estimator(each, monotone), tol=_TOLERANCE) for each in (narrow, wide)
+    ]
+    truth = Start(*narrow.split(maximum_likelihood(fit, monotone=monotone).solution.estimates)[1:])
+
+    def compare(sample: Responses) -> tuple[float, Solution]:
+        restricted, free = (Problem(estimator, sample) for estimator in estimators)
+        null = restricted.solve(truth, cancel=threads.cancel)
+        starts = _opened(restricted.as_start(null), narrow, wide), fixed_start(wide)
+        solutions = [free.solve(start, cancel=threads.cancel) for start in starts]
+        best = max(solutions, key=lambda solution: solution.loglik)
+        return max(2 * (best.loglik - null.loglik), 0.0), best
+
+    def replicate(own: np.random.SeedSequence) -> float:
+        return compare(_redraw(narrow, truth, data, np.random.default_rng(own)))[0]
+
+    drawn, as_large = [], 0
+    with Threads() as threads, Progress("Testing the hierarchy", replications, progress) as bar:
+        statistic, saturated = compare(data)
+        for value in threads.map(replicate, seeds):
+            drawn.append(value)
+            bar.advance()
+            if (as_large := as_large + (value >= statistic)) == _ENOUGH_AS_LARGE:
+                break
+    stopped = as_large == _ENOUGH_AS_LARGE
+    p = as_large / len(drawn) if stopped else (as_large + 1) / (replications + 1)
+    proportions = wide.by_profile(wide.split(saturated.estimates)[2], "proportion")
+    allowed = proportions.index.get_level_values("profile").isin(narrow.profile_names)
+    return HierarchyTest(statistic, p, pd.Series(drawn, name="statistic"), proportions[~allowed])
+
+
+def _opened(start: Start, narrow: Specification, wide: Specification) -> Start:
+    """Give forbidden profiles a small share, and the answers of those with the prerequisites."""
+    filled = wide.profiles.copy()
+    for prerequisite, attribute in narrow.structure.prerequisites:
+        filled[:, prerequisite] |= filled[:, attribute]
+    right = np.empty(wide.cell_of_group.shape)
+    for item in range(len(wide.forms)):
+        groups, first = np.unique(wide.groups_of(item, wide.profiles), return_index=True)
+        right[:, groups] = start.right[:, narrow.groups_of(item, filled[first])]
+    proportions = np.full((len(right), len(filled)), _OPENING_SHARE / len(filled))
+    allowed = np.isin(bit_numbers(wide.profiles), bit_numbers(narrow.profiles))
+    proportions[:, allowed] += (1 - _OPENING_SHARE) * start.proportions
+    return Start(right, proportions)
+
+
+def _redraw(
+    specification: Specification, truth: Start, data: Responses, rng: np.random.Generator
+) -> Responses:
+    patterns = np.repeat(np.arange(len(data.weights)), data.weights.astype(np.int64))
+    population, parts = data.population_of_pattern[patterns], []
+    for right, shares, size in zip(
+        truth.right, truth.proportions, np.bincount(population), strict=True
+    ):
+        profiles = draw_profiles(specification.profiles, shares, int(size), rng)
+        parts.append(draw_answers(specification, right, profiles, rng))
+    codes = np.hstack(parts)
+    codes[data.patterns[:, patterns] == MISSING] = MISSING
+    return from_codes(data.items, codes, group_labels=data.group_labels, population=population)
