@@ -21,10 +21,10 @@ from cdmref.errors import InputError
 from cdmref.simulation.replication import Outcome, Replicator
 from cdmref.simulation.study import Study, Task
 
-_THREADS_VARIABLE = "CDMREF_THREADS"
+THREADS_VARIABLE = "CDMREF_THREADS"
 _ONE_THREAD = dict.fromkeys(
     [
-        _THREADS_VARIABLE,
+        THREADS_VARIABLE,
         "BLIS_NUM_THREADS",
         "MKL_NUM_THREADS",
         "NUMBA_NUM_THREADS",
@@ -64,7 +64,7 @@ def in_processes(study: Study, tasks: Sequence[Task], workers: int | None) -> Ge
     if not tasks:
         return
     count = min(workers or loky.cpu_count(), len(tasks))
-    pickled = _pickled(study)
+    pickled = pack(study)
     lifeline, held_end = Pipe(duplex=False)
     pool = loky.ProcessPoolExecutor(
         count, initializer=_start_worker, initargs=(pickled, lifeline), env=_ONE_THREAD
@@ -103,7 +103,8 @@ def in_processes(study: Study, tasks: Sequence[Task], workers: int | None) -> Ge
         held_end.close()
 
 
-def _pickled(study: Study) -> bytes:
+def pack(study: Study) -> bytes:
+    """A study as it is sent to workers."""
     try:
         return cloudpickle.dumps(study)
     except Exception as error:
@@ -132,11 +133,11 @@ def _exit_with_parent(lifeline: Connection) -> None:
     os._exit(1)
 
 
-@functools.cache
-def _replicator() -> Replicator:
-    """Load the study once per worker, so that whatever its functions cache stays cached."""
+@functools.lru_cache(maxsize=4)
+def unpack(pickled_study: bytes) -> Replicator:
+    """Load a study once per worker, so that whatever its functions cache stays cached."""
     try:
-        return Replicator(cloudpickle.loads(_pickled_study))
+        return Replicator(cloudpickle.loads(pickled_study))
     except Exception as error:
         raise InputError(
             f"Worker processes cannot load the study ({error}). Make its functions importable, "
@@ -145,21 +146,21 @@ def _replicator() -> Replicator:
 
 
 def _replicate(task: Task) -> Outcome:
-    return _replicator()(task)
+    return unpack(_pickled_study)(task)
 
 
 @contextmanager
 def _one_thread() -> Iterator[None]:
-    before = os.environ.get(_THREADS_VARIABLE)
-    os.environ[_THREADS_VARIABLE] = "1"
+    before = os.environ.get(THREADS_VARIABLE)
+    os.environ[THREADS_VARIABLE] = "1"
     try:
         with threadpool_limits(1):
             yield
     finally:
         if before is None:
-            del os.environ[_THREADS_VARIABLE]
+            del os.environ[THREADS_VARIABLE]
         else:
-            os.environ[_THREADS_VARIABLE] = before
+            os.environ[THREADS_VARIABLE] = before
 
 
 @contextmanager

@@ -1,19 +1,23 @@
 """Running a study, resuming it and reading it back."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 from cdmref.errors import InputError
 from cdmref.files import PathLike
 from cdmref.progress import Progress
+from cdmref.simulation.cluster import checked_address, on_cluster
 from cdmref.simulation.executors import in_processes, in_this_process
 from cdmref.simulation.manifest import read_manifest
 from cdmref.simulation.parts import read_parts
-from cdmref.simulation.replication import Record
+from cdmref.simulation.replication import Outcome, Record
 from cdmref.simulation.results import StudyResult, collect
 from cdmref.simulation.store import open_store
 from cdmref.simulation.study import Condition, Study, Task, condition_key, whole_number
+
+type _Executor = Callable[[Study, Sequence[Task]], Generator[Outcome]]
 
 
 def run_study(
@@ -21,6 +25,7 @@ def run_study(
     folder: PathLike | None = None,
     workers: int | None = None,
     progress: bool | None = None,
+    scheduler: str | None = None,
 ) -> StudyResult:
     """Run the replications of a study that its folder does not yet hold.
 
@@ -34,13 +39,16 @@ def run_study(
         How many processes to use; by default one per available core. 1 runs in this process.
     progress
         ``None`` shows progress on long work in a terminal or notebook.
+    scheduler
+        In place of ``workers``, the address of a running Dask scheduler. Its workers need the same
+        cdmref, but not the folder.
 
     Raises
     ------
     InputError
         If the folder is in use, or holds another design, a newer format or other files.
     WorkerError
-        If a worker process dies. Finished replications stay in the folder.
+        If a worker process dies, or the scheduler is lost. Finished replications stay in the folder.
 
     Examples
     --------
@@ -54,16 +62,15 @@ def run_study(
     >>> run_study(study, workers=1).rows["area"].tolist()
     [4, 4, 9, 9]
     """
-    if workers is not None:
-        workers = whole_number("workers", workers, least=1)
+    executor = _executor(workers, scheduler)
     tasks = study.design.tasks()
     if folder is None:
         outcomes: dict[Task, list[Record]] = {}
-        _execute(study, tasks, outcomes.__setitem__, workers, progress)
+        _execute(study, tasks, outcomes.__setitem__, executor, progress)
         return collect(study.design, tasks, outcomes)
     with open_store(Path(folder), study.design) as store:
         pending = [task for task in tasks if task not in store.outcomes]
-        _execute(study, pending, store.add, workers, progress)
+        _execute(study, pending, store.add, executor, progress)
     return collect(study.design, tasks, store.outcomes)
 
 
@@ -100,16 +107,26 @@ def load_study(folder: PathLike) -> StudyResult:
     return collect(design, design.tasks(), read_parts(Path(folder)))
 
 
+def _executor(workers: int | None, scheduler: str | None) -> _Executor:
+    if scheduler is not None:
+        if workers is not None:
+            raise InputError(
+                "Give workers or scheduler, not both: a scheduler has its own workers."
+            )
+        return partial(on_cluster, address=checked_address(scheduler))
+    if workers is not None:
+        workers = whole_number("workers", workers, least=1)
+    return in_this_process if workers == 1 else partial(in_processes, workers=workers)
+
+
 def _execute(
     study: Study,
     tasks: Sequence[Task],
     keep: Callable[[Task, list[Record]], None],
-    workers: int | None,
+    executor: _Executor,
     progress: bool | None,
 ) -> None:
-    outcomes = (
-        in_this_process(study, tasks) if workers == 1 else in_processes(study, tasks, workers)
-    )
+    outcomes = executor(study, tasks)
     with Progress(study.design.name, len(tasks), progress) as bar, closing(outcomes):
         for task, records in outcomes:
             keep(task, records)
