@@ -217,3 +217,10 @@ def test_bad_batches_are_named():
         cdm.dissimilarity_table({"x": EXAMPLE}, [])
     with pytest.raises(cdm.InputError, match="step"):
         cdm.dissimilarity_grid(0.03)
+
+
+def test_a_small_item_is_searched_again_if_its_gap_is_wide(monkeypatch):
+    item = next(random_items(3, 5))
+    assert cdm.dissimilarity(item, "LLM", max_splits=2).gap > 1e-2
+    monkeypatch.setattr("cdmref.inference.dissimilarity.solving._DEFAULT_WORK", 16)
+    assert 2e-6 < cdm.dissimilarity(item, "LLM").gap <= 1e-4

@@ -92,8 +92,9 @@ def dissimilarity(
     tolerance
         Branch and bound stops when the value is this close to its lower bound.
     max_splits
-        It also stops after splitting this many nodes, by default a few seconds' worth. The
-        bound still holds then, but ``gap`` is wider.
+        It also stops after splitting this many nodes, by default some seconds' worth. The
+        bound still holds then, but ``gap`` is wider. Up to three attributes, the default goes on
+        for longer if the gap is above 1e-4.
 
     Examples
     --------

@@ -7,7 +7,7 @@ import numpy as np
 
 from cdmref._kernels.layout import CELLWISE, IDENTITY, Floats
 from cdmref.errors import InputError, whole_number
-from cdmref.inference.dissimilarity.curved import solve_curved
+from cdmref.inference.dissimilarity.curved import ALLOWANCE, solve_curved
 from cdmref.inference.dissimilarity.linear import solve_linear
 from cdmref.model.item_models import ItemForm
 from cdmref.progress import Progress
@@ -17,6 +17,10 @@ _LEAST_TOLERANCE = 1e-8
 # Splits x patterns, which is what a search's time and memory grow with.
 _DEFAULT_WORK = 4_000_000
 _MOST_WORK = 100_000_000
+# Up to three attributes, a search that ends with a wider gap is run again, for longer.
+_SMALL_ITEM = 8
+_SMALL_ITEM_GAP = 1e-4
+_SMALL_ITEM_SPLITS = 4_000_000
 # HiGHS is fastest per item on programmes of about this many patterns.
 _PATTERNS_PER_BATCH = 1024
 
@@ -60,11 +64,7 @@ class Solver:
             part = slice(start, start + size)
             batch = np.array(targets[part], float, order="C")
             found[part], bounds[part] = (
-                solve_linear(form, batch, self.monotone)
-                if linear
-                else solve_curved(
-                    form, batch, self.monotone, float(self.tolerance), self._splits(n_patterns)
-                )
+                solve_linear(form, batch, self.monotone) if linear else self._search(form, batch)
             )
             progress.advance(len(batch))
         # Rounding can leave a probability just outside [0, 1], or a bound just above its value.
@@ -72,9 +72,23 @@ class Solver:
         values = np.abs(probabilities - targets).sum(axis=1)
         return Solutions(probabilities, values, np.clip(bounds, 0, values))
 
+    def _search(self, form: ItemForm, targets: Floats) -> tuple[Floats, Floats]:
+        n_patterns, tolerance = len(form.patterns), float(self.tolerance)
+        splits = self._splits(n_patterns)
+        found, bounds = solve_curved(form, targets, self.monotone, tolerance, splits)
+        if self.max_splits is None and n_patterns <= _SMALL_ITEM:
+            gaps = np.abs(found - targets).sum(axis=1) - bounds
+            wide = (gaps > _SMALL_ITEM_GAP) & (tolerance < _SMALL_ITEM_GAP)
+            if wide.any():
+                coarse = _SMALL_ITEM_GAP - 2 * ALLOWANCE * n_patterns
+                found[wide], bounds[wide] = solve_curved(
+                    form, targets[wide], self.monotone, coarse, _SMALL_ITEM_SPLITS
+                )
+        return found, bounds
+
     def _splits(self, n_patterns: int) -> int:
         if self.max_splits is None:
-            return _DEFAULT_WORK // max(n_patterns, 8)
+            return _DEFAULT_WORK // max(n_patterns, _SMALL_ITEM)
         if self.max_splits > (most := _MOST_WORK // n_patterns):
             raise InputError(
                 f"max_splits can be at most {most:,} for an item with {n_patterns} patterns, "
