@@ -24,6 +24,7 @@ class Threads:
     def __init__(self) -> None:
         self.cancel = threading.Event()
         self._count = thread_count()
+        self._owner = threading.current_thread()
         self._pool: ThreadPoolExecutor | None = None
 
     def __enter__(self) -> Self:
@@ -35,8 +36,8 @@ class Threads:
             self._pool.shutdown(cancel_futures=True)
 
     def map[T, R](self, function: Callable[[T], R], tasks: Sequence[T]) -> Iterator[R]:
-        """Results in the order of the tasks."""
-        if self._count == 1 or len(tasks) == 1:
+        """Results in the order of the tasks. A task that maps in turn stays on its own thread."""
+        if self._count == 1 or len(tasks) == 1 or threading.current_thread() is not self._owner:
             return map(function, tasks)
         self._pool = self._pool or ThreadPoolExecutor(self._count)
         return self._pool.map(function, tasks)

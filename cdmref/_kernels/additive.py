@@ -27,6 +27,7 @@ from cdmref._kernels.linear import solve_in_place
 _MAX_NEWTON_STEPS = 300
 _SETTLED = 1e-5  # a relative step this small leaves an error of about its square
 _ROUNDING = 1e-15
+_CANCELLED = 1e-12
 _ZERO_ENTRY = 1e-9  # tableau entries are ratios of small integers
 _PIVOT_ADVANTAGE = 1e3
 _TOWARDS_POLE = 0.9  # share of the way to a probability of 0 or 1 that one step may cover
@@ -226,10 +227,12 @@ def _newton_direction(item: _Item, space: AdditiveSpace) -> None:
     tableau, system = space.tableaus, space.system
     held, size = space.held[item.cell :], item.n_columns
     for column in range(size):
-        slope = 0.0
+        slope, gross = 0.0, 0.0
         for row in range(item.n_cells):
-            slope += space.slopes[row] * tableau[_at(item, row, column)]
-        system[column, size] = 0.0 if held[column] else slope
+            term = space.slopes[row] * tableau[_at(item, row, column)]
+            slope, gross = slope + term, gross + abs(term)
+        # Along a ridge the terms cancel, and what is left of them would push the item about.
+        system[column, size] = 0.0 if held[column] or abs(slope) < _CANCELLED * gross else slope
         for other in range(column + 1):
             curvature = 0.0
             for row in range(item.n_cells):

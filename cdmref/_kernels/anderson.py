@@ -15,6 +15,7 @@ from cdmref._kernels.linear import dot, solve_in_place
 
 _DEPTH = 10
 _RIDGE = 1e-10  # relative; the stored residuals become collinear near convergence
+_LEAST_PROGRESS = 0.1  # along the residual, as a share of a plain step; less could stall for good
 
 
 class History(NamedTuple):
@@ -31,7 +32,7 @@ class History(NamedTuple):
 
 def new_history(size: int) -> History:
     """Allocate a history for vectors of this size."""
-    image, residual = np.empty((2, size))
+    image, residual = np.zeros((2, size))
     image_steps, residual_steps = np.empty((2, _DEPTH, size))
     gram, system = np.empty((2, _DEPTH, _DEPTH + 1))
     return History(
@@ -73,7 +74,8 @@ def extrapolate(history: History, point: Floats) -> None:
         for index in range(len(point)):
             point[index] -= weight * step[index]
     # A singular system gives NaN, which fails this test too.
-    forward = dot(point, history.residual) + dot(history.residual, history.residual) > 0.0
+    plain_progress = dot(history.residual, history.residual)
+    forward = dot(point, history.residual) + plain_progress > _LEAST_PROGRESS * plain_progress
     jump = point if forward else history.image_steps[(history.length[0] - 1) % _DEPTH]
     for index in range(len(point)):
         point[index] = history.image[index] + jump[index]

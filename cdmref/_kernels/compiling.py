@@ -29,17 +29,26 @@ def kernel[F: Callable[..., Any]](function: F) -> F:
     return cast(F, numba.njit(cache=True, **_OPTIONS)(function))
 
 
+def _internal[F: Callable[..., Any]](function: F, **options: object) -> F:
+    dispatcher = numba.njit(no_cpython_wrapper=True, **{**_OPTIONS, **options})(function)
+    # Numba would compile a new copy for each constant that a caller passes.
+    template = dispatcher.get_call_template
+    dispatcher.get_call_template = lambda given, keywords: template(
+        tuple(map(numba.types.unliteral, given)), keywords
+    )
+    return cast(F, dispatcher)
+
+
 def subroutine[F: Callable[..., Any]](function: F) -> F:
     """Compile a function that only kernels call."""
-    return cast(F, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+    return _internal(function)
 
 
 def inlined[F: Callable[..., Any]](function: F) -> F:
     """Compile a function into each of its callers, where constant arguments cost nothing."""
-    return cast(F, numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function))
+    return _internal(function, forceinline=True)
 
 
 def summing[F: Callable[..., Any]](function: F) -> F:
     """Compile a subroutine whose sums may be reordered into vector instructions."""
-    options = {**_OPTIONS, "fastmath": {"contract", "reassoc"}}
-    return cast(F, numba.njit(no_cpython_wrapper=True, **options)(function))
+    return _internal(function, fastmath={"contract", "reassoc"})

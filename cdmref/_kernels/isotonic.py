@@ -102,7 +102,7 @@ def _pool(
         masses[cell], excesses[cell] = weights[cell], weights[cell] * rates[cell]
     for position in range(size):
         edge = space.forest[position]
-        lower, upper = np.int64(design.edge_lower[edge]), np.int64(design.edge_upper[edge])
+        lower, upper = design.edge_lower[edge], design.edge_upper[edge]
         for end in (lower, upper):
             degrees[end] += 1
             links[end] ^= edge  # the one edge left, once the cell is a leaf
@@ -122,7 +122,7 @@ def _pool(
         leaf = cell
         while degrees[leaf] == 1 and roots[leaf] != leaf:
             edge = links[leaf]
-            lower, upper = np.int64(design.edge_lower[edge]), np.int64(design.edge_upper[edge])
+            lower, upper = design.edge_lower[edge], design.edge_upper[edge]
             space.proposals[edge] = excesses[leaf] if leaf == lower else -excesses[leaf]
             inner = lower + upper - leaf
             excesses[inner] += excesses[leaf]

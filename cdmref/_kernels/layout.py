@@ -43,8 +43,8 @@ class Design(NamedTuple):
     solver: Integers  # by item: CELLWISE, or the link of an additive item
     first_cell: Integers
     first_edge: Integers
-    edge_lower: Indices  # a monotone item has P(lower cell) <= P(upper cell) on each edge
-    edge_upper: Indices
+    edge_lower: Integers  # a monotone item has P(lower cell) <= P(upper cell) on each edge
+    edge_upper: Integers
     first_entry: Integers  # where an additive item's tableau starts
     n_effects: Integers
     bits_of_cell: Integers  # bit k: whether the cell masters its item's attribute k

@@ -17,8 +17,9 @@ from cdmref._kernels.layout import EMPTY_CELL, Answers, Design, Floats, Objectiv
 
 ALL_PROBABILITIES, ITEM_PROBABILITIES, OBJECTIVE = 0, 1, 2
 
-# Entries of ``Run.status``.
-VALUE, LOGLIK, UPDATES, CONVERGED, _GAIN, _LIFT = range(6)
+# Entries of ``Run.status``. STEP is the kind of step that awaits its E-step, if any.
+VALUE, LOGLIK, UPDATES, CONVERGED, STEP, TRIAL_LOGLIK, _PENALTY, _GAIN, _LAST, _LIFT = range(10)
+_NONE, _START, _PLAIN, _PROBE, _JUMP, _LIFTED, _FINISHED = range(7)
 
 _ROUNDING = 2e-14  # of the objective, relative
 _LAST_DIGITS = 1e-15  # of a probability near one
@@ -34,10 +35,11 @@ class Settings(NamedTuple):
     max_updates: int
     criterion: int
     accelerate: bool
+    pause_for_estep: bool  # the caller then shares it among threads, and calls again
 
 
 class Run(NamedTuple):
-    """One run's state, and the scratch arrays that it works in."""
+    """One run's state."""
 
     status: Floats
     estimates: Floats
@@ -48,40 +50,26 @@ class Run(NamedTuple):
     trial_counts: Floats
     factors: Floats
     history: anderson.History
-    expecting: estep.EStepSpace
-    maximising: mstep.MStepSpace
 
 
-def new_run(design: Design, answers: Answers) -> Run:
+def new_run(design: Design) -> Run:
     """Allocate a run; ``begin`` starts it, as often as needed."""
     size = 2 * design.first_cell[-1] + len(design.class_of_profile)
-    estimates, source, counts, trial, trial_source, trial_counts, factors = np.empty((7, size))
+    estimates, source, counts, trial, trial_source, trial_counts, factors = np.zeros((7, size))
     return Run(
         np.empty(_LIFT + 1), estimates, source, counts, trial, trial_source, trial_counts, factors,
-        anderson.new_history(size), estep.estep_space(design, answers), mstep.mstep_space(design),
+        anderson.new_history(size),
     )  # fmt: skip
 
 
-@kernel
-def begin(design: Design, answers: Answers, objective: Objective, run: Run, start: Floats) -> None:
+def begin(run: Run, start: Floats) -> None:
     """Start from the probabilities nearest to ``start`` that the item models allow.
 
     They are the maximum-likelihood estimates from ``start`` taken as counts. The structure is not
     imposed yet: from uniform classes a higher-order one would have slopes of zero, and keep them.
     """
-    run.trial_counts[:] = 0.0
-    no_prior = Objective(run.trial_counts, False, False, objective.monotone, False)
-    mstep.reset(design, run.maximising)
-    mstep.maximise(design, no_prior, run.maximising, start, run.estimates, run.factors)
-    run.expecting.in_logs[0] = False
-    run.status[:] = 0.0
-    run.status[LOGLIK] = estep.expect(design, answers, run.expecting, run.factors, run.counts)
-    comparable = not (objective.has_prior or objective.structured)
-    run.status[VALUE] = run.status[LOGLIK] if comparable else -math.inf
-    run.status[_GAIN], run.status[_LIFT] = math.inf, _FIRST_LIFT
-    for index in range(len(start)):
-        run.history.image[index], run.history.residual[index] = math.sqrt(run.counts[index]), 0.0
-    run.history.length[0] = 0
+    run.trial_source[:], run.trial_counts[:], run.status[:] = start, 0.0, 0.0
+    run.status[UPDATES], run.status[VALUE], run.status[_LIFT] = -1, -math.inf, _FIRST_LIFT
 
 
 @kernel
@@ -91,59 +79,100 @@ def iterate(
     objective: Objective,
     settings: Settings,
     run: Run,
+    expecting: estep.EStepSpace,
+    maximising: mstep.MStepSpace,
     trace: Floats,
 ) -> int:
     """Update until the run ends or ``trace`` is full of objectives; return the updates made."""
-    status = run.status
-    for made in range(len(trace)):
-        if status[CONVERGED] or status[UPDATES] >= settings.max_updates:
+    status, n_cells, made = run.status, design.first_cell[-1], 0
+    while True:
+        if status[STEP] != _NONE:
+            _settle(objective, settings, run)
+            if status[UPDATES] > 0:
+                trace[made] = status[VALUE]
+                made += 1
+        if status[CONVERGED] or status[UPDATES] >= settings.max_updates or made == len(trace):
             return made
-        _update(design, answers, objective, settings, run)
-        status[UPDATES] += 1
-        trace[made] = status[VALUE]
-    return len(trace)
+        step, maximised = _choose_step(n_cells, settings, run), objective
+        if step == _START:
+            mstep.reset(design, maximising)
+            maximised = Objective(run.trial_counts, False, False, objective.monotone, False)
+        while True:
+            status[_PENALTY] = mstep.maximise(
+                design, maximised, maximising, run.trial_source, run.trial_estimates, run.factors
+            )
+            if step != _PLAIN and step != _PROBE:
+                break
+            step = _revise_step(step, n_cells, objective, settings, run)
+            if step in (_PLAIN, _FINISHED):
+                break
+        status[STEP] = step
+        if step != _FINISHED:
+            if settings.pause_for_estep:
+                return made
+            loglik = estep.expect(design, answers, expecting, run.factors, run.trial_counts)
+            status[TRIAL_LOGLIK] = loglik
 
 
-@inlined
-def _update(
-    design: Design, answers: Answers, objective: Objective, settings: Settings, run: Run
-) -> None:
-    status, n_cells = run.status, design.first_cell[-1]
-    plain = not settings.accelerate or run.history.length[0] == 0
-    if settings.criterion == OBJECTIVE and status[_GAIN] < settings.tolerance:
-        plain = True
-    lifted, penalty = False, 0.0
+@subroutine
+def _choose_step(n_cells: int, settings: Settings, run: Run) -> int:
+    """Fill ``run.trial_source``. A probe is a plain update that is made only to be judged."""
+    if run.status[UPDATES] < 0:
+        return _START
+    levelled = settings.criterion == OBJECTIVE and run.status[_GAIN] < settings.tolerance
+    plain = levelled or not settings.accelerate or run.history.length[0] == 0
     if plain or _may_have_converged(n_cells, settings, run):
         _copy(run.counts, run.trial_source)
-        penalty = _maximise(design, objective, run)
-        if status[UPDATES] > 0 or not objective.variational:  # a start is no variational state
-            status[CONVERGED], lifted = _judge(n_cells, objective, settings, run)
-        if status[CONVERGED] and settings.accelerate and status[UPDATES] > 0:
-            return  # with the very estimates that passed
-    plain = (plain or status[CONVERGED] > 0) and not lifted
-    if not plain:
-        if not lifted:
-            _extrapolate(n_cells, run)
-        penalty = _maximise(design, objective, run)
-    loglik = estep.expect(design, answers, run.expecting, run.factors, run.trial_counts)
+        return _PLAIN if plain else _PROBE
+    _extrapolate(n_cells, run)
+    return _JUMP
+
+
+@subroutine
+def _revise_step(
+    step: int, n_cells: int, objective: Objective, settings: Settings, run: Run
+) -> int:
+    """Decide what follows from a plain update, whose M-step has been made."""
+    first = run.status[UPDATES] == 0
+    if first and objective.variational:  # a start is no variational state, so cannot be judged
+        return step
+    converged, lifted = _judge(n_cells, objective, settings, run)
+    if converged:
+        run.status[CONVERGED] = True
+        # The textbook iteration returns the update; otherwise keep the estimates that passed.
+        return _FINISHED if settings.accelerate and not first else _PLAIN
+    if lifted and not first and run.status[_LAST] != _LIFTED:
+        return _LIFTED
+    if step == _PLAIN:
+        _copy(run.counts, run.trial_source)
+        return _PLAIN
+    _extrapolate(n_cells, run)
+    return _JUMP
+
+
+@subroutine
+def _settle(objective: Objective, settings: Settings, run: Run) -> None:
+    """Keep or reject the step whose E-step has been made."""
+    status = run.status
+    step, loglik, penalty = int(status[STEP]), status[TRIAL_LOGLIK], status[_PENALTY]
+    status[STEP], status[_LAST] = _NONE, step
+    status[UPDATES] += 1
+    if step == _FINISHED:
+        return
     gain = loglik + penalty - status[VALUE]
-    kept = plain or gain >= -_ROUNDING * (abs(loglik) + abs(penalty))
+    noise = _ROUNDING * (abs(loglik) + abs(penalty))
+    kept = step in (_START, _PLAIN) or gain >= -noise
     if kept:
         _accept(settings, run)
         status[VALUE], status[LOGLIK], status[_GAIN] = loglik + penalty, loglik, gain
-    if not kept or lifted or status[UPDATES] == 0:
+    if step == _LIFTED and gain < noise:
+        status[_LIFT] /= 10
+    if not kept or step == _LIFTED or status[UPDATES] <= 1:
         run.history.length[0] = 0
-    if lifted and not kept:
-        status[_LIFT] /= 100
-    if plain and settings.criterion == OBJECTIVE:
+    if step == _START and (objective.has_prior or objective.structured):
+        status[VALUE] = -math.inf  # its objective is not comparable with an update's
+    if step == _PLAIN and settings.criterion == OBJECTIVE:
         status[CONVERGED] = abs(gain) < settings.tolerance
-
-
-@inlined
-def _maximise(design: Design, objective: Objective, run: Run) -> float:
-    return mstep.maximise(
-        design, objective, run.maximising, run.trial_source, run.trial_estimates, run.factors
-    )
 
 
 @subroutine
@@ -164,7 +193,7 @@ def _accept(settings: Settings, run: Run) -> None:
         anderson.remember(run.history, point, image)
 
 
-@inlined
+@subroutine
 def _extrapolate(n_cells: int, run: Run) -> None:
     source, image, counts = run.trial_source, run.history.image, run.counts
     anderson.extrapolate(run.history, source)

@@ -54,3 +54,20 @@ def grow_tries(
                 child = children[slot] = n_new
             rows[block, pattern] = (ones + 1 + child) * LANES
     return block + 1, n_new
+
+
+@kernel
+def gather_rows(by_block: Indices, ones: int, by_pattern: Indices) -> int:
+    """Transpose, leaving out the blocks that a pattern skipped; return the most that one has.
+
+    ``by_pattern`` comes filled with the row of ones.
+    """
+    most = 0
+    for pattern in range(by_block.shape[1]):
+        filled = 0
+        for block in range(by_block.shape[0]):
+            if by_block[block, pattern] != ones:
+                by_pattern[pattern, filled] = by_block[block, pattern]
+                filled += 1
+        most = max(most, filled)
+    return most

@@ -2,11 +2,13 @@
 
 import math
 from functools import lru_cache
+from itertools import pairwise
 
 import numpy as np
 
+from cdmref._kernels.lanes import LANES
 from cdmref._kernels.layout import MISSING, Answers, Codes, Floats, Integers
-from cdmref._kernels.patterns import append_digits, grow_tries
+from cdmref._kernels.patterns import append_digits, gather_rows, grow_tries
 
 # Measured costs in one E-step, in units of looking up one table row for one pattern.
 _ROW_COST = 3.0
@@ -43,9 +45,23 @@ def tabulate(patterns: Codes, weights: Floats, first_pattern: Integers) -> Answe
     n_blocks, n_rows = grow_tries(
         patterns, block_items, block_rows, rows, parents, leaves, children
     )
-    return Answers(
-        rows[:n_blocks].T.copy(), weights, first_pattern, parents[:n_rows], leaves[:n_rows]
-    )
+    ones = 2 * n_items * LANES
+    by_pattern = np.full((n_patterns, n_blocks), ones, np.uint32)
+    needed = np.ascontiguousarray(by_pattern[:, : gather_rows(rows[:n_blocks], ones, by_pattern)])
+    return Answers(needed, weights, first_pattern, parents[:n_rows].copy(), leaves[:n_rows].copy())
+
+
+def divide(answers: Answers, n_parts: int) -> list[Answers]:
+    """Cut the patterns into stretches whose E-steps add up to the whole."""
+    ends = np.linspace(0, len(answers.weights), n_parts + 1).astype(np.int64)
+    return [
+        answers._replace(
+            rows=answers.rows[first:last],
+            weights=answers.weights[first:last],
+            first_pattern=np.clip(answers.first_pattern - first, 0, last - first),
+        )
+        for first, last in pairwise(ends)
+    ]
 
 
 @lru_cache(maxsize=1024)

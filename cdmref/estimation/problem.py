@@ -4,21 +4,27 @@ import math
 import threading
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from cdmref._kernels import estep, loop, mstep
-from cdmref._kernels.layout import Floats
+from cdmref._kernels.layout import Answers, Floats
+from cdmref.data.patterns import divide
 from cdmref.data.responses import Responses
 from cdmref.estimation.estimator import CRITERIA, Estimator
 from cdmref.model.orientation import NO_EFFECT, mean_effects, mirror
 from cdmref.model.specification import Specification
+from cdmref.parallel import Threads
 
 # The compiled loop hands control back after about this many table look-ups (a few hundredths of
 # a second), so that Ctrl-C is heard.
 _LOOKUPS_PER_CALL = 20_000_000
 _MOST_UPDATES_PER_CALL = 1000
 _MOST_FLIPS = 3
+# An E-step is shared among threads in parts of at least this many look-ups (half a millisecond).
+_LOOKUPS_PER_PART = 250_000
+_MOST_PARTS = 8
 _SCREENING_TOLERANCE = 1e-4
 
 
@@ -60,6 +66,12 @@ class Solution:
     trace: Floats
 
 
+class _Workspace(NamedTuple):
+    run: loop.Run
+    expecting: list[estep.EStepSpace]  # by part
+    maximising: mstep.MStepSpace
+
+
 class Cancelled(Exception):
     """Ends a worker thread's run once its result is no longer wanted."""
 
@@ -70,7 +82,7 @@ class Problem:
 
     estimator: Estimator
     data: Responses
-    _runs: threading.local = field(default_factory=threading.local, init=False, repr=False)
+    _local: threading.local = field(default_factory=threading.local, init=False, repr=False)
 
     @property
     def specification(self) -> Specification:
@@ -86,21 +98,38 @@ class Problem:
         )
         return len(tiles) * by_tile + tiles.size
 
-    def _run(self) -> loop.Run:
-        if not hasattr(self._runs, "run"):
-            self._runs.run = loop.new_run(self.specification.design, self.data.answers)
-        run: loop.Run = self._runs.run
-        return run
+    @cached_property
+    def _parts(self) -> list[Answers]:
+        """The cut depends on the data alone, so sums do not depend on the number of threads."""
+        answers = self.data.answers
+        # Each part builds its own tables, which must stay a small share of its work.
+        most = answers.rows.size // (8 * len(answers.parents) + 1)
+        most = min(most, self.lookups_per_update // _LOOKUPS_PER_PART, _MOST_PARTS)
+        return divide(answers, 1 << most.bit_length() - 1) if most > 1 else [answers]
 
-    def expect(self, factors: Floats) -> tuple[float, Floats]:
+    def _workspace(self) -> _Workspace:
+        if not hasattr(self._local, "workspace"):
+            design = self.specification.design
+            expecting = [estep.estep_space(design, part) for part in self._parts]
+            maximising = mstep.mstep_space(design)
+            self._local.workspace = _Workspace(loop.new_run(design), expecting, maximising)
+        workspace: _Workspace = self._local.workspace
+        return workspace
+
+    def expect(self, factors: Floats, threads: Threads | None = None) -> tuple[float, Floats]:
         """One E-step: the log-likelihood and the expected counts."""
-        design, counts = self.specification.design, np.empty(len(factors))
-        loglik = estep.expect(design, self.data.answers, self._run().expecting, factors, counts)
-        return loglik, counts
+        design, spaces = self.specification.design, self._workspace().expecting
+        counts = np.empty((len(spaces), len(factors)))
+
+        def one_part(part: int) -> float:
+            return estep.expect(design, self._parts[part], spaces[part], factors, counts[part])
+
+        loglik = sum((threads.map if threads else map)(one_part, range(len(spaces))))
+        return loglik, counts.sum(axis=0)
 
     def maximise(self, counts: Floats) -> Floats:
         """One M-step: the estimates."""
-        design, space = self.specification.design, self._run().maximising
+        design, space = self.specification.design, self._workspace().maximising
         estimates, factors = np.empty((2, len(counts)))
         mstep.reset(design, space)
         mstep.maximise(design, self.estimator.objective, space, counts, estimates, factors)
@@ -111,21 +140,25 @@ class Problem:
         return Start(*self.specification.split(solution.estimates)[1:])
 
     def solve(
-        self, start: Start, drop_below: float = -math.inf, cancel: threading.Event | None = None
+        self,
+        start: Start,
+        drop_below: float = -math.inf,
+        threads: Threads | None = None,
+        cancel: object = None,
     ) -> Solution:
         """Iterate from a start; give up early if the objective levels off under ``drop_below``.
 
         Relabelling a finished fit is valid only for some models, so an attribute that comes out
         reversed is flipped, and the iteration goes on from there.
         """
-        solution = self._iterate(self._oriented(start), 0, drop_below, cancel)
+        solution = self._iterate(self._oriented(start), 0, drop_below, threads)
         for _ in range(_MOST_FLIPS if self.estimator.algorithm.orient else 0):
             if solution.oriented or solution.dropped:
                 break
             # A flip needs at least one update, or its estimates would have no source.
             done = min(solution.n_iter, self.estimator.max_iter - 1)
             flipped = self._oriented(self.as_start(solution))
-            solution = self._iterate(flipped, done, drop_below, cancel)
+            solution = self._iterate(flipped, done, drop_below, threads)
         return solution
 
     def _oriented(self, start: Start) -> Start:
@@ -139,19 +172,20 @@ class Problem:
         return Start(np.array(right), np.array(proportions))
 
     def _iterate(
-        self, start: Start, done: int, drop_below: float, cancel: threading.Event | None
+        self, start: Start, done: int, drop_below: float, threads: Threads | None
     ) -> Solution:
-        specification, run = self.specification, self._run()
-        vector = specification.join(1 - start.right, start.right, start.proportions)
-        loop.begin(specification.design, self.data.answers, self.estimator.objective, run, vector)
+        specification, run = self.specification, self._workspace().run
+        loop.begin(run, specification.join(1 - start.right, start.right, start.proportions))
+        for space in self._workspace().expecting:
+            space.in_logs[0] = False
         screened = drop_below > -math.inf and self.estimator.tol < _SCREENING_TOLERANCE
         traces = self._advance(
-            run, _SCREENING_TOLERANCE if screened else self.estimator.tol, done, cancel
+            run, _SCREENING_TOLERANCE if screened else self.estimator.tol, done, threads
         )
         dropped = screened and run.status[loop.VALUE] + self.estimator.log_constant < drop_below
         if screened:
             run.status[loop.CONVERGED] = False
-            traces += [] if dropped else self._advance(run, self.estimator.tol, done, cancel)
+            traces += [] if dropped else self._advance(run, self.estimator.tol, done, threads)
         estimates, trace = (
             run.estimates.copy(),
             np.concatenate(traces) + self.estimator.log_constant,
@@ -171,22 +205,28 @@ class Problem:
         )
 
     def _advance(
-        self, run: loop.Run, tol: float, done: int, cancel: threading.Event | None
+        self, run: loop.Run, tol: float, done: int, threads: Threads | None
     ) -> list[Floats]:
+        estimator, (_, expecting, maximising) = self.estimator, self._workspace()
         criterion, accelerate = (
-            CRITERIA[self.estimator.algorithm.criterion],
-            bool(self.estimator.algorithm.accelerate),
+            CRITERIA[estimator.algorithm.criterion],
+            estimator.algorithm.accelerate,
         )
-        settings = loop.Settings(tol, self.estimator.max_iter - done, criterion, accelerate)
-        fixed = self.specification.design, self.data.answers, self.estimator.objective, settings
-        per_call = min(1 + _LOOKUPS_PER_CALL // self.lookups_per_update, _MOST_UPDATES_PER_CALL)
-        traces: list[Floats] = []
-        while not traces or len(traces[-1]) == per_call:
-            if cancel is not None and cancel.is_set():
+        settings = loop.Settings(
+            tol, estimator.max_iter - done, criterion, bool(accelerate), len(expecting) > 1
+        )
+        fixed = self.specification.design, self._parts[0], estimator.objective, settings
+        per_call = min(2 + _LOOKUPS_PER_CALL // self.lookups_per_update, _MOST_UPDATES_PER_CALL)
+        status, traces = run.status, []
+        while True:
+            if threads is not None and threads.cancel.is_set():
                 raise Cancelled
             trace = np.empty(per_call)
-            traces.append(trace[: loop.iterate(*fixed, run, trace)])
-        return traces
+            traces.append(trace[: loop.iterate(*fixed, run, expecting[0], maximising, trace)])
+            if status[loop.STEP]:
+                status[loop.TRIAL_LOGLIK], run.trial_counts[:] = self.expect(run.factors, threads)
+            elif len(traces[-1]) < per_call:
+                return traces
 
     def at_point_estimates(self, solution: Solution) -> Solution:
         """Give a variational solution the log-likelihood of its posterior means."""

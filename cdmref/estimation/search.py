@@ -109,7 +109,7 @@ class _Tally:
         self.resolution = _SAME_OBJECTIVE + problem.data.n * problem.estimator.tol
 
     def run(self, starts: list[Start], drop_below: float) -> list[Floats]:
-        solve = partial(self._problem.solve, drop_below=drop_below, cancel=self._threads.cancel)
+        solve = partial(self._problem.solve, drop_below=drop_below, threads=self._threads)
         estimates = []
         for solution in self._threads.map(solve, starts):
             if self._n_starts == 0 or (not solution.dropped and self._beats_best(solution)):

@@ -184,7 +184,7 @@ class Specification:
         tiles = groups.reshape(len(groups), -1, LANES).swapaxes(0, 1)
         first_class = groups.shape[1] * np.arange(len(self.populations))[:, None]
         pairs = zip(forms, self.first_cell, strict=False)
-        edges = np.concatenate([form.edges + first for form, first in pairs]).astype(np.uint32)
+        edges = np.concatenate([form.edges + first for form, first in pairs])
         solver = np.array([form.solver for form in forms])
         n_effects = np.array([len(form.effects) for form in forms]) * (solver != CELLWISE)
         cells = self.cell_of_group.astype(np.uint32)[:, tiles].reshape(-1, *tiles.shape[1:])
