@@ -5,10 +5,11 @@ Source: Lawson and Hanson, Solving Least Squares Problems (1974), chapter 23.
 
 import numpy as np
 from scipy.linalg import qr, solve_triangular
-from scipy.optimize import nnls
+from scipy.optimize import lsq_linear, nnls
 
 from .item_models import Floats
 
+_OPTIMAL = 1e-11
 _NNLS_PASSES = 30
 # The last NNLS residual is -1 / (1 + |x|^2) for a solution x, and zero if there is none.
 _INFEASIBLE_RESIDUAL = 1e-14
@@ -19,7 +20,13 @@ def nonnegative_fit(columns: Floats, target: Floats) -> Floats:
     if not columns.size:
         return np.zeros_like(target)
     unit = columns / np.linalg.norm(columns, axis=0)
-    return unit @ nnls(unit, target, maxiter=_NNLS_PASSES * max(unit.shape))[0]
+    nearest = unit @ nnls(unit, target, maxiter=_NNLS_PASSES * max(unit.shape))[0]
+    # SciPy's NNLS can return a wrong point without warning when columns are dependent, as the
+    # edges around a face of the lattice are.
+    residual, size = target - nearest, np.linalg.norm(target)
+    if max((residual @ unit).max() * size, abs(residual @ nearest)) <= _OPTIMAL * size**2:
+        return nearest
+    return unit @ lsq_linear(unit, target / size, (0, np.inf), "bvls", tol=1e-14).x * size
 
 
 def shortest_solution(rows: Floats, limits: Floats) -> Floats | None:
