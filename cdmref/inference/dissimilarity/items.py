@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -89,9 +89,9 @@ def _rows(given: object) -> tuple[pd.Index, list[object]]:
     if isinstance(given, pd.DataFrame):
         return given.index, [row.dropna() for _, row in given.iterrows()]
     if isinstance(given, pd.Series) and given.index.nlevels > 1:
-        owners, flat = given.index.droplevel(-1), given.set_axis(given.index.get_level_values(-1))
-        codes, labels = owners.factorize(use_na_sentinel=False)
-        return labels.set_names(owners.names), [row for _, row in flat.groupby(codes)]
+        owners = cast(pd.MultiIndex, given.index).droplevel(-1)
+        flat, labels = given.set_axis(given.index.get_level_values(-1)), owners.unique()
+        return labels, [row for _, row in flat.groupby(labels.get_indexer(owners))]
     if isinstance(given, Mapping) and all(
         isinstance(row, Mapping | pd.Series) for row in given.values()
     ):

@@ -25,7 +25,7 @@ def solve_linear(form: ItemForm, targets: Floats, monotone: bool) -> tuple[Float
     free = np.full((n_items, n_effects), np.inf)
     low = np.hstack([-free, np.zeros((n_items, 2 * n_patterns))])
     high = np.hstack([free, 1 - targets, targets])
-    solution = linprog(
+    solution = linprog(  # type: ignore[call-overload]  # the stubs omit sparse matrices
         np.isfinite(high).ravel().astype(float),
         A_ub=sparse.kron(each, sparse.coo_array(order), format="coo"),
         b_ub=np.zeros(n_items * len(order)),
