@@ -1,3 +1,11 @@
+from .auditing import Audit as Audit
+from .auditing import audit as audit
 from .certificate import Certificate as Certificate
 from .certificate import certify as certify
+from .comparison import Comparison as Comparison
+from .comparison import compare_to_posterior as compare_to_posterior
+from .draws import posterior as posterior
 from .estimates import Estimates as Estimates
+from .suite.protocol import Request as Request
+from .suite.running import validate as validate
+from .suite.validation import Validation as Validation

@@ -38,7 +38,7 @@ class Check[Subject]:
     name, claim
         A short name, and the sentence that a pass supports, with what is measured.
     limit, reason
-        The largest value that passes, and why it is that.
+        The largest value that passes (or a function from the subject to it), and why it is that.
     measure
         Gives a number or a ``Measurement``, or ``None`` where the check does not apply.
     at_least
@@ -48,14 +48,14 @@ class Check[Subject]:
 
     Examples
     --------
-    >>> check = Check("sum", "The shares sum to one.", 1e-12, "Rounding.", lambda x: abs(sum(x) - 1))
+    >>> check = Check("sum", "Shares sum to one.", 1e-12, "Rounding.", lambda x: abs(sum(x) - 1))
     >>> check.run([0.5, 0.5]).verdict, check.run([0.5, 0.4]).verdict
     ('pass', 'fail')
     """
 
     name: str
     claim: str
-    limit: float
+    limit: float | Callable[[Subject], float]
     reason: str
     measure: Callable[[Subject], Measurement | float | None]
     at_least: bool = False
@@ -69,11 +69,25 @@ class Check[Subject]:
         if not isinstance(found, Measurement):
             found = Measurement(found)
         value = float(found.value)
+        limit = self.limit(subject) if callable(self.limit) else self.limit
         if found.doubt or math.isnan(value):
             doubt = found.doubt or "the value could not be computed"
-            return Result(self.name, value, self.limit, INCONCLUSIVE, doubt)
-        within = value >= self.limit if self.at_least else value <= self.limit
-        return Result(self.name, value, self.limit, PASS if within else FAIL, found.detail)
+            return Result(self.name, value, limit, INCONCLUSIVE, doubt)
+        within = value >= limit if self.at_least else value <= limit
+        return Result(self.name, value, limit, PASS if within else FAIL, found.detail)
+
+    def on[Whole](self, part: Callable[[Whole], Subject]) -> "Check[Whole]":
+        """The same check, of a part of some larger subject."""
+        limit = self.limit
+        return Check(
+            self.name,
+            self.claim,
+            (lambda whole: limit(part(whole))) if callable(limit) else limit,
+            self.reason,
+            lambda whole: self.measure(part(whole)),
+            self.at_least,
+            self.false_alarm,
+        )
 
 
 def run_checks[Subject](checks: Iterable[Check[Subject]], subject: Subject) -> list[Result]:
@@ -97,11 +111,14 @@ def number(value: float) -> str:
     """Write a value or a limit in a few characters."""
     if math.isnan(value):
         return "-"
-    return f"{value:.3g}" if value == 0 or abs(value) >= 0.01 else f"{value:.1e}"
+    if value == 0 or abs(value) >= 0.01:
+        return f"{value:.3g}"
+    return f"{value:.1e}".replace(".0e", "e").replace("e-0", "e-")
 
 
 def readable[Subject](table: pd.DataFrame, checks: Iterable[Check[Subject]]) -> pd.DataFrame:
     """A table of results with its numbers as text, and the side of each limit."""
     sides = {check.name: ">=" if check.at_least else "<=" for check in checks}
-    limits = [f"{sides[str(name)]} {number(limit)}" for name, limit in table["limit"].items()]
+    rows = zip(table.index.get_level_values("check"), table["limit"], strict=True)
+    limits = [f"{sides[name]} {number(limit)}" for name, limit in rows]
     return table.assign(value=table["value"].map(number), limit=limits)

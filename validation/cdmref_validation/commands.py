@@ -1,8 +1,17 @@
 """The commands that need the oracle. They import it only when they run."""
 
-import typer
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
 
-from cdmref.cli.options import FitOptions, with_fit_options
+import typer
+from typer import Argument, Option
+
+from cdmref.cli.options import FitOptions, Seed, with_fit_options
+from cdmref.files import check_outputs
+
+_STEM = "cdmref-validation"
 
 
 @with_fit_options
@@ -12,4 +21,83 @@ def certify(options: FitOptions) -> None:
 
     result = certificate.certify(options.fit(), seed=options.seed)
     typer.echo(result.summary())
+    raise typer.Exit(0 if result.passed else 1)
+
+
+def _by_em_unless_told(command: Callable[..., None]) -> Callable[..., None]:
+    """Other programs maximise the likelihood by default, so that is what an audit assumes."""
+    signature = inspect.signature(command)
+    parameters = dict(signature.parameters)
+    parameters["method"] = parameters["method"].replace(default="EM")
+    command.__signature__ = signature.replace(parameters=[*parameters.values()])  # type: ignore[attr-defined]
+    return command
+
+
+@_by_em_unless_told
+@with_fit_options
+def audit(
+    options: FitOptions,
+    estimates: Annotated[Path, Argument(help="A CSV of item, pattern and probability.")],
+    decimals: Annotated[
+        int | None, Option(help="The estimates' decimals. By default, inferred.")
+    ] = None,
+    clip: Annotated[
+        float | None, Option(help="The program's least probability. By default, inferred.")
+    ] = None,
+) -> None:
+    """Judge another program's estimates. Exits with 1 unless they are correct."""
+    from cdmref_validation import auditing
+
+    result = auditing.audit(
+        options.responses, options.q, estimates, decimals=decimals, clip=clip, **options.keywords()
+    )
+    typer.echo(result.summary())
+    raise typer.Exit(0 if result.passed else 1)
+
+
+def _part(text: str, metavar: str) -> Any:
+    return Option(metavar=metavar, help=text, rich_help_panel="Run a part")
+
+
+def validate(
+    level: Annotated[str, Option(help="quick or full.")] = "quick",
+    estimator: Annotated[
+        str | None, Option(metavar="MODULE:FUNCTION", help="Test your own estimator.")
+    ] = None,
+    seed: Seed = 0,
+    output: Annotated[
+        Path | None,
+        Option(help=f"The report, with JSON beside it. By default {_STEM}[-part].html."),
+    ] = None,
+    folder: Annotated[
+        Path | None, Option(help=f"Keeps finished work, to resume from. For full: {_STEM}.")
+    ] = None,
+    workers: Annotated[int | None, Option(help="Processes. By default, one per core.")] = None,
+    only: Annotated[list[str] | None, _part("A group of checks; repeatable.", "GROUP")] = None,
+    condition: Annotated[str | None, _part("As the report writes it.", "TEXT")] = None,
+    case: Annotated[str | None, _part("One case, such as a method.", "NAME")] = None,
+    check: Annotated[str | None, _part("One check.", "NAME")] = None,
+) -> None:
+    """Run the validation suite and write its report. Exits with 1 unless every check passes."""
+    from cdmref_validation.suite import running, validation
+
+    partial = only or condition or case or check
+    output = output or Path(f"{_STEM}{'-part' if partial else ''}.html")
+    twin = validation.json_twin(output)
+    check_outputs([output, twin])
+    resumable = level.casefold() == "full" and not (condition or case or check)
+    result = running.validate(
+        level,
+        only=only or (),
+        condition=condition,
+        case=case,
+        check=check,
+        estimator=estimator,
+        seed=seed,
+        folder=folder or (Path(_STEM) if resumable else None),
+        workers=workers,
+        progress=True,
+    )
+    result.save(output)
+    typer.echo(f"{result.summary()}\n\nReport: {output} and {twin}")
     raise typer.Exit(0 if result.passed else 1)

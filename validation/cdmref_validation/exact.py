@@ -78,7 +78,7 @@ def _ascent(candidate: Candidate) -> Measurement | None:
     if len(trace) < 2:
         return None
     drops = -np.diff(trace) / max(abs(trace[-1]), 1.0)
-    return Measurement(max(drops.max(), 0.0), f"{len(trace)} updates")
+    return Measurement(max(0.0, drops.max()), f"{len(trace)} updates")
 
 
 def _spread(candidate: Candidate) -> Measurement:
@@ -134,8 +134,8 @@ EXACT_CHECKS: tuple[Check[Candidate], ...] = (
     ),
     Check(
         "KKT",
-        "The estimates are a stationary point under the constraints: the largest p(1-p)|gradient|/N "
-        "by automatic differentiation, after multipliers on the active constraints.",
+        "The estimates are a stationary point under the constraints: the largest "
+        "p(1-p)|gradient|/N by automatic differentiation, less the active constraints' share.",
         1e-7,
         "One EM update moves a probability by at least this quantity, so a fit that has converged "
         "to 1e-8 leaves less than 1e-8; the limit is ten times that.",
@@ -146,7 +146,7 @@ EXACT_CHECKS: tuple[Check[Candidate], ...] = (
         "No estimate rests at 0 or 1 with its gradient pointing inward: the largest feasible step "
         "along gradient/N.",
         1e-5,
-        "This is the KKT residual without its factor p(1-p), so the limit is a hundred times wider.",
+        "This is the KKT residual without its factor p(1-p), so the limit is 100 times wider.",
         _projected_gradient,
     ),
     Check(
@@ -174,8 +174,8 @@ EXACT_CHECKS: tuple[Check[Candidate], ...] = (
     ),
     Check(
         "fixed point",
-        "An exact update, with cvxpy's M-step, returns the estimates: the largest change of a class, "
-        "or of a group with over 1e-4 of its item's weight.",
+        "An exact update, with cvxpy's M-step, returns the estimates: the largest change of a "
+        "class, or of a group with over 1e-4 of its item's weight.",
         1e-5,
         "Convex solvers are good to about 1e-6 on such groups; lighter ones have no sharp optimum.",
         lambda candidate: candidate.distance_from_update(candidate),

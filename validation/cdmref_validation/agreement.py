@@ -1,0 +1,78 @@
+"""The checks of estimates against a posterior."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from cdmref_validation.candidate import Candidate, parameter_name
+from cdmref_validation.checks import Check, Measurement
+from cdmref_validation.draws import Draws
+
+# The median and the largest gap that each method may show, in posterior standard deviations.
+_LIMITS = {
+    "EM": (0.7, 4.0),
+    "EMM": (0.7, 4.0),
+    "BM": (0.45, 2.0),
+    "BMM": (0.7, 4.0),
+    "VB": (0.3, 2.5),
+}
+# These limits have no sampling theory behind them, so this rate is an allowance, not a theorem.
+_FALSE_ALARM = 1e-4
+
+
+@dataclass(frozen=True, eq=False)
+class Agreement:
+    """Estimates, and draws to hold them against."""
+
+    candidate: Candidate
+    draws: Draws
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """By ``(item, pattern)``: the estimate, the posterior, and their ``gap`` in its SDs."""
+        table = self.draws.marginals.copy()
+        table.insert(0, "estimate", np.concatenate(self.candidate.point))
+        return table.assign(gap=(table["estimate"] - table["mean"]) / table["sd"])
+
+    @property
+    def item_gaps(self) -> pd.Series:
+        """The size of the gap for each distinct item probability."""
+        return self.table["gap"].iloc[self.candidate.problem.design.representatives].abs()
+
+
+def _median_gap(agreement: Agreement) -> Measurement:
+    found = agreement.draws.qualification
+    detail = f"R-hat {found.rhat:.3f}, ESS {min(found.ess_bulk, found.ess_tail):.0f}"
+    return Measurement(agreement.item_gaps.median(), detail, agreement.draws.doubt)
+
+
+def _largest_gap(agreement: Agreement) -> Measurement:
+    gaps = agreement.item_gaps
+    where = parameter_name(*gaps.index[gaps.argmax()])
+    return Measurement(gaps.max(), where, agreement.draws.doubt)
+
+
+POSTERIOR_CHECKS: tuple[Check[Agreement], ...] = (
+    Check(
+        "median gap",
+        "The estimates sit in the body of PyMC's posterior: the median over item probabilities of "
+        "|estimate - posterior mean| / posterior SD.",
+        lambda agreement: _LIMITS[agreement.candidate.method][0],
+        "A draw from a normal posterior would have 0.67, and a mode must do no worse. BM shares "
+        "the posterior's prior and VB estimates its mean, so they are held closer; a monotone mode "
+        "is not, since it may rest on a constraint that the mean stays clear of.",
+        _median_gap,
+        false_alarm=_FALSE_ALARM,
+    ),
+    Check(
+        "largest gap",
+        "No item probability lies outside the posterior: the largest such gap.",
+        lambda agreement: _LIMITS[agreement.candidate.method][1],
+        "The mode of a skewed or truncated marginal lies up to 1.7 SD from its mean, and a joint "
+        "mode on the boundary further; the limits leave room for that, method by method.",
+        _largest_gap,
+        false_alarm=_FALSE_ALARM,
+    ),
+)

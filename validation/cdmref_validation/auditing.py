@@ -1,0 +1,169 @@
+"""Judging estimates that another program made."""
+
+import warnings
+from dataclasses import dataclass, replace
+from typing import Any
+
+import pandas as pd
+
+import cdmref
+from cdmref.data.reading import Table
+from cdmref.errors import FitWarning, InputError
+from cdmref.estimation.estimator import Algorithm
+from cdmref.estimation.fitting import estimate
+from cdmref.tables import Display
+from cdmref_validation.candidate import Candidate, parameter_name
+from cdmref_validation.checks import PASS, number, overall, readable, run_checks, tabulate
+from cdmref_validation.examination import AUDIT_CHECKS, Examination
+from cdmref_validation.reported import Coarseness, Reported, coarseness_of, read_estimates
+
+_CHECKS = [check for check, _ in AUDIT_CHECKS]
+_MEANINGS = {
+    "correct": "Continuing gains next to nothing, and no other start does better.",
+    "local optimum": "The estimates have converged, but another start does better.",
+    "stopped early": "Updates have become small, yet continuing still gains.",
+    "wrong": "The estimates are not near a stationary point of this objective. Check that the "
+    "model, method, weights and order of attributes are those that the program used.",
+}
+_MOST_SHOWN = 8
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Audit:
+    """The result of :func:`audit`.
+
+    Attributes
+    ----------
+    verdict
+        ``"correct"``, ``"stopped early"``, ``"local optimum"`` or ``"wrong"``.
+    checks
+        A row per check: ``value``, ``limit``, ``verdict`` and ``detail``.
+    moved, gain
+        The largest change in one exact update, and what continuing adds to the objective; both
+        beyond what ``allowed`` explains.
+    differences
+        By ``(item, pattern)``, classes having no item, the furthest off first: the ``reported``
+        value, the ``optimum`` and their ``difference``. The optimum is where continuing leads or,
+        from a local optimum, the best that was found.
+    allowed
+        The ``decimals`` and the ``clip`` that were allowed for.
+    """
+
+    subject: str
+    verdict: str
+    checks: pd.DataFrame
+    moved: float
+    gain: float
+    differences: pd.DataFrame
+    allowed: Coarseness
+
+    @property
+    def passed(self) -> bool:
+        """Whether the estimates are correct, with no check inconclusive."""
+        return overall(self.checks["verdict"]) == PASS
+
+    def summary(self) -> Display:
+        """The verdict, how far off the estimates are, and in which parameters."""
+        furthest = self.differences.head(_MOST_SHOWN)
+        names = [parameter_name(*label) for label in furthest.index]
+        doubtful = self.verdict == "correct" and not self.passed
+        return Display.of(
+            (
+                f"Verdict: {self.verdict}{', but a check is inconclusive' if doubtful else ''}",
+                f"{_MEANINGS[self.verdict]}",
+            ),
+            (
+                "Findings",
+                {
+                    "Judged as": self.subject,
+                    "Allowed for": str(self.allowed),
+                    "One update moves": number(self.moved),
+                    "Continuing gains": number(self.gain),
+                },
+            ),
+            ("Checks", readable(self.checks, _CHECKS)),
+            ("Furthest from the optimum", furthest.set_axis(names).map("{:.5f}".format)),
+        )
+
+    def __repr__(self) -> str:
+        return self.summary()
+
+    def _repr_html_(self) -> str:
+        return self.summary().html
+
+
+def audit(
+    responses: Table,
+    q: Table,
+    estimates: Reported,
+    *,
+    method: str = "EM",
+    decimals: int | None = None,
+    clip: float | None = None,
+    progress: bool | None = None,
+    **options: Any,
+) -> Audit:
+    """Judge estimates from any program: correct, stopped early, a local optimum or wrong.
+
+    Parameters
+    ----------
+    responses, q
+        As in :func:`cdmref.fit`.
+    estimates
+        :class:`cdmref.Parameters`, or a CSV file or DataFrame of ``item``, ``pattern`` and
+        ``probability``, in which the class proportions are the rows without an item.
+    method
+        What the program claims to do. Unlike in :func:`cdmref.fit`, the default is EM.
+    decimals, clip
+        The decimals that it rounds to, and the least probability that it gives an item. Both are
+        inferred by default; ``clip=0`` allows for none.
+    progress
+        ``None`` shows progress on long work in a terminal or notebook.
+    **options
+        ``model``, ``prior``, ``hierarchy``, weights and the other options of :func:`cdmref.fit`.
+        ``starts`` and ``seed`` govern the search for a better optimum.
+
+    Examples
+    --------
+    >>> responses, q = cdmref.example("ecpe")
+    >>> dina = cdmref.fit(responses, q, model="DINA", method="EM").parameters
+    >>> audit(responses, q, dina, model="DINA").verdict, audit(responses, q, dina).verdict
+    ('correct', 'wrong')
+    """
+    reported = read_estimates(estimates)
+    coarseness = coarseness_of(reported, decimals, clip)
+    with warnings.catch_warnings():
+        # These would speak of cdmref's fit, and be read as speaking of the program's.
+        warnings.simplefilter("ignore", FitWarning)
+        searched = cdmref.fit(responses, q, method=method, progress=progress, **options)
+    best = Candidate.of(searched)
+    as_labelled = replace(searched.estimator, algorithm=Algorithm(orient=False))
+    try:
+        searched.specification.unlabel(reported)
+    except InputError as error:
+        raise InputError(f"The estimates do not match the Q-matrix: {error}") from error
+    continued = estimate(as_labelled, searched.require_data(), reported, searched.seed, progress)
+    examination = Examination(reported, coarseness, Candidate.of(continued), best)
+    checks = tabulate(run_checks(_CHECKS, examination))
+    # An inconclusive check withholds a pass, but its value still says which verdict is nearest.
+    failed = checks.index[checks["value"] > checks["limit"]]
+    verdict = next((said for check, said in AUDIT_CHECKS if check.name in failed), "correct")
+    optimum = searched if verdict == "local optimum" else continued
+    return Audit(
+        f"{'/'.join(searched.models.unique())} by {searched.method}",
+        verdict,
+        checks,
+        examination.move.value,
+        examination.gain.value,
+        _differences(reported, optimum.parameters),
+        coarseness,
+    )
+
+
+def _differences(reported: cdmref.Parameters, optimum: cdmref.Parameters) -> pd.DataFrame:
+    given, found = (
+        own.to_frame().set_index(["item", "pattern"])["probability"] for own in (reported, optimum)
+    )
+    table = pd.DataFrame({"reported": given.reindex(found.index), "optimum": found})
+    table["difference"] = table["reported"] - table["optimum"]
+    return table.sort_values("difference", key=abs, ascending=False, kind="stable")

@@ -1,0 +1,135 @@
+"""Fits held against their posteriors."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import pandas as pd
+
+from cdmref.errors import InputError
+from cdmref.estimation.result import Fit
+from cdmref.tables import Display
+from cdmref_validation.agreement import POSTERIOR_CHECKS, Agreement
+from cdmref_validation.candidate import Candidate
+from cdmref_validation.checks import PASS, overall, readable, run_checks, tabulate
+from cdmref_validation.draws import DIGEST, Draws, sample_for
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+    from xarray import DataTree
+
+type Fits = Fit | Iterable[Fit] | Mapping[str, Fit]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Comparison:
+    """The result of :func:`compare_to_posterior`.
+
+    Attributes
+    ----------
+    table
+        By ``(fit, item, pattern)``, classes having no item: the ``estimate``; the posterior's
+        ``mean``, ``sd``, 95% interval and quartiles; and ``gap``, (estimate - mean) / sd.
+    checks
+        By ``(fit, check)``: the median and the largest gap against their limits.
+    """
+
+    table: pd.DataFrame
+    checks: pd.DataFrame
+
+    @property
+    def passed(self) -> bool:
+        """Whether the draws qualify and every fit is within its limits."""
+        return overall(self.checks["verdict"]) == PASS
+
+    def plot(self) -> "Figure":
+        """Draw each estimate over its posterior intervals, and the gaps below."""
+        from cdmref_validation.plots import estimates_over_posterior
+
+        return estimates_over_posterior(self.table, "Estimates over the posterior")
+
+    def summary(self) -> Display:
+        """The gaps of each fit, in posterior standard deviations."""
+        title = "Gaps from the posterior mean, in posterior SDs"
+        return Display.of((title, readable(self.checks, POSTERIOR_CHECKS)))
+
+    def __repr__(self) -> str:
+        return self.summary()
+
+    def _repr_html_(self) -> str:
+        return self.summary().html
+
+
+def compare_to_posterior(
+    fits: Fits,
+    posterior: "DataTree | None" = None,
+    *,
+    draws: int = 1000,
+    seed: int = 0,
+    progress: bool | None = None,
+) -> Comparison:
+    """Hold the estimates of one or more fits against posterior draws.
+
+    A mode is not a mean, so closeness proves little and :func:`certify` should come first. This
+    shows what that cannot: whether the optimum is where the posterior's mass is.
+
+    Parameters
+    ----------
+    fits
+        Fits of the same data and Q-matrix. They are named after their methods, or by a mapping.
+    posterior
+        Draws from :func:`posterior`, for all the fits. By default each fit's own is sampled.
+    draws, seed, progress
+        For that sampling.
+
+    Examples
+    --------
+    >>> import cdmref
+    >>> data = cdmref.simulate([[1]] * 5, 300)
+    >>> fits = [cdmref.fit(data.responses, data.q, method=name) for name in ("EMM", "BMM")]
+    >>> compare_to_posterior(fits).passed
+    True
+    """
+    named = _named(fits)
+    candidates = {name: Candidate.of(fit) for name, fit in named.items()}
+    first = next(iter(named.values()))
+    digest = first.require_data().digest
+    if any(
+        fit.require_data().digest != digest or not fit.q.equals(first.q) for fit in named.values()
+    ):
+        raise InputError("The fits must share their data, weights and Q-matrix.")
+    shared = None if posterior is None else _given(posterior, candidates.values(), digest)
+    agreements = {
+        name: Agreement(candidates[name], shared or sample_for(fit, draws, seed, progress))
+        for name, fit in named.items()
+    }
+    checks = {name: tabulate(run_checks(POSTERIOR_CHECKS, own)) for name, own in agreements.items()}
+    tables = {name: own.table for name, own in agreements.items()}
+    return Comparison(pd.concat(tables, names=["fit"]), pd.concat(checks, names=["fit"]))
+
+
+def _named(fits: Fits) -> dict[str, Fit]:
+    given = fits.values() if isinstance(fits, Mapping) else fits
+    listed = list(given) if isinstance(given, Iterable) else [given]
+    if not listed or not all(isinstance(fit, Fit) for fit in listed):
+        raise InputError("fits must be one or more results of cdmref.fit.")
+    if isinstance(fits, Mapping):
+        return {str(name): fit for name, fit in fits.items()}
+    uses = Counter(fit.method for fit in listed)
+    return {
+        fit.method if uses[fit.method] == 1 else f"{fit.method} ({place})": fit
+        for place, fit in enumerate(listed, start=1)
+    }
+
+
+def _given(trace: "DataTree", candidates: Iterable[Candidate], digest: str) -> Draws:
+    problem = next(iter(candidates)).problem
+    try:
+        labels = trace["posterior"]["item_probabilities"]
+        cells = list(zip(labels["item"].values, labels["pattern"].values, strict=True))
+    except (KeyError, TypeError, IndexError) as error:
+        raise InputError("posterior must be a result of cdmref_validation.posterior.") from error
+    if cells != list(problem.cells) or trace.attrs.get(DIGEST, digest) != digest:
+        raise InputError("The posterior was sampled for other data or items than the fits'.")
+    return Draws(problem, trace)

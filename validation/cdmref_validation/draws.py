@@ -1,0 +1,129 @@
+"""Posterior draws that are fit to judge estimates by."""
+
+import warnings
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import cdmref_oracle as oracle
+import numpy as np
+import pandas as pd
+
+from cdmref.errors import FitWarning, whole_number
+from cdmref.estimation.result import Fit
+from cdmref.parallel import thread_count
+from cdmref.progress import Progress
+from cdmref_validation.statement import problem_of
+
+if TYPE_CHECKING:
+    from xarray import DataTree
+
+DIGEST = "data_digest"
+# Multiples of the draws asked for, and the acceptance rates that go with them.
+_ATTEMPTS = ((1, 0.8), (2, 0.95))
+_QUANTILES = {"lower": 0.025, "lower_quartile": 0.25, "upper_quartile": 0.75, "upper": 0.975}
+
+
+@dataclass(frozen=True, eq=False)
+class Draws:
+    """A sample of a problem's posterior."""
+
+    problem: oracle.Problem
+    trace: "DataTree"
+
+    @cached_property
+    def qualification(self) -> "oracle.Qualification":
+        """R-hat, effective sample sizes, divergences and label flips."""
+        return oracle.qualify(self.problem, self.trace)
+
+    @property
+    def doubt(self) -> str:
+        """Why the draws cannot be trusted, if so."""
+        return "; ".join(self.qualification.failures)
+
+    @cached_property
+    def values(self) -> np.ndarray:
+        """Draw x parameter: the item probabilities, then the class proportions."""
+        names = "item_probabilities", "class_proportions"
+        joined = np.concatenate([self.trace["posterior"][name].values for name in names], axis=-1)
+        return joined.reshape(-1, joined.shape[-1])
+
+    @cached_property
+    def marginals(self) -> pd.DataFrame:
+        """By ``(item, pattern)``, classes having no item: mean, SD and quantiles."""
+        columns = {"mean": self.values.mean(axis=0), "sd": self.values.std(axis=0, ddof=1)}
+        columns |= {name: np.quantile(self.values, at, axis=0) for name, at in _QUANTILES.items()}
+        labels = [*self.problem.cells, *(("", profile) for profile in self.problem.profiles)]
+        return pd.DataFrame(columns, pd.MultiIndex.from_tuples(labels, names=["item", "pattern"]))
+
+
+def sample(
+    problem: oracle.Problem,
+    seed: int,
+    draws: int = 1000,
+    progress: bool | None = False,
+    **options: Any,
+) -> Draws:
+    """Sample; if the draws do not qualify, do so once more, longer and with smaller steps."""
+    options = {"cores": thread_count(), "seed": seed} | options
+    with Progress("Compiling and sampling the posterior", None, progress, at_once=True) as bar:
+        for longer, acceptance in _ATTEMPTS:
+            settings = {"draws": draws * longer, "target_accept": acceptance} | options
+            found = Draws(problem, oracle.sample_posterior(problem, **settings))
+            bar.advance()
+            if not found.doubt:
+                break
+    return found
+
+
+def posterior(
+    fit: Fit, *, draws: int = 1000, seed: int = 0, progress: bool | None = None, **options: Any
+) -> "DataTree":
+    """Sample the posterior of a fit's model, prior and data with PyMC.
+
+    It is monotone for EMM and BMM, and flat wherever the fit has no prior. The estimates play no
+    part. Draws that do not qualify (R-hat, effective size, divergences, label flips) are replaced
+    once by twice as many.
+
+    Parameters
+    ----------
+    fit
+        A fit with its data.
+    draws
+        For each of four chains.
+    seed, progress
+        As in :func:`cdmref.fit`.
+    **options
+        For :func:`cdmref_oracle.sample_posterior`: ``chains``, ``tune``, ``log_likelihood``,
+        ``posterior_predictive`` and others.
+
+    Returns
+    -------
+    DataTree
+        As ArviZ takes it, with ``item_probabilities`` and ``class_proportions``.
+
+    Warns
+    -----
+    FitWarning
+        If the draws still do not qualify.
+
+    Examples
+    --------
+    >>> import cdmref
+    >>> data = cdmref.simulate([[1]] * 5, 300)
+    >>> trace = posterior(cdmref.fit(data.responses, data.q))
+    >>> trace.posterior["item_probabilities"].shape
+    (4, 1000, 10)
+    """
+    return sample_for(fit, draws, seed, progress, **options).trace
+
+
+def sample_for(fit: Fit, draws: int, seed: int, progress: bool | None, **options: Any) -> Draws:
+    """Sample a fit's posterior, mark it with the data's fingerprint, and warn of poor draws."""
+    seed, draws = whole_number("seed", seed, least=0), whole_number("draws", draws, least=10)
+    found = sample(problem_of(fit), seed, draws, progress, **options)
+    found.trace.attrs[DIGEST] = fit.require_data().digest
+    if found.doubt:
+        message = f"The posterior draws for {fit.method} cannot be trusted: {found.doubt}."
+        warnings.warn(message, FitWarning, stacklevel=3)
+    return found

@@ -1,0 +1,186 @@
+"""What happens to reported estimates under one exact update, and on the way to convergence."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import cdmref_oracle as oracle
+import numpy as np
+import pandas as pd
+
+from cdmref.model.parameters import Parameters
+from cdmref_validation.candidate import Candidate, largest, variational_means
+from cdmref_validation.certificate import NEGLIGIBLE_GAIN
+from cdmref_validation.checks import PASS, Check, Measurement, run_checks
+from cdmref_validation.estimates import Estimates
+from cdmref_validation.exact import EXACT_CHECKS
+from cdmref_validation.reported import Coarseness
+
+# The loosest stopping rule in common use.
+CUSTOMARY_TOLERANCE = 1e-3
+# Programs treat all but empty groups in many ways, and none of them makes the rest wrong.
+_LEAST_PEOPLE = 1.0
+_OPTIMALITY = ("feasible", "KKT", "projected gradient", "ELBO gradient")
+_SHAPE_ROUNDS, _SHAPES_SETTLED = 200, 1e-9
+_LEAST_SHAPE = 1e-6
+
+
+@dataclass(frozen=True, eq=False)
+class Examination:
+    """Reported estimates, the optimum that they lead to, and the best that other starts found.
+
+    cdmref finds the two optima. Every objective is the oracle's, so a gain is proven; and the
+    oracle checks the first optimum, so that no gain is hidden by a run that stalled.
+    """
+
+    reported: Parameters
+    coarseness: Coarseness
+    continued: Candidate
+    best: Candidate
+
+    def at(self, items: pd.Series, classes: pd.Series) -> Candidate:
+        """Other estimates of the same problem, with their proportions brought to a sum of one."""
+        estimates = Estimates(items, classes / classes.sum())
+        candidate = Candidate(self.continued.problem, self.continued.method, estimates)
+        return _with_shapes(candidate) if candidate.variational else candidate
+
+    @cached_property
+    def given(self) -> Candidate:
+        """The reported estimates."""
+        return self.at(self.reported.item_probabilities, self.reported.class_proportions)
+
+    @cached_property
+    def updated(self) -> Candidate:
+        """The same after one exact update."""
+        return self.at(*_update(self.given))
+
+    @cached_property
+    def ideal(self) -> Candidate:
+        """What a flawless program with this clipping and rounding would have reported."""
+        return self.at(*self.coarseness.applied(Parameters(*self.continued.point)))
+
+    @cached_property
+    def infeasibility(self) -> Measurement:
+        """The distance from the model and its constraints, beyond what coarseness explains."""
+        items, classes = self.reported.item_probabilities, self.reported.class_proportions
+        found = oracle.feasibility(self.given.problem, items, classes)
+        error = self.coarseness.rounding_error
+        distances = np.maximum(found.model.abs(), found.monotone) - 2 * error - self.coarseness.clip
+        total = found.simplex - error * len(classes)
+        if total > max(distances.max(), 0.0):
+            return Measurement(total, "sum of the class proportions")
+        worst = largest(oracle.ParameterValues(distances.clip(lower=0), 0 * classes))
+        return worst if worst.value else Measurement(0.0)
+
+    @cached_property
+    def move(self) -> Measurement:
+        """The largest change in one update, less what the ideal report would show."""
+        found = _largest_change(self.given)
+        allowed = _largest_change(self.ideal).value + self.coarseness.rounding_error
+        return replace(found, value=max(found.value - allowed, 0.0))
+
+    @cached_property
+    def gain(self) -> Measurement:
+        """What continuing adds to the objective, less what clipping and rounding cost."""
+        whole = self.ideal.objective - self.given.objective
+        # Rounding moves estimates off their constraints, which changes the objective at first
+        # order and by chance. The update puts them back, so the gain after it is free of that.
+        clipped = self.coarseness.clipped(Parameters(*self.continued.point))
+        reachable = self.at(clipped.item_probabilities, clipped.class_proportions).objective
+        later = min(reachable, self.continued.objective) - self.updated.objective
+        blurred = self.coarseness.decimals is not None and self.move.value <= CUSTOMARY_TOLERANCE
+        checks = [check for check in EXACT_CHECKS if check.name in _OPTIMALITY]
+        unmet = [each.check for each in run_checks(checks, self.continued) if each.verdict != PASS]
+        return Measurement(
+            max(later, 0.0 if blurred else whole, 0.0),
+            f"from {self.given.objective:.4f} to {self.continued.objective:.4f}",
+            f"the continued run did not pass {unmet[0]}" if unmet else "",
+        )
+
+
+def _update(candidate: Candidate) -> tuple[pd.Series, pd.Series]:
+    if candidate.variational:
+        shapes = oracle.variational_update(candidate.problem, candidate.counts)
+        means = variational_means(shapes.shapes, shapes.dirichlet)
+        return means.items, means.classes
+    step = candidate.m_step
+    return step.item_probabilities.fillna(candidate.point[0]), step.class_proportions
+
+
+def _largest_change(candidate: Candidate) -> Measurement:
+    (items, classes), (new_items, new_classes) = candidate.point, _update(candidate)
+    design, counts = candidate.problem.design, candidate.counts
+    sizes = design.sum_by_group((counts.successes + counts.failures).to_numpy())
+    changes = (new_items - items).where(sizes[design.group_of_cell] >= _LEAST_PEOPLE, 0.0)
+    found = largest(oracle.ParameterValues(changes, new_classes - classes))
+    return replace(found, doubt="" if candidate.variational else candidate.m_step_doubt)
+
+
+def _with_shapes(candidate: Candidate) -> Candidate:
+    """Recover VB's shapes from its means: each pair sums to its prior's plus its group's size."""
+    problem, (items, classes) = candidate.problem, candidate.point
+    counts, totals = oracle.e_step(problem, items, classes), 0 * items
+    for _ in range(_SHAPE_ROUNDS):
+        update = oracle.variational_update(problem, counts)
+        totals, before = update.shapes.sum(axis="columns"), totals
+        beta = pd.DataFrame({"a": items * totals, "b": (1 - items) * totals}).clip(_LEAST_SHAPE)
+        dirichlet = (classes * update.dirichlet.sum()).clip(_LEAST_SHAPE)
+        if (totals - before).abs().max() < _SHAPES_SETTLED * problem.n:
+            break
+        counts = oracle.variational_e_step(problem, beta, dirichlet)
+    return replace(candidate, estimates=Estimates(items, classes, beta=beta, dirichlet=dirichlet))
+
+
+def _move(examination: Examination) -> Measurement | None:
+    return examination.move if examination.gain.value > NEGLIGIBLE_GAIN else None
+
+
+def _rival_gain(examination: Examination) -> Measurement:
+    best = examination.best.objective
+    return Measurement(
+        max(best - examination.continued.objective, 0.0), f"their best is {best:.4f}"
+    )
+
+
+# Each check with the verdict that its failure gives. The first failure decides.
+AUDIT_CHECKS: tuple[tuple[Check[Examination], str], ...] = (
+    (
+        Check(
+            "feasible",
+            "The estimates obey the stated model and constraints.",
+            CUSTOMARY_TOLERANCE,
+            "A general optimiser meets its constraints no better than its stopping rule.",
+            lambda examination: examination.infeasibility,
+        ),
+        "wrong",
+    ),
+    (
+        Check(
+            "one update",
+            "Where continuing gains something, one exact update still moves the estimates little.",
+            CUSTOMARY_TOLERANCE,
+            "No common stopping rule lets a correct program stop while updates are larger.",
+            _move,
+        ),
+        "wrong",
+    ),
+    (
+        Check(
+            "continuing",
+            "Continuing to convergence gains next to nothing.",
+            NEGLIGIBLE_GAIN,
+            "That is a likelihood ratio of 1.005.",
+            lambda examination: examination.gain,
+        ),
+        "stopped early",
+    ),
+    (
+        Check(
+            "other starts",
+            "No other start reaches a higher optimum.",
+            NEGLIGIBLE_GAIN,
+            "That is a likelihood ratio of 1.005.",
+            _rival_gain,
+        ),
+        "local optimum",
+    ),
+)

@@ -1,0 +1,91 @@
+"""Another program's estimates: reading them, and the rounding and clipping that they show."""
+
+from dataclasses import dataclass
+from numbers import Real
+
+import numpy as np
+import pandas as pd
+
+from cdmref.data.reading import read_table
+from cdmref.errors import InputError, listing, whole_number
+from cdmref.files import PathLike
+from cdmref.model.parameters import Parameters
+
+type Reported = PathLike | pd.DataFrame | Parameters
+
+_COLUMNS = ["item", "pattern", "probability"]
+# With one decimal, estimates cannot be told from starting values; with more than eight, rounding
+# is below every limit.
+_INFERRED_DECIMALS = range(2, 9)
+_CUSTOMARY_CLIPS = (1e-3, 5e-4, 1e-4, 1e-5, 1e-6)
+_WIDEST_CLIP = 0.05
+_SAME_NUMBER = 1e-13
+
+
+def read_estimates(source: Reported) -> Parameters:
+    """Read a tidy table of ``item``, ``pattern`` and ``probability``. A class has no item."""
+    if isinstance(source, Parameters):
+        return source
+    table = read_table(source, "estimates")
+    if lacking := [name for name in _COLUMNS if list(table.columns).count(name) != 1]:
+        raise InputError(
+            f"The estimates need one column each named {listing(_COLUMNS)}; "
+            f"check {listing(lacking)}."
+        )
+    if not all(isinstance(pattern, str) for pattern in table["pattern"]):
+        raise InputError(
+            'The patterns must be text, such as "01". Pass the file\'s path, or read it with '
+            "dtype=str so that leading zeros are kept."
+        )
+    items = table["item"].astype("str").fillna("")
+    values = table["probability"].set_axis(pd.MultiIndex.from_arrays([items, table["pattern"]]))
+    classes = (items == "").to_numpy()
+    if not classes.any():
+        raise InputError("The estimates hold no class proportions: rows whose item is empty.")
+    return Parameters(values[~classes], values[classes].droplevel(0))
+
+
+@dataclass(frozen=True)
+class Coarseness:
+    """What a program does to its estimates before anyone sees them."""
+
+    decimals: int | None
+    clip: float
+
+    @property
+    def rounding_error(self) -> float:
+        """The most by which rounding changes a number."""
+        return 0.0 if self.decimals is None else 0.5 * 10.0**-self.decimals
+
+    def clipped(self, parameters: Parameters) -> Parameters:
+        """Hold the item probabilities away from 0 and 1."""
+        items = parameters.item_probabilities.clip(self.clip, 1 - self.clip)
+        return Parameters(items, parameters.class_proportions)
+
+    def applied(self, parameters: Parameters) -> tuple[pd.Series, pd.Series]:
+        """Clip and round. The proportions may then miss a sum of one."""
+        items, classes = self.clipped(parameters).item_probabilities, parameters.class_proportions
+        if self.decimals is None:
+            return items, classes
+        return items.round(self.decimals), classes.round(self.decimals)
+
+    def __str__(self) -> str:
+        parts = [f"rounding to {self.decimals} decimals"] if self.decimals else []
+        return " and ".join(parts + [f"clipping at {self.clip:g}"] * bool(self.clip)) or "nothing"
+
+
+def coarseness_of(given: Parameters, decimals: int | None, clip: float | None) -> Coarseness:
+    """Take what the user states, and infer the rest from the numbers."""
+    items = given.item_probabilities.to_numpy()
+    values = np.concatenate([items, given.class_proportions])
+    if decimals is None:
+        fits = (np.abs(values.round(n) - values).max() < _SAME_NUMBER for n in _INFERRED_DECIMALS)
+        decimals = next((n for n, fit in zip(_INFERRED_DECIMALS, fits, strict=True) if fit), None)
+    else:
+        decimals = whole_number("decimals", decimals, least=1)
+    if clip is None:
+        nearest = np.minimum(items, 1 - items).min()
+        clip = next((each for each in _CUSTOMARY_CLIPS if abs(nearest - each) < _SAME_NUMBER), 0.0)
+    elif not isinstance(clip, Real) or not 0 <= float(clip) <= _WIDEST_CLIP:
+        raise InputError(f"clip must be a number from 0 to {_WIDEST_CLIP}, not {clip!r}.")
+    return Coarseness(decimals, float(clip))

@@ -1,0 +1,83 @@
+"""What a group of checks is. docs/validation.md shows how to add one."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from cdmref.simulation import Condition
+from cdmref_validation.checks import Check
+from cdmref_validation.suite.protocol import Estimator
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+LEVELS = ("quick", "full")
+
+type Cases[Subject] = Mapping[str, Callable[[], Subject]]
+type Captioned = tuple[str, "Figure | pd.DataFrame"]
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One condition of a group. Its seed depends on the condition and the suite's seed alone."""
+
+    condition: Condition
+    seed: int
+    estimator: Estimator
+
+
+@dataclass(frozen=True)
+class Exhibit[Subject]:
+    """Figures or tables of a group's own.
+
+    ``record`` takes down what they need of a subject, as anything that JSON can hold. ``show`` gets
+    the columns ``condition``, ``case`` and ``record``, and gives pairs of a caption and a figure or
+    a DataFrame.
+    """
+
+    record: Callable[[Subject], Any]
+    show: Callable[[pd.DataFrame], Iterable[Captioned]]
+
+
+@dataclass(frozen=True)
+class Group[Subject]:
+    """Checks, and the subjects on which the suite runs them.
+
+    Attributes
+    ----------
+    name, title, description
+        For ``--only``; and the heading and opening of its part of the report.
+    checks
+        Each is run on every case that it applies to. A name means one claim throughout the suite.
+    conditions
+        By level. A condition is one task for a worker, and one row of the report's grid.
+    cases
+        From a trial to its named cases, each a function that builds one subject.
+    takes_estimator
+        Whether the subjects come from ``trial.estimator``, so that ``--estimator`` runs the group.
+    samples
+        Whether its tasks begin with long sampling. They go first, while the kernels compile.
+    """
+
+    name: str
+    title: str
+    description: str
+    checks: Sequence[Check[Subject]]
+    conditions: Mapping[str, Sequence[Condition]]
+    cases: Callable[[Trial], Cases[Subject]]
+    takes_estimator: bool = False
+    samples: bool = False
+    exhibit: Exhibit[Subject] | None = None
+
+
+def condition_label(condition: Condition) -> str:
+    """Write a condition as the report and ``--condition`` do.
+
+    Examples
+    --------
+    >>> condition_label({"n": 50, "model": "DINA"})
+    'n=50 model=DINA'
+    """
+    return " ".join(f"{factor}={level}" for factor, level in condition.items()) or "all"

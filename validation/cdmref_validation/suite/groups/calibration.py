@@ -1,0 +1,115 @@
+"""Simulation-based calibration of the oracle's sampler.
+
+If the truth is drawn from the prior and the data from the truth, then the truth's rank among
+posterior draws is uniform, for any function of parameters and data. The log-likelihood is one
+such function, and the one that shows a sampler which ignores the data.
+"""
+
+from dataclasses import dataclass, replace
+
+import cdmref_oracle as oracle
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from cdmref.model.priors import Prior
+from cdmref_validation.candidate import parameter_name
+from cdmref_validation.checks import Check, Measurement
+from cdmref_validation.draws import Draws
+from cdmref_validation.statement import state_problem
+from cdmref_validation.suite.group import Cases, Group, Trial
+
+_MODELS = pd.Series(["GDINA", "GDINA", "GDINA", "DINA", "DINO", "ACDM", "LLM", "RRUM"]).rename(
+    lambda place: f"I{place + 1}"
+)
+_Q = pd.DataFrame([[1, 0], [0, 1], *[[1, 1]] * 6], _MODELS.index)
+_PEOPLE, _MISSING_SHARE = 40, 0.1
+_TUNE, _DRAWS, _THINNING = 200, 250, 5
+_FALSE_ALARM = 1e-4
+# Without constraints, only a firm prior keeps the posterior to one labelling of the attributes.
+_PRIORS = {"monotone": ("BMM", Prior()), "plain": ("BM", Prior(none=(3, 12), all=(12, 3)))}
+
+
+@dataclass(frozen=True)
+class Ranks:
+    """Replication x quantity: the truth's rank, spread uniformly within its step, on (0, 1)."""
+
+    shares: pd.DataFrame
+
+
+def _quantities(problem: oracle.Problem, points: np.ndarray) -> np.ndarray:
+    """Each distinct parameter and the log-likelihood, for rows of cells and then classes."""
+    design = problem.design
+    items, classes = np.split(points, [len(design.cells)], axis=1)
+    table = items[:, design.cell_of]
+    conditional = problem.right @ np.log(table) + problem.wrong @ np.log1p(-table)
+    loglik = special.logsumexp(conditional, b=classes[:, None], axis=2).sum(axis=1)
+    return np.column_stack([items[:, design.representatives], classes, loglik])
+
+
+def _rank(
+    problem: oracle.Problem, truth: oracle.ParameterValues, rng: np.random.Generator
+) -> np.ndarray:
+    answers = oracle.simulate_responses(problem, truth.items, truth.classes, _PEOPLE, rng)
+    answers = answers.mask(rng.random(answers.shape) < _MISSING_SHARE)
+    own = replace(problem, responses=answers, weights=None)
+    seed = int(rng.integers(2**32))
+    trace = oracle.sample_posterior(own, chains=1, cores=1, tune=_TUNE, draws=_DRAWS, seed=seed)
+    draws = _quantities(own, Draws(own, trace).values[::_THINNING])
+    true = _quantities(own, np.concatenate([truth.items, truth.classes])[None])
+    return ((draws < true).sum(axis=0) + rng.random(draws.shape[1])) / (len(draws) + 1)
+
+
+def _calibrate(trial: Trial) -> Ranks:
+    rng = np.random.default_rng(trial.seed)
+    method, prior = _PRIORS[trial.condition["posterior"]]
+    problem = state_problem(pd.DataFrame(1, [0], _Q.index), _Q, _MODELS, method, prior)
+    truths = oracle.draw_prior(problem, trial.condition["replications"], rng)
+    names = [parameter_name(*cell) for cell in problem.cells[problem.design.representatives]]
+    names += [*(parameter_name("", profile) for profile in problem.profiles), "log-likelihood"]
+    return Ranks(pd.DataFrame([_rank(problem, truth, rng) for truth in truths], columns=names))
+
+
+def _uniformity(ranks: Ranks) -> Measurement:
+    """Normal scores of uniform ranks are standard normal: test their mean and their spread."""
+    scores, count = ranks.shares.apply(special.ndtri), len(ranks.shares)
+    tails = pd.concat(
+        {
+            "shift": special.ndtr(scores.sum() / np.sqrt(count)),
+            "spread": (scores**2).sum().map(lambda total: special.chdtr(count, total)),
+        }
+    )
+    p = 2 * np.minimum(tails, 1 - tails)
+    kind, name = tails.index[np.argmin(p)]
+    return Measurement(min(np.min(p) * len(tails), 1.0), f"{kind} of {name}")
+
+
+def _cases(trial: Trial) -> Cases[Ranks]:
+    return {trial.condition["posterior"]: lambda: _calibrate(trial)}
+
+
+UNIFORM_RANKS = Check(
+    "uniform ranks",
+    "The sampler draws from the posterior: the ranks of the true parameters and log-likelihood "
+    "among its draws are neither shifted nor too narrow or wide. The value is the smallest p, with "
+    "Bonferroni's correction.",
+    _FALSE_ALARM,
+    "The limit is the false-alarm rate itself, for thinned draws that are as good as independent.",
+    _uniformity,
+    at_least=True,
+    false_alarm=_FALSE_ALARM,
+)
+
+GROUP = Group(
+    "calibration",
+    "Calibration of the sampler",
+    "The oracle is checked in turn. A truth is drawn from the prior, 40 people answer eight items "
+    "that cover every item model, and the truth is ranked among the posterior draws.",
+    (UNIFORM_RANKS,),
+    {
+        "quick": [{"posterior": "monotone", "replications": 40}],
+        "full": [{"posterior": kind, "replications": 300} for kind in _PRIORS],
+    },
+    _cases,
+    samples=True,
+)

@@ -1,0 +1,75 @@
+"""The exact certificate, for attribute structures, hierarchies and groups of people."""
+
+import warnings
+from functools import partial
+from itertools import product
+
+import numpy as np
+
+import cdmref
+from cdmref_validation.structured import STRUCTURED_CHECKS, StructuredCandidate
+from cdmref_validation.suite.group import Cases, Group, Trial
+from cdmref_validation.suite.scenarios import MIXED, by_method, methods_for, scenario, simulated
+
+_STRUCTURES = ("saturated", "independent", "loglinear", "higher-order")
+_HIERARCHIES = {"none": [], "fork": [("A1", "A2"), ("A1", "A3")]}
+_GROUPS = {"none": None, "shared": [], "free": ["I1", "I8", "I12"]}
+
+
+def _condition(structure: str, hierarchy: str, groups: str, model: str, extra: str = "") -> dict:
+    sample = simulated(1000, 15, "medium", "higher-order", model, extra)
+    return {"structure": structure, "hierarchy": hierarchy, "groups": groups, **sample}
+
+
+_QUICK = [
+    _condition("independent", "none", "none", "GDINA"),
+    _condition("loglinear", "fork", "free", MIXED, "missing+weights+prior"),
+    _condition("higher-order", "none", "none", "DINA"),
+    _condition("saturated", "fork", "free", "GDINA"),
+]
+_FULL = [
+    _condition(*factors, model, extra)
+    for factors in product(_STRUCTURES, _HIERARCHIES, _GROUPS)
+    for model, extra in (("GDINA", ""), (MIXED, "missing+weights+prior"))
+    if factors != ("saturated", "none", "none")
+]
+
+
+def _cases(trial: Trial) -> Cases[StructuredCandidate]:
+    condition, sample = trial.condition, scenario(trial.condition, trial.seed)
+    free_items = _GROUPS[condition["groups"]]
+    groups = None if free_items is None else np.arange(len(sample.responses)) % 2
+
+    def fit(method: str) -> StructuredCandidate:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", cdmref.FitWarning)  # the checks judge the fit
+            result = cdmref.fit(
+                sample.responses,
+                sample.q,
+                model=sample.model,
+                method=method,
+                prior=by_method(sample, method).prior,
+                sampling_weights=sample.sampling_weights,
+                structure=condition["structure"],
+                hierarchy=_HIERARCHIES[condition["hierarchy"]],
+                groups=groups,
+                free_items=free_items,
+                starts=1,
+                progress=False,
+            )
+        return StructuredCandidate.of(result)
+
+    conjugate = condition["structure"] == "saturated"
+    methods = [name for name in methods_for(condition["model"]) if conjugate or name != "VB"]
+    return {name: partial(fit, name) for name in methods}
+
+
+GROUP = Group(
+    "structures",
+    "Structures, hierarchies and groups",
+    "Each model of the class proportions is fitted with and without a hierarchy, to one group of "
+    "people and to two with shared or free items. Each fit gets the exact checks.",
+    STRUCTURED_CHECKS,
+    {"quick": _QUICK, "full": _FULL},
+    _cases,
+)

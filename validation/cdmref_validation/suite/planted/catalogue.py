@@ -1,0 +1,30 @@
+"""The register of planted bugs."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from cdmref_validation.suite.planted.textbook import Textbook
+
+
+@dataclass(frozen=True)
+class Bug:
+    """A mistaken estimator, the part of the algorithm at fault, and the method to run it as."""
+
+    name: str
+    area: str
+    method: str
+    description: str
+    estimator: type[Textbook]
+
+
+BUGS: dict[str, Bug] = {}
+
+
+def planted[T: type[Textbook]](area: str, method: str, description: str) -> Callable[[T], T]:
+    """Enter a subclass of ``Textbook`` in the register."""
+
+    def enter(estimator: T) -> T:
+        BUGS[estimator.__name__] = Bug(estimator.__name__, area, method, description, estimator)
+        return estimator
+
+    return enter

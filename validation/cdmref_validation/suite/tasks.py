@@ -1,0 +1,75 @@
+"""One task of the suite, as a worker runs it: a condition of a group, turned into rows."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+import cdmref
+from cdmref.simulation import Condition
+from cdmref_validation.checks import FAIL, Result
+from cdmref_validation.suite.group import Group, Trial
+from cdmref_validation.suite.groups import all_groups
+from cdmref_validation.suite.protocol import Estimator, Request, cdmref_estimator, load_estimator
+
+# Stands in the column of checks for a case that raised an error, and as the verdict of one that
+# the estimator declined.
+RUNS, DECLINED = "runs", "declined"
+
+
+@cache
+def compile_kernels(lock: Path) -> None:
+    """Let one process compile cdmref's kernels, while the others wait to load them from disk."""
+    with FileLock(lock):
+        data = cdmref.simulate([[1]] * 3, 20)
+        cdmref_estimator(Request(data.responses, data.q, "GDINA", "VB"))
+
+
+@dataclass(frozen=True)
+class Worker:
+    """The runner's analysis. Its conditions are ``group`` and, as JSON, the group's ``setting``."""
+
+    estimator: Estimator | str | None
+    case: str | None
+    check: str | None
+    lock: Path
+
+    def __call__(self, seed: int, task: Condition, _: int) -> Iterator[dict[str, Any]]:
+        group = all_groups()[task["group"]]
+        if not group.samples and self.estimator is None:
+            compile_kernels(self.lock)
+        trial = Trial(json.loads(task["setting"]), seed, self._estimate)
+        for case, build in group.cases(trial).items():
+            if self.case not in (None, case):
+                continue
+            try:
+                yield from ({"case": case} | row for row in self._rows(group, build()))
+            except NotImplementedError as error:
+                # Only a user's estimator may decline: from cdmref this would be a fault.
+                verdict = FAIL if self.estimator is None else DECLINED
+                yield {"case": case} | _incident(verdict, error)
+            except Exception as error:  # One broken case must not hide the others.
+                yield {"case": case} | _incident(FAIL, error)
+
+    def _estimate(self, request: Request) -> Any:
+        if self.estimator is None:
+            compile_kernels(self.lock)
+            return cdmref_estimator(request)
+        own = load_estimator(self.estimator) if isinstance(self.estimator, str) else self.estimator
+        return own(request)
+
+    def _rows(self, group: Group[Any], subject: object) -> Iterator[dict[str, Any]]:
+        for check in group.checks:
+            if self.check in (None, check.name) and (result := check.run(subject)):
+                yield asdict(result)
+        if group.exhibit is not None:
+            yield {"record": json.dumps(group.exhibit.record(subject))}
+
+
+def _incident(verdict: str, error: Exception) -> dict[str, Any]:
+    nothing = float("nan")
+    return asdict(Result(RUNS, nothing, nothing, verdict, f"{type(error).__name__}: {error}"))
