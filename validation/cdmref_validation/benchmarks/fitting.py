@@ -52,11 +52,11 @@ def _from_one_start(
     """The start runs from 0.2 to 0.8 in equal steps on the model's own link."""
     start = cdmref.simulate(case.q, 1, "ACDM" if model == "GDINA" else model).parameters
     by_item = [start.item_probabilities[item] for item in case.q.index]
-    setup = f"start <- {_r_list(by_item)}"
+    setup = f"start <- {r_list(by_item)}"
     peers = {"GDINA": _GDINA.format(model=model, monotone=str(method == "EMM").upper())}
     if in_cdm:
         peers["CDM"] = _CDM.format(model=model)
-        setup += f"; effects <- {_r_list(_start_effects(own, model) for own in by_item)}"
+        setup += f"; effects <- {r_list(_start_effects(own, model) for own in by_item)}"
 
     def call() -> float:
         return cdmref.fit(
@@ -99,6 +99,7 @@ def _by_default(case: Case) -> Workload:
     return Workload("Defaults", "BMM from many starts; peers' defaults", case, call, _DEFAULTS)
 
 
-def _r_list(vectors: Iterable[Iterable[float]]) -> str:
+def r_list(vectors: Iterable[Iterable[float]]) -> str:
+    """R code for a list of numeric vectors."""
     parts = (f"c({', '.join(repr(float(value)) for value in vector)})" for vector in vectors)
     return f"list({', '.join(parts)})"

@@ -12,14 +12,26 @@ from cdmref.simulation import Condition
 from cdmref.simulation.samples import Sample
 from cdmref_validation.studies.selection.design import Q as LONG_Q
 
+SOURCE = (
+    'Zhao, Xin, Liu and Wang, "The EM algorithm and its variants in cognitive diagnostic models", '
+    "Applied Psychological Measurement."
+)
+ASSUMPTIONS = (
+    "The paper's figures, appendix and code were not available, so these are assumptions: Q-matrices "
+    "with equal numbers of items on one, two and three attributes, which give its parameter counts; "
+    "variationalDCM's priors for VB; random monotone true probabilities; correlations drawn afresh "
+    "for each data set and each start; and classification by EAP."
+)
 ERROR_RATES = {"low": 0.2, "high": 0.1}
-# Slow conditions come first.
 FACTORS: dict[str, tuple[str | int, ...]] = {
     "distribution": ("mvnormal", "uniform"),
     "items": (15, 30),
     "quality": tuple(ERROR_RATES),
     "n": (50, 200, 1000),
 }
+
+# The condition that the paper takes its examples from.
+EXAMPLE = {"distribution": "mvnormal", "items": 15, "quality": "high", "n": 50}
 
 # The paper's Q-matrices are in an appendix that is not at hand. These have its 70 and 140 item
 # parameters: five items each on one, two and three neighbouring attributes, and Ma et al.'s.

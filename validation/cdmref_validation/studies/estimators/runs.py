@@ -22,7 +22,7 @@ from cdmref_validation.studies.estimators.design import FACTORS, draw_start, gen
 REPLICATIONS = 200
 STARTS = 200
 # Plain iteration takes about six times as long, so it gets the first of the same starts.
-PLAIN_STARTS = 20
+PLAIN_STARTS = 10
 NONPARAMETRIC = ("NPC", "GNPC")
 SAME_OPTIMUM = 1e-3  # objectives this close
 
@@ -81,20 +81,21 @@ def _iteration(accelerate: bool) -> str:
 
 
 @cache
-def _saturated(q: QMatrix) -> Specification:
+def saturated(q: QMatrix) -> Specification:
+    """G-DINA on a Q-matrix."""
     return specify(q, item_models("GDINA", q.items))
 
 
 @cache
 def _as_published(q: QMatrix, method: str, accelerate: bool) -> Estimator:
     algorithm = Algorithm(accelerate, orient=False, criterion="items")
-    return Estimator(_saturated(q), METHODS[method], None, algorithm, _TOLERANCE, _MOST_UPDATES)
+    return Estimator(saturated(q), METHODS[method], None, algorithm, _TOLERANCE, _MOST_UPDATES)
 
 
 def _with_start(condition: Condition, seed: int) -> tuple[Sample, Start]:
     sample = generate(condition, seed)
     (own_stream,) = np.random.default_rng(seed).spawn(1)
-    return sample, draw_start(_saturated(sample.q), own_stream)
+    return sample, draw_start(saturated(sample.q), own_stream)
 
 
 def _from_start(
@@ -119,7 +120,7 @@ def _nonparametric(method: str, sample: Sample, _: Condition, seed: int) -> Row:
 def _from_many_starts(
     accelerate: bool, count: int, sample: Sample, _: Condition, seed: int
 ) -> Iterator[Row]:
-    rng, specification = np.random.default_rng(seed), _saturated(sample.q)
+    rng, specification = np.random.default_rng(seed), saturated(sample.q)
     starts = [draw_start(specification, rng) for _ in range(count)]
     for method in METHODS:
         problem = Problem(_as_published(sample.q, method, accelerate), sample.responses)

@@ -9,7 +9,12 @@ from cdmref.model.drawing import simulate
 from cdmref.simulation import Condition
 from cdmref.simulation.samples import Sample
 
+SOURCE = (
+    'Ma, Iaconangelo and de la Torre (2016), "Model similarity, model selection, and attribute '
+    'classification", Applied Psychological Measurement 40, 200-217.'
+)
 REDUCED_MODELS = ("DINA", "DINO", "ACDM", "LLM", "RRUM")
+ADDITIVE_MODELS = REDUCED_MODELS[2:]
 LEVEL = 0.05
 # The range from which each item draws its guessing and its slipping probability.
 ERROR_RATES = {"low": (0.25, 0.35), "medium": (0.15, 0.25), "high": (0.05, 0.15)}

@@ -1,0 +1,164 @@
+"""The estimator paper's main study: its tables and its report."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from cdmref.estimation.estimator import METHODS
+from cdmref.simulation import StudyResult
+from cdmref_validation.studies.claims import by_condition, by_replication, claim_table
+from cdmref_validation.studies.display import grid, panels, select
+from cdmref_validation.studies.estimators import runs
+from cdmref_validation.studies.estimators.design import ASSUMPTIONS, FACTORS, SOURCE
+from cdmref_validation.studies.estimators.orderings import Measures, orderings
+from cdmref_validation.studies.published import published
+from cdmref_validation.studies.reproduction import Reproduction, Results, Section, Tables
+
+_FIGURES = {
+    "boundary_items": "Figure 1. Share of item probabilities within 1e-5 of 0 or 1",
+    "boundary_classes": "Figure 2. Share of class proportions within 1e-5 of 0 or 1",
+    "extreme": "Figure 3. Share of item effects outside [-1, 1]",
+    "profile_accuracy": "Figure 4a. Share of profiles classified rightly (PCCR)",
+    "bias": "Figure 4b. Mean bias of the item probabilities",
+}
+_RECOVERY = ("profile_accuracy", "bias", "rmse")
+_MEASURED = (*_FIGURES, "rmse", "violations", "converged", "empty_group", "updates", "objective")
+
+
+def _measures(result: StudyResult) -> Measures:
+    measures = {name: by_replication(result, name) for name in _MEASURED}
+    all_converged = measures["converged"].eq(1).all(axis="columns")
+    for name in _RECOVERY:
+        measures[name] = measures[name][all_converged]
+    measures["limit"] = 1 - measures["converged"]
+    # The paper's code stops at an empty group only where no prior supplies an estimate.
+    no_prior = [not METHODS[name].has_prior for name in measures["limit"]]
+    measures["stopped"] = measures["limit"].mask(measures["empty_group"].eq(1) & no_prior, 1.0)
+    return measures
+
+
+def _cells(values: pd.DataFrame) -> pd.DataFrame:
+    cells = {str(method): by_condition(values[method]) for method in values}
+    return pd.concat(cells, names=["method"]).reset_index()
+
+
+def _summarise(results: Results) -> Tables:
+    plain, accelerated = _measures(results["plain"]), _measures(results["accelerated"])
+    criteria = [_cells(plain[name]).assign(measure=name) for name in (*_FIGURES, "rmse")]
+    for part, names in ("nonparametric", ["profile_accuracy"]), ("default", _FIGURES):
+        criteria += [
+            _cells(by_replication(results[part], name)).assign(measure=name) for name in names
+        ]
+    events = pd.concat(
+        {name: plain[name][["EM", "EMM"]].stack() for name in ("limit", "empty_group")}, axis=1
+    )
+    counts = events.rename_axis(index={"analysis": "method"}).groupby([*FACTORS, "method"]).sum()
+    counts = counts.astype(int).reset_index().merge(published("estimators_nonconvergence"))
+    checks = {name: _finite(results[name]) for name in ("plain", "accelerated")}
+    return {
+        "claims": claim_table(
+            orderings(plain, checks["plain"]),
+            accelerated=orderings(accelerated, checks["accelerated"]),
+        ),
+        "criteria": pd.concat(criteria, ignore_index=True),
+        "nonconvergence": counts.rename(columns={"count": "published"}),
+        "acceleration": _acceleration(plain, accelerated),
+        "defaults": _default_gain(results["default"], plain),
+    }
+
+
+def _finite(result: StudyResult) -> pd.Series:
+    return np.isfinite(result.rows[list(_MEASURED)].astype(float)).all(axis="columns")
+
+
+def _overall(differences: dict[str, pd.DataFrame], column: str) -> pd.DataFrame:
+    """Means over conditions, by method, of per-replication values."""
+    table = pd.concat({name: _cells(each) for name, each in differences.items()}, names=[column])
+    return (
+        table.groupby([column, "method"], sort=False)
+        .agg(mean=("mean", "mean"), mcse=("mcse", lambda each: np.linalg.norm(each) / len(each)))
+        .reset_index()
+    )
+
+
+def _acceleration(plain: Measures, accelerated: Measures) -> pd.DataFrame:
+    gain = accelerated["objective"] - plain["objective"]
+    values = {
+        "updates, plain": plain["updates"],
+        "updates, accelerated": accelerated["updates"],
+        "share at a better optimum": (gain > runs.SAME_OPTIMUM).astype(float),
+        "share at a worse optimum": (gain < -runs.SAME_OPTIMUM).astype(float),
+        **{f"change in {name}": (accelerated[name] - plain[name]).dropna() for name in _FIGURES},
+    }
+    return _overall(values, "measure")
+
+
+def _default_gain(default: StudyResult, plain: Measures) -> pd.DataFrame:
+    gains = {
+        f"change in {name}": plain[name]
+        .rsub(by_replication(default, name)["default"], axis="index")
+        .dropna()
+        for name in ("profile_accuracy", "rmse")
+    }
+    return _overall(gains, "measure")
+
+
+def _sections(tables: Tables) -> Iterator[Section]:
+    counts = tables["nonconvergence"]
+    shown = "{0.limit} / {0.empty_group} ({0.published})".format
+    cells = counts.assign(cell=[shown(row) for row in counts.itertuples()])
+    yield Section(
+        "Table 1. Replications that did not converge",
+        "Each cell counts the replications that reached the iteration limit / that ended with a "
+        "group whose expected size is below 1e-6, and then in brackets the published count out of "
+        "200. The paper's code gives up when such a size is exactly zero; cdmref goes on.",
+        table=cells.pivot(
+            index=["items", "quality", "n"], columns=["distribution", "method"], values="cell"
+        ).sort_index(axis="columns"),
+    )
+    for measure, title in _FIGURES.items():
+        own = select(tables["criteria"], measure=measure)
+        description = title.partition(". ")[2]
+        yield Section(
+            title,
+            'Plain iteration. "default" is cdmref.fit with no options, on the first of the same '
+            "data sets."
+            + " NPC and GNPC classify without fitting a model."
+            * (measure == "profile_accuracy"),
+            panels(own, description, "method", ["distribution"], ["items", "quality"]),
+            grid(own, list(FACTORS), ["method"], digits=4),
+            folded=True,
+        )
+    yield Section(
+        "What acceleration changes",
+        "Accelerated against plain iteration, from the same start on the same data, over all "
+        f"conditions. Optima differ when their objectives are {runs.SAME_OPTIMUM} apart.",
+        table=grid(tables["acceleration"], ["measure"], ["method"], digits=4),
+    )
+    yield Section(
+        "cdmref's default against each method",
+        "The default fit less each method's single start, on the same data, over all conditions.",
+        table=grid(tables["defaults"], ["measure"], ["method"], digits=4),
+    )
+
+
+MAIN = Reproduction(
+    "estimators",
+    "Five estimators of the G-DINA model",
+    (
+        f"The main study of {SOURCE}",
+        "Every method starts from the same random values and stops when no item probability "
+        "changes by 1e-8, or after 70,000 updates. Verdicts and figures are those of the paper's "
+        "plain iteration; the last column of the claims repeats each test with acceleration.",
+        ASSUMPTIONS,
+    ),
+    {
+        "plain": runs.main_study(accelerate=False),
+        "accelerated": runs.main_study(accelerate=True),
+        "nonparametric": runs.nonparametric_study(),
+        "default": runs.default_study(),
+    },
+    _summarise,
+    _sections,
+)
