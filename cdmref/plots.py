@@ -3,15 +3,21 @@
 Each returns a Matplotlib figure that a notebook shows and ``savefig`` writes. None touches pyplot.
 """
 
+from cdmref.report.plots.dissimilarity import dissimilarity
 from cdmref.report.plots.estimation import convergence, optima
 from cdmref.report.plots.items import item_probabilities
 from cdmref.report.plots.mastery import class_proportions, mastery, prevalence
+from cdmref.report.plots.mesa import mesa
+from cdmref.report.plots.residuals import residuals
 
 __all__ = [
     "class_proportions",
     "convergence",
+    "dissimilarity",
     "item_probabilities",
     "mastery",
+    "mesa",
     "optima",
     "prevalence",
+    "residuals",
 ]

@@ -13,12 +13,13 @@ from cdmref.data.reading import Table
 from cdmref.data.responses import PerPerson, Responses, read_data
 from cdmref.errors import InputError, choose, listing
 from cdmref.estimation import fitting
+from cdmref.estimation.estimator import Estimator
 from cdmref.estimation.problem import Problem, Start
 from cdmref.estimation.result import Fit
 from cdmref.inference.adjustment import ADJUSTMENTS, adjust_p
 from cdmref.inference.covariance import covariance
 from cdmref.model.populations import FreeItems
-from cdmref.model.specification import Specification
+from cdmref.model.priors import Prior
 from cdmref.parallel import Threads
 from cdmref.progress import Progress
 
@@ -35,6 +36,7 @@ _READING = (
     "item_column",
     "answer_column",
 )
+_MOST_PRIOR_PEOPLE = 32
 _REFIT_TOLERANCE = 1e-6  # leaves a statistic within about 1e-4 of its limit
 
 
@@ -68,7 +70,8 @@ def dif(
         For the number of items: ``"holm"``, ``"bonferroni"``, ``"BH"`` or ``"BY"``.
     method
         ``"BM"`` or ``"EM"``. The tests need free parameters, so EMM stands for EM here, and BMM
-        and VB for BM.
+        and VB for BM. Unless given a ``prior``, BM here also adds one person to each class (32 at
+        most to a group); without that, both tests reject too often.
 
     Returns
     -------
@@ -97,22 +100,19 @@ def dif(
         raise InputError("DIF compares groups of people, so groups must hold two labels or more.")
     if run is _likelihood_ratios and data.sampling_weights is not None:
         raise InputError('A weighted likelihood ratio is not chi-square. Use test="wald".')
+    method = choose("method", method, _UNCONSTRAINED)
+    if method == "BM" and options.get("prior") is None:
+        each_class = min(1.0, _MOST_PRIOR_PEOPLE / 2 ** len(checked_q.attributes))
+        options["prior"] = Prior(classes=1 + each_class)
+    free = _studied(anchors, checked_q.items)
     fit = fitting.fit(
-        data,
-        checked_q.to_frame(),
-        free_items=_studied(anchors, checked_q.items),
-        method=choose("method", method, _UNCONSTRAINED),
-        progress=progress,
-        **options,
+        data, checked_q.to_frame(), free_items=free, method=method, progress=progress, **options
     )
-    specification = fit.specification
-    wrong, right, _ = specification.split(fit.solution.counts)
-    answered = np.add.reduceat(wrong + right, specification.first_group[:-1], axis=1) > 0
-    varies = np.add.reduceat(
-        [wrong.sum(axis=0), right.sum(axis=0)], specification.first_group[:-1], axis=1
-    )
-    studied = specification.populations.free_items
-    tested = {i: answered[:, i] for i in studied if answered[:, i].sum() > 1 and varies[:, i].all()}
+    specification, studied = fit.specification, fit.specification.populations.free_items
+    by_group = np.array(specification.split(fit.solution.counts)[:2])
+    given = np.add.reduceat(by_group, specification.first_group[:-1], axis=2) > 0
+    answered, varies = given.any(axis=0), given.any(axis=1).all(axis=0)
+    tested = {i: answered[:, i] for i in studied if answered[:, i].sum() > 1 and varies[i]}
     rows = {
         item: (*found, *_effect(fit, item, tested[item]))
         for item, found in zip(tested, run(fit, tested, progress), strict=True)
@@ -163,8 +163,11 @@ def _wald(fit: Fit, tested: dict[int, Flags], _: bool | None) -> list[tuple[floa
         cells = specification.first_cell[specification.units[answered, item], None]
         cells = cells + np.arange(form.n_cells)
         values: Floats = probabilities[cells]
-        to_effects, slopes = np.eye(form.n_cells), np.ones(cells.shape)
-        if form.solver != CELLWISE:
+        if form.solver == CELLWISE:
+            # On the arcsine scale a rate's variance does not shrink as it strays towards 0 or 1.
+            to_effects = np.eye(form.n_cells)
+            values, slopes = 2 * np.arcsin(np.sqrt(values)), np.sqrt(values * (1 - values))
+        else:
             to_effects = np.linalg.solve(form.design.T @ form.design, form.design.T)
             values, slopes = form.model.link.of(values), form.model.link.slope(values)
         contrasts = np.kron(np.diff(np.eye(len(cells)), axis=0), to_effects)
@@ -176,18 +179,27 @@ def _wald(fit: Fit, tested: dict[int, Flags], _: bool | None) -> list[tuple[floa
 def _likelihood_ratios(
     fit: Fit, tested: dict[int, Flags], progress: bool | None
 ) -> list[tuple[float, int]]:
-    specification, data = fit.specification, fit.require_data()
+    """Under BM the prior counts as data: the shared item keeps the prior of each group's copy."""
+    specification, data, estimator = fit.specification, fit.require_data(), fit.estimator
     start = Start(*specification.split(fit.solution.estimates)[1:])
+    pseudo_counts, n_cells = estimator.objective.prior_counts, specification.n_cells
+    by_cell = (pseudo_counts * np.log(fit.solution.estimates))[: 2 * n_cells].reshape(2, -1)
+    log_priors = np.add.reduceat(by_cell.sum(axis=0), specification.first_cell[:-1])
 
     def share(item: int) -> tuple[float, int]:
         free = tuple(other for other in specification.populations.free_items if other != item)
         populations = replace(specification.populations, free_items=free)
-        shared: Specification = replace(specification, populations=populations)
-        tol = max(fit.estimator.tol, _REFIT_TOLERANCE)
-        problem = Problem(replace(fit.estimator, specification=shared, tol=tol), data)
-        loss = fit.loglik - problem.solve(start, cancel=threads.cancel).loglik
-        df = (int(tested[item].sum()) - 1) * len(specification.forms[item].effects)
-        return max(2 * loss, 0.0), df  # a prior can leave the larger model just behind
+        n_groups = int(tested[item].sum())
+        shared = replace(
+            estimator,
+            specification=replace(specification, populations=populations),
+            prior=_repeated(estimator, item, n_groups),
+            tol=max(estimator.tol, _REFIT_TOLERANCE),
+        )
+        reached = Problem(shared, data).solve(start, threads=threads).objective
+        unanswered = log_priors[specification.units[~tested[item], item]].sum()
+        loss = fit.objective - estimator.log_constant - unanswered - reached + shared.log_constant
+        return max(2 * loss, 0.0), (n_groups - 1) * len(specification.forms[item].effects)
 
     found = []
     with Threads() as threads, Progress("Sharing each item", len(tested), progress) as bar:
@@ -195,6 +207,19 @@ def _likelihood_ratios(
             found.append(result)
             bar.advance()
     return found
+
+
+def _repeated(estimator: Estimator, item: int, times: int) -> Prior | None:
+    """The prior, with one item's pseudo-counts multiplied."""
+    specification, prior, shapes = estimator.specification, estimator.prior, estimator.shapes
+    if prior is None or shapes is None:
+        return None
+    groups = np.r_[specification.item_slices[item]]
+    groups = groups[[0, -1]] if specification.models[item].is_gate else groups
+    cells = specification.cell_of_group[0, groups]
+    repeated = 1 + times * (np.column_stack([shapes.a[cells], shapes.b[cells]]) - 1)
+    own = dict(zip(specification.pattern_index[groups], map(tuple, repeated), strict=True))
+    return replace(prior, items={**prior.items, **own})
 
 
 _TESTS: dict[str, _Test] = {"wald": _wald, "lr": _likelihood_ratios}

@@ -10,17 +10,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from cdmref._kernels.layout import MISSING
-from cdmref.data.responses import Responses, from_codes
+from cdmref.data.responses import Responses
 from cdmref.errors import InputError, whole_number
 from cdmref.estimation.problem import Problem, Solution, Start
 from cdmref.estimation.result import Fit
 from cdmref.estimation.starts import fixed_start
 from cdmref.evaluation.by_profile import require_fit
+from cdmref.evaluation.redrawing import redraw
 from cdmref.evaluation.result import Result, p_text
 from cdmref.inference.refitting import likelihood_estimator, maximum_likelihood
-from cdmref.model.distributions import draw_profiles
-from cdmref.model.drawing import draw_answers
 from cdmref.model.profiles import bit_numbers
 from cdmref.model.specification import Specification, specify
 from cdmref.parallel import Threads
@@ -116,14 +114,14 @@ def hierarchy_test(
 
     def compare(sample: Responses) -> tuple[float, Solution]:
         restricted, free = (Problem(estimator, sample) for estimator in estimators)
-        null = restricted.solve(truth, cancel=threads.cancel)
+        null = restricted.solve(truth, threads=threads)
         starts = _opened(restricted.as_start(null), narrow, wide), fixed_start(wide)
-        solutions = [free.solve(start, cancel=threads.cancel) for start in starts]
+        solutions = [free.solve(start, threads=threads) for start in starts]
         best = max(solutions, key=lambda solution: solution.loglik)
         return max(2 * (best.loglik - null.loglik), 0.0), best
 
     def replicate(own: np.random.SeedSequence) -> float:
-        return compare(_redraw(narrow, truth, data, np.random.default_rng(own)))[0]
+        return compare(redraw(narrow, truth, data, np.random.default_rng(own)))[0]
 
     drawn, as_large = [], 0
     with Threads() as threads, Progress("Testing the hierarchy", replications, progress) as bar:
@@ -153,18 +151,3 @@ def _opened(start: Start, narrow: Specification, wide: Specification) -> Start:
     allowed = np.isin(bit_numbers(wide.profiles), bit_numbers(narrow.profiles))
     proportions[:, allowed] += (1 - _OPENING_SHARE) * start.proportions
     return Start(right, proportions)
-
-
-def _redraw(
-    specification: Specification, truth: Start, data: Responses, rng: np.random.Generator
-) -> Responses:
-    patterns = np.repeat(np.arange(len(data.weights)), data.weights.astype(np.int64))
-    population, parts = data.population_of_pattern[patterns], []
-    for right, shares, size in zip(
-        truth.right, truth.proportions, np.bincount(population), strict=True
-    ):
-        profiles = draw_profiles(specification.profiles, shares, int(size), rng)
-        parts.append(draw_answers(specification, right, profiles, rng))
-    codes = np.hstack(parts)
-    codes[data.patterns[:, patterns] == MISSING] = MISSING
-    return from_codes(data.items, codes, group_labels=data.group_labels, population=population)

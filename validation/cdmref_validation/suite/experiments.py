@@ -106,7 +106,10 @@ def _accuracy(design: list[str], rng: np.random.Generator) -> Rows:
     (right,), _ = fit.specification.unlabel(data.parameters)
     profiles = data.profiles.to_numpy(np.uint8)
     again = fit.classify(draw_answers(fit.specification, right, profiles, rng).T).to_numpy()
-    found, assigned = cdmref.classification_accuracy(fit), fit.classify().to_numpy()
+    seed, assigned = int(rng.integers(2**32)), fit.classify().to_numpy()
+    found = cdmref.classification_accuracy(fit, replications=10, seed=seed, progress=False)
+    uncorrected = cdmref.classification_accuracy(fit).profile
+    yield "uncorrected accuracy, profile", uncorrected - (assigned == profiles).all(axis=1).mean()
     for name, whole, each, agrees in (
         ("accuracy", found.profile, found.attributes, assigned == profiles),
         ("consistency", found.profile_consistency, found.attribute_consistency, assigned == again),

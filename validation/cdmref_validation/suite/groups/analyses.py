@@ -115,8 +115,8 @@ _CHECKS: tuple[Check[pd.DataFrame], ...] = (
     ),
     Check(
         "estimated accuracy",
-        "Estimated accuracy is the true rate of right classifications: the largest mean "
-        "difference, over the whole profile and each attribute.",
+        "Estimated accuracy, corrected for optimism, is the true rate of right classifications: "
+        "the largest mean difference, over the whole profile and each attribute.",
         0.02,
         "Accuracy is reported to two decimals, and read to about this.",
         _bias("accuracy"),
