@@ -41,6 +41,9 @@ def _modelling(text: str, metavar: str | None = None) -> Any:
     return Option(metavar=metavar, help=text, rich_help_panel="Model")
 
 
+ReadQ = Annotated[list[str] | None, _reading("Q")]
+
+
 @dataclass(frozen=True)
 class FitOptions:
     """Two files, and how to fit them."""
@@ -69,7 +72,7 @@ class FitOptions:
         Option(metavar="CODE", help="A code for no answer; repeatable.", rich_help_panel="Data"),
     ] = None
     read: Annotated[list[str] | None, _reading("the responses")] = None
-    read_q: Annotated[list[str] | None, _reading("Q")] = None
+    read_q: ReadQ = None
     starts: Annotated[int | None, Option(help="By default, as many as the data call for.")] = None
     tol: Annotated[float, Option(help="Stop when no probability changes by this.")] = 1e-8
     max_iter: Annotated[int, Option(help="Stop after this many updates.")] = 70_000

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from cdmref.cli.options import Model, QFile, Seed, model_names
+from cdmref.cli.options import Model, QFile, ReadQ, Seed, model_names, with_reading
 from cdmref.errors import InputError
 from cdmref.files import check_outputs, write_text
 
@@ -27,6 +27,7 @@ def simulate(
     ] = None,
     profiles: Annotated[Path | None, Option(help="Write the true profiles as CSV.")] = None,
     parameters: Annotated[Path | None, Option(help="Write the true parameters as CSV.")] = None,
+    read_q: ReadQ = None,
 ) -> None:
     """Simulate responses to a Q-matrix, as CSV."""
     from cdmref.model.drawing import simulate as draw
@@ -34,7 +35,9 @@ def simulate(
 
     check_outputs([output, profiles, parameters], [q])
     rates = _rate("--guess", guess), _rate("--slip", slip)
-    data = draw(q, n, model_names(model), *rates, distribution, seed, effects=effects)
+    data = draw(
+        with_reading(q, read_q), n, model_names(model), *rates, distribution, seed, effects=effects
+    )
     for path, table in ((profiles, data.profiles), (parameters, data.parameters.to_frame())):
         if path is not None:
             write_text(path, spreadsheet_text(table, index=False))

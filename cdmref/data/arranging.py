@@ -59,7 +59,7 @@ def arrange(
 ) -> Arranged:
     """Give each column its part."""
     table, blank = cells
-    if table.empty:
+    if 0 in table.shape:
         raise InputError("The responses are empty. They need one row per person, below a header.")
     positions = roles.positions(table)
     unused: tuple[str, ...] = ()

@@ -28,7 +28,8 @@ class Header:
 
 def find_header(rows: Sequence[Row], stated: bool | None) -> Header:
     """Judge the first few rows that are not blank. ``stated`` is the user's word, if given."""
-    width = Counter(len(row) for row in reversed(rows) for _ in row).most_common(1)[0][0]
+    lengths = Counter(map(len, reversed(rows)))
+    width = max(lengths, key=lambda length: length * lengths[length])  # that of the most cells
     full = [row for row in rows if len(row) == width]
     columns = list(zip(*full, strict=True))
     position = 0 if stated else None if stated is False else _header_row(rows, columns)
@@ -56,8 +57,14 @@ def _header_row(rows: Sequence[Row], columns: Sequence[Row]) -> int | None:
 
 
 def _holds_answers(cells: Row) -> bool:
-    filled = [cell for cell in cells if cell]
-    return 0 < len(filled) <= 2 * sum(map(is_understood, filled))
+    """Whether most of a column is answers, or numbers that repeat as missing codes do."""
+    counts = {cell: cells.count(cell) for cell in set(cells) - {""}}
+    n_answers = sum(
+        count
+        for cell, count in counts.items()
+        if is_understood(cell) or (count > 1 and not _is_word(cell))
+    )
+    return 0 < sum(counts.values()) <= 2 * n_answers
 
 
 def _are_names(cells: Row) -> bool:

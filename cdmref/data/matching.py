@@ -57,7 +57,7 @@ def _likely_mistake(absent: Sequence[str], table: pd.DataFrame, none_found: bool
     if none_found:
         wanted, top = set(map(fold, absent)), table.head(_ROWS_SEARCHED)
         for name, cells in [("the index", top.index), *top.items()]:
-            names = set(map(fold, cells.unique().tolist()))
+            names = set(map(fold, cells.tolist()))
             if 2 * len(wanted & names) > max(len(wanted), 4):
                 return (
                     f"The items' names are in {name!r}. With a row for each answer, give "

@@ -52,23 +52,32 @@ def read_q(source: Table | QMatrix, columns: Sequence[str] | None = None) -> QMa
         return source
     cells = read_cells(source, "Q-matrix")
     table = cells.filled()
-    if table.empty:
+    if 0 in table.shape:
         raise InputError("The Q-matrix is empty. It needs one row per item, below a header.")
     codes = encode(table, text=cells.blank is not None)
-    if codes.max() > RIGHT and is_long_q(table):
+    only_entries = codes.max() <= RIGHT
+    if not only_entries and is_long_q(table):
         table = widen_q(table)
         codes = encode(table)
     items, attributes = labels(table.index), labels(table.columns)
     entries = list(range(len(codes)))
-    if (naming := _column_of_names(table, codes, items)) is not None:
-        items = tuple(as_typed(table.iloc[:, naming]).astype("str").fillna("").tolist())
+    if not only_entries and (naming := _column_of_names(table, codes, items)) is not None:
+        names = as_typed(table.iloc[:, naming]).tolist()
+        items = tuple("" if pd.isna(name) else str(name) for name in names)
         del entries[naming]
         codes, attributes = codes[entries], attributes and tuple(attributes[at] for at in entries)
     if items and "" in items:
         raise InputError(f"Row {items.index('') + 1} of the Q-matrix has no item name.")
-    if items and columns and _are_row_numbers(items) and not _are_among(items, columns):
+    alike = items == columns
+    if (
+        items
+        and columns
+        and not alike
+        and _are_row_numbers(items)
+        and not _are_among(items, columns)
+    ):
         items = None
-    if columns and _is_transposed(items, attributes, codes.shape, columns):
+    if columns and not alike and _is_transposed(items, attributes, codes.shape, columns):
         raise InputError(
             "The Q-matrix looks transposed: its columns match the items. "
             "It needs one row per item and one column per attribute."
@@ -83,7 +92,7 @@ def read_q(source: Table | QMatrix, columns: Sequence[str] | None = None) -> QMa
     attributes = attributes or tuple(f"A{number + 1}" for number in range(len(codes)))
     refuse_repeats(items, "item", "Q-matrix")
     refuse_repeats(attributes, "attribute", "Q-matrix")
-    if codes.max() > RIGHT:
+    if not only_entries and codes.max() > RIGHT:
         attribute, item = np.argwhere(codes > RIGHT)[0]
         value = str(table.iat[item, entries[attribute]])
         hint = " Write 0 where an attribute is not required." if is_absent(value) else ""
@@ -100,7 +109,7 @@ def read_q(source: Table | QMatrix, columns: Sequence[str] | None = None) -> QMa
 
 def _column_of_names(table: pd.DataFrame, codes: Codes, index: Sequence[str] | None) -> int | None:
     """The column headed ``item``, or else the first if it holds names and the index does not."""
-    if len(codes) == 1 or codes.max() <= RIGHT:
+    if len(codes) == 1:
         return None
     headed = [at for at, name in enumerate(table.columns) if fold(name) in _ITEM_HEADINGS]
     if headed and codes[headed[0]].max() > RIGHT:
@@ -151,6 +160,8 @@ def _check_size(items: Sequence[str], codes: Codes) -> None:
             f"{len(items)} items with {n_attributes} attributes are too many: the limit on "
             f"items x profiles is {MAX_ITEMS_TIMES_PROFILES:,}."
         )
+    if n_attributes <= MAX_ATTRIBUTES_PER_ITEM:
+        return
     required = codes.sum(axis=0)
     if required.max() > MAX_ATTRIBUTES_PER_ITEM:
         raise InputError(

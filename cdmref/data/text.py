@@ -23,12 +23,10 @@ from cdmref.data.names import FORMULA_START
 from cdmref.errors import InputError, warn_of_input
 
 _SEPARATORS = [",", ";", "\t", "|", " "]
-# A few accented names cannot tell the Latin code pages apart, so only the commonest is offered.
-_ENCODINGS = [
-    "ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32",
-    "cp1252", "cp1251", "gb18030", "cp932", "cp949",
-]  # fmt: skip
-_SAMPLE_BYTES, _SAMPLE_LINES, _SAMPLE_LINE_LENGTH = 200_000, 4, 1000
+# A few names among many digits are too little to tell code pages apart: offered more of them, the
+# detector takes German for Chinese. So only the commonest is offered, and its use is announced.
+_ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
+_SAMPLE_BYTES, _SAMPLE_LINES, _SAMPLE_LINE_LENGTH = 200_000, 3, 1000
 _ROWS_JUDGED = 20
 _MOST_CATEGORIES = 100  # a column with more distinct cells holds IDs or weights
 
@@ -69,14 +67,14 @@ def _as_utf8(content: bytes, file: File) -> bytes:
         if not encoding.lower().startswith(("ascii", "utf")):
             warn_of_input(
                 f"{file.path} is not Unicode, and was read as {encoding}. If names look wrong, "
-                f"save it as UTF-8 or use {advice('encoding', 'cp1250')}."
+                f"save it as UTF-8 or name its encoding, as in {advice('encoding', 'gbk')}."
             )
     try:
         text = io.TextIOWrapper(io.BytesIO(content), encoding).read()
     except (UnicodeError, LookupError) as error:
         raise InputError(
-            f"Its encoding is not {encoding} ({error}). Save it as UTF-8, or use "
-            f"{advice('encoding', 'cp1252')}."
+            f"Its encoding is not {encoding} ({error}). Save it as UTF-8, or name it, as in "
+            f"{advice('encoding', 'gbk')}."
         ) from error
     return text.removeprefix("\ufeff").encode()
 
@@ -161,7 +159,8 @@ def _frame(cells: list[Any], header: Header, separator: str) -> tuple[pd.DataFra
     dtype = pd.CategoricalDtype(pd.Index(categories, dtype=object))
     is_empty = pc.equal(texts, "").to_numpy(zero_copy_only=False)
 
-    columns, used = [], []
+    columns: list[Any] = []
+    used = []
     blank = np.ones(len(cells[0]), bool)
     for number, (column, distinct) in enumerate(zip(cells, few, strict=True)):
         positions, empty = column.indices.to_numpy(), is_empty[ends[number] : ends[number + 1]]
@@ -204,5 +203,6 @@ def _labelled(columns: list[Any], names: list[str] | None, used: list[bool]) -> 
             index = pd.Index(columns[kept.pop(0)]).astype("str")
     table = pd.DataFrame(dict(enumerate(columns[number] for number in kept)), index, copy=False)
     if names is not None:
-        table.columns = pd.Index([names[number] or f"V{number + 1}" for number in kept], object)
+        headings = [names[number] or f"V{number + 1}" for number in kept]
+        table.columns = pd.Index(headings, dtype=object)
     return table

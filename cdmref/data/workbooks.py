@@ -15,8 +15,10 @@ def read_workbook(content: bytes, file: File) -> tuple[pd.DataFrame, Flags]:
     """The table on a sheet, and which of its rows are blank. It is laid out as text would be."""
     book = CalamineWorkbook.from_filelike(io.BytesIO(content))
     names = [each.name for each in book.sheets_metadata if each.typ == SheetTypeEnum.WorkSheet]
-    sheets = {name: sheet for name in names if (sheet := book.get_sheet_by_name(name)).height}
-    sheet = choose_table(sheets, file, "sheet")
+    sheets = {name: book.get_sheet_by_name(name, load_merged_cells=False) for name in names}
+    sheet = choose_table(
+        {name: each for name, each in sheets.items() if each.height}, file, "sheet"
+    )
     # Unless errors are preserved, #REF! comes back as an empty cell: a missing answer.
     rows = sheet.to_python(preserve_errors=True)
     first_row, _ = sheet.start or (0, 0)

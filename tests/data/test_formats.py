@@ -174,6 +174,14 @@ def test_libraries_are_imported_only_when_needed():
         "import sys, cdmref, cdmref.data.reading as reading; reading.read_table([[1]], 'table');"
         "print(*(name for name in sys.argv[1:] if name in sys.modules))"
     )
-    libraries = "chardet clevercsv python_calamine pyreadstat rdata polars matplotlib".split(" ")
+    libraries = [
+        "chardet",
+        "clevercsv",
+        "python_calamine",
+        "pyreadstat",
+        "rdata",
+        "polars",
+        "matplotlib",
+    ]
     run = subprocess.run([sys.executable, "-c", code, *libraries], capture_output=True, check=True)
     assert run.stdout.split() == []

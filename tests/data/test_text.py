@@ -61,13 +61,10 @@ def test_a_file_saved_another_way_reads_the_same(save, write, check):
     assert q.values.tolist() == [[1, 0], [0, 1], [1, 1]]
 
 
-@pytest.mark.parametrize(
-    ("name", "encoding"),
-    [("Brüche", "cp1252"), ("año", "cp1252"), ("сложение дробей", "cp1251"), ("分数加法", "gbk")],
-)
-def test_a_guessed_code_page_is_announced(name, encoding, write):
+@pytest.mark.parametrize("name", ["Brüche", "año", "Größe", "adição", "compréhension"])
+def test_a_guessed_code_page_is_announced(name, write):
     with pytest.warns(InputWarning, match="not Unicode"):
-        q = read_q(write(Q.replace("Brüche", name).encode(encoding)))
+        q = read_q(write(Q.replace("Brüche", name).encode("cp1252")))
     assert q.attributes[0] == name
 
 
@@ -86,7 +83,7 @@ def test_an_encoding_can_be_given(write):
         ("1 0 1\n0 . 0\n1 1 .\n. 0 1\n", {}),
         ("   1.000  0.000\t1.000 \n 0.000   * 0.000\n1 1 *\n  * 0 1", {"missing": "*"}),
         ("Fractions\n1 0 1\n0 . 0\n1 1 .\n. 0 1\n", {}),
-        ("  1  1  0  1\n  2  0 -9  0\n  3  1  1 -9\n 10 -9  0  1\n", {"missing": -9, "id_column": "V1"}),
+        (" 1 1  0 1\n 2 0 -9 0\n 3 1 1 -9\n10 -9 0 1\n", {"missing": -9, "id_column": "V1"}),
         ("Ann,f,1,0,1\nBo,m,0,,0\nCy,m,1,1,\nDi,f,,0,1\n", {"id_column": "V1", "groups": "V2"}),
         ('"z" "a" "8a"\n"1" 1 0 1\n"2" 0 NA 0\n"3" 1 1 NA\n"4" NA 0 1\n', {}),
         ('"","z","a","8a"\n"1",1,0,1\n"2",0,NA,0\n"3",1,1,NA\n"4",NA,0,1\n', {}),
@@ -108,6 +105,13 @@ def test_a_first_person_with_missing_codes_is_no_header(first, write):
 def test_numbered_items_are_a_header(names, write):
     data, _ = read_data(write(f"{names}\n1,0,1\n0,0,1\n"), np.ones((3, 1)))
     assert (data.items, data.n) == (tuple(names.split(",")), 2)
+
+
+def test_columns_full_of_missing_codes_do_not_hide_the_header(write):
+    rows = "x,1,-99,0\ny,0,-99,-99\nz,1,1,-99\nw,0,-99,-99\nv,1,-99,-99\n"
+    for header, name in (("id,1,2,3\n", "id"), ("", "V1")):
+        data, _ = read_data(write(header + rows), np.ones((3, 1)), missing=-99, id_column=name)
+        assert data.persons.tolist() == list("xyzwv")
 
 
 def test_an_unclear_first_row_stops_until_it_is_declared(write):
