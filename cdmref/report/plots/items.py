@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ from matplotlib.lines import Line2D
 
 from cdmref.errors import InputError, listing
 from cdmref.estimation.result import Fit
+from cdmref.inference.intervals import standard_errors
 from cdmref.report.plots import style
 
 _ROWS_IN_COLUMN = 28  # a further column starts beyond this, while there is room for one
@@ -23,7 +25,7 @@ _HEADING_LETTERS = 36
 
 @style.styled
 def item_probabilities(
-    fit: Fit, items: Sequence[str] | None = None, intervals: bool | pd.DataFrame = False
+    fit: Fit, items: Sequence[str] | None = None, intervals: bool | pd.DataFrame = True
 ) -> Figure:
     """Plot each item's probability of a right answer for every pattern of its attributes.
 
@@ -34,8 +36,9 @@ def item_probabilities(
     items
         The items to show; by default all.
     intervals
-        ``True`` for those of :func:`cdmref.standard_errors`, ``False`` for none, or a table like
-        its result, with ``lower`` and ``upper``. An estimate without one has a hollow marker.
+        ``True`` for the 95% intervals of :func:`cdmref.standard_errors`, ``False`` for none, or a
+        table like its result, with ``lower`` and ``upper``. A fit that was loaded without its
+        responses has none. An estimate without one has a hollow marker.
 
     Examples
     --------
@@ -44,8 +47,8 @@ def item_probabilities(
     >>> len(item_probabilities(fit).axes)
     4
     """
-    table = _estimates(fit, intervals)
     q = fit.q.loc[_chosen(fit, items)]
+    table = _estimates(fit, intervals)
     by_item = dict(list(table.groupby("item", sort=False)))
     heights = np.array([by_item[item]["pattern"].nunique() + _HEADING_ROWS for item in q.index])
     if heights.sum() > _MOST_ROWS:
@@ -55,11 +58,11 @@ def item_probabilities(
     n_columns = min(math.ceil(heights.sum() / _ROWS_IN_COLUMN), _MOST_COLUMNS)
     middles = (heights.cumsum() - heights / 2) / heights.sum()
     columns = np.unique((middles * n_columns).astype(int), return_inverse=True)[1]
-    n_columns, n_rows = columns.max() + 1, np.bincount(columns, heights).max()
+    n_columns, n_rows = int(columns.max()) + 1, np.bincount(columns, heights).max()
     groups = fit.groups if fit.groups and fit.free_items else ()
     figure = style.new_figure(
         "Probability of a right answer, by mastery of the item's attributes",
-        1.3 + n_rows * _ROW_HEIGHT * max(1, 0.7 * len(groups)),
+        1.3 + n_rows * _ROW_HEIGHT * max(1, 0.8 * len(groups)),
         max(style.WIDTH, n_columns * _COLUMN_WIDTH),
     )
     for column, axes in enumerate(figure.subplots(1, n_columns, squeeze=False)[0]):
@@ -83,6 +86,8 @@ def _chosen(fit: Fit, items: Sequence[str] | None) -> list[str]:
 def _estimates(fit: Fit, intervals: bool | pd.DataFrame) -> pd.DataFrame:
     """A row for each marker. ``series`` is 0 for a shared item, and else its group from 1."""
     table = fit.item_probabilities.to_frame("estimate")
+    if intervals is True and fit.data is not None:
+        intervals = standard_errors(fit)
     if isinstance(intervals, pd.DataFrame):
         if not {"lower", "upper"} <= set(intervals) or intervals.index.names != table.index.names:
             raise InputError("intervals needs lower and upper, indexed like item_probabilities.")
@@ -90,18 +95,17 @@ def _estimates(fit: Fit, intervals: bool | pd.DataFrame) -> pd.DataFrame:
     table = table.reset_index().assign(series=0)
     if fit.groups is None:
         return table
-    free, group = (
-        table["item"].isin(fit.free_items),
-        pd.Index(fit.groups).get_indexer(table["group"]),
-    )
+    free = table["item"].isin(fit.free_items)
+    group = pd.Index(fit.groups).get_indexer(pd.Index(table["group"]))
     return table.assign(series=(group + 1) * free)[free | (group == 0)]
 
 
 def _lay_out(
-    axes: Axes, q: pd.DataFrame, by_item: dict[object, pd.DataFrame], n_rows: float
+    axes: Axes, q: pd.DataFrame, by_item: dict[Any, pd.DataFrame], n_rows: float
 ) -> pd.DataFrame:
     """Write a column's headings and patterns, and give each estimate its row."""
-    placed, ticks, top = [], {}, 0.0
+    ticks: dict[float, str] = {}
+    placed, top = [], 0.0
     for item, required in q.iterrows():
         rows, patterns = pd.factorize(by_item[item]["pattern"])
         placed.append(by_item[item].assign(row=top + _HEADING_ROWS + rows))
@@ -130,7 +134,7 @@ def _heading(item: str, attributes: list[str]) -> str:
 
 
 def _draw(axes: Axes, table: pd.DataFrame, n_groups: int) -> None:
-    offsets = [0, *style.side_by_side(max(n_groups, 1))]
+    offsets = [0, *style.side_by_side(max(n_groups, 1), room=0.65)]
     for series in table["series"].unique():
         own, look = table[table["series"] == series], style.look(series)
         rows = own["row"] + offsets[series]

@@ -96,7 +96,7 @@ def mastery(fit: Fit, person: Hashable, responses: Table | None = None, **readin
     title = f"Mastery of person {style.short(person)}"
     figure, axes = _bars(title, everyone.iloc[rows].T, "Probability of mastery", legend=False)
     axes.set_xlim(0, 1)
-    threshold = axes.axvline(0.5, color=style.INK, linestyle="--", linewidth=0.8, zorder=0.9)
+    threshold = axes.axvline(0.5, color=style.INK, linestyle="--", linewidth=0.8, zorder=2)
     style.legend_below(figure, [threshold], ["Above one half, EAP classifies as mastery"])
     return figure
 
