@@ -54,7 +54,7 @@ def from_folder(folder: Path) -> list[Case]:
         data, q = read_data(path, path.with_name("q.csv"))
         frame = data.to_frame()
         frame = frame if frame.isna().any(axis=None) else frame.astype(int)
-        cases.append(Case(path.parent.name, frame, q.to_frame()))
+        cases.append(Case(path.resolve().parent.name, frame, q.to_frame()))
     if not cases:
         raise cdmref.InputError(f"There is no responses.csv in {folder} or one level below it.")
     return cases

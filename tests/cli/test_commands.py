@@ -1,0 +1,104 @@
+"""``cdmref fit``, ``simulate`` and ``benchmark``."""
+
+import json
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+
+import cdmref as cdm
+from cdmref.cli.main import main
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    q = cdm.example("ecpe")[1].rename(columns={"lexical": "=lexical"})
+    q.to_csv("q.csv")
+    cdm.simulate(q, 300).responses.to_csv("responses.csv", index=False)
+
+    def command(line):
+        with pytest.raises(SystemExit) as stopped:
+            main(line.split())
+        return stopped.value.code, *capsys.readouterr()
+
+    return command
+
+
+def test_fit_prints_what_the_library_gives(run):
+    status, output, _ = run(
+        "fit responses.csv q.csv --model dina --method em --json --save fit.json"
+    )
+    assert status == 0
+    expected = cdm.fit("responses.csv", "q.csv", model="DINA", method="EM")
+    assert json.loads(output)["loglik"] == cdm.load("fit.json").loglik == expected.loglik
+    assert run("fit responses.csv q.csv")[1].startswith("GDINA by BMM")
+
+
+def test_classifications_keep_names_as_text(run):
+    named = pd.read_csv("responses.csv").assign(id=["007", "=1+1", *map(str, range(298))])
+    named.to_csv("named.csv", index=False)
+    assert run("fit named.csv q.csv --id-column id --classify people.csv")[0] == 0
+    people = pd.read_csv("people.csv", dtype={"id": str})
+    assert people["id"][:2].tolist() == ["007", "'=1+1"]
+    assert (
+        people["'=lexical"].tolist()
+        == cdm.fit("responses.csv", "q.csv").classify()["=lexical"].tolist()
+    )
+
+
+def test_a_fit_that_does_not_converge_fails(run):
+    status, output, errors = run("fit responses.csv q.csv --max-iter 2")
+    assert status == 1
+    assert "NOT CONVERGED" in output
+    assert errors.startswith("Warning: BMM did not converge")
+
+
+def test_simulated_files_can_be_fitted(run):
+    assert (
+        run("simulate q.csv -n 2000 --guess 0.05,0.1 --slip 0.1 -o r.csv --profiles p.csv")[0] == 0
+    )
+    recovered = cdm.fit("r.csv", "q.csv").classify().to_numpy() == pd.read_csv("p.csv").to_numpy()
+    assert recovered.mean() > 0.98
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("fit absent.csv q.csv", "absent.csv"),
+        ("fit responses.csv q.csv --model nida", "Unknown item model"),
+        ("fit responses.csv q.csv --save responses.csv", "is an input"),
+        ("fit responses.csv q.csv --save a.csv --classify a.csv", "same name"),
+        ("fit responses.csv q.csv --save nowhere/fit.json", "does not exist"),
+        ("fit responses.csv q.csv --hierarchy cohesive", "PREREQUISITE:ATTRIBUTE"),
+        ("simulate q.csv --guess low", "--guess takes"),
+        ("benchmark --suite none", "Unknown suite"),
+    ],
+)
+def test_bad_input_is_a_message_and_status_two(line, message, run, tmp_path):
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    status, output, errors = run(line)
+    assert (status, output) == (2, "")
+    assert message in errors
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_benchmark_without_r_times_cdmref_alone(run, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    status, output, _ = run("benchmark --data . --only VB -o times.csv")
+    assert status == 0
+    assert "No R peer was found" in output
+    times = pd.read_csv("times.csv")
+    assert times["value"][0] == pytest.approx(
+        cdm.fit("responses.csv", "q.csv", method="VB").objective
+    )
+    assert times["ratio"].isna().all()
+
+
+def test_help_and_import_load_nothing_heavy():
+    code = (
+        "import sys, cdmref; from cdmref.cli.main import build_app; build_app();"
+        "print(sorted({'numpy', 'numba', 'pandas', 'pymc', 'matplotlib'} & set(sys.modules)))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
