@@ -21,7 +21,11 @@ from .inference.dissimilarity.grid import dissimilarity_grid as dissimilarity_gr
 from .inference.dissimilarity.index import Dissimilarity as Dissimilarity
 from .inference.dissimilarity.index import dissimilarity as dissimilarity
 from .inference.dissimilarity.index import dissimilarity_table as dissimilarity_table
+from .inference.comparison import compare as compare
 from .inference.intervals import standard_errors as standard_errors
+from .inference.item_tests import item_tests as item_tests
+from .inference.selection import Selection as Selection
+from .inference.selection import select_models as select_models
 from .model.drawing import Simulation as Simulation
 from .model.drawing import simulate as simulate
 from .model.parameters import Parameters as Parameters

@@ -39,7 +39,7 @@ def bootstrap_estimates(fit: Fit, replications: int, seed: int, progress: bool |
         ]
         sums = np.bincount(patterns, np.concatenate(drawn) * weights, len(data.weights))
         problem = Problem(estimator, replace(data, weights=sums * (data.n / sums.sum())))
-        return problem.solve(start, cancel=threads.cancel).estimates
+        return problem.solve(start, threads=threads).estimates
 
     estimates = []
     with Threads() as threads, Progress("Bootstrap", replications, progress) as bar:

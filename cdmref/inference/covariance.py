@@ -43,6 +43,8 @@ class Covariance:
     flat
         Value x direction: where the information is singular or negative. Each has the length of a
         standard error at the limit of flatness.
+    root
+        The same factor for the free parameters; the bootstrap has none.
     is_maximum
         Whether no direction has negative information.
     """
@@ -50,6 +52,7 @@ class Covariance:
     source: Source
     factor: Floats
     flat: Floats
+    root: Floats
     is_maximum: bool = True
 
     def standard_errors(self, gradients: Floats | None = None) -> Floats:
@@ -59,6 +62,10 @@ class Covariance:
             factor, flat = gradients @ factor, gradients @ flat
         errors = np.linalg.norm(factor, axis=1)
         return np.where(np.linalg.norm(flat, axis=1) > errors, np.nan, errors)
+
+    def step(self, gradient: Floats) -> Floats:
+        """How one scoring step changes the values, from a gradient in the free parameters."""
+        return self.factor @ (gradient @ self.root)
 
     def whitening(self, positions: Integers | slice, contrasts: Floats | None = None) -> Floats:
         """Rows that turn some values, or ``contrasts`` of them, into independent standard normals.
@@ -118,7 +125,7 @@ def covariance(
 def covariance_of_draws(values: Floats) -> Covariance:
     """From replication x value."""
     factor = (values - values.mean(axis=0)).T / np.sqrt(len(values) - 1)
-    return Covariance(Source.BOOTSTRAP, factor, factor[:, :0])
+    return Covariance(Source.BOOTSTRAP, factor, factor[:, :0], factor[:0])
 
 
 def invert(information: Information, source: Source, held: Flags, ties: Integers) -> Covariance:
@@ -166,7 +173,7 @@ def _inverse(
         spreads, axes = np.linalg.eigh(middle)
         root = root @ axes[:, spreads > 0] * np.sqrt(spreads[spreads > 0])
     jacobian = parameters.jacobian
-    return Covariance(source, jacobian @ root, jacobian @ (directions @ flat), is_maximum)
+    return Covariance(source, jacobian @ root, jacobian @ (directions @ flat), root, is_maximum)
 
 
 def _inverse_root(scaled: Floats) -> tuple[Floats, Floats, bool]:

@@ -132,6 +132,8 @@ class FreeParameters:
 
         A bound that the parameters reach only at infinity, such as a logit's, constrains nothing.
         """
+        if not (held.any() or len(ties) or self._is_structured):
+            return np.eye(len(self))
         blocks, n_cells = [], self.specification.n_cells
         for (form, cells), own in zip(self._units, self.unit_slices, strict=True):
             rows = self.item_jacobian[:, own]

@@ -7,19 +7,22 @@ items, or between an item and the proportions (Louis, 1982).
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
-from itertools import pairwise
+from functools import cached_property, lru_cache
+from itertools import groupby, pairwise
+from operator import attrgetter
 
 import numpy as np
 from scipy import linalg
 
-from cdmref._kernels.layout import RIGHT, WRONG, Floats, Integers
+from cdmref._kernels.compiling import kernel
+from cdmref._kernels.layout import RIGHT, WRONG, Codes, Floats, Integers
 from cdmref.data.responses import Responses
 from cdmref.estimation.classification import posteriors
 from cdmref.estimation.result import Fit
 from cdmref.inference.free_parameters import FreeParameters
+from cdmref.model.specification import Specification
 
-_PATTERNS_AT_ONCE = 2048
+_PATTERNS_AT_ONCE = 512
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,14 +118,6 @@ class Information:
     def _sums(self) -> tuple[Floats, Floats]:
         return self._score_sums(self.data.weights)
 
-    @cached_property
-    def _cell_of_profile(self) -> Integers:
-        """Population x item x profile."""
-        specification = self.parameters.specification
-        items = range(len(specification.forms))
-        groups = [specification.groups_of(item, specification.profiles) for item in items]
-        return specification.cell_of_group[:, groups]
-
     def _columns(self, population: int) -> Integers:
         """Where a population's structural parameters are, among the cells and all of those."""
         size = self.parameters.profile_scores.shape[2]
@@ -154,24 +149,24 @@ class Information:
         parameters, specification = self.parameters, self.parameters.specification
         size = self._columns(len(specification.populations) - 1)[-1] + 1
         gradient, outer = np.zeros(size), np.zeros((size, size))
-        wrong, right = parameters.estimates[: 2 * specification.n_cells].reshape(2, -1, 1)
-        for stretch in self._stretches():
-            population = stretch.population
+        wrong, right = parameters.estimates[: 2 * specification.n_cells].reshape(2, -1)
+        slopes = np.column_stack([-1 / wrong, 1 / right])
+        for population, stretches in groupby(self._stretches(), attrgetter("population")):
             cells, groups = np.unique(specification.cell_of_group[population], return_index=True)
             items = specification.item_of_group[groups]
-            membership = self._cell_of_profile[population, items] == cells[:, None]
+            membership = _cell_of_profile(specification)[population, items] == cells[:, None]
             to_scores = np.vstack([membership, parameters.profile_scores[population].T])
-            roots, codes = (
-                np.sqrt(weights[stretch.patterns]),
-                self.data.patterns[items, stretch.patterns],
-            )
-            scores = to_scores @ (stretch.posterior * roots)
-            scores[: len(cells)] *= (codes == RIGHT) / right[cells] - (codes == WRONG) / wrong[
-                cells
-            ]
             own = np.concatenate([cells, self._columns(population)])
-            gradient[own] += scores @ roots
-            outer[np.ix_(own, own)] += scores @ scores.T
+            products = np.zeros((len(own), len(own)))
+            for stretch in stretches:
+                roots = np.sqrt(weights[stretch.patterns])
+                scores = to_scores @ (stretch.posterior * roots)
+                _times_slopes(
+                    scores, self.data.patterns, stretch.patterns.start, items, slopes[cells]
+                )
+                gradient[own] += scores @ roots
+                products += scores @ scores.T
+            outer[np.ix_(own, own)] += products
         return gradient, outer
 
     def _second_derivatives(self) -> tuple[Floats, Floats]:
@@ -187,7 +182,7 @@ class Information:
             counts[population] += people.sum(axis=1)
             residuals, by_profile = np.empty_like(hits), np.zeros((n_cells, len(people)))
             for profile, roots in enumerate(np.sqrt(people)):
-                cells = self._cell_of_profile[population, :, profile]
+                cells = _cell_of_profile(specification)[population, :, profile]
                 np.multiply(seen, -right[cells, None], out=residuals)
                 residuals += hits
                 residuals *= roots
@@ -200,3 +195,24 @@ class Information:
             total[:n_cells, self._columns(population)] += mixed
             total[self._columns(population), :n_cells] += mixed.T
         return total, counts
+
+
+@lru_cache(maxsize=2)
+def _cell_of_profile(specification: Specification) -> Integers:
+    """Population x item x profile."""
+    items = range(len(specification.forms))
+    groups = [specification.groups_of(item, specification.profiles) for item in items]
+    return specification.cell_of_group[:, groups]
+
+
+@kernel
+def _times_slopes(
+    scores: Floats, codes: Codes, first: int, items: Integers, slopes: Floats
+) -> None:
+    """Multiply each cell's row by the derivative of the log probability of each answer."""
+    for cell in range(len(items)):
+        row, answers = scores[cell], codes[items[cell], first:]
+        if_wrong, if_right = slopes[cell, 0], slopes[cell, 1]
+        for pattern in range(len(row)):
+            answer = answers[pattern]
+            row[pattern] *= if_right if answer == RIGHT else if_wrong if answer == WRONG else 0.0

@@ -9,15 +9,15 @@ from cdmref.estimation.search import Starts
 from cdmref.model.item_models import ItemForm
 from cdmref.model.specification import Specification
 
-_TOLERANCE = 1e-8
-_MOST_UPDATES = 70_000
+TOLERANCE = 1e-8
+MOST_UPDATES = 70_000
 _BETTER = 1e-6
 
 
 def likelihood_estimator(specification: Specification, monotone: bool = False) -> Estimator:
     """EM or EMM, with the default settings."""
     method = METHODS["EMM" if monotone else "EM"]
-    return Estimator(specification, method, None, Algorithm(), _TOLERANCE, _MOST_UPDATES)
+    return Estimator(specification, method, None, Algorithm(), TOLERANCE, MOST_UPDATES)
 
 
 def maximum_likelihood(

@@ -1,0 +1,103 @@
+"""A test of reduced items that holds its level in small samples and with weak items.
+
+The classical tests fail there because the saturated maximum is overfitted: it has empty classes
+and extreme probabilities, and its information promises more than the data hold. This test never
+visits it. It expands the saturated likelihood around the parsimonious fit of ``pooling``, with
+the information expected there, and measures how far one scoring step ends from each model. That
+is Neyman's (1959) C(alpha) test, which has the classical tests' limit.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+from scipy import special
+
+from cdmref._kernels.layout import MISSING, Floats
+from cdmref.data.responses import Responses
+from cdmref.inference.evidence import NormalLikelihood, normal_likelihoods
+from cdmref.inference.free_parameters import FreeParameters
+from cdmref.inference.restrictions import Outcome, Projection, n_linearisations
+from cdmref.model.drawing import draw_answers
+from cdmref.model.item_models import ItemModel
+
+_PEOPLE_PER_CELL = 50  # simulated, for the expected information
+_FEWEST_PEOPLE, _MOST_PEOPLE = 4000, 50_000
+_INNER_MARGIN = 0.01  # a link is linearised no nearer to 0 or 1 than this, or than the anchor
+_DIRECTED_SHARE = 0.8  # of the level
+
+
+def calibrated_tests(
+    anchor: FreeParameters, data: Responses, models: Sequence[ItemModel], seed: int
+) -> Iterator[Outcome]:
+    """Each statistic is on the scale of a chi-square with its degrees of freedom."""
+    expected = _expected_answers(anchor, data, np.random.default_rng(seed))
+    likelihoods = normal_likelihoods(anchor, data, expected)
+    inflation = _inflation(likelihoods)
+    for likelihood in likelihoods:
+        members = likelihood.members
+        for model in models:
+            if df := members.degrees_of_freedom(model):
+                statistics = _statistics(likelihood, model, df, inflation)
+                for item, statistic in zip(members.items, statistics, strict=True):
+                    yield Outcome(item, model, statistic, df)
+
+
+def _inflation(likelihoods: list[NormalLikelihood]) -> float:
+    return 1.0
+
+
+def _statistics(
+    likelihood: NormalLikelihood, model: ItemModel, df: int, inflation: float
+) -> Floats:
+    members, at = likelihood.members, likelihood.anchor
+    whitening, design = likelihood.whitening / np.sqrt(inflation), members.design(model)
+    inside = np.minimum(at, _INNER_MARGIN), np.maximum(at, 1 - _INNER_MARGIN)
+    for _ in range(n_linearisations(model)):
+        projection = Projection.of(whitening, likelihood.estimates, at, design, model)
+        at = np.clip(model.link.inverse(projection.predictors), *inside)
+    if not model.is_gate or df == 1:
+        return projection.statistics
+    # A monotone item can leave DINA or DINO only towards additivity, so most of the level is
+    # spent on that side of that direction. The rest of the distance is independent of it.
+    directed = projection.towards(np.tile(members.shares_mastered, members.n_units))
+    rest = np.maximum(projection.statistics - directed**2, 0.0)  # against rounding
+    with np.errstate(divide="ignore"):
+        log_accepted = np.maximum(
+            special.log_ndtr(directed) / _DIRECTED_SHARE,
+            np.log1p(-special.chdtrc(df - 1, rest)) / (1 - _DIRECTED_SHARE),
+        )
+    statistics = special.chdtri(df, -np.expm1(log_accepted))
+    return np.where(np.isfinite(statistics), statistics, projection.statistics)  # p underflows
+
+
+def _expected_answers(
+    anchor: FreeParameters, data: Responses, rng: np.random.Generator
+) -> Responses:
+    """Simulated people whose weighted scores have the expected information as outer product.
+
+    Rare profiles are drawn more often and weighted less. Each person skips the items that a random
+    person of the same group skipped.
+    """
+    specification = anchor.specification
+    size = np.clip(_PEOPLE_PER_CELL * specification.n_cells, _FEWEST_PEOPLE, _MOST_PEOPLE)
+    _, right, proportions = specification.split(anchor.estimates)
+    answers, weights = [], []
+    for population, shares in enumerate(proportions):
+        own = slice(*data.first_pattern[population : population + 2])
+        people = data.weights[own].sum()
+        counts = np.ceil(size / len(proportions) * (shares + shares.mean()) / 2).astype(np.int64)
+        profiles = np.repeat(specification.profiles, counts, axis=0)
+        codes = draw_answers(specification, right[population], profiles, rng)
+        if (skipped := data.patterns[:, own] == MISSING).any():
+            like = rng.choice(skipped.shape[1], len(profiles), p=data.weights[own] / people)
+            codes[skipped[:, like]] = MISSING
+        answers.append(codes)
+        weights.append(np.repeat(people * shares / counts, counts))
+    return replace(
+        data,
+        patterns=np.hstack(answers),
+        weights=np.concatenate(weights),
+        first_pattern=np.cumsum([0, *map(len, weights)]),
+        sampling_weights=None,
+    )

@@ -1,0 +1,164 @@
+"""Comparing whole models of the same responses."""
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from cdmref.errors import InputError
+from cdmref.estimation.fitting import estimate
+from cdmref.estimation.result import Fit
+from cdmref.inference.refitting import maximum_likelihood
+from cdmref.model.item_models import Terms
+from cdmref.model.specification import Specification
+from cdmref.model.structures import Kind
+
+_HIGHER = 1e-4  # of the log-likelihood
+
+
+def compare(*fits: Fit, progress: bool | None = None, **named: Fit) -> pd.DataFrame:
+    """Compare fits of the same responses by AIC, BIC and, where nested, the likelihood ratio.
+
+    A fit that used a prior is refitted by maximum likelihood, monotone if it was monotone. Each
+    model is tested against the largest other one that contains it.
+
+    Parameters
+    ----------
+    *fits, **named
+        The fits, with their data. Those given by keyword are labelled with it.
+    progress
+        ``None`` shows progress on long work in a terminal or notebook.
+
+    Returns
+    -------
+    DataFrame
+        A row for each fit: the ``method`` behind its ``loglik``, ``n_parameters``, ``aic`` and
+        ``bic``; the model that it is tested ``against``, ``lr``, ``df`` and ``p``; and a ``note``.
+
+    Examples
+    --------
+    >>> import cdmref
+    >>> responses, q = cdmref.example("ecpe")
+    >>> table = compare(cdmref.fit(responses, q), cdmref.fit(responses, q, model="DINA"))
+    >>> table[["method", "against", "df"]].to_dict("index")["DINA"]
+    {'method': 'EMM', 'against': 'GDINA', 'df': 18.0}
+    """
+    given = [*fits, *named.values()]
+    if not given or not all(isinstance(fit, Fit) for fit in given):
+        raise InputError("compare takes one or more fits, each as an argument of its own.")
+    labels = _distinct([*map(_describe, fits), *named])
+    for label, fit in zip(labels, given, strict=True):
+        if _answers(fit) != _answers(given[0]):
+            raise InputError(
+                f"{label} and {labels[0]} were not fitted to the same responses, items, weights "
+                "and groups, so their likelihoods cannot be compared."
+            )
+    refits = [
+        maximum_likelihood(fit, monotone=fit.estimator.method.monotone, progress=progress)
+        for fit in given
+    ]
+    by_size = sorted(range(len(refits)), key=lambda position: -refits[position].n_parameters)
+    larger = [next((big for big in by_size if _contains(refits[big], fit)), None) for fit in refits]
+    for small, big in enumerate(larger):
+        if big is not None:
+            refits[big] = _at_least(refits[big], refits[small])
+    rows = [
+        {
+            "method": fit.method,
+            **{name: getattr(fit, name) for name in ("loglik", "n_parameters", "aic", "bic")},
+            "against": None if big is None else labels[big],
+            **_test(fit, None if big is None else refits[big]),
+        }
+        for fit, big in zip(refits, larger, strict=True)
+    ]
+    return pd.DataFrame(rows, pd.Index(labels, name="model"))
+
+
+def _answers(fit: Fit) -> tuple[object, ...]:
+    """What identifies the data, whatever the order of the items."""
+    data = fit.require_data()
+    order, counted = np.argsort(data.items), data.weights > 0
+    keys = np.vstack([data.patterns[order], data.population_of_pattern])[:, counted]
+    ranks = np.lexsort(keys)
+    weights = data.weights[counted][ranks].astype(np.float32)  # forgives rounding
+    return sorted(data.items), keys[:, ranks].tobytes(), weights.tobytes()
+
+
+def _describe(fit: Fit) -> str:
+    models = {form.model.name for form in fit.specification.forms if form.patterns.shape[1] > 1}
+    parts = ["mixed" if len(models) > 1 else (models or set(fit.models[:1])).pop()]
+    parts += [fit.structure] * (fit.specification.structure.kind is not Kind.SATURATED)
+    return ", ".join(
+        parts + ["hierarchy"] * bool(fit.hierarchy) + ["free items"] * bool(fit.free_items)
+    )
+
+
+def _distinct(labels: list[str]) -> list[str]:
+    return [
+        f"{label} ({labels[:position].count(label) + 1})" if labels.count(label) > 1 else label
+        for position, label in enumerate(labels)
+    ]
+
+
+def _contains(big: Fit, small: Fit) -> bool:
+    """Whether the small model is the big one with restrictions."""
+    outer, inner = big.specification, small.specification
+    if (
+        big.n_parameters <= small.n_parameters
+        or (outer.q.items, outer.q.attributes) != (inner.q.items, inner.q.attributes)
+        or big.estimator.method.monotone > small.estimator.method.monotone
+        or not set(inner.populations.free_items) <= set(outer.populations.free_items)
+        or (inner.q.values > outer.q.values).any()
+    ):
+        return False
+    return _structure_contains(outer, inner) and all(
+        _item_contains(outer, inner, item) for item in range(len(outer.forms))
+    )
+
+
+def _structure_contains(outer: Specification, inner: Specification) -> bool:
+    big, small = outer.structure, inner.structure
+    if big.kind is Kind.SATURATED:
+        return set(big.prerequisites) <= set(small.prerequisites)
+    return big.prerequisites == small.prerequisites and small.kind in (big.kind, Kind.INDEPENDENT)
+
+
+def _item_contains(outer: Specification, inner: Specification, item: int) -> bool:
+    big, small = outer.forms[item], inner.forms[item]
+    if big.model.terms is Terms.SATURATED:
+        return True
+    # Over the small model's profiles: on the same link its design must lie in the big one's span,
+    # and on another link its cells must.
+    columns = []
+    for specification, form in ((outer, big), (inner, small)):
+        patterns = specification.groups_of(item, inner.profiles) - specification.first_group[item]
+        cells = np.eye(form.n_cells)[form.cell_of_pattern]
+        own = form.design if form is big or big.model.link is small.model.link else cells
+        columns.append(own[np.asarray(patterns)])
+    return bool(np.linalg.matrix_rank(np.hstack(columns)) == np.linalg.matrix_rank(columns[0]))
+
+
+def _at_least(big: Fit, small: Fit) -> Fit:
+    """A model that a restriction of it beats is at a local optimum; start it from there."""
+    same_layout = big.specification.group_index.equals(small.specification.group_index)
+    if small.loglik < big.loglik + _HIGHER or not same_layout or big.hierarchy != small.hierarchy:
+        return big
+    return estimate(big.estimator, big.require_data(), small.parameters, big.seed, False)
+
+
+def _test(small: Fit, big: Fit | None) -> dict[str, float | str]:
+    untested = {"lr": np.nan, "df": np.nan, "p": np.nan}
+    if small.require_data().sampling_weights is not None:
+        return {**untested, "note": "sampling weights: a pseudo-likelihood, so no test"}
+    if big is None:
+        return {**untested, "note": ""}
+    if small.loglik > big.loglik + _HIGHER:
+        return {**untested, "note": "the larger model is at a local optimum"}
+    ratio, df = 2 * max(big.loglik - small.loglik, 0.0), big.n_parameters - small.n_parameters
+    kinds = [fit.specification.structure.kind for fit in (small, big)]
+    on_edge = (
+        small.estimator.method.monotone
+        or small.hierarchy != big.hierarchy
+        or kinds == [Kind.INDEPENDENT, Kind.HIGHER_ORDER]
+    )
+    note = "p is approximate: the restriction can lie on a boundary" if on_edge else ""
+    return {"lr": ratio, "df": df, "p": special.chdtrc(df, ratio), "note": note}

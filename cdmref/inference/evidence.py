@@ -1,0 +1,107 @@
+"""What the data say about each item's probabilities, and how well each model predicts that."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from cdmref._kernels.layout import Floats
+from cdmref.data.responses import Responses
+from cdmref.inference.covariance import NO_TIES, Source, invert
+from cdmref.inference.free_parameters import FreeParameters
+from cdmref.inference.information import Information
+from cdmref.inference.restrictions import ItemSet, design_effects, item_sets, n_linearisations
+from cdmref.model.item_models import ItemModel, Terms
+
+# Pseudo-people, at the anchor's own values, who keep the information from being singular.
+_STEADYING_CELL = 4.0
+_STEADYING_CLASSES = 32.0
+# Prior standard deviations: of the probabilities with no attribute and with all; and of the
+# departures from equal effects, as a share of the distance between those two.
+_SPREAD_OF_ENDS = 0.2
+_SPREAD_OF_SHAPE = 0.3
+_LEAST_DISTANCE = 0.1
+
+
+@dataclass(frozen=True, eq=False)
+class NormalLikelihood:
+    """A set of items' likelihoods, with all other parameters integrated out. The item comes first.
+
+    Attributes
+    ----------
+    anchor
+        The probabilities around which the likelihood was expanded.
+    estimates
+        Those after one scoring step; they may lie outside [0, 1].
+    whitening
+        The inverse of a factor of their covariance.
+    """
+
+    members: ItemSet
+    anchor: Floats
+    estimates: Floats
+    whitening: Floats
+
+    def log_evidence(self, model: ItemModel) -> Floats:
+        """The log marginal likelihood of a model, up to a constant, by Laplace's approximation.
+
+        The prior is normal on the model's link, and centred on equal effects between the anchor's
+        probabilities for no attribute and for all.
+        """
+        centre, axes = self._prior(model)
+        position, identity = np.zeros(axes.shape[::2]), np.eye(axes.shape[2])
+        for _ in range(n_linearisations(model)):
+            at = model.link.inverse(centre + np.matvec(axes, position))
+            slopes = self.whitening @ (model.link.slope(at)[..., None] * axes)
+            target = np.matvec(self.whitening, self.estimates - at) + np.matvec(slopes, position)
+            precision = slopes.mT @ slopes + identity
+            position = np.linalg.solve(precision, slopes.mT @ target[..., None])[..., 0]
+        misfit = target - np.matvec(slopes, position)
+        distance = (misfit**2).sum(axis=1) + (position**2).sum(axis=1)
+        return -(distance + np.linalg.slogdet(precision)[1]) / 2
+
+    def _prior(self, model: ItemModel) -> tuple[Floats, Floats]:
+        """Its centre, and cell x axis: how each independent standard normal moves the item."""
+        form, n_units = self.members.form(model), self.members.n_units
+        shares = form.design[:, 1] if model.is_gate else self.members.shares_mastered
+        between = np.column_stack([1 - shares, shares])
+        if model.terms is Terms.SATURATED:
+            shapes = np.eye(len(shares))[:, 1:-1]
+        else:
+            shapes = form.design[:, 1:] - shares[:, None]
+        ends = self.anchor.reshape(len(self.anchor), n_units, -1)[..., [0, -1]]
+        on_link = model.link.of(ends)
+        distance = np.maximum(abs(np.diff(on_link)), _LEAST_DISTANCE)
+        spreads = _SPREAD_OF_ENDS / model.link.slope(ends), _SPREAD_OF_SHAPE * distance
+        parts = between * spreads[0][..., None, :], shapes * spreads[1][..., None]
+        axes = np.einsum("iuca,uv->iucva", np.concatenate(parts, axis=3), np.eye(n_units))
+        centre = (on_link @ between.T).reshape(self.anchor.shape)
+        return centre, axes.reshape(*centre.shape, -1)
+
+
+def normal_likelihoods(
+    anchor: FreeParameters, data: Responses, expected: Responses | None = None
+) -> list[NormalLikelihood]:
+    """Expand the saturated likelihood around ``anchor``.
+
+    The information is the outer product of the scores of ``expected``, by default of the data.
+    One scoring step removes the anchor's bias to first order (Le Cam, 1956; Neyman, 1959).
+    """
+    specification = anchor.specification
+    n_answers, steadying = 2 * specification.n_cells, anchor.estimates.copy()
+    steadying[:n_answers] *= _STEADYING_CELL
+    steadying[n_answers:] *= _STEADYING_CLASSES
+    observed = Information(anchor, data, steadying)
+    information = observed if expected is None else Information(anchor, expected, steadying)
+    covariance = invert(information, Source.OUTER, np.zeros(len(anchor.values), bool), NO_TIES)
+    estimates = anchor.values + covariance.step(observed.gradient)
+    likelihoods = []
+    for members in item_sets(specification):
+        factors, cells = covariance.factor[members.cells], members.cells
+        variances = (
+            factors @ factors.mT * design_effects(observed, covariance, cells)[:, None, None]
+        )
+        whitening = np.linalg.inv(np.linalg.cholesky(variances))
+        likelihoods.append(
+            NormalLikelihood(members, anchor.values[cells], estimates[cells], whitening)
+        )
+    return likelihoods

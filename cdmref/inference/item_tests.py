@@ -1,0 +1,126 @@
+"""Tests of reduced item models against the saturated one."""
+
+from collections.abc import Iterable, Sequence
+from itertools import product
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from cdmref.errors import InputError, choose, whole_number
+from cdmref.estimation.result import Fit
+from cdmref.inference.adjustment import ADJUSTMENTS, adjust_p
+from cdmref.inference.calibrated import calibrated_tests
+from cdmref.inference.classical import likelihood_ratio_tests, score_tests, wald_tests
+from cdmref.inference.covariance import Source, read_source
+from cdmref.inference.pooling import pool
+from cdmref.inference.restrictions import REDUCED_MODELS, Outcome, item_sets, reduced_models
+from cdmref.model.item_models import ItemModel
+from cdmref.model.specification import Specification
+
+# The kinds of information that each test can use.
+_TESTS = {
+    "calibrated": (Source.AUTO,),
+    "wald": tuple(Source),
+    "lr": (Source.AUTO,),
+    "score": (Source.AUTO, Source.OUTER, Source.OBSERVED, Source.INCOMPLETE, Source.ITEMWISE),
+}
+
+
+def item_tests(
+    fit: Fit,
+    test: str = "calibrated",
+    information: str = "auto",
+    *,
+    models: str | Sequence[str] = REDUCED_MODELS,
+    adjust: str | None = None,
+    seed: int = 0,
+    progress: bool | None = None,
+) -> pd.DataFrame:
+    """Test each reduced model against the saturated one, for each item on several attributes.
+
+    Parameters
+    ----------
+    fit
+        Any fit with its data. It is refitted as the test requires, with the same structure,
+        hierarchy, groups and weights.
+    test
+        ``"calibrated"`` holds its level in small samples and with weak items. ``"wald"``, ``"lr"``
+        and ``"score"`` are the classical tests at the saturated maximum-likelihood fit.
+    information
+        For the Wald and score tests, as in :func:`cdmref.standard_errors`. Ma et al. (2016) use
+        ``"itemwise"``.
+    models
+        The reduced models to test.
+    adjust
+        ``"holm"``, ``"bonferroni"``, ``"BH"`` or ``"BY"`` adds ``p_adjusted``, over the whole table.
+    seed
+        Seeds the calibrated test's expected information, and the bootstrap.
+    progress
+        ``None`` shows progress on long work in a terminal or notebook.
+
+    Returns
+    -------
+    DataFrame
+        By ``(item, model)``: ``statistic``, ``df``, ``p``, and a ``note`` that says why where
+        there is no test.
+
+    Examples
+    --------
+    >>> import cdmref
+    >>> tests = item_tests(cdmref.fit(*cdmref.example("ecpe")))
+    >>> tests.shape, bool(tests.loc[("E12", "DINO"), "p"] < 0.001)
+    ((45, 4), True)
+    """
+    test, source = choose("test", test, {name: name for name in _TESTS}), read_source(information)
+    if source not in _TESTS[test]:
+        allowed = ", ".join(own.value for own in _TESTS[test])
+        raise InputError(
+            f"The {test} test cannot use information={information!r}, only {allowed}. "
+            'test="wald" takes every kind.'
+        )
+    if adjust is not None:
+        choose("adjustment", adjust, ADJUSTMENTS)
+    reduced, seed = reduced_models(models), whole_number("seed", seed, least=0)
+    data, saturated = fit.require_data(), fit.specification.saturated()
+    outcomes: Iterable[Outcome]
+    if not item_sets(saturated):
+        outcomes = []
+    elif test == "calibrated":
+        anchor = pool(fit, reduced_models(REDUCED_MODELS)).anchor
+        outcomes = calibrated_tests(anchor, data, reduced, seed)
+    elif test == "wald":
+        outcomes = wald_tests(fit, reduced, source, seed, progress)
+    elif test == "lr":
+        outcomes = likelihood_ratio_tests(fit, reduced, progress)
+    else:
+        outcomes = score_tests(fit, reduced, source, progress)
+    table = tabulate_outcomes(saturated, reduced, outcomes)
+    if adjust is not None:
+        table.insert(3, "p_adjusted", adjust_p(table["p"], adjust))
+    return table
+
+
+def tabulate_outcomes(
+    saturated: Specification, models: Sequence[ItemModel], outcomes: Iterable[Outcome]
+) -> pd.DataFrame:
+    """A row for every item on several attributes and every model, in the Q-matrix's order."""
+    found = {(outcome.item, outcome.model): outcome for outcome in outcomes}
+    sets = {item: members for members in item_sets(saturated) for item in members.items}
+    rows = []
+    for item, model in product(sorted(sets), models):
+        if not sets[item].degrees_of_freedom(model):
+            rows.append(Outcome(item, model, np.nan, 0, "same as saturated"))
+        elif not found[item, model].df:
+            rows.append(Outcome(item, model, np.nan, 0, "not identified"))
+        else:
+            rows.append(found[item, model])
+    index = pd.MultiIndex(
+        [[saturated.q.items[item] for item in sorted(sets)], [model.name for model in models]],
+        np.divmod(np.arange(len(rows)), len(models)),
+        names=["item", "model"],
+    )
+    statistics = np.array([row.statistic for row in rows], float)
+    df, notes = np.array([row.df for row in rows], np.int64), [row.note for row in rows]
+    columns = {"statistic": statistics, "df": df, "p": special.chdtrc(df, statistics)}
+    return pd.DataFrame({**columns, "note": pd.array(notes, str)}, index)

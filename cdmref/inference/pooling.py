@@ -1,0 +1,139 @@
+"""A parsimonious fit, from evidence that is pooled across the items of a test.
+
+Three things are learnt from the test as a whole, in the manner of empirical Bayes: how common each
+item model is; how guessing and slipping are distributed over the items; and a log-linear shape for
+the class proportions. Each round weighs the models of every item at the current fit, and refits
+with the most probable ones under those priors. All priors have a bounded weight, so the data
+prevail as N grows.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from cdmref._kernels import structure as scoring
+from cdmref._kernels.layout import Floats
+from cdmref.estimation.estimator import METHODS, Algorithm, Estimator
+from cdmref.estimation.problem import Problem, Start
+from cdmref.estimation.result import Fit
+from cdmref.estimation.starts import fixed_start
+from cdmref.inference.evidence import normal_likelihoods
+from cdmref.inference.free_parameters import FreeParameters
+from cdmref.model.item_models import ItemModel
+from cdmref.model.priors import Prior, Shapes
+from cdmref.model.specification import Specification
+from cdmref.model.structures import Kind
+
+_ROUNDS = 3
+_TOLERANCE = 1e-4
+_MOST_UPDATES = 2000
+# The weights of the priors, in people.
+_FIRST_CELL = 16.0
+_LEAST_END, _MOST_END = 2.0, 30.0
+_MIDDLE_CELL = 4.0
+_CLASSES, _MOST_SHARE_OF_SAMPLE = 128.0, 0.25
+# Each model's Dirichlet shape, in items, and the updates of its weight.
+_MODEL_SHAPE = 0.5
+_POOLING_UPDATES = 30
+
+
+@dataclass(frozen=True, eq=False)
+class Pooled:
+    """The last round.
+
+    Attributes
+    ----------
+    estimator
+        The chosen models and the learnt prior.
+    anchor
+        Its estimates, as those of saturated items.
+    items, candidates, probabilities
+        The items on several attributes, and each one's posterior probability of each model.
+    """
+
+    estimator: Estimator
+    anchor: FreeParameters
+    items: list[int]
+    candidates: list[ItemModel]
+    probabilities: Floats
+
+
+def pool(fit: Fit, reduced: Sequence[ItemModel]) -> Pooled:
+    """Choose among the reduced models and the saturated one. The fit serves only as a start."""
+    data, saturated = fit.require_data(), fit.specification.saturated()
+    candidates = [*reduced, saturated.models[0]]
+    class_weight = min(_CLASSES, _MOST_SHARE_OF_SAMPLE * data.n / len(saturated.populations))
+    lower, middle, upper = (_beta(mode, _FIRST_CELL) for mode in (0.25, 0.5, 0.75))
+    prior = Prior(lower, middle, upper, classes=1 + class_weight / len(saturated.profiles))
+    estimator = Estimator(saturated, METHODS["BM"], prior, Algorithm(), _TOLERANCE, _MOST_UPDATES)
+    starts = fixed_start(saturated), Start(*fit.specification.split(fit.solution.estimates)[1:])
+    solution = max(map(Problem(estimator, data).solve, starts), key=lambda own: own.objective)
+    anchor = FreeParameters(saturated, solution.estimates)
+    for _ in range(_ROUNDS):
+        items, evidence = [], []
+        for likelihood in normal_likelihoods(anchor, data):
+            distinct = [likelihood.members.degrees_of_freedom(model) > 0 for model in reduced]
+            by_model = np.array([likelihood.log_evidence(model) for model in candidates]).T
+            items += likelihood.members.items
+            evidence.append(np.where([*distinct, True], by_model, -np.inf))
+        probabilities = model_probabilities(np.vstack(evidence))
+        chosen = dict(zip(items, probabilities.argmax(axis=1), strict=True))
+        models = tuple(candidates[chosen.get(item, -1)] for item in range(len(saturated.models)))
+        _, right, proportions = saturated.split(anchor.estimates)
+        prior = _learnt_prior(saturated, right, proportions, class_weight)
+        estimator = replace(estimator, specification=saturated.with_models(models), prior=prior)
+        solution = Problem(estimator, data).solve(Start(right, proportions))
+        estimates = saturated.join(*estimator.specification.split(solution.estimates))
+        anchor = FreeParameters(saturated, estimates)
+    return Pooled(estimator, anchor, items, candidates, probabilities)
+
+
+def model_probabilities(log_evidence: Floats) -> Floats:
+    """Item x model. An item's prior odds are the other items' probabilities, plus a half each.
+
+    This is the collapsed variational update for a Dirichlet mixture (Asuncion et al., 2009).
+
+    Examples
+    --------
+    >>> model_probabilities(np.log([[1, 1e-9]] * 4 + [[1, 1]]))[-1].round(2).tolist()
+    [0.9, 0.1]
+    """
+    evidence = np.exp(log_evidence - log_evidence.max(axis=1, keepdims=True))
+    probabilities = evidence / evidence.sum(axis=1, keepdims=True)
+    for _ in range(_POOLING_UPDATES):
+        probabilities = evidence * (probabilities.sum(axis=0) - probabilities + _MODEL_SHAPE)
+        probabilities /= probabilities.sum(axis=1, keepdims=True)
+    return probabilities
+
+
+def _beta(mode: float, weight: float) -> Shapes:
+    return 1 + weight * mode, 1 + weight * (1 - mode)
+
+
+def _learnt_prior(
+    specification: Specification, right: Floats, proportions: Floats, class_weight: float
+) -> Prior:
+    first = specification.first_group
+    lower, upper = (_matched(right[:, groups]) for groups in (first[:-1], first[1:] - 1))
+    shapes = 1 + class_weight * _log_linear(specification, proportions.mean(axis=0))
+    classes = dict(zip(specification.profile_names.tolist(), shapes.tolist(), strict=True))
+    return Prior(lower, _beta(0.5, _MIDDLE_CELL), upper, classes=classes)
+
+
+def _matched(probabilities: Floats) -> Shapes:
+    """The Beta with about their mean and variance, and at most the weight of one person an item."""
+    mean, variance = probabilities.mean(), probabilities.var()
+    most = min(_MOST_END, probabilities.shape[1])
+    weight = min(mean * (1 - mean) / variance - 3, most) if variance > 0 else most
+    return _beta(mean, max(weight, _LEAST_END))
+
+
+def _log_linear(specification: Specification, proportions: Floats) -> Floats:
+    """The nearest proportions with no interaction of more than two attributes."""
+    two_way = replace(specification.structure, kind=Kind.LOGLINEAR)
+    structure, smoothed = two_way.for_kernels(specification.profiles, 1), proportions.copy()
+    space = scoring.structure_space(structure)
+    scoring.reset(structure, space)
+    scoring.smooth(structure, space, 0, smoothed)
+    return smoothed
