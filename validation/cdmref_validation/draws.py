@@ -9,7 +9,7 @@ import cdmref_oracle as oracle
 import numpy as np
 import pandas as pd
 
-from cdmref.errors import FitWarning, whole_number
+from cdmref.errors import FitWarning, InputError, whole_number
 from cdmref.estimation.result import Fit
 from cdmref.parallel import thread_count
 from cdmref.progress import Progress
@@ -65,6 +65,8 @@ def sample(
     **options: Any,
 ) -> Draws:
     """Sample; if the draws do not qualify, do so once more, longer and with smaller steps."""
+    if problem.hierarchy:
+        raise InputError("The posterior does not cover a hierarchy; certify and audit do.")
     options = {"cores": thread_count(), "seed": seed} | options
     with Progress("Compiling and sampling the posterior", None, progress, at_once=True) as bar:
         for longer, acceptance in _ATTEMPTS:

@@ -59,7 +59,7 @@ def problem_of(fit: Fit) -> oracle.Problem:
     """Give the problem that a fit claims to have solved."""
     if features := structured_features(fit):
         raise InputError(
-            f"This does not cover fits with {' and '.join(features)}; only certify checks those."
+            f"The posterior and the audit do not cover {' or '.join(features)}. Only certify does."
         )
     return common_problem(fit)
 
