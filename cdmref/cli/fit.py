@@ -22,9 +22,8 @@ def fit(
     rule: Annotated[str, Option(help="The rule of --classify: EAP, MAP or MLE.")] = "EAP",
 ) -> None:
     """Fit a model and print its summary. Exits with 1 if the fit did not converge."""
-    import pandas as pd
-
     from cdmref.estimation.classification import RULES
+    from cdmref.estimation.summary import people_table
     from cdmref.tables import spreadsheet_text
 
     check_outputs([save, classify], options.inputs)
@@ -33,10 +32,6 @@ def fit(
     if save is not None:
         result.save(save)
     if classify is not None:
-        parts = result.classify(rule=rule), result.mastery().add_suffix(" probability")
-        table = pd.concat([*parts, result.ties(rule=rule).astype(int)], axis="columns")
-        if options.id_column is None and isinstance(table.index, pd.RangeIndex):
-            table = table.set_axis(table.index + 1).rename_axis("row")
-        write_text(classify, spreadsheet_text(table))
+        write_text(classify, spreadsheet_text(people_table(result, rule)))
     typer.echo(result.to_json().rstrip() if as_json else result.summary())
     raise typer.Exit(0 if result.converged else 1)

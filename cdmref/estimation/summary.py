@@ -27,7 +27,7 @@ def summarise(fit: "Fit") -> Display:
     ]
     shown = "" if len(largest) == len(proportions) else f", the {len(largest)} largest"
     return Display.of(
-        (f"{title} ({fit.estimator.method.description})", _facts(fit)),
+        (f"{title} ({fit.estimator.method.description})", facts(fit)),
         ("Diagnostics", fit.diagnostics.findings()),
         ("Attributes", _side_by_side(fit, fit.prevalence)),
         (f"Profiles{shown}", largest),
@@ -41,7 +41,17 @@ def _side_by_side(fit: "Fit", values: pd.Series) -> pd.DataFrame:
     return pd.DataFrame({label: values.xs(label) for label in fit.groups})
 
 
-def _facts(fit: "Fit") -> dict[str, str]:
+def people_table(fit: "Fit", rule: str = "EAP") -> pd.DataFrame:
+    """Each person's profile, probabilities of mastery and tie, as the commands write them."""
+    parts = fit.classify(rule=rule), fit.mastery().add_suffix(" probability")
+    table = pd.concat([*parts, fit.ties(rule=rule).astype(int)], axis="columns")
+    if table.index.name is None and isinstance(table.index, pd.RangeIndex):
+        return table.set_axis(table.index + 1).rename_axis("row")
+    return table
+
+
+def facts(fit: "Fit") -> dict[str, str]:
+    """What was fitted to what, and how well."""
     q = fit.specification.q
     parts = [
         counted(fit.n, "person", "people"),
