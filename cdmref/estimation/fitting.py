@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from cdmref.data.qmatrix import QMatrix
 from cdmref.data.reading import Table
 from cdmref.data.responses import MissingCodes, PerPerson, Responses, read_data
 from cdmref.errors import FitWarning, InputError, choose, listing, whole_number
@@ -23,7 +24,7 @@ _OWN_FILES = (str(Path(__file__).parent),)
 
 def fit(
     responses: Table | Responses,
-    q: Table,
+    q: Table | QMatrix,
     *,
     model: ModelNames = "GDINA",
     method: str = "BMM",

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from cdmref._kernels.layout import MISSING, RIGHT, Flags, Floats, Integers
+from cdmref.data.qmatrix import QMatrix
 from cdmref.data.reading import Table
 from cdmref.data.responses import Responses, read_data
 from cdmref.errors import InputError, choose
@@ -64,7 +65,7 @@ class NonparametricClassification(Result):
 
 def classify_nonparametric(
     responses: Table | Responses,
-    q: Table,
+    q: Table | QMatrix,
     method: str = "GNPC",
     *,
     gate: str = "DINA",

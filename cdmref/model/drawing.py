@@ -8,7 +8,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from cdmref._kernels.layout import Codes, Floats
-from cdmref.data.qmatrix import read_q
+from cdmref.data.qmatrix import QMatrix, read_q
 from cdmref.data.reading import Table
 from cdmref.errors import InputError, choose, whole_number
 from cdmref.model.distributions import DISTRIBUTIONS, draw_profiles
@@ -40,7 +40,7 @@ class Simulation:
 
 
 def simulate(
-    q: Table,
+    q: Table | QMatrix,
     n: int,
     model: ModelNames = "GDINA",
     guess: Rate | None = None,

@@ -48,7 +48,7 @@ def run_study(
     InputError
         If the folder is in use, or holds another design, a newer format or other files.
     WorkerError
-        If a worker process dies, or the scheduler is lost. Finished replications stay in the folder.
+        If a worker process dies, or the scheduler is lost. The folder keeps what had finished.
 
     Examples
     --------

@@ -82,8 +82,8 @@ class Topic:
             claim,
             f"Every paired difference, over all conditions, exceeds {STANDARD_ERRORS} MCSE"
             + ("; no condition shows the reverse by as much." if everywhere else "."),
-            f"Weakest: {shown} = {overall[shown]}. "
-            f"Reversed in {turned.sum()} of {len(turned)} conditions.",
+            f"{'Weakest: ' * (len(gaps) > 1)}{shown} = {overall[shown]}."
+            + f" Reversed in {turned.sum()} of {len(turned)} conditions." * (len(turned) > 1),
             overall[shown].clearly_positive and not (everywhere and turned.any()),
         )
 
@@ -109,7 +109,7 @@ def by_replication(
     wide = given.pivot(
         index=[*result.design.factors, "replication"], columns=columns, values=measure
     )
-    return wide[given[columns].unique()].astype(float)
+    return wide[list(given[columns].unique())].astype(float)
 
 
 def by_condition(values: pd.Series) -> pd.DataFrame:

@@ -53,6 +53,7 @@ class Reproduction:
     parts: Mapping[str, Study]
     summarise: Callable[[Results], Tables]
     sections: Callable[[Tables], Iterable[Section]]
+    is_random: bool = True
 
     def run(
         self,
@@ -63,6 +64,8 @@ class Reproduction:
         progress: bool | None = None,
     ) -> Tables:
         """Run or resume every part, and return the summary tables, with ``runs`` for their size."""
+        if replications is not None and not self.is_random:
+            raise InputError(f"Nothing in {self.name!r} is random, so it has no replications.")
         results = {}
         for name, study in self.parts.items():
             sized = study if replications is None else study.with_replications(replications)

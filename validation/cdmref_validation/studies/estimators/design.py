@@ -17,10 +17,10 @@ SOURCE = (
     "Applied Psychological Measurement."
 )
 ASSUMPTIONS = (
-    "The paper's figures, appendix and code were not available, so these are assumptions: Q-matrices "
-    "with equal numbers of items on one, two and three attributes, which give its parameter counts; "
-    "variationalDCM's priors for VB; random monotone true probabilities; correlations drawn afresh "
-    "for each data set and each start; and classification by EAP."
+    "The paper's figures, appendix and code were not available, so these are assumptions: "
+    "Q-matrices with equal numbers of items on one, two and three attributes, which give its "
+    "parameter counts; variationalDCM's priors for VB; random monotone true probabilities; "
+    "correlations drawn afresh for each data set and each start; and classification by EAP."
 )
 ERROR_RATES = {"low": 0.2, "high": 0.1}
 FACTORS: dict[str, tuple[str | int, ...]] = {

@@ -33,7 +33,7 @@ def _measures(result: StudyResult) -> Measures:
         measures[name] = measures[name][all_converged]
     measures["limit"] = 1 - measures["converged"]
     # The paper's code stops at an empty group only where no prior supplies an estimate.
-    no_prior = [not METHODS[name].has_prior for name in measures["limit"]]
+    no_prior = [not METHODS[name].has_prior for name in measures["limit"].columns]
     measures["stopped"] = measures["limit"].mask(measures["empty_group"].eq(1) & no_prior, 1.0)
     return measures
 
@@ -69,7 +69,7 @@ def _summarise(results: Results) -> Tables:
 
 
 def _finite(result: StudyResult) -> pd.Series:
-    return np.isfinite(result.rows[list(_MEASURED)].astype(float)).all(axis="columns")
+    return result.rows[list(_MEASURED)].astype(float).abs().lt(np.inf).all(axis="columns")
 
 
 def _overall(differences: dict[str, pd.DataFrame], column: str) -> pd.DataFrame:
@@ -112,18 +112,18 @@ def _sections(tables: Tables) -> Iterator[Section]:
         "Table 1. Replications that did not converge",
         "Each cell counts the replications that reached the iteration limit / that ended with a "
         "group whose expected size is below 1e-6, and then in brackets the published count out of "
-        "200. The paper's code gives up when such a size is exactly zero; cdmref goes on.",
+        "200. The paper's code gives up when such a size is zero; cdmref goes on.",
         table=cells.pivot(
             index=["items", "quality", "n"], columns=["distribution", "method"], values="cell"
         ).sort_index(axis="columns"),
     )
     for measure, title in _FIGURES.items():
         own = select(tables["criteria"], measure=measure)
-        description = title.partition(". ")[2]
+        heading, _, description = title.partition(". ")
         yield Section(
-            title,
-            'Plain iteration. "default" is cdmref.fit with no options, on the first of the same '
-            "data sets."
+            heading,
+            'Plain iteration. "default" is cdmref.fit with no options, on the earlier '
+            "replications of the same data."
             + " NPC and GNPC classify without fitting a model."
             * (measure == "profile_accuracy"),
             panels(own, description, "method", ["distribution"], ["items", "quality"]),

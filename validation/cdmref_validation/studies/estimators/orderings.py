@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from cdmref.estimation.estimator import METHODS
-from cdmref_validation.studies.claims import Claim, Topic, by_condition
-from cdmref_validation.studies.estimators.design import FACTORS, EXAMPLE
+from cdmref_validation.studies.claims import Claim, Estimate, Topic, by_condition
+from cdmref_validation.studies.estimators.design import EXAMPLE, FACTORS
 
 type Measures = Mapping[str, pd.DataFrame]
 
@@ -69,8 +69,12 @@ def _convergence(measures: Measures, finite: pd.Series) -> Iterator[Claim]:
         + f". Failed or not finite: {(~finite).sum()} of {len(finite):,} fits.",
         at_limit[_WITH_PRIOR].sum() == 0 and finite.all(),
     )
-    yield topic.above(
-        "EM and EMM sometimes reach the iteration limit.", measures["limit"], LIKELIHOOD, ["VB"]
+    yield topic.holds(
+        "EM and EMM sometimes reach the iteration limit.",
+        "Some fit of each does.",
+        f"{at_limit[LIKELIHOOD].sum():.0f} fits do; the longest took "
+        f"{measures['updates'][LIKELIHOOD].max().max():,.0f} updates.",
+        at_limit[LIKELIHOOD].all(),
     )
     yield topic.above(
         "EM fails more often than EMM, where failing is the limit or an empty group.",
@@ -93,7 +97,7 @@ def _boundary(items: pd.DataFrame, classes: pd.DataFrame) -> Iterator[Claim]:
         items, LIKELIHOOD, _WITH_PRIOR,
     )  # fmt: skip
     yield from _trends(
-        topic, "They put more there", items[LIKELIHOOD].mean(axis="columns"),
+        topic, "EM and EMM put more there", items[LIKELIHOOD].mean(axis="columns"),
         _SMALL_SAMPLES, _SHORT_TESTS, _CORRELATED,
     )  # fmt: skip
     kinds = pd.DataFrame(
@@ -105,9 +109,18 @@ def _boundary(items: pd.DataFrame, classes: pd.DataFrame) -> Iterator[Claim]:
     )  # fmt: skip
     yield topic.above("Every method but VB has boundary class proportions.", classes, modes, ["VB"])
     found = int(classes["VB"].gt(0).sum())
-    yield topic.holds("VB has none.", "No fit has one.", f"{found} fits have one.", found == 0)
+    yield topic.holds(
+        "VB has no boundary class proportion.",
+        "No fit has one.",
+        f"{found} fits have one.",
+        found == 0,
+    )
     yield from _trends(
-        topic, "There are more of them", kinds["classes"], _SMALL_SAMPLES, _SHORT_TESTS
+        topic,
+        "There are more boundary class proportions",
+        kinds["classes"],
+        _SMALL_SAMPLES,
+        _SHORT_TESTS,
     )
 
 
@@ -116,7 +129,7 @@ def _extreme(extreme: pd.DataFrame) -> Iterator[Claim]:
     yield topic.above("EM gives the most extreme effects.", extreme, ["EM"], all_but("EM"))
     yield from _trends(
         topic,
-        "It gives more",
+        "EM gives more extreme effects",
         extreme["EM"],
         _SMALL_SAMPLES,
         _SHORT_TESTS,
@@ -124,7 +137,7 @@ def _extreme(extreme: pd.DataFrame) -> Iterator[Claim]:
         _CORRELATED,
     )
     yield topic.above("BM and VB give fewer than EM.", extreme, ["EM"], ["BM", "VB"])
-    yield topic.above("VB gives the fewest.", extreme, all_but("VB"), ["VB"])
+    yield topic.above("VB gives the fewest extreme effects.", extreme, all_but("VB"), ["VB"])
 
 
 def _classification(accuracy: pd.DataFrame) -> Iterator[Claim]:
@@ -146,11 +159,13 @@ def _classification(accuracy: pd.DataFrame) -> Iterator[Claim]:
         "Highest: " + ", ".join(f"{name} in {count}" for name, count in winners.items()) + ".",
         2 * winners.get("BMM", 0) > winners.sum(),
     )
-    example = accuracy.groupby(list(FACTORS)).mean().loc[tuple(EXAMPLE[name] for name in FACTORS)]
+    own = accuracy.xs(tuple(EXAMPLE[name] for name in FACTORS))
+    example, closest = own.mean(), own["BM"] - own["VB"]
     yield topic.holds(
         "With 50 people, 15 good items and correlated attributes, only BM and BMM beat VB.",
         "The means are in that order.",
-        ", ".join(f"{name} {each:.3f}" for name, each in example.items()) + ".",
+        ", ".join(f"{name} {each:.3f}" for name, each in example.items())
+        + f". BM - VB = {Estimate(closest.mean(), float(closest.std() / np.sqrt(len(closest))))}.",
         set(example.index[example > example["VB"]]) == set(MODAL),
     )
 

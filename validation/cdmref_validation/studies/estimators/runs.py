@@ -14,8 +14,9 @@ from cdmref.estimation.search import BOUNDARY
 from cdmref.model.item_models import item_models
 from cdmref.model.specification import Specification, specify
 from cdmref.simulation import Condition, Study
+from cdmref.simulation.pieces import nonparametric
 from cdmref.simulation.recovery import recovery
-from cdmref.simulation.samples import Sample, agreement
+from cdmref.simulation.samples import Sample
 from cdmref.simulation.study import Row
 from cdmref_validation.studies.estimators.design import FACTORS, draw_start, generate
 
@@ -112,9 +113,7 @@ def _by_default(sample: Sample, _: Condition, seed: int) -> Row:
 
 
 def _nonparametric(method: str, sample: Sample, _: Condition, seed: int) -> Row:
-    found = cdmref.classify_nonparametric(sample.responses, sample.q, method=method)
-    profiles, attributes = agreement(found.profiles.to_numpy(), sample.profiles)
-    return {"profile_accuracy": profiles, "attribute_accuracy": attributes}
+    return nonparametric({"method": method}, sample)
 
 
 def _from_many_starts(
@@ -136,10 +135,10 @@ def instability(specification: Specification, solutions: list[Solution]) -> Row:
     counts leave those out, as ``Fit.diagnostics`` does.
     """
     estimates = np.array([solution.estimates for solution in solutions])
-    unstable = estimates.std(axis=0, ddof=1) > UNSTABLE_VARIATION * estimates.mean(axis=0)
+    unstable = 1.0 * (estimates.std(axis=0, ddof=1) > UNSTABLE_VARIATION * estimates.mean(axis=0))
     _, items, classes = specification.split(unstable)
     _, real_items, real_classes = specification.split(
-        unstable & (estimates.max(axis=0) >= BOUNDARY)
+        unstable * (estimates.max(axis=0) >= BOUNDARY)
     )
     objectives = np.array([solution.objective for solution in solutions])
     return {

@@ -63,6 +63,7 @@ def _claims(result: StudyResult, starts: int) -> Iterator[Claim]:
 
 def _summarise(results: Results) -> Tables:
     accelerated, plain = results["accelerated"], results["plain"]
+    many, few = (int(each.rows["starts"].max()) for each in (accelerated, plain))
     cells = accelerated.summary(list(_FIGURES), [*FACTORS, "method", "starts"]).reset_index()
     quoted = published("estimators_instability").melt(
         [*FACTORS, "method"], var_name="measure", value_name="published"
@@ -73,13 +74,13 @@ def _summarise(results: Results) -> Tables:
     }
     return {
         "claims": claim_table(
-            _claims(accelerated, STARTS),
+            _claims(accelerated, many),
             **{
-                f"accelerated_{PLAIN_STARTS}_starts": _claims(accelerated, PLAIN_STARTS),
-                f"plain_{PLAIN_STARTS}_starts": _claims(plain, PLAIN_STARTS),
+                f"accelerated_{few}_starts": _claims(accelerated, few),
+                f"plain_{few}_starts": _claims(plain, few),
             },
         ),
-        "instability": select(cells, starts=STARTS)[
+        "instability": select(cells, starts=many)[
             [*FACTORS, "method", "measure", "mean", "mcse"]
         ].merge(quoted, how="left"),
         "acceleration": pd.concat(overall, names=["iteration"])[["mean", "mcse"]].reset_index(),
@@ -100,8 +101,8 @@ def _sections(tables: Tables) -> Iterator[Section]:
     comparison = tables["acceleration"].sort_values(["measure", "starts"], kind="stable")
     yield Section(
         "What acceleration changes",
-        f"Means over all conditions. Both kinds of iteration ran from the same first {PLAIN_STARTS} "
-        "starts.",
+        "Means over all conditions. Both kinds of iteration ran from the same first "
+        f"{PLAIN_STARTS} starts.",
         table=grid(comparison, ["measure", "starts", "iteration"], ["method"], digits=2),
     )
 

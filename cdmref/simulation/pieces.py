@@ -1,0 +1,114 @@
+"""The generator and the analyses that a study's file can name."""
+
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from cdmref.errors import FitWarning, InputError
+from cdmref.estimation.estimator import Algorithm
+from cdmref.estimation.fitting import fit
+from cdmref.estimation.result import Fit
+from cdmref.evaluation.nonparametric import classify_nonparametric
+from cdmref.inference.item_tests import item_tests
+from cdmref.inference.selection import select_models
+from cdmref.model.drawing import simulate
+from cdmref.model.item_models import ModelNames, item_models
+from cdmref.model.priors import Prior
+from cdmref.simulation.recovery import recovery
+from cdmref.simulation.samples import Sample, agreement
+from cdmref.simulation.study import Condition, Row
+
+type Options = Mapping[str, Any]
+
+DATA_OPTIONS = ("q", "n", "model", "guess", "slip", "distribution", "effects", "correlation")
+_FIT_OPTIONS = ("model", "method", "prior", "structure", "starts", "tol", "max_iter", "algorithm")
+_LEVEL = 0.05
+
+
+@dataclass(frozen=True, eq=False)
+class Generated:
+    """A data set, and the item models that it follows."""
+
+    sample: Sample
+    model: ModelNames
+
+
+@dataclass(frozen=True, eq=False)
+class Generator:
+    """:func:`cdmref.simulate`, with some options fixed and others set by each factor's level."""
+
+    fixed: Options
+    by_level: Mapping[str, Mapping[Any, Options]]
+
+    def __call__(self, condition: Condition, seed: int) -> Generated:
+        options = dict(self.fixed)
+        for factor, level in condition.items():
+            options |= self.by_level[factor][level]
+        sample = Sample.of(simulate(**options, seed=seed, progress=False))
+        return Generated(sample, options.get("model", "GDINA"))
+
+
+@dataclass(frozen=True)
+class Kind:
+    """A kind of analysis, and the options that it takes."""
+
+    analyse: Callable[[Options, Generated, Condition, int], Any]
+    options: tuple[str, ...]
+
+
+def _fitted(options: Options, data: Generated, seed: int) -> Fit:
+    given = _among(options, _FIT_OPTIONS)
+    if given.get("model") == "true":
+        given["model"] = data.model
+    for name, build in (("prior", Prior), ("algorithm", Algorithm)):
+        try:
+            given |= {name: build(**given[name])} if name in given else {}
+        except TypeError as error:
+            raise InputError(
+                f"{name} must be a table of cdmref.{build.__name__}'s options: {error}."
+            ) from error
+    with warnings.catch_warnings(action="ignore", category=FitWarning):  # the rows say as much
+        return fit(data.sample.responses, data.sample.q, **given, seed=seed, progress=False)
+
+
+def _among(options: Options, names: tuple[str, ...]) -> dict[str, Any]:
+    return {name: options[name] for name in names if name in options}
+
+
+def _recovery(options: Options, data: Generated, _: Condition, seed: int) -> Row:
+    found = _fitted(options, data, seed)
+    return recovery(data.sample, found.specification, found.solution)
+
+
+def _rejections(options: Options, data: Generated, _: Condition, seed: int) -> Iterator[Row]:
+    own = _among(options, ("test", "information"))
+    p = item_tests(_fitted(options, data, seed), **own, seed=seed, progress=False)["p"]
+    for model, rate in (p < _LEVEL).groupby(level="model", sort=False).mean().items():
+        yield {"tested_model": str(model), "rejected": rate}
+
+
+def _selection(options: Options, data: Generated, _: Condition, seed: int) -> Row:
+    own, q = _among(options, ("rule",)), data.sample.q
+    chosen = select_models(_fitted(options, data, seed), **own, seed=seed, progress=False)
+    truth = [model.name for model in item_models(data.model, q.items)]
+    found = (chosen.models.to_numpy() == truth)[q.values.sum(axis=1) > 1]
+    refitted = recovery(data.sample, chosen.fit.specification, chosen.fit.solution)
+    return {"true_model": found.mean(), **refitted}
+
+
+def nonparametric(options: Options, sample: Sample) -> Row:
+    """How well :func:`cdmref.classify_nonparametric` classifies a sample."""
+    found = classify_nonparametric(sample.responses, sample.q, **options, progress=False)
+    profiles, attributes = agreement(found.profiles.to_numpy(), sample.profiles)
+    return {"profile_accuracy": profiles, "attribute_accuracy": attributes}
+
+
+KINDS = {
+    "fit": Kind(_recovery, _FIT_OPTIONS),
+    "item_tests": Kind(_rejections, (*_FIT_OPTIONS, "test", "information")),
+    "select_models": Kind(_selection, (*_FIT_OPTIONS, "rule")),
+    "nonparametric": Kind(
+        lambda options, data, *_: nonparametric(options, data.sample), ("method", "gate")
+    ),
+}

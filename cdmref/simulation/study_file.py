@@ -1,0 +1,161 @@
+"""Studies written in TOML."""
+
+import hashlib
+import json
+import tomllib
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from cdmref.data.qmatrix import QMatrix, read_q
+from cdmref.errors import InputError, choose, listing
+from cdmref.files import PathLike
+from cdmref.simulation.pieces import DATA_OPTIONS, KINDS, Generator, Options
+from cdmref.simulation.study import Analysis, Study, condition_key, plain_value
+
+_FORMAT_VERSION = 1
+_KEYS = ("format_version", "name", "replications", "seed", "data", "factors", "analyses")
+_REPLICATIONS = 100
+
+
+def read_study(path: PathLike) -> Study:
+    """Read a study from a TOML file, and try it out so that a mistake shows before the run.
+
+    A folder of its results is refused once the file's options, or a Q-matrix, have changed.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile
+    >>> text = '''
+    ... data.q = [[1, 0], [0, 1], [1, 1], [1, 0], [0, 1]]
+    ... factors.n = [50, 200]
+    ... analyses.EM = { method = "EM", starts = 1 }
+    ... '''
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     _ = (file := pathlib.Path(folder, "small.toml")).write_text(text)
+    ...     read_study(file).design.conditions
+    ({'n': 50}, {'n': 200})
+    """
+    file = Path(path)
+    try:
+        content = tomllib.loads(file.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"Cannot read {file}: {error.strerror or error}.") from error
+    except ValueError as error:
+        raise InputError(f"{file} is not valid TOML: {error}.") from error
+    with _within(str(file)):
+        study = _build(content, file)
+        _try_out(study)
+    return study
+
+
+def _build(content: Mapping[str, Any], file: Path) -> Study:
+    if (found := content.get("format_version", _FORMAT_VERSION)) != _FORMAT_VERSION:
+        raise InputError(f"This cdmref reads format_version {_FORMAT_VERSION}, not {found!r}.")
+    _table(content, "The file", _KEYS)
+    fixed = _data_options(content.get("data", {}), "[data]", file.parent)
+    by_level = {
+        factor: _levels(factor, given, file.parent)
+        for factor, given in _table(content.get("factors", {}), "[factors]").items()
+    }
+    _check_coverage(fixed, by_level)
+    analyses = _table(content.get("analyses", {}), "[analyses]")
+    if not analyses:
+        raise InputError("It has no analysis. Add a table such as [analyses.default].")
+    levels = {
+        condition_key({factor: level}): options
+        for factor, own in by_level.items()
+        for level, options in own.items()
+    }
+    meaning = json.dumps([fixed, levels, analyses], sort_keys=True, default=repr)
+    return Study(
+        content.get("name", file.stem),
+        generate=Generator(fixed, by_level),
+        analyses={name: _analysis(name, given) for name, given in analyses.items()},
+        factors={factor: list(own) for factor, own in by_level.items()},
+        replications=content.get("replications", _REPLICATIONS),
+        seed=content.get("seed", 0),
+        version=f"options {hashlib.sha256(meaning.encode()).hexdigest()[:16]}",
+    )
+
+
+def _table(given: object, what: str, allowed: Collection[str] | None = None) -> dict[str, Any]:
+    if not isinstance(given, Mapping):
+        raise InputError(f"{what} must be a table, not {given!r}.")
+    if allowed is not None and (unknown := [key for key in given if key not in allowed]):
+        raise InputError(f"{what} has no option {listing(unknown)}. It takes {', '.join(allowed)}.")
+    return dict(given)
+
+
+def _data_options(given: object, what: str, folder: Path) -> Options:
+    options = _table(given, what, DATA_OPTIONS)
+    return options | ({"q": _q(options["q"], folder)} if "q" in options else {})
+
+
+def _q(given: Any, folder: Path) -> QMatrix:
+    return read_q(folder / given if isinstance(given, str) else given)
+
+
+def _levels(factor: str, given: object, folder: Path) -> dict[Any, Options]:
+    """What each level sets: a list holds values of one option, and a table names its levels."""
+    what = f"Factor {factor!r}"
+    if isinstance(given, Mapping):
+        return {
+            name: _data_options(own, f"{what}, level {name!r},", folder)
+            for name, own in given.items()
+        }
+    if not isinstance(given, list) or any(isinstance(level, list | dict) for level in given):
+        raise InputError(
+            f"{what} must be a list of numbers or text, or a table of named levels such as "
+            f"{factor}.low = {{ guess = [0.25, 0.35] }}."
+        )
+    if len(set(given)) < len(given):
+        raise InputError(f"{what} has a level more than once.")
+    return {
+        plain_value(f"A level of {factor!r}", level): _data_options(
+            {factor: level}, "[data]", folder
+        )
+        for level in given
+    }
+
+
+def _check_coverage(fixed: Options, by_level: Mapping[str, Mapping[Any, Options]]) -> None:
+    setters = Counter(fixed.keys())
+    for levels in by_level.values():
+        setters.update({name for options in levels.values() for name in options})
+    if twice := [name for name, count in setters.items() if count > 1]:
+        raise InputError(f"{listing(twice)} is set in two places among [data] and the factors.")
+    for name in ("q", "n"):
+        by_factor = (all(name in each for each in own.values()) for own in by_level.values())
+        if name not in fixed and not any(by_factor):
+            raise InputError(
+                f"{name} is missing. Give it in [data], or at every level of a factor."
+            )
+
+
+def _analysis(name: str, given: object) -> Analysis:
+    options = _table(given, f"Analysis {name!r}")
+    kind = choose("kind of analysis", options.pop("kind", "fit"), KINDS)
+    return partial(kind.analyse, _table(options, f"Analysis {name!r}", kind.options))
+
+
+def _try_out(study: Study) -> None:
+    """Draw data for every condition, and run every analysis on the first."""
+    first, *others = study.design.conditions
+    for condition in *others, first:
+        with _within(f"Condition {condition_key(condition)}"):
+            data = study.generate(condition, 0)
+    for name, analyse in study.analyses.items():
+        with _within(f"Analysis {name!r}"):
+            list(analyse(data, first, 0))
+
+
+@contextmanager
+def _within(place: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from error

@@ -1,0 +1,61 @@
+"""``cdmref study``."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from cdmref.errors import InputError
+from cdmref.files import write_text
+
+
+def study(
+    name: Annotated[
+        str | None, Argument(metavar="[NAME|FILE]", help="Leave it out to list the names.")
+    ] = None,
+    output: Annotated[
+        Path | None,
+        Option("--output", "-o", help="The folder of results; by default studies/NAME."),
+    ] = None,
+    replications: Annotated[
+        int | None, Option(min=2, help="For each condition, in place of the study's own number.")
+    ] = None,
+    workers: Annotated[int | None, Option(help="Processes; by default one per core.")] = None,
+    scheduler: Annotated[
+        str | None, Option(metavar="ADDRESS", help="Run on this Dask scheduler's workers.")
+    ] = None,
+    stored: Annotated[
+        bool,
+        Option("--stored", help="Run nothing: report the full-size results that cdmref holds."),
+    ] = False,
+) -> None:
+    """Run or resume a simulation study, built in or from a TOML file, and write its report."""
+    from cdmref.tables import Display, spreadsheet_text
+    from cdmref_validation.studies import catalogue
+    from cdmref_validation.studies.reproduction import stored_tables
+
+    if name is None:
+        titles = {each.name: each.title for each in catalogue.REPRODUCTIONS}
+        typer.echo(Display.of(("Studies", titles)))
+        return
+    if stored and not (replications is workers is scheduler is None):
+        raise InputError("--stored runs nothing, so it takes no option but --output.")
+    chosen = catalogue.built_in(name) if stored else catalogue.find(name)
+    folder = output or Path("studies", chosen.name)
+    if stored:
+        tables = stored_tables(chosen.name)
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(f"Cannot use {folder} as a folder: {error.strerror}.") from error
+    else:
+        tables = chosen.run(folder, replications, workers, scheduler)
+        for table_name, table in tables.items():
+            write_text(folder / f"{table_name}.csv", spreadsheet_text(table.round(6), index=False))
+    report = folder / ("stored_report.html" if stored else "report.html")
+    write_text(report, chosen.report(tables))
+    blocks = [(chosen.title, tables["runs"].set_index("part"))]
+    if "claims" in tables:
+        blocks.append(("Claims", tables["claims"]["verdict"].value_counts().to_frame()))
+    typer.echo(Display.of(*blocks, ("Report", str(report))))

@@ -1,0 +1,44 @@
+"""How the model-selection paper fits, tests and selects."""
+
+from collections.abc import Sequence
+
+import pandas as pd
+
+import cdmref
+from cdmref.data.qmatrix import QMatrix
+from cdmref.data.responses import Responses
+from cdmref.estimation.estimator import METHODS, Algorithm, Estimator
+from cdmref.estimation.fitting import estimate
+from cdmref.inference.selection import simplest_retained
+from cdmref.model.item_models import ModelNames, item_models
+from cdmref.model.specification import specify
+from cdmref_validation.studies.selection.design import LEVEL, REDUCED_MODELS
+
+DESCRIPTION = (
+    "Models are fitted by plain EM until the log-likelihood changes by less than 0.001. Wald tests "
+    "use each item's own outer-product information. The paper states neither that nor its starting "
+    "values; each fit here starts from P = 0.2 + 0.6 x the share of the item's attributes "
+    "mastered, with uniform classes."
+)
+
+_ALGORITHM = Algorithm(accelerate=False, orient=False, criterion="objective")
+_TOLERANCE, _MOST_UPDATES = 1e-3, 70_000
+
+
+def fit_as_published(responses: Responses, q: QMatrix, model: ModelNames = "GDINA") -> cdmref.Fit:
+    """Plain EM from the fixed start, with the paper's stopping rule."""
+    specification = specify(q, item_models(model, q.items))
+    estimator = Estimator(specification, METHODS["EM"], None, _ALGORITHM, _TOLERANCE, _MOST_UPDATES)
+    return estimate(estimator, responses, starts=1, seed=0, progress=False)
+
+
+def wald_p(fit: cdmref.Fit, models: Sequence[str] = REDUCED_MODELS) -> pd.Series:
+    """The p value of each reduced model, by ``(item, model)``."""
+    return cdmref.item_tests(fit, "wald", "itemwise", models=models, progress=False)["p"]
+
+
+def select_as_published(fit: cdmref.Fit) -> cdmref.Fit:
+    """``select_models(rule="wald-simplest")``, but refitted with the paper's stopping rule."""
+    q, chosen = fit.specification.q, simplest_retained(wald_p(fit).unstack(), LEVEL)
+    models = chosen.reindex(q.items, fill_value="GDINA")
+    return fit_as_published(fit.require_data(), q, models)
