@@ -32,26 +32,18 @@ def calibrated_tests(
 ) -> Iterator[Outcome]:
     """Each statistic is on the scale of a chi-square with its degrees of freedom."""
     expected = _expected_answers(anchor, data, np.random.default_rng(seed))
-    likelihoods = normal_likelihoods(anchor, data, expected)
-    inflation = _inflation(likelihoods)
-    for likelihood in likelihoods:
+    for likelihood in normal_likelihoods(anchor, data, expected):
         members = likelihood.members
         for model in models:
             if df := members.degrees_of_freedom(model):
-                statistics = _statistics(likelihood, model, df, inflation)
+                statistics = _statistics(likelihood, model, df)
                 for item, statistic in zip(members.items, statistics, strict=True):
                     yield Outcome(item, model, statistic, df)
 
 
-def _inflation(likelihoods: list[NormalLikelihood]) -> float:
-    return 1.0
-
-
-def _statistics(
-    likelihood: NormalLikelihood, model: ItemModel, df: int, inflation: float
-) -> Floats:
+def _statistics(likelihood: NormalLikelihood, model: ItemModel, df: int) -> Floats:
     members, at = likelihood.members, likelihood.anchor
-    whitening, design = likelihood.whitening / np.sqrt(inflation), members.design(model)
+    whitening, design = likelihood.whitening, members.design(model)
     inside = np.minimum(at, _INNER_MARGIN), np.maximum(at, 1 - _INNER_MARGIN)
     for _ in range(n_linearisations(model)):
         projection = Projection.of(whitening, likelihood.estimates, at, design, model)

@@ -6,7 +6,7 @@ import numpy as np
 
 from cdmref._kernels.layout import Floats
 from cdmref.data.responses import Responses
-from cdmref.inference.covariance import NO_TIES, Source, invert
+from cdmref.inference.covariance import NO_TIES, Covariance, Source, invert
 from cdmref.inference.free_parameters import FreeParameters
 from cdmref.inference.information import Information
 from cdmref.inference.restrictions import ItemSet, design_effects, item_sets, n_linearisations
@@ -15,6 +15,8 @@ from cdmref.model.item_models import ItemModel, Terms
 # Pseudo-people, at the anchor's own values, who keep the information from being singular.
 _STEADYING_CELL = 4.0
 _STEADYING_CLASSES = 32.0
+# Tuned by simulation, on the design of Ma et al. (2016): see ``_inflation``.
+_INFLATION_RATE, _MOST_INFLATION = 25.0, 1.5
 # Prior standard deviations: of the probabilities with no attribute and with all; and of the
 # departures from equal effects, as a share of the distance between those two.
 _SPREAD_OF_ENDS = 0.2
@@ -94,14 +96,28 @@ def normal_likelihoods(
     information = observed if expected is None else Information(anchor, expected, steadying)
     covariance = invert(information, Source.OUTER, np.zeros(len(anchor.values), bool), NO_TIES)
     estimates = anchor.values + covariance.step(observed.gradient)
-    likelihoods = []
+    likelihoods, inflation = [], _inflation(observed, covariance)
     for members in item_sets(specification):
         factors, cells = covariance.factor[members.cells], members.cells
         variances = (
             factors @ factors.mT * design_effects(observed, covariance, cells)[:, None, None]
         )
-        whitening = np.linalg.inv(np.linalg.cholesky(variances))
+        whitening = np.linalg.inv(np.linalg.cholesky(inflation * variances))
         likelihoods.append(
             NormalLikelihood(members, anchor.values[cells], estimates[cells], whitening)
         )
     return likelihoods
+
+
+def _inflation(information: Information, covariance: Covariance) -> float:
+    """A factor on the variances for what one step leaves, in the manner of Bartlett's (1937).
+
+    The remainder is of second order in the anchor's error. That is measured by the variance of a
+    probability, over p(1-p), beyond what it would be with known profiles, averaged over answers.
+    It falls as 1/N, and is near zero when the items classify well.
+    """
+    sizes = information.cell_sizes
+    right = information.parameters.values[: len(sizes)]
+    variances = (covariance.factor[: len(sizes)] ** 2).sum(axis=1) / (right * (1 - right))
+    excess = np.average(variances - 1 / (sizes + _STEADYING_CELL), weights=sizes)
+    return float(np.clip(1 + _INFLATION_RATE * excess, 1.0, _MOST_INFLATION))

@@ -84,6 +84,14 @@ class Information:
         curvature = self.parameters.curvature(cell_gradient, profile_counts)
         return self._in_parameters(self._sums[1] - cross) - curvature
 
+    @property
+    def cell_sizes(self) -> Floats:
+        """How many answers each cell would hold if the people's profiles were known."""
+        specification, ends = self.parameters.specification, self.data.first_pattern[:-1]
+        answers = np.add.reduceat((self.data.patterns <= RIGHT) * self.data.weights, ends, axis=1)
+        sizes = answers.T[:, :, None] * self.parameters.proportions[:, None]
+        return np.bincount(_cell_of_profile(specification).ravel(), sizes.ravel())
+
     @cached_property
     def prior_gradient(self) -> Floats:
         """The gradient of the log prior."""

@@ -30,9 +30,10 @@ _TOLERANCE = 1e-4
 _MOST_UPDATES = 2000
 # The weights of the priors, in people.
 _FIRST_CELL = 16.0
-_LEAST_END, _MOST_END = 2.0, 30.0
-_MIDDLE_CELL = 4.0
+_LEAST_CELL, _MOST_CELL = 2.0, 30.0
 _CLASSES, _MOST_SHARE_OF_SAMPLE = 128.0, 0.25
+# The prior deviation of a pattern between none and all, as a share of the distance between them.
+_SPREAD_BETWEEN = 0.25
 # Each model's Dirichlet shape, in items, and the updates of its weight.
 _MODEL_SHAPE = 0.5
 _POOLING_UPDATES = 30
@@ -66,7 +67,7 @@ def pool(fit: Fit, reduced: Sequence[ItemModel]) -> Pooled:
     class_weight = min(_CLASSES, _MOST_SHARE_OF_SAMPLE * data.n / len(saturated.populations))
     lower, middle, upper = (_beta(mode, _FIRST_CELL) for mode in (0.25, 0.5, 0.75))
     prior = Prior(lower, middle, upper, classes=1 + class_weight / len(saturated.profiles))
-    estimator = Estimator(saturated, METHODS["BM"], prior, Algorithm(), _TOLERANCE, _MOST_UPDATES)
+    estimator = Estimator(saturated, METHODS["BMM"], prior, Algorithm(), _TOLERANCE, _MOST_UPDATES)
     starts = fixed_start(saturated), Start(*fit.specification.split(fit.solution.estimates)[1:])
     solution = max(map(Problem(estimator, data).solve, starts), key=lambda own: own.objective)
     anchor = FreeParameters(saturated, solution.estimates)
@@ -114,19 +115,22 @@ def _beta(mode: float, weight: float) -> Shapes:
 def _learnt_prior(
     specification: Specification, right: Floats, proportions: Floats, class_weight: float
 ) -> Prior:
-    first = specification.first_group
-    lower, upper = (_matched(right[:, groups]) for groups in (first[:-1], first[1:] - 1))
+    first, most = specification.first_group, min(_MOST_CELL, len(specification.forms))
+    lower, upper = right[:, first[:-1]], right[:, first[1:] - 1]
+    spread = _SPREAD_BETWEEN * (upper - lower).mean()
     shapes = 1 + class_weight * _log_linear(specification, proportions.mean(axis=0))
-    classes = dict(zip(specification.profile_names.tolist(), shapes.tolist(), strict=True))
-    return Prior(lower, _beta(0.5, _MIDDLE_CELL), upper, classes=classes)
+    return Prior(
+        none=_matched(lower.mean(), lower.var(), most),
+        some=_matched((lower + upper).mean() / 2, spread**2, most),
+        all=_matched(upper.mean(), upper.var(), most),
+        classes=dict(zip(specification.profile_names.tolist(), shapes.tolist(), strict=True)),
+    )
 
 
-def _matched(probabilities: Floats) -> Shapes:
-    """The Beta with about their mean and variance, and at most the weight of one person an item."""
-    mean, variance = probabilities.mean(), probabilities.var()
-    most = min(_MOST_END, probabilities.shape[1])
+def _matched(mean: float, variance: float, most: float) -> Shapes:
+    """The Beta with about this mean and variance, and a weight of at ``most``."""
     weight = min(mean * (1 - mean) / variance - 3, most) if variance > 0 else most
-    return _beta(mean, max(weight, _LEAST_END))
+    return _beta(mean, max(weight, _LEAST_CELL))
 
 
 def _log_linear(specification: Specification, proportions: Floats) -> Floats:
