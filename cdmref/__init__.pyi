@@ -17,11 +17,11 @@ from .evaluation.item_fit import item_fit as item_fit
 from .evaluation.model_fit import model_fit as model_fit
 from .evaluation.nonparametric import classify_nonparametric as classify_nonparametric
 from .evaluation.q_validation import validate_q as validate_q
+from .inference.comparison import compare as compare
 from .inference.dissimilarity.grid import dissimilarity_grid as dissimilarity_grid
 from .inference.dissimilarity.index import Dissimilarity as Dissimilarity
 from .inference.dissimilarity.index import dissimilarity as dissimilarity
 from .inference.dissimilarity.index import dissimilarity_table as dissimilarity_table
-from .inference.comparison import compare as compare
 from .inference.intervals import standard_errors as standard_errors
 from .inference.item_tests import item_tests as item_tests
 from .inference.selection import Selection as Selection
@@ -30,9 +30,11 @@ from .model.drawing import Simulation as Simulation
 from .model.drawing import simulate as simulate
 from .model.parameters import Parameters as Parameters
 from .model.priors import Prior as Prior
+from .report.analysis.steps import analyze as analyze
 from .simulation import Study as Study
 from .simulation import StudyResult as StudyResult
 from .simulation import WorkerError as WorkerError
 from .simulation import load_study as load_study
 from .simulation import run_replication as run_replication
 from .simulation import run_study as run_study
+from .simulation.study_file import read_study as read_study

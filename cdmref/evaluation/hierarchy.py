@@ -25,7 +25,8 @@ from cdmref.parallel import Threads
 from cdmref.progress import Progress
 from cdmref.tables import Display, counted
 
-_TOLERANCE = 1e-5  # the data and their replicates are fitted alike, so the test stays exact
+_TOLERANCE = 1e-5  # the data and their replicates are fitted alike
+_RESOLUTION = 0.01  # a smaller ratio is what that tolerance leaves of zero
 _OPENING_SHARE = 0.05
 _ENOUGH_AS_LARGE = 20
 _PROFILES_SHOWN = 8
@@ -118,7 +119,8 @@ def hierarchy_test(
         starts = _opened(restricted.as_start(null), narrow, wide), fixed_start(wide)
         solutions = [free.solve(start, threads=threads) for start in starts]
         best = max(solutions, key=lambda solution: solution.loglik)
-        return max(2 * (best.loglik - null.loglik), 0.0), best
+        ratio = 2 * (best.loglik - null.loglik)
+        return ratio if ratio > _RESOLUTION else 0.0, best
 
     def replicate(own: np.random.SeedSequence) -> float:
         return compare(redraw(narrow, truth, data, np.random.default_rng(own)))[0]

@@ -128,7 +128,7 @@ def check_q(q: Table, hierarchy: Hierarchy = None) -> QCheck:
         twins[model] = pd.Series(names[first[classes]], names)[sizes[classes] > 1]
         counts[model] = len(first)
     gates = _gate_verdicts(entries)
-    verdicts = {"DINA": gates, "DINO": gates, "GDINA": _saturated_verdicts(holds)}
+    verdicts = {"DINA": gates, "DINO": gates, "GDINA": _saturated_verdicts(entries, holds)}
     if structure.prerequisites:
         verdicts = {
             model: (_verdict(False, count < len(names)),) * 2 for model, count in counts.items()
@@ -149,10 +149,13 @@ def _verdict(proved: bool, refuted: bool) -> str:
     return "yes" if proved else "no" if refuted else "undecided"
 
 
-def _saturated_verdicts(holds: dict[str, bool]) -> tuple[str, str]:
-    refuted = not (holds["three items"] and holds["generically complete"])
+def _saturated_verdicts(entries: Flags, holds: dict[str, bool]) -> tuple[str, str]:
+    # Two items can be enough for almost all values, as in Q = (10, 10, 01, 01); one never is.
+    refuted = bool(entries.sum(axis=0).min() < 2) or not holds["generically complete"]
     return (
-        _verdict(holds["twice complete"] and holds["three items"], refuted),
+        _verdict(
+            holds["twice complete"] and holds["three items"], refuted or not holds["three items"]
+        ),
         _verdict(holds["two pairings and a cover"], refuted),
     )
 
@@ -207,5 +210,10 @@ def _has_two_pairings_and_cover(entries: Flags) -> bool:
         LinearConstraint(of_attribute, 2, 2),
         LinearConstraint(entries.T @ of_item, ub=entries.sum(axis=0) - 1),
     ]
-    found = milp(np.zeros(len(items)), integrality=1, bounds=Bounds(0, 1), constraints=constraints)
+    found = milp(
+        np.zeros(len(items)),
+        integrality=np.ones_like(items),
+        bounds=Bounds(0, 1),
+        constraints=constraints,
+    )
     return bool(found.success)

@@ -104,7 +104,9 @@ def item_fit(fit: Fit, adjustment: str = "holm") -> ItemFit:
             [np.bincount(np.r_[first[own], second[own]], minlength=len(names)) for own in misfits]
         )
     }
-    pair_index = pd.MultiIndex([names, names], [first, second], names=["item", "other"])
+    pair_index = pd.MultiIndex(
+        [names.tolist()] * 2, [first.tolist(), second.tolist()], names=["item", "other"]
+    )
     return ItemFit(
         pd.DataFrame(
             {name: values.ravel() for name, values in items.items()},

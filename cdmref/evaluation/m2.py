@@ -22,12 +22,13 @@ from cdmref._kernels.layout import MISSING, Floats, Integers
 from cdmref.data.patterns import collapse
 from cdmref.errors import InputError
 from cdmref.estimation.result import Fit
-from cdmref.evaluation.by_profile import posterior_stretches
+from cdmref.evaluation.by_profile import posterior_stretches, ratio
 from cdmref.evaluation.pairs import Margins
 from cdmref.inference.free_parameters import FreeParameters
 from cdmref.model.structures import Kind
 
 _MOST_MOMENTS = 8200  # 127 items that were all seen together; V then takes half a gigabyte
+_MOST_ITEMS = 300
 _MOST_CELLS = 2**26  # moments x profiles
 _CELLS_AT_ONCE = 2**22
 # A derivative counts towards the rank if this share of its squared length is new.
@@ -101,24 +102,28 @@ class _Moments:
         products = np.einsum("abp,ap,bp->p", tables, scores[:, first], scores[:, second])
         return np.concatenate([rates - self.means[singles], products])
 
-    def covariance(self, shares: Floats) -> Floats:
-        """Of one person's moments. Given the profile, only those that share an item covary."""
-        spread = self.between * np.sqrt(shares)
-        covariance = spread @ spread.T
+    def covariance(self, shares: Floats, overlap: Floats | float) -> Floats:
+        """The lower triangle of V. Given the profile, only moments that share an item covary."""
+        if not isinstance(overlap, np.ndarray):
+            shares = shares * overlap
+        covariance = linalg.blas.dsyrk(1.0, (self.between * np.sqrt(shares)).T, trans=1, lower=1)
+        entries, size = covariance.reshape(-1, order="F"), len(covariance)
         noise = self.margins.success * (1 - self.margins.success)
-        for moments, own in zip(self.position, noise * shares, strict=True):
-            partners = self.centred[moments >= 0]
-            shared = moments[moments >= 0]
-            covariance[shared[:, None], shared] += (partners * own) @ partners.T
-        both = np.pad((noise * shares) @ noise.T, (0, 1))
-        covariance[np.diag_indices_from(covariance)] += both[*self.items]
+        # Item x other item x other item.
+        within = np.array([(self.centred * own) @ self.centred.T for own in noise * shares])
+        rows, columns = self.position[:, :, None], self.position[:, None]
+        lower = (rows >= columns) & (columns >= 0)
+        np.add.at(entries, (rows + size * columns)[lower], within[lower])
+        entries[:: size + 1] += np.pad((noise * shares) @ noise.T, (0, 1))[*self.items]
+        if isinstance(overlap, np.ndarray):
+            covariance *= overlap.T
         return covariance
 
-    def overlap(self) -> Floats:
+    def overlap(self) -> Floats | float:
         """The factor that turns one person's covariance into that of the means."""
         own = self.margins
         if own.complete:
-            return np.full((1, 1), own.squared_weights.sum() / own.weights.sum() ** 2)
+            return float(own.squared_weights.sum() / own.weights.sum() ** 2)
         seen = (own.patterns != MISSING).view(np.uint8)
         holders, booklet = collapse(seen, np.zeros(seen.shape[1], np.int64))
         seen = np.vstack([seen[:, holders], np.ones(len(holders), np.uint8)])
@@ -138,38 +143,44 @@ def m2(fit: Fit, margins: list[Margins]) -> M2:
     counts = [own.items.shape[1] for own in populations]
     if min(counts) == 0:
         raise InputError("M2 needs, in every group, an item with both right and wrong answers.")
-    if max(counts) > _MOST_MOMENTS or sum(counts) * len(fit.specification.profiles) > _MOST_CELLS:
+    n_items, n_profiles = margins[0].success.shape
+    if (
+        max(counts) > _MOST_MOMENTS
+        or sum(counts) * n_profiles > _MOST_CELLS
+        or n_items > _MOST_ITEMS
+    ):
         raise InputError(
-            f"M2 is too large here: the limits are {_MOST_MOMENTS:,} items and pairs, and "
-            f"{_MOST_CELLS:,} of them x profiles."
+            f"M2 is too large here: the limits are {_MOST_ITEMS} items, {_MOST_MOMENTS:,} items "
+            f"and pairs, and {_MOST_CELLS:,} of them x profiles."
         )
     parameters = FreeParameters(fit.specification, fit.solution.estimates)
-    residuals, by_item, by_class, people, n_parameters = [], [], [], [], 0
+    residuals, by_item, by_class, people, n_class_parameters = [], [], [], [], 0
     for population, shares in enumerate(_variance_shares(fit)):
         moments = populations[population]
-        covariance, overlap = moments.covariance(shares), moments.overlap()
-        covariance *= overlap
-        try:
-            root = linalg.cholesky(covariance.T, lower=True, overwrite_a=True, check_finite=False)
-        except linalg.LinAlgError as error:
-            raise InputError("M2 is undefined: the fit makes some answers certain.") from error
+        overlap = moments.overlap()
+        covariance = moments.covariance(shares, overlap)
+        root, failure = linalg.lapack.dpotrf(covariance, lower=1, clean=0, overwrite_a=1)
+        if failure:
+            raise InputError("M2 is undefined: the fit makes some answers certain.")
         items = _item_derivatives(parameters, population, moments)
         classes = _class_derivatives(parameters, population, moments)
-        n_parameters += classes.shape[1]
-        columns = np.column_stack([moments.residuals(), items, _at_most_square(classes)])
-        whitened = linalg.solve_triangular(root, columns, lower=True, check_finite=False)
-        residuals.append(whitened[:, 0])
-        by_item.append(whitened[:, 1 : 1 + items.shape[1]])
-        by_class.append(whitened[:, 1 + items.shape[1] :])
-        people.append(np.broadcast_to(1 / overlap.diagonal(), len(whitened)))
-    derivatives = np.hstack([np.vstack(by_item), linalg.block_diag(*by_class)])
+        n_class_parameters += classes.shape[1]
+        rows = np.vstack([moments.residuals(), items, _at_most_square(classes).T])
+        whitened = linalg.blas.dtrsm(1.0, root, rows.T, lower=1, overwrite_b=1).T
+        residuals.append(whitened[0])
+        by_item.append(whitened[1 : 1 + len(items)])
+        by_class.append(whitened[1 + len(items) :])
+        people.append(np.broadcast_to(1 / np.atleast_2d(overlap).diagonal(), len(root)))
+    derivatives = whitened[1:]
+    if len(populations) > 1:
+        derivatives = np.vstack([np.hstack(by_item), linalg.block_diag(*by_class)])
+    n_parameters = n_class_parameters + int(derivatives[: len(items)].any(axis=1).sum())
     statistic, rank = _unexplained(np.concatenate(residuals), derivatives)
     if rank >= sum(counts):
         raise InputError(
             f"M2 has no degrees of freedom: the parameters can reproduce all {sum(counts):,} "
             "means of items and pairs. It needs more items or a simpler model."
         )
-    n_parameters += int(np.vstack(by_item).any(axis=0).sum())
     mean_size = float(np.concatenate(people).mean())
     return M2(statistic, sum(counts) - rank, sum(counts) - n_parameters, mean_size)
 
@@ -186,16 +197,16 @@ def _variance_shares(fit: Fit) -> Floats:
 
 
 def _item_derivatives(parameters: FreeParameters, population: int, moments: _Moments) -> Floats:
-    """Moment x item parameter, for the parameters of all populations."""
+    """Item parameter x moment, for the parameters of all populations."""
     specification = parameters.specification
-    derivatives = np.zeros((moments.items.shape[1] + 1, parameters.n_item_parameters))
+    derivatives = np.zeros((parameters.n_item_parameters, moments.items.shape[1] + 1))
     weighted = moments.centred * moments.margins.proportions
     for item, unit in enumerate(specification.units[population]):
         groups = specification.groups_of(item, specification.profiles)
         own = parameters.unit_slices[unit]
         slopes = parameters.item_jacobian[specification.cell_of_group[population, groups], own]
-        derivatives[moments.position[item], own] = weighted @ slopes
-    return derivatives[:-1]  # the last row took the moments that are left out
+        derivatives[own, moments.position[item]] = slopes.T @ weighted.T
+    return derivatives[:, :-1]  # the last column took the moments that are left out
 
 
 def _class_derivatives(parameters: FreeParameters, population: int, moments: _Moments) -> Floats:
@@ -211,25 +222,26 @@ def _at_most_square(columns: Floats) -> Floats:
     """Columns with the same span, but no more of them than there are rows."""
     if columns.shape[1] <= len(columns):
         return columns
-    factor, rows = _pivoted_root(columns / np.linalg.norm(columns, axis=1).max())
+    products = columns @ columns.T
+    factor, rows = _pivoted_root(products / products.max())
     basis = np.empty((len(columns), len(factor)))
     basis[rows] = factor.T
     return basis
 
 
-def _pivoted_root(rows: Floats) -> tuple[Floats, Integers]:
-    """The Cholesky factor of the rows' inner products, cut at their rank, and the rows' order."""
-    factor, pivots, rank, _ = linalg.lapack.dpstrf(rows @ rows.T, tol=_NEW_DIRECTION)
-    return np.triu(factor[:rank]), pivots - 1
+def _pivoted_root(products: Floats) -> tuple[Floats, Integers]:
+    """The Cholesky factor of inner products, cut at their rank, and the order of its columns."""
+    factor, pivots, rank, _ = linalg.lapack.dpstrf(products, tol=_NEW_DIRECTION)
+    return np.triu(factor[:rank]), pivots.astype(np.int64) - 1
 
 
 def _unexplained(residuals: Floats, derivatives: Floats) -> tuple[float, int]:
-    """The squared length of the residuals outside the derivatives' span, and its dimension."""
-    lengths = np.linalg.norm(derivatives, axis=0)
-    directions = derivatives.T[lengths > 0] / lengths[lengths > 0, None]
-    factor, order = _pivoted_root(directions)
-    basis = directions[order[: len(factor)]]
-    left = (
-        residuals - linalg.cho_solve((factor[:, : len(factor)], False), basis @ residuals) @ basis
-    )
+    """The squared length of the residuals outside the rows' span, and its dimension."""
+    products = derivatives @ derivatives.T
+    scales = ratio(np.ones(len(products)), np.sqrt(products.diagonal()), 0.0)
+    factor, order = _pivoted_root(products * scales * scales[:, None])
+    basis, coefficients = order[: len(factor)], np.zeros(len(products))
+    along = (scales * (derivatives @ residuals))[basis]
+    coefficients[basis] = linalg.cho_solve((factor[:, : len(factor)], False), along)
+    left = residuals - (coefficients * scales) @ derivatives
     return float(left @ left), len(factor)

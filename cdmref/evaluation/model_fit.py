@@ -27,8 +27,9 @@ class ModelFit(Result):
     m2, df, p
         The test that the model reproduces the means of all items and pairs of items.
     m2_at_rank, df_at_rank
-        The same test as computed. They differ only if some parameters, such as an interaction of
-        many attributes, leave no trace in those means: see :func:`cdmref.model_fit`.
+        The same test as computed. They differ only if some parameters, such as the prevalence of an
+        attribute with single-attribute items only, leave no trace in those means:
+        see :func:`cdmref.model_fit`.
     rmsea, rmsea_interval
         The misfit for each degree of freedom and person, with its 90% interval.
     srmsr
@@ -53,6 +54,10 @@ class ModelFit(Result):
 
     def summary(self) -> Display:
         """The test and the two measures of misfit."""
+        return Display.of(("Model fit", self.facts()))
+
+    def facts(self) -> dict[str, str]:
+        """The lines of the summary."""
         facts = {"M2": self.note or f"{self.m2:.2f} on {self.df:,} df, {p_text(self.p)}"}
         if hidden := self.df_at_rank - self.df:
             facts["At rank"] = (
@@ -66,7 +71,7 @@ class ModelFit(Result):
         facts["Item pairs"] = f"{self.n_pairs:,}"
         if self.n_pairs_left_out:
             facts["Item pairs"] += f"; {self.n_pairs_left_out:,} more left out for an empty cell"
-        return Display.of(("Model fit", facts))
+        return facts
 
     def tables(self) -> dict[str, pd.DataFrame]:
         """``statistics``, with one row."""
@@ -117,7 +122,8 @@ def model_fit(fit: Fit) -> ModelFit:
     )
     rmsea, lower, upper = (math.sqrt(excess / (test.people * df)) for excess in excesses)
     p = float(special.chdtrc(df, statistic))
-    return ModelFit(*_customary(test, p), p, statistic, df, rmsea, (lower, upper), *pairs, "")
+    m2_value, m2_df = _customary(test, p)
+    return ModelFit(m2_value, m2_df, p, statistic, df, rmsea, (lower, upper), *pairs, "")
 
 
 def _customary(test: M2, p: float) -> tuple[float, int]:

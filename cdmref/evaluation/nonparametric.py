@@ -115,7 +115,7 @@ def classify_nonparametric(
     with Progress("Classifying", None, progress) as bar:
         while True:
             nearest, distance, tied = _nearest(right, answered, ideal[groups])
-            n_iter, before, total = n_iter + 1, total, distance @ data.weights
+            n_iter, before, total = n_iter + 1, total, float(distance @ data.weights)
             if method == "NPC" or total >= before - _TIE:
                 break
             own = groups[:, nearest].ravel()

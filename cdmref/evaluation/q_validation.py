@@ -1,7 +1,7 @@
 """Whether the answers agree with each item's row of the Q-matrix."""
 
 from dataclasses import dataclass
-from numbers import Real
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,6 +13,7 @@ from cdmref.evaluation import pvaf as variance
 from cdmref.evaluation.by_profile import profile_counts, require_fit
 from cdmref.evaluation.result import Result
 from cdmref.evaluation.stepwise import Step, Stepwise
+from cdmref.inference.intervals import share
 from cdmref.model.profiles import all_profiles, bit_numbers, spell
 from cdmref.progress import Progress
 from cdmref.tables import Block, Display, counted
@@ -115,9 +116,7 @@ def validate_q(
     """
     require_fit(fit)
     method = choose("method", method, {"pvaf": "pvaf", "wald": "wald", "stepwise": "wald"})
-    for name, value in (("cutoff", cutoff), ("level", level)):
-        if not isinstance(value, Real) or not 0 < value < 1:
-            raise InputError(f"{name} must be a number between 0 and 1, not {value!r}.")
+    cutoff, level = share("cutoff", cutoff), share("level", level)
     original = fit.q
     if (n_attributes := original.shape[1]) > variance.MAX_ATTRIBUTES:
         raise InputError(
@@ -141,8 +140,8 @@ def validate_q(
     name_of = np.empty(2**n_attributes, object)
     name_of[bits] = names
     rows = np.arange(len(given))
-    codes = [rows.repeat(len(bits)), np.tile(np.arange(len(bits)), len(rows))]
-    index = pd.MultiIndex([original.index, names], codes, names=["item", "q_vector"])
+    codes: Any = np.divmod(np.arange(len(rows) * len(bits)), len(bits))
+    index = pd.MultiIndex([original.index.tolist(), names], codes, names=["item", "q_vector"])
     items = {
         "original": name_of[given],
         "suggested": name_of[chosen],
@@ -151,7 +150,7 @@ def validate_q(
     }
     return QValidation(
         method,
-        float(cutoff),
+        cutoff,
         pd.Series(pvaf[:, bits].ravel(), index, name="pvaf"),
         original,
         pd.DataFrame(

@@ -14,7 +14,8 @@ def redraw(
     specification: Specification, truth: Start, data: Responses, rng: np.random.Generator
 ) -> Responses:
     """Give everyone a new profile and new answers."""
-    rows = np.argsort(data.pattern_of_person, kind="stable")
+    weights = () if data.sampling_weights is None else (data.sampling_weights,)
+    rows = np.lexsort((*weights, data.pattern_of_person))  # so the order given does not matter
     if data.frequencies is not None:
         rows = np.repeat(rows, data.frequencies[rows].astype(np.int64))
     patterns, parts = data.pattern_of_person[rows], []

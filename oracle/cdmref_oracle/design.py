@@ -220,7 +220,7 @@ def design_of(q: pd.DataFrame, models: ModelNames = "GDINA", hierarchy: Hierarch
     names = tuple(name.upper().replace("-", "") for name in given)
     if unknown := sorted(set(names) - set(MODELS)):
         raise ValueError(f"Unknown item model {unknown[0]!r}; choose from {', '.join(MODELS)}.")
-    attributes = q.columns.tolist()
+    attributes: list[Hashable] = list(q.columns)
     if strangers := [name for pair in hierarchy for name in pair if name not in attributes]:
         raise ValueError(f"The hierarchy names the unknown attribute {strangers[0]!r}.")
     pairs = tuple((attributes.index(first), attributes.index(then)) for first, then in hierarchy)

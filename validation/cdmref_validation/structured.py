@@ -9,10 +9,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-import cdmref_oracle as oracle
 import numpy as np
 import pandas as pd
 
+import cdmref_oracle as oracle
 from cdmref.estimation.result import Fit
 from cdmref_validation.candidate import LEAST_WEIGHT_SHARE, Candidate, largest
 from cdmref_validation.checks import Check, Measurement
@@ -120,7 +120,8 @@ def _worst(found: Iterable[tuple[Hashable, Measurement]], pick: Any = max) -> Me
 def _top(values: pd.Series, what: str) -> Measurement:
     sizes = values.abs().fillna(np.inf)
     label = sizes.idxmax()
-    return Measurement(sizes.max(), f"{what} {' '.join(map(str, np.atleast_1d(label)))}")
+    parts = label if isinstance(label, tuple) else (label,)
+    return Measurement(sizes.max(), " ".join(map(str, (what, *parts))))
 
 
 def _in_each_group(name: str) -> Callable[[StructuredCandidate], Measurement | None]:
@@ -173,7 +174,8 @@ def _first_order(
     def measure(candidate: StructuredCandidate) -> Measurement | None:
         if candidate.variational:
             return None
-        pooled, found = candidate.populations.pooled, []
+        pooled = candidate.populations.pooled
+        found: list[tuple[Hashable, Measurement]] = []
         for label, gradient in candidate.gradients.items():
             classes = candidate.parts[label].point[1]
             left = residual(pooled, candidate.items, classes, gradient=gradient)
@@ -233,8 +235,8 @@ def _m_step_objective(candidate: StructuredCandidate) -> Measurement | None:
 
 
 def _like(name: str, measure: Callable[[Any], Any]) -> Check[StructuredCandidate]:
-    plain = _PLAIN[name]
-    return Check(name, plain.claim, plain.limit, plain.reason, measure, plain.at_least)
+    plain: Check[Any] = _PLAIN[name]
+    return replace(plain, measure=measure)
 
 
 STRUCTURED_CHECKS: tuple[Check[StructuredCandidate], ...] = (

@@ -75,11 +75,12 @@ def _mark(role: str) -> dict:
 def _draw(axes: Axes, result: QValidation, item: str) -> None:
     pvaf, row = pd.Series(result.pvaf.xs(item)).dropna(), result.items.loc[item]
     axes.set_title(style.short(item, 22))
-    axes.set_ylim(-0.02, 1.08)
+    axes.set_ylim(-0.04, 1.08)
     if pvaf.empty:
         axes.text(0.5, 0.5, "does not vary", ha="center", color=style.MUTED)
         axes.set_xticks([])
         return
+    pvaf = pd.concat([pd.Series({"0" * len(row["original"]): 0.0}), pvaf])  # the foot of the mesa
     best = pvaf.groupby(pvaf.index.str.count("1")).idxmax().tolist()
     shown = pvaf[pvaf.index.isin([*best, row["original"], row["suggested"]])]
     shown = shown.sort_values(kind="stable")
@@ -88,6 +89,6 @@ def _draw(axes: Axes, result: QValidation, item: str) -> None:
     axes.plot(places[best], shown[best], color=style.look(0).colour, marker="o", markersize=3)
     for role in _MARKS if row["original"] != row["suggested"] else ["original"]:
         axes.plot(places[row[role]], shown[row[role]], **_mark(role))
-    axes.set_xticks(places, shown.index, rotation=90 * (len(shown) * len(best) > 20))
+    axes.set_xticks(places, shown.index, rotation=90 * (len(shown) * len(best) > 25))
     axes.set_xlim(-0.5, len(shown) - 0.5)
     axes.grid(axis="y")

@@ -73,7 +73,7 @@ def _dif(design: list[str], rng: np.random.Generator) -> Rows:
     """The second group has mastered more, and finds one item easier."""
     first = _draw(design, rng)
     truth, q = first.parameters, first.q
-    planted = q.index[rng.integers(_ANCHORS, len(q))]
+    planted = q.index[int(rng.integers(_ANCHORS, len(q)))]
     items = truth.item_probabilities
     items = items + _PLANTED_DIF * (items.index.get_level_values("item") == planted)
     shares = truth.class_proportions * 1.2 ** truth.class_proportions.index.str.count("1")

@@ -80,7 +80,7 @@ def _bias(estimate: str) -> Callable[[pd.DataFrame], Measurement | None]:
         means = rows[rows["measure"].str.startswith(estimate)].groupby("measure")["value"].mean()
         if means.empty:
             return None
-        worst = means.abs().idxmax()
+        worst = str(means.abs().idxmax())
         return Measurement(means.abs().max(), f"{worst}: {means[worst]:+.4f}")
 
     return find

@@ -1,0 +1,1 @@
+"""The whole path of an analysis, as one report."""

@@ -1,0 +1,203 @@
+"""What each step of an analysis found, in words."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from cdmref.estimation.result import Fit
+from cdmref.evaluation.accuracy import ClassificationAccuracy
+from cdmref.evaluation.hierarchy import HierarchyTest
+from cdmref.evaluation.identifiability import QCheck
+from cdmref.evaluation.item_fit import ItemFit
+from cdmref.evaluation.model_fit import ModelFit
+from cdmref.evaluation.q_validation import QValidation
+from cdmref.evaluation.result import p_text
+from cdmref.inference.selection import Selection
+from cdmref.tables import counted
+
+if TYPE_CHECKING:
+    from cdmref.report.analysis.steps import Analysis
+
+FINE, REVIEW, PROBLEM, NOTE, SKIPPED = "fine", "review", "problem", "note", "skipped"
+
+# Customary lines. They set a finding's tone, and its text gives the figures.
+LEVEL, CLOSE_FIT, USABLE_ACCURACY, WEAK_ITEM = 0.05, 0.05, 0.8, 0.2
+_NAMES_SHOWN = 6
+
+type _Said = tuple[str, str]
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One step's outcome. The tone is fine, review, problem, note or skipped."""
+
+    step: str
+    title: str
+    tone: str
+    text: str
+
+
+def find(analysis: "Analysis") -> list[Finding]:
+    """A finding for each step, in the order of the report."""
+    findings = []
+    for step, (title, describe) in _STEPS.items():
+        if (result := getattr(analysis, step)) is None:
+            findings.append(Finding(step, title, SKIPPED, analysis.skipped[step]))
+        else:
+            findings.append(Finding(step, title, *describe(result, analysis)))
+    return findings
+
+
+def _names(names: Iterable[object]) -> str:
+    shown = list(dict.fromkeys(map(str, names)))
+    hidden = len(shown) - _NAMES_SHOWN
+    return ", ".join(shown[:_NAMES_SHOWN]) + (f" and {hidden} more" if hidden > 0 else "")
+
+
+def pair_name(label: tuple[str, ...]) -> str:
+    """Name a pair of items, and its group of people if it has one."""
+    *group, first, second = label
+    return f"{first} with {second}" + "".join(f" ({name})" for name in group)
+
+
+def _q_check(check: QCheck, analysis: "Analysis") -> _Said:
+    fit = analysis.fit
+    several = set(fit.models[fit.q.sum(axis="columns") > 1])
+    model = several.pop() if several in ({"DINA"}, {"DINO"}) else "GDINA"
+    name, (strict, generic) = model.replace("GDINA", "G-DINA"), check.identifiable.loc[model]
+    if (distinct := fit.diagnostics.n_distinguishable_profiles) < check.n_profiles:
+        return PROBLEM, (
+            f"Only {distinct:,} of {check.n_profiles:,} profiles can be told apart under these "
+            "item models, so some classifications are ties."
+        )
+    if strict == "yes":
+        return FINE, f"The Q-matrix is complete, and identifies the {name} model."
+    if generic == "yes":
+        return FINE, f"The Q-matrix identifies the {name} model for almost all parameter values."
+    if fit.hierarchy:
+        return NOTE, "All profiles can be told apart. The conditions do not cover a hierarchy."
+    few = check.attributes.index[check.attributes["items"] < 3]
+    cause = f" Fewer than three items require {_names(few)}." if len(few) else ""
+    if generic == "no":
+        return PROBLEM, f"The Q-matrix does not identify the {name} model.{cause}"
+    return REVIEW, f"The conditions do not show that Q identifies the {name} model.{cause}"
+
+
+def _fit(fit: Fit, _: "Analysis") -> _Said:
+    found = fit.diagnostics
+    if not fit.converged:
+        return PROBLEM, "The fit did not converge, so nothing below should be relied on."
+    if attributes := found.uninformative_attributes:
+        return PROBLEM, f"Mastering {_names(attributes)} does not make right answers likelier."
+    n_best = int(found.optima["count"].iloc[0])
+    text = f"Converged; {n_best} of {counted(found.n_starts, 'start')} reached this optimum."
+    worries = []
+    if silent := found.unanswered_items + found.constant_items:
+        worries.append(f"The answers do not vary on {_names(silent)}.")
+    if n_boundary := len(found.boundary_items) + len(found.boundary_classes):
+        worries.append(f"{counted(n_boundary, 'estimate lies', 'estimates lie')} at 0 or 1.")
+    if len(falling := found.monotonicity_violations):
+        worries.append(f"An attribute lowers the probability on {_names(falling['item'])}.")
+    if n_best == 1:
+        worries.append("A better optimum may exist.")
+    return REVIEW if worries else FINE, " ".join([text, *worries])
+
+
+def _model_fit(result: ModelFit, _: "Analysis") -> _Said:
+    srmsr = f"SRMSR {result.srmsr:.3f}"
+    if result.note:
+        return NOTE, result.note + f" {srmsr}." * bool(result.n_pairs)
+    test = f"M2 = {result.m2:.1f} on {result.df:,} df, {p_text(result.p)}"
+    sizes = f"RMSEA {result.rmsea:.3f}, {srmsr}"
+    if result.p >= LEVEL:
+        return FINE, f"No misfit is detected ({test}; {sizes})."
+    if max(result.rmsea, result.srmsr) < CLOSE_FIT:
+        return REVIEW, f"The model does not fit exactly ({test}), but the misfit is small: {sizes}."
+    return PROBLEM, f"The model does not fit ({test}), and the misfit is not small: {sizes}."
+
+
+def _item_fit(result: ItemFit, _: "Analysis") -> _Said:
+    tested = result.pairs.dropna(subset="z").sort_values("p")
+    misfits, items = tested[tested["adjusted_p"] < LEVEL], result.items
+    text = f"None of {counted(len(tested), 'pair')} of items misfits."
+    if len(misfits):
+        text = (
+            f"Misfit in {len(misfits):,} of {counted(len(tested), 'pair')} of items. The worst is "
+            f"{pair_name(misfits.index[0])}, which correlate {misfits['observed'].iloc[0]:.2f} "
+            f"where {misfits['expected'].iloc[0]:.2f} is expected."
+        )
+    weak = items.index[items["discrimination"] < WEAK_ITEM].get_level_values("item")
+    if len(weak):
+        text += f" Discrimination is below {WEAK_ITEM} on {_names(weak)}."
+    return REVIEW if len(misfits) or len(weak) else FINE, text
+
+
+def _q_validation(result: QValidation, _: "Analysis") -> _Said:
+    changes = result.changes
+    if changes.empty:
+        return FINE, "The answers agree with every row of the Q-matrix."
+    described = (
+        f"{item} ({'; '.join(f'{verb} {row[verb]}' for verb in ('add', 'drop') if row[verb])})"
+        for item, row in changes.iterrows()
+    )
+    return REVIEW, (
+        f"A change is suggested for {counted(len(changes), 'item')}: {_names(described)}. "
+        "None has been applied."
+    )
+
+
+def _selection(result: Selection, analysis: "Analysis") -> _Said:
+    chosen = result.models[result.tests.index.unique("item")].value_counts()
+    text = (
+        f"For the {counted(int(chosen.sum()), 'item')} on several attributes the data favour "
+        f"{', '.join(f'{model} ({count})' for model, count in chosen.items())}."
+    )
+    if analysis.comparison is not None:
+        fitted, selected = analysis.comparison["bic"]
+        text += f" BIC would go from {fitted:,.1f} to {selected:,.1f}."
+    return NOTE, text
+
+
+def _accuracy(result: ClassificationAccuracy, _: "Analysis") -> _Said:
+    each = result.attributes
+    tone = FINE if each.min() >= USABLE_ACCURACY else REVIEW
+    if len(each) == 1:
+        return tone, f"Mastery is classified rightly for {each.min():.0%} of people."
+    return tone, (
+        f"Attributes are classified rightly for {each.min():.0%} ({each.idxmin()}) to "
+        f"{each.max():.0%} ({each.idxmax()}) of people, and whole profiles for "
+        f"{result.profile:.0%}."
+    )
+
+
+def _hierarchy(result: HierarchyTest, _: "Analysis") -> _Said:
+    test = f"likelihood ratio {result.statistic:.1f}, bootstrap {p_text(result.p)}"
+    if result.p <= LEVEL:
+        return PROBLEM, f"The data contradict the hierarchy ({test})."
+    return FINE, f"The data are consistent with the hierarchy ({test})."
+
+
+def _dif(table: pd.DataFrame, _: "Analysis") -> _Said:
+    flagged, tested = table[table["adjusted_p"] < LEVEL].sort_values("p"), int(table["p"].count())
+    if flagged.empty:
+        return FINE if tested else NOTE, f"No DIF is detected in {counted(tested, 'item')} tested."
+    described = (
+        f"{item} (differs by {row['difference']:.2f}, easiest for {row['easiest_for']})"
+        for item, row in flagged.iterrows()
+    )
+    return REVIEW, f"DIF in {len(flagged)} of {counted(tested, 'item')}: {_names(described)}."
+
+
+_STEPS: dict[str, tuple[str, Callable[[Any, "Analysis"], _Said]]] = {
+    "q_check": ("Identifiability", _q_check),
+    "fit": ("Estimates", _fit),
+    "model_fit": ("Model fit", _model_fit),
+    "item_fit": ("Item fit", _item_fit),
+    "q_validation": ("Q validation", _q_validation),
+    "selection": ("Item models", _selection),
+    "accuracy": ("Classification", _accuracy),
+    "hierarchy_test": ("Hierarchy", _hierarchy),
+    "dif": ("Group differences", _dif),
+}

@@ -1,0 +1,243 @@
+"""The tables and figures under each finding of the report."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from cdmref.errors import InputError
+from cdmref.estimation.result import Fit
+from cdmref.estimation.summary import facts
+from cdmref.evaluation.accuracy import ClassificationAccuracy
+from cdmref.evaluation.hierarchy import HierarchyTest
+from cdmref.evaluation.identifiability import QCheck
+from cdmref.evaluation.item_fit import ItemFit
+from cdmref.evaluation.model_fit import ModelFit
+from cdmref.evaluation.q_validation import QValidation
+from cdmref.inference.selection import Selection
+from cdmref.report.analysis.findings import CLOSE_FIT, LEVEL, SKIPPED, pair_name
+from cdmref.report.page import render
+from cdmref.report.plots.items import item_probabilities
+from cdmref.report.plots.mastery import class_proportions, prevalence
+from cdmref.report.plots.mesa import mesa
+from cdmref.report.plots.residuals import residuals
+
+if TYPE_CHECKING:
+    from cdmref.report.analysis.steps import Analysis
+
+_MOST_ROWS, _MOST_PAIRS, _MOST_MESAS = 200, 12, 16
+_SMALLEST_P = 0.001
+
+
+@dataclass(frozen=True, eq=False)
+class _Block:
+    """A caption, and at most one thing under it. A folded table opens on a click."""
+
+    caption: str
+    table: pd.DataFrame | None = None
+    facts: Mapping[str, str] | None = None
+    figure: Figure | None = None
+    folded: bool = False
+
+
+type _Blocks = Iterator[_Block]
+
+
+def lay_out(analysis: "Analysis") -> str:
+    """The report as HTML."""
+    fit, findings = analysis.fit, analysis.findings
+    sections = [
+        (each, list(_SECTIONS[each.step](getattr(analysis, each.step), analysis)))
+        for each in findings
+        if each.tone != SKIPPED
+    ]
+    model = f"{', '.join(fit.models.unique())} by {fit.method} ({fit.estimator.method.description})"
+    return render(
+        "cdmref.report",
+        "analysis.html",
+        facts={"Model": model} | facts(fit),
+        findings=findings,
+        sections=sections,
+    )
+
+
+def _table(caption: str, table: pd.DataFrame, folded: bool = False) -> _Block:
+    """With words for column names, and without an empty column of notes."""
+    if len(table) > _MOST_ROWS:
+        caption += f" These are the first {_MOST_ROWS} of {len(table):,} rows; the CSV has all."
+    shown = table.head(_MOST_ROWS).copy()
+    for name in shown.columns:
+        if name in ("p", "adjusted_p") or str(name).startswith("p "):
+            shown[name] = shown[name].map(_p)
+    if "note" in shown and (shown["note"] == "").all():
+        shown = shown.drop(columns="note")
+    shown = shown.set_axis([str(name).replace("_", " ") for name in shown.columns], axis="columns")
+    return _Block(caption, shown.rename_axis([None] * shown.index.nlevels), folded=folded)
+
+
+def _p(p: float) -> str:
+    return "" if pd.isna(p) else f"< {_SMALLEST_P}" if p < _SMALLEST_P else f"{p:.3f}"
+
+
+def _figure(caption: str, draw: Callable[..., Figure], *arguments: Any) -> _Block:
+    try:
+        return _Block(caption, figure=draw(*arguments))
+    except InputError as reason:
+        return _Block(f"A figure is left out. {reason}")
+
+
+def _q_check(check: QCheck, analysis: "Analysis") -> _Blocks:
+    told_apart = check.distinguishable.map(lambda count: f"{count:,} of {check.n_profiles:,}")
+    yield _table(
+        "Whether enough people would pin down the parameters: for all their values (strict), or "
+        "for almost all (generic).",
+        check.identifiable.assign(profiles_told_apart=told_apart),
+    )
+    yield _table(
+        "Items that require each attribute, and those that require it alone.", check.attributes
+    )
+    conditions = check.conditions.assign(
+        holds=check.conditions["holds"].map({True: "yes", False: "no"})
+    )
+    yield _table("The conditions behind these verdicts", conditions, folded=True)
+
+
+def _fit(fit: Fit, analysis: "Analysis") -> _Blocks:
+    yield _Block("", facts=fit.diagnostics.findings())
+    yield _figure("", prevalence, fit)
+    yield _figure("", class_proportions, fit)
+    if fit.structure != "saturated":
+        yield _table(
+            f"Parameters of the {fit.structure} structure",
+            fit.structure_parameters.to_frame(),
+            True,
+        )
+    if (errors := analysis.standard_errors) is None:
+        yield _Block(f"There are no standard errors. {analysis.skipped['standard_errors']}")
+        yield _figure("", item_probabilities, fit, None, False)
+        return
+    yield _figure("Bars are 95% intervals.", item_probabilities, fit, None, errors)
+    yield _table("Item probabilities with their standard errors", errors, folded=True)
+
+
+def _model_fit(result: ModelFit, _: "Analysis") -> _Blocks:
+    yield _Block(
+        "M2 tests whether the model reproduces the shares right on all items and pairs. In a large "
+        "sample it finds even slight misfit, so read it with RMSEA and SRMSR, which measure the "
+        f"size. Values below {CLOSE_FIT} are customarily called a close fit.",
+        facts=result.facts(),
+    )
+
+
+def _item_fit(result: ItemFit, _: "Analysis") -> _Blocks:
+    yield _figure(
+        "Items that go together more than expected may share a stimulus or an unlisted attribute.",
+        residuals,
+        result,
+    )
+    worst = result.pairs.dropna(subset="z").sort_values("p").head(_MOST_PAIRS)
+    if len(worst):
+        yield _table(
+            "The correlations furthest from expectation, with p-values adjusted by Holm's method.",
+            worst[["observed", "expected", "z", "adjusted_p"]].set_axis(
+                list(map(pair_name, worst.index))
+            ),
+        )
+    items = (
+        result.items.round({"n": 0})
+        .astype({"n": int})
+        .rename(columns={"rmsd": "RMSD", "gdi": "GDI"})
+    )
+    yield _table("Share right, RMSD and discrimination of each item", items, folded=True)
+
+
+def _q_validation(result: QValidation, _: "Analysis") -> _Blocks:
+    def readable(table: pd.DataFrame) -> pd.DataFrame:
+        return table.rename(columns=lambda name: name.replace("pvaf", "PVAF"))
+
+    if len(changes := result.changes):
+        yield _table(
+            "Stepwise Wald tests suggest these rows. PVAF is the share of an item's variance "
+            "between profiles that a row accounts for. Accept a change only if the item's content "
+            "bears it out; tables/q_validation_suggested.csv holds the Q-matrix with all of them.",
+            readable(changes),
+        )
+        yield _figure(
+            "The right row lies where the climb ends. Digits stand for "
+            f"{', '.join(result.original.columns)}."
+            + f" The first {_MOST_MESAS} items are shown."
+            * (len(changes) > _MOST_MESAS),
+            mesa,
+            result,
+            changes.index[:_MOST_MESAS],
+        )
+    yield _table("Every item's row and PVAF", readable(result.items), folded=True)
+
+
+def _selection(result: Selection, analysis: "Analysis") -> _Blocks:
+    p = result.tests["p"].unstack().add_prefix("p ")
+    choices = {"fitted": analysis.fit.models, "favoured": result.models}
+    if result.probabilities is not None:
+        choices["probability"] = result.probabilities.max(axis="columns")
+    yield _table(
+        "Each item's most probable model, and the test of each reduced model against the saturated "
+        "one. The rest of this report uses the fitted models.",
+        pd.DataFrame(choices).loc[p.index].join(p),
+    )
+    if (comparison := analysis.comparison) is not None:
+        names = {
+            "loglik": "log-likelihood",
+            "n_parameters": "parameters",
+            "aic": "AIC",
+            "bic": "BIC",
+        }
+        numbers = comparison[["loglik", "aic", "bic"]].map("{:,.1f}".format)
+        table = comparison.assign(**numbers).drop(columns="method").rename(columns=names)
+        yield _table("Both sets of models, by maximum likelihood.", table)
+
+
+def _accuracy(result: ClassificationAccuracy, _: "Analysis") -> _Blocks:
+    yield _table(
+        "Accuracy is the share classified rightly, and consistency the share that a parallel test "
+        "would classify alike. Sensitivity and specificity are the accuracy among masters and "
+        f"among others. All are corrected for optimism, from {result.replications} simulated "
+        f"samples. For whole profiles, accuracy is {result.profile:.3f} and consistency "
+        f"{result.profile_consistency:.3f}.",
+        result.by_attribute,
+    )
+    largest = result.by_profile.sort_values("share", ascending=False)
+    yield _table("Accuracy by true profile, largest first", largest, folded=True)
+
+
+def _hierarchy(result: HierarchyTest, _: "Analysis") -> _Blocks:
+    yield _table(
+        "The shares that a fit without the hierarchy gives to the profiles that it forbids. The "
+        f"test compares the two fits here and in {len(result.replicates)} samples drawn under it.",
+        result.excluded.nlargest(_MOST_PAIRS).to_frame(),
+    )
+
+
+def _dif(table: pd.DataFrame, _: "Analysis") -> _Blocks:
+    caption = (
+        "Wald tests of whether people with the same profile answer alike in every group, adjusted "
+        "by Holm's method. The difference is that in the probability of a right answer, averaged "
+        "over profiles."
+    )
+    flagged = table[table["adjusted_p"] < LEVEL].sort_values("p")
+    yield _table(caption, flagged) if len(flagged) else _Block(caption)
+    yield _table("Every item's test", table, folded=True)
+
+
+_SECTIONS: dict[str, Callable[[Any, "Analysis"], _Blocks]] = {
+    "q_check": _q_check,
+    "fit": _fit,
+    "model_fit": _model_fit,
+    "item_fit": _item_fit,
+    "q_validation": _q_validation,
+    "selection": _selection,
+    "accuracy": _accuracy,
+    "hierarchy_test": _hierarchy,
+    "dif": _dif,
+}

@@ -1,0 +1,201 @@
+"""Running every step of an analysis."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from cdmref.data.reading import Table
+from cdmref.data.responses import Responses
+from cdmref.errors import FitWarning, InputError
+from cdmref.estimation import fitting
+from cdmref.estimation.result import Fit
+from cdmref.estimation.summary import people_table
+from cdmref.evaluation.accuracy import ClassificationAccuracy, classification_accuracy
+from cdmref.evaluation.dif import dif
+from cdmref.evaluation.hierarchy import HierarchyTest, hierarchy_test
+from cdmref.evaluation.identifiability import QCheck, check_q
+from cdmref.evaluation.item_fit import ItemFit, item_fit
+from cdmref.evaluation.model_fit import ModelFit, model_fit
+from cdmref.evaluation.q_validation import QValidation, validate_q
+from cdmref.evaluation.result import Result
+from cdmref.files import PathLike
+from cdmref.inference.comparison import compare
+from cdmref.inference.intervals import standard_errors
+from cdmref.inference.selection import Selection, select_models
+from cdmref.progress import Progress
+from cdmref.report.analysis import folder
+from cdmref.report.analysis.findings import Finding, find
+from cdmref.tables import Display
+
+_ACCURACY_REPLICATIONS = 20
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Analysis(Result):
+    """The result of :func:`cdmref.analyze`.
+
+    Each attribute is what the function of that step returns. A step that does not apply is
+    ``None``, and ``skipped`` gives the reason under its name. ``comparison`` sets the selected
+    item models beside the fitted ones.
+    """
+
+    fit: Fit
+    q_check: QCheck | None
+    q_validation: QValidation | None
+    standard_errors: pd.DataFrame | None
+    selection: Selection | None
+    comparison: pd.DataFrame | None
+    model_fit: ModelFit | None
+    item_fit: ItemFit | None
+    accuracy: ClassificationAccuracy | None
+    hierarchy_test: HierarchyTest | None
+    dif: pd.DataFrame | None
+    skipped: pd.Series
+
+    @property
+    def findings(self) -> list[Finding]:
+        """What each step found, in a sentence or two."""
+        return find(self)
+
+    def summary(self) -> Display:
+        """The findings."""
+        return Display.of(("Findings", {each.title: each.text for each in self.findings}))
+
+    def tables(self, people: bool = False) -> dict[str, pd.DataFrame]:
+        """Every table by name; with ``people``, also each person's classification."""
+        fit, errors = self.fit, self.standard_errors
+        rows = [(each.title, each.tone, each.text) for each in self.findings]
+        tables = {
+            "findings": pd.DataFrame(rows, columns=["step", "tone", "finding"]),
+            "item_probabilities": fit.item_probabilities.to_frame() if errors is None else errors,
+            "item_effects": fit.item_effects().to_frame(),
+            "class_proportions": fit.class_proportions.to_frame(),
+            "prevalence": fit.prevalence.to_frame(),
+        }
+        if fit.structure != "saturated":
+            tables["structure"] = fit.structure_parameters.to_frame()
+        for step, result in vars(self).items():
+            if isinstance(result, Result):
+                tables |= {f"{step}_{name}": table for name, table in result.tables().items()}
+        if self.selection is not None:
+            tables["selected_models"] = self.selection.models.to_frame()
+            tables["item_tests"] = self.selection.tests
+        optional = {"comparison": self.comparison, "dif": self.dif}
+        tables |= {name: table for name, table in optional.items() if table is not None}
+        return tables | ({"people": people_table(fit)} if people else {})
+
+    def to_html(self) -> str:
+        """The report, as one page that needs no other file and holds no person's data."""
+        from cdmref.report.analysis.layout import lay_out  # loads Matplotlib
+
+        return lay_out(self)
+
+    def save(self, path: PathLike, people: bool = False) -> Path:
+        """Write ``report.html`` and ``tables/*.csv`` into a folder, and return the report's path.
+
+        An earlier analysis there is replaced; other files never are. ``people`` adds a table with
+        each person's classification.
+        """
+        folder.check(Path(path))
+        return folder.write(Path(path), self.to_html(), self.tables(people))
+
+
+def analyze(
+    responses: Table | Responses,
+    q: Table,
+    *,
+    seed: int = 0,
+    progress: bool | None = None,
+    **options: Any,
+) -> Analysis:
+    """Check Q, fit, validate Q, select item models, and assess fit, accuracy and DIF.
+
+    Changes to Q and simpler item models are only suggested: every step judges the model as it was
+    asked for. A step that does not apply says why, and the others go on.
+
+    Parameters
+    ----------
+    responses, q, seed, progress, **options
+        As in :func:`cdmref.fit`. With a ``hierarchy``, it is tested. With ``groups``, DIF is; if
+        there are ``free_items``, the other items are its anchors.
+
+    Examples
+    --------
+    >>> import cdmref
+    >>> analysis = cdmref.analyze(*cdmref.example("ecpe"))
+    >>> analysis.model_fit.df, analysis.skipped["dif"]
+    (325, 'No groups of people were given.')
+    """
+    fit = fitting.fit(responses, q, seed=seed, progress=progress, **options)
+    results: dict[str, Any] = {}
+    drawing: dict[str, Any] = {"seed": seed, "progress": False}
+    steps: dict[str, Callable[[], object]] = {
+        "q_check": lambda: check_q(fit.q, fit.hierarchy),
+        "q_validation": lambda: _validate(fit),
+        "standard_errors": lambda: standard_errors(fit),
+        "selection": lambda: _select(fit),
+        "comparison": lambda: _compare(fit, results["selection"]),
+        "model_fit": lambda: model_fit(fit),
+        "item_fit": lambda: item_fit(fit),
+        "accuracy": lambda: classification_accuracy(
+            fit, replications=_ACCURACY_REPLICATIONS, **drawing
+        ),
+        "hierarchy_test": lambda: _test_hierarchy(fit),
+        "dif": lambda: _dif(fit),
+    }
+    skipped = {}
+    with warnings.catch_warnings(), Progress("Analysing", len(steps), progress) as bar:
+        warnings.simplefilter("ignore", FitWarning)  # the fit has warned already
+        for name, step in steps.items():
+            bar.advance(0, f"Analysing: {name.replace('_', ' ')}")
+            try:
+                results[name] = step()
+            except InputError as reason:
+                results[name], skipped[name] = None, str(reason)
+            bar.advance()
+    return Analysis(fit, **results, skipped=pd.Series(skipped, dtype=str, name="reason"))
+
+
+def _validate(fit: Fit) -> QValidation:
+    if fit.q.shape[1] == 1:
+        raise InputError("With one attribute there is no other q-vector to suggest.")
+    return validate_q(fit, "wald", progress=False)
+
+
+def _select(fit: Fit) -> Selection:
+    if fit.specification.n_required.max() == 1:
+        raise InputError("Every item requires one attribute, so all item models coincide.")
+    return select_models(fit, seed=fit.seed, progress=False)
+
+
+def _compare(fit: Fit, selection: Selection | None) -> pd.DataFrame:
+    if selection is None:
+        raise InputError("No item models were selected.")
+    table = compare(fitted=fit, selected=selection.fit, progress=False)
+    # The models were chosen on these data, so their likelihood ratio would not be a test.
+    return table[["method", "loglik", "n_parameters", "aic", "bic"]]
+
+
+def _test_hierarchy(fit: Fit) -> HierarchyTest:
+    if not fit.hierarchy:
+        raise InputError("No hierarchy was given.")
+    return hierarchy_test(fit, seed=fit.seed, progress=False)
+
+
+def _dif(fit: Fit) -> pd.DataFrame:
+    if fit.groups is None:
+        raise InputError("No groups of people were given.")
+    return dif(
+        fit.require_data(),
+        fit.q,
+        anchors=fit.q.index.difference(fit.free_items).tolist() if fit.free_items else None,
+        model=fit.models,
+        structure=fit.structure,
+        hierarchy=fit.hierarchy,
+        seed=fit.seed,
+        progress=False,
+    )

@@ -1,0 +1,180 @@
+"""Model and item fit, against enumeration and in awkward data."""
+
+from itertools import combinations, product
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import linalg, stats
+
+import cdmref
+
+Q = pd.DataFrame(
+    [[1, 0], [0, 1], [1, 0], [0, 1], [1, 0], [0, 1], [1, 1], [1, 1]],
+    [f"I{number}" for number in range(1, 9)],
+    ["A1", "A2"],
+)
+ANSWERS = np.array(list(product((0, 1), repeat=len(Q))))
+SETS = [(item,) for item in range(len(Q))] + list(combinations(range(len(Q)), 2))
+
+
+def simulate(n=1500, seed=1, **options):
+    return cdmref.simulate(Q, n, seed=seed, **options).responses
+
+
+def fitted(responses, **options):
+    return cdmref.fit(responses, Q, **{"method": "EM", "starts": 1} | options)
+
+
+def chances(items, classes):
+    """The probability of every response pattern."""
+    total = 0.0
+    for profile, share in classes.items():
+        mastery = np.array(list(profile))
+        right = [items[item, "".join(mastery[row.to_numpy(bool)])] for item, row in Q.iterrows()]
+        total = total + share * np.where(ANSWERS, right, 1 - np.array(right)).prod(axis=1)
+    return total
+
+
+def m2_by_enumeration(fit, responses, weights):
+    """The textbook form, from all 256 patterns and exact differences of a multilinear model."""
+    items, classes = fit.item_probabilities, fit.class_proportions
+    joint = chances(items, classes)
+    means = joint @ ANSWERS
+
+    def moments(answers):
+        return np.column_stack([(answers - means)[:, own].prod(axis=1) for own in SETS])
+
+    table, observed = moments(ANSWERS), moments(responses.to_numpy(float))
+    seen, expected = ~np.isnan(observed), joint @ table
+    sizes = weights @ seen
+    residuals = weights @ np.nan_to_num(observed) / sizes - expected
+    covariance = (table - expected).T @ ((table - expected) * joint[:, None])
+    covariance *= (seen.T * weights) @ seen / np.outer(sizes, sizes)
+    moved = [chances(items + step, classes) for step in np.eye(len(items))]
+    moved += [chances(items, classes + step) for step in np.diff(np.eye(len(classes)), axis=0)]
+    complement = linalg.null_space((np.array(moved) - joint) @ table)
+    left = residuals @ complement
+    return left @ np.linalg.solve(complement.T @ covariance @ complement, left), len(left)
+
+
+@pytest.mark.parametrize("design", ["complete", "booklets", "scattered"])
+@pytest.mark.parametrize("method", ["EM", "BMM"])
+def test_m2_is_the_textbook_statistic(design, method):
+    responses, rng = simulate(), np.random.default_rng(0)
+    absent = {
+        "complete": np.zeros(responses.shape, bool),
+        "booklets": np.arange(len(responses))[:, None] % 3 == np.arange(len(Q)) % 3,
+        "scattered": rng.random(responses.shape) < 0.2,
+    }[design]
+    responses, counts = responses.mask(absent), rng.integers(1, 4, len(responses))
+    fit = fitted(responses, method=method, frequencies=counts)
+    found, (statistic, df) = cdmref.model_fit(fit), m2_by_enumeration(fit, responses, counts)
+    assert (found.df, found.df_at_rank) == (len(SETS) - fit.n_parameters, df)
+    assert found.m2_at_rank == pytest.approx(statistic, rel=1e-8)
+    assert found.p == pytest.approx(stats.chi2.sf(statistic, df))
+
+
+def test_groups_with_all_items_free_add_up():
+    first, second = simulate(seed=1), simulate(seed=2, guess=0.1)
+    both = pd.concat([first, second], ignore_index=True)
+    joint = cdmref.model_fit(fitted(both, groups=both.index >= len(first), free_items="all"))
+    parts = [cdmref.model_fit(fitted(each)) for each in (first, second)]
+    assert joint.m2_at_rank == pytest.approx(sum(part.m2_at_rank for part in parts), rel=1e-5)
+    assert joint.df == sum(part.df for part in parts)
+
+
+def test_unequal_weights_count_as_fewer_people():
+    """Weights of 1 and 3 on two copies leave the estimates alone; n falls to 16/20 of it."""
+    responses = simulate()
+    twice = pd.concat([responses] * 2, ignore_index=True)
+    plain = fitted(twice)
+    weighted = fitted(twice, sampling_weights=np.repeat([1, 3], len(responses)))
+    m2 = [cdmref.model_fit(fit).m2_at_rank for fit in (weighted, plain)]
+    assert m2[0] == pytest.approx(0.8 * m2[1], rel=1e-5)
+    z = [cdmref.item_fit(fit).pairs["log_odds_z"].to_numpy() for fit in (weighted, plain)]
+    assert z[0] == pytest.approx(0.8**0.5 * z[1], abs=1e-5)
+
+
+def test_hidden_parameters_change_the_df_but_not_p():
+    """Pairs of single-attribute items show neither the prevalences nor a three-way interaction."""
+    data = cdmref.simulate(np.tile(np.eye(3, dtype=int), (4, 1)), 1000)
+    fit = cdmref.fit(data.responses, data.q, starts=1)
+    found = cdmref.model_fit(fit)
+    assert (found.df, found.df_at_rank) == (78 - fit.n_parameters, 78 - fit.n_parameters + 4)
+    assert stats.chi2.sf(found.m2, found.df) == pytest.approx(found.p)
+    assert stats.chi2.sf(found.m2_at_rank, found.df_at_rank) == pytest.approx(found.p)
+    assert "do not show 4 parameters" in repr(found)
+
+
+def test_dependent_items_are_found():
+    responses = simulate(3000)
+    copies = np.random.default_rng(0).random(len(responses)) < 0.3
+    responses["I2"] = responses["I2"].mask(copies, responses["I1"])
+    fit = fitted(responses)
+    whole, pairs = cdmref.model_fit(fit), cdmref.item_fit(fit).pairs
+    assert whole.p < 1e-6
+    assert 0 < whole.rmsea_interval[0] < whole.rmsea < whole.rmsea_interval[1]
+    assert pairs["z"].idxmax() == pairs["log_odds_z"].idxmax() == ("I1", "I2")
+    assert pairs.loc[("I1", "I2"), "adjusted_p"] < 1e-3
+
+
+@pytest.mark.parametrize("fault", ["never together", "empty cell"])
+def test_a_pair_without_a_full_table_is_left_out(fault):
+    responses = simulate().astype(float)
+    whole = cdmref.model_fit(fitted(responses))
+    if fault == "never together":
+        responses.loc[::2, "I1"] = responses.loc[1::2, "I2"] = np.nan
+    else:
+        responses.loc[(responses["I1"] == 0) & (responses["I2"] == 1), "I2"] = np.nan
+    fit = fitted(responses)
+    found, pairs = cdmref.model_fit(fit), cdmref.item_fit(fit).pairs
+    assert (found.df, found.n_pairs, found.n_pairs_left_out) == (whole.df - 1, 27, 1)
+    assert np.isfinite([found.m2, found.srmsr]).all()
+    assert pairs.index[pairs["p"].isna()].tolist() == [("I1", "I2")]
+
+
+@pytest.mark.parametrize("answer", [1.0, np.nan])
+def test_an_item_that_says_nothing_counts_for_nothing(answer):
+    responses = simulate()
+    with pytest.warns(cdmref.FitWarning, match="I8"):
+        fit = fitted(responses.assign(I8=answer))
+    without = cdmref.fit(responses.drop(columns="I8"), Q.drop("I8"), method="EM", starts=1)
+    found, expected = cdmref.model_fit(fit), cdmref.model_fit(without)
+    assert found.df == expected.df
+    assert (found.m2, found.srmsr) == pytest.approx((expected.m2, expected.srmsr), rel=1e-4)
+    for method in ("pvaf", "wald"):
+        validation = cdmref.validate_q(fit, method)
+        assert validation.pvaf["I8"].isna().all()
+        assert "I8" not in validation.changes.index
+        assert "'I8' does not vary" in repr(validation)
+
+
+def test_without_degrees_of_freedom_there_is_a_reason_and_still_srmsr():
+    data = cdmref.simulate([[1]] * 3, 300)
+    found = cdmref.model_fit(cdmref.fit(data.responses, data.q, method="EM"))
+    assert np.isnan([found.m2, found.p, found.rmsea]).all()
+    assert "no degrees of freedom" in found.note
+    assert found.srmsr < 1e-6
+
+
+def test_item_measures_by_hand():
+    responses = simulate(400).mask(np.random.default_rng(0).random((400, len(Q))) < 0.1)
+    fit = fitted(responses, model="DINA")
+    found, posterior = cdmref.item_fit(fit), fit.profile_posterior()
+    observed = responses.corr().stack()[found.pairs.index]
+    assert found.pairs["observed"].to_numpy() == pytest.approx(observed.to_numpy())
+    residuals = found.pairs["residual"]
+    assert cdmref.model_fit(fit).srmsr == pytest.approx(np.sqrt((residuals**2).mean()))
+
+    answers, probabilities = responses["I7"].dropna(), fit.item_probabilities["I7"]
+    people = posterior.loc[answers.index]
+    gaps = answers @ people / people.sum() - probabilities
+    row = found.items.loc["I7"]
+    assert row["n"] == len(answers)
+    assert row["rmsd"] == pytest.approx(np.sqrt(gaps**2 @ people.mean()))
+    assert row["discrimination"] == pytest.approx(probabilities["11"] - probabilities["00"])
+    joint = chances(fit.item_probabilities, fit.class_proportions)
+    covariance = np.cov(ANSWERS.T, aweights=joint, ddof=0)
+    expected = covariance[0, 6] / np.sqrt(covariance[0, 0] * covariance[6, 6])
+    assert found.pairs.loc[("I1", "I7"), "expected"] == pytest.approx(expected)

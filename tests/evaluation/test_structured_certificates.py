@@ -1,0 +1,143 @@
+"""Exact checks of structures, hierarchies and groups, and the errors that they must catch."""
+
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import cdmref
+from cdmref.model import structures
+from cdmref_validation import audit, certify, posterior
+from cdmref_validation.checks import run_checks
+from cdmref_validation.structured import STRUCTURED_CHECKS, StructuredCandidate
+
+Q = np.array([[1, 0, 0], [0, 1, 0], [0, 0, 1]] * 3 + [[1, 1, 0], [1, 0, 1], [1, 1, 1]])
+N, FORK = 600, [("A1", "A2"), ("A1", "A3")]
+GROUPS = {"groups": np.arange(N) % 2, "free_items": ["I1", "I10"]}
+MIXED = ["GDINA"] * 8 + ["DINA", "DINO", "LLM", "RRUM"]
+
+
+@cache
+def responses():
+    drawn = cdmref.simulate(Q, N, guess=0.15, slip=0.15, distribution="mvnormal").responses
+    return drawn.mask(np.random.default_rng(0).random(drawn.shape) < 0.05)
+
+
+def fitted(**options):
+    return cdmref.fit(responses(), Q, starts=1, **options)
+
+
+def failures(candidate):
+    return {
+        each.check for each in run_checks(STRUCTURED_CHECKS, candidate) if each.verdict != "pass"
+    }
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({"structure": "independent", "method": "EM"}, "structure"),
+        ({"structure": "loglinear", "prior": cdmref.Prior(classes=3), "model": MIXED}, "structure"),
+        ({"structure": "higher-order", "method": "EMM"}, "quadrature"),
+        ({"hierarchy": FORK, "model": MIXED}, "KKT"),
+        ({"hierarchy": [("A1", "A2"), ("A2", "A3")], "model": "ACDM", "method": "EM"}, "KKT"),
+        ({"hierarchy": FORK, "method": "VB"}, "ELBO gradient"),
+        (GROUPS | {"sampling_weights": np.arange(N) % 5 + 1, "model": MIXED}, "shared items"),
+        (GROUPS | {"method": "VB"}, "posterior means"),
+        (GROUPS | {"structure": "loglinear", "hierarchy": FORK}, "structure"),
+    ],
+)
+def test_right_fits_are_certified(options, expected):
+    certificate = certify(fitted(**options))
+    assert certificate.passed, certificate
+    assert expected in certificate.checks.index
+
+
+def claims(fit, other, **changes):
+    """Another fit's estimates, passed off as this one's."""
+    theirs = StructuredCandidate.of(other)
+    return StructuredCandidate(
+        fit, replace(theirs.estimates, **changes), theirs.structure_parameters
+    )
+
+
+def test_a_missing_interaction_is_caught():
+    fit, simpler = fitted(structure="loglinear"), fitted(structure="independent")
+    padded = simpler.structure_parameters.reindex(fit.structure_parameters.index, fill_value=0.0)
+    found = failures(replace(claims(fit, simpler), structure_parameters=padded))
+    assert found == {"KKT", "projected gradient", "fixed point"}
+
+
+@pytest.mark.parametrize("structure", ["independent", "loglinear", "higher-order"])
+def test_free_proportions_are_not_a_structure(structure):
+    fit = fitted(structure=structure, **GROUPS)
+    found = replace(claims(fit, fitted(**GROUPS)), structure_parameters=fit.structure_parameters)
+    assert "structure" in failures(found)
+
+
+def test_stopping_early_is_caught_in_a_higher_order_fit():
+    assert "KKT" in failures(StructuredCandidate.of(fitted(structure="higher-order", tol=1e-3)))
+
+
+def test_a_coarse_quadrature_is_caught(monkeypatch):
+    monkeypatch.setattr(structures, "_ABILITIES", np.linspace(-3, 3, 5))
+    q = pd.DataFrame(Q, columns=["x", "y", "z"])  # other names, so that no design is reused
+    fit = cdmref.fit(responses(), q, structure="higher-order", starts=1)
+    assert {"structure", "quadrature"} <= failures(StructuredCandidate.of(fit))
+
+
+@pytest.mark.parametrize("method", ["EM", "BMM", "VB"])
+def test_items_freed_or_shared_by_mistake_are_caught(method):
+    fit = fitted(method=method, **GROUPS)
+    freed, shared = (fitted(method=method, **GROUPS | {"free_items": i}) for i in ("all", None))
+    assert "shared items" in failures(claims(fit, freed))
+    assert "fixed point" in failures(claims(fit, shared))
+
+
+def test_a_shared_prior_counted_in_each_group_is_caught():
+    groups = {"groups": GROUPS["groups"], "method": "BM"}
+    doubled = cdmref.Prior(none=(2, 4), some=(3, 3), all=(4, 2))
+    found = failures(claims(fitted(**groups), fitted(prior=doubled, **groups)))
+    assert {"objective", "KKT", "fixed point"} <= found
+
+
+def test_groups_mixed_up_are_caught():
+    swapped = fitted(method="EM", **GROUPS | {"groups": 1 - GROUPS["groups"]})
+    assert {"log-likelihood", "KKT"} <= failures(claims(fitted(method="EM", **GROUPS), swapped))
+
+
+def test_a_hierarchy_imposed_afterwards_is_caught():
+    fit, free = fitted(hierarchy=FORK, method="EM"), fitted(method="EM")
+    shares = free.class_proportions[fit.class_proportions.index]
+    cut = claims(
+        fit,
+        fit,
+        item_probabilities=free.item_probabilities[fit.item_probabilities.index],
+        class_proportions=shares / shares.sum(),
+    )
+    assert {"KKT", "fixed point"} <= failures(cut)
+
+
+@pytest.mark.parametrize(
+    ("options", "word"),
+    [
+        ({"structure": "loglinear"}, "loglinear"),
+        (GROUPS, "groups"),
+        ({"hierarchy": FORK}, "hierarch"),
+    ],
+)
+def test_the_posterior_says_what_it_does_not_cover(options, word):
+    with pytest.raises(cdmref.InputError, match=word):
+        posterior(fitted(**options))
+
+
+def test_the_audit_covers_a_hierarchy_and_says_what_it_does_not():
+    options = {"method": "EM", "hierarchy": FORK}
+    right, early = fitted(**options).parameters, fitted(tol=5e-2, **options).parameters
+    assert audit(responses(), Q, right, **options).verdict == "correct"
+    assert audit(responses(), Q, early, **options).verdict != "correct"
+    for other, word in (({"structure": "loglinear"}, "loglinear"), (GROUPS, "groups")):
+        with pytest.raises(cdmref.InputError, match=word):
+            audit(responses(), Q, fitted(**other).parameters, method="BMM", **other)
