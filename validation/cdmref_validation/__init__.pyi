@@ -6,6 +6,7 @@ from .comparison import Comparison as Comparison
 from .comparison import compare_to_posterior as compare_to_posterior
 from .draws import posterior as posterior
 from .estimates import Estimates as Estimates
+from .samplers import compare_samplers as compare_samplers
 from .suite.protocol import Request as Request
 from .suite.running import validate as validate
 from .suite.validation import Validation as Validation

@@ -11,11 +11,13 @@ from cdmref.data.reading import Table
 from cdmref.errors import FitWarning, InputError
 from cdmref.estimation.estimator import Algorithm
 from cdmref.estimation.fitting import estimate
+from cdmref.estimation.result import Fit
 from cdmref.tables import Display
 from cdmref_validation.candidate import Candidate, parameter_name
 from cdmref_validation.checks import PASS, number, overall, readable, run_checks, tabulate
 from cdmref_validation.examination import AUDIT_CHECKS, Examination
 from cdmref_validation.reported import Coarseness, Reported, coarseness_of, read_estimates
+from cdmref_validation.statement import problem_of
 
 _CHECKS = [check for check, _ in AUDIT_CHECKS]
 _MEANINGS = {
@@ -26,6 +28,8 @@ _MEANINGS = {
     "model, method, weights and order of attributes are those that the program used.",
 }
 _MOST_SHOWN = 8
+# Multiples of the starts that the default search took, and their limit.
+_EXTRA_STARTS, _MOST_EXTRA_STARTS = 8, 200
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -136,12 +140,15 @@ def audit(
         # These would speak of cdmref's fit, and be read as speaking of the program's.
         warnings.simplefilter("ignore", FitWarning)
         searched = cdmref.fit(responses, q, method=method, progress=progress, **options)
-    best = Candidate.of(searched)
-    as_labelled = replace(searched.estimator, algorithm=Algorithm(orient=False))
     try:
         searched.specification.unlabel(reported)
     except InputError as error:
         raise InputError(f"The estimates do not match the Q-matrix: {error}") from error
+    problem_of(searched)  # refuses what the oracle does not cover, before the longer search
+    if options.get("starts") is None:
+        searched = _search_harder(searched, progress)
+    best = Candidate.of(searched)
+    as_labelled = replace(searched.estimator, algorithm=Algorithm(orient=False))
     continued = estimate(as_labelled, searched.require_data(), reported, searched.seed, progress)
     examination = Examination(reported, coarseness, Candidate.of(continued), best)
     checks = tabulate(run_checks(_CHECKS, examination))
@@ -158,6 +165,13 @@ def audit(
         _differences(reported, optimum.parameters),
         coarseness,
     )
+
+
+def _search_harder(found: Fit, progress: bool | None) -> Fit:
+    """A fit may miss an optimum that few starts reach, but an audit should not."""
+    count = min(_EXTRA_STARTS * found.diagnostics.n_starts, _MOST_EXTRA_STARTS)
+    further = estimate(found.estimator, found.require_data(), count, found.seed + 1, progress)
+    return max(found, further, key=lambda fit: fit.objective)
 
 
 def _differences(reported: cdmref.Parameters, optimum: cdmref.Parameters) -> pd.DataFrame:

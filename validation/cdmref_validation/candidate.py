@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
-import cdmref_oracle as oracle
 import numpy as np
 import pandas as pd
 
+import cdmref_oracle as oracle
 from cdmref.errors import InputError
 from cdmref.estimation.result import Fit
 from cdmref_validation.checks import Measurement

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-import cdmref_oracle as oracle
 import numpy as np
 import pandas as pd
 
+import cdmref_oracle as oracle
 from cdmref.errors import FitWarning, InputError, whole_number
 from cdmref.estimation.result import Fit
 from cdmref.parallel import thread_count

@@ -1,9 +1,9 @@
 """The exact checks: a table, and a measure for each row."""
 
-import cdmref_oracle as oracle
 import numpy as np
 import pandas as pd
 
+import cdmref_oracle as oracle
 from cdmref_validation.candidate import Candidate, largest, variational_means
 from cdmref_validation.checks import Check, Measurement
 

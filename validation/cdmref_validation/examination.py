@@ -3,10 +3,10 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-import cdmref_oracle as oracle
 import numpy as np
 import pandas as pd
 
+import cdmref_oracle as oracle
 from cdmref.model.parameters import Parameters
 from cdmref_validation.candidate import Candidate, largest, variational_means
 from cdmref_validation.certificate import NEGLIGIBLE_GAIN
@@ -49,14 +49,9 @@ class Examination:
         return self.at(self.reported.item_probabilities, self.reported.class_proportions)
 
     @cached_property
-    def updated(self) -> Candidate:
-        """The same after one exact update."""
-        return self.at(*_update(self.given))
-
-    @cached_property
     def ideal(self) -> Candidate:
         """What a flawless program with this clipping and rounding would have reported."""
-        return self.at(*self.coarseness.applied(Parameters(*self.continued.point)))
+        return self.at(*self.coarseness.applied(*self.continued.point))
 
     @cached_property
     def infeasibility(self) -> Measurement:
@@ -83,15 +78,13 @@ class Examination:
         """What continuing adds to the objective, less what clipping and rounding cost."""
         whole = self.ideal.objective - self.given.objective
         # Rounding moves estimates off their constraints, which changes the objective at first
-        # order and by chance. The update puts them back, so the gain after it is free of that.
-        clipped = self.coarseness.clipped(Parameters(*self.continued.point))
-        reachable = self.at(clipped.item_probabilities, clipped.class_proportions).objective
-        later = min(reachable, self.continued.objective) - self.updated.objective
+        # order and by chance. An update puts them back, so the gap after one is free of that.
+        later = self.at(*_update(self.ideal)).objective - self.at(*_update(self.given)).objective
         blurred = self.coarseness.decimals is not None and self.move.value <= CUSTOMARY_TOLERANCE
         checks = [check for check in EXACT_CHECKS if check.name in _OPTIMALITY]
         unmet = [each.check for each in run_checks(checks, self.continued) if each.verdict != PASS]
         return Measurement(
-            max(later, 0.0 if blurred else whole, 0.0),
+            max(0.0, later, 0.0 if blurred else whole),
             f"from {self.given.objective:.4f} to {self.continued.objective:.4f}",
             f"the continued run did not pass {unmet[0]}" if unmet else "",
         )

@@ -104,7 +104,7 @@ def values_against_limit(results: pd.DataFrame) -> Figure:
     if logarithmic:
         axes.locator_params(axis="x", integer=True, nbins=7)
         axes.xaxis.set_major_formatter(lambda power, _: number(10.0**power))
-    note = f", and smaller values are drawn at {_SMALLEST_SHOWN:g}" if logarithmic else ""
+    note = f"; zero is drawn at {_SMALLEST_SHOWN:g}" if logarithmic else ""
     axes.set_xlabel(f"the bar is the limit{note}", color=MUTED, fontsize=8)
     return figure
 

@@ -57,14 +57,9 @@ class Coarseness:
         """The most by which rounding changes a number."""
         return 0.0 if self.decimals is None else 0.5 * 10.0**-self.decimals
 
-    def clipped(self, parameters: Parameters) -> Parameters:
-        """Hold the item probabilities away from 0 and 1."""
-        items = parameters.item_probabilities.clip(self.clip, 1 - self.clip)
-        return Parameters(items, parameters.class_proportions)
-
-    def applied(self, parameters: Parameters) -> tuple[pd.Series, pd.Series]:
+    def applied(self, items: pd.Series, classes: pd.Series) -> tuple[pd.Series, pd.Series]:
         """Clip and round. The proportions may then miss a sum of one."""
-        items, classes = self.clipped(parameters).item_probabilities, parameters.class_proportions
+        items = items.clip(self.clip, 1 - self.clip)
         if self.decimals is None:
             return items, classes
         return items.round(self.decimals), classes.round(self.decimals)

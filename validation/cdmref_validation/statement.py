@@ -6,11 +6,11 @@ rescaling of weights are stated afresh, so that a mistake in cdmref's own cannot
 
 from collections.abc import Mapping, Sequence
 
-import cdmref_oracle as oracle
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+import cdmref_oracle as oracle
 from cdmref.errors import InputError
 from cdmref.estimation.result import Fit
 from cdmref.model.priors import Prior

@@ -8,10 +8,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-import cdmref_oracle as oracle
 import pandas as pd
 
 import cdmref
+import cdmref_oracle as oracle
 from cdmref.errors import FitWarning, InputError
 from cdmref.estimation.result import Fit
 from cdmref.model.parameters import Parameters

@@ -28,24 +28,30 @@ class Cell:
     text: str
     style: str
     hint: str
+    concern: float
 
 
 @dataclass(frozen=True)
 class Grid:
-    """One group's part of the report."""
+    """One group's part of the report. Its cells are by band, row and check."""
 
     group: Group[Any]
     verdict: str
     checks: list[str]
-    rows: dict[str, dict[str, Cell]]
+    bands: dict[str, dict[str, dict[str, Cell]]]
     pooled: bool
     figures: list[tuple[str, Figure]]
     tables: list[tuple[str, pd.DataFrame]]
 
     @property
+    def n_rows(self) -> int:
+        """The rows of all bands."""
+        return sum(map(len, self.bands.values()))
+
+    @property
     def folded(self) -> bool:
         """Whether the grid is long and holds no news."""
-        return len(self.rows) > _MOST_OPEN_ROWS and self.verdict == PASS
+        return self.n_rows > _MOST_OPEN_ROWS and self.verdict == PASS
 
 
 @dataclass(frozen=True)
@@ -96,13 +102,14 @@ def _concern(results: pd.DataFrame, checks: dict[str, Check[Any]]) -> pd.Series:
 
 def _grid(group: Group[Any], results: pd.DataFrame, records: pd.DataFrame) -> Grid:
     pooled = len(results.drop_duplicates(["condition", "case"])) > _MOST_CASE_ROWS
-    labels = results["condition"] if pooled else results["case"] + ": " + results["condition"]
-    rows: dict[str, dict[str, Cell]] = {label: {} for label in labels}
-    # Later rows overwrite earlier ones, which leaves the worst.
-    for row in results.assign(label=labels).sort_values("concern").to_dict("records"):
-        text = _SIGNS[row["verdict"]] + number(row["value"])
-        hint = f"{row['case']}: {row['detail']}".rstrip(": ")
-        rows[row["label"]][row["check"]] = Cell(text, _STYLES[row["verdict"]], hint)
+    bands: dict[str, dict[str, dict[str, Cell]]] = {}
+    for row in results.to_dict("records"):
+        band, label = _band_and_label(row["condition"], "" if pooled else row["case"])
+        cells = bands.setdefault(band, {}).setdefault(label, {})
+        if row["check"] not in cells or cells[row["check"]].concern < row["concern"]:
+            text = _SIGNS[row["verdict"]] + number(row["value"])
+            hint = f"{row['case']}: {row['detail']}".rstrip(": ")
+            cells[row["check"]] = Cell(text, _STYLES[row["verdict"]], hint, row["concern"])
     own = records[records["group"] == group.name]
     shown = list(group.exhibit.show(own)) if group.exhibit and len(own) else []
     run = results["check"].unique().tolist()
@@ -110,11 +117,19 @@ def _grid(group: Group[Any], results: pd.DataFrame, records: pd.DataFrame) -> Gr
         group,
         overall(results["verdict"]),
         list(dict.fromkeys([*(check.name for check in group.checks if check.name in run), *run])),
-        rows,
+        bands,
         pooled,
         [(caption, each) for caption, each in shown if isinstance(each, Figure)],
         [(caption, each) for caption, each in shown if isinstance(each, pd.DataFrame)],
     )
+
+
+def _band_and_label(condition: str, case: str) -> tuple[str, str]:
+    """Conditions that differ only in their last factor share a band, which keeps rows short."""
+    band, _, last = condition.rpartition("=")
+    band, _, factor = band.rpartition(" ")
+    label = f"{factor}={last}" if factor else last
+    return band, f"{label}, {case}" if case and case != last else label
 
 
 def _entry(check: Check[Any], results: pd.DataFrame, validation: Validation) -> Entry:

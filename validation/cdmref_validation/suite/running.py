@@ -12,10 +12,10 @@ from pathlib import Path
 from platform import platform, python_version
 from typing import Any
 
-import cdmref_oracle
 import pandas as pd
 
 import cdmref
+import cdmref_oracle
 import cdmref_validation
 from cdmref.errors import InputError, choose, listing, whole_number
 from cdmref.files import PathLike

@@ -107,7 +107,8 @@ GROUP = Group(
     "bugs",
     "Planted bugs",
     "A plain NumPy estimator is given one realistic mistake at a time, and judged by the same "
-    "checks and limits as above, on one fixed data set with weights, missing answers and mixed items.",
+    "checks and limits as above, on one fixed data set with weights, missing answers and "
+    "mixed items.",
     (
         Check(
             "bug caught",

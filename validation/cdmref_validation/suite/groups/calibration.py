@@ -7,11 +7,11 @@ such function, and the one that shows a sampler which ignores the data.
 
 from dataclasses import dataclass, replace
 
-import cdmref_oracle as oracle
 import numpy as np
 import pandas as pd
 from scipy import special
 
+import cdmref_oracle as oracle
 from cdmref.model.priors import Prior
 from cdmref_validation.candidate import parameter_name
 from cdmref_validation.checks import Check, Measurement

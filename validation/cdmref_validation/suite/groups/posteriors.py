@@ -47,7 +47,7 @@ def _show(records: pd.DataFrame) -> Iterator[Captioned]:
 OVER_POSTERIOR = Exhibit[Agreement](lambda own: own.table.reset_index().to_dict("list"), _show)
 
 _FULL = [
-    {"posterior": posterior, **condition}
+    {**condition, "posterior": posterior}
     for condition in (
         simulated(1000, 30, "medium", "uniform", "GDINA"),
         simulated(2000, 10, "high", "uniform", "GDINA", "missing+weights"),

@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import product
 
-import cdmref_oracle as oracle
 import numpy as np
 import pandas as pd
 from scipy import special
 
 import cdmref
+import cdmref_oracle as oracle
 from cdmref.model.parameters import Parameters
 from cdmref_validation.checks import Check, Measurement
 from cdmref_validation.suite.group import Captioned, Cases, Exhibit, Group, Trial

@@ -1,8 +1,8 @@
 """Bugs in the E-step, weights, missing data, starts and stopping rule."""
 
 import numpy as np
-from cdmref_oracle.item_models import Floats
 
+from cdmref_oracle.item_models import Floats
 from cdmref_validation.estimates import Estimates
 from cdmref_validation.suite.planted.catalogue import planted
 from cdmref_validation.suite.planted.textbook import Tables, Textbook

@@ -1,10 +1,10 @@
 """Bugs in the M-step, priors, constraints and variational update."""
 
 import numpy as np
-from cdmref_oracle.design import Item
-from cdmref_oracle.item_models import Floats, Indices
 from scipy import optimize, special
 
+from cdmref_oracle.design import Item
+from cdmref_oracle.item_models import Floats, Indices
 from cdmref_validation.estimates import Estimates
 from cdmref_validation.suite.planted.catalogue import planted
 from cdmref_validation.suite.planted.textbook import Tables, Textbook

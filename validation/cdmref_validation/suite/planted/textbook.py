@@ -6,10 +6,10 @@ cells from the oracle, since its purpose is to test the checks and not to be a s
 
 import numpy as np
 import pandas as pd
-from cdmref_oracle.design import Item
-from cdmref_oracle.item_models import Floats, Indices
 from scipy import optimize, special
 
+from cdmref_oracle.design import Item
+from cdmref_oracle.item_models import Floats, Indices
 from cdmref_validation.estimates import Estimates
 from cdmref_validation.suite.protocol import Request
 
