@@ -131,24 +131,32 @@ def covariance_of_draws(values: Floats) -> Covariance:
 def invert(information: Information, source: Source, held: Flags, ties: Integers) -> Covariance:
     """Invert the information of likelihood and prior, with ``held`` values fixed.
 
-    Pooling two probabilities does not make them better known, so ``ties`` are held only if the
-    information is negative without. If it still is, ``AUTO`` turns to the outer product.
+    Where the information is negative, ``AUTO`` turns to the outer product. With ``ties`` the result
+    is the mean of the covariances with them free and with them held: if the truth lies on a
+    constraint, that is the mean squared error, as the constraint is active half the time.
     """
-    weighted = information.data.sampling_weights is not None
     automatic = source is Source.AUTO
     if automatic:
+        weighted = information.data.sampling_weights is not None
         source = Source.SANDWICH if weighted else Source.OBSERVED
-    directions = information.parameters.directions(held, NO_TIES)
-    robust = source is Source.SANDWICH
-    result = _inverse(information, source, directions, robust)
-    if not result.is_maximum and len(ties):
-        result = _inverse(
-            information, source, information.parameters.directions(held, ties), robust
-        )
-    if not result.is_maximum and automatic:
-        result = _inverse(information, Source.OUTER, directions, robust)
-        result = replace(result, source=source) if robust else result
-    return result
+    parameters, robust = information.parameters, source is Source.SANDWICH
+    directions = parameters.directions(held, NO_TIES)
+    free = _inverse(information, source, directions, robust)
+    if automatic and not free.is_maximum:
+        free = _inverse(information, Source.OUTER, directions, robust)
+        free = replace(free, source=source) if robust else free
+    if not len(ties):
+        return free
+    tied = _inverse(information, source, parameters.directions(held, ties), robust)
+    if not tied.is_maximum:
+        return free
+    if free.flat.shape[1] > tied.flat.shape[1]:  # only the constraints determine the estimates
+        return tied
+    factor, flat, root = (
+        np.hstack([getattr(free, part), getattr(tied, part)]) / np.sqrt(2)
+        for part in ("factor", "flat", "root")
+    )
+    return Covariance(free.source, factor, flat, root)
 
 
 def _inverse(
