@@ -72,6 +72,9 @@ def test_empirical_critical_values_undo_an_inflated_test():
         "p", generate=lambda *_: 0, analyses={"p": p_values}, factors=factors, replications=200
     )
     rates = rejection_rates(run_study(study, workers=1))
+    of_generating = rates["reference"] == "generating"
+    assert (rates[of_generating]["mean"] - 0.05**0.5).abs().max() < 0.06
+    rates = rates[~of_generating]
     inflated = (rates["generating_model"] == rates["tested_model"]) | (
         rates["reference"] == "empirical"
     )

@@ -88,8 +88,8 @@ def saturated(q: QMatrix) -> Specification:
 
 
 @cache
-def _as_published(q: QMatrix, method: str, accelerate: bool) -> Estimator:
-    algorithm = Algorithm(accelerate, orient=False, criterion="items")
+def _as_published(q: QMatrix, method: str, accelerate: bool, criterion: str = "items") -> Estimator:
+    algorithm = Algorithm(accelerate, orient=False, criterion=criterion)
     return Estimator(saturated(q), METHODS[method], None, algorithm, _TOLERANCE, _MOST_UPDATES)
 
 
@@ -121,8 +121,11 @@ def _from_many_starts(
 ) -> Iterator[Row]:
     rng, specification = np.random.default_rng(seed), saturated(sample.q)
     starts = [draw_start(specification, rng) for _ in range(count)]
+    # Acceleration empties a class at once. The paper's rule would then wait, for tens of thousands
+    # of updates, on a probability that nobody's answers depend on.
+    criterion = "probabilities" if accelerate else "items"
     for method in METHODS:
-        problem = Problem(_as_published(sample.q, method, accelerate), sample.responses)
+        problem = Problem(_as_published(sample.q, method, accelerate, criterion), sample.responses)
         solutions = [problem.solve(start) for start in starts]
         for used in sorted({min(PLAIN_STARTS, count), count}):
             yield {"method": method, "starts": used, **instability(specification, solutions[:used])}

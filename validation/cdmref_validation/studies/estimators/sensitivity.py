@@ -113,9 +113,9 @@ SENSITIVITY = Reproduction(
     (
         f"The sensitivity study of {SOURCE}",
         f"Each method is fitted from the same {STARTS} random starts. A parameter is unstable when "
-        "its coefficient of variation over them exceeds 0.3. These fits are accelerated; the "
-        f"paper's plain iteration is run on the first {PLAIN_STARTS} starts, and the last two "
-        "columns of the claims compare the two there.",
+        "its coefficient of variation over them exceeds 0.3. These fits use cdmref's acceleration "
+        "and stopping rule. The paper's plain iteration and rule are run on the first "
+        f"{PLAIN_STARTS} starts, and the last two columns of the claims compare the two there.",
         ASSUMPTIONS,
     ),
     {

@@ -1,11 +1,14 @@
 """Type I error and power of the Wald test: the study, and rejection rates from its p values."""
 
 from collections.abc import Iterator
+from itertools import product
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from cdmref._kernels.layout import Floats
+from cdmref.model.item_models import item_form, item_model
 from cdmref.simulation import Condition, Study, StudyResult
 from cdmref.simulation.samples import Sample
 from cdmref.simulation.study import Row
@@ -19,6 +22,7 @@ STUDIED_MODELS = ("LLM", "RRUM")
 _ITEMS_BY_SIZE = {
     size: np.compress(Q.values.sum(axis=1) == size, Q.items).tolist() for size in (2, 3)
 }
+_MODELS = ["generating_model", "tested_model"]
 _RESAMPLES = 200
 
 
@@ -41,38 +45,55 @@ STUDY = Study(
 def rejection_rates(result: StudyResult) -> pd.DataFrame:
     """The share of items rejected, by condition, tested model, item size and reference.
 
-    The ``theoretical`` reference is chi-squared. The ``empirical`` one rejects the same share,
-    0.05, of the items that follow the tested model. Standard errors come from resampling
-    replications, so they take in the error of that critical value too. An item whose test has no
-    p value is not rejected, and is counted as ``untested``.
+    The reference gives the critical value. ``theoretical`` is chi-squared. ``empirical`` is the
+    tested model's statistic on data that follow it, so that the test has a level of 0.05.
+    ``generating`` is the generating model's own statistic, whichever model is tested.
+
+    Standard errors take in the error of the critical value, by resampling replications. An item
+    without a p value is not rejected, and is counted as ``untested``.
     """
     rng, table = np.random.default_rng(result.design.seed), []
-    for setting, rows in result.rows.groupby(SETTING, sort=False):
-        tests = dict(iter(rows.groupby(["generating_model", "tested_model"], sort=False)))
-        for (truth, tested), own in tests.items():
-            for size, items in _ITEMS_BY_SIZE.items():
-                p = own[items].to_numpy(float)
-                nulls = {"theoretical": None}
-                if truth != tested:
-                    nulls["empirical"] = tests[tested, tested][items].to_numpy(float)
-                table += [
-                    (*setting, truth, tested, size, name, *_rate(p, null, rng), np.isnan(p).mean())
-                    for name, null in nulls.items()
-                ]
-    labels = [*SETTING, "generating_model", "tested_model", "required_attributes", "reference"]
+    for (setting, rows), size in product(result.rows.groupby(SETTING, sort=False), _ITEMS_BY_SIZE):
+        statistics = {
+            (truth, tested): _statistics(own, str(tested), size)
+            for (truth, tested), own in rows.groupby(_MODELS, sort=False)
+        }
+        for (truth, tested), own in statistics.items():
+            critical = special.chdtri(_degrees_of_freedom(str(tested), size), LEVEL)
+            shares = (own > critical).mean(axis=1)
+            rates = {"theoretical": (shares.mean(), shares.std(ddof=1) / np.sqrt(len(shares)))}
+            if truth != tested:
+                rates["empirical"] = _against(own, statistics[tested, tested], rng, paired=False)
+                rates["generating"] = _against(own, statistics[truth, truth], rng, paired=True)
+            table += [
+                (*setting, truth, tested, size, name, *rate, np.isnan(own).mean())
+                for name, rate in rates.items()
+            ]
+    labels = [*SETTING, *_MODELS, "required_attributes", "reference"]
     return pd.DataFrame(table, columns=[*labels, "mean", "mcse", "untested"])
 
 
-def _rate(p: Floats, null: Floats | None, rng: np.random.Generator) -> tuple[float, float]:
-    """``p`` and ``null`` are replication x item."""
-    if null is None:
-        shares = (p < LEVEL).mean(axis=1)
-        return shares.mean(), shares.std(ddof=1) / np.sqrt(len(shares))
-    null = np.nan_to_num(null, nan=1.0)
+def _degrees_of_freedom(model: str, size: int) -> int:
+    form = item_form(item_model(model), size)
+    return len(form.patterns) - len(form.effects)
 
-    def rates(tested: Floats, reference: Floats) -> Floats:
-        critical = np.quantile(reference, LEVEL, axis=(-2, -1), keepdims=True)
-        return (tested <= critical).mean(axis=(-2, -1))
 
-    resampled = rates(*(rng.choice(each, (_RESAMPLES, len(each))) for each in (p, null)))
-    return float(rates(p, null)), float(resampled.std(ddof=1))
+def _statistics(rows: pd.DataFrame, model: str, size: int) -> Floats:
+    """Replication x item: the chi-squared values that have these p values."""
+    p = rows[_ITEMS_BY_SIZE[size]].to_numpy(float)
+    return special.chdtri(_degrees_of_freedom(model, size), p)
+
+
+def _against(
+    tested: Floats, null: Floats, rng: np.random.Generator, paired: bool
+) -> tuple[float, float]:
+    """The share of statistics above the null ones' critical value, and its standard error."""
+
+    def shares(tested: Floats, null: Floats) -> Floats:
+        critical = np.quantile(null, 1 - LEVEL, (-2, -1), keepdims=True, method="inverted_cdf")
+        return (tested > critical).mean(axis=(-2, -1))
+
+    null = np.where(np.isnan(null), 0.0, null)
+    first, second = (rng.choice(len(each), (_RESAMPLES, len(each))) for each in (tested, null))
+    resampled = shares(tested[first], null[first if paired else second])
+    return float(shares(tested, null)), float(resampled.std(ddof=1))

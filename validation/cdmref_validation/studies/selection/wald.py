@@ -14,6 +14,17 @@ from cdmref_validation.studies.selection.rates import SETTING, STUDY, rejection_
 
 _MARGIN, _LEAST_SHARE = 0.03, 0.9
 _NEAR_LEVEL, _ADEQUATE = 0.025, 0.8  # the paper's own standards
+_READINGS = {
+    "empirical": "data that follow the tested model (first reading)",
+    "generating": "the generating model's own statistic (second reading)",
+}
+_AMBIGUITY = (
+    "The paper does not say where its empirical critical values come from. The first reading, "
+    "fixed before the run, takes each tested model's from data that follow that model, which gives "
+    "every test a level of 0.05. The second was found by examining the cells that missed: it "
+    "takes the 95th percentile of the generating model's statistic and applies it to every tested "
+    "model, whatever its degrees of freedom."
+)
 _LEGEND = (
     "Hollow markers and brackets are the published values. A star marks a cell that is further "
     f"from it than {_MARGIN} plus {STANDARD_ERRORS} MCSE."
@@ -27,12 +38,15 @@ def _summarise(results: Results) -> Tables:
         columns={"model": "tested_model", "rate": "published"}
     )
     printed_power = published("selection_power").rename(columns={"power": "published"})
+    again = select(printed_power, reference="empirical").assign(reference="generating")
+    printed_power = pd.concat([printed_power, again])
     errors = _beside(rates[is_true].drop(columns=["generating_model", "reference"]), printed_errors)
     power = _beside(
         rates[~is_true], printed_power.assign(generating_model="RRUM", required_attributes=2)
     )
-    claims = [*_error_claims(errors), *_power_claims(power)]
-    return {"claims": claim_table(claims), "type_one_error": errors, "power": power}
+    first, second = ([*_error_claims(errors), *_power_claims(power, each)] for each in _READINGS)
+    claims = claim_table(first, second_reading=second)
+    return {"claims": claims, "type_one_error": errors, "power": power}
 
 
 def _beside(ours: pd.DataFrame, printed: pd.DataFrame) -> pd.DataFrame:
@@ -83,9 +97,25 @@ def _error_claims(errors: pd.DataFrame) -> Iterator[Claim]:
     )
 
 
-def _power_claims(power: pd.DataFrame) -> Iterator[Claim]:
-    topic, cells = Topic("Power"), power.dropna(subset="published")
-    yield _agreement(topic, "Table 3", cells)
+def _by_case(power: pd.DataFrame, column: str) -> pd.DataFrame:
+    cases = [*SETTING, "generating_model", "required_attributes", "reference"]
+    return power.pivot(index=cases, columns="tested_model", values=column)
+
+
+def _beaten(power: pd.DataFrame, model: str, others: list[str]) -> pd.Series:
+    means, variances = _by_case(power, "mean"), _by_case(power, "mcse") ** 2
+    chance = STANDARD_ERRORS * variances[others].add(variances[model], axis="index") ** 0.5
+    return (means[others].sub(means[model], axis="index") > chance).any(axis="columns")
+
+
+def _power_claims(power: pd.DataFrame, reading: str) -> Iterator[Claim]:
+    """``reading`` is the reference that stands for the paper's empirical critical values."""
+    topic, printed = Topic("Power"), power.dropna(subset="published")
+    for reference, words in _READINGS.items():
+        whole = printed[printed["reference"].isin(["theoretical", reference])]
+        yield _agreement(topic, f"Table 3, with empirical critical values from {words}", whole)
+    power = power[power["reference"].isin(["theoretical", reading])]
+    cells = power.dropna(subset="published")
     medium, gates = select(cells, quality="medium"), ["DINA", "DINO"]
     yield _between(
         topic, "With good items it is 0.8 or more, but twice.",
@@ -99,36 +129,27 @@ def _power_claims(power: pd.DataFrame) -> Iterator[Claim]:
         topic, "On three-attribute items it is 0.8 or more with good items and N = 2000.",
         select(power, required_attributes=3, quality="high", n=2000), _ADEQUATE, 1,
     )  # fmt: skip
-    empirical = select(power, reference="empirical")
+    empirical = select(power, reference=reading)
     additive = empirical[empirical["tested_model"].isin(ADDITIVE_MODELS)]
     yield _between(
         topic, "With poor items the additive models cannot be told apart.",
         select(additive, quality="low"), 0, _ADEQUATE,
     )  # fmt: skip
-    cases = [*SETTING, "generating_model", "required_attributes", "reference"]
-    means, errors = (
-        power.pivot(index=cases, columns="tested_model", values=each) for each in ("mean", "mcse")
+    beaten = _beaten(power, "DINO", ["DINA", *ADDITIVE_MODELS])
+    yield topic.holds(
+        "It is highest against DINO.",
+        f"In no case, for LLM or R-RUM data, is another higher by {STANDARD_ERRORS} MCSE.",
+        f"Another is higher in {beaten.sum()} of {len(beaten)} cases.",
+        not beaten.any(),
     )
-    for model, others, share, claim in (
-        ("DINO", ["DINA", *ADDITIVE_MODELS], 1.0, "It is highest against DINO."),
-        (
-            "DINA",
-            list(ADDITIVE_MODELS),
-            0.5,
-            "It is usually higher against DINA than an additive model.",
-        ),
-    ):
-        chance = (
-            STANDARD_ERRORS * errors[others].pow(2).add(errors[model] ** 2, axis="index") ** 0.5
-        )
-        beaten = (means[others].sub(means[model], axis="index") > chance).any(axis="columns")
-        yield topic.holds(
-            claim,
-            f"No other is higher by {STANDARD_ERRORS} MCSE, in "
-            f"{'any case' if share == 1 else 'over half the cases'}, for LLM and R-RUM data.",
-            f"Another is higher in {beaten.sum()} of {len(beaten)} cases.",
-            not beaten.any() if share == 1 else beaten.mean() < share,
-        )
+    means = _by_case(power, "mean")
+    ahead = means["DINA"] >= means[list(ADDITIVE_MODELS)].max(axis="columns")
+    yield topic.holds(
+        "It is usually higher against DINA than against an additive model.",
+        "It is at least as high in over half the cases.",
+        f"In {ahead.sum()} of {len(ahead)}.",
+        ahead.mean() > 0.5,
+    )
     by_quality = empirical.groupby("quality")["mean"].mean()[["low", "medium", "high"]]
     by_size = empirical.groupby("n")["mean"].mean()
     yield topic.holds(
@@ -161,13 +182,11 @@ def _sections(tables: Tables) -> Iterator[Section]:
         ),
         grid(printed, rows, ["tested_model", "n"]).sort_index(axis="columns"),
     )
-    for reference in ("theoretical", "empirical"):
+    for reference, words in {"theoretical": "chi-squared", **_READINGS}.items():
         own = select(power.dropna(subset="published"), reference=reference)
         yield Section(
-            f"Table 3. Power on two-attribute R-RUM items, {reference} critical values",
-            "Empirical critical values come from data that follow the tested model. "
-            * (reference == "empirical")
-            + _LEGEND,
+            f"Table 3. Power, with critical values from {words}",
+            f"The items follow R-RUM and require two attributes. {_LEGEND}",
             panels(own, "Power, by tested model", "tested_model", ["distribution"], ["quality"]),
             grid(own, SETTING, ["tested_model"]),
         )
@@ -181,7 +200,7 @@ def _sections(tables: Tables) -> Iterator[Section]:
     )
     yield Section(
         "What the paper leaves out: power on LLM and three-attribute items",
-        "With empirical critical values.",
+        "With critical values from data that follow the tested model.",
         table=grid(
             select(power[power["published"].isna()], reference="empirical"),
             ["generating_model", "required_attributes", *SETTING],
@@ -194,7 +213,7 @@ def _sections(tables: Tables) -> Iterator[Section]:
 WALD = Reproduction(
     "wald",
     "Type I error and power of the item-level Wald test",
-    (f"The study of Type I error and power in {SOURCE}", DESCRIPTION),
+    (f"The study of Type I error and power in {SOURCE}", DESCRIPTION, _AMBIGUITY),
     {"wald": STUDY},
     _summarise,
     _sections,
