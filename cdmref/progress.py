@@ -1,23 +1,27 @@
-"""A progress bar on standard error, for work that turns out to be long."""
+"""Progress of work that turns out to be long, in a terminal, a notebook or a log."""
 
+import html
 import sys
 import threading
 import time
-from typing import TYPE_CHECKING, Self
-
-if TYPE_CHECKING:
-    import rich.progress
+from collections.abc import Iterator
+from typing import Self
 
 _PATIENCE_SECONDS = 1.0
+_SECONDS_BETWEEN_FRAMES = 0.25
 _SECONDS_BETWEEN_LINES = 10.0
+
+# Held by the outermost work that shows progress, so that bars never overlap.
+_SCREEN = threading.Lock()
 
 
 class Progress:
     """Count steps of work inside a ``with`` block.
 
     ``show=None`` draws the bar once the work has lasted a second, and only in a terminal or a
-    notebook; ``at_once`` is for work whose first step is already long. ``False`` never draws it.
-    ``True`` always shows progress, in a pipe or a file as a plain line every few seconds.
+    notebook; ``at_once`` is for work that is always long. ``False`` never draws it. ``True``
+    always shows progress, in a pipe or a file as a plain line every few seconds. A thread does
+    the drawing, so one long step, such as compiling, is shown too.
     """
 
     def __init__(
@@ -26,71 +30,95 @@ class Progress:
         self._description = description
         self._total = total
         self._done = 0
-        self._bar: rich.progress.Progress | None = None
-        watched = (show or show is None) and _someone_is_watching()
-        patience = 0 if show or at_once else _PATIENCE_SECONDS
-        self._due = time.monotonic() + patience if watched else None
-        self._transient = not show
-        self._ended = threading.Event()
-        self._printer = (
-            threading.Thread(target=self._print_lines, daemon=True)
-            if show and not watched
-            else None
-        )
+        self._show = show
+        self._patience = 0 if show or at_once else _PATIENCE_SECONDS
+        self._drawer: threading.Thread | None = None
 
     def __enter__(self) -> Self:
-        if self._printer is not None:
-            self._printer.start()
-        self.advance(0)
+        wanted = self._show or (self._show is None and (_in_notebook() or _in_terminal()))
+        if wanted and _SCREEN.acquire(blocking=False):
+            self._began, self._ended = time.monotonic(), threading.Event()
+            self._drawer = threading.Thread(target=self._draw, daemon=True)
+            self._drawer.start()
         return self
 
     def __exit__(self, *exception: object) -> None:
-        if self._bar is not None:
-            self._bar.stop()
-        if self._printer is not None:
+        if self._drawer is not None:
             self._ended.set()
-            self._printer.join()
+            _SCREEN.release()
+            self._drawer.join()
 
     def advance(self, steps: int = 1, description: str | None = None) -> None:
         """Record finished steps, and optionally say what is under way now."""
         self._done += steps
         self._description = description or self._description
-        if self._due is None or time.monotonic() < self._due:
+
+    def _draw(self) -> None:
+        if self._patience and self._ended.wait(self._patience):
             return
-        if self._bar is None:
-            self._bar = self._start()
-        self._bar.update(self._bar.task_ids[0], completed=self._done, description=self._description)
+        if _in_notebook():
+            self._draw_in_notebook()
+        elif _in_terminal():
+            self._draw_in_terminal()
+        else:
+            for _ in self._frames(_SECONDS_BETWEEN_LINES):
+                print(self._line(), file=sys.stderr, flush=True)
 
-    def _print_lines(self) -> None:
-        began, total = time.monotonic(), "" if self._total is None else f"/{self._total}"
+    def _frames(self, seconds: float) -> Iterator[None]:
+        """Yield now, at every interval, and once more when the work ends."""
+        yield
+        while not self._ended.wait(seconds):
+            yield
+        yield
 
-        def print_line() -> None:
-            line = f"{self._description}: {self._done}{total}, {time.monotonic() - began:.0f} s"
-            print(line, file=sys.stderr, flush=True)
+    def _line(self) -> str:
+        total = "" if self._total is None else f"/{self._total}"
+        return f"{self._description}: {self._done}{total}, {time.monotonic() - self._began:.0f} s"
 
-        print_line()
-        while not self._ended.wait(_SECONDS_BETWEEN_LINES):
-            print_line()
-        print_line()
+    def _draw_in_notebook(self) -> None:
+        # Rich's bar would need ipywidgets here.
+        from IPython.display import display
 
-    def _start(self) -> "rich.progress.Progress":
+        handle = display({"text/plain": ""}, raw=True, display_id=True)
+        for _ in self._frames(_SECONDS_BETWEEN_FRAMES):
+            line, filled = self._line(), ""
+            if self._total and self._done:
+                left = (time.monotonic() - self._began) * (self._total / self._done - 1)
+                line += f", about {left:.0f} s left"
+                filled = f' value="{self._done}" max="{self._total}"'
+            bar = f"<progress{filled}></progress> {html.escape(line)}"
+            handle.update({"text/html": bar}, raw=True)
+        if not self._show:
+            handle.update({"text/plain": ""}, raw=True)
+
+    def _draw_in_terminal(self) -> None:
         from rich import progress
         from rich.console import Console
 
         bar = progress.Progress(
             progress.TextColumn("{task.description}", markup=False),
             progress.BarColumn(),
-            progress.MofNCompleteColumn(),
+            *([] if self._total is None else [progress.MofNCompleteColumn()]),
             progress.TimeElapsedColumn(),
-            progress.TimeRemainingColumn(),
+            *([] if self._total is None else [progress.TimeRemainingColumn()]),
             console=Console(stderr=True),
-            transient=self._transient,
+            auto_refresh=False,
+            transient=not self._show,
             redirect_stdout=False,
         )
-        bar.add_task(self._description, total=self._total)
-        bar.start()
-        return bar
+        task = bar.add_task(self._description, total=self._total)
+        with bar:
+            for _ in self._frames(_SECONDS_BETWEEN_FRAMES):
+                bar.update(task, completed=self._done, description=self._description, refresh=True)
 
 
-def _someone_is_watching() -> bool:
-    return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+def _in_notebook() -> bool:
+    if "ipykernel" not in sys.modules:
+        return False
+    from IPython import get_ipython
+
+    return hasattr(get_ipython(), "kernel")
+
+
+def _in_terminal() -> bool:
+    return sys.stderr is not None and sys.stderr.isatty()
