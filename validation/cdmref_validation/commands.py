@@ -49,7 +49,7 @@ def audit(
     from cdmref_validation import auditing
 
     result = auditing.audit(
-        options.responses, options.q, estimates, decimals=decimals, clip=clip, **options.keywords()
+        *options.sources, estimates, decimals=decimals, clip=clip, **options.keywords()
     )
     typer.echo(result.summary())
     raise typer.Exit(0 if result.passed else 1)
