@@ -1,0 +1,58 @@
+"""The tutorials run from top to bottom, and print what their text says that they do."""
+
+import re
+from pathlib import Path
+
+import nbformat
+import pytest
+from nbclient import NotebookClient
+
+NOTEBOOKS = sorted((Path(__file__).parents[2] / "notebooks").glob("*.ipynb"))
+
+# For each notebook: patterns that its outputs hold in this order, and the number of its figures.
+EXPECTED = {
+    "01_ecpe_analysis": (
+        ["Certified", r"Likelihood ratio .* p = 0\.0[0-4]", r"M2 .* p < 0\.001", "2 of 28 items"],
+        3,
+    ),
+    "02_estimators_and_posterior": ([r"50 +[1-9]\d* +[1-9]\d* +0 +0 +0"], 3),
+    "03_model_selection": ([r"I10 +DINA +DINA +DINA", r"I11 +DINO +DINO +DINO"], 2),
+    "04_verify_your_estimator": (["Verdict: wrong", "Failed", "Passed", "'correct'"], 0),
+}
+
+
+def execute(notebook, folder):
+    NotebookClient(notebook, timeout=900, resources={"metadata": {"path": folder}}).execute()
+    return [output for cell in notebook.cells for output in cell.get("outputs", [])]
+
+
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+def test_a_notebook_is_stored_bare_and_runs_without_warnings(path, tmp_path):
+    notebook = nbformat.read(path, as_version=4)
+    assert not any(cell.get("outputs") or cell.get("execution_count") for cell in notebook.cells)
+    outputs = execute(notebook, tmp_path)
+    shown = [output.get("data") or {"text/plain": output["text"]} for output in outputs]
+    text = "\n".join(each.get("text/plain", "") for each in shown)
+    assert "Warning" not in text
+    patterns, n_figures = EXPECTED[path.stem]
+    assert re.search(r"[\s\S]*".join(patterns), text), text
+    assert sum("image/png" in each for each in shown) == n_figures
+
+
+def test_none_is_missing():
+    assert [path.stem for path in NOTEBOOKS] == list(EXPECTED)
+
+
+def test_progress_in_a_notebook_needs_no_widgets_and_clears_itself(tmp_path):
+    code = """
+import time
+from cdmref.progress import Progress
+for show in (True, None):
+    with Progress("<b>", 2, show, at_once=True) as bar:
+        bar.advance()
+        time.sleep(0.3)
+"""
+    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(code)])
+    asked, unasked = execute(notebook, tmp_path)
+    assert '<progress value="1" max="2"></progress> &lt;b&gt;: 1/2' in asked["data"]["text/html"]
+    assert unasked["data"] == {"text/plain": ""}
