@@ -17,14 +17,16 @@ from cdmref._kernels.layout import MISSING, Floats
 from cdmref.data.responses import Responses
 from cdmref.inference.evidence import NormalLikelihood, normal_likelihoods
 from cdmref.inference.free_parameters import FreeParameters
-from cdmref.inference.restrictions import Outcome, Projection, n_linearisations
+from cdmref.inference.restrictions import Outcome, Projection
 from cdmref.model.drawing import draw_answers
 from cdmref.model.item_models import ItemModel
 
 _PEOPLE_PER_CELL = 50  # simulated, for the expected information
 _FEWEST_PEOPLE, _MOST_PEOPLE = 4000, 50_000
 _INNER_MARGIN = 0.01  # a link is linearised no nearer to 0 or 1 than this, or than the anchor
-_DIRECTED_SHARE = 0.8  # of the level
+_PROJECTIONS = 3
+_DIRECTED_SHARE = 0.85  # of the level
+_MONOTONE_SHARE = 0.97  # of that
 
 
 def calibrated_tests(
@@ -43,20 +45,27 @@ def calibrated_tests(
 
 def _statistics(likelihood: NormalLikelihood, model: ItemModel, df: int) -> Floats:
     members, at = likelihood.members, likelihood.anchor
-    whitening, design = likelihood.whitening, members.design(model)
     inside = np.minimum(at, _INNER_MARGIN), np.maximum(at, 1 - _INNER_MARGIN)
-    for _ in range(n_linearisations(model)):
-        projection = Projection.of(whitening, likelihood.estimates, at, design, model)
+    for _ in range(_PROJECTIONS):
+        # The steadying people follow the tested model, so they are never evidence against it.
+        estimates = likelihood.estimates + np.matvec(likelihood.shrinkage, at - likelihood.anchor)
+        projection = Projection.of(
+            likelihood.whitening, estimates, at, members.design(model), model
+        )
         at = np.clip(model.link.inverse(projection.predictors), *inside)
     if not model.is_gate or df == 1:
         return projection.statistics
     # A monotone item can leave DINA or DINO only towards additivity, so most of the level is
     # spent on that side of that direction. The rest of the distance is independent of it.
     directed = projection.towards(np.tile(members.shares_mastered, members.n_units))
+    sides = (
+        special.ndtr(-directed) / _MONOTONE_SHARE,
+        special.ndtr(directed) / (1 - _MONOTONE_SHARE),
+    )
     rest = np.maximum(projection.statistics - directed**2, 0.0)  # against rounding
     with np.errstate(divide="ignore"):
         log_accepted = np.maximum(
-            special.log_ndtr(directed) / _DIRECTED_SHARE,
+            np.log1p(-np.minimum(*sides)) / _DIRECTED_SHARE,
             np.log1p(-special.chdtrc(df - 1, rest)) / (1 - _DIRECTED_SHARE),
         )
     statistics = special.chdtri(df, -np.expm1(log_accepted))

@@ -52,7 +52,7 @@ class _Restricted:
 def wald_tests(
     fit: Fit, models: Sequence[ItemModel], source: Source, seed: int, progress: bool | None
 ) -> Iterator[Outcome]:
-    """W = (R g)' (R V R')^-1 (R g), for the item's probabilities g on the link (Ma et al., 2016)."""
+    """W = (R g)' (R V R')^-1 (R g), for the probabilities g on the link (Ma et al., 2016)."""
     fit = maximum_likelihood(fit, fit.specification.saturated(), progress=progress)
     information = Information.of(fit)
     boundary = information.parameters.on_boundary

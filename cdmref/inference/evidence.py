@@ -9,8 +9,9 @@ from cdmref.data.responses import Responses
 from cdmref.inference.covariance import NO_TIES, Covariance, Source, invert
 from cdmref.inference.free_parameters import FreeParameters
 from cdmref.inference.information import Information
-from cdmref.inference.restrictions import ItemSet, design_effects, item_sets, n_linearisations
+from cdmref.inference.restrictions import ItemSet, design_effects, item_sets
 from cdmref.model.item_models import ItemModel, Terms
+from cdmref.model.links import IDENTITY
 
 # Pseudo-people, at the anchor's own values, who keep the information from being singular.
 _STEADYING_CELL = 4.0
@@ -22,6 +23,7 @@ _INFLATION_RATE, _MOST_INFLATION = 25.0, 1.5
 _SPREAD_OF_ENDS = 0.2
 _SPREAD_OF_SHAPE = 0.3
 _LEAST_DISTANCE = 0.1
+_GAUSS_NEWTON_STEPS = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,12 +38,18 @@ class NormalLikelihood:
         Those after one scoring step; they may lie outside [0, 1].
     whitening
         The inverse of a factor of their covariance.
+    shrinkage
+        Cell x cell: how the estimates move with the point that the steadying people stand at.
+    inflation
+        The factor on the covariance when models are weighed.
     """
 
     members: ItemSet
     anchor: Floats
     estimates: Floats
     whitening: Floats
+    shrinkage: Floats
+    inflation: float
 
     def log_evidence(self, model: ItemModel) -> Floats:
         """The log marginal likelihood of a model, up to a constant, by Laplace's approximation.
@@ -50,11 +58,12 @@ class NormalLikelihood:
         probabilities for no attribute and for all.
         """
         centre, axes = self._prior(model)
+        whitening = self.whitening / np.sqrt(self.inflation)
         position, identity = np.zeros(axes.shape[::2]), np.eye(axes.shape[2])
-        for _ in range(n_linearisations(model)):
+        for _ in range(1 if model.link is IDENTITY else _GAUSS_NEWTON_STEPS):
             at = model.link.inverse(centre + np.matvec(axes, position))
-            slopes = self.whitening @ (model.link.slope(at)[..., None] * axes)
-            target = np.matvec(self.whitening, self.estimates - at) + np.matvec(slopes, position)
+            slopes = whitening @ (model.link.slope(at)[..., None] * axes)
+            target = np.matvec(whitening, self.estimates - at) + np.matvec(slopes, position)
             precision = slopes.mT @ slopes + identity
             position = np.linalg.solve(precision, slopes.mT @ target[..., None])[..., 0]
         misfit = target - np.matvec(slopes, position)
@@ -99,18 +108,18 @@ def normal_likelihoods(
     likelihoods, inflation = [], _inflation(observed, covariance)
     for members in item_sets(specification):
         factors, cells = covariance.factor[members.cells], members.cells
-        variances = (
-            factors @ factors.mT * design_effects(observed, covariance, cells)[:, None, None]
-        )
-        whitening = np.linalg.inv(np.linalg.cholesky(inflation * variances))
+        variances, right = factors @ factors.mT, anchor.values[cells]
+        scales = design_effects(observed, covariance, cells)
+        whitening = np.linalg.inv(np.linalg.cholesky(scales[:, None, None] * variances))
+        shrinkage = variances * (_STEADYING_CELL / (right * (1 - right)))[:, None]
         likelihoods.append(
-            NormalLikelihood(members, anchor.values[cells], estimates[cells], whitening)
+            NormalLikelihood(members, right, estimates[cells], whitening, shrinkage, inflation)
         )
     return likelihoods
 
 
 def _inflation(information: Information, covariance: Covariance) -> float:
-    """A factor on the variances for what one step leaves, in the manner of Bartlett's (1937).
+    """A factor on the variances for what one step leaves, lest a chosen model confirm itself.
 
     The remainder is of second order in the anchor's error. That is measured by the variance of a
     probability, over p(1-p), beyond what it would be with known profiles, averaged over answers.

@@ -16,7 +16,6 @@ from cdmref.inference.covariance import Source, read_source
 from cdmref.inference.pooling import pool
 from cdmref.inference.restrictions import REDUCED_MODELS, Outcome, item_sets, reduced_models
 from cdmref.model.item_models import ItemModel
-from cdmref.model.specification import Specification
 
 # The kinds of information that each test can use.
 _TESTS = {
@@ -53,7 +52,7 @@ def item_tests(
     models
         The reduced models to test.
     adjust
-        ``"holm"``, ``"bonferroni"``, ``"BH"`` or ``"BY"`` adds ``p_adjusted``, over the whole table.
+        ``"holm"``, ``"bonferroni"``, ``"BH"`` or ``"BY"`` adds ``p_adjusted``, over all rows.
     seed
         Seeds the calibrated test's expected information, and the bootstrap.
     progress
@@ -95,22 +94,25 @@ def item_tests(
         outcomes = likelihood_ratio_tests(fit, reduced, progress)
     else:
         outcomes = score_tests(fit, reduced, source, progress)
-    table = tabulate_outcomes(saturated, reduced, outcomes)
+    table = tabulate_outcomes(fit, reduced, outcomes)
     if adjust is not None:
         table.insert(3, "p_adjusted", adjust_p(table["p"], adjust))
     return table
 
 
 def tabulate_outcomes(
-    saturated: Specification, models: Sequence[ItemModel], outcomes: Iterable[Outcome]
+    fit: Fit, models: Sequence[ItemModel], outcomes: Iterable[Outcome]
 ) -> pd.DataFrame:
     """A row for every item on several attributes and every model, in the Q-matrix's order."""
+    saturated, unanswered = fit.specification.saturated(), fit.diagnostics.unanswered_items
     found = {(outcome.item, outcome.model): outcome for outcome in outcomes}
     sets = {item: members for members in item_sets(saturated) for item in members.items}
     rows = []
     for item, model in product(sorted(sets), models):
         if not sets[item].degrees_of_freedom(model):
             rows.append(Outcome(item, model, np.nan, 0, "same as saturated"))
+        elif saturated.q.items[item] in unanswered:
+            rows.append(Outcome(item, model, np.nan, 0, "no data"))
         elif not found[item, model].df:
             rows.append(Outcome(item, model, np.nan, 0, "not identified"))
         else:

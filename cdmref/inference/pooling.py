@@ -15,7 +15,7 @@ import numpy as np
 from cdmref._kernels import structure as scoring
 from cdmref._kernels.layout import Floats
 from cdmref.estimation.estimator import METHODS, Algorithm, Estimator
-from cdmref.estimation.problem import Problem, Start
+from cdmref.estimation.problem import Problem, Solution, Start
 from cdmref.estimation.result import Fit
 from cdmref.estimation.starts import fixed_start
 from cdmref.inference.evidence import normal_likelihoods
@@ -28,6 +28,7 @@ from cdmref.model.structures import Kind
 _ROUNDS = 3
 _TOLERANCE = 1e-4
 _MOST_UPDATES = 2000
+_CLEAR_GAIN = 10.0  # of the log posterior
 # The weights of the priors, in people.
 _FIRST_CELL = 16.0
 _LEAST_CELL, _MOST_CELL = 2.0, 30.0
@@ -85,8 +86,14 @@ def pool(fit: Fit, reduced: Sequence[ItemModel]) -> Pooled:
         prior = _learnt_prior(saturated, right, proportions, class_weight)
         estimator = replace(estimator, specification=saturated.with_models(models), prior=prior)
         solution = Problem(estimator, data).solve(Start(right, proportions))
-        estimates = saturated.join(*estimator.specification.split(solution.estimates))
-        anchor = FreeParameters(saturated, estimates)
+        anchor = _as_saturated(estimator.specification, solution)
+    # Monotonicity steadies the fit, but forced on items that clearly lack it, it biases the rest.
+    if len(FreeParameters(estimator.specification, solution.estimates).tied_edges):
+        free = Problem(replace(estimator, method=METHODS["BM"]), data)
+        if (
+            released := free.solve(free.as_start(solution))
+        ).objective > solution.objective + _CLEAR_GAIN:
+            anchor = _as_saturated(estimator.specification, released)
     return Pooled(estimator, anchor, items, candidates, probabilities)
 
 
@@ -106,6 +113,11 @@ def model_probabilities(log_evidence: Floats) -> Floats:
         probabilities = evidence * (probabilities.sum(axis=0) - probabilities + _MODEL_SHAPE)
         probabilities /= probabilities.sum(axis=1, keepdims=True)
     return probabilities
+
+
+def _as_saturated(specification: Specification, solution: Solution) -> FreeParameters:
+    saturated = specification.saturated()
+    return FreeParameters(saturated, saturated.join(*specification.split(solution.estimates)))
 
 
 def _beta(mode: float, weight: float) -> Shapes:

@@ -15,7 +15,6 @@ from cdmref.errors import InputError
 from cdmref.inference.covariance import Covariance
 from cdmref.inference.information import Information
 from cdmref.model.item_models import ItemForm, ItemModel, Terms, item_form, item_model
-from cdmref.model.links import IDENTITY
 from cdmref.model.specification import Specification
 
 REDUCED_MODELS = ("DINA", "DINO", "ACDM", "LLM", "RRUM")
@@ -92,7 +91,7 @@ def square_whitening(covariance: Covariance, cells: Integers) -> Floats:
 
 
 def design_effects(information: Information, covariance: Covariance, cells: Integers) -> Floats:
-    """By item, the mean factor by which sampling weights inflate variances (Rao and Scott, 1981)."""
+    """By item, the mean factor by which weights inflate variances (Rao and Scott, 1981)."""
     if information.data.sampling_weights is None:
         return np.ones(len(cells))
     effects = []
@@ -146,8 +145,3 @@ class Projection:
         whitened = np.matvec(self.whitening, direction)
         outside = whitened - np.matvec(self.basis, np.vecmat(whitened, self.basis))
         return np.vecdot(outside, self.residuals) / np.linalg.norm(outside, axis=1)
-
-
-def n_linearisations(model: ItemModel) -> int:
-    """The Gauss-Newton steps that bring a nearby point onto a model."""
-    return 1 if model.link is IDENTITY else 3

@@ -146,7 +146,7 @@ def select_models(
         MOST_UPDATES,
     )
     start = saturated.label(*saturated.split(pooled.anchor.estimates)[1:])
-    tests = tabulate_outcomes(saturated, reduced, outcomes)
+    tests = tabulate_outcomes(fit, reduced, outcomes)
     return Selection(rule, tests, probabilities, refit(fit, estimator, start, progress))
 
 

@@ -5,8 +5,11 @@ import pytest
 from scipy import special
 
 import cdmref
+from cdmref.inference.free_parameters import FreeParameters
 from cdmref.inference.information import Information
 from cdmref.model.structures import Kind
+from cdmref_validation.candidate import Candidate
+from cdmref_validation.information import INFORMATION_CHECK
 
 Q = np.array(
     [[1, 0, 0], [0, 1, 0], [0, 0, 1]] * 2 + [[1, 1, 0], [0, 1, 1], [1, 0, 1], [1, 1, 1]] * 2
@@ -110,3 +113,11 @@ def test_stretches_of_patterns_add_up(monkeypatch):
     monkeypatch.setattr("cdmref.inference.information._PATTERNS_AT_ONCE", 17)
     monkeypatch.setattr("cdmref.estimation.classification._CELLS_AT_ONCE", 8 * 70)
     np.testing.assert_allclose(Information.of(fit).observed, whole, atol=1e-7)
+
+
+def test_the_certificate_notices_a_wrong_information(monkeypatch):
+    answers = cdmref.simulate(Q, N, MIXED).responses
+    candidate = Candidate.of(cdmref.fit(answers, Q, model=MIXED, starts=1))
+    assert INFORMATION_CHECK.run(candidate).verdict == "pass"
+    monkeypatch.setattr(FreeParameters, "curvature", lambda *_: 0.0)
+    assert INFORMATION_CHECK.run(candidate).verdict == "fail"

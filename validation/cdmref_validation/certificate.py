@@ -14,13 +14,15 @@ from cdmref.tables import Display, counted
 from cdmref_validation.candidate import Candidate
 from cdmref_validation.checks import FAIL, INCONCLUSIVE, PASS, Check, overall, readable, tabulate
 from cdmref_validation.exact import EXACT_CHECKS
+from cdmref_validation.information import INFORMATION_CHECK
 from cdmref_validation.statement import structured_features
 from cdmref_validation.structured import STRUCTURED_CHECKS, StructuredCandidate
 
 # A likelihood ratio of 1.005: no decision could turn on it.
 NEGLIGIBLE_GAIN = 0.005
 _TOLERANCE, _MOST_UPDATES = 1e-8, 70_000
-_ALL_CHECKS: tuple[Check[Any], ...] = (*EXACT_CHECKS, *STRUCTURED_CHECKS)
+_PLAIN_CHECKS = (*EXACT_CHECKS, INFORMATION_CHECK)
+_ALL_CHECKS: tuple[Check[Any], ...] = (*_PLAIN_CHECKS, *STRUCTURED_CHECKS)
 _HEADLINES = {PASS: "Certified", FAIL: "Not certified", INCONCLUSIVE: "Inconclusive"}
 
 
@@ -98,7 +100,7 @@ def certify(fit: Fit, *, seed: int = 0, progress: bool | None = None) -> Certifi
     seed = whole_number("seed", seed, least=0)
     structured, results = structured_features(fit), []
     candidate = StructuredCandidate.of(fit) if structured else Candidate.of(fit)
-    checks: tuple[Check[Any], ...] = STRUCTURED_CHECKS if structured else EXACT_CHECKS
+    checks: tuple[Check[Any], ...] = STRUCTURED_CHECKS if structured else _PLAIN_CHECKS
     with Progress("Certifying", len(checks), progress) as bar:
         for check in checks:
             results.append(check.run(candidate))

@@ -9,7 +9,7 @@ import cdmref
 from cdmref_validation.benchmarks.cases import Case
 from cdmref_validation.benchmarks.workload import Workload
 
-_FIT = """if (!exists("fitted_to") || !identical(fitted_to, X)) {
+R_FIT = """if (!exists("fitted_to") || !identical(fitted_to, X)) {
   fit <- GDINA::GDINA(X, Q, verbose = 0, control = list(conv.crit = 1e-6, nstarts = 1))
   fitted_to <- X
 }"""
@@ -68,7 +68,7 @@ def _of_one_fit(case: Case) -> Iterator[Workload]:
         return lambda: analyse(fit())
 
     for kind, name, analyse, in_r in _ANALYSES:
-        yield Workload(kind, name, case, timed(analyse), {"GDINA": in_r}, _FIT)
+        yield Workload(kind, name, case, timed(analyse), {"GDINA": in_r}, R_FIT)
 
 
 def _dif(case: Case, test: str) -> Workload:

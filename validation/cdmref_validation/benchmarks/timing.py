@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from cdmref.progress import Progress
-from cdmref_validation.benchmarks import evaluation, fitting, replications
+from cdmref_validation.benchmarks import evaluation, fitting, inference, replications
 from cdmref_validation.benchmarks.cases import Case
 from cdmref_validation.benchmarks.rsession import RError, RSession
 from cdmref_validation.benchmarks.workload import Workload
@@ -19,6 +19,7 @@ from cdmref_validation.benchmarks.workload import Workload
 SUITES: dict[str, Callable[[list[Case]], Iterable[Workload]]] = {
     "fitting": fitting.workloads,
     "large": fitting.large_workloads,
+    "inference": inference.workloads,
     "evaluation": evaluation.workloads,
     "replications": replications.workloads,
 }

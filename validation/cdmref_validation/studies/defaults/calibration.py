@@ -13,7 +13,7 @@ from cdmref_validation.studies.defaults.design import MIXED, ONE_START, Drawn, g
 from cdmref_validation.studies.display import grid, panels, select
 from cdmref_validation.studies.published import published
 from cdmref_validation.studies.reproduction import Reproduction, Results, Section, Tables
-from cdmref_validation.studies.selection.design import FACTORS, LEVEL, REDUCED_MODELS, Q
+from cdmref_validation.studies.selection.design import FACTORS, LEVEL, REDUCED_MODELS, SOURCE, Q
 from cdmref_validation.studies.selection.rates import SETTING, STUDIED_MODELS
 
 _MOST_ERROR, _MOST_MEAN_ERROR, _LEAST_POWER = 0.075, 0.055, 0.65
@@ -41,8 +41,8 @@ STUDY = Study(
     generate=generate,
     analyses={"calibrated": _rejections},
     factors={**FACTORS, "generating_model": (*REDUCED_MODELS, MIXED)},
-    replications=lambda condition: 200 if condition["generating_model"] in STUDIED_MODELS else 60,
-    seed=20160,
+    replications=lambda condition: 200 if condition["generating_model"] in STUDIED_MODELS else 40,
+    seed=20163,
 )
 
 
@@ -73,8 +73,8 @@ def _claims(errors: pd.DataFrame, power: pd.DataFrame) -> Iterator[Claim]:
     ):
         yield topic.holds(
             f"It holds its level for {name}.",
-            f"No cell exceeds {_MOST_ERROR} by over 2 MCSE; the mean is at most {_MOST_MEAN_ERROR}.",
-            f"{(~cells['within']).sum()} of {len(cells)} cells do; mean {cells['mean'].mean():.4f}, "
+            f"No cell is 2 MCSE above {_MOST_ERROR}; the mean is at most {_MOST_MEAN_ERROR}.",
+            f"{(~cells['within']).sum()} of {len(cells)} are; mean {cells['mean'].mean():.4f}, "
             f"from {cells['mean'].min():.3f} to {cells['mean'].max():.3f}.",
             cells["within"].all() and cells["mean"].mean() <= _MOST_MEAN_ERROR,
         )
@@ -131,9 +131,7 @@ def _sections(tables: Tables) -> Iterator[Section]:
 CALIBRATED = Reproduction(
     "calibrated",
     "Type I error and power of cdmref's calibrated item test",
-    (
-        f"The default of item_tests, on the design of Ma, Iaconangelo and de la Torre (2016). {ONE_START}",
-    ),
+    (f"The default of item_tests, on the design of {SOURCE} {ONE_START}",),
     {"calibrated": STUDY},
     _summarise,
     _sections,

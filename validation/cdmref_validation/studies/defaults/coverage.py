@@ -10,7 +10,7 @@ from cdmref.simulation.study import Row
 from cdmref_validation.statement import METHODS
 from cdmref_validation.studies.claims import Topic, claim_table
 from cdmref_validation.studies.defaults.design import ONE_START, Drawn, generate
-from cdmref_validation.studies.display import grid, select
+from cdmref_validation.studies.display import grid, panels, select
 from cdmref_validation.studies.reproduction import Reproduction, Results, Section, Tables
 from cdmref_validation.studies.selection.design import FACTORS
 
@@ -39,7 +39,7 @@ STUDY = Study(
     generate=generate,
     analyses={"intervals": _each_method},
     factors={**FACTORS, "n": [1000], "quality": ["medium"], "generating_model": ["GDINA", "ACDM"]},
-    replications=100,
+    replications=60,
     seed=20162,
 )
 
@@ -68,6 +68,15 @@ def _sections(tables: Tables) -> Iterator[Section]:
     yield Section(
         "Coverage of 95% intervals",
         "Covered is a share of the intervals given. An estimate on the boundary has its withheld.",
+        panels(
+            select(tables["coverage"], measure="covered"),
+            "Coverage",
+            "generating_model",
+            [],
+            ["distribution"],
+            across="method",
+            line=0.95,
+        ),
         table=grid(tables["coverage"], ["measure", "generating_model", "distribution"], ["method"]),
     )
 

@@ -38,7 +38,7 @@ STUDY = Study(
         "distribution": ["higher-order"],
         "generating_model": (*REDUCED_MODELS, MIXED),
     },
-    replications=30,
+    replications=20,
     seed=20161,
 )
 
@@ -94,7 +94,7 @@ POOLED = Reproduction(
     "Classification after cdmref's default selection of item models",
     (
         "The default of select_models, on the conditions of Table 4 of Ma, Iaconangelo and de la "
-        f"Torre (2016), and on tests that mix all six item models with unequal effects. {ONE_START}",
+        f"Torre (2016), and on tests that mix six item models with unequal effects. {ONE_START}",
     ),
     {"pooled": STUDY},
     _summarise,

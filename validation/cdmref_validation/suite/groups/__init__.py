@@ -13,6 +13,7 @@ _MODULES = (
     "posteriors",
     "calibration",
     "structures",
+    "inference",
     "analyses",
     "bugs",
 )

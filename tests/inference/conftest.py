@@ -1,0 +1,22 @@
+import numpy as np
+import pytest
+
+import cdmref
+
+
+@pytest.fixture(scope="session")
+def mixed():
+    """Twelve items on one attribute, and one of each model on several."""
+    q = np.array([[1, 0, 0], [0, 1, 0], [0, 0, 1]] * 4 + [[1, 1, 0], [0, 1, 1], [1, 1, 1]] * 2)
+    models = ["GDINA"] * 12 + ["DINA", "DINO", "ACDM", "RRUM", "DINO", "DINA"]
+    return cdmref.simulate(q, 3000, models, guess=0.1, slip=0.15, seed=1)
+
+
+@pytest.fixture(scope="session")
+def mixed_fit(mixed):
+    return cdmref.fit(mixed.responses, mixed.q, method="EM", starts=1)
+
+
+@pytest.fixture(scope="session")
+def ecpe_fit():
+    return cdmref.fit(*cdmref.example("ecpe"), method="EM", starts=1)
