@@ -23,7 +23,7 @@ def cases(seed, n):
     rng = np.random.default_rng(seed)
     model = MODELS[seed % len(MODELS)]
     method = str(rng.choice(methods_for(model)))
-    request = scenario(simulated(n, 15, "medium", "mvnormal", model, "missing"), seed)
+    request = scenario(simulated(n, 15, "low", "mvnormal", model, "missing"), seed)
     data = {"responses": request.responses, "q": request.q, "model": model, "method": method}
 
     def fit(**options):
@@ -32,7 +32,9 @@ def cases(seed, n):
             return cdmref.fit(**data | options)
 
     best = max(fit(), fit(starts=150, seed=1000 + seed), key=lambda each: each.objective)
-    yield "correct", data, best.parameters
+    # An optimum that was reached only once may well not be the best there is.
+    if best.diagnostics.optima["count"].iloc[0] > 1:
+        yield "correct", data, best.parameters
 
     single = fit(starts=1)
     if single.objective < best.objective - CLEAR_GAP:

@@ -50,7 +50,7 @@ def _median_gap(agreement: Agreement) -> Measurement:
 
 def _largest_gap(agreement: Agreement) -> Measurement:
     gaps = agreement.item_gaps
-    where = parameter_name(*gaps.index[gaps.argmax()])
+    where = parameter_name(*gaps.index[int(gaps.argmax())])
     return Measurement(gaps.max(), where, agreement.draws.doubt)
 
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
@@ -126,7 +126,7 @@ def _named(fits: Fits) -> dict[str, Fit]:
 def _given(trace: "DataTree", candidates: Iterable[Candidate], digest: str) -> Draws:
     problem = next(iter(candidates)).problem
     try:
-        labels = trace["posterior"]["item_probabilities"]
+        labels: Any = trace["posterior"]["item_probabilities"]
         cells = list(zip(labels["item"].values, labels["pattern"].values, strict=True))
     except (KeyError, TypeError, IndexError) as error:
         raise InputError("posterior must be a result of cdmref_validation.posterior.") from error

@@ -70,7 +70,10 @@ def sample(
     options = {"cores": thread_count(), "seed": seed} | options
     with Progress("Compiling and sampling the posterior", None, progress, at_once=True) as bar:
         for longer, acceptance in _ATTEMPTS:
-            settings = {"draws": draws * longer, "target_accept": acceptance} | options
+            settings: dict[str, Any] = {
+                "draws": draws * longer,
+                "target_accept": acceptance,
+            } | options
             found = Draws(problem, oracle.sample_posterior(problem, **settings))
             bar.advance()
             if not found.doubt:

@@ -19,9 +19,10 @@ def relative_difference(reported: float, exact: float) -> float:
 def _feasible(candidate: Candidate) -> Measurement:
     given = candidate.estimates
     found = oracle.feasibility(candidate.problem, given.item_probabilities, given.class_proportions)
+    items = found.model.index.get_level_values("item")
     distances = {
-        f"item {found.model.abs().idxmax()[0]} against its model": found.model.abs().max(),
-        f"order within item {found.monotone.idxmax()[0]}": found.monotone.max(),
+        f"item {items[int(found.model.abs().argmax())]} against its model": found.model.abs().max(),
+        f"order within item {items[int(found.monotone.argmax())]}": found.monotone.max(),
         "sum and sign of the class proportions": found.simplex,
     }
     return Measurement(found.largest, max(distances, key=distances.__getitem__))

@@ -3,7 +3,6 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-import numpy as np
 import pandas as pd
 
 import cdmref_oracle as oracle
@@ -59,7 +58,7 @@ class Examination:
         items, classes = self.reported.item_probabilities, self.reported.class_proportions
         found = oracle.feasibility(self.given.problem, items, classes)
         error = self.coarseness.rounding_error
-        distances = np.maximum(found.model.abs(), found.monotone) - 2 * error - self.coarseness.clip
+        distances = found.model.abs().clip(lower=found.monotone) - 2 * error - self.coarseness.clip
         total = found.simplex - error * len(classes)
         if total > max(distances.max(), 0.0):
             return Measurement(total, "sum of the class proportions")

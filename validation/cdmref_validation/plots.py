@@ -1,6 +1,7 @@
 """Estimates over a posterior, and a check's values against its limit."""
 
 import math
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -45,7 +46,11 @@ def estimates_over_posterior(table: pd.DataFrame, title: str) -> Figure:
         _draw_panel(axes, [own.iloc[part] for own in fits.values()])
     markers = []
     for series, own in enumerate(fits.values()):
-        style = {"color": look(series).colour, "marker": look(series).marker, "linestyle": ""}
+        style: dict[str, Any] = {
+            "color": look(series).colour,
+            "marker": look(series).marker,
+            "linestyle": "",
+        }
         below.plot(own["gap"], series + _jitter(count), markersize=3, alpha=0.6, **style)
         markers.append(Line2D([], [], markersize=5, **style))
     label_rows(below, list(fits))
@@ -65,8 +70,8 @@ def _draw_panel(axes: Axes, fits: list[pd.DataFrame]) -> None:
         edges = np.column_stack([across, across, across]) + np.array([-0.4, 0.4, 0.4]) / len(fits)
         inside = np.tile([True, True, False], len(places))
         for lower, upper, colour in _BANDS:
-            ends = (np.repeat(own[end].to_numpy(), 3) for end in (lower, upper))
-            axes.fill_between(edges.ravel(), *ends, where=inside, color=colour, linewidth=0.3)
+            low, high = (np.repeat(own[end].to_numpy(), 3) for end in (lower, upper))
+            axes.fill_between(edges.ravel(), low, high, where=inside, color=colour, linewidth=0.3)
         style = look(series)
         axes.plot(
             across, own["estimate"], style.marker, color=style.colour, markersize=3, clip_on=False

@@ -149,7 +149,7 @@ def _tasks(groups: Sequence[Group[Any]], level: str, label: str | None) -> list[
 
 def _name(function: Estimator) -> str:
     named = function if hasattr(function, "__qualname__") else type(function)
-    return f"{named.__module__}:{named.__qualname__}"  # type: ignore[attr-defined]
+    return f"{named.__module__}:{named.__qualname__}"
 
 
 def _fingerprint(function: Estimator | None, options: object) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache, partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -88,12 +89,11 @@ def _unmet(detection: Detection) -> Measurement | None:
 
 
 def _show(records: pd.DataFrame) -> Iterator[Captioned]:
+    order: list[Check[Any]] = [*EXACT_CHECKS, *TRAJECTORY_CHECKS]
     found = dict(zip(records["case"], records["record"], strict=True))
     if bugs := [BUGS[name] for name in found if name in BUGS]:
         catching = {name for bug in bugs for name in found[bug.name]}
-        checks = [
-            each.name for each in (*EXACT_CHECKS, *TRAJECTORY_CHECKS) if each.name in catching
-        ]
+        checks = [each.name for each in order if each.name in catching]
         marks = [["●" if name in found[bug.name] else "" for name in checks] for bug in bugs]
         labels = [(bug.area, f"{bug.description} ({bug.method})") for bug in bugs]
         caught = sum(bool(found[bug.name]) for bug in bugs)

@@ -84,7 +84,7 @@ def _shrinkage(recovery: Recovery) -> Measurement:
 
 def _efficiency(recovery: Recovery) -> Measurement:
     score = special.ndtri(special.chdtrc(recovery.df, max(recovery.chi_square, 0.0)))
-    return Measurement(abs(score), f"{recovery.chi_square:.0f} on {recovery.df} df")
+    return Measurement(abs(float(score)), f"{recovery.chi_square:.0f} on {recovery.df} df")
 
 
 def _show(records: pd.DataFrame) -> Iterator[Captioned]:
