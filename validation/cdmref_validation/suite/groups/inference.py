@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 import cdmref
-import cdmref_oracle as oracle
 from cdmref.model.profiles import all_profiles, spell
 from cdmref.simulation import Condition
+from cdmref_oracle.dissimilarity import linear_dissimilarity
 from cdmref_validation.candidate import Candidate
 from cdmref_validation.checks import Check, Measurement
 from cdmref_validation.information import INFORMATION_CHECK, INFORMATION_LIMIT
@@ -111,7 +111,7 @@ def _linear_programme(trial: Trial, model: str) -> Findings:
     patterns = spell(all_profiles(trial.condition["attributes"]))
     for turn in range(trial.condition["replications"]):
         item, monotone = dict(zip(patterns, rng.random(len(patterns)), strict=True)), turn % 2 == 1
-        exact = oracle.linear_dissimilarity(item, model, monotone).value
+        exact = linear_dissimilarity(item, model, monotone).value
         gaps.append(abs(cdmref.dissimilarity(item, model, monotone).value - exact))
     return {"linear programme": Measurement(max(gaps), f"{len(gaps)} items")}
 
