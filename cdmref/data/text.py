@@ -89,9 +89,20 @@ def _separator(content: bytes) -> str:
         lines += rest.rsplit(b"\n", _SAMPLE_LINES)[-_SAMPLE_LINES:]
     sample = b"\n".join(line[:_SAMPLE_LINE_LENGTH] for line in lines).decode(errors="ignore")
     dialect = clevercsv.Detector().detect(sample, delimiters=_SEPARATORS)
-    if dialect is None:
+    separators = _tied_separators(sample) if dialect is None else {dialect.delimiter}
+    if len(separators) != 1:
         raise InputError(f"Its separator is unclear. Use {advice('separator', ';')}.")
-    return dialect.delimiter or ","  # a single column has none
+    return separators.pop() or ","  # a single column has none
+
+
+def _tied_separators(sample: str) -> set[str | None]:
+    """CleverCSV gives no dialect when the best tie, even if they differ only in their quotes."""
+    from clevercsv.consistency import ConsistencyDetector
+    from clevercsv.potential_dialects import get_dialects
+
+    detector, dialects = ConsistencyDetector(), get_dialects(sample, delimiters=_SEPARATORS)
+    best = detector.get_best_dialects(detector.compute_consistency_scores(sample, dialects))
+    return {dialect.delimiter for dialect in best}
 
 
 def _single_blanks(content: bytes) -> bytes:

@@ -61,6 +61,12 @@ def test_a_file_saved_another_way_reads_the_same(save, write, check):
     assert q.values.tolist() == [[1, 0], [0, 1], [1, 1]]
 
 
+def test_both_kinds_of_quotes_in_names_do_not_hide_the_separator(write):
+    names = ["<b>a='x'</b>", "b=\"c='y'\"", *"cdefgh"]
+    q = pd.DataFrame(1, pd.Index(names, name="item"), names[:2])
+    assert read_q(write(q.to_csv(), "q.csv")).items == tuple(names)
+
+
 @pytest.mark.parametrize("name", ["Brüche", "año", "Größe", "adição", "compréhension"])
 def test_a_guessed_code_page_is_announced(name, write):
     with pytest.warns(InputWarning, match="not Unicode"):
