@@ -1,6 +1,7 @@
 """Progress of work that turns out to be long, in a terminal, a notebook or a log."""
 
 import html
+import multiprocessing
 import sys
 import threading
 import time
@@ -35,7 +36,7 @@ class Progress:
         self._drawer: threading.Thread | None = None
 
     def __enter__(self) -> Self:
-        wanted = self._show or (self._show is None and (_in_notebook() or _in_terminal()))
+        wanted = _someone_is_watching() if self._show is None else self._show
         if wanted and _SCREEN.acquire(blocking=False):
             self._began, self._ended = time.monotonic(), threading.Event()
             self._drawer = threading.Thread(target=self._draw, daemon=True)
@@ -110,6 +111,11 @@ class Progress:
         with bar:
             for _ in self._frames(_SECONDS_BETWEEN_FRAMES):
                 bar.update(task, completed=self._done, description=self._description, refresh=True)
+
+
+def _someone_is_watching() -> bool:
+    # Worker processes share their parent's terminal, and would draw over its bar.
+    return (_in_notebook() or _in_terminal()) and multiprocessing.parent_process() is None
 
 
 def _in_notebook() -> bool:

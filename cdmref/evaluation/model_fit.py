@@ -13,6 +13,7 @@ from cdmref.evaluation.by_profile import require_fit
 from cdmref.evaluation.m2 import M2, m2
 from cdmref.evaluation.pairs import correlations, margins
 from cdmref.evaluation.result import Result, p_text
+from cdmref.progress import Progress
 from cdmref.tables import Display, counted
 
 _TAIL = 0.05  # RMSEA has a 90% interval, by custom
@@ -80,7 +81,7 @@ class ModelFit(Result):
         return {"statistics": pd.DataFrame([row])}
 
 
-def model_fit(fit: Fit) -> ModelFit:
+def model_fit(fit: Fit, *, progress: bool | None = None) -> ModelFit:
     """Test a fit by M2, and measure its misfit by RMSEA and SRMSR.
 
     Answers may be missing by design or completely at random. Sampling weights may depend on
@@ -110,7 +111,8 @@ def model_fit(fit: Fit) -> ModelFit:
     srmsr = math.sqrt(np.mean(residuals**2)) if len(residuals) else math.nan
     pairs = srmsr, len(residuals), len(usable) - len(residuals)
     try:
-        test = m2(fit, populations)
+        with Progress("Computing M2", None, progress):
+            test = m2(fit, populations)
     except InputError as reason:
         nan = math.nan
         return ModelFit(nan, 0, nan, nan, 0, nan, (nan, nan), *pairs, str(reason))

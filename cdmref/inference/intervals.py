@@ -17,6 +17,7 @@ from cdmref.inference.covariance import Source, covariance, read_source
 from cdmref.inference.free_parameters import FreeParameters
 from cdmref.model.effects import item_effects, on_link
 from cdmref.model.links import LINKS, Link
+from cdmref.progress import Progress
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,8 +65,10 @@ def standard_errors(
         The scale of the effects, as in :meth:`Fit.item_effects`.
     level
         The coverage of the intervals.
-    replications, seed, progress
+    replications, seed
         For the bootstrap.
+    progress
+        ``None`` shows progress on long work in a terminal or notebook.
 
     Returns
     -------
@@ -100,7 +103,8 @@ def standard_errors(
         identified = ~np.isnan(covariance(fit, "outer").standard_errors(quantities.gradients))
         errors[~identified] = np.nan
     else:
-        found = covariance(fit, information)
+        with Progress("Computing the information", None, progress):
+            found = covariance(fit, information)
         source, errors = found.source, found.standard_errors(quantities.gradients)
         lower, upper = _interval(estimates, errors, level, quantities.are_shares)
     notes = _notes(fit, quantities, estimates, errors)

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from cdmref.errors import InputError, listing
+from cdmref.tables import Display
 
 # Proportions that were printed to three or four decimals do not sum to one exactly.
 _ROUNDED_SUM = 0.02
@@ -74,6 +75,10 @@ class Parameters:
             f"<Parameters: {len(self.item_probabilities)} item probabilities, "
             f"{len(self.class_proportions)} class proportions>"
         )
+
+    def _repr_html_(self) -> str:
+        items = "Item probabilities", self.item_probabilities.to_frame()
+        return Display.of(items, ("Class proportions", self.class_proportions.to_frame())).html
 
 
 def _probabilities(given: object, what: str, levels: list[str], name: str) -> pd.Series:

@@ -73,6 +73,7 @@ def dissimilarity(
     *,
     tolerance: float = DEFAULT_TOLERANCE,
     max_splits: int | None = None,
+    progress: bool | None = None,
 ) -> Dissimilarity:
     """How far an item's success probabilities are from the closest item of a model.
 
@@ -95,6 +96,8 @@ def dissimilarity(
         It also stops after splitting this many nodes, by default some seconds' worth. The
         bound still holds then, but ``gap`` is wider. Up to three attributes, the default goes on
         for longer if the gap is above 1e-4.
+    progress
+        ``None`` shows progress on long work in a terminal or notebook.
 
     Examples
     --------
@@ -104,7 +107,8 @@ def dissimilarity(
     """
     solver, item = Solver(monotone, tolerance, max_splits), read_item(probabilities)
     form = item_form(item_model(model), item.n_required)
-    found = solver.solve(form, item.probabilities[None], Progress("Dissimilarity", 1, False))
+    with Progress("Dissimilarity", None, progress) as bar:
+        found = solver.solve(form, item.probabilities[None], bar)
     patterns = pd.Index(spell(form.patterns), name="pattern")
     return Dissimilarity(
         form.model.name,

@@ -136,10 +136,10 @@ def analyze(
     steps: dict[str, Callable[[], object]] = {
         "q_check": lambda: check_q(fit.q, fit.hierarchy),
         "q_validation": lambda: _validate(fit),
-        "standard_errors": lambda: standard_errors(fit),
+        "standard_errors": lambda: standard_errors(fit, progress=False),
         "selection": lambda: _select(fit),
         "comparison": lambda: _compare(fit, results["selection"]),
-        "model_fit": lambda: model_fit(fit),
+        "model_fit": lambda: model_fit(fit, progress=False),
         "item_fit": lambda: item_fit(fit),
         "accuracy": lambda: classification_accuracy(
             fit, replications=_ACCURACY_REPLICATIONS, **drawing

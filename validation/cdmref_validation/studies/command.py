@@ -1,5 +1,6 @@
 """``cdmref study``."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated
 
@@ -51,6 +52,8 @@ def study(
             raise InputError(f"Cannot use {folder} as a folder: {error.strerror}.") from error
     else:
         tables = chosen.run(folder, replications, workers, scheduler)
+        if name.casefold().endswith(".toml"):
+            _spare_inputs(folder, tables)
         for table_name, table in tables.items():
             write_text(folder / f"{table_name}.csv", spreadsheet_text(table.round(6), index=False))
     report = folder / ("stored_report.html" if stored else "report.html")
@@ -59,3 +62,10 @@ def study(
     if "claims" in tables:
         blocks.append(("Claims", tables["claims"]["verdict"].value_counts().to_frame()))
     typer.echo(Display.of(*blocks, ("Report", str(report))))
+
+
+def _spare_inputs(folder: Path, table_names: Iterable[str]) -> None:
+    """A table with no report beside it is the user's, and may be the study's own Q-matrix."""
+    for path in (folder / f"{name}.csv" for name in table_names):
+        if path.exists() and not (folder / "report.html").exists():
+            raise InputError(f"{path} is not from a study. Move it, and repeat the command.")
