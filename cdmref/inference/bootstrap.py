@@ -11,6 +11,7 @@ from cdmref.errors import whole_number
 from cdmref.estimation.estimator import Algorithm
 from cdmref.estimation.problem import Problem, Start
 from cdmref.estimation.result import Fit
+from cdmref.inference.refitting import MOST_UPDATES
 from cdmref.parallel import Threads
 from cdmref.progress import Progress
 
@@ -24,7 +25,7 @@ def bootstrap_estimates(fit: Fit, replications: int, seed: int, progress: bool |
     sample is fitted by the fit's own method, from its estimates.
     """
     data, replications = fit.require_data(), whole_number("replications", replications, least=2)
-    estimator = replace(fit.estimator, algorithm=Algorithm(), tol=_TOLERANCE, max_iter=70_000)
+    estimator = replace(fit.estimator, algorithm=Algorithm(), tol=_TOLERANCE, max_iter=MOST_UPDATES)
     start = Start(*fit.specification.split(fit.solution.estimates)[1:])
     seeds = np.random.SeedSequence(whole_number("seed", seed, least=0)).spawn(replications)
     kinds, counts = _kinds_of_people(data)

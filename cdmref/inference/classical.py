@@ -28,6 +28,7 @@ _REFIT_TOLERANCE = 1e-6
 _HIGHER = 1e-3  # of the log-likelihood
 _MOST_PASSES = 3
 _OBSERVED = Source.AUTO, Source.OBSERVED, Source.SANDWICH
+_ALLOW_FOR_WEIGHTS = Source.AUTO, Source.SANDWICH, Source.BOOTSTRAP
 _NEGATIVE = "negative information"
 
 
@@ -69,6 +70,8 @@ def wald_tests(
         ]
         whitening = np.array(list(map(square_whitening, found, members.cells)))
         values = information.parameters.values[members.cells]
+        if source not in _ALLOW_FOR_WEIGHTS:
+            whitening /= np.sqrt(design_effects(information, common, members.cells))[:, None, None]
         for model in models:
             projection = Projection.of(whitening, values, values, members.design(model), model)
             results = members.items, projection.statistics, projection.degrees_of_freedom, found

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from enum import Enum
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, sparse
 
 from cdmref._kernels.layout import Flags, Floats, Integers
 from cdmref.errors import choose
@@ -55,7 +55,7 @@ class Covariance:
     root: Floats
     is_maximum: bool = True
 
-    def standard_errors(self, gradients: Floats | None = None) -> Floats:
+    def standard_errors(self, gradients: Floats | sparse.csr_array | None = None) -> Floats:
         """Of the values, or of functions with these gradients in them; NaN if not identified."""
         factor, flat = self.factor, self.flat
         if gradients is not None:

@@ -6,7 +6,7 @@ from numbers import Real
 
 import numpy as np
 import pandas as pd
-from scipy import special
+from scipy import sparse, special
 
 from cdmref._kernels.layout import EMPTY_CELL, Flags, Floats
 from cdmref.errors import InputError, choose
@@ -15,6 +15,7 @@ from cdmref.estimation.search import BOUNDARY
 from cdmref.inference.bootstrap import bootstrap_estimates
 from cdmref.inference.covariance import Source, covariance, read_source
 from cdmref.inference.free_parameters import FreeParameters
+from cdmref.inference.refitting import require_fit
 from cdmref.model.effects import item_effects, on_link
 from cdmref.model.links import LINKS, Link
 from cdmref.progress import Progress
@@ -26,11 +27,11 @@ class _Quantities:
 
     index: pd.Index
     evaluate: Callable[[Floats], Floats]  # of a vector in the kernels' layout
-    gradients: Floats  # quantity x value
+    gradients: sparse.csr_array  # quantity x value
     are_shares: bool = True
 
     def any_of(self, flagged: Flags) -> Flags:
-        return (self.gradients[:, flagged] != 0).any(axis=1)
+        return abs(self.gradients) @ flagged.astype(float) > 0
 
 
 def standard_errors(
@@ -84,6 +85,7 @@ def standard_errors(
     >>> standard_errors(fit).loc[("E2", "1"), ["estimate", "se"]].astype(float).round(3).tolist()
     [0.905, 0.01]
     """
+    require_fit(fit)
     source, level = read_source(information), share("level", level)
     describe = choose("kind of estimate", of, _QUANTITIES)
     if link is not None and describe is not _effects:
@@ -157,13 +159,13 @@ def _notes(fit: Fit, quantities: _Quantities, estimates: Floats, errors: Floats)
     return np.select(list(problems.values()), list(problems), "")
 
 
-def _linear(fit: Fit, index: pd.Index, gradients: Floats) -> _Quantities:
+def _linear(fit: Fit, index: pd.Index, gradients: sparse.csr_array) -> _Quantities:
     n_cells = fit.specification.n_cells
     return _Quantities(index, lambda vector: gradients @ vector[n_cells:], gradients)
 
 
-def _selection(fit: Fit) -> Floats:
-    return np.eye(len(fit.solution.estimates) - fit.specification.n_cells)
+def _selection(fit: Fit) -> sparse.csr_array:
+    return sparse.eye_array(len(fit.solution.estimates) - fit.specification.n_cells, format="csr")
 
 
 def _probabilities(fit: Fit, _: Link | None) -> _Quantities:
@@ -182,25 +184,26 @@ def _prevalence(fit: Fit, _: Link | None) -> _Quantities:
     specification = fit.specification
     by_profile = np.kron(np.eye(len(specification.populations)), specification.profiles.T)
     gradients = np.pad(by_profile, ((0, 0), (specification.n_cells, 0)))
-    return _linear(fit, fit.prevalence.index, gradients)
+    return _linear(fit, fit.prevalence.index, sparse.csr_array(gradients))
 
 
 def _effects(fit: Fit, link: Link | None) -> _Quantities:
     specification, shown = fit.specification, on_link(fit.specification, link)
-    values, selection = fit.solution.estimates[specification.n_cells :], _selection(fit)
-    gradients = []
+    values = fit.solution.estimates[specification.n_cells :]
+    blocks, cells = [], []
     for own in specification.cell_of_group:
         for form, groups in zip(shown.forms, shown.item_slices, strict=True):
-            slopes = (link or form.model.link).slope(values[own[groups]])
             # The first pattern with each effect determines it; the others follow from the model.
             rows = form.design.argmax(axis=0)
-            by_value = (selection[own[groups]] / slopes[:, None])[rows]
-            gradients.append(np.linalg.inv(form.design[rows]).round() @ by_value)
+            cells.append(own[groups][rows])
+            slopes = (link or form.model.link).slope(values[cells[-1]])
+            blocks.append(sparse.csr_array(np.linalg.inv(form.design[rows]).round() / slopes))
+    gradients = sparse.block_diag(blocks, format="csr") @ _selection(fit)[np.concatenate(cells)]
 
     def evaluate(vector: Floats) -> Floats:
         return item_effects(specification, specification.split(vector)[1], link).to_numpy()
 
-    return _Quantities(shown.effect_index, evaluate, np.vstack(gradients), are_shares=False)
+    return _Quantities(shown.effect_index, evaluate, gradients, are_shares=False)
 
 
 _QUANTITIES = {

@@ -14,6 +14,7 @@ from cdmref.inference.calibrated import calibrated_tests
 from cdmref.inference.classical import likelihood_ratio_tests, score_tests, wald_tests
 from cdmref.inference.covariance import Source, read_source
 from cdmref.inference.pooling import pool
+from cdmref.inference.refitting import require_fit
 from cdmref.inference.restrictions import REDUCED_MODELS, Outcome, item_sets, reduced_models
 from cdmref.model.item_models import ItemModel
 
@@ -71,6 +72,7 @@ def item_tests(
     >>> tests.shape, bool(tests.loc[("E12", "DINO"), "p"] < 0.001)
     ((45, 4), True)
     """
+    require_fit(fit)
     test, source = choose("test", test, {name: name for name in _TESTS}), read_source(information)
     if source not in _TESTS[test]:
         allowed = ", ".join(own.value for own in _TESTS[test])
@@ -86,7 +88,7 @@ def item_tests(
     if not item_sets(saturated):
         outcomes = []
     elif test == "calibrated":
-        anchor = pool(fit, reduced_models(REDUCED_MODELS)).anchor
+        anchor = pool(fit, reduced_models(REDUCED_MODELS), progress).anchor
         outcomes = calibrated_tests(anchor, data, reduced, seed)
     elif test == "wald":
         outcomes = wald_tests(fit, reduced, source, seed, progress)

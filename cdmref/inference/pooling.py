@@ -14,6 +14,7 @@ import numpy as np
 
 from cdmref._kernels import structure as scoring
 from cdmref._kernels.layout import Floats
+from cdmref.data.responses import Responses
 from cdmref.estimation.estimator import METHODS, Algorithm, Estimator
 from cdmref.estimation.problem import Problem, Solution, Start
 from cdmref.estimation.result import Fit
@@ -24,6 +25,7 @@ from cdmref.model.item_models import ItemModel
 from cdmref.model.priors import Prior, Shapes
 from cdmref.model.specification import Specification
 from cdmref.model.structures import Kind
+from cdmref.progress import Progress
 
 _ROUNDS = 3
 _TOLERANCE = 1e-4
@@ -61,32 +63,31 @@ class Pooled:
     probabilities: Floats
 
 
-def pool(fit: Fit, reduced: Sequence[ItemModel]) -> Pooled:
+def pool(fit: Fit, reduced: Sequence[ItemModel], progress: bool | None = False) -> Pooled:
     """Choose among the reduced models and the saturated one. The fit serves only as a start."""
     data, saturated = fit.require_data(), fit.specification.saturated()
     candidates = [*reduced, saturated.models[0]]
-    class_weight = min(_CLASSES, _MOST_SHARE_OF_SAMPLE * data.n / len(saturated.populations))
+    smallest_group = np.bincount(data.population_of_pattern, data.weights).min()
+    class_weight = min(_CLASSES, _MOST_SHARE_OF_SAMPLE * smallest_group)
     lower, middle, upper = (_beta(mode, _FIRST_CELL) for mode in (0.25, 0.5, 0.75))
     prior = Prior(lower, middle, upper, classes=1 + class_weight / len(saturated.profiles))
     estimator = Estimator(saturated, METHODS["BMM"], prior, Algorithm(), _TOLERANCE, _MOST_UPDATES)
     starts = fixed_start(saturated), Start(*fit.specification.split(fit.solution.estimates)[1:])
     solution = max(map(Problem(estimator, data).solve, starts), key=lambda own: own.objective)
     anchor = FreeParameters(saturated, solution.estimates)
-    for _ in range(_ROUNDS):
-        items, evidence = [], []
-        for likelihood in normal_likelihoods(anchor, data):
-            distinct = [likelihood.members.degrees_of_freedom(model) > 0 for model in reduced]
-            by_model = np.array([likelihood.log_evidence(model) for model in candidates]).T
-            items += likelihood.members.items
-            evidence.append(np.where([*distinct, True], by_model, -np.inf))
-        probabilities = model_probabilities(np.vstack(evidence))
-        chosen = dict(zip(items, probabilities.argmax(axis=1), strict=True))
-        models = tuple(candidates[chosen.get(item, -1)] for item in range(len(saturated.models)))
-        _, right, proportions = saturated.split(anchor.estimates)
-        prior = _learnt_prior(saturated, right, proportions, class_weight)
-        estimator = replace(estimator, specification=saturated.with_models(models), prior=prior)
-        solution = Problem(estimator, data).solve(Start(right, proportions))
-        anchor = _as_saturated(estimator.specification, solution)
+    with Progress("Weighing the item models", _ROUNDS, progress) as bar:
+        for _ in range(_ROUNDS):
+            items, probabilities = _weigh(anchor, data, candidates)
+            chosen = dict(zip(items, probabilities.argmax(axis=1), strict=True))
+            models = tuple(
+                candidates[chosen.get(item, -1)] for item in range(len(saturated.models))
+            )
+            _, right, proportions = saturated.split(anchor.estimates)
+            prior = _learnt_prior(saturated, right, proportions, class_weight)
+            estimator = replace(estimator, specification=saturated.with_models(models), prior=prior)
+            solution = Problem(estimator, data).solve(Start(right, proportions))
+            anchor = _as_saturated(estimator.specification, solution)
+            bar.advance()
     # Monotonicity steadies the fit, but forced on items that clearly lack it, it biases the rest.
     if len(FreeParameters(estimator.specification, solution.estimates).tied_edges):
         free = Problem(replace(estimator, method=METHODS["BM"]), data)
@@ -113,6 +114,19 @@ def model_probabilities(log_evidence: Floats) -> Floats:
         probabilities = evidence * (probabilities.sum(axis=0) - probabilities + _MODEL_SHAPE)
         probabilities /= probabilities.sum(axis=1, keepdims=True)
     return probabilities
+
+
+def _weigh(
+    anchor: FreeParameters, data: Responses, candidates: list[ItemModel]
+) -> tuple[list[int], Floats]:
+    """The items on several attributes, and their probabilities. The last candidate is saturated."""
+    items, evidence = [], []
+    for likelihood in normal_likelihoods(anchor, data):
+        distinct = [likelihood.members.degrees_of_freedom(model) > 0 for model in candidates[:-1]]
+        by_model = np.array([likelihood.log_evidence(model) for model in candidates]).T
+        items += likelihood.members.items
+        evidence.append(np.where([*distinct, True], by_model, -np.inf))
+    return items, model_probabilities(np.vstack(evidence))
 
 
 def _as_saturated(specification: Specification, solution: Solution) -> FreeParameters:

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from cdmref.errors import InputError
 from cdmref.estimation.estimator import METHODS, Algorithm, Estimator
 from cdmref.estimation.fitting import estimate
 from cdmref.estimation.result import Fit
@@ -12,6 +13,13 @@ from cdmref.model.specification import Specification
 TOLERANCE = 1e-8
 MOST_UPDATES = 70_000
 _BETTER = 1e-6
+
+
+def require_fit(given: object) -> None:
+    """Refuse anything but a fit that has its data."""
+    if not isinstance(given, Fit):
+        raise InputError(f"Expected the result of cdmref.fit, not {type(given).__name__}.")
+    given.require_data()
 
 
 def likelihood_estimator(specification: Specification, monotone: bool = False) -> Estimator:
@@ -43,7 +51,7 @@ def maximum_likelihood(
     -42841.49
     """
     estimator = likelihood_estimator(specification or fit.specification, monotone)
-    if fit.estimator.method is estimator.method and fit.converged and starts is None:
+    if fit.estimator.method == estimator.method and fit.converged and starts is None:
         pairs = zip(estimator.specification.forms, fit.specification.forms, strict=True)
         if all(_same_space(*pair) for pair in pairs):
             return replace(

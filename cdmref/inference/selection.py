@@ -12,7 +12,13 @@ from cdmref.inference.calibrated import calibrated_tests
 from cdmref.inference.intervals import share
 from cdmref.inference.item_tests import item_tests, tabulate_outcomes
 from cdmref.inference.pooling import pool
-from cdmref.inference.refitting import MOST_UPDATES, TOLERANCE, maximum_likelihood, refit
+from cdmref.inference.refitting import (
+    MOST_UPDATES,
+    TOLERANCE,
+    maximum_likelihood,
+    refit,
+    require_fit,
+)
 from cdmref.inference.restrictions import REDUCED_MODELS, item_sets, reduced_models
 from cdmref.model.item_models import item_model, item_models
 from cdmref.model.priors import Prior
@@ -105,6 +111,7 @@ def select_models(
     >>> chosen.fit.bic < fit.bic, chosen.fit.classify().shape
     (True, (2922, 3))
     """
+    require_fit(fit)
     rule, reduced = choose("rule", rule, _RULES), reduced_models(models)
     seed, saturated = whole_number("seed", seed, least=0), fit.specification.saturated()
     if rule == "wald-simplest":
@@ -125,9 +132,9 @@ def select_models(
         unchanged = replace(fit, estimator=replace(fit.estimator, specification=saturated))
         return Selection(rule, item_tests(fit, models=models), None, unchanged)
 
-    pooled, everything = pool(fit, reduced), reduced_models(REDUCED_MODELS)
+    pooled, everything = pool(fit, reduced, progress), reduced_models(REDUCED_MODELS)
     # A test must not lean on a fit from which the true model was barred.
-    anchor = pooled.anchor if reduced == everything else pool(fit, everything).anchor
+    anchor = pooled.anchor if reduced == everything else pool(fit, everything, progress).anchor
     outcomes = calibrated_tests(anchor, fit.require_data(), reduced, seed)
     probabilities = pd.DataFrame(
         pooled.probabilities,

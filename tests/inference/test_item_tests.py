@@ -102,14 +102,14 @@ def test_structures_groups_weights_and_missing_answers(mixed, test, options):
     assert (table.loc[FALSE[1::2], "p"] < 1e-6).all()
 
 
-@pytest.mark.parametrize("test", TESTS)
+@pytest.mark.parametrize("test", [*zip(TESTS), ("wald", "itemwise")])
 def test_weights_of_zero_add_no_evidence(mixed, test):
     weighted = cdmref.fit(
         mixed.responses, mixed.q, sampling_weights=np.arange(3000) < 1500, starts=1
     )
     alone = cdmref.fit(mixed.responses[:1500], mixed.q, starts=1)
     first, second = (
-        cdmref.item_tests(f, test, models="ACDM")["statistic"] for f in (weighted, alone)
+        cdmref.item_tests(f, *test, models="ACDM")["statistic"] for f in (weighted, alone)
     )
     assert (first / second).median() == pytest.approx(1, abs=0.12)
 

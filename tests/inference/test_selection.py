@@ -131,3 +131,12 @@ def test_compare_needs_the_same_answers(mixed, mixed_fit):
         cdmref.compare(mixed_fit, cdmref.fit(mixed.responses[1:], mixed.q, starts=1))
     with pytest.raises(cdmref.InputError, match="one or more fits"):
         cdmref.compare([mixed_fit, mixed_fit])
+
+
+@pytest.mark.parametrize("analysis", ["standard_errors", "item_tests", "select_models"])
+def test_analyses_need_a_fit_with_its_data(mixed, mixed_fit, analysis, tmp_path):
+    with pytest.raises(cdmref.InputError, match="not DataFrame"):
+        getattr(cdmref, analysis)(mixed.responses)
+    mixed_fit.save(tmp_path / "fit.json")
+    with pytest.raises(cdmref.InputError, match="without its responses"):
+        getattr(cdmref, analysis)(cdmref.load(tmp_path / "fit.json"))
