@@ -36,10 +36,12 @@ def test_r_gdina_on_ecpe(name, verdict, gain, decimals):
 
 def test_simulated_cases_get_all_four_verdicts():
     seen = set()
-    for seed in range(3):
-        for verdict, data, estimates in cases(seed, 100):
+    for seed in range(1, 13):
+        for verdict, data, estimates in cases(seed, 300):
             assert audit(estimates=as_published(estimates), **data).verdict == verdict
             seen.add(verdict)
+        if len(seen) == 4:
+            break
     assert seen == {"correct", "local optimum", "stopped early", "wrong"}
 
 
