@@ -9,6 +9,7 @@ from cdmref_validation.checks import Check, Measurement
 
 # Assignments of profiles to people, times probabilities: a fraction of a second.
 _MOST_ENUMERATED = 1e6
+_FLOOR = 1e-10  # how near to 0 and 1 a probability may come
 
 
 def relative_difference(reported: float, exact: float) -> float:
@@ -80,6 +81,12 @@ def _ascent(candidate: Candidate) -> Measurement | None:
         return None
     drops = -np.diff(trace) / max(abs(trace[-1]), 1.0)
     return Measurement(max(0.0, drops.max()), f"{len(trace)} updates")
+
+
+def ascent_limit(problem: oracle.Problem, objective: float) -> float:
+    """Rounding, and what the floor on probabilities can take from an additive item's M-step."""
+    n_additive = sum(item.model.additive for item in problem.design.items)
+    return 1e-12 + _FLOOR * problem.n * n_additive / max(abs(objective), 1.0)
 
 
 def _spread(candidate: Candidate) -> Measurement:
@@ -192,8 +199,10 @@ EXACT_CHECKS: tuple[Check[Candidate], ...] = (
     Check(
         "ascent",
         "No update lowered the objective: the largest relative fall.",
-        1e-12,
-        "EM and coordinate ascent cannot descend, so only rounding is allowed.",
+        lambda candidate: ascent_limit(candidate.problem, candidate.objective),
+        "EM and coordinate ascent cannot descend, so rounding (1e-12) is allowed. An additive "
+        "item's probabilities are moved up to the floor of 1e-10 after its M-step, which can cost "
+        "that much for each answer to it.",
         _ascent,
     ),
     Check(

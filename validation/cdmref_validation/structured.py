@@ -17,7 +17,7 @@ from cdmref.estimation.result import Fit
 from cdmref_validation.candidate import LEAST_WEIGHT_SHARE, Candidate, largest
 from cdmref_validation.checks import Check, Measurement
 from cdmref_validation.estimates import Estimates
-from cdmref_validation.exact import EXACT_CHECKS, relative_difference
+from cdmref_validation.exact import EXACT_CHECKS, ascent_limit, relative_difference
 from cdmref_validation.statement import common_problem
 
 _EVERYONE = ""
@@ -273,7 +273,10 @@ STRUCTURED_CHECKS: tuple[Check[StructuredCandidate], ...] = (
     _like("posterior means", _in_each_group("posterior means")),
     _like("fixed point", _fixed_point),
     _like("M-step objective", _m_step_objective),
-    _like("ascent", _PLAIN["ascent"].measure),
+    replace(
+        _like("ascent", _PLAIN["ascent"].measure),
+        limit=lambda whole: ascent_limit(whole.populations.problem, whole.objective),
+    ),
     _like("not flat", _in_each_group("not flat")),
     _like("orientation", _in_each_group("orientation")),
 )
