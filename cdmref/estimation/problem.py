@@ -140,11 +140,7 @@ class Problem:
         return Start(*self.specification.split(solution.estimates)[1:])
 
     def solve(
-        self,
-        start: Start,
-        drop_below: float = -math.inf,
-        threads: Threads | None = None,
-        cancel: object = None,
+        self, start: Start, drop_below: float = -math.inf, threads: Threads | None = None
     ) -> Solution:
         """Iterate from a start; give up early if the objective levels off under ``drop_below``.
 

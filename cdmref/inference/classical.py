@@ -152,7 +152,7 @@ def _restricted_fits(
         reduced = replace(specification, models=tuple(mixed))
         problem = Problem(replace(likelihood_estimator(reduced), tol=_REFIT_TOLERANCE), data)
         nearest = problem.maximise(reduced.join(*specification.split(fit.solution.counts)))
-        solution = problem.solve(Start(*reduced.split(nearest)[1:]), cancel=threads.cancel)
+        solution = problem.solve(Start(*reduced.split(nearest)[1:]), threads=threads)
         estimates = specification.join(*reduced.split(solution.estimates))
         return _Restricted(members, position, model, solution.loglik, estimates)
 
