@@ -27,9 +27,11 @@ class Display(str):
     def of(cls, *sections: tuple[str, Block]) -> Self:
         """Lay out ``(title, block)`` pairs."""
         display = cls("\n\n".join(f"{title}\n{_text(block)}" for title, block in sections))
-        display.html = "\n".join(
+        body = "\n".join(
             f"<h4>{html.escape(title)}</h4>\n{_html(block)}" for title, block in sections
         )
+        # Jupyter would otherwise set a name such as $x$ as a formula.
+        display.html = f'<div class="tex2jax_ignore mathjax_ignore">\n{body}\n</div>'
         return display
 
     def __repr__(self) -> str:
