@@ -33,15 +33,16 @@ def assert_like_the_stored(name, tables):
 @pytest.mark.parametrize(
     ("name", "levels"),
     [
-        ("wald", {"n": [500, 2000], "distribution": ["uniform"]}),
+        ("wald", {"n": [500, 2000], "distribution": ["higher-order"]}),
         ("classification", {"generating_model": ["DINA"]}),
         ("ecpe", {}),
     ],
 )
 def test_a_small_run_gives_the_tables_that_are_stored(name, levels):
     study = built_in(name)
-    tables = replace(study, parts={name: part(study.parts[name], **levels)}).run(workers=1)
-    assert tables["runs"]["failures"].item() == 0
+    parts = {key: part(whole, **levels) for key, whole in study.parts.items()}
+    tables = replace(study, parts=parts).run(workers=1)
+    assert tables["runs"]["failures"].sum() == 0
     assert_like_the_stored(name, tables)
 
 

@@ -8,6 +8,9 @@ import pandas as pd
 from cdmref.errors import InputError, choose
 from cdmref.simulation.study import RESERVED_COLUMNS
 from cdmref.simulation.study_file import read_study
+from cdmref_validation.studies.defaults.calibration import CALIBRATED
+from cdmref_validation.studies.defaults.coverage import COVERAGE
+from cdmref_validation.studies.defaults.selection import POOLED
 from cdmref_validation.studies.display import grid
 from cdmref_validation.studies.estimators.main import MAIN
 from cdmref_validation.studies.estimators.sensitivity import SENSITIVITY
@@ -17,7 +20,17 @@ from cdmref_validation.studies.selection.empirical import EMPIRICAL
 from cdmref_validation.studies.selection.similarity import SIMILARITY
 from cdmref_validation.studies.selection.wald import WALD
 
-REPRODUCTIONS = (MAIN, SENSITIVITY, SIMILARITY, WALD, CLASSIFICATION, EMPIRICAL)
+REPRODUCTIONS = (
+    MAIN,
+    SENSITIVITY,
+    SIMILARITY,
+    WALD,
+    CLASSIFICATION,
+    EMPIRICAL,
+    CALIBRATED,
+    POOLED,
+    COVERAGE,
+)
 
 
 def built_in(name: str) -> Reproduction:
@@ -25,7 +38,7 @@ def built_in(name: str) -> Reproduction:
 
     Examples
     --------
-    >>> built_in("wald").parts["wald"].design.replications[0]
+    >>> built_in("wald").parts["wald"].design.replications[-1]
     500
     """
     return choose("study", name, {each.name: each for each in REPRODUCTIONS})

@@ -55,7 +55,8 @@ def study(
         if name.casefold().endswith(".toml"):
             _spare_inputs(folder, tables)
         for table_name, table in tables.items():
-            write_text(folder / f"{table_name}.csv", spreadsheet_text(table.round(6), index=False))
+            text = spreadsheet_text(table.map(_six_digits), index=False)
+            write_text(folder / f"{table_name}.csv", text)
     report = folder / ("stored_report.html" if stored else "report.html")
     write_text(report, chosen.report(tables))
     blocks = [(chosen.title, tables["runs"].set_index("part"))]
@@ -69,3 +70,7 @@ def _spare_inputs(folder: Path, table_names: Iterable[str]) -> None:
     for path in (folder / f"{name}.csv" for name in table_names):
         if path.exists() and not (folder / "report.html").exists():
             raise InputError(f"{path} is not from a study. Move it, and repeat the command.")
+
+
+def _six_digits(cell: object) -> object:
+    return float(f"{cell:.6g}") if isinstance(cell, float) else cell

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from cdmref.simulation import Condition, Study
+from cdmref.simulation import Condition, Study, StudyResult
 from cdmref.simulation.samples import Sample
 from cdmref.simulation.study import Row
 from cdmref_validation.studies.claims import Claim, Topic, by_condition, by_replication, claim_table
@@ -14,7 +14,9 @@ from cdmref_validation.studies.reproduction import Reproduction, Results, Sectio
 from cdmref_validation.studies.selection.design import FACTORS, SOURCE, generate
 from cdmref_validation.studies.selection.procedure import (
     DESCRIPTION,
+    OTHER_START,
     fit_as_published,
+    fit_from_conjunctive_start,
     select_as_published,
 )
 
@@ -39,18 +41,42 @@ STUDY = Study(
 )
 
 
+def _from_other_start(sample: Sample, _: Condition, seed: int) -> Row:
+    fit = fit_from_conjunctive_start(sample.responses, sample.q)
+    return {"fit": "saturated", "profiles": 100 * sample.agreement(fit)[0]}
+
+
+_OTHER_START = Study(
+    "classification, other start",
+    generate=generate,
+    analyses={"fit": _from_other_start},
+    factors=FACTORS
+    | {"n": (500,), "distribution": ("higher-order",), "quality": ("low", "medium")},
+    replications=100,
+)
+
+
+def _beside_published(result: StudyResult) -> pd.DataFrame:
+    profiles = by_replication(result, "profiles", "fit")
+    cells = pd.concat({str(name): by_condition(profiles[name]) for name in profiles}, names=["fit"])
+    printed = published("selection_classification").melt(
+        ["n", "generating_model", "quality"], var_name="fit", value_name="published"
+    )
+    table = cells.reset_index().merge(printed.assign(distribution="higher-order"), how="left")
+    return table.assign(within=~((table["mean"] - table["published"]).abs() > _MARGIN))
+
+
 def _summarise(results: Results) -> Tables:
     profiles, attributes = (
         by_replication(results["classification"], name, "fit")
         for name in ("profiles", "attributes")
     )
-    cells = pd.concat({name: by_condition(profiles[name]) for name in _FITS}, names=["fit"])
-    printed = published("selection_classification").melt(
-        ["n", "generating_model", "quality"], var_name="fit", value_name="published"
-    )
-    table = cells.reset_index().merge(printed.assign(distribution="higher-order"), how="left")
-    table["within"] = ~((table["mean"] - table["published"]).abs() > _MARGIN)
-    return {"claims": claim_table(_claims(table, profiles, attributes)), "classification": table}
+    table = _beside_published(results["classification"])
+    return {
+        "claims": claim_table(_claims(table, profiles, attributes)),
+        "classification": table,
+        "other_start": _beside_published(results["other_start"]),
+    }
 
 
 def _claims(
@@ -120,6 +146,11 @@ def _sections(tables: Tables) -> Iterator[Section]:
             grid(own, ["quality", "n", "generating_model"], ["fit"], digits=2),
             folded=distribution == "uniform",
         )
+    yield Section(
+        "How much the start matters",
+        OTHER_START,
+        table=grid(tables["other_start"], ["n", "generating_model"], ["quality"], digits=2),
+    )
 
 
 CLASSIFICATION = Reproduction(
@@ -130,7 +161,7 @@ CLASSIFICATION = Reproduction(
         f"{DESCRIPTION} Each item gets the simplest model that is not rejected at 0.05, and among "
         "equally simple ones that with the largest p value. People are classified by EAP.",
     ),
-    {"classification": STUDY},
+    {"classification": STUDY, "other_start": _OTHER_START},
     _summarise,
     _sections,
 )

@@ -5,7 +5,7 @@ discrimination index (GDI; de la Torre and Chiu, 2016), and are judged by how we
 the classification from the whole test.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache, partial
 
@@ -14,7 +14,8 @@ import pandas as pd
 
 import cdmref
 from cdmref._kernels.layout import Codes
-from cdmref.data.responses import read_data
+from cdmref.data.qmatrix import QMatrix
+from cdmref.data.responses import Responses, read_data
 from cdmref.inference.selection import simplest_retained
 from cdmref.model.profiles import spell
 from cdmref.simulation import Condition, Study
@@ -67,46 +68,56 @@ def _draw_people(condition: Condition, seed: int) -> np.ndarray:
     return np.random.default_rng(seed).choice(everyone, int(condition["n"]), replace=False)
 
 
-def _saturated_fit(test: str, people: np.ndarray) -> cdmref.Fit:
+def _short_data(test: str, people: np.ndarray) -> tuple[Responses, QMatrix]:
     whole = _whole_test()
     items = whole.short_test(test)
-    return fit_as_published(*read_data(whole.responses.iloc[people][items], whole.q.loc[items]))
+    return read_data(whole.responses.iloc[people][items], whole.q.loc[items])
 
 
-def _agreement(test: str, people: np.ndarray, _: Condition, seed: int) -> Iterator[Row]:
-    saturated = _saturated_fit(test, people)
-    for name, fit in ("saturated", saturated), ("selected", select_as_published(saturated)):
+def _agreement(test: str, people: np.ndarray, fits: Mapping[str, cdmref.Fit]) -> Iterator[Row]:
+    for name, fit in fits.items():
         shares = agreement(fit.classify().to_numpy(), _whole_test().profiles[people])
         percent = {each: 100 * share for each, share in zip(_MEASURES, shares, strict=True)}
         yield {"test": test, "fit": name, "label": f"{test} {name}", **percent}
 
 
-STUDY = Study(
-    "ecpe",
-    generate=_draw_people,
-    analyses={test: partial(_agreement, test) for test in _TESTS},
-    factors={"n": [300]},
-    replications=200,
-)
+def _as_published(test: str, people: np.ndarray, _: Condition, seed: int) -> Iterator[Row]:
+    fit = fit_as_published(*_short_data(test, people))
+    return _agreement(test, people, {"saturated": fit, "selected": select_as_published(fit)})
+
+
+def _by_default(test: str, people: np.ndarray, _: Condition, seed: int) -> Iterator[Row]:
+    fit = cdmref.fit(*_short_data(test, people), seed=seed, progress=False)
+    chosen = cdmref.select_models(fit, seed=seed, progress=False).fit
+    return _agreement(test, people, {"default fit": fit, "default selection": chosen})
+
+
+def _study(name: str, analyse: Callable[..., Iterator[Row]], replications: int) -> Study:
+    analyses = {test: partial(analyse, test) for test in _TESTS}
+    factors = {"n": [300]}
+    return Study(
+        name, generate=_draw_people, analyses=analyses, factors=factors, replications=replications
+    )
 
 
 def _summarise(results: Results) -> Tables:
     result, whole = results["ecpe"], _whole_test()
-    cells = result.summary(_MEASURES, ["test", "fit"])[["mean", "mcse"]].reset_index()
+    summaries = [each.summary(_MEASURES, ["test", "fit"]) for each in results.values()]
+    cells = pd.concat(summaries)[["mean", "mcse"]].reset_index()
     printed = published("selection_empirical").melt(
         ["test", "measure"], var_name="fit", value_name="published"
     )
     people = _draw_people(result.design.conditions[0], int(result.rows["seed"].iloc[0]))
     items = []
     for test in _TESTS:
-        fit = _saturated_fit(test, people)
+        fit = fit_as_published(*_short_data(test, people))
         tests = wald_p(fit).unstack()[list(REDUCED_MODELS)]
         own = whole.items.loc[whole.short_test(test)].join(tests)
         items.append(own.assign(selected=select_as_published(fit).models, test=test))
     wide = {name: by_replication(result, name, "label") for name in _MEASURES}
     return {
         "claims": claim_table(_claims(wide)),
-        "agreement": cells.merge(printed),
+        "agreement": cells.merge(printed, how="left"),
         "items": pd.concat(items).rename_axis("item").reset_index(),
     }
 
@@ -140,9 +151,10 @@ def _sections(tables: Tables) -> Iterator[Section]:
     yield Section(
         "Table 7. Percent agreement with the whole test",
         "Means over the samples. The published values, in brackets and as hollow markers, are for "
-        "one sample of other data, so only their pattern can be compared.",
+        "one sample of other data, so only their pattern can be compared. The defaults are "
+        "cdmref.fit and cdmref.select_models with no options.",
         panels(cells, "Percent agreement", "fit", [], ["measure"], across="test"),
-        grid(cells, ["test"], ["measure", "fit"], digits=1),
+        grid(cells, ["fit"], ["test", "measure"], digits=1),
     )
     items = tables["items"].astype({"q_vector": str}).set_index(["test", "item"])
     yield Section(
@@ -164,7 +176,10 @@ EMPIRICAL = Reproduction(
         "people. The paper draws one sample; here each replication draws another.",
         DESCRIPTION,
     ),
-    {"ecpe": STUDY},
+    {
+        "ecpe": _study("ecpe", _as_published, 200),
+        "default": _study("ecpe, default", _by_default, 50),
+    },
     _summarise,
     _sections,
 )

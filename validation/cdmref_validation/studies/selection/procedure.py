@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import pandas as pd
 
 import cdmref
@@ -21,15 +22,33 @@ DESCRIPTION = (
     "mastered, with uniform classes."
 )
 
+OTHER_START = (
+    "The same data sets, with G-DINA started from a DINA item: P = 0.8 for those who have mastered "
+    "all its attributes and 0.2 for everyone else. This start was tried after seeing which cells "
+    "missed, and no verdict rests on it."
+)
+
 _ALGORITHM = Algorithm(accelerate=False, orient=False, criterion="objective")
 _TOLERANCE, _MOST_UPDATES = 1e-3, 70_000
 
 
 def fit_as_published(responses: Responses, q: QMatrix, model: ModelNames = "GDINA") -> cdmref.Fit:
     """Plain EM from the fixed start, with the paper's stopping rule."""
+    return estimate(_estimator(q, model), responses, starts=1, seed=0, progress=False)
+
+
+def fit_from_conjunctive_start(responses: Responses, q: QMatrix) -> cdmref.Fit:
+    """The same G-DINA fit from P = 0.2 for all but those who have mastered every attribute."""
+    estimator = _estimator(q, "GDINA")
+    specification = estimator.specification
+    right = np.where(specification.n_mastered == specification.n_required, 0.8, 0.2)
+    classes = np.full(len(specification.profiles), 1 / len(specification.profiles))
+    return estimate(estimator, responses, specification.label(right, classes), 0, progress=False)
+
+
+def _estimator(q: QMatrix, model: ModelNames) -> Estimator:
     specification = specify(q, item_models(model, q.items))
-    estimator = Estimator(specification, METHODS["EM"], None, _ALGORITHM, _TOLERANCE, _MOST_UPDATES)
-    return estimate(estimator, responses, starts=1, seed=0, progress=False)
+    return Estimator(specification, METHODS["EM"], None, _ALGORITHM, _TOLERANCE, _MOST_UPDATES)
 
 
 def wald_p(fit: cdmref.Fit, models: Sequence[str] = REDUCED_MODELS) -> pd.Series:

@@ -1,6 +1,7 @@
 """Type I error and power of the Wald test: the study, and rejection rates from its p values."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import product
 
 import numpy as np
@@ -8,12 +9,17 @@ import pandas as pd
 from scipy import special
 
 from cdmref._kernels.layout import Floats
+from cdmref.estimation.result import Fit
 from cdmref.model.item_models import item_form, item_model
 from cdmref.simulation import Condition, Study, StudyResult
 from cdmref.simulation.samples import Sample
 from cdmref.simulation.study import Row
 from cdmref_validation.studies.selection.design import FACTORS, LEVEL, REDUCED_MODELS, Q, generate
-from cdmref_validation.studies.selection.procedure import fit_as_published, wald_p
+from cdmref_validation.studies.selection.procedure import (
+    fit_as_published,
+    fit_from_conjunctive_start,
+    wald_p,
+)
 
 SETTING = ["n", "distribution", "quality"]
 # The paper tests every model on these; the other data only give their own model's critical value.
@@ -26,19 +32,36 @@ _MODELS = ["generating_model", "tested_model"]
 _RESAMPLES = 200
 
 
-def _p_values(sample: Sample, condition: Condition, seed: int) -> Iterator[Row]:
+def _p_values(
+    fit: Callable[..., Fit], sample: Sample, condition: Condition, seed: int
+) -> Iterator[Row]:
     truth = condition["generating_model"]
     rows: dict[str, dict[str, float]] = {
         model: {} for model in (REDUCED_MODELS if truth in STUDIED_MODELS else [truth])
     }
-    p = wald_p(fit_as_published(sample.responses, sample.q), list(rows))
+    p = wald_p(fit(sample.responses, sample.q), list(rows))
     for (item, model), value in zip(p.index.tolist(), p.tolist(), strict=True):
         rows[model][item] = value
     return ({"tested_model": model, **by_item} for model, by_item in rows.items())
 
 
 STUDY = Study(
-    "wald", generate=generate, analyses={"wald": _p_values}, factors=FACTORS, replications=500
+    "wald",
+    generate=generate,
+    analyses={"wald": partial(_p_values, fit_as_published)},
+    factors=FACTORS,
+    replications=lambda condition: 500 if condition["generating_model"] in STUDIED_MODELS else 250,
+)
+
+
+OTHER_START_STUDY = Study(
+    "wald, other start",
+    generate=generate,
+    analyses={"wald": partial(_p_values, fit_from_conjunctive_start)},
+    conditions=[
+        {"n": 500, "distribution": "higher-order", "quality": "low", "generating_model": "RRUM"}
+    ],
+    replications=500,
 )
 
 
@@ -62,8 +85,9 @@ def rejection_rates(result: StudyResult) -> pd.DataFrame:
             critical = special.chdtri(_degrees_of_freedom(str(tested), size), LEVEL)
             shares = (own > critical).mean(axis=1)
             rates = {"theoretical": (shares.mean(), shares.std(ddof=1) / np.sqrt(len(shares)))}
-            if truth != tested:
+            if truth != tested and (tested, tested) in statistics:
                 rates["empirical"] = _against(own, statistics[tested, tested], rng, paired=False)
+            if truth != tested:
                 rates["generating"] = _against(own, statistics[truth, truth], rng, paired=True)
             table += [
                 (*setting, truth, tested, size, name, *rate, np.isnan(own).mean())

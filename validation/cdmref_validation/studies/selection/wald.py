@@ -4,13 +4,19 @@ from collections.abc import Iterator
 
 import pandas as pd
 
+from cdmref.simulation import StudyResult
 from cdmref_validation.studies.claims import STANDARD_ERRORS, Claim, Topic, claim_table
 from cdmref_validation.studies.display import grid, panels, select
 from cdmref_validation.studies.published import published
 from cdmref_validation.studies.reproduction import Reproduction, Results, Section, Tables
 from cdmref_validation.studies.selection.design import ADDITIVE_MODELS, LEVEL, SOURCE
-from cdmref_validation.studies.selection.procedure import DESCRIPTION
-from cdmref_validation.studies.selection.rates import SETTING, STUDY, rejection_rates
+from cdmref_validation.studies.selection.procedure import DESCRIPTION, OTHER_START
+from cdmref_validation.studies.selection.rates import (
+    OTHER_START_STUDY,
+    SETTING,
+    STUDY,
+    rejection_rates,
+)
 
 _MARGIN, _LEAST_SHARE = 0.03, 0.9
 _NEAR_LEVEL, _ADEQUATE = 0.025, 0.8  # the paper's own standards
@@ -32,7 +38,22 @@ _LEGEND = (
 
 
 def _summarise(results: Results) -> Tables:
-    rates = rejection_rates(results["wald"])
+    errors, power = _errors_and_power(results["wald"])
+    first, second = ([*_error_claims(errors), *_power_claims(power, each)] for each in _READINGS)
+    other_errors, other_power = _errors_and_power(results["other_start"])
+    other = pd.concat(
+        [other_power, other_errors.assign(reference="theoretical", generating_model="RRUM")]
+    )
+    return {
+        "claims": claim_table(first, second_reading=second),
+        "type_one_error": errors,
+        "power": power,
+        "other_start": other.dropna(subset="published"),
+    }
+
+
+def _errors_and_power(result: StudyResult) -> tuple[pd.DataFrame, pd.DataFrame]:
+    rates = rejection_rates(result)
     is_true = rates["generating_model"] == rates["tested_model"]
     printed_errors = published("selection_type_one_error").rename(
         columns={"model": "tested_model", "rate": "published"}
@@ -44,9 +65,7 @@ def _summarise(results: Results) -> Tables:
     power = _beside(
         rates[~is_true], printed_power.assign(generating_model="RRUM", required_attributes=2)
     )
-    first, second = ([*_error_claims(errors), *_power_claims(power, each)] for each in _READINGS)
-    claims = claim_table(first, second_reading=second)
-    return {"claims": claims, "type_one_error": errors, "power": power}
+    return errors, power
 
 
 def _beside(ours: pd.DataFrame, printed: pd.DataFrame) -> pd.DataFrame:
@@ -191,8 +210,14 @@ def _sections(tables: Tables) -> Iterator[Section]:
             grid(own, SETTING, ["tested_model"]),
         )
     yield Section(
+        "How much the start matters",
+        f"Rejection rates for poor R-RUM items, higher-order attributes and N = 500. {OTHER_START}",
+        table=grid(tables["other_start"], ["required_attributes", "reference"], ["tested_model"]),
+    )
+    yield Section(
         "What the paper leaves out: Type I error of DINA, DINO and A-CDM",
-        "These data also give the empirical critical values.",
+        "These conditions are not in the paper. Their replications, half as many, give the "
+        "critical values of the first reading.",
         table=grid(
             errors[errors["published"].isna()], ["required_attributes", *SETTING], ["tested_model"]
         ),
@@ -214,7 +239,7 @@ WALD = Reproduction(
     "wald",
     "Type I error and power of the item-level Wald test",
     (f"The study of Type I error and power in {SOURCE}", DESCRIPTION, _AMBIGUITY),
-    {"wald": STUDY},
+    {"wald": STUDY, "other_start": OTHER_START_STUDY},
     _summarise,
     _sections,
 )
