@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cache, partial
 
 import numpy as np
 
+from cdmref._kernels.layout import Floats, Integers
 from cdmref.estimation.fitting import estimate
 from cdmref.estimation.problem import Problem, Start
 from cdmref.estimation.result import Fit
@@ -21,12 +23,12 @@ from cdmref.inference.restrictions import (
     square_whitening,
 )
 from cdmref.model.item_models import ItemModel
+from cdmref.model.specification import Specification
 from cdmref.parallel import Threads
 from cdmref.progress import Progress
 
 _REFIT_TOLERANCE = 1e-6
 _HIGHER = 1e-3  # of the log-likelihood
-_MOST_PASSES = 3
 _OBSERVED = Source.AUTO, Source.OBSERVED, Source.SANDWICH
 _ALLOW_FOR_WEIGHTS = Source.AUTO, Source.SANDWICH, Source.BOOTSTRAP
 _NEGATIVE = "negative information"
@@ -40,10 +42,10 @@ class _Restricted:
     position: int
     model: ItemModel
     loglik: float
-    estimates: np.ndarray
+    estimates: Floats
 
     @property
-    def cells(self) -> np.ndarray:
+    def cells(self) -> Integers:
         return self.members.cells[self.position]
 
     def outcome(self, statistic: float, df: int, note: str = "") -> Outcome:
@@ -124,7 +126,7 @@ def _checked(outcome: Outcome, found: Covariance) -> Outcome:
     return outcome if found.is_maximum else replace(outcome, statistic=np.nan, note=_NEGATIVE)
 
 
-def _releasing(information: Information, source: Source, cells: np.ndarray) -> Covariance:
+def _releasing(information: Information, source: Source, cells: Integers) -> Covariance:
     """Hold every boundary value but the tested item's, whose variance of zero would reject."""
     held = information.parameters.on_boundary.copy()
     held[cells] = False
@@ -137,35 +139,44 @@ def _restricted_fits(
     """The saturated fit and its restrictions. One that beats it is a better start for it."""
     fit = maximum_likelihood(fit, fit.specification.saturated(), progress=progress)
     specification, data = fit.specification, fit.require_data()
+    # A restriction can beat the saturated fit only if it is mild, so additive models go first.
     tasks = [
         (members, position, model)
+        for model in sorted(models, key=lambda model: model.is_gate)
         for members in item_sets(specification)
         for position in range(len(members.items))
-        for model in models
         if members.degrees_of_freedom(model)
     ]
 
-    def restrict(task: tuple[ItemSet, int, ItemModel]) -> _Restricted:
+    @cache
+    def reduce(item: int, model: ItemModel) -> Specification:
+        before, after = specification.models[:item], specification.models[item + 1 :]
+        return replace(specification, models=(*before, model, *after))
+
+    def restrict(
+        counts: Floats, threads: Threads, task: tuple[ItemSet, int, ItemModel]
+    ) -> _Restricted:
         members, position, model = task
-        mixed = list(specification.models)
-        mixed[members.items[position]] = model
-        reduced = replace(specification, models=tuple(mixed))
+        reduced = reduce(members.items[position], model)
         problem = Problem(replace(likelihood_estimator(reduced), tol=_REFIT_TOLERANCE), data)
-        nearest = problem.maximise(reduced.join(*specification.split(fit.solution.counts)))
+        nearest = problem.maximise(reduced.join(*specification.split(counts)))
         solution = problem.solve(Start(*reduced.split(nearest)[1:]), threads=threads)
         estimates = specification.join(*reduced.split(solution.estimates))
         return _Restricted(members, position, model, solution.loglik, estimates)
 
-    with Threads() as threads:
-        for _ in range(_MOST_PASSES):
-            refits = []
-            with Progress("Refitting with each item reduced", len(tasks), progress) as bar:
-                for refit in threads.map(restrict, tasks):
-                    refits.append(refit)
-                    bar.advance()
-            best = max(refits, key=lambda own: own.loglik, default=None)
-            if best is None or best.loglik < fit.loglik + _HIGHER:
-                break
-            start = specification.label(*specification.split(best.estimates)[1:])
-            fit = estimate(likelihood_estimator(specification), data, start, fit.seed, False)
-    return fit, refits
+    while True:  # every restart raises the likelihood
+        refits, description = [], "Refitting with each item reduced"
+        with Threads() as threads, Progress(description, len(tasks), progress) as bar:
+            for refit in threads.map(partial(restrict, fit.solution.counts, threads), tasks):
+                if refit.loglik > fit.loglik + _HIGHER:
+                    start = specification.label(*specification.split(refit.estimates)[1:])
+                    better = estimate(
+                        likelihood_estimator(specification), data, start, fit.seed, False
+                    )
+                    if better.loglik > fit.loglik + _HIGHER:
+                        fit = better
+                        break
+                refits.append(refit)
+                bar.advance()
+            else:
+                return fit, refits

@@ -161,4 +161,4 @@ def _test(small: Fit, big: Fit | None) -> dict[str, float | str]:
         or kinds == [Kind.INDEPENDENT, Kind.HIGHER_ORDER]
     )
     note = "p is approximate: the restriction can lie on a boundary" if on_edge else ""
-    return {"lr": ratio, "df": df, "p": special.chdtrc(df, ratio), "note": note}
+    return {"lr": ratio, "df": df, "p": float(special.chdtrc(df, ratio)), "note": note}

@@ -1,5 +1,6 @@
 """The covariance of a fit's probabilities and proportions."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from enum import Enum
 
@@ -186,9 +187,9 @@ def _inverse(
 
 def _inverse_root(scaled: Floats) -> tuple[Floats, Floats, bool]:
     """A factor of the inverse where it exists, the other directions, and whether all are flat."""
-    lower, failure = linalg.lapack.dpotrf(scaled, lower=True)
-    if not failure and len(scaled):
-        root = linalg.lapack.dtrtri(lower, lower=True)[0].T
+    # NumPy's routines, as SciPy's have threads of their own that would contend with NumPy's.
+    with suppress(np.linalg.LinAlgError):
+        root = np.linalg.inv(np.linalg.cholesky(scaled)).T
         if (root**2).sum() < 1 / _FLAT:  # the trace of the inverse bounds its largest eigenvalue
             return root, root[:, :0], True
     curvatures, axes = np.linalg.eigh(scaled)

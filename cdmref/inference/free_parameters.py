@@ -132,27 +132,32 @@ class FreeParameters:
 
         A bound that the parameters reach only at infinity, such as a logit's, constrains nothing.
         """
-        if not (held.any() or len(ties) or self._is_structured):
-            return np.eye(len(self))
-        blocks, n_cells = [], self.specification.n_cells
-        for (form, cells), own in zip(self._units, self.unit_slices, strict=True):
-            rows = self.item_jacobian[:, own]
-            fixed = rows[cells][held[cells]]
-            inside = ties[(cells.start <= ties[:, 0]) & (ties[:, 0] < cells.stop)]
-            if len(fixed) + len(inside) == 0:
-                blocks.append(np.eye(len(form.effects)))
-                continue
-            constraints = np.vstack([fixed, rows[inside[:, 0]] - rows[inside[:, 1]]])
-            binding = constraints[abs(constraints).max(axis=1) > BOUNDARY]
-            blocks.append(linalg.null_space(binding, rcond=_TIE))
+        n_cells = self.specification.n_cells
+        blocks = self._item_directions(held[:n_cells], ties)
         for population, own_held in enumerate(held[n_cells:].reshape(self.proportions.shape)):
             if self._is_structured:
                 slopes = self._structure[0][population]
-                fixed = (np.arange(len(slopes)) >= self._n_terms) & (abs(slopes) >= STEEPEST_SLOPE)
+                known = (np.arange(len(slopes)) >= self._n_terms) & (abs(slopes) >= STEEPEST_SLOPE)
             else:
-                fixed = np.delete(own_held, self.proportions[population].argmax())
-            blocks.append(np.eye(len(fixed))[:, ~fixed])
+                known = np.delete(own_held, self.proportions[population].argmax())
+            blocks.append(np.eye(len(known))[:, ~known])
         return linalg.block_diag(*blocks)
+
+    def _item_directions(self, held: Flags, ties: Integers) -> list[Floats]:
+        if not (held.any() or len(ties)):
+            return [np.eye(self.n_item_parameters)]
+        blocks = []
+        for (_, cells), own in zip(self._units, self.unit_slices, strict=True):
+            rows = self.item_jacobian[:, own]
+            inside = ties[(cells.start <= ties[:, 0]) & (ties[:, 0] < cells.stop)]
+            constraints = np.vstack(
+                [rows[cells][held[cells]], rows[inside[:, 0]] - rows[inside[:, 1]]]
+            )
+            binding = constraints[abs(constraints).max(axis=1) > BOUNDARY]
+            blocks.append(
+                linalg.null_space(binding, _TIE) if len(binding) else np.eye(rows.shape[1])
+            )
+        return blocks
 
     @cached_property
     def _units(self) -> list[tuple[ItemForm, slice]]:

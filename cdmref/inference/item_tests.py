@@ -121,7 +121,7 @@ def tabulate_outcomes(
             rows.append(found[item, model])
     index = pd.MultiIndex(
         [[saturated.q.items[item] for item in sorted(sets)], [model.name for model in models]],
-        np.divmod(np.arange(len(rows)), len(models)),
+        [codes.tolist() for codes in np.divmod(np.arange(len(rows)), len(models))],
         names=["item", "model"],
     )
     statistics = np.array([row.statistic for row in rows], float)

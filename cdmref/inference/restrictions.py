@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
 import numpy as np
+from scipy import linalg
 
 from cdmref._kernels.layout import Floats, Integers
 from cdmref.errors import InputError
@@ -39,7 +40,7 @@ class ItemSet:
     def design(self, model: ItemModel) -> Floats:
         """Cell x effect."""
         design = self.form(model).design
-        return design if self.n_units == 1 else np.kron(np.eye(self.n_units), design)
+        return design if self.n_units == 1 else linalg.block_diag(*[design] * self.n_units)
 
     def degrees_of_freedom(self, model: ItemModel) -> int:
         """The parameters that a model saves; none if a hierarchy makes it saturated."""

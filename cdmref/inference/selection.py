@@ -120,8 +120,8 @@ def select_models(
         level = share("level", 0.05 if level is None else level)
         fit = maximum_likelihood(fit, saturated, progress=progress)
         tests = item_tests(fit, "wald", "itemwise", models=models)
-        chosen = dict.fromkeys(saturated.q.items, _SATURATED)
-        chosen |= simplest_retained(tests["p"].unstack(), level).to_dict() if len(tests) else {}
+        retained = simplest_retained(tests["p"].unstack(), level).to_dict() if len(tests) else {}
+        chosen = [retained.get(item, _SATURATED) for item in saturated.q.items]
         specification = saturated.with_models(item_models(chosen, saturated.q.items))
         return Selection(
             rule, tests, None, maximum_likelihood(fit, specification, progress=progress)

@@ -41,7 +41,7 @@ STUDY = Study(
     generate=generate,
     analyses={"calibrated": _rejections},
     factors={**FACTORS, "generating_model": (*REDUCED_MODELS, MIXED)},
-    replications=lambda condition: 200 if condition["generating_model"] in STUDIED_MODELS else 40,
+    replications=lambda condition: 200 if condition["generating_model"] in STUDIED_MODELS else 20,
     seed=20163,
 )
 

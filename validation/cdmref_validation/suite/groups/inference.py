@@ -93,7 +93,7 @@ def _classical(trial: Trial) -> Findings:
             )
             for fit in map(_fit, _samples(trial, growth))
         )
-        true = tables.xs(trial.condition["model"], level="model").xs("statistic", axis=1, level=1)
+        true = tables.xs("statistic", axis=1, level=1).xs(trial.condition["model"], level="model")
         gaps.append(np.nanmedian(np.ptp(np.sqrt(true.to_numpy(float)), axis=1)))
         rejected = tables.xs("p", axis=1, level=1).to_numpy(float) < LEVEL
         agreement[trial.condition["n"] * growth] = (rejected == rejected[:, :1]).all(axis=1).mean()
