@@ -238,20 +238,25 @@ def _judge(n_cells: int, objective: Objective, settings: Settings, run: Run) -> 
     old, new, counts, prior = run.estimates, run.trial_estimates, run.counts, objective.prior_counts
     people = _sum(counts[2 * n_cells :])
     steep = _GRADIENT_TOLERANCE * settings.tolerance
+    items_only = settings.criterion == ITEM_PROBABILITIES
+    as_published = items_only and not settings.accelerate  # waits even for empty cells
     settled, stationary, lifted = True, True, False
     for index in range(len(old)):
         change = new[index] - old[index]
-        if settings.criterion == ITEM_PROBABILITIES:
-            settled &= index >= 2 * n_cells or abs(change) < settings.tolerance
-            continue
         weight, spread = people, old[index]
         if index < 2 * n_cells:
             other = index + n_cells if index < n_cells else index - n_cells
             weight = counts[index] + prior[index] + counts[other] + prior[other]
-            if weight < EMPTY_CELL or abs(change) < _LAST_DIGITS or old[index] > 0.5:
+            if (weight < EMPTY_CELL and not as_published) or abs(change) < _LAST_DIGITS:
+                continue
+            if old[index] > 0.5:  # the cell's other answer holds more digits
                 continue
             spread *= old[other]
+        elif items_only:
+            break
         settled &= abs(change) < settings.tolerance
+        if items_only:
+            continue
         gradient = weight / people * change / spread
         stationary &= gradient < steep and min(-gradient, old[index]) < steep
         raised = run.status[_LIFT] * min(gradient, 1.0) * weight / people
