@@ -20,6 +20,7 @@ from cdmref.inference.free_parameters import FreeParameters
 from cdmref.inference.restrictions import Outcome, Projection
 from cdmref.model.drawing import draw_answers
 from cdmref.model.item_models import ItemModel
+from cdmref.progress import Progress
 
 _PEOPLE_PER_CELL = 50  # simulated, for the expected information
 _FEWEST_PEOPLE, _MOST_PEOPLE = 4000, 50_000
@@ -30,9 +31,20 @@ _MONOTONE_SHARE = 0.97  # of that
 
 
 def calibrated_tests(
+    anchor: FreeParameters,
+    data: Responses,
+    models: Sequence[ItemModel],
+    seed: int,
+    progress: bool | None = False,
+) -> list[Outcome]:
+    """Each statistic is on the scale of a chi-square with its degrees of freedom."""
+    with Progress("Testing the item models", None, progress):
+        return list(_outcomes(anchor, data, models, seed))
+
+
+def _outcomes(
     anchor: FreeParameters, data: Responses, models: Sequence[ItemModel], seed: int
 ) -> Iterator[Outcome]:
-    """Each statistic is on the scale of a chi-square with its degrees of freedom."""
     expected = _expected_answers(anchor, data, np.random.default_rng(seed))
     for likelihood in normal_likelihoods(anchor, data, expected):
         members = likelihood.members

@@ -89,7 +89,7 @@ def item_tests(
         outcomes = []
     elif test == "calibrated":
         anchor = pool(fit, reduced_models(REDUCED_MODELS), progress).anchor
-        outcomes = calibrated_tests(anchor, data, reduced, seed)
+        outcomes = calibrated_tests(anchor, data, reduced, seed, progress)
     elif test == "wald":
         outcomes = wald_tests(fit, reduced, source, seed, progress)
     elif test == "lr":

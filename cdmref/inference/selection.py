@@ -135,7 +135,7 @@ def select_models(
     pooled, everything = pool(fit, reduced, progress), reduced_models(REDUCED_MODELS)
     # A test must not lean on a fit from which the true model was barred.
     anchor = pooled.anchor if reduced == everything else pool(fit, everything, progress).anchor
-    outcomes = calibrated_tests(anchor, fit.require_data(), reduced, seed)
+    outcomes = calibrated_tests(anchor, fit.require_data(), reduced, seed, progress)
     probabilities = pd.DataFrame(
         pooled.probabilities,
         pooled.items,
