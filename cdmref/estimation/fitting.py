@@ -52,7 +52,7 @@ def fit(
     ----------
     responses
         A path, DataFrame or array with a row for each person: 1 right, 0 wrong, empty or NaN
-        missing. Another fit's ``data`` serves too, and :class:`File` adds reading options to a path.
+        missing. Another fit's ``data`` serves too, and :class:`File` adds reading options.
     q
         A path, DataFrame or array with a row for each item, named by its index or by a leading
         column. Named items are matched to the responses by name, others by position.
