@@ -23,8 +23,9 @@ def nonnegative_fit(columns: Floats, target: Floats) -> Floats:
     nearest = unit @ nnls(unit, target, maxiter=_NNLS_PASSES * max(unit.shape))[0]
     # SciPy's NNLS can return a wrong point without warning when columns are dependent, as the
     # edges around a face of the lattice are.
-    residual, size = target - nearest, np.linalg.norm(target)
-    if max((residual @ unit).max() * size, abs(residual @ nearest)) <= _OPTIMAL * size**2:
+    residual, size = target - nearest, float(np.linalg.norm(target))
+    slack = np.append(size * residual @ unit, np.abs(residual @ nearest))
+    if slack.max() <= _OPTIMAL * size**2:
         return nearest
     return unit @ lsq_linear(unit, target / size, (0, np.inf), "bvls", tol=1e-14).x * size
 

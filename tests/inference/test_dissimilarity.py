@@ -5,10 +5,10 @@ from itertools import product
 import numpy as np
 import pandas as pd
 import pytest
-from cdmref_oracle.dissimilarity import linear_dissimilarity, searched_dissimilarity
 from scipy.special import expit, logit
 
 import cdmref as cdm
+from cdmref_oracle.dissimilarity import linear_dissimilarity, searched_dissimilarity
 
 EXAMPLE = {"00": 0.25, "10": 0.25, "01": 0.25, "11": 0.81}
 CURVED = {"LLM": (logit, expit), "RRUM": (np.log, np.exp)}

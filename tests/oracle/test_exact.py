@@ -1,13 +1,14 @@
 from dataclasses import replace
 from pathlib import Path
 
-import cdmref_oracle as oracle
 import numpy as np
 import pandas as pd
 import pytest
-from cdmref_oracle import maximisation
 from scipy import stats
 from scipy.special import expit
+
+import cdmref_oracle as oracle
+from cdmref_oracle import maximisation
 
 HERE = Path(__file__).parent
 ECPE = HERE.parents[1] / "cdmref" / "data" / "examples" / "ecpe"

@@ -1,12 +1,13 @@
 from dataclasses import replace
 
-import cdmref_oracle as oracle
 import numpy as np
 import pandas as pd
 import pytensor
 import pytensor.tensor as pt
 import pytest
 from arviz_stats.base import array_stats
+
+import cdmref_oracle as oracle
 from cdmref_oracle.coordinates import constrain, unconstrain
 from cdmref_oracle.mixture import MixtureLogLikelihood, mixture_data
 
