@@ -11,6 +11,7 @@ from cdmref_validation.studies.claims import Claim, Topic, by_condition, by_repl
 from cdmref_validation.studies.display import grid, panels, select
 from cdmref_validation.studies.published import published
 from cdmref_validation.studies.reproduction import Reproduction, Results, Section, Tables
+from cdmref_validation.studies.selection.beside_defaults import pooled_rule
 from cdmref_validation.studies.selection.design import FACTORS, SOURCE, generate
 from cdmref_validation.studies.selection.procedure import (
     DESCRIPTION,
@@ -151,6 +152,7 @@ def _sections(tables: Tables) -> Iterator[Section]:
         OTHER_START,
         table=grid(tables["other_start"], ["n", "generating_model"], ["quality"], digits=2),
     )
+    yield pooled_rule(tables["classification"])
 
 
 CLASSIFICATION = Reproduction(

@@ -58,8 +58,17 @@ OTHER_START_STUDY = Study(
     "wald, other start",
     generate=generate,
     analyses={"wald": partial(_p_values, fit_from_conjunctive_start)},
+    # The conditions in which some cell missed under both readings of the critical values.
     conditions=[
-        {"n": 500, "distribution": "higher-order", "quality": "low", "generating_model": "RRUM"}
+        dict(zip(FACTORS, (*setting, "RRUM"), strict=True))
+        for setting in (
+            (500, "higher-order", "low"),
+            (500, "uniform", "low"),
+            (1000, "higher-order", "low"),
+            (1000, "higher-order", "medium"),
+            (1000, "uniform", "low"),
+            (2000, "uniform", "low"),
+        )
     ],
     replications=500,
 )

@@ -48,7 +48,9 @@ def _summarise(results: Results) -> Tables:
         "claims": claim_table(first, second_reading=second),
         "type_one_error": errors,
         "power": power,
-        "other_start": other.dropna(subset="published"),
+        "other_start": other.dropna(subset="published").sort_values(
+            [*SETTING, "required_attributes", "reference"]
+        ),
     }
 
 
@@ -211,8 +213,10 @@ def _sections(tables: Tables) -> Iterator[Section]:
         )
     yield Section(
         "How much the start matters",
-        f"Rejection rates for poor R-RUM items, higher-order attributes and N = 500. {OTHER_START}",
-        table=grid(tables["other_start"], ["required_attributes", "reference"], ["tested_model"]),
+        f"Rejection rates for R-RUM items, in the conditions where cells missed. {OTHER_START}",
+        table=grid(
+            tables["other_start"], [*SETTING, "required_attributes", "reference"], ["tested_model"]
+        ),
     )
     yield Section(
         "What the paper leaves out: Type I error of DINA, DINO and A-CDM",
