@@ -72,7 +72,7 @@ def _sections(tables: Tables) -> Iterator[Section]:
             select(tables["coverage"], measure="covered"),
             "Coverage",
             "generating_model",
-            [],
+            ["measure"],
             ["distribution"],
             across="method",
             line=0.95,

@@ -84,7 +84,9 @@ def _sections(tables: Tables) -> Iterator[Section]:
     yield Section(
         "Percent of profiles classified rightly",
         "The gain is the default rule's figure less that of the paper's rule, on the same data.",
-        panels(gains, "Gain, in points", "quality", [], ["generating_model"], line=0.0),
+        panels(
+            gains, "Gain, in points", "generating_model", ["distribution"], ["quality"], line=0.0
+        ),
         grid(table, ["quality", "n", "generating_model"], ["rule"], digits=2),
     )
 
