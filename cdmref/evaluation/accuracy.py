@@ -11,9 +11,10 @@ from cdmref.errors import InputError, choose, whole_number
 from cdmref.estimation.classification import RULES
 from cdmref.estimation.problem import Problem, Start
 from cdmref.estimation.result import Fit
-from cdmref.evaluation.by_profile import posterior_stretches, ratio, require_fit
+from cdmref.evaluation.by_profile import posterior_stretches, ratio
 from cdmref.evaluation.redrawing import redraw
 from cdmref.evaluation.result import Result
+from cdmref.inference.refitting import require_fit
 from cdmref.model.profiles import bit_numbers
 from cdmref.parallel import Threads
 from cdmref.progress import Progress

@@ -6,16 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from cdmref._kernels.layout import MISSING, RIGHT, Floats
-from cdmref.errors import InputError
 from cdmref.estimation.classification import posteriors
 from cdmref.estimation.result import Fit
-
-
-def require_fit(fit: object) -> None:
-    """Refuse anything but a fit that has its responses."""
-    if not isinstance(fit, Fit):
-        raise InputError(f"Expected the result of cdmref.fit, not {type(fit).__name__}.")
-    fit.require_data()
 
 
 def success_probabilities(fit: Fit) -> Floats:

@@ -15,10 +15,9 @@ from cdmref.errors import InputError, whole_number
 from cdmref.estimation.problem import Problem, Solution, Start
 from cdmref.estimation.result import Fit
 from cdmref.estimation.starts import fixed_start
-from cdmref.evaluation.by_profile import require_fit
 from cdmref.evaluation.redrawing import redraw
 from cdmref.evaluation.result import Result, p_text
-from cdmref.inference.refitting import likelihood_estimator, maximum_likelihood
+from cdmref.inference.refitting import likelihood_estimator, maximum_likelihood, require_fit
 from cdmref.model.profiles import bit_numbers
 from cdmref.model.specification import Specification, specify
 from cdmref.parallel import Threads

@@ -8,10 +8,11 @@ from scipy import special
 
 from cdmref._kernels.layout import Floats
 from cdmref.estimation.result import Fit
-from cdmref.evaluation.by_profile import profile_counts, ratio, require_fit, success_probabilities
+from cdmref.evaluation.by_profile import profile_counts, ratio, success_probabilities
 from cdmref.evaluation.pairs import Margins, correlations, margins
 from cdmref.evaluation.result import Result
 from cdmref.inference.adjustment import adjust_p
+from cdmref.inference.refitting import require_fit
 from cdmref.tables import Display, counted
 
 _PAIRS_SHOWN = 10

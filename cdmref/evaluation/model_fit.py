@@ -9,10 +9,10 @@ from scipy import special
 
 from cdmref.errors import InputError
 from cdmref.estimation.result import Fit
-from cdmref.evaluation.by_profile import require_fit
 from cdmref.evaluation.m2 import M2, m2
 from cdmref.evaluation.pairs import correlations, margins
 from cdmref.evaluation.result import Result, p_text
+from cdmref.inference.refitting import require_fit
 from cdmref.progress import Progress
 from cdmref.tables import Display, counted
 

@@ -10,10 +10,11 @@ from cdmref._kernels.layout import Floats, Integers
 from cdmref.errors import InputError, choose, listing
 from cdmref.estimation.result import Fit
 from cdmref.evaluation import pvaf as variance
-from cdmref.evaluation.by_profile import profile_counts, require_fit
+from cdmref.evaluation.by_profile import profile_counts
 from cdmref.evaluation.result import Result
 from cdmref.evaluation.stepwise import Step, Stepwise
 from cdmref.inference.intervals import share
+from cdmref.inference.refitting import require_fit
 from cdmref.model.profiles import all_profiles, bit_numbers, spell
 from cdmref.progress import Progress
 from cdmref.tables import Block, Display, counted
