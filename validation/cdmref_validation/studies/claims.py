@@ -109,7 +109,7 @@ def by_replication(
     wide = given.pivot(
         index=[*result.design.factors, "replication"], columns=columns, values=measure
     )
-    return wide[list(given[columns].unique())].astype(float)
+    return pd.DataFrame(wide[list(given[columns].unique())], dtype=float)
 
 
 def by_condition(values: pd.Series) -> pd.DataFrame:

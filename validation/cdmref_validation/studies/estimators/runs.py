@@ -141,7 +141,7 @@ def instability(specification: Specification, solutions: list[Solution]) -> Row:
     unstable = 1.0 * (estimates.std(axis=0, ddof=1) > UNSTABLE_VARIATION * estimates.mean(axis=0))
     _, items, classes = specification.split(unstable)
     _, real_items, real_classes = specification.split(
-        unstable * (estimates.max(axis=0) >= BOUNDARY)
+        np.where(estimates.max(axis=0) >= BOUNDARY, unstable, 0.0)
     )
     objectives = np.array([solution.objective for solution in solutions])
     return {

@@ -93,7 +93,8 @@ def rejection_rates(result: StudyResult) -> pd.DataFrame:
         for (truth, tested), own in statistics.items():
             critical = special.chdtri(_degrees_of_freedom(str(tested), size), LEVEL)
             shares = (own > critical).mean(axis=1)
-            rates = {"theoretical": (shares.mean(), shares.std(ddof=1) / np.sqrt(len(shares)))}
+            error = float(shares.std(ddof=1) / np.sqrt(len(shares)))
+            rates = {"theoretical": (float(shares.mean()), error)}
             if truth != tested and (tested, tested) in statistics:
                 rates["empirical"] = _against(own, statistics[tested, tested], rng, paired=False)
             if truth != tested:

@@ -9,6 +9,7 @@ from cdmref_validation.studies.claims import STANDARD_ERRORS, Claim, Topic, clai
 from cdmref_validation.studies.display import grid, panels, select
 from cdmref_validation.studies.published import published
 from cdmref_validation.studies.reproduction import Reproduction, Results, Section, Tables
+from cdmref_validation.studies.selection.beside_defaults import calibrated_test
 from cdmref_validation.studies.selection.design import ADDITIVE_MODELS, LEVEL, SOURCE
 from cdmref_validation.studies.selection.procedure import DESCRIPTION, OTHER_START
 from cdmref_validation.studies.selection.rates import (
@@ -201,7 +202,7 @@ def _sections(tables: Tables) -> Iterator[Section]:
             ["distribution", "tested_model"],
             line=LEVEL,
         ),
-        grid(printed, rows, ["tested_model", "n"]).sort_index(axis="columns"),
+        grid(printed, ["tested_model", *rows], ["n"]).sort_index(),
     )
     for reference, words in {"theoretical": "chi-squared", **_READINGS}.items():
         own = select(power.dropna(subset="published"), reference=reference)
@@ -211,6 +212,7 @@ def _sections(tables: Tables) -> Iterator[Section]:
             panels(own, "Power, by tested model", "tested_model", ["distribution"], ["quality"]),
             grid(own, SETTING, ["tested_model"]),
         )
+    yield from calibrated_test(errors, power)
     yield Section(
         "How much the start matters",
         f"Rejection rates for R-RUM items, in the conditions where cells missed. {OTHER_START}",
