@@ -8,6 +8,7 @@ import pytest
 from cdmref.cli.main import main
 from cdmref.simulation import Study
 from cdmref_validation.studies import catalogue
+from cdmref_validation.studies.display import panels
 from cdmref_validation.studies.reproduction import stored_tables
 from cdmref_validation.studies.selection.similarity import describe_grid
 
@@ -74,3 +75,8 @@ def test_a_coarser_grid_does_not_reproduce_the_papers():
     coarse = {"grid": Study("coarse", generate=lambda *_: None, analyses=analyses)}
     claims = replace(catalogue.built_in("dissimilarity"), parts=coarse).run(workers=1)["claims"]
     assert claims["verdict"][:3].tolist() == ["reproduced", "not reproduced", "not reproduced"]
+
+
+def test_a_figure_with_no_factor_for_its_rows_has_one_row():
+    cells = stored_tables("ecpe")["agreement"]
+    assert len(panels(cells, "", "fit", [], ["measure"], across="test").axes) == 2

@@ -52,14 +52,14 @@ def panels(
 ) -> Figure:
     """Small multiples with a line for each ``series``. Published values are hollow markers."""
     row_levels, column_levels = (
-        list(table[list(names)].drop_duplicates().itertuples(index=False, name=None)) or [()]
+        list(dict.fromkeys(map(tuple, table[list(names)].to_numpy(object))))
         for names in (rows, columns)
     )
     names, ticks = table[series].unique().tolist(), table[across].unique().tolist()
     size = 0.9 + _PANEL_HEIGHT * len(row_levels), max(0.5 + _PANEL_WIDTH * len(column_levels), 6.5)
     figure = new_figure(title, *size)
     every = figure.subplots(
-        len(row_levels), len(column_levels), sharex=True, sharey=True, squeeze=False
+        len(row_levels), len(column_levels), sharex=True, sharey="row", squeeze=False
     )
     handles = {}
     for (row, column), axes in np.ndenumerate(every):
