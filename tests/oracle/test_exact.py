@@ -174,7 +174,7 @@ def test_monotone_step_on_eight_attributes_with_empty_groups(capfd):
 
 def test_a_failed_solver_is_reported(monkeypatch):
     problem, items, classes, _ = ecpe("ACDM/EM")
-    monkeypatch.setattr(maximisation, "_solve", lambda *args, **options: "solver_error")
+    monkeypatch.setattr(maximisation, "solve_quietly", lambda *args, **options: "solver_error")
     step = oracle.m_step(problem, oracle.e_step(problem, items, classes))
     assert not step.accurate
     assert np.isnan(step.objective)
