@@ -115,7 +115,8 @@ def by_replication(
 def by_condition(values: pd.Series) -> pd.DataFrame:
     """``mean`` and ``mcse`` of one value for each replication."""
     factors = [name for name in values.index.names if name != "replication"]
-    return values.groupby(level=factors).agg(mean="mean", mcse="sem")
+    grouped = values.groupby(level=factors)
+    return pd.DataFrame({"mean": grouped.mean(), "mcse": grouped.sem()})
 
 
 def pooled(cells: pd.DataFrame) -> Estimate:

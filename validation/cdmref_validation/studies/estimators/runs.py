@@ -138,7 +138,8 @@ def instability(specification: Specification, solutions: list[Solution]) -> Row:
     counts leave those out, as ``Fit.diagnostics`` does.
     """
     estimates = np.array([solution.estimates for solution in solutions])
-    unstable = 1.0 * (estimates.std(axis=0, ddof=1) > UNSTABLE_VARIATION * estimates.mean(axis=0))
+    varying = estimates.std(axis=0, ddof=1) > UNSTABLE_VARIATION * estimates.mean(axis=0)
+    unstable = varying.astype(np.float64)
     _, items, classes = specification.split(unstable)
     _, real_items, real_classes = specification.split(
         np.where(estimates.max(axis=0) >= BOUNDARY, unstable, 0.0)
