@@ -1,7 +1,14 @@
 """Linear algebra on systems too small to be worth a call to LAPACK."""
 
-from cdmref._kernels.compiling import subroutine, summing
+from cdmref._kernels.compiling import inlined, subroutine, summing
 from cdmref._kernels.layout import Floats
+
+
+@inlined
+def copy(source: Floats, target: Floats) -> None:
+    """``target[:] = source``, which Numba cannot do without allocating."""
+    for index in range(len(source)):
+        target[index] = source[index]
 
 
 @summing

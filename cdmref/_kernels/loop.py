@@ -14,6 +14,7 @@ import numpy as np
 from cdmref._kernels import anderson, estep, mstep
 from cdmref._kernels.compiling import inlined, kernel, subroutine
 from cdmref._kernels.layout import EMPTY_CELL, Answers, Design, Floats, Objective
+from cdmref._kernels.linear import copy
 
 ALL_PROBABILITIES, ITEM_PROBABILITIES, OBJECTIVE = 0, 1, 2
 
@@ -122,7 +123,7 @@ def _choose_step(n_cells: int, settings: Settings, run: Run) -> int:
     levelled = settings.criterion == OBJECTIVE and run.status[_GAIN] < settings.tolerance
     plain = levelled or not settings.accelerate or run.history.length[0] == 0
     if plain or _may_have_converged(n_cells, settings, run):
-        _copy(run.counts, run.trial_source)
+        copy(run.counts, run.trial_source)
         return _PLAIN if plain else _PROBE
     _extrapolate(n_cells, run)
     return _JUMP
@@ -144,7 +145,7 @@ def _revise_step(
     if lifted and not first and run.status[_LAST] != _LIFTED:
         return _LIFTED
     if step == _PLAIN:
-        _copy(run.counts, run.trial_source)
+        copy(run.counts, run.trial_source)
         return _PLAIN
     _extrapolate(n_cells, run)
     return _JUMP
@@ -175,17 +176,11 @@ def _settle(objective: Objective, settings: Settings, run: Run) -> None:
         status[CONVERGED] = abs(gain) < settings.tolerance
 
 
-@subroutine
-def _copy(source: Floats, target: Floats) -> None:
-    for index in range(len(source)):
-        target[index] = source[index]
-
-
 @inlined
 def _accept(settings: Settings, run: Run) -> None:
-    _copy(run.trial_estimates, run.estimates)
-    _copy(run.trial_source, run.source)
-    _copy(run.trial_counts, run.counts)
+    copy(run.trial_estimates, run.estimates)
+    copy(run.trial_source, run.source)
+    copy(run.trial_counts, run.counts)
     if settings.accelerate:
         point, image = run.trial_source, run.trial_counts
         for index in range(len(point)):

@@ -12,6 +12,7 @@ import numpy as np
 
 from cdmref._kernels.compiling import inlined, kernel, subroutine
 from cdmref._kernels.layout import LOGIT, Floats, Integers
+from cdmref._kernels.linear import copy, dot
 
 # Predictors that differ by less than this are taken as equal.
 RESOLUTION = 1e-9
@@ -241,20 +242,6 @@ def _solve(problem: Problem, space: Space, node: Floats) -> float:
     return bound
 
 
-@inlined
-def _dot(first: Floats, second: Floats) -> float:
-    total = 0.0
-    for index in range(len(first)):
-        total += first[index] * second[index]
-    return total
-
-
-@inlined
-def _copy(source: Floats, destination: Floats) -> None:
-    for index in range(len(source)):
-        destination[index] = source[index]
-
-
 @subroutine
 def _candidate(problem: Problem, space: Space) -> float:
     """Turn the relaxation's solution into admissible effects, and return their true cost."""
@@ -264,10 +251,10 @@ def _candidate(problem: Problem, space: Space) -> float:
         row = n_patterns + column - 1
         effects[column] = max(space.predictors[row], problem.low[row])
     for row in range(n_patterns):
-        effects[0] -= max(_dot(problem.rows[row], effects) - problem.high[row], 0.0)
+        effects[0] -= max(dot(problem.rows[row], effects) - problem.high[row], 0.0)
     cost = 0.0
     for row in range(n_patterns):
-        predictor = _dot(problem.rows[row], effects)
+        predictor = dot(problem.rows[row], effects)
         cost += abs(space.target[row] - _probability(problem.link, predictor))
     return cost
 
@@ -328,11 +315,11 @@ def _paired_bound(problem: Problem, space: Space, node: Floats, negligible: floa
 @subroutine
 def _descend(problem: Problem, space: Space, cost: float) -> float:
     """Improve ``space.effects`` by solving relaxations in a shrinking box around them."""
-    _copy(space.effects, space.centre)
+    copy(space.effects, space.centre)
     radius = 1.0
     for _ in range(_DESCENT_STEPS):
         for row in range(len(problem.rows)):
-            predictor = _dot(problem.rows[row], space.centre)
+            predictor = dot(problem.rows[row], space.centre)
             space.trial[LOW, row] = max(predictor - radius, problem.low[row])
             space.trial[HIGH, row] = min(predictor + radius, problem.high[row])
             space.trial[PRICE, row] = 0.0
@@ -341,10 +328,10 @@ def _descend(problem: Problem, space: Space, cost: float) -> float:
         moved = _candidate(problem, space)
         if moved < cost - problem.tolerance / 100:
             cost = moved
-            _copy(space.effects, space.centre)
+            copy(space.effects, space.centre)
         else:
             radius /= 3
-    _copy(space.centre, space.effects)
+    copy(space.centre, space.effects)
     return cost
 
 
@@ -442,13 +429,13 @@ def _search(problem: Problem, space: Space, best_effects: Floats) -> float:
         row, cut = _choose_split(problem.link, space, node)
         _trim(space, node, best - problem.tolerance - bound)
         cost = _candidate(problem, space)
-        _copy(space.predictors, space.solution)
+        copy(space.predictors, space.solution)
         n_splits += 1
         if n_splits >= _LONG_SEARCH and (cost < best or n_splits % _LONG_SEARCH == 0):
             cost = _descend(problem, space, cost)
         if cost < best:
             best = cost
-            _copy(space.effects, best_effects)
+            copy(space.effects, best_effects)
         bound = max(bound, bounds[slot])
         if n_splits >= _LONG_SEARCH and bound > best - _NEAR:
             for effect in range(n_patterns, len(problem.rows)):
@@ -464,7 +451,7 @@ def _search(problem: Problem, space: Space, best_effects: Floats) -> float:
             continue
         twin = heap[n_open + 1]
         for part in (LOW, HIGH, PRICE):
-            _copy(node[part], nodes[twin, part])
+            copy(node[part], nodes[twin, part])
         node[HIGH, row] = min(cut, node[HIGH, row])
         nodes[twin, LOW, row] = max(cut, node[LOW, row])
         bounds[slot] = bounds[twin] = bound
@@ -480,5 +467,5 @@ def search_items(
 ) -> None:
     """Fill in each item's best effects and lower bound."""
     for item in range(len(targets)):
-        _copy(targets[item], space.target)
+        copy(targets[item], space.target)
         bounds[item] = _search(problem, space, effects[item])
