@@ -14,6 +14,10 @@ from cdmref.model.priors import Prior, PriorShapes, spell_out
 from cdmref.model.specification import Specification
 from cdmref.model.structures import Kind
 
+# The default stopping rule, which refits use too.
+TOLERANCE = 1e-8
+MOST_UPDATES = 70_000
+
 
 @dataclass(frozen=True)
 class Method:

@@ -9,7 +9,7 @@ from cdmref.data.qmatrix import QMatrix
 from cdmref.data.reading import Table
 from cdmref.data.responses import MissingCodes, PerPerson, Responses, read_data
 from cdmref.errors import FitWarning, InputError, choose, listing, whole_number
-from cdmref.estimation.estimator import METHODS, Algorithm, Estimator
+from cdmref.estimation.estimator import METHODS, MOST_UPDATES, TOLERANCE, Algorithm, Estimator
 from cdmref.estimation.problem import Problem
 from cdmref.estimation.result import Fit
 from cdmref.estimation.search import Starts, search
@@ -40,8 +40,8 @@ def fit(
     item_column: str | None = None,
     answer_column: str | None = None,
     starts: Starts = None,
-    tol: float = 1e-8,
-    max_iter: int = 70_000,
+    tol: float = TOLERANCE,
+    max_iter: int = MOST_UPDATES,
     algorithm: Algorithm | None = None,
     seed: int = 0,
     progress: bool | None = None,

@@ -8,10 +8,9 @@ import numpy as np
 from cdmref._kernels.layout import Floats
 from cdmref.data.responses import Responses
 from cdmref.errors import whole_number
-from cdmref.estimation.estimator import Algorithm
+from cdmref.estimation.estimator import MOST_UPDATES, Algorithm
 from cdmref.estimation.problem import Problem, Start
 from cdmref.estimation.result import Fit
-from cdmref.inference.refitting import MOST_UPDATES
 from cdmref.parallel import Threads
 from cdmref.progress import Progress
 

@@ -3,15 +3,13 @@
 from dataclasses import replace
 
 from cdmref.errors import InputError
-from cdmref.estimation.estimator import METHODS, Algorithm, Estimator
+from cdmref.estimation.estimator import METHODS, MOST_UPDATES, TOLERANCE, Algorithm, Estimator
 from cdmref.estimation.fitting import estimate
 from cdmref.estimation.result import Fit
 from cdmref.estimation.search import Starts
 from cdmref.model.item_models import ItemForm
 from cdmref.model.specification import Specification
 
-TOLERANCE = 1e-8
-MOST_UPDATES = 70_000
 _BETTER = 1e-6
 
 

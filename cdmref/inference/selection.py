@@ -6,15 +6,13 @@ from dataclasses import dataclass, replace
 import pandas as pd
 
 from cdmref.errors import InputError, choose, whole_number
-from cdmref.estimation.estimator import METHODS, Algorithm, Estimator
+from cdmref.estimation.estimator import METHODS, MOST_UPDATES, TOLERANCE, Algorithm, Estimator
 from cdmref.estimation.result import Fit
 from cdmref.inference.calibrated import calibrated_tests
 from cdmref.inference.intervals import share
 from cdmref.inference.item_tests import item_tests, tabulate_outcomes
 from cdmref.inference.pooling import pool
 from cdmref.inference.refitting import (
-    MOST_UPDATES,
-    TOLERANCE,
     maximum_likelihood,
     refit,
     require_fit,

@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from cdmref.errors import whole_number
-from cdmref.estimation.estimator import Algorithm
+from cdmref.estimation.estimator import MOST_UPDATES, TOLERANCE, Algorithm
 from cdmref.estimation.fitting import estimate
 from cdmref.estimation.result import Fit
 from cdmref.progress import Progress
@@ -20,7 +20,6 @@ from cdmref_validation.structured import STRUCTURED_CHECKS, StructuredCandidate
 
 # A likelihood ratio of 1.005: no decision could turn on it.
 NEGLIGIBLE_GAIN = 0.005
-_TOLERANCE, _MOST_UPDATES = 1e-8, 70_000
 _PLAIN_CHECKS = (*EXACT_CHECKS, INFORMATION_CHECK)
 _ALL_CHECKS: tuple[Check[Any], ...] = (*_PLAIN_CHECKS, *STRUCTURED_CHECKS)
 _HEADLINES = {PASS: "Certified", FAIL: "Not certified", INCONCLUSIVE: "Inconclusive"}
@@ -114,7 +113,7 @@ def certify(fit: Fit, *, seed: int = 0, progress: bool | None = None) -> Certifi
 
 
 def _search_again(fit: Fit, seed: int, progress: bool | None) -> Fit:
-    thorough = replace(fit.estimator, algorithm=Algorithm(), tol=_TOLERANCE, max_iter=_MOST_UPDATES)
+    thorough = replace(fit.estimator, algorithm=Algorithm(), tol=TOLERANCE, max_iter=MOST_UPDATES)
     return estimate(thorough, fit.require_data(), None, seed, progress)
 
 
