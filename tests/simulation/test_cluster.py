@@ -8,6 +8,9 @@ import threading
 import time
 
 import dask
+
+# Its defaults must load before a test sets an option: leaving `dask.config.set` would drop them.
+import distributed  # noqa: F401
 import numpy as np
 import pandas as pd
 import pytest
