@@ -21,6 +21,7 @@ def benchmark(
     suite: Annotated[
         list[str] | None, Option(help="The workloads to time; repeatable. By default, fitting.")
     ] = None,
+    size: Annotated[str, Option(help="The built-in data sets: small or large.")] = "small",
     only: Annotated[str, Option(help="Keep workloads whose kind or data hold this text.")] = "",
     data: Annotated[
         Path | None, Option(help="A folder of folders with responses.csv and q.csv.")
@@ -39,7 +40,11 @@ def benchmark(
     found = shutil.which(rscript or "Rscript")
     if rscript and not found:
         raise InputError(f"--rscript {rscript} is not a program.")
-    inputs = cases.from_folder(data) if data else cases.built_in()
+    inputs = (
+        cases.from_folder(data)
+        if data
+        else choose("size", size, {"small": cases.small, "large": cases.large})()
+    )
     workloads = [
         workload
         for make in suites

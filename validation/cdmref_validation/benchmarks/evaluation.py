@@ -1,19 +1,14 @@
 """Workloads that evaluate a G-DINA fit by EM. Only DIF includes its fitting."""
 
 from collections.abc import Callable, Iterator
-from functools import cache
 
 import numpy as np
 
 import cdmref
 from cdmref_validation.benchmarks.cases import Case
-from cdmref_validation.benchmarks.workload import Workload
+from cdmref_validation.benchmarks.workload import Workload, of_the_fit
 
-R_FIT = """if (!exists("fitted_to") || !identical(fitted_to, X)) {
-  fit <- GDINA::GDINA(X, Q, verbose = 0, control = list(conv.crit = 1e-6, nstarts = 1))
-  fitted_to <- X
-}"""
-_CHANGES = 'sum(as.matrix(GDINA::extract(GDINA::Qval(fit, method = "{}"), "sug.Q")) != Q)'
+_CHANGES = 'sum(as.matrix(GDINA::extract(GDINA::Qval(fit$GDINA, method = "{}"), "sug.Q")) != Q)'
 _DIF = 'sum(GDINA::dif(X, Q, rep_len(1:2, nrow(X)), method = "{}")$test[, "df"])'
 
 
@@ -24,18 +19,23 @@ def _changes(fit: cdmref.Fit, method: str) -> float:
 
 # The kind of work, the call that it names, that call, and R's.
 _ANALYSES: tuple[tuple[str, str, Callable[[cdmref.Fit], float], str], ...] = (
-    ("Model fit", "model_fit", lambda fit: cdmref.model_fit(fit).m2, "GDINA::modelfit(fit)$M2"),
+    (
+        "Model fit",
+        "model_fit",
+        lambda fit: cdmref.model_fit(fit).m2,
+        "GDINA::modelfit(fit$GDINA)$M2",
+    ),
     (
         "Item fit",
         "item_fit",
         lambda fit: cdmref.item_fit(fit).pairs["observed"].max(),
-        "max(GDINA::itemfit(fit)$r$observed.r)",
+        "max(GDINA::itemfit(fit$GDINA)$r$observed.r)",
     ),
     (
         "Accuracy",
         "classification_accuracy",
         lambda fit: cdmref.classification_accuracy(fit, "MAP").profile,
-        "GDINA::CA(fit)$tau",
+        "GDINA::CA(fit$GDINA)$tau",
     ),
     (
         "Q validation, PVAF",
@@ -55,20 +55,9 @@ _ANALYSES: tuple[tuple[str, str, Callable[[cdmref.Fit], float], str], ...] = (
 def workloads(cases: list[Case]) -> Iterator[Workload]:
     """Each evaluation on each data set."""
     for case in cases:
-        yield from _of_one_fit(case)
+        for kind, name, analyse, in_r in _ANALYSES:
+            yield of_the_fit(kind, name, case, analyse, GDINA=in_r)
         yield from (_dif(case, test) for test in ("wald", "LR"))
-
-
-def _of_one_fit(case: Case) -> Iterator[Workload]:
-    @cache
-    def fit() -> cdmref.Fit:
-        return cdmref.fit(case.responses, case.q, method="EM", starts=1, progress=False)
-
-    def timed(analyse: Callable[[cdmref.Fit], float]) -> Callable[[], float]:
-        return lambda: analyse(fit())
-
-    for kind, name, analyse, in_r in _ANALYSES:
-        yield Workload(kind, name, case, timed(analyse), {"GDINA": in_r}, R_FIT)
 
 
 def _dif(case: Case, test: str) -> Workload:

@@ -1,13 +1,12 @@
 """Workloads that fit a model: from the same start to the same tolerance, and by default."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
-import numpy as np
 import pandas as pd
 
 import cdmref
 from cdmref_validation.benchmarks.cases import Case, simulated
-from cdmref_validation.benchmarks.workload import Workload
+from cdmref_validation.benchmarks.workload import Workload, r_list
 
 _GDINA = """GDINA::extract(GDINA::GDINA(X, Q, model = "{model}", mono.constraint = {monotone},
   catprob.parm = start, att.prior = rep(2^-ncol(Q), 2^ncol(Q)), verbose = 0,
@@ -40,10 +39,7 @@ def large_workloads(_: list[Case]) -> Iterator[Workload]:
     yield _from_one_start("EM, N = 100,000", simulated(100_000), "GDINA", "EM")
     yield _from_one_start("EM, K = 10", simulated(5000, 60, 10), "GDINA", "EM")
     yield _from_one_start("EM, K = 15", simulated(700, 25, 15, "DINA"), "DINA", "EM")
-    whole = simulated(20_000)
-    absent = np.random.default_rng(0).random(whole.responses.shape) < 0.2
-    case = Case(f"{whole.name}, 20% missing", whole.responses.mask(absent), whole.q)
-    yield _from_one_start("EM, missing answers", case, "GDINA", "EM")
+    yield _from_one_start("EM, missing answers", simulated(20_000, missing=0.2), "GDINA", "EM")
 
 
 def _from_one_start(
@@ -63,7 +59,7 @@ def _from_one_start(
             case.responses, case.q, model=model, method=method, starts=start, progress=False
         ).loglik
 
-    return Workload(kind, f"{model} by {method}", case, call, peers, setup)
+    return Workload(kind, f"{model} by {method}", case, call, peers, lambda: setup)
 
 
 def _start_effects(probabilities: pd.Series, model: str) -> list[float]:
@@ -97,9 +93,3 @@ def _by_default(case: Case) -> Workload:
         return cdmref.fit(case.responses, case.q, progress=False).loglik
 
     return Workload("Defaults", "BMM from many starts; peers' defaults", case, call, _DEFAULTS)
-
-
-def r_list(vectors: Iterable[Iterable[float]]) -> str:
-    """R code for a list of numeric vectors."""
-    parts = (f"c({', '.join(repr(float(value)) for value in vector)})" for vector in vectors)
-    return f"list({', '.join(parts)})"

@@ -13,8 +13,7 @@ from cdmref.estimation.problem import Start
 from cdmref.simulation import Condition, Study, run_study
 from cdmref.simulation.samples import Sample
 from cdmref_validation.benchmarks.cases import Case
-from cdmref_validation.benchmarks.fitting import r_list
-from cdmref_validation.benchmarks.workload import Workload
+from cdmref_validation.benchmarks.workload import Workload, r_list
 from cdmref_validation.studies.estimators.design import ERROR_RATES, FACTORS
 from cdmref_validation.studies.estimators.runs import main_study, saturated
 
@@ -87,9 +86,14 @@ def _replications(condition: Condition, methods: tuple[str, ...], count: int) ->
         return float(run_study(study, workers=1, progress=False).rows["profile_accuracy"].mean())
 
     kind = f"Replications of {' and '.join(methods)}" + " alone" * (len(methods) == 1)
-    case = Case(name, responses, drawn[0][0].q.to_frame())
+    case = Case(name, lambda: (responses, drawn[0][0].q.to_frame()))
     return Workload(
-        kind, f"{count} x {', '.join(methods)}", case, call, {"GDINA": _LOOP}, "\n".join(setup)
+        kind,
+        f"{count} x {', '.join(methods)}",
+        case,
+        call,
+        {"GDINA": _LOOP},
+        lambda: "\n".join(setup),
     )
 
 

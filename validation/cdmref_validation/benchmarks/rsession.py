@@ -8,6 +8,9 @@ import time
 from pathlib import Path
 from typing import Self
 
+import numpy as np
+import pandas as pd
+
 from cdmref_validation.benchmarks.cases import Case
 
 _SERVER = Path(__file__).with_name("session.R")
@@ -24,6 +27,7 @@ class RSession:
         self._rscript = rscript
         self._folder = tempfile.TemporaryDirectory()
         self._process: subprocess.Popen[str] | None = None
+        self._loaded: Case | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -70,15 +74,20 @@ class RSession:
         return bool(self.run(f"requireNamespace({json.dumps(package)}, quietly = TRUE)")[1])
 
     def load(self, case: Case, setup: str) -> None:
-        """Put a data set into ``X`` and ``Q``, and run a workload's setup."""
-        for name, table in (("X", case.responses), ("Q", case.q)):
-            path = Path(self._folder.name, f"{name}.csv")
-            table.to_csv(path, index=False)
-            self.run(f"{name} <- as.matrix(read.csv({json.dumps(str(path))})); 0")
+        """Put a data set into ``X``, ``Q`` and ``W``, and run a workload's setup."""
+        if case is not self._loaded:
+            self.run("rm(list = ls()); 0")
+            weights = case.sampling_weights if case.weighted else np.ones(len(case.responses))
+            for name, table in (("X", case.responses), ("Q", case.q), ("W", pd.DataFrame(weights))):
+                path = Path(self._folder.name, f"{name}.csv")
+                table.to_csv(path, index=False)
+                self.run(f"{name} <- as.matrix(read.csv({json.dumps(str(path))})); 0")
+            self.run("W <- c(W); 0")
+            self._loaded = case
         self.run(f"{setup}\n0")
 
     def _stop(self) -> None:
         if self._process is not None:
             self._process.kill()
             self._process.communicate()
-            self._process = None
+            self._process = self._loaded = None

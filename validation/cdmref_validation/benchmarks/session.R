@@ -1,7 +1,7 @@
 # Runs each script whose path arrives on standard input, and answers with its time and value.
-requests <- file("stdin", "r")
-while (length(path <- readLines(requests, 1))) {
-  code <- parse(path)
+.requests <- file("stdin", "r")
+while (length(.path <- readLines(.requests, 1))) local({
+  code <- parse(.path)
   answer <- tryCatch({
     began <- Sys.time()
     value <- suppressWarnings(eval(code, globalenv()))
@@ -10,4 +10,4 @@ while (length(path <- readLines(requests, 1))) {
   }, error = function(problem) paste("error", gsub("\n", " ", conditionMessage(problem))))
   cat("\nanswer ", answer, "\n", sep = "")
   flush(stdout())
-}
+})

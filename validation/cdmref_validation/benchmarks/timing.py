@@ -87,7 +87,7 @@ def _timings(workload: Workload, session: RSession | None, limit: float) -> Iter
     for package in peers:
         try:
             session.has(package)  # the session may be a new one
-            session.load(workload.case, workload.r_setup)
+            session.load(workload.case, workload.r_setup())
             theirs = _median(partial(session.run, workload.peers[package], limit))
             yield Timing(*ours, package, *theirs)
         except TimeoutError:

@@ -1,8 +1,10 @@
 """One piece of work, as cdmref and its peers each do it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 
+import cdmref
 from cdmref_validation.benchmarks.cases import Case
 
 
@@ -18,9 +20,10 @@ class Workload:
     kind
         The row of the summary to which the workload counts.
     peers
-        R code by package name. It finds the responses in ``X`` and the Q-matrix in ``Q``.
+        R code by package name. It finds the responses in ``X``, the Q-matrix in ``Q`` and the
+        sampling weights in ``W``.
     r_setup
-        R code that runs first and is not timed.
+        Gives R code that runs first and is not timed.
     """
 
     kind: str
@@ -28,4 +31,44 @@ class Workload:
     case: Case
     call: Callable[[], float]
     peers: Mapping[str, str] = field(default_factory=dict)
-    r_setup: str = ""
+    r_setup: Callable[[], str] = str
+
+
+def of_the_fit(
+    kind: str, name: str, case: Case, analyse: Callable[[cdmref.Fit], float], **peers: str
+) -> Workload:
+    """An analysis of ``case.fit``. Each package finds its own fit in ``fit$GDINA`` or ``fit$CDM``.
+
+    Fitting is not timed, and so that it is soon over the peers start from cdmref's estimates.
+    """
+    setup = partial(_peer_fits, case, tuple(peers))
+    return Workload(kind, name, case, lambda: analyse(case.fit), peers, setup)
+
+
+_PEER_FITS = {
+    "GDINA": """GDINA::GDINA(X, Q, model = "{model}", catprob.parm = start, att.prior = classes,
+      verbose = 0, control = list(maxitr = 2, nstarts = 1))""",
+    "CDM": """CDM::gdina(X, Q, rule = "{model}", weights = W, delta.init = effects, maxit = 20,
+      reduced.skillspace = FALSE, progress = FALSE)""",
+}
+
+
+def _peer_fits(case: Case, packages: tuple[str, ...]) -> str:
+    fit, items = case.fit, case.q.index
+    probabilities, effects = fit.item_probabilities.clip(1e-4, 1 - 1e-4), fit.item_effects()
+    lines = [
+        f"start <- {r_list(probabilities[item] for item in items)}",
+        f"effects <- {r_list(effects[item] for item in items)}",
+        f"classes <- {r_list([fit.class_proportions])}[[1]]",
+        'if (!exists("fit")) fit <- list()',
+    ]
+    for package in _PEER_FITS.keys() & packages:
+        call = _PEER_FITS[package].format(model=case.model)
+        lines.append(f"if (is.null(fit${package})) fit${package} <- {call}")
+    return "\n".join(lines)
+
+
+def r_list(vectors: Iterable[Iterable[float]]) -> str:
+    """R code for a list of numeric vectors."""
+    parts = (f"c({', '.join(repr(float(value)) for value in vector)})" for vector in vectors)
+    return f"list({', '.join(parts)})"
