@@ -2,27 +2,30 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from cdmref._kernels.layout import Codes, Floats
+from cdmref._kernels.layout import Codes, Floats, Integers
 from cdmref.data.qmatrix import QMatrix, read_q
 from cdmref.data.reading import Table
 from cdmref.errors import InputError, choose, whole_number
-from cdmref.model.distributions import DISTRIBUTIONS, draw_profiles
-from cdmref.model.item_models import ItemForm, ModelNames, Terms, item_models
+from cdmref.model.distributions import DISTRIBUTIONS, People, draw_profiles
+from cdmref.model.item_models import ModelNames, item_models
 from cdmref.model.parameters import Parameters
 from cdmref.model.profiles import all_profiles, bit_numbers
 from cdmref.model.specification import Specification, specify
 from cdmref.model.structures import Hierarchy, read_structure
+from cdmref.model.true_items import Rate, draw_item_probabilities
 from cdmref.progress import Progress
 
-type Rate = float | tuple[float, float]
 type Seed = int | np.random.SeedSequence | np.random.Generator
 
 _MOST_ANSWERS = 2**32
+_ANSWERS_AT_ONCE = 2**14  # their random numbers and chances stay in the cache
+_CORRELATIONS = 0.0, 0.8
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -37,6 +40,17 @@ class Simulation:
     def __repr__(self) -> str:
         (n, n_items), n_attributes = self.responses.shape, self.profiles.shape[1]
         return f"<Simulation: {n} people, {n_items} items, {n_attributes} attributes>"
+
+
+@dataclass(frozen=True, eq=False)
+class Drawing:
+    """A simulation before it is labelled. Answers are item x person."""
+
+    specification: Specification
+    right: Floats
+    proportions: Callable[[], Floats]
+    profiles: Codes
+    answers: np.ndarray
 
 
 def simulate(
@@ -88,9 +102,41 @@ def simulate(
     >>> data.parameters.item_probabilities["I3"].round(2).to_dict()
     {'00': 0.1, '10': 0.1, '01': 0.1, '11': 0.8}
     """
+    drawn = draw(
+        q, n, model, guess, slip, distribution, seed, effects=effects, correlation=correlation,
+        hierarchy=hierarchy, parameters=parameters, progress=progress, dtype=np.int64,
+    )  # fmt: skip
+    labelled_q = _labelled(drawn.specification.q).copy()
+    return Simulation(
+        pd.DataFrame(drawn.answers.T, columns=labelled_q.index.rename(None), copy=False),
+        pd.DataFrame(drawn.profiles.astype(np.int64), columns=labelled_q.columns, copy=False),
+        drawn.specification.label(drawn.right, drawn.proportions()),
+        labelled_q,
+    )
+
+
+_labelled = lru_cache(maxsize=16)(QMatrix.to_frame)
+
+
+def draw(
+    q: Table | QMatrix,
+    n: int,
+    model: ModelNames = "GDINA",
+    guess: Rate | None = None,
+    slip: Rate | None = None,
+    distribution: str | None = None,
+    seed: Seed = 0,
+    *,
+    effects: str | None = None,
+    correlation: ArrayLike | None = None,
+    hierarchy: Hierarchy = None,
+    parameters: Parameters | None = None,
+    progress: bool | None = False,
+    dtype: type = np.uint8,
+) -> Drawing:
+    """What :func:`simulate` draws, as arrays. Labelling them costs more than a small fit."""
     checked_q, n = read_q(q), whole_number("n", n, least=1)
-    if n * len(checked_q.items) > _MOST_ANSWERS:
-        raise InputError(f"n={n} is too large: the limit on people x items is {_MOST_ANSWERS:,}.")
+    answers = _room_for_answers(len(checked_q.items), n, dtype)
     structure = read_structure("saturated", hierarchy, checked_q.attributes)
     specification = specify(checked_q, item_models(model, checked_q.items), structure)
     if not isinstance(seed, np.random.SeedSequence | np.random.Generator):
@@ -99,28 +145,40 @@ def simulate(
     if parameters is not None:
         if any(option is not None for option in (guess, slip, distribution, effects, correlation)):
             raise InputError("Give either parameters, or guess, slip, distribution and effects.")
-        (right,), (proportions,) = specification.unlabel(parameters)
-        profiles = draw_profiles(specification.profiles, proportions, n, rng)
+        (right,), (shares,) = specification.unlabel(parameters)
+        profiles, proportions = draw_profiles(specification.profiles, shares, n, rng), shares.copy
     else:
-        draw = choose("distribution", distribution or "uniform", DISTRIBUTIONS)
-        if correlation is not None and draw is not DISTRIBUTIONS["mvnormal"]:
+        draw_people = choose("distribution", distribution or "uniform", DISTRIBUTIONS)
+        if correlation is not None and draw_people is not DISTRIBUTIONS["mvnormal"]:
             raise InputError('correlation applies to distribution="mvnormal" only.')
-        right = _item_probabilities(specification, guess, slip, effects, rng)
-        correlation = (0.0, 0.8) if correlation is None else correlation
-        profiles, proportions = draw(n, len(checked_q.attributes), correlation, rng)
+        right = draw_item_probabilities(specification, guess, slip, effects, rng)
+        correlation = _CORRELATIONS if correlation is None else correlation
+        profiles, proportions = draw_people(n, len(checked_q.attributes), correlation, rng)
         if structure.prerequisites:
-            every = bit_numbers(all_profiles(len(checked_q.attributes)))
-            proportions = proportions[np.isin(every, bit_numbers(specification.profiles))]
-            proportions = proportions / proportions.sum()
-            profiles = draw_profiles(specification.profiles, proportions, n, rng)
-    answers = draw_answers(specification, right, profiles, rng, progress)
-    labelled_q = checked_q.to_frame()
-    return Simulation(
-        pd.DataFrame(answers.T.astype(np.int64), columns=list(checked_q.items), copy=False),
-        pd.DataFrame(profiles.astype(np.int64), columns=labelled_q.columns, copy=False),
-        specification.label(right, proportions),
-        labelled_q,
-    )
+            profiles, proportions = _among(specification.profiles, proportions(), n, rng)
+    draw_answers(specification, right, profiles, rng, progress, answers)
+    return Drawing(specification, right, proportions, profiles, answers)
+
+
+def _room_for_answers(n_items: int, n: int, dtype: type) -> np.ndarray:
+    if n * n_items > _MOST_ANSWERS:
+        raise InputError(f"n={n} is too large: the limit on people x items is {_MOST_ANSWERS:,}.")
+    try:
+        return np.empty((n_items, n), dtype)
+    except MemoryError:
+        size = n * n_items * np.dtype(dtype).itemsize / 1e9
+        raise InputError(
+            f"n={n} is too large: the answers to {n_items:,} items take {size:.1f} GB, which is "
+            "over the limit of this process's memory."
+        ) from None
+
+
+def _among(allowed: Codes, proportions: Floats, n: int, rng: np.random.Generator) -> People:
+    """Draw people from a population that is restricted to some of the profiles."""
+    every = bit_numbers(all_profiles(allowed.shape[1]))
+    kept = proportions[np.isin(every, bit_numbers(allowed))]
+    kept /= kept.sum()
+    return draw_profiles(allowed, kept, n, rng), kept.copy
 
 
 def draw_answers(
@@ -129,72 +187,41 @@ def draw_answers(
     profiles: Codes,
     rng: np.random.Generator,
     progress: bool | None = False,
+    out: np.ndarray | None = None,
 ) -> Codes:
-    """Item x person answers of people with the given profiles."""
-    answers = np.empty((len(specification.forms), len(profiles)), np.uint8)
-    _, members, people = np.unique(bit_numbers(profiles), return_index=True, return_inverse=True)
-    distinct = profiles[members]
+    """Item x person answers of people with the given profiles, drawn in that order."""
+    answers = np.empty((len(specification.forms), len(profiles)), np.uint8) if out is None else out
+    place_values, group_of_bits = _bit_tables(specification)
+    distinct, people = _distinct(profiles)
+    step = max(_ANSWERS_AT_ONCE // max(len(people), 1), 1)
     with Progress("Drawing answers", len(answers), progress) as bar:
-        for item, row in enumerate(answers):
-            row[:] = rng.random(len(row)) < right[specification.groups_of(item, distinct)][people]
-            bar.advance()
+        for first in range(0, len(answers), step):
+            rows, weights = answers[first : first + step], place_values[first : first + step]
+            chances = right[group_of_bits[(weights @ distinct).astype(np.intp)]]
+            for start in range(0, len(people), _ANSWERS_AT_ONCE):
+                some = slice(start, start + _ANSWERS_AT_ONCE)
+                own = chances.take(people[some], axis=1)
+                rows[:, some] = rng.random(own.shape) < own
+            bar.advance(len(rows))
     return answers
 
 
-def _item_probabilities(
-    specification: Specification,
-    guess: Rate | None,
-    slip: Rate | None,
-    effects: str | None,
-    rng: np.random.Generator,
-) -> Floats:
-    lowest = _rates("guess", guess, len(specification.forms), rng)
-    highest = 1 - _rates("slip", slip, len(specification.forms), rng)
-    chosen = None if effects is None else choose("effects", effects, _EFFECTS)
-    right = []
-    for item, form in enumerate(specification.forms):
-        default = _random_shares if form.model.terms is Terms.SATURATED else _equal_shares
-        shares, link = (chosen or default)(form, rng), form.model.link
-        with np.errstate(divide="ignore"):
-            low, high = link.of(np.array([lowest[item], highest[item]]))
-        if not np.isfinite([low, high]).all():
-            raise InputError(
-                f"Item {specification.q.items[item]!r} is {form.model.name}, whose link "
-                "is infinite at the given guess or slip. Keep both strictly between 0 and 1."
-            )
-        right.append(link.inverse(low * (1 - shares) + high * shares))
-    return np.concatenate(right)
+def _distinct(profiles: Codes) -> tuple[Floats, Integers]:
+    """A column for each profile that occurs, closed by a 1, and each person's column."""
+    numbers, size = bit_numbers(profiles), profiles.shape[1]
+    occurring = np.bincount(numbers).nonzero()[0]
+    column = np.empty(2**size, np.intp)
+    column[occurring] = np.arange(len(occurring))
+    return ((occurring | 1 << size) >> np.arange(size + 1)[:, None] & 1) * 1.0, column[numbers]
 
 
-def _rates(name: str, given: Rate | None, n_items: int, rng: np.random.Generator) -> Floats:
-    try:
-        low, high = np.broadcast_to(np.asarray(0.2 if given is None else given, float), 2)
-    except (TypeError, ValueError):
-        low = high = np.nan
-    if not 0 <= low <= high <= 1:
-        raise InputError(f"{name} must be a number or (low, high) within [0, 1], not {given!r}.")
-    return rng.uniform(low, high, n_items)
-
-
-def _equal_shares(form: ItemForm, _: np.random.Generator) -> Floats:
-    """How far each pattern is along the way from no attribute to all, on the item's link."""
-    terms = form.design[:, 1:].sum(axis=1)
-    return terms / terms[-1]
-
-
-def _random_shares(form: ItemForm, rng: np.random.Generator) -> Floats:
-    if form.model.terms is not Terms.SATURATED:
-        sums = form.design[:, 1:] @ rng.exponential(size=len(form.effects) - 1)
-        return sums / sums[-1]
-    # Each pattern is uniform between the best of its sub-patterns and the top.
-    shares = np.zeros(len(form.patterns))
-    for pattern in range(1, len(shares) - 1):
-        shares[pattern] = rng.uniform((form.design[pattern] * shares).max(), 1.0)
-    shares[-1] = 1.0
-    return shares
-
-
-_EFFECTS: dict[str, Callable[[ItemForm, np.random.Generator], Floats]] = {
-    "equal": _equal_shares,
-    "random": _random_shares,
-}
+@lru_cache(maxsize=16)
+def _bit_tables(specification: Specification) -> tuple[Floats, Integers]:
+    """Weights that number a column of ``_distinct`` on each item, and the group of each number."""
+    q, pairs = (
+        specification.q.values,
+        zip(specification.forms, specification.first_group, strict=False),
+    )
+    groups = [form.pattern_of_bits + first for form, first in pairs]
+    starts = np.cumsum([0, *map(len, groups[:-1])])
+    return np.column_stack([q * 2.0 ** q.cumsum(axis=1) / 2, starts]), np.concatenate(groups)

@@ -12,7 +12,6 @@ from cdmref.estimation.result import Fit
 from cdmref.evaluation.nonparametric import classify_nonparametric
 from cdmref.inference.item_tests import item_tests
 from cdmref.inference.selection import select_models
-from cdmref.model.drawing import simulate
 from cdmref.model.item_models import ModelNames, item_models
 from cdmref.model.priors import Prior
 from cdmref.simulation.recovery import recovery
@@ -45,8 +44,7 @@ class Generator:
         options = dict(self.fixed)
         for factor, level in condition.items():
             options |= self.by_level[factor][level]
-        sample = Sample.of(simulate(**options, seed=seed, progress=False))
-        return Generated(sample, options.get("model", "GDINA"))
+        return Generated(Sample.drawn(**options, seed=seed), options.get("model", "GDINA"))
 
 
 @dataclass(frozen=True)

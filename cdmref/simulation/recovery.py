@@ -4,13 +4,15 @@ They are those of ``Fit.diagnostics``, counted without its labelled tables, whic
 than the fit does.
 """
 
-from functools import lru_cache
+from functools import cache
 
 import numpy as np
 
-from cdmref._kernels.layout import EMPTY_CELL, Floats, Integers
+from cdmref._kernels.layout import EMPTY_CELL, Floats
 from cdmref.estimation.diagnostics import ROUNDING, on_boundary
 from cdmref.estimation.problem import Solution
+from cdmref.model.batches import batches
+from cdmref.model.item_models import ItemForm
 from cdmref.model.specification import Specification
 from cdmref.simulation.samples import Sample
 from cdmref.simulation.study import Row
@@ -30,7 +32,7 @@ def recovery(sample: Sample, specification: Specification, solution: Solution) -
     """
     _, (right,), (proportions,) = specification.split(solution.estimates)
     wrong_counts, right_counts, _ = specification.split(solution.counts)
-    lower, upper = _steps(specification)
+    extreme, violations = _extremes_and_violations(specification, right)
     errors = right - sample.probabilities
     profiles, attributes = sample.agreement_at(specification, solution.estimates)
     return {
@@ -40,8 +42,8 @@ def recovery(sample: Sample, specification: Specification, solution: Solution) -
         "empty_group": bool((wrong_counts + right_counts < EMPTY_CELL).any()),
         "boundary_items": float(on_boundary(right).mean()),
         "boundary_classes": float(on_boundary(proportions).mean()),
-        "extreme": float((abs(_to_effects(specification) @ right) > 1 + ROUNDING).mean()),
-        "violations": int((right[lower] - right[upper] > ROUNDING).sum()),
+        "extreme": extreme / len(right),
+        "violations": violations,
         "bias": float(errors.mean()),
         "rmse": float(np.sqrt(errors @ errors / len(errors))),
         "profile_accuracy": profiles,
@@ -49,19 +51,16 @@ def recovery(sample: Sample, specification: Specification, solution: Solution) -
     }
 
 
-@lru_cache(maxsize=16)
-def _steps(specification: Specification) -> Integers:
-    """Two rows of groups, the second with one attribute more than the first."""
-    pairs = zip(specification.forms, specification.first_group, strict=False)
-    return np.concatenate([form.steps[:, :2] + first for form, first in pairs]).T
+def _extremes_and_violations(specification: Specification, right: Floats) -> tuple[int, int]:
+    """Count saturated identity-link effects beyond 1 in size, and steps that go down."""
+    extremes = violations = 0
+    for batch in batches(specification.saturated()):
+        own, (lower, upper, _) = right[batch.groups], batch.form.steps.T
+        extremes += np.count_nonzero(abs(_to_effects(batch.form) @ own) > 1 + ROUNDING)
+        violations += np.count_nonzero(own[lower] - own[upper] > ROUNDING)
+    return int(extremes), int(violations)
 
 
-@lru_cache(maxsize=16)
-def _to_effects(specification: Specification) -> Floats:
-    """The matrix that turns probabilities into saturated identity-link effects."""
-    matrix = np.zeros((specification.first_group[-1],) * 2)
-    for groups, form in zip(
-        specification.item_slices, specification.saturated().forms, strict=True
-    ):
-        matrix[groups, groups] = np.linalg.inv(form.design)
-    return matrix
+@cache
+def _to_effects(form: ItemForm) -> Floats:
+    return np.linalg.inv(form.design)

@@ -5,7 +5,7 @@ from contextlib import closing
 from functools import partial
 from pathlib import Path
 
-from cdmref.errors import InputError
+from cdmref.errors import InputError, whole_number
 from cdmref.files import PathLike
 from cdmref.progress import Progress
 from cdmref.simulation.cluster import checked_address, on_cluster
@@ -15,7 +15,7 @@ from cdmref.simulation.parts import read_parts
 from cdmref.simulation.replication import Outcome, Record
 from cdmref.simulation.results import StudyResult, collect
 from cdmref.simulation.store import open_store
-from cdmref.simulation.study import Condition, Study, Task, condition_key, whole_number
+from cdmref.simulation.study import Condition, Study, Task, condition_key
 
 type _Executor = Callable[[Study, Sequence[Task]], Generator[Outcome]]
 

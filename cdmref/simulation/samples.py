@@ -1,7 +1,7 @@
 """Simulated data in the form that the estimators take, and how well a fit recovers their truth."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from cdmref.data.responses import Responses, from_codes
 from cdmref.errors import choose
 from cdmref.estimation.classification import RULES
 from cdmref.estimation.result import Fit
-from cdmref.model.drawing import Simulation
+from cdmref.model.drawing import Simulation, draw
 from cdmref.model.specification import Specification
 
 
@@ -46,6 +46,13 @@ class Sample:
         codes = np.ascontiguousarray(simulation.responses.to_numpy().T, np.uint8)
         truth = simulation.parameters.item_probabilities.to_numpy()
         return cls(from_codes(q.items, codes), q, simulation.profiles.to_numpy(np.uint8), truth)
+
+    @classmethod
+    def drawn(cls, *arguments: Any, **options: Any) -> Self:
+        """The same as ``Sample.of(cdmref.simulate(...))``, without the cost of its tables."""
+        data = draw(*arguments, **options)
+        q = data.specification.q
+        return cls(from_codes(q.items, data.answers), q, data.profiles, data.right)
 
     def agreement(self, fit: Fit, rule: str = "EAP") -> tuple[float, float]:
         """The shares of whole profiles, and of single attributes, that a fit classifies rightly."""

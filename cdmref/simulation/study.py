@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from cdmref.errors import InputError, listing
+from cdmref.errors import InputError, listing, whole_number
 
 type Value = bool | int | float | str | None
 type Condition = Mapping[str, Any]
@@ -181,13 +181,6 @@ def plain_value(what: str, value: object) -> Value:
     raise InputError(
         f"{what} is a {type(value).__name__}; it must be a number, a boolean, text or None."
     )
-
-
-def whole_number(what: str, value: object, least: int) -> int:
-    """Refuse anything but an integer of at least ``least``."""
-    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
-        raise InputError(f"{what} must be a whole number of at least {least}, not {value!r}.")
-    return int(value)
 
 
 def _crossed(factors: Mapping[str, Iterable[Any]]) -> list[Condition]:

@@ -5,6 +5,9 @@ import pytest
 from scipy import special, stats
 
 import cdmref as cdm
+from cdmref.model import correlations
+from cdmref.model.distributions import draw_profiles
+from cdmref.simulation.samples import Sample
 
 
 @pytest.mark.parametrize("distribution", ["uniform", "higher-order", "mvnormal"])
@@ -56,6 +59,48 @@ def test_seeds_and_given_parameters(q):
     assert cdm.simulate(q, 5, parameters=data.parameters).parameters == data.parameters
 
 
+@pytest.mark.parametrize("n", [30, 20_000])
+def test_a_seed_gives_the_draws_of_a_plain_loop(q, n):
+    truth = cdm.simulate(q, 1, distribution="higher-order").parameters
+    data, rng = cdm.simulate(q, n, seed=1, parameters=truth), np.random.default_rng(1)
+    profiles = rng.choice(truth.class_proportions.index, n, p=truth.class_proportions)
+    mastered = np.array([list(profile) for profile in profiles])
+    assert np.array_equal(data.profiles, mastered.astype(int))
+    for item, required in data.q.iterrows():
+        patterns = ["".join(row) for row in mastered[:, required == 1].tolist()]
+        chances = truth.item_probabilities[item][patterns]
+        assert np.array_equal(data.responses[item], rng.random(n) < chances)
+
+
+def test_nobody_is_drawn_from_an_empty_class():
+    proportions = np.array([0, 0.25, 0, 0.75, 0])
+    drawn = draw_profiles(np.arange(5)[:, None], proportions, 5000, np.random.default_rng(0))
+    assert set(drawn.ravel()) == {1, 3}
+
+
+def test_a_studys_sample_holds_the_same_draws(q):
+    options = {"n": 80, "guess": (0.1, 0.3), "distribution": "mvnormal", "seed": 2}
+    direct, labelled = Sample.drawn(q, **options), Sample.of(cdm.simulate(q, **options))
+    assert direct.responses.to_frame().equals(labelled.responses.to_frame())
+    assert np.array_equal(direct.profiles, labelled.profiles)
+    assert np.array_equal(direct.probabilities, labelled.probabilities)
+
+
+def test_gibbs_sampling_gives_the_correlations_that_rejection_gives(monkeypatch):
+    def determinants():
+        factors = (correlations.correlation_factor(4, (-0.9, 0.9), rng) for _ in range(300))
+        return [np.linalg.det(factor) for factor in factors]
+
+    rng = np.random.default_rng(0)
+    rejected = determinants()
+    monkeypatch.setattr(correlations, "_MOST_REDRAWS", 0)
+    monkeypatch.setattr(correlations, "_SWEEPS", 10)
+    assert stats.ks_2samp(rejected, determinants()).pvalue > 1e-4
+    factor = correlations.correlation_factor(15, (0, 0.8), rng)
+    entries = (factor @ factor.T)[np.triu_indices(15, 1)]
+    assert 0 < entries.min() < entries.max() < 0.8
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -65,6 +110,7 @@ def test_seeds_and_given_parameters(q):
         ({"slip": (0.3, 0.1)}, "slip must be"),
         ({"model": "LLM", "guess": 0}, "infinite"),
         ({"distribution": "mvnormal", "correlation": -0.9}, "positive definite"),
+        ({"distribution": "mvnormal", "correlation": (-0.9, -0.6)}, "positive definite"),
         ({"correlation": 0.5}, "mvnormal"),
     ],
 )

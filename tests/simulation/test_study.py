@@ -127,7 +127,7 @@ def test_a_serial_run_restores_the_environment(monkeypatch):
         ({"factors": {"n": [(1, 2)]}}, "is a tuple"),
         ({"factors": {"n": [np.nan]}}, "is nan"),
         ({"factors": {"seed": [1]}}, "cannot be named 'seed'"),
-        ({"replications": lambda condition: 0}, "at least 1"),
+        ({"replications": lambda condition: 0}, "1 or more"),
         ({"replications": [1, 2]}, "2 numbers for 1"),
         ({"seed": 1.5}, "seed must be"),
         ({"analyses": [first]}, "analyses must"),

@@ -7,9 +7,16 @@ import pandas as pd
 
 import cdmref
 from cdmref.simulation import Condition, Study
+from cdmref.simulation.pieces import Generated
 from cdmref.simulation.study import Row
 from cdmref_validation.studies.claims import Claim, Topic, claim_table
-from cdmref_validation.studies.defaults.design import MIXED, ONE_START, Drawn, generate
+from cdmref_validation.studies.defaults.design import (
+    MIXED,
+    ONE_START,
+    START_TOLERANCE,
+    generate,
+    saturated_fit,
+)
 from cdmref_validation.studies.display import grid, panels, select
 from cdmref_validation.studies.published import published
 from cdmref_validation.studies.reproduction import Reproduction, Results, Section, Tables
@@ -17,18 +24,18 @@ from cdmref_validation.studies.selection.design import FACTORS, LEVEL, REDUCED_M
 from cdmref_validation.studies.selection.rates import SETTING, STUDIED_MODELS
 
 _MOST_ERROR, _MOST_MEAN_ERROR, _LEAST_POWER = 0.075, 0.055, 0.65
-_START_TOLERANCE = 1e-4  # the test takes only a start from the fit
 _REQUIRED = Q.values.sum(axis=1)
 _TESTED = np.flatnonzero(_REQUIRED > 1)
 
 
-def _rejections(drawn: Drawn, condition: Condition, seed: int) -> Iterator[Row]:
+def _rejections(drawn: Generated, condition: Condition, seed: int) -> Iterator[Row]:
     truth = condition["generating_model"]
     models = REDUCED_MODELS if truth in (*STUDIED_MODELS, MIXED) else (truth,)
-    tests = cdmref.item_tests(drawn.fit(tol=_START_TOLERANCE), models=models, seed=seed)
+    fit = saturated_fit(drawn.sample, tol=START_TOLERANCE)
+    tests = cdmref.item_tests(fit, models=models, seed=seed)
     by_model = tests["p"].to_numpy().reshape(len(_TESTED), -1).T
     for model, p in zip(models, by_model, strict=True):
-        counted = np.array(drawn.models)[_TESTED] == (model if truth == MIXED else truth)
+        counted = np.array(drawn.model)[_TESTED] == (model if truth == MIXED else truth)
         for size in (2, 3):
             if len(own := p[counted & (_REQUIRED[_TESTED] == size)]):
                 rejected, untested = (own < LEVEL).mean(), np.isnan(own).mean()

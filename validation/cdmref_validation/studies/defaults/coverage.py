@@ -6,10 +6,11 @@ import numpy as np
 
 import cdmref
 from cdmref.simulation import Condition, Study
+from cdmref.simulation.pieces import Generated
 from cdmref.simulation.study import Row
 from cdmref_validation.statement import METHODS
 from cdmref_validation.studies.claims import Topic, claim_table
-from cdmref_validation.studies.defaults.design import ONE_START, Drawn, generate
+from cdmref_validation.studies.defaults.design import ONE_START, generate, saturated_fit
 from cdmref_validation.studies.display import grid, panels, select
 from cdmref_validation.studies.reproduction import Reproduction, Results, Section, Tables
 from cdmref_validation.studies.selection.design import FACTORS
@@ -29,9 +30,10 @@ def coverage(fit: cdmref.Fit, truth: np.ndarray) -> dict[str, float]:
     }
 
 
-def _each_method(drawn: Drawn, condition: Condition, seed: int) -> Iterator[Row]:
+def _each_method(drawn: Generated, condition: Condition, seed: int) -> Iterator[Row]:
     for method in METHODS:
-        yield {"method": method, **coverage(drawn.fit(method), drawn.sample.probabilities)}
+        fit = saturated_fit(drawn.sample, method)
+        yield {"method": method, **coverage(fit, drawn.sample.probabilities)}
 
 
 STUDY = Study(

@@ -6,23 +6,29 @@ import pandas as pd
 
 import cdmref
 from cdmref.simulation import Condition, Study
+from cdmref.simulation.pieces import Generated
 from cdmref.simulation.study import Row
 from cdmref_validation.studies.claims import Claim, Topic, by_condition, claim_table, pooled
-from cdmref_validation.studies.defaults.design import MIXED, ONE_START, Drawn, generate
+from cdmref_validation.studies.defaults.design import (
+    MIXED,
+    ONE_START,
+    START_TOLERANCE,
+    generate,
+    saturated_fit,
+)
 from cdmref_validation.studies.display import grid, panels, select
 from cdmref_validation.studies.reproduction import Reproduction, Results, Section, Tables
 from cdmref_validation.studies.selection.design import FACTORS, REDUCED_MODELS
 from cdmref_validation.studies.selection.procedure import fit_as_published, select_as_published
 
 _LEAST_WITH_POOR_ITEMS = 40.2
-_START_TOLERANCE = 1e-4  # the rule takes only a start from the fit
 _DEFAULT, _PAPERS = "pooled", "wald-simplest"
 
 
-def _both_rules(drawn: Drawn, condition: Condition, seed: int) -> Iterator[Row]:
+def _both_rules(drawn: Generated, condition: Condition, seed: int) -> Iterator[Row]:
     sample = drawn.sample
     fits = {
-        _DEFAULT: cdmref.select_models(drawn.fit(tol=_START_TOLERANCE), seed=seed).fit,
+        _DEFAULT: cdmref.select_models(saturated_fit(sample, tol=START_TOLERANCE), seed=seed).fit,
         _PAPERS: select_as_published(fit_as_published(sample.responses, sample.q)),
     }
     for rule, fit in fits.items():

@@ -4,8 +4,7 @@ import numpy as np
 
 from cdmref.data.qmatrix import read_q
 from cdmref.estimation.problem import Start
-from cdmref.model.distributions import correlation_factor
-from cdmref.model.drawing import simulate
+from cdmref.model.correlations import correlation_factor
 from cdmref.model.profiles import bit_numbers
 from cdmref.model.specification import Specification
 from cdmref.simulation import Condition
@@ -42,7 +41,7 @@ Q_MATRICES = {
     30: LONG_Q,
 }
 
-_CORRELATIONS = np.array([0.0, 0.8])
+_CORRELATIONS = 0.0, 0.8
 _STARTING_ERROR_RATES = 0.01, 0.5
 _STARTING_PEOPLE = 20_000
 
@@ -56,9 +55,7 @@ def generate(condition: Condition, seed: int) -> Sample:
     <Responses: 50 people, 15 items>
     """
     q, rate = Q_MATRICES[condition["items"]], ERROR_RATES[condition["quality"]]
-    return Sample.of(
-        simulate(q, condition["n"], "GDINA", rate, rate, condition["distribution"], seed)
-    )
+    return Sample.drawn(q, condition["n"], "GDINA", rate, rate, condition["distribution"], seed)
 
 
 def draw_start(specification: Specification, rng: np.random.Generator) -> Start:

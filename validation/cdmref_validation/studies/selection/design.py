@@ -5,7 +5,6 @@ from itertools import combinations
 import numpy as np
 
 from cdmref.data.qmatrix import read_q
-from cdmref.model.drawing import simulate
 from cdmref.simulation import Condition
 from cdmref.simulation.samples import Sample
 
@@ -47,6 +46,4 @@ def generate(condition: Condition, seed: int) -> Sample:
     """
     rates = ERROR_RATES[condition["quality"]]
     model, distribution = condition["generating_model"], condition["distribution"]
-    return Sample.of(
-        simulate(Q, condition["n"], model, rates, rates, distribution, seed, effects="equal")
-    )
+    return Sample.drawn(Q, condition["n"], model, rates, rates, distribution, seed, effects="equal")
