@@ -1,16 +1,6 @@
 """Simulation studies and their resumable runner."""
 
-from cdmref.simulation.executors import WorkerError
-from cdmref.simulation.results import StudyResult
-from cdmref.simulation.runner import load_study, run_replication, run_study
-from cdmref.simulation.study import Condition, Study
+import lazy_loader
 
-__all__ = [
-    "Condition",
-    "Study",
-    "StudyResult",
-    "WorkerError",
-    "load_study",
-    "run_replication",
-    "run_study",
-]
+# The names are listed in __init__.pyi. A worker starts sooner without the runner and its store.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

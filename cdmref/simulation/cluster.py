@@ -12,8 +12,8 @@ from typing import Any
 from threadpoolctl import threadpool_limits
 
 from cdmref.errors import InputError
-from cdmref.simulation.executors import THREADS_VARIABLE, WorkerError, pack, unpack
-from cdmref.simulation.replication import Outcome
+from cdmref.simulation.executors import THREADS_VARIABLE, WorkerError
+from cdmref.simulation.replication import Outcome, pack, unpack
 from cdmref.simulation.study import Study, Task
 
 # A task costs the scheduler a millisecond or two, so quick replications travel together.

@@ -1,25 +1,21 @@
 """Where replications run. An executor yields each task's outcome once, in any order."""
 
-import ctypes
-import functools
-import itertools
 import os
 import signal
 import sys
 import threading
 from collections.abc import Callable, Generator, Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 from multiprocessing import Pipe
-from multiprocessing.connection import Connection
+from multiprocessing.connection import wait
+from typing import Any
 
-import cloudpickle
-from joblib.externals import loky
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
-from cdmref.errors import InputError
-from cdmref.simulation.replication import Outcome, Replicator
+from cdmref.simulation.replication import Outcome, Replicator, pack
 from cdmref.simulation.study import Study, Task
+from cdmref.simulation.worker import serve
 
 THREADS_VARIABLE = "CDMREF_THREADS"
 _ONE_THREAD = dict.fromkeys(
@@ -36,11 +32,6 @@ _ONE_THREAD = dict.fromkeys(
     ],
     "1",
 )
-# One running and one waiting, so that no worker idles while its result travels.
-_TASKS_PER_WORKER = 2
-_PR_SET_PDEATHSIG = 1
-
-_pickled_study = b""
 
 
 class WorkerError(RuntimeError):
@@ -63,90 +54,74 @@ def in_processes(study: Study, tasks: Sequence[Task], workers: int | None) -> Ge
     """Run the tasks in worker processes that last for the whole run, one per core by default."""
     if not tasks:
         return
-    count = min(workers or loky.cpu_count(), len(tasks))
-    pickled = pack(study)
+    # Unlike the standard library's, its processes do not run the main script again.
+    from joblib.externals.loky import cpu_count
+    from joblib.externals.loky.backend.process import LokyProcess
+    from joblib.externals.loky.backend.utils import kill_process_tree
+
+    pickled, processes, connections = pack(study), [], []
     lifeline, held_end = Pipe(duplex=False)
-    pool = loky.ProcessPoolExecutor(
-        count, initializer=_start_worker, initargs=(pickled, lifeline), env=_ONE_THREAD
-    )
-    waiting = iter(tasks)
-    running: dict[Future[Outcome], Task] = {}
     try:
-        while True:
-            for task in itertools.islice(waiting, count * _TASKS_PER_WORKER - len(running)):
-                running[pool.submit(_replicate, task)] = task
-            if not running:
-                return
-            finished = wait(running, return_when=FIRST_COMPLETED).done
-            for future in finished:
-                if future.exception() is None:
-                    del running[future]
-                    yield future.result()
-            for future in finished & running.keys():
-                future.result()
-    except BrokenExecutor as error:
-        for future in [each for each in running if each.done() and each.exception() is None]:
-            del running[future]
-            yield future.result()
-        suspects = "; ".join(
-            f"replication {task.replication} of {task.condition}"
-            for task in itertools.islice(running.values(), count)
-        )
-        raise WorkerError(
-            "A worker process died, perhaps by a crash in compiled code or a lack of memory. "
-            f"Under way: {suspects or 'nothing'}. If the run has a folder, finished "
-            "replications are kept there and running it again resumes."
-        ) from error
+        for _ in range(min(workers or cpu_count(), len(tasks))):
+            ours, theirs = Pipe()
+            connections.append(ours)
+            process = LokyProcess(target=serve, args=(pickled, theirs, lifeline), env=_ONE_THREAD)
+            with theirs:
+                process.start()
+            processes.append(process)
+        yield from _hand_out(iter(tasks), connections)
+        for process in processes:
+            process.join()
     finally:
-        pool.shutdown(kill_workers=bool(running))
-        lifeline.close()
-        held_end.close()
+        for process in processes:
+            if process.is_alive():
+                kill_process_tree(process)
+        for connection in (lifeline, held_end, *connections):
+            connection.close()
 
 
-def pack(study: Study) -> bytes:
-    """A study as it is sent to workers."""
+def _hand_out(tasks: Iterator[Task], connections: list[Any]) -> Generator[Outcome]:
+    """Give each worker one task at a time, so that none waits behind a slow one."""
+    running: dict[Any, Task] = {}
+
+    def assign(connection: Any) -> None:
+        if (task := next(tasks, None)) is None:
+            connection.close()
+            return
+        running[connection] = task
+        with suppress(ConnectionError):  # a dead worker shows when its answer is read
+            connection.send(task)
+
+    for connection in connections:
+        assign(connection)
+    while running:
+        errors = []
+        for connection in wait(list(running)):
+            answer = _receive(connection, running.pop(connection))
+            if isinstance(answer, BaseException):
+                errors.append(answer)
+            else:
+                assign(connection)
+                yield answer
+        if errors:
+            raise errors[0]
+
+
+def _receive(connection: Any, task: Task) -> Outcome | BaseException:
     try:
-        return cloudpickle.dumps(study)
-    except Exception as error:
-        raise InputError(
-            f"The study cannot be sent to worker processes ({error}). Create that object inside "
-            "the function that uses it, or run with workers=1."
-        ) from error
+        return connection.recv()
+    except (EOFError, OSError):
+        return WorkerError(
+            "A worker process died, perhaps by a crash in compiled code or a lack of memory. "
+            f"Under way: replication {task.replication} of {task.condition}. If the run has a "
+            "folder, finished replications are kept there and running it again resumes."
+        )
 
 
-def _start_worker(pickled_study: bytes, lifeline: Connection) -> None:
-    global _pickled_study
-    _pickled_study = pickled_study
-    # Ctrl-C reaches the whole process group; the parent alone answers it.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    # Given psutil, loky replaces a worker that grows by 300 MB, and its compiled models with it.
-    loky.process_executor._USE_PSUTIL = False
-    threading.Thread(target=_exit_with_parent, args=(lifeline,), daemon=True).start()
-    if sys.platform == "linux":
-        # Unlike the thread, this acts even while compiled code holds the interpreter lock.
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
-
-
-def _exit_with_parent(lifeline: Connection) -> None:
-    with suppress(EOFError, OSError):
-        lifeline.recv_bytes()
-    os._exit(1)
-
-
-@functools.lru_cache(maxsize=4)
-def unpack(pickled_study: bytes) -> Replicator:
-    """Load a study once per worker, so that whatever its functions cache stays cached."""
-    try:
-        return Replicator(cloudpickle.loads(pickled_study))
-    except Exception as error:
-        raise InputError(
-            f"Worker processes cannot load the study ({error}). Make its functions importable, "
-            "or run with workers=1."
-        ) from error
-
-
-def _replicate(task: Task) -> Outcome:
-    return unpack(_pickled_study)(task)
+@lru_cache(maxsize=1)
+def _thread_pools(n_modules: int) -> ThreadpoolController:
+    """Looking for them takes as long as a replication, so it is done again only after imports."""
+    return ThreadpoolController()
 
 
 @contextmanager
@@ -154,7 +129,7 @@ def _one_thread() -> Iterator[None]:
     before = os.environ.get(THREADS_VARIABLE)
     os.environ[THREADS_VARIABLE] = "1"
     try:
-        with threadpool_limits(1):
+        with _thread_pools(len(sys.modules)).limit(limits=1):
             yield
     finally:
         if before is None:

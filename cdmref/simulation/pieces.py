@@ -1,4 +1,7 @@
-"""The generator and the analyses that a study's file can name."""
+"""The generator and the analyses that a study's file can name.
+
+Each analysis imports what it needs, since every worker process pays for every import.
+"""
 
 import warnings
 from collections.abc import Callable, Iterator, Mapping
@@ -9,9 +12,6 @@ from cdmref.errors import FitWarning, InputError
 from cdmref.estimation.estimator import Algorithm
 from cdmref.estimation.fitting import fit
 from cdmref.estimation.result import Fit
-from cdmref.evaluation.nonparametric import classify_nonparametric
-from cdmref.inference.item_tests import item_tests
-from cdmref.inference.selection import select_models
 from cdmref.model.item_models import ModelNames, item_models
 from cdmref.model.priors import Prior
 from cdmref.simulation.recovery import recovery
@@ -80,6 +80,8 @@ def _recovery(options: Options, data: Generated, _: Condition, seed: int) -> Row
 
 
 def _rejections(options: Options, data: Generated, _: Condition, seed: int) -> Iterator[Row]:
+    from cdmref.inference.item_tests import item_tests
+
     own = _among(options, ("test", "information"))
     p = item_tests(_fitted(options, data, seed), **own, seed=seed, progress=False)["p"]
     for model, rate in (p < _LEVEL).groupby(level="model", sort=False).mean().items():
@@ -87,6 +89,8 @@ def _rejections(options: Options, data: Generated, _: Condition, seed: int) -> I
 
 
 def _selection(options: Options, data: Generated, _: Condition, seed: int) -> Row:
+    from cdmref.inference.selection import select_models
+
     own, q = _among(options, ("rule",)), data.sample.q
     chosen = select_models(_fitted(options, data, seed), **own, seed=seed, progress=False)
     truth = [model.name for model in item_models(data.model, q.items)]
@@ -97,6 +101,8 @@ def _selection(options: Options, data: Generated, _: Condition, seed: int) -> Ro
 
 def nonparametric(options: Options, sample: Sample) -> Row:
     """How well :func:`cdmref.classify_nonparametric` classifies a sample."""
+    from cdmref.evaluation.nonparametric import classify_nonparametric
+
     found = classify_nonparametric(sample.responses, sample.q, **options, progress=False)
     profiles, attributes = agreement(found.profiles.to_numpy(), sample.profiles)
     return {"profile_accuracy": profiles, "attribute_accuracy": attributes}

@@ -4,8 +4,10 @@ import copy
 import traceback
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
+import cloudpickle
 import pandas as pd
 
 from cdmref.errors import InputError
@@ -62,10 +64,32 @@ class Replicator:
         """Data that an analysis may change without the next one seeing it."""
         try:
             return copy.deepcopy(data)
-        except (
-            Exception
-        ):  # Objects refuse copying in many ways; the seed gives the same data again.
+        except Exception:
+            # Objects refuse copying in many ways; the seed gives the same data again.
             return self._generate(task)
+
+
+def pack(study: Study) -> bytes:
+    """A study as it is sent to workers."""
+    try:
+        return cloudpickle.dumps(study)
+    except Exception as error:
+        raise InputError(
+            f"The study cannot be sent to worker processes ({error}). Create that object inside "
+            "the function that uses it, or run with workers=1."
+        ) from error
+
+
+@lru_cache(maxsize=4)
+def unpack(pickled_study: bytes) -> Replicator:
+    """Load a study once per worker, so that whatever its functions cache stays cached."""
+    try:
+        return Replicator(cloudpickle.loads(pickled_study))
+    except Exception as error:
+        raise InputError(
+            f"Worker processes cannot load the study ({error}). Make its functions importable, "
+            "or run with workers=1."
+        ) from error
 
 
 def _failed(analysis: str, error: BaseException, prefix: str = "") -> Record:

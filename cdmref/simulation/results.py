@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from types import NoneType
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -123,24 +125,30 @@ def collect(
             rows.append({**(record.values or {}), **labels, **own})
     leading = ["condition", *design.factors, "replication", "seed", "analysis", "failure"]
     names = dict.fromkeys(leading) | dict.fromkeys(name for row in rows for name in row)
-    table = pd.DataFrame({name: _column([row.get(name) for row in rows]) for name in names})
-    table["failure"] = table["failure"].astype("str")
-    failures = table.loc[table["failure"].notna(), leading]
+    columns = {name: _column([row.get(name) for row in rows]) for name in names}
+    columns["failure"] = pd.array([row["failure"] for row in rows], dtype="str")
+    failed = np.flatnonzero(pd.notna(columns["failure"]))
+    failures = {name: columns[name].take(failed) for name in leading}
     failures["traceback"] = pd.array(tracebacks, dtype="str")
-    return StudyResult(design, table, failures, remaining=len(tasks) - len(finished))
+    return StudyResult(
+        design,
+        pd.DataFrame(columns),
+        pd.DataFrame(failures, failed, copy=False),
+        remaining=len(tasks) - len(finished),
+    )
 
 
-def _column(values: list[Value]) -> pd.Series:
-    """The narrowest type that holds the values; gaps do not turn integers into floats."""
-    kinds = {type(value) for value in values if value is not None}
-    gaps = None in values
+def _column(values: list[Value]) -> Any:
+    """An array of the narrowest type for the values; gaps do not turn integers into floats."""
+    kinds = set(map(type, values))
+    gaps, kinds = NoneType in kinds, kinds - {NoneType}
     if kinds == {bool}:
-        return pd.Series(values, dtype="boolean" if gaps else "bool")
+        return pd.array(values, dtype="boolean") if gaps else np.array(values, bool)
     if kinds == {int}:
-        return pd.Series(values, dtype="Int64" if gaps else "int64")
+        return pd.array(values, dtype="Int64") if gaps else np.array(values, np.int64)
     if kinds <= {int, float}:
-        return pd.Series(values, dtype="float64")
-    return pd.Series(values, dtype="str" if kinds == {str} else "object")
+        return np.array(values, float)
+    return pd.array(values, dtype="str") if kinds == {str} else np.array(values, object)
 
 
 def _count_alike(failures: pd.DataFrame, group: pd.DataFrame) -> int:
