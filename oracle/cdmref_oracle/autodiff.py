@@ -6,7 +6,7 @@ problem. They run on NumPy, which takes no compiler and next to no time to build
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial, reduce
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ from pytensor.gradient import disconnected_grad
 from pytensor.link.vm import VMLinker
 
 from .design import ParameterValues, joint_index
-from .item_models import Floats
+from .item_models import Floats, Indices
 from .problem import Problem
 
 Tensor = Any
@@ -34,8 +34,12 @@ def _data_inputs() -> list[Tensor]:
     return [pt.dmatrix("right"), pt.dmatrix("wrong"), pt.dvector("weights"), pt.lmatrix("cell_of")]
 
 
-def _data(problem: Problem) -> tuple[Any, ...]:
-    return problem.right, problem.wrong, problem.row_weights, problem.design.cell_of
+def _over_rows(
+    function: Callable[..., Any], problem: Problem, cell_of: Indices, *arguments: Any
+) -> list[Any]:
+    """Add up a function's outputs over the stretches of a problem's rows."""
+    parts = (function(*arguments, *stretch, cell_of) for stretch in problem.stretches())
+    return reduce(lambda total, part: list(map(np.add, total, part)), parts)
 
 
 def _log_mixture(log_right: Tensor, log_wrong: Tensor, mixing: Tensor, data: Tensor) -> Tensor:
@@ -57,7 +61,13 @@ def _log_likelihood_graph() -> tuple[list[Tensor], Tensor]:
 @cache
 def _log_likelihood_function() -> Callable[..., Any]:
     inputs, total = _log_likelihood_graph()
-    return numpy_function(inputs, [total, *pt.grad(total, inputs[:2])])
+    return numpy_function(inputs, [total])
+
+
+@cache
+def _gradient_function() -> Callable[..., Any]:
+    inputs, total = _log_likelihood_graph()
+    return numpy_function(inputs, pt.grad(total, inputs[:2]))
 
 
 @cache
@@ -65,7 +75,7 @@ def _hessian_product_function() -> Callable[..., Any]:
     inputs, total = _log_likelihood_graph()
     direction = pt.dvector("direction")
     slope = pt.dot(pt.concatenate(pt.grad(total, inputs[:2])), direction)
-    return numpy_function([direction, *inputs], pt.concatenate(pt.grad(slope, inputs[:2])))
+    return numpy_function([direction, *inputs], [pt.concatenate(pt.grad(slope, inputs[:2]))])
 
 
 @cache
@@ -92,22 +102,13 @@ def item_prior(problem: Problem, probabilities: Floats) -> tuple[float, Floats]:
     return float(density), by_cell
 
 
-def objective_and_gradient(
-    problem: Problem, probabilities: Floats, proportions: Floats
-) -> tuple[float, Floats, Floats]:
-    """Evaluate the objective and its gradient on arrays in the design's order."""
-    total, by_cell, by_class = _log_likelihood_function()(
-        probabilities, proportions, *_data(problem)
-    )
-    density, slope = item_prior(problem, probabilities)
-    total, by_cell = total + density, by_cell + slope
-    if problem.dirichlet is not None:
-        # PyMC's derivative is 0/0 at an empty class with shape 1, where the density is flat.
-        with np.errstate(divide="ignore", invalid="ignore"):
-            density, slope = _dirichlet_function()(proportions, problem.concentrations)
-        total = total + density
-        by_class += np.where(problem.concentrations == 1, 0.0, slope)
-    return float(total), by_cell, by_class
+def _class_prior(problem: Problem, proportions: Floats) -> tuple[float, Floats]:
+    if problem.dirichlet is None:
+        return 0.0, np.zeros(len(proportions))
+    # PyMC's derivative is 0/0 at an empty class with shape 1, where the density is flat.
+    with np.errstate(divide="ignore", invalid="ignore"):
+        density, slope = _dirichlet_function()(proportions, problem.concentrations)
+    return float(density), np.where(problem.concentrations == 1, 0.0, slope)
 
 
 def log_likelihood(
@@ -123,7 +124,7 @@ def log_likelihood(
     -1.3863
     """
     point = problem.design.read_estimates(item_probabilities, class_proportions)
-    return float(_log_likelihood_function()(*point, *_data(problem))[0])
+    return float(_over_rows(_log_likelihood_function(), problem, problem.design.cell_of, *point)[0])
 
 
 def objective(
@@ -140,8 +141,9 @@ def objective(
     >>> round(objective(problem, items, classes), 4)  # log(0.5) + log(1.5)
     -0.2877
     """
-    point = problem.design.read_estimates(item_probabilities, class_proportions)
-    return objective_and_gradient(problem, *point)[0]
+    items, classes = problem.design.read_estimates(item_probabilities, class_proportions)
+    priors = item_prior(problem, items)[0] + _class_prior(problem, classes)[0]
+    return log_likelihood(problem, item_probabilities, class_proportions) + priors
 
 
 def gradient(
@@ -156,8 +158,12 @@ def gradient(
     >>> gradient(problem, items, classes).classes.round(6).tolist()
     [0.4, 1.6]
     """
-    point = problem.design.read_estimates(item_probabilities, class_proportions)
-    return problem.design.label(*objective_and_gradient(problem, *point)[1:])
+    design = problem.design
+    items, classes = design.read_estimates(item_probabilities, class_proportions)
+    by_cell, by_class = _over_rows(_gradient_function(), problem, design.cell_of, items, classes)
+    return design.label(
+        by_cell + item_prior(problem, items)[1], by_class + _class_prior(problem, classes)[1]
+    )
 
 
 def hessian(
@@ -176,8 +182,8 @@ def hessian(
     """
     point = problem.design.read_estimates(item_probabilities, class_proportions)
     index = joint_index(problem.cells, problem.profiles)
-    product = _hessian_product_function()
-    rows = [product(direction, *point, *_data(problem)) for direction in np.eye(len(index))]
+    product = partial(_over_rows, _hessian_product_function(), problem.collapsed())
+    rows = [product(problem.design.cell_of, way, *point)[0] for way in np.eye(len(index))]
     return pd.DataFrame(np.array(rows), index, index)
 
 
@@ -193,28 +199,31 @@ def _dirichlet_terms(shapes: Tensor, prior: Tensor) -> tuple[Tensor, Tensor]:
 
 
 @cache
-def _elbo_function() -> Callable[..., Any]:
+def _elbo_functions() -> tuple[Callable[..., Any], Callable[..., Any]]:
+    """The ELBO's sum over rows, and the divergences that it loses, each with its gradient."""
     shapes, prior_shapes = pt.dmatrices("shapes", "prior_shapes")
     dirichlet, prior_dirichlet = pt.dvectors("dirichlet", "prior_dirichlet")
-    data = _data_inputs()
+    own, data = [shapes, dirichlet], _data_inputs()
     log_answer, item_divergence = _dirichlet_terms(shapes, prior_shapes)
     log_class, class_divergence = _dirichlet_terms(dirichlet, prior_dirichlet)
     fit = _log_mixture(log_answer[0], log_answer[1], pt.exp(log_class), data)
-    total = fit - item_divergence - class_divergence
-    inputs = [shapes, dirichlet, prior_shapes, prior_dirichlet, *data]
-    return numpy_function(inputs, [total, *pt.grad(total, inputs[:2])])
+    lost = item_divergence + class_divergence
+    return (
+        numpy_function([*own, *data], [fit, *pt.grad(fit, own)]),
+        numpy_function([*own, prior_shapes, prior_dirichlet], [lost, *pt.grad(lost, own)]),
+    )
 
 
 def _elbo_and_elasticities(
     problem: Problem, shapes: pd.DataFrame, dirichlet: pd.Series
 ) -> tuple[float, Floats, Floats]:
     problem.require_conjugate()
-    design = problem.design
+    design, (fit, lost) = problem.design, _elbo_functions()
     by_group, by_class = design.read_shapes(shapes), design.read_concentrations(dirichlet)
-    *answers, cell_of = _data(problem)
-    priors = problem.group_shapes, problem.concentrations
-    total, group_slope, class_slope = _elbo_function()(
-        by_group, by_class, *priors, *answers, design.group_of_cell[cell_of]
+    total, group_slope, class_slope = map(
+        np.subtract,
+        _over_rows(fit, problem, design.group_of_cell[design.cell_of], by_group, by_class),
+        lost(by_group, by_class, problem.group_shapes, problem.concentrations),
     )
     return float(total), by_group * group_slope, by_class * class_slope
 

@@ -9,7 +9,7 @@ import cvxpy as cp
 import numpy as np
 from scipy.optimize import minimize
 
-from cdmref_oracle.item_models import IDENTITY, MODELS, Floats, ItemModel, item_model, spell
+from .item_models import IDENTITY, MODELS, Floats, ItemModel, item_model, spell
 
 # A probability of 0 or 1 has no finite predictor, so the search aims this close to it.
 _EDGE = 1e-12

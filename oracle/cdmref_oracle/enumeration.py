@@ -38,7 +38,7 @@ def _log_beta(shapes: Floats) -> Floats:
     return gammaln(shapes).sum(axis=-1) - gammaln(shapes.sum(axis=-1))
 
 
-def _divergence(own: Floats, other: Floats) -> Floats:
+def dirichlet_divergence(own: Floats, other: Floats) -> Floats:
     """KL(Dirichlet(own) || Dirichlet(other)) along the last axis."""
     expected_log = digamma(own) - digamma(own.sum(axis=-1, keepdims=True))
     return _log_beta(other) - _log_beta(own) + ((own - other) * expected_log).sum(axis=-1)
@@ -102,6 +102,6 @@ def mean_field_kl(problem: Problem, shapes: pd.DataFrame, dirichlet: pd.Series) 
     people = variational_person_posteriors(problem, shapes, dirichlet).to_numpy()
     mass = people[table.rows, table.profiles].prod(axis=1)
     log_posterior = table.log_joint - logsumexp(table.log_joint)
-    conditional = _divergence(design.read_shapes(shapes).T, table.item_shapes).sum(axis=1)
-    conditional += _divergence(design.read_concentrations(dirichlet), table.class_shapes)
+    conditional = dirichlet_divergence(design.read_shapes(shapes).T, table.item_shapes).sum(axis=1)
+    conditional += dirichlet_divergence(design.read_concentrations(dirichlet), table.class_shapes)
     return float(xlogy(mass, mass).sum() + mass @ (conditional - log_posterior))

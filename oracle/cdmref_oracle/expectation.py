@@ -1,5 +1,6 @@
 """A plain E-step, person by person, and the conjugate variational update."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -35,11 +36,11 @@ def log_tables(probabilities: Floats, proportions: Floats) -> LogTables:
         return np.log(probabilities), np.log1p(-probabilities), np.log(proportions)
 
 
-def log_joint(problem: Problem, tables: LogTables) -> Floats:
-    """Person x profile: log P(answers, profile)."""
-    log_right, log_wrong, log_class = tables
-    cell_of = problem.design.cell_of
-    return problem.right @ log_right[cell_of] + problem.wrong @ log_wrong[cell_of] + log_class
+def log_joints(problem: Problem, tables: LogTables) -> Iterator[Floats]:
+    """Person x profile: log P(answers, profile), for each of the problem's stretches."""
+    log_right, log_wrong = (table[problem.design.cell_of] for table in tables[:2])
+    for right, wrong, _ in problem.stretches():
+        yield right @ log_right + wrong @ log_wrong + tables[2]
 
 
 def _expected_log_tables(problem: Problem, shapes: pd.DataFrame, dirichlet: pd.Series) -> LogTables:
@@ -51,18 +52,24 @@ def _expected_log_tables(problem: Problem, shapes: pd.DataFrame, dirichlet: pd.S
 
 
 def _posteriors(problem: Problem, tables: LogTables) -> pd.DataFrame:
-    posterior = softmax(log_joint(problem, tables), axis=1)
+    posterior = softmax(np.vstack([*log_joints(problem, tables)]), axis=1)
     return pd.DataFrame(posterior, problem.responses.index, problem.profiles)
 
 
-def _counts(problem: Problem, posteriors: pd.DataFrame) -> ExpectedCounts:
-    weighted = posteriors.to_numpy() * problem.row_weights[:, None]
-    cells = problem.design.cell_of.ravel()
+def _counts(problem: Problem, tables: LogTables) -> ExpectedCounts:
+    cell_of = problem.design.cell_of
+    answers, people = np.zeros((2, *cell_of.shape)), np.zeros(len(problem.profiles))
+    for (right, wrong, weights), joint in zip(
+        problem.stretches(), log_joints(problem, tables), strict=True
+    ):
+        weighted = softmax(joint, axis=1) * weights[:, None]
+        answers[0] += right.T @ weighted
+        answers[1] += wrong.T @ weighted
+        people += weighted.sum(axis=0)
     successes, failures = (
-        pd.Series(np.bincount(cells, (answers.T @ weighted).ravel()), problem.cells)
-        for answers in (problem.right, problem.wrong)
+        pd.Series(np.bincount(cell_of.ravel(), side.ravel()), problem.cells) for side in answers
     )
-    return ExpectedCounts(successes, failures, pd.Series(weighted.sum(axis=0), problem.profiles))
+    return ExpectedCounts(successes, failures, pd.Series(people, problem.profiles))
 
 
 def person_posteriors(
@@ -93,7 +100,8 @@ def e_step(
     >>> e_step(problem, items, classes).successes.round(6).tolist()
     [2.0, 8.0]
     """
-    return _counts(problem, person_posteriors(problem, item_probabilities, class_proportions))
+    point = problem.design.read_estimates(item_probabilities, class_proportions)
+    return _counts(problem, log_tables(*point))
 
 
 def variational_person_posteriors(
@@ -124,7 +132,7 @@ def variational_e_step(
     >>> variational_e_step(problem, shapes, pd.Series(1, problem.profiles)).classes.tolist()
     [0.5, 0.5]
     """
-    return _counts(problem, variational_person_posteriors(problem, shapes, dirichlet))
+    return _counts(problem, _expected_log_tables(problem, shapes, dirichlet))
 
 
 def read_counts(problem: Problem, counts: ExpectedCounts) -> tuple[Floats, Floats]:

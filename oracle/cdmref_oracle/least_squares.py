@@ -11,6 +11,7 @@ from .item_models import Floats
 
 _OPTIMAL = 1e-11
 _NNLS_PASSES = 30
+_BVLS_TOLERANCE = 1e-14
 # The last NNLS residual is -1 / (1 + |x|^2) for a solution x, and zero if there is none.
 _INFEASIBLE_RESIDUAL = 1e-14
 
@@ -27,7 +28,7 @@ def nonnegative_fit(columns: Floats, target: Floats) -> Floats:
     slack = np.append(size * residual @ unit, np.abs(residual @ nearest))
     if slack.max() <= _OPTIMAL * size**2:
         return nearest
-    return unit @ lsq_linear(unit, target / size, (0, np.inf), "bvls", tol=1e-14).x * size
+    return unit @ lsq_linear(unit, target / size, (0, np.inf), "bvls", tol=_BVLS_TOLERANCE).x * size
 
 
 def shortest_solution(rows: Floats, limits: Floats) -> Floats | None:

@@ -1,8 +1,9 @@
 """M-steps from expected counts, as convex programs in cvxpy."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any, Literal
 
 import cvxpy as cp
@@ -18,6 +19,9 @@ from .problem import Problem
 from .refinement import PROBABILITY_MARGIN, refine
 
 _OSQP = {"eps_abs": 1e-10, "eps_rel": 1e-10, "polishing": True, "max_iter": 100_000}
+_OSQP_INTERRUPTED = 10
+# Items are independent, so they go in programs small enough for Ctrl-C to be heard between them.
+_GROUPS_PER_PROGRAM = 512
 _LOG_PROBABILITIES: dict[Link, Callable[[Any], tuple[Any, Any]]] = {
     IDENTITY: lambda x: (cp.log(x), cp.log(1 - x)),
     LOGIT: lambda x: (-cp.logistic(-x), -cp.logistic(x)),
@@ -65,7 +69,12 @@ def solve_quietly(program: Any, solver: str, **options: Any) -> str:
         try:
             # cvxpy also evaluates the objective, which may take log(0) on a face.
             with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-                program.solve(solver=solver, **options)
+                data, chain, inverse = program.get_problem_data(solver, solver_opts=options)
+                found = chain.solve_via_data(program, data, solver_opts=options)
+                # OSQP catches Ctrl-C itself, which cvxpy would pass on as a failure to solve.
+                if solver == cp.OSQP and found.info.status_val == _OSQP_INTERRUPTED:
+                    raise KeyboardInterrupt
+                program.unpack_results(found, chain, inverse)
         except cp.SolverError:
             return cp.SOLVER_ERROR
     return str(program.status)
@@ -83,8 +92,10 @@ def _split(items: Sequence[Item], effects: Floats) -> list[Floats]:
     return np.split(effects, np.cumsum([item.model.matrix.shape[1] for item in items])[:-1])
 
 
-def _least_squares(items: Sequence[Item], shares: Floats, monotone: bool) -> list[Floats] | None:
+def _least_squares(items: Sequence[Item], shares: Floats, monotone: bool) -> list[Floats]:
     """Weighted isotonic regression of the rates, which also maximises the binomial objective.
+
+    The list is empty if the solver falls short.
 
     Source: Robertson, Wright and Dykstra, Order Restricted Statistical Inference (1988), 1.5.
     """
@@ -96,7 +107,7 @@ def _least_squares(items: Sequence[Item], shares: Floats, monotone: bool) -> lis
     anchor = cp.Variable()
     program = cp.Problem(cp.Minimize(loss + cp.square(anchor)), [*constraints, anchor == 1])
     status = solve_quietly(program, cp.OSQP, **_OSQP)
-    return _split(items, values.value) if status == cp.OPTIMAL else None
+    return _split(items, values.value) if status == cp.OPTIMAL else []
 
 
 def _binomial(items: Sequence[Item], shares: Floats, monotone: bool) -> list[Floats | None]:
@@ -120,22 +131,30 @@ def _binomial(items: Sequence[Item], shares: Floats, monotone: bool) -> list[Flo
     return _binomial(items[:half], shares, monotone) + _binomial(items[half:], shares, monotone)
 
 
+def _in_programs(items: Sequence[Item]) -> Iterator[list[Item]]:
+    ends = np.cumsum([len(item.model.matrix) for item in items])
+    numbered = zip((ends - 1) // _GROUPS_PER_PROGRAM, items, strict=True)
+    for _, own in groupby(numbered, key=lambda pair: pair[0]):
+        yield [item for _, item in own]
+
+
 def _solve_items(problem: Problem, shares: Floats, least_squares: bool) -> tuple[Floats, pd.Series]:
     items, monotone = problem.design.items, problem.monotone
     values = np.full(shares.shape[1], np.nan)
     status = dict.fromkeys(problem.design.item_names, "failed")
-    direct = [item for item in items if least_squares and not item.model.additive]
-    if direct and (solved := _least_squares(direct, shares, monotone)):
-        for item, own in zip(direct, solved, strict=True):
+    for batch in _in_programs(
+        [item for item in items if least_squares and not item.model.additive]
+    ):
+        for item, own in zip(batch, _least_squares(batch, shares, monotone), strict=False):
             values[item.groups], status[item.name] = own, "optimal"
     for link in _LOG_PROBABILITIES:
-        batch = [i for i in items if i.model.link is link and status[i.name] == "failed"]
-        solutions = _binomial(batch, shares, monotone) if batch else []
-        for item, effects in zip(batch, solutions, strict=True):
-            if effects is not None:
-                own, settled = refine(item.model, shares[:, item.groups], effects, monotone)
-                values[item.groups] = own
-                status[item.name] = "optimal" if settled else "inaccurate"
+        left = [i for i in items if i.model.link is link and status[i.name] == "failed"]
+        for batch in _in_programs(left):
+            for item, effects in zip(batch, _binomial(batch, shares, monotone), strict=True):
+                if effects is not None:
+                    own, settled = refine(item.model, shares[:, item.groups], effects, monotone)
+                    values[item.groups] = own
+                    status[item.name] = "optimal" if settled else "inaccurate"
     return np.clip(values, PROBABILITY_MARGIN, 1 - PROBABILITY_MARGIN), pd.Series(status)
 
 

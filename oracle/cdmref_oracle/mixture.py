@@ -18,29 +18,27 @@ from pytensor.graph.op import Op
 from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_default_op_cache_key
 
 from .item_models import Floats, Indices
-from .problem import Problem
+from .problem import MISSING, Problem, block_keys, distinct_rows
 
 _BLOCK_ITEMS = 7
-_MISSING = -1
+# Each piece is scaled to a sum of one, and their product again this often, against underflow.
+_BLOCKS_BETWEEN_RESCALINGS = 16
 
 
 def mixture_data(problem: Problem) -> dict[str, Any]:
     """Collapse the responses to weighted distinct patterns, each a row of pieces."""
     counted = problem.row_weights > 0
-    answers = (2 * problem.right + problem.wrong - 1)[counted].astype(np.int64)
-    n_blocks = -(-answers.shape[1] // _BLOCK_ITEMS)
-    padding = n_blocks * _BLOCK_ITEMS - answers.shape[1]
-    answers = np.pad(answers, ((0, 0), (0, padding)), constant_values=_MISSING)
-    blocks = answers.reshape(-1, _BLOCK_ITEMS)
-    first_items = np.tile(np.arange(n_blocks) * _BLOCK_ITEMS, len(answers))
-    pieces, piece_of = np.unique(
-        np.column_stack([blocks, first_items]), axis=0, return_inverse=True
-    )
-    patterns, pattern_of = np.unique(piece_of.reshape(-1, n_blocks), axis=0, return_inverse=True)
+    keys = block_keys(problem.answers[counted], _BLOCK_ITEMS)
+    n_blocks = keys.shape[1]
+    keys = keys * n_blocks + np.arange(n_blocks)
+    found = np.flatnonzero(np.bincount(keys.ravel("K")))
+    digits = (found // n_blocks)[:, None] // 3 ** np.arange(_BLOCK_ITEMS)[::-1] % 3
+    piece_of = np.searchsorted(found, keys)
+    holders, pattern_of = distinct_rows(piece_of)
     return {
-        "pieces": pieces,
-        "response_patterns": patterns,
-        "pattern_weights": np.bincount(pattern_of.ravel(), problem.row_weights[counted]),
+        "pieces": np.column_stack([digits + MISSING, found % n_blocks * _BLOCK_ITEMS]),
+        "response_patterns": np.ascontiguousarray(piece_of[holders]),
+        "pattern_weights": np.bincount(pattern_of, problem.row_weights[counted]),
     }
 
 
@@ -57,10 +55,9 @@ def _value_and_gradient(
             likelihood[piece, c] = 1.0
         for offset in range(_BLOCK_ITEMS):
             answer, item = pieces[piece, offset], pieces[piece, _BLOCK_ITEMS] + offset
-            if answer != _MISSING:
+            if answer != MISSING:
                 for c in range(n_classes):
                     likelihood[piece, c] *= (1 - answer) + (2 * answer - 1) * table[item, c]
-        # Scaling each piece keeps long tests from underflowing.
         scale = 0.0
         for c in range(n_classes):
             scale += likelihood[piece, c]
@@ -79,6 +76,13 @@ def _value_and_gradient(
             log_marginal += log_scale[piece]
             for c in range(n_classes):
                 joint[c] *= likelihood[piece, c]
+            if (block + 1) % _BLOCKS_BETWEEN_RESCALINGS == 0:
+                scale = 0.0
+                for c in range(n_classes):
+                    scale += joint[c]
+                log_marginal += np.log(scale)
+                for c in range(n_classes):
+                    joint[c] /= scale
         marginal = 0.0
         for c in range(n_classes):
             marginal += joint[c]
@@ -95,7 +99,7 @@ def _value_and_gradient(
         first = pieces[piece, _BLOCK_ITEMS]
         for offset in range(_BLOCK_ITEMS):
             answer = pieces[piece, offset]
-            if answer != _MISSING:
+            if answer != MISSING:
                 for c in range(n_classes):
                     counts[answer, first + offset, c] += mass[piece, c]
         if first == 0:
@@ -138,5 +142,5 @@ class MixtureLogLikelihood(Op):
 @register_funcify_default_op_cache_key(MixtureLogLikelihood)
 def _to_numba(op: Any, **kwargs: Any) -> tuple[Any, int]:
     # The checksum keeps PyTensor's disk cache from outliving a change to the loop.
-    source = f"{_BLOCK_ITEMS}{inspect.getsource(_value_and_gradient)}"
+    source = f"{_BLOCK_ITEMS} {_BLOCKS_BETWEEN_RESCALINGS}{inspect.getsource(_value_and_gradient)}"
     return numba_njit(_value_and_gradient, error_model="numpy"), zlib.crc32(source.encode())

@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from .autodiff import objective_and_gradient
+from . import autodiff
 from .design import ParameterValues
 from .item_models import Floats, ItemModel
 from .least_squares import constrained_fit, nonnegative_fit, orthonormalise
@@ -35,11 +35,9 @@ def _measure(
 ) -> ParameterValues:
     design = problem.design
     probabilities, proportions = design.read_estimates(item_probabilities, class_proportions)
-    if gradient is None:
-        _, cell_slope, class_slope = objective_and_gradient(problem, probabilities, proportions)
-    else:
-        cell_slope = design.read_cells(gradient.items, "gradient")
-        class_slope = design.read_classes(gradient.classes, "gradient")
+    gradient = gradient or autodiff.gradient(problem, item_probabilities, class_proportions)
+    cell_slope = design.read_cells(gradient.items, "gradient")
+    class_slope = design.read_classes(gradient.classes, "gradient")
     values = probabilities[design.representatives]
     slopes = design.sum_by_group(cell_slope) / problem.n
     by_group = np.concatenate(

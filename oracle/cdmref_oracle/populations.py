@@ -6,10 +6,10 @@ from functools import cached_property
 
 import numpy as np
 import pandas as pd
-from scipy.special import betaln, digamma
 
 from .autodiff import elbo, gradient, item_prior, objective
 from .design import ParameterValues
+from .enumeration import dirichlet_divergence
 from .expectation import ExpectedCounts
 from .item_models import Floats, Indices
 from .problem import Problem
@@ -156,5 +156,4 @@ class Populations:
 def _divergence(problem: Problem, shapes: pd.DataFrame) -> float:
     """KL(Beta(shapes) || prior), summed over the items."""
     own, prior = problem.design.read_shapes(shapes), problem.group_shapes
-    expected_logs = digamma(own) - digamma(own.sum(axis=0))
-    return float((betaln(*prior) - betaln(*own)).sum() + ((own - prior) * expected_logs).sum())
+    return float(dirichlet_divergence(own.T, prior.T).sum())

@@ -1,13 +1,22 @@
 """What is to be estimated: data, item models, priors and constraints."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Self
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from .design import Design, Hierarchy, ModelNames, aligned, design_of, positions
-from .item_models import Floats
+from .item_models import Floats, Indices
+
+MISSING = -1
+_ENTRIES_AT_ONCE = 2**20  # rows x profiles, or rows x items
+# Fewer rows would not repay laying out an item x profile table for them.
+_LEAST_ROWS_AT_ONCE = 128
+_ITEMS_PER_KEY = 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,8 +66,7 @@ class Problem:
     hierarchy: Hierarchy = ()
 
     design: Design = field(init=False, repr=False)
-    right: Floats = field(init=False, repr=False)
-    wrong: Floats = field(init=False, repr=False)
+    answers: NDArray[np.int8] = field(init=False, repr=False)
     row_weights: Floats = field(init=False, repr=False)
     group_shapes: Floats = field(init=False, repr=False)
     concentrations: Floats = field(init=False, repr=False)
@@ -74,8 +82,7 @@ class Problem:
             concentrations = design.read_concentrations(self.dirichlet)
         derived = {
             "design": design,
-            "right": (answers == 1).astype(float),
-            "wrong": (answers == 0).astype(float),
+            "answers": answers,
             "row_weights": _read_weights(self.responses, self.weights),
             "group_shapes": group_shapes,
             "concentrations": concentrations,
@@ -98,11 +105,56 @@ class Problem:
         """Every profile."""
         return self.design.profiles
 
+    @cached_property
+    def right(self) -> Floats:
+        """Row x item: 1 for a right answer. It is for small problems; see `stretches`."""
+        return (self.answers == 1).astype(float)
+
+    @cached_property
+    def wrong(self) -> Floats:
+        """Row x item: 1 for a wrong answer."""
+        return (self.answers == 0).astype(float)
+
+    def stretches(self) -> Iterator[tuple[Floats, Floats, Floats]]:
+        """`right`, `wrong` and the weights of some rows at a time, so that tables stay small."""
+        widest = max(self.design.cell_of.shape)
+        step = max(_ENTRIES_AT_ONCE // widest, _LEAST_ROWS_AT_ONCE)
+        for first in range(0, len(self.answers), step):
+            own, weights = (
+                self.answers[first : first + step],
+                self.row_weights[first : first + step],
+            )
+            yield (own == 1).astype(float), (own == 0).astype(float), weights
+
+    def collapsed(self) -> Self:
+        """The same problem with one row for each distinct set of answers."""
+        holders, ranks = distinct_rows(block_keys(self.answers, _ITEMS_PER_KEY))
+        weights = np.bincount(ranks, self.row_weights)
+        return replace(self, responses=self.responses.iloc[holders], weights=weights)
+
     def require_conjugate(self) -> None:
         """Refuse a problem whose complete-data posterior is not Beta and Dirichlet."""
         if self.monotone:
             raise ValueError("Monotone constraints make the Beta priors non-conjugate.")
         self.design.require_conjugate()
+
+
+def block_keys(answers: NDArray[np.int8], size: int) -> Indices:
+    """Row x block of `size` items: its answers as a number in base 3, from missing to right."""
+    keys = np.zeros((-(-answers.shape[1] // size), len(answers)), np.intp)
+    for item, column in enumerate(answers.T):
+        keys[item // size] += 3 ** (size - 1 - item % size) * (column.astype(np.intp) - MISSING)
+    return keys.T
+
+
+def distinct_rows(keys: Indices) -> tuple[Indices, Indices]:
+    """One row of each kind, in lexical order, and each row's place among those."""
+    ranks = np.zeros(len(keys), np.intp)
+    for column in keys.T:
+        _, ranks = np.unique(ranks * (column.max() + 1) + column, return_inverse=True)
+    holders = np.empty(ranks.max() + 1, np.intp)
+    holders[ranks] = np.arange(len(ranks))
+    return holders, ranks
 
 
 def rescale_sampling_weights(responses: pd.DataFrame, weights: pd.Series | ArrayLike) -> pd.Series:
@@ -118,17 +170,21 @@ def rescale_sampling_weights(responses: pd.DataFrame, weights: pd.Series | Array
     return pd.Series(counted * n_answered / counted.sum(), responses.index)
 
 
-def _read_answers(responses: pd.DataFrame, items: pd.Index) -> Floats:
+def _read_answers(responses: pd.DataFrame, items: pd.Index) -> NDArray[np.int8]:
     order = positions(responses.columns, items, "responses' columns")
-    answers = responses.to_numpy(dtype=float, na_value=np.nan)[:, order]
-    invalid = np.argwhere((answers != 0) & (answers != 1) & ~np.isnan(answers))
-    if len(invalid):
-        row, column = invalid[0]
-        raise ValueError(
-            f"Row {responses.index[row]} has {answers[row, column]:g} for item "
-            f"{items[column]!r}; answers must be 0, 1 or NaN."
-        )
-    return np.ascontiguousarray(answers)
+    answers, step = np.empty(responses.shape, np.int8), max(_ENTRIES_AT_ONCE // len(items), 1)
+    for first in range(0, len(answers), step):
+        own = responses.iloc[first : first + step]
+        given = own.to_numpy(dtype=float, na_value=np.nan)[:, order]
+        absent = np.isnan(given)
+        if len(invalid := np.argwhere((given != 0) & (given != 1) & ~absent)):
+            row, column = invalid[0]
+            raise ValueError(
+                f"Row {own.index[row]} has {given[row, column]:g} for item "
+                f"{items[column]!r}; answers must be 0, 1 or NaN."
+            )
+        answers[first : first + step] = np.where(absent, MISSING, given)
+    return answers
 
 
 def _read_weights(responses: pd.DataFrame, weights: pd.Series | ArrayLike | None) -> Floats:

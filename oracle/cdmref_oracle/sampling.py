@@ -12,10 +12,10 @@ from scipy.special import logsumexp, softmax
 
 from .coordinates import constrain, unconstrain
 from .design import Design
-from .expectation import log_joint, log_tables
+from .expectation import log_joints, log_tables
 from .item_models import Floats
 from .models import build_model, model_coords, model_data
-from .problem import Problem
+from .problem import MISSING, Problem
 from .simulation import draw_answers
 
 _LEVELS = ("item", "pattern")
@@ -111,7 +111,7 @@ def sample_posterior(
         )
 
     compiled = _compiled(problem.design, problem.monotone).with_data(**model_data(problem))
-    trace = nutpie.sample(
+    sampler = nutpie.sample(
         replace(compiled, initial_point_func=jittered),
         chains=chains,
         draws=draws,
@@ -122,12 +122,18 @@ def sample_posterior(
         target_accept=target_accept,
         adaptation="low_rank",
         save_warmup=False,
+        blocking=False,  # when it blocks, it takes Ctrl-C as a wish for the draws so far
     )
+    try:
+        trace = sampler.wait()
+    except KeyboardInterrupt:
+        sampler.cancel()
+        raise
     posterior = _labelled(problem, trace["posterior"].to_dataset())
     groups = {
         "posterior": posterior.assign_attrs(seed=seed),
         "sample_stats": trace["sample_stats"].to_dataset(),
-        "observed_data": _responses(problem, _masked(problem, problem.right), {}),
+        "observed_data": _responses(problem, _masked(problem, problem.answers), {}),
     }
     if log_likelihood:
         groups["log_likelihood"] = _log_likelihood(problem, posterior)
@@ -138,7 +144,7 @@ def sample_posterior(
 
 
 def _masked(problem: Problem, answers: Any) -> Any:
-    return np.where(problem.right + problem.wrong > 0, answers, np.nan).astype(np.float32)
+    return np.where(problem.answers != MISSING, answers.astype(np.float32), np.nan)
 
 
 def _responses(problem: Problem, values: Any, leading: dict[str, Any]) -> xr.Dataset:
@@ -155,7 +161,8 @@ def _for_each_draw(problem: Problem, posterior: xr.Dataset, compute: Any) -> xr.
 
 def _log_likelihood(problem: Problem, posterior: xr.Dataset) -> xr.Dataset:
     def by_person(items: Floats, classes: Floats) -> Any:
-        return logsumexp(log_joint(problem, log_tables(items, classes)), axis=1)
+        joints = log_joints(problem, log_tables(items, classes))
+        return np.concatenate([logsumexp(joint, axis=1) for joint in joints])
 
     return _for_each_draw(problem, posterior, by_person)
 
@@ -164,7 +171,7 @@ def _predictive(problem: Problem, posterior: xr.Dataset, seed: int) -> xr.Datase
     rng = np.random.default_rng(seed)
 
     def replicate(items: Floats, classes: Floats) -> Any:
-        answers = draw_answers(problem.design, items, classes, len(problem.right), rng)
+        answers = draw_answers(problem.design, items, classes, len(problem.answers), rng)
         return _masked(problem, answers)
 
     return _for_each_draw(problem, posterior, replicate)

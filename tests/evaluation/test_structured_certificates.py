@@ -11,7 +11,8 @@ import cdmref
 from cdmref.model import structures
 from cdmref_validation import audit, certify, posterior
 from cdmref_validation.checks import run_checks
-from cdmref_validation.structured import STRUCTURED_CHECKS, StructuredCandidate
+from cdmref_validation.structured import STRUCTURED_CHECKS
+from cdmref_validation.structured_candidate import StructuredCandidate
 
 Q = np.array([[1, 0, 0], [0, 1, 0], [0, 0, 1]] * 3 + [[1, 1, 0], [1, 0, 1], [1, 1, 1]])
 N, FORK = 600, [("A1", "A2"), ("A1", "A3")]

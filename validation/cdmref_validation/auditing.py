@@ -9,12 +9,13 @@ import pandas as pd
 import cdmref
 from cdmref.data.reading import Table
 from cdmref.errors import FitWarning, InputError
-from cdmref.estimation.estimator import Algorithm
+from cdmref.estimation.estimator import MOST_UPDATES, Algorithm
 from cdmref.estimation.fitting import estimate
 from cdmref.estimation.result import Fit
 from cdmref.tables import Display
 from cdmref_validation.candidate import Candidate, parameter_name
 from cdmref_validation.checks import PASS, number, overall, readable, run_checks, tabulate
+from cdmref_validation.estimates import Estimates
 from cdmref_validation.examination import AUDIT_CHECKS, Examination
 from cdmref_validation.reported import Coarseness, Reported, coarseness_of, read_estimates
 from cdmref_validation.statement import problem_of
@@ -74,7 +75,7 @@ class Audit:
         return Display.of(
             (
                 f"Verdict: {self.verdict}{', but a check is inconclusive' if doubtful else ''}",
-                f"{_MEANINGS[self.verdict]}",
+                _MEANINGS[self.verdict],
             ),
             (
                 "Findings",
@@ -137,20 +138,25 @@ def audit(
     reported = read_estimates(estimates)
     coarseness = coarseness_of(reported, decimals, clip)
     with warnings.catch_warnings():
-        # These would speak of cdmref's fit, and be read as speaking of the program's.
+        # One update reads and checks everything, so that a refusal comes before the long search.
         warnings.simplefilter("ignore", FitWarning)
-        searched = cdmref.fit(responses, q, method=method, progress=progress, **options)
+        brief = options | {"starts": 1, "max_iter": 1}
+        stated = cdmref.fit(responses, q, method=method, progress=progress, **brief)
     try:
-        searched.specification.unlabel(reported)
+        stated.specification.unlabel(reported)
     except InputError as error:
         raise InputError(f"The estimates do not match the Q-matrix: {error}") from error
-    problem_of(searched)  # refuses what the oracle does not cover, before the longer search
+    problem = problem_of(stated)
+    estimator = replace(stated.estimator, max_iter=options.get("max_iter", MOST_UPDATES))
+    searched = estimate(
+        estimator, stated.require_data(), options.get("starts"), stated.seed, progress
+    )
     if options.get("starts") is None:
         searched = _search_harder(searched, progress)
-    best = Candidate.of(searched)
     as_labelled = replace(searched.estimator, algorithm=Algorithm(orient=False))
     continued = estimate(as_labelled, searched.require_data(), reported, searched.seed, progress)
-    examination = Examination(reported, coarseness, Candidate.of(continued), best)
+    ends = (Candidate(problem, fit.method, Estimates.of(fit), fit) for fit in (continued, searched))
+    examination = Examination(reported, coarseness, *ends)
     checks = tabulate(run_checks(_CHECKS, examination))
     # An inconclusive check withholds a pass, but its value still says which verdict is nearest.
     failed = checks.index[checks["value"] > checks["limit"]]

@@ -64,6 +64,11 @@ class Candidate:
         return oracle.objective(self.problem, *self.point)
 
     @cached_property
+    def gradient(self) -> oracle.ParameterValues:
+        """Of the log-likelihood or the log-posterior."""
+        return oracle.gradient(self.problem, *self.point)
+
+    @cached_property
     def counts(self) -> oracle.ExpectedCounts:
         """The oracle's E-step."""
         if self.variational:
@@ -75,12 +80,6 @@ class Candidate:
         """cvxpy's M-step from those counts."""
         return oracle.m_step(self.problem, self.counts)
 
-    @property
-    def m_step_doubt(self) -> str:
-        """Why the M-step proves nothing, if so."""
-        unsolved = self.m_step.status[self.m_step.status != "optimal"]
-        return f"cvxpy fell short on item {unsolved.index[0]}" if len(unsolved) else ""
-
     def distance_from_update(self, other: "Candidate") -> Measurement:
         """How far ``other`` is from the exact update of these estimates."""
         items, classes = other.point
@@ -91,7 +90,7 @@ class Candidate:
         step = self.m_step
         gaps = (items - step.item_probabilities).where(step.weight_shares > LEAST_WEIGHT_SHARE, 0.0)
         found = largest(oracle.ParameterValues(gaps, classes - step.class_proportions))
-        return Measurement(found.value, found.detail, self.m_step_doubt)
+        return Measurement(found.value, found.detail, doubt_of(step))
 
     def shortfall_from_update(self, other: "Candidate") -> Measurement | None:
         """How much of the M-step's objective ``other`` misses on its worst item, per person."""
@@ -99,7 +98,13 @@ class Candidate:
             return None
         reached = oracle.m_step_objective(self.problem, self.counts, other.point[0])
         gaps = (self.m_step.item_objectives - reached).abs().fillna(np.inf) / self.problem.n
-        return Measurement(gaps.max(), f"item {gaps.idxmax()}", self.m_step_doubt)
+        return Measurement(gaps.max(), f"item {gaps.idxmax()}", doubt_of(self.m_step))
+
+
+def doubt_of(step: oracle.MStep) -> str:
+    """Why an M-step proves nothing, if so."""
+    unsolved = step.status[step.status != "optimal"]
+    return f"cvxpy fell short on item {unsolved.index[0]}" if len(unsolved) else ""
 
 
 def variational_means(beta: pd.DataFrame, dirichlet: pd.Series) -> oracle.ParameterValues:

@@ -16,7 +16,8 @@ from cdmref_validation.checks import FAIL, INCONCLUSIVE, PASS, Check, overall, r
 from cdmref_validation.exact import EXACT_CHECKS
 from cdmref_validation.information import INFORMATION_CHECK
 from cdmref_validation.statement import structured_features
-from cdmref_validation.structured import STRUCTURED_CHECKS, StructuredCandidate
+from cdmref_validation.structured import STRUCTURED_CHECKS
+from cdmref_validation.structured_candidate import StructuredCandidate
 
 # A likelihood ratio of 1.005: no decision could turn on it.
 NEGLIGIBLE_GAIN = 0.005

@@ -13,7 +13,8 @@ from cdmref.errors import FitWarning, InputError, whole_number
 from cdmref.estimation.result import Fit
 from cdmref.parallel import thread_count
 from cdmref.progress import Progress
-from cdmref_validation.statement import problem_of
+from cdmref_oracle.design import joint_index
+from cdmref_validation.statement import problem_of, structured_features
 
 if TYPE_CHECKING:
     from xarray import DataTree
@@ -21,6 +22,9 @@ if TYPE_CHECKING:
 DIGEST = "data_digest"
 # Multiples of the draws asked for, and the acceptance rates that go with them.
 _ATTEMPTS = ((1, 0.8), (2, 0.95))
+# Every draw is kept, and each takes dozens of passes over patterns x items x profiles.
+_MOST_PARAMETERS = 10_000
+_MOST_WORK = 10**8
 _QUANTILES = {"lower": 0.025, "lower_quartile": 0.25, "upper_quartile": 0.75, "upper": 0.975}
 
 
@@ -53,8 +57,7 @@ class Draws:
         """By ``(item, pattern)``, classes having no item: mean, SD and quantiles."""
         columns = {"mean": self.values.mean(axis=0), "sd": self.values.std(axis=0, ddof=1)}
         columns |= {name: np.quantile(self.values, at, axis=0) for name, at in _QUANTILES.items()}
-        labels = [*self.problem.cells, *(("", profile) for profile in self.problem.profiles)]
-        return pd.DataFrame(columns, pd.MultiIndex.from_tuples(labels, names=["item", "pattern"]))
+        return pd.DataFrame(columns, joint_index(self.problem.cells, self.problem.profiles))
 
 
 def sample(
@@ -123,10 +126,28 @@ def posterior(
     return sample_for(fit, draws, seed, progress, **options).trace
 
 
+def problem_to_sample(fit: Fit) -> oracle.Problem:
+    """A fit's problem, unless sampling it would take hours."""
+    if not structured_features(fit):
+        profiles = len(fit.class_proportions)
+        work = np.count_nonzero(fit.require_data().weights) * len(fit.q) * profiles
+        parameters = len(fit.item_probabilities) + profiles
+        for what, size, most in (
+            ("item probabilities and class proportions", parameters, _MOST_PARAMETERS),
+            ("distinct response patterns x items x profiles", work, _MOST_WORK),
+        ):
+            if size > most:
+                raise InputError(
+                    f"The posterior is too large to sample: the limit on {what} is {most:,}, and "
+                    f"this fit has {size:,}."
+                )
+    return problem_of(fit)
+
+
 def sample_for(fit: Fit, draws: int, seed: int, progress: bool | None, **options: Any) -> Draws:
     """Sample a fit's posterior, mark it with the data's fingerprint, and warn of poor draws."""
     seed, draws = whole_number("seed", seed, least=0), whole_number("draws", draws, least=10)
-    found = sample(problem_of(fit), seed, draws, progress, **options)
+    found = sample(problem_to_sample(fit), seed, draws, progress, **options)
     found.trace.attrs[DIGEST] = fit.require_data().digest
     if found.doubt:
         message = f"The posterior draws for {fit.method} cannot be trusted: {found.doubt}."

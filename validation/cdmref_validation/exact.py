@@ -1,5 +1,8 @@
 """The exact checks: a table, and a measure for each row."""
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 import pandas as pd
 
@@ -9,6 +12,7 @@ from cdmref_validation.checks import Check, Measurement
 
 # Assignments of profiles to people, times probabilities: a fraction of a second.
 _MOST_ENUMERATED = 1e6
+_ROUNDING = 1e-12  # relative, in a long sum
 _FLOOR = 1e-10  # how near to 0 and 1 a probability may come
 
 
@@ -40,16 +44,12 @@ def _objective(candidate: Candidate) -> float | None:
     return None if reported is None else relative_difference(reported, candidate.objective)
 
 
-def _kkt(candidate: Candidate) -> Measurement | None:
+def _first_order(
+    residual: Callable[..., oracle.ParameterValues], candidate: Candidate
+) -> Measurement | None:
     if candidate.variational:
         return None
-    return largest(oracle.kkt_residual(candidate.problem, *candidate.point))
-
-
-def _projected_gradient(candidate: Candidate) -> Measurement | None:
-    if candidate.variational:
-        return None
-    return largest(oracle.projected_gradient(candidate.problem, *candidate.point))
+    return largest(residual(candidate.problem, *candidate.point, gradient=candidate.gradient))
 
 
 def _elbo_gradient(candidate: Candidate) -> Measurement | None:
@@ -86,7 +86,7 @@ def _ascent(candidate: Candidate) -> Measurement | None:
 def ascent_limit(problem: oracle.Problem, objective: float) -> float:
     """Rounding, and what the floor on probabilities can take from an additive item's M-step."""
     n_additive = sum(item.model.additive for item in problem.design.items)
-    return 1e-12 + _FLOOR * problem.n * n_additive / max(abs(objective), 1.0)
+    return _ROUNDING + _FLOOR * problem.n * n_additive / max(abs(objective), 1.0)
 
 
 def _spread(candidate: Candidate) -> Measurement:
@@ -147,7 +147,7 @@ EXACT_CHECKS: tuple[Check[Candidate], ...] = (
         1e-7,
         "One EM update moves a probability by at least this quantity, so a fit that has converged "
         "to 1e-8 leaves less than 1e-8; the limit is ten times that.",
-        _kkt,
+        partial(_first_order, oracle.kkt_residual),
     ),
     Check(
         "projected gradient",
@@ -155,7 +155,7 @@ EXACT_CHECKS: tuple[Check[Candidate], ...] = (
         "along gradient/N.",
         1e-5,
         "This is the KKT residual without its factor p(1-p), so the limit is 100 times wider.",
-        _projected_gradient,
+        partial(_first_order, oracle.projected_gradient),
     ),
     Check(
         "ELBO gradient",

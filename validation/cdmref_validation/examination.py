@@ -7,7 +7,7 @@ import pandas as pd
 
 import cdmref_oracle as oracle
 from cdmref.model.parameters import Parameters
-from cdmref_validation.candidate import Candidate, largest, variational_means
+from cdmref_validation.candidate import Candidate, doubt_of, largest, variational_means
 from cdmref_validation.certificate import NEGLIGIBLE_GAIN
 from cdmref_validation.checks import PASS, Check, Measurement, run_checks
 from cdmref_validation.estimates import Estimates
@@ -104,7 +104,7 @@ def _largest_change(candidate: Candidate) -> Measurement:
     sizes = design.sum_by_group((counts.successes + counts.failures).to_numpy())
     changes = (new_items - items).where(sizes[design.group_of_cell] >= _LEAST_PEOPLE, 0.0)
     found = largest(oracle.ParameterValues(changes, new_classes - classes))
-    return replace(found, doubt="" if candidate.variational else candidate.m_step_doubt)
+    return replace(found, doubt="" if candidate.variational else doubt_of(candidate.m_step))
 
 
 def _with_shapes(candidate: Candidate) -> Candidate:

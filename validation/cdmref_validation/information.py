@@ -1,10 +1,10 @@
 """The observed information, against the Hessian that PyMC differentiates."""
 
 import numpy as np
-import pandas as pd
 
 import cdmref_oracle as oracle
 from cdmref.inference.information import Information
+from cdmref_oracle.design import joint_index
 from cdmref_validation.candidate import Candidate
 from cdmref_validation.checks import Check, Measurement
 
@@ -12,8 +12,9 @@ INFORMATION_LIMIT = 1e-10
 
 # Nearer to 0 or 1, automatic differentiation loses digits to cancellation.
 _INTERIOR = 1e-3
-# The oracle passes over people x profiles x items once for each value: a few seconds.
+# The oracle passes over patterns x profiles x items once for each value: a few seconds.
 _MOST_WORK = 2e9
+_MOST_VALUES = 2500  # the Hessian is a dense square of these
 # A probability's second derivative in its linear predictor, over the square of its first.
 _BENDS = {"LLM": lambda p: (1 - 2 * p) / (p * (1 - p)), "RRUM": lambda p: 1 / p}
 
@@ -22,8 +23,9 @@ def _difference(candidate: Candidate) -> Measurement | None:
     if (fit := candidate.fit) is None:
         return None
     items, classes = fit.item_probabilities, fit.class_proportions
-    size = len(fit.require_data().weights) * len(classes) * len(fit.q) * (len(items) + len(classes))
-    if size > _MOST_WORK:
+    n_values = len(items) + len(classes)
+    work = len(fit.require_data().weights) * len(classes) * len(fit.q) * n_values
+    if work > _MOST_WORK or n_values > _MOST_VALUES:
         return None
     information = Information.of(fit)
     parameters = information.parameters
@@ -33,7 +35,7 @@ def _difference(candidate: Candidate) -> Measurement | None:
     if not inside.any():
         return None
 
-    labels = pd.MultiIndex.from_tuples([*items.index, *(("", name) for name in classes.index)])
+    labels = joint_index(items.index, classes.index)
     hessian = (
         oracle.hessian(candidate.problem, *candidate.point).loc[labels, labels].to_numpy(copy=True)
     )

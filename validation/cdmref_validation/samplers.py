@@ -13,11 +13,12 @@ from cdmref.errors import InputError, whole_number
 from cdmref.estimation.result import Fit
 from cdmref.parallel import thread_count
 from cdmref.progress import Progress
-from cdmref_validation.draws import Draws
-from cdmref_validation.statement import problem_of
+from cdmref_validation.draws import Draws, problem_to_sample
 
 if TYPE_CHECKING:
     from xarray import DataTree
+
+_MOST_ENTRIES = 10**7  # it holds several tables of this size
 
 
 def compare_samplers(
@@ -50,7 +51,11 @@ def compare_samplers(
     >>> compare_samplers(fit, chains=1, draws=100).index.tolist()
     ['oracle', 'straightforward']
     """
-    problem = problem_of(fit)
+    problem = problem_to_sample(fit)
+    if problem.answers.size * len(problem.profiles) > _MOST_ENTRIES:
+        raise InputError(
+            f"The straightforward model's limit on rows x items x profiles is {_MOST_ENTRIES:,}."
+        )
     settings: dict[str, Any] = {
         "chains": whole_number("chains", chains, least=1),
         "draws": whole_number("draws", draws, least=10),

@@ -18,8 +18,11 @@ from cdmref.model.priors import Prior
 METHODS = ("EM", "EMM", "BM", "BMM", "VB")
 MONOTONE = ("EMM", "BMM")
 _MODAL = ("BM", "BMM")
-# The oracle holds several person x profile tables, of 8 bytes an entry.
-_MOST_ENTRIES = 10**8
+# The oracle passes over rows x profiles in stretches. It holds the responses, and several tables
+# of items x profiles, at 8 bytes an entry.
+_MOST_ROWS_TIMES_PROFILES = 10**8
+_MOST_ROWS_TIMES_ITEMS = 2**28
+_MOST_ITEMS_TIMES_PROFILES = 2**24
 
 
 def state_problem(
@@ -40,11 +43,6 @@ def state_problem(
     >>> problem.monotone, problem.shapes["a"].tolist()
     (True, [1.5, 2.5])
     """
-    if len(responses) * 2 ** q.shape[1] > _MOST_ENTRIES:
-        raise InputError(
-            f"{len(responses):,} rows on {q.shape[1]} attributes are too many for the oracle: its "
-            f"limit on rows x profiles is {_MOST_ENTRIES:,}. Give repeated rows as frequencies."
-        )
     weights = _weights(responses, frequencies, sampling_weights)
     try:
         shapes, dirichlet = _priors(q, models, method, prior or Prior(), hierarchy)
@@ -78,10 +76,25 @@ def structured_features(fit: Fit) -> list[str]:
 def common_problem(fit: Fit) -> oracle.Problem:
     """Give a fit's problem without its structure and groups."""
     data = fit.require_data()
+    _refuse_too_large(len(data.persons), len(data.items), len(fit.class_proportions))
     weights = data.frequencies, data.sampling_weights
     return state_problem(
         data.to_frame(), fit.q, fit.models, fit.method, fit.prior, *weights, fit.hierarchy
     )
+
+
+def _refuse_too_large(rows: int, items: int, profiles: int) -> None:
+    for what, size, most in (
+        ("rows x profiles", rows * profiles, _MOST_ROWS_TIMES_PROFILES),
+        ("rows x items", rows * items, _MOST_ROWS_TIMES_ITEMS),
+        ("items x profiles", items * profiles, _MOST_ITEMS_TIMES_PROFILES),
+    ):
+        if size > most:
+            hint = " Give repeated rows as frequencies." * what.startswith("rows")
+            raise InputError(
+                f"{rows:,} rows, {items:,} items and {profiles:,} profiles are too many for the "
+                f"oracle: its limit on {what} is {most:,}.{hint}"
+            )
 
 
 def _weights(

@@ -5,112 +5,25 @@ their gradients and counts over the groups, and that proportions move only as th
 """
 
 from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 import cdmref_oracle as oracle
-from cdmref.estimation.result import Fit
-from cdmref_validation.candidate import LEAST_WEIGHT_SHARE, Candidate, largest
+from cdmref_validation.candidate import LEAST_WEIGHT_SHARE, doubt_of, largest
 from cdmref_validation.checks import Check, Measurement
-from cdmref_validation.estimates import Estimates
 from cdmref_validation.exact import EXACT_CHECKS, ascent_limit, relative_difference
-from cdmref_validation.statement import common_problem
+from cdmref_validation.structured_candidate import EVERYONE, StructuredCandidate
 
-_EVERYONE = ""
 _PLAIN = {check.name: check for check in EXACT_CHECKS}
-
-
-@dataclass(frozen=True, eq=False)
-class StructuredCandidate:
-    """A fit's claims beside its problem. The fit supplies only the options that the user gave."""
-
-    fit: Fit
-    estimates: Estimates
-    structure_parameters: pd.Series
-
-    @classmethod
-    def of(cls, fit: Fit) -> "StructuredCandidate":
-        """Restate a fit."""
-        return cls(fit, Estimates.of(fit), fit.structure_parameters)
-
-    @cached_property
-    def populations(self) -> oracle.Populations:
-        """The problem, cut into its groups."""
-        problem, groups = common_problem(self.fit), self.fit.require_data().groups
-        labels = pd.Series(_EVERYONE, problem.responses.index) if groups is None else groups
-        return oracle.Populations(problem, labels, self.fit.free_items)
-
-    @cached_property
-    def structure(self) -> oracle.Structure | None:
-        """The model of each group's proportions, unless they are free."""
-        name = self.fit.structure
-        return None if name == "saturated" else oracle.Structure(self.populations.problem, name)
-
-    def within(self, table: Any, label: Hashable) -> Any:
-        """One group's rows of a table."""
-        return table if table is None or self.fit.groups is None else table.xs(label)
-
-    @cached_property
-    def parts(self) -> dict[Hashable, Candidate]:
-        """Each group's estimates beside its own responses."""
-        given, parts = self.estimates, {}
-        tables = given.item_probabilities, given.class_proportions, given.beta, given.dirichlet
-        for label, problem in self.populations.parts.items():
-            items, classes, beta, dirichlet = (self.within(table, label) for table in tables)
-            own = Estimates(items, classes, beta=beta, dirichlet=dirichlet)
-            parts[label] = Candidate(problem, self.fit.method, own, self.fit)
-        return parts
-
-    def each[T](self, take: Callable[[Candidate], T]) -> dict[Hashable, T]:
-        """Something of each group."""
-        return {label: take(part) for label, part in self.parts.items()}
-
-    @property
-    def variational(self) -> bool:
-        """Whether the objective is the ELBO."""
-        return self.fit.method == "VB"
-
-    @cached_property
-    def objective(self) -> float:
-        """The method's objective here, by the oracle."""
-        if self.variational:
-            return self.populations.elbo(self.each(lambda part: part.shapes))
-        return self.populations.objective(self.each(lambda part: part.point))
-
-    @cached_property
-    def items(self) -> pd.Series:
-        """The probabilities of the pooled items."""
-        return self.populations.pool(self.each(lambda part: part.point[0]))
-
-    @cached_property
-    def gradients(self) -> dict[Hashable, oracle.ParameterValues]:
-        """By the pooled items, and by each group's proportions."""
-        return self.populations.gradients(self.each(lambda part: part.point))
-
-    @cached_property
-    def counts(self) -> oracle.ExpectedCounts:
-        """The oracle's E-step, added up over the groups."""
-        return self.populations.pool_counts(self.each(lambda part: part.counts))
-
-    @cached_property
-    def m_step(self) -> oracle.MStep:
-        """cvxpy's M-step for the pooled items."""
-        return oracle.m_step(self.populations.pooled, self.counts)
-
-    @property
-    def m_step_doubt(self) -> str:
-        """Why the M-step proves nothing, if so."""
-        return "" if self.m_step.accurate else "cvxpy fell short on an item"
 
 
 def _worst(found: Iterable[tuple[Hashable, Measurement]], pick: Any = max) -> Measurement:
     """The worst of the groups' measurements; any that is doubtful or NaN comes first."""
     named = [
-        replace(each, detail=f"{each.detail}, group {label}") if label != _EVERYONE else each
+        replace(each, detail=f"{each.detail}, group {label}") if label != EVERYONE else each
         for label, each in found
     ]
     unsure = [each for each in named if each.doubt or np.isnan(each.value)]
@@ -163,11 +76,6 @@ def _loglik(candidate: StructuredCandidate) -> float | None:
     return None if reported is None else relative_difference(reported, sum(exact.values()))
 
 
-def _objective(candidate: StructuredCandidate) -> float | None:
-    reported = candidate.estimates.objective
-    return None if reported is None else relative_difference(reported, candidate.objective)
-
-
 def _first_order(
     residual: Callable[..., oracle.ParameterValues],
 ) -> Callable[[StructuredCandidate], Measurement | None]:
@@ -179,7 +87,7 @@ def _first_order(
         for label, gradient in candidate.gradients.items():
             classes = candidate.parts[label].point[1]
             left = residual(pooled, candidate.items, classes, gradient=gradient)
-            found.append((_EVERYONE, largest(replace(left, classes=0 * classes))))
+            found.append((EVERYONE, largest(replace(left, classes=0 * classes))))
             if candidate.structure is None:
                 found.append((label, _top(left.classes, "class")))
             else:
@@ -199,7 +107,7 @@ def _fixed_point(candidate: StructuredCandidate) -> Measurement:
     gaps = candidate.items - step.item_probabilities
     items = _top(gaps.where(step.weight_shares > LEAST_WEIGHT_SHARE, 0.0), "item")
     found: list[tuple[Hashable, Measurement]] = [
-        (_EVERYONE, replace(items, doubt=candidate.m_step_doubt))
+        (EVERYONE, replace(items, doubt=doubt_of(candidate.m_step)))
     ]
     # A higher-order M-step is not convex, so there the KKT check stands alone.
     for label, part in candidate.parts.items() if candidate.fit.structure != "higher-order" else ():
@@ -218,7 +126,7 @@ def _shapes_gap(candidate: StructuredCandidate) -> Measurement:
     found: list[tuple[Hashable, Measurement]] = []
     for side in "ab":
         given = {label: part.shapes[0][side] for label, part in candidate.parts.items()}
-        found.append((_EVERYONE, _top((populations.pool(given) - exact[side]) / n, "item")))
+        found.append((EVERYONE, _top((populations.pool(given) - exact[side]) / n, "item")))
     for label, part in candidate.parts.items():
         dirichlet = oracle.variational_update(part.problem, part.counts).dirichlet
         found.append((label, _top((part.shapes[1] - dirichlet) / n, "class")))
@@ -231,7 +139,7 @@ def _m_step_objective(candidate: StructuredCandidate) -> Measurement | None:
     pooled = candidate.populations.pooled
     reached = oracle.m_step_objective(pooled, candidate.counts, candidate.items)
     found = _top((candidate.m_step.item_objectives - reached) / pooled.n, "item")
-    return replace(found, doubt=candidate.m_step_doubt)
+    return replace(found, doubt=doubt_of(candidate.m_step))
 
 
 def _like(name: str, measure: Callable[[Any], Any]) -> Check[StructuredCandidate]:
@@ -267,7 +175,7 @@ STRUCTURED_CHECKS: tuple[Check[StructuredCandidate], ...] = (
         _quadrature,
     ),
     _like("log-likelihood", _loglik),
-    _like("objective", _objective),
+    _like("objective", _PLAIN["objective"].measure),
     _like("KKT", _first_order(oracle.kkt_residual)),
     _like("projected gradient", _first_order(oracle.projected_gradient)),
     _like("posterior means", _in_each_group("posterior means")),

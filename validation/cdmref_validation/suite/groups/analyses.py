@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 
 from cdmref_validation.checks import Check, Measurement
+from cdmref_validation.studies.selection.design import LEVEL
 from cdmref_validation.suite.experiments import EXPERIMENTS
 from cdmref_validation.suite.group import Captioned, Cases, Exhibit, Group, Trial
 
-_LEVEL = 0.05
 _ENOUGH_TESTS = 900  # the rejection rate then has a standard error of 0.007
 
 # Experiment, design, and replications at the quick and the full level.
@@ -58,12 +58,12 @@ def _on(
 
 
 def _rejected(p: np.ndarray) -> float:
-    return float(np.where(np.isnan(p), np.nan, p <= _LEVEL).mean())
+    return float(np.where(np.isnan(p), np.nan, p <= LEVEL).mean())
 
 
 def _level(p: np.ndarray) -> Measurement | None:
     rate = _rejected(p)
-    found = Measurement(abs(rate - _LEVEL), f"{rate:.3f} of {len(p):,} tests")
+    found = Measurement(abs(rate - LEVEL), f"{rate:.3f} of {len(p):,} tests")
     return found if len(p) >= _ENOUGH_TESTS else None
 
 

@@ -7,7 +7,8 @@ from itertools import product
 import numpy as np
 
 import cdmref
-from cdmref_validation.structured import STRUCTURED_CHECKS, StructuredCandidate
+from cdmref_validation.structured import STRUCTURED_CHECKS
+from cdmref_validation.structured_candidate import StructuredCandidate
 from cdmref_validation.suite.group import Cases, Group, Trial
 from cdmref_validation.suite.scenarios import MIXED, by_method, methods_for, scenario, simulated
 
