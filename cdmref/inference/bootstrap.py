@@ -5,12 +5,13 @@ from itertools import pairwise
 
 import numpy as np
 
-from cdmref._kernels.layout import Floats
+from cdmref._kernels.layout import Floats, Integers
 from cdmref.data.responses import Responses
 from cdmref.errors import whole_number
 from cdmref.estimation.estimator import MOST_UPDATES, Algorithm
 from cdmref.estimation.problem import Problem, Start
 from cdmref.estimation.result import Fit
+from cdmref.inference.stretches import only
 from cdmref.parallel import Threads
 from cdmref.progress import Progress
 
@@ -27,8 +28,7 @@ def bootstrap_estimates(fit: Fit, replications: int, seed: int, progress: bool |
     estimator = replace(fit.estimator, algorithm=Algorithm(), tol=_TOLERANCE, max_iter=MOST_UPDATES)
     start = Start(*fit.specification.split(fit.solution.estimates)[1:])
     seeds = np.random.SeedSequence(whole_number("seed", seed, least=0)).spawn(replications)
-    kinds, counts = _kinds_of_people(data)
-    patterns, weights = kinds[0].astype(np.int64), kinds[1]
+    patterns, weights, counts = _kinds_of_people(data)
     groups = [slice(*ends) for ends in pairwise(patterns.searchsorted(data.first_pattern))]
 
     def replicate(own_seed: np.random.SeedSequence) -> Floats:
@@ -38,8 +38,8 @@ def bootstrap_estimates(fit: Fit, replications: int, seed: int, progress: bool |
             for own in groups
         ]
         sums = np.bincount(patterns, np.concatenate(drawn) * weights, len(data.weights))
-        problem = Problem(estimator, replace(data, weights=sums * (data.n / sums.sum())))
-        return problem.solve(start, threads=threads).estimates
+        sample = only(data, np.flatnonzero(sums), sums * (data.n / sums.sum()))
+        return Problem(estimator, sample).solve(start, threads=threads).estimates
 
     estimates = []
     with Threads() as threads, Progress("Bootstrap", replications, progress) as bar:
@@ -49,12 +49,14 @@ def bootstrap_estimates(fit: Fit, replications: int, seed: int, progress: bool |
     return np.array(estimates)
 
 
-def _kinds_of_people(data: Responses) -> tuple[Floats, Floats]:
+def _kinds_of_people(data: Responses) -> tuple[Integers, Floats, Floats]:
     """The distinct pairs (pattern, sampling weight) that count, and how many people have each."""
     ones = np.ones(len(data.pattern_of_person))
     weights = ones if data.sampling_weights is None else data.sampling_weights
     people = ones if data.frequencies is None else data.frequencies
     counted = data.weights[data.pattern_of_person] * weights * people > 0
-    pairs = np.array([data.pattern_of_person, weights])[:, counted]
-    kinds, kind_of_row = np.unique(pairs, axis=1, return_inverse=True)
-    return kinds, np.bincount(kind_of_row.ravel(), people[counted])
+    levels, level = np.unique(weights[counted], return_inverse=True)
+    keys = data.pattern_of_person[counted] * len(levels) + level
+    kinds, kind_of_row = np.unique(keys, return_inverse=True)
+    patterns, level = np.divmod(kinds, len(levels))
+    return patterns, levels[level], np.bincount(kind_of_row, people[counted])

@@ -2,17 +2,18 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import partial
 
 import numpy as np
 
 from cdmref._kernels.layout import Floats, Integers
+from cdmref.errors import InputError
 from cdmref.estimation.fitting import estimate
 from cdmref.estimation.problem import Problem, Start
 from cdmref.estimation.result import Fit
-from cdmref.inference.covariance import NO_TIES, Covariance, Source, covariance, invert
+from cdmref.inference.covariance import Inversion, Source, covariance, narrowed
 from cdmref.inference.free_parameters import FreeParameters
-from cdmref.inference.information import Information
+from cdmref.inference.information import Information, require_room
 from cdmref.inference.refitting import likelihood_estimator, maximum_likelihood
 from cdmref.inference.restrictions import (
     ItemSet,
@@ -20,7 +21,6 @@ from cdmref.inference.restrictions import (
     Projection,
     design_effects,
     item_sets,
-    square_whitening,
 )
 from cdmref.model.item_models import ItemModel
 from cdmref.model.specification import Specification
@@ -31,6 +31,8 @@ _REFIT_TOLERANCE = 1e-6
 _HIGHER = 1e-3  # of the log-likelihood
 _OBSERVED = Source.AUTO, Source.OBSERVED, Source.SANDWICH
 _ALLOW_FOR_WEIGHTS = Source.AUTO, Source.SANDWICH, Source.BOOTSTRAP
+_ITEMWISE = 'the Wald tests with information="itemwise"'
+_MOST_SCORE_WORK = 1e13  # some minutes
 _NEGATIVE = "negative information"
 
 
@@ -57,39 +59,45 @@ def wald_tests(
 ) -> Iterator[Outcome]:
     """W = (R g)' (R V R')^-1 (R g), for the probabilities g on the link (Ma et al., 2016)."""
     fit = maximum_likelihood(fit, fit.specification.saturated(), progress=progress)
-    information = Information.of(fit)
-    boundary = information.parameters.on_boundary
-    if source in _OBSERVED:
-        common = invert(information, source, boundary, NO_TIES)
+    information = narrowed(Information.of(fit), source)
+    # Only the tested item's boundary values vary, as their variance of zero would reject.
+    held = information.parameters.cells_on_boundary & (source in _OBSERVED)
+    inversion = Inversion(information, source, held)
+    if source is Source.BOOTSTRAP:
+        common = covariance(fit, source.value, seed=seed, progress=progress)
     else:
-        common = covariance(fit, source.value, hold_items=False, seed=seed, progress=progress)
+        common = inversion.covariance()
     for members in item_sets(fit.specification):
-        found = [
-            _releasing(information, source, cells)
-            if source in _OBSERVED and boundary[cells].any()
-            else common
-            for cells in members.cells
-        ]
-        whitening = np.array(list(map(square_whitening, found, members.cells)))
+        whitening, valid = (
+            common.whitenings(members.cells),
+            [common.is_maximum] * len(members.items),
+        )
+        for position in np.flatnonzero(held[members.cells].any(axis=1)):
+            cells = members.cells[position]
+            own = inversion.covariance(released=cells[held[cells]])
+            whitening[position], valid[position] = own.whitenings(cells[None])[0], own.is_maximum
         values = information.parameters.values[members.cells]
         if source not in _ALLOW_FOR_WEIGHTS:
             whitening /= np.sqrt(design_effects(information, common, members.cells))[:, None, None]
         for model in models:
             projection = Projection.of(whitening, values, values, members.design(model), model)
-            results = members.items, projection.statistics, projection.degrees_of_freedom, found
-            for item, statistic, df, own in zip(*results, strict=True):
-                yield _checked(Outcome(item, model, statistic, df), own)
+            results = projection.statistics.tolist(), projection.degrees_of_freedom.tolist()
+            for item, statistic, df, is_maximum in zip(members.items, *results, valid, strict=True):
+                yield _checked(Outcome(item, model, statistic, df), is_maximum)
 
 
 def likelihood_ratio_tests(
     fit: Fit, models: Sequence[ItemModel], progress: bool | None
 ) -> Iterator[Outcome]:
     """Twice the loss of log-likelihood when one item is reduced and everything is refitted."""
-    fit, refits = _restricted_fits(fit, models, progress)
-    inflation = {}
-    if fit.require_data().sampling_weights is not None:
-        information = Information.of(fit)
-        outer = covariance(fit, "outer", hold_items=False)
+    weighted, inflation = fit.require_data().sampling_weights is not None, {}
+    if weighted:
+        require_room(fit.specification.saturated().n_cells, _ITEMWISE)
+    fit, refits = _restricted_fits(fit, models, progress, keep_estimates=False)
+    if weighted:
+        information = narrowed(Information.of(fit), Source.OUTER)
+        nothing = np.zeros(fit.specification.n_cells, bool)
+        outer = Inversion(information, Source.OUTER, nothing).covariance()
         for members in item_sets(fit.specification):
             inflation[members.items[0]] = design_effects(information, outer, members.cells)
     for own in refits:
@@ -106,35 +114,51 @@ def score_tests(
     Away from the saturated maximum the observed information is often negative, so ``AUTO`` is the
     outer product.
     """
-    fit, refits = _restricted_fits(fit, models, progress)
+    source = Source.OUTER if source is Source.AUTO else source
+    _require_time(fit, models, source)
+    fit, refits = _restricted_fits(fit, models, progress, keep_estimates=True)
     saturated = Information.of(fit)
-    for own in refits:
+
+    def test(own: _Restricted) -> Outcome:
         parameters = FreeParameters(fit.specification, own.estimates)
-        information = replace(saturated, parameters=parameters)
-        found = _releasing(
-            information, Source.OUTER if source is Source.AUTO else source, own.cells
+        information = narrowed(replace(saturated, parameters=parameters), source)
+        held, cells = parameters.cells_on_boundary.copy(), own.cells[None]
+        held[cells] = False
+        found = Inversion(information, source, held).covariance()
+        at = parameters.values[cells]
+        stepped = at + found.step(information.gradient)[cells]
+        design = own.members.design(own.model)
+        projection = Projection.of(found.whitenings(cells), stepped, at, design, own.model)
+        statistics = projection.statistics / design_effects(information, found, cells)
+        outcome = own.outcome(statistics[0], projection.degrees_of_freedom[0])
+        return _checked(outcome, found.is_maximum)
+
+    with Progress("Score tests", len(refits), progress) as bar:
+        for own in refits:
+            yield test(own)
+            bar.advance()
+
+
+def _require_time(fit: Fit, models: Sequence[ItemModel], source: Source) -> None:
+    """Each score test needs an information matrix of its own."""
+    saturated = fit.specification.saturated()
+    n_tests = len(models) * sum(len(members.items) for members in item_sets(saturated))
+    size, n_patterns = saturated.n_cells, len(fit.require_data().weights)
+    work = n_tests * size * (n_patterns + size) * (1 if source is Source.ITEMWISE else size)
+    if work > _MOST_SCORE_WORK:
+        raise InputError(
+            f"{n_tests:,} score tests would each need an information matrix of {size:,} "
+            "probabilities. The limit on tests x probabilities^2 x (probabilities + response "
+            f'patterns) is {_MOST_SCORE_WORK:.0e}. Use test="wald" or "lr", or fewer models.'
         )
-        at = parameters.values[own.cells][None]
-        stepped = at + found.step(information.gradient)[own.cells]
-        whitening = square_whitening(found, own.cells)[None]
-        projection = Projection.of(whitening, stepped, at, own.members.design(own.model), own.model)
-        statistics = projection.statistics / design_effects(information, found, own.cells[None])
-        yield _checked(own.outcome(statistics[0], projection.degrees_of_freedom[0]), found)
 
 
-def _checked(outcome: Outcome, found: Covariance) -> Outcome:
-    return outcome if found.is_maximum else replace(outcome, statistic=np.nan, note=_NEGATIVE)
-
-
-def _releasing(information: Information, source: Source, cells: Integers) -> Covariance:
-    """Hold every boundary value but the tested item's, whose variance of zero would reject."""
-    held = information.parameters.on_boundary.copy()
-    held[cells] = False
-    return invert(information, source, held, NO_TIES)
+def _checked(outcome: Outcome, is_maximum: bool) -> Outcome:
+    return outcome if is_maximum else replace(outcome, statistic=np.nan, note=_NEGATIVE)
 
 
 def _restricted_fits(
-    fit: Fit, models: Sequence[ItemModel], progress: bool | None
+    fit: Fit, models: Sequence[ItemModel], progress: bool | None, keep_estimates: bool
 ) -> tuple[Fit, list[_Restricted]]:
     """The saturated fit and its restrictions. One that beats it is a better start for it."""
     fit = maximum_likelihood(fit, fit.specification.saturated(), progress=progress)
@@ -148,7 +172,6 @@ def _restricted_fits(
         if members.degrees_of_freedom(model)
     ]
 
-    @cache
     def reduce(item: int, model: ItemModel) -> Specification:
         before, after = specification.models[:item], specification.models[item + 1 :]
         return replace(specification, models=(*before, model, *after))
@@ -176,7 +199,7 @@ def _restricted_fits(
                     if better.loglik > fit.loglik + _HIGHER:
                         fit = better
                         break
-                refits.append(refit)
+                refits.append(refit if keep_estimates else replace(refit, estimates=np.empty(0)))
                 bar.advance()
             else:
                 return fit, refits

@@ -1,22 +1,20 @@
 """The covariance of a fit's probabilities and proportions."""
 
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from enum import Enum
+from functools import cached_property
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import sparse
 
 from cdmref._kernels.layout import Flags, Floats, Integers
 from cdmref.errors import choose
 from cdmref.estimation.result import Fit
 from cdmref.inference.bootstrap import bootstrap_estimates
+from cdmref.inference.free_parameters import NO_PAIRS, FreeParameters, units_by_form
 from cdmref.inference.information import Information
-
-# Information is scaled to a diagonal of about one. A direction with less than this is flat: a
-# ridge of the likelihood shows curvature of up to this size at the default tolerance.
-_FLAT = 1e-6
-NO_TIES = np.empty((0, 2), np.int64)
+from cdmref.inference.inverse import Curvature, Inverse, itemwise_inverse, loadings
+from cdmref.inference.products import TILE, one_blas_thread, tiles
 
 
 class Source(Enum):
@@ -30,61 +28,109 @@ class Source(Enum):
     SANDWICH = "sandwich"
     BOOTSTRAP = "bootstrap"
 
+    @property
+    def knows_proportions(self) -> bool:
+        """Whether the class proportions are taken as known."""
+        return self in (Source.INCOMPLETE, Source.ITEMWISE)
+
 
 @dataclass(frozen=True, eq=False)
 class Covariance:
     """The covariance of a model's values: its cells' probabilities, and then its proportions.
 
+    It is never formed as a whole.
+
     Attributes
     ----------
     source
         The kind of information that was used; never ``AUTO``.
-    factor
-        Value x direction. The covariance is ``factor @ factor.T``; held values have rows of zeros.
-    flat
-        Value x direction: where the information is singular or negative. Each has the length of a
-        standard error at the limit of flatness.
-    root
-        The same factor for the free parameters; the bootstrap has none.
-    is_maximum
-        Whether no direction has negative information.
+    jacobian
+        Value x parameter.
+    inverses
+        The covariance of the parameters is their mean.
+    middle
+        Of a sandwich.
+    twins
+        Pairs of values of which only the sum is identified.
     """
 
     source: Source
-    factor: Floats
-    flat: Floats
-    root: Floats
-    is_maximum: bool = True
+    jacobian: sparse.csr_array
+    inverses: tuple[Inverse, ...]
+    middle: Curvature | None
+    twins: Integers
 
-    def standard_errors(self, gradients: Floats | sparse.csr_array | None = None) -> Floats:
+    @property
+    def is_maximum(self) -> bool:
+        """Whether no direction has negative information."""
+        return all(inverse.is_maximum for inverse in self.inverses)
+
+    @one_blas_thread()
+    def standard_errors(self, gradients: sparse.csr_array | None = None) -> Floats:
         """Of the values, or of functions with these gradients in them; NaN if not identified."""
-        factor, flat = self.factor, self.flat
-        if gradients is not None:
-            factor, flat = gradients @ factor, gradients @ flat
-        errors = np.linalg.norm(factor, axis=1)
-        return np.where(np.linalg.norm(flat, axis=1) > errors, np.nan, errors)
+        if gradients is None:
+            gradients = sparse.eye_array(self.jacobian.shape[0], format="csr")
+        rows, cuts = gradients @ self.jacobian, tiles(gradients.shape[0])
+        parts = [self._blocks(rows if len(cuts) == 1 else rows[own], 1) for own in cuts]
+        known, flat = (np.concatenate(own).ravel() for own in zip(*parts, strict=True))
+        known = np.maximum(known, 0.0)  # a sandwich's can round to below zero
+        unknown = flat > known
+        if len(self.twins):
+            first, second = (gradients[:, own] for own in self.twins.T)
+            unknown |= (first != second).sum(axis=1) > 0
+        return np.where(unknown, np.nan, np.sqrt(known))
+
+    def among(self, positions: Integers) -> Floats:
+        """From set x position, the covariance within each set of values."""
+        return self._blocks(self.jacobian[positions.ravel()], positions.shape[1])[0]
+
+    def influence(self, positions: Integers) -> Floats:
+        """Set x position x parameter: how the gradient moves some values in one scoring step."""
+        (inverse,) = self.inverses
+        return inverse.times(self.jacobian[positions.ravel()]).reshape(*positions.shape, -1)
 
     def step(self, gradient: Floats) -> Floats:
         """How one scoring step changes the values, from a gradient in the free parameters."""
-        return self.factor @ (gradient @ self.root)
+        (inverse,) = self.inverses
+        return self.jacobian @ inverse.times(gradient[None])[0]
 
-    def whitening(self, positions: Integers | slice, contrasts: Floats | None = None) -> Floats:
-        """Rows that turn some values, or ``contrasts`` of them, into independent standard normals.
+    @one_blas_thread()
+    def whitening(self, positions: Integers, contrasts: Floats | None = None) -> Floats:
+        """Rows that turn some cells, or ``contrasts`` of them, into independent standard normals.
 
         There is one for each combination that is identified and not held. So the sum of squares
         of ``whitening @ differences`` is a Wald statistic, with as many df as there are rows.
         """
-        factor, flat = self.factor[positions], self.flat[positions]
+        (rows,) = self.whitenings(positions[None], contrasts)
+        return rows[rows.any(axis=1)]
+
+    def whitenings(self, positions: Integers, contrasts: Floats | None = None) -> Floats:
+        """``whitening`` for each set of cells, made square by rows of zeros."""
+        known, flat = self._blocks(self.jacobian[positions.ravel()], positions.shape[1])
         if contrasts is not None:
-            factor, flat = contrasts @ factor, contrasts @ flat
-        known = factor @ factor.T
-        variances, axes = np.linalg.eigh(known + flat @ flat.T)
-        varying = variances > variances[-1] * len(variances) * np.finfo(float).eps
-        rows = (axes[:, varying] / np.sqrt(variances[varying])).T
-        if not flat.size:
+            known, flat = contrasts @ known @ contrasts.T, contrasts @ flat @ contrasts.T
+        variances, axes = np.linalg.eigh(known + flat)
+        varying = variances > variances[:, -1:] * variances.shape[1] * np.finfo(float).eps
+        rows = (axes / np.sqrt(np.where(varying, variances, np.inf))[:, None]).mT
+        if not flat.any():
             return rows
-        known_shares, axes = np.linalg.eigh(rows @ known @ rows.T)
-        return axes[:, known_shares > 0.5].T @ rows
+        known_shares, axes = np.linalg.eigh(rows @ known @ rows.mT)
+        return (axes * (known_shares > 0.5)[:, None]).mT @ rows
+
+    def _blocks(self, rows: sparse.csr_array, size: int) -> tuple[Floats, Floats]:
+        """For each so many gradients in the parameters: their covariance, and its flat part."""
+
+        def within_sets(left: Floats, right: Floats) -> Floats:
+            shape = len(left) // size, size, left.shape[1]
+            return left.reshape(shape) @ right.reshape(shape).mT / len(self.inverses)
+
+        known, flat = np.zeros((2, rows.shape[0] // size, size, size))
+        for inverse in self.inverses:
+            left = inverse.times(rows) if self.middle else loadings(rows, inverse.root)
+            known += within_sets(left, self.middle.times(left) if self.middle else left)
+            left = loadings(rows, inverse.flat)
+            flat += within_sets(left, left)
+        return known, flat
 
 
 def read_source(name: str) -> Source:
@@ -92,6 +138,7 @@ def read_source(name: str) -> Source:
     return choose("information", name, {source.value: source for source in Source})
 
 
+@one_blas_thread()
 def covariance(
     fit: Fit,
     information: str = "auto",
@@ -114,85 +161,130 @@ def covariance(
     [0.013, 0.011]
     """
     if (source := read_source(information)) is Source.BOOTSTRAP:
-        draws = bootstrap_estimates(fit, replications, seed, progress)
-        return covariance_of_draws(draws[:, fit.specification.n_cells :])
-    derivatives = Information.of(fit)
-    held = derivatives.parameters.on_boundary.copy()
-    held[: fit.specification.n_cells] &= hold_items
-    ties = derivatives.parameters.tied_edges if fit.estimator.method.monotone else NO_TIES
-    return invert(derivatives, source, held, ties)
+        values = bootstrap_estimates(fit, replications, seed, progress)[
+            :, fit.specification.n_cells :
+        ]
+        factor = np.ascontiguousarray((values - values.mean(axis=0)).T / np.sqrt(len(values) - 1))
+        identity = sparse.eye_array(len(factor), format="csr")
+        return Covariance(source, identity, (Inverse((factor,)),), None, NO_PAIRS)
+    needed = narrowed(Information.of(fit), source)
+    inversion = Inversion(needed, source, needed.parameters.cells_on_boundary & hold_items)
+    ties = needed.parameters.tied_edges if fit.estimator.method.monotone else NO_PAIRS
+    return inversion.with_ties(ties) if len(ties) else inversion.covariance()
 
 
-def covariance_of_draws(values: Floats) -> Covariance:
-    """From replication x value."""
-    factor = (values - values.mean(axis=0)).T / np.sqrt(len(values) - 1)
-    return Covariance(Source.BOOTSTRAP, factor, factor[:, :0], factor[:0])
+def narrowed(information: Information, source: Source) -> Information:
+    """Leave out the proportions that a source holds, which with many attributes are nearly all.
 
-
-def invert(information: Information, source: Source, held: Flags, ties: Integers) -> Covariance:
-    """Invert the information of likelihood and prior, with ``held`` values fixed.
-
-    Where the information is negative, ``AUTO`` turns to the outer product. With ``ties`` the result
-    is the mean of the covariances with them free and with them held: if the truth lies on a
-    constraint, that is the mean squared error, as the constraint is active half the time.
+    Those on the boundary are held. Of profiles that neither the test nor a prior tells apart, one
+    stands for all.
     """
-    automatic = source is Source.AUTO
-    if automatic:
-        weighted = information.data.sampling_weights is not None
-        source = Source.SANDWICH if weighted else Source.OBSERVED
-    parameters, robust = information.parameters, source is Source.SANDWICH
-    directions = parameters.directions(held, NO_TIES)
-    free = _inverse(information, source, directions, robust)
-    if automatic and not free.is_maximum:
-        free = _inverse(information, Source.OUTER, directions, robust)
-        free = replace(free, source=source) if robust else free
-    if not len(ties):
-        return free
-    tied = _inverse(information, source, parameters.directions(held, ties), robust)
-    if not tied.is_maximum:
-        return free
-    if free.flat.shape[1] > tied.flat.shape[1]:  # only the constraints determine the estimates
-        return tied
-    factor, flat, root = (
-        np.hstack([getattr(free, part), getattr(tied, part)]) / np.sqrt(2)
-        for part in ("factor", "flat", "root")
-    )
-    return Covariance(free.source, factor, flat, root)
-
-
-def _inverse(
-    information: Information, source: Source, directions: Floats, robust: bool
-) -> Covariance:
     parameters = information.parameters
-    matrix = outer = information.outer + information.prior_outer
-    if source in (Source.OBSERVED, Source.SANDWICH):
-        matrix = information.observed + information.prior_observed
-    elif source is Source.ITEMWISE:
-        matrix = linalg.block_diag(*(outer[own, own] for own in parameters.unit_slices))
-    if source in (Source.ITEMWISE, Source.INCOMPLETE):
-        n_used = parameters.n_item_parameters
-        directions = directions[:, directions[:n_used].any(axis=0)]
-        matrix = np.pad(matrix[:n_used, :n_used], (0, len(parameters) - n_used))
-    # The one keeps a parameter without any information from being scaled up to some.
-    directions = directions / np.sqrt(1 + np.diag(outer) @ directions**2)
-    root, flat, is_maximum = _inverse_root(directions.T @ matrix @ directions)
-    root = directions @ root
-    if robust:
-        middle = root.T @ (information.score_covariance + information.prior_outer) @ root
-        spreads, axes = np.linalg.eigh(middle)
-        root = root @ axes[:, spreads > 0] * np.sqrt(spreads[spreads > 0])
-    jacobian = parameters.jacobian
-    return Covariance(source, jacobian @ root, jacobian @ (directions @ flat), root, is_maximum)
+    moving = np.zeros(parameters.proportions.shape, bool)
+    if not source.knows_proportions:
+        moving = ~parameters.on_boundary[parameters.specification.n_cells :].reshape(moving.shape)
+        if not information.prior_counts[-moving.size :].any():
+            moving &= parameters.leaders == np.arange(moving.shape[1])
+    parameters = FreeParameters(
+        parameters.specification, parameters.estimates, moving, source.knows_proportions
+    )
+    return replace(information, parameters=parameters, itemwise=source is Source.ITEMWISE)
 
 
-def _inverse_root(scaled: Floats) -> tuple[Floats, Floats, bool]:
-    """A factor of the inverse where it exists, the other directions, and whether all are flat."""
-    # NumPy's routines, as SciPy's have threads of their own that would contend with NumPy's.
-    with suppress(np.linalg.LinAlgError):
-        root = np.linalg.inv(np.linalg.cholesky(scaled)).T
-        if (root**2).sum() < 1 / _FLAT:  # the trace of the inverse bounds its largest eigenvalue
-            return root, root[:, :0], True
-    curvatures, axes = np.linalg.eigh(scaled)
-    curved = curvatures > _FLAT
-    root, flat = axes[:, curved] / np.sqrt(curvatures[curved]), axes[:, ~curved] / np.sqrt(_FLAT)
-    return root, flat, bool((curvatures > -_FLAT).all())
+@dataclass(frozen=True, eq=False)
+class Inversion:
+    """Inverts the information of likelihood and prior, with the ``held`` cells fixed.
+
+    Where the information is negative, ``AUTO`` turns to the outer product.
+    """
+
+    information: Information
+    source: Source
+    held: Flags
+
+    def covariance(self, released: Integers = NO_PAIRS[:, 0]) -> Covariance:
+        """``released`` are held cells of saturated items, which vary after all."""
+        source, inverse = self._source, self._inverse
+        if inverse.is_maximum or self.source is not Source.AUTO:
+            inverse = self._release(inverse, self._curvature, released)
+        if self.source is Source.AUTO and not inverse.is_maximum:
+            inverse = self._release(self._fallback, self._outer, released)
+            source = source if source is Source.SANDWICH else Source.OUTER
+        parameters = self.information.parameters
+        return Covariance(source, parameters.jacobian, (inverse,), self._middle, parameters.twins)
+
+    def with_ties(self, ties: Integers) -> Covariance:
+        """The mean of the covariances with the ties free and with them held.
+
+        If the truth lies on a constraint, that is the mean squared error, as the constraint is
+        active half the time.
+        """
+        free, tied = self.covariance(), self._invert(self._curvature, ties)
+        if not tied.is_maximum:
+            return free
+        if free.inverses[0].n_flat > tied.n_flat:  # only the constraints determine the estimates
+            return replace(free, source=self._source, inverses=(tied,))
+        return replace(free, inverses=(*free.inverses, tied))
+
+    @property
+    def _source(self) -> Source:
+        if self.source is not Source.AUTO:
+            return self.source
+        return (
+            Source.OBSERVED if self.information.data.sampling_weights is None else Source.SANDWICH
+        )
+
+    @cached_property
+    def _inverse(self) -> Inverse:
+        return self._invert(self._curvature, NO_PAIRS)
+
+    @cached_property
+    def _fallback(self) -> Inverse:
+        return self._invert(self._outer, NO_PAIRS)
+
+    def _release(self, inverse: Inverse, curvature: Curvature, cells: Integers) -> Inverse:
+        if not len(cells):
+            return inverse
+        size = len(self.information.parameters)
+        if inverse.flat and size <= TILE:  # which directions are flat is best judged all at once
+            held = self.held.copy()
+            held[cells] = False
+            return replace(self, held=held)._invert(curvature, NO_PAIRS)
+        further = np.ones(len(cells)), cells, np.arange(len(cells) + 1)
+        return inverse.extended(curvature, sparse.csr_array(further, (len(cells), size)))
+
+    def _invert(self, curvature: Curvature, ties: Integers) -> Inverse:
+        parameters = self.information.parameters
+        if self.information.itemwise:
+            kinds = units_by_form(parameters.specification)
+            return itemwise_inverse(curvature, kinds, parameters.item_directions(self.held, ties))
+        return Inverse().extended(curvature, parameters.directions(self.held, ties))
+
+    @cached_property
+    def _curvature(self) -> Curvature:
+        if self._source not in (Source.OBSERVED, Source.SANDWICH):
+            return self._outer
+        information = self.information
+        sums = information.observed_sums
+        prior = information.prior_observed if information.prior_counts.any() else None
+        return Curvature(sums.matrix, prior, self._scales(sums.squares))
+
+    @cached_property
+    def _outer(self) -> Curvature:
+        sums = self.information.outer_sums
+        return Curvature(sums.matrix, self._prior_outer, self._scales(sums.squares))
+
+    @cached_property
+    def _middle(self) -> Curvature | None:
+        if self._source is not Source.SANDWICH:
+            return None
+        matrix = self.information.score_covariance
+        return replace(self._curvature, of_data=matrix, of_prior=self._prior_outer)
+
+    @property
+    def _prior_outer(self) -> sparse.csr_array | None:
+        return self.information.prior_outer if self.information.prior_counts.any() else None
+
+    def _scales(self, squares: Floats) -> Floats:
+        """The one keeps a parameter without any information from being scaled up to some."""
+        return 1 + squares + (0 if self._prior_outer is None else self._prior_outer.diagonal())

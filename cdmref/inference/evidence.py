@@ -6,9 +6,10 @@ import numpy as np
 
 from cdmref._kernels.layout import Floats
 from cdmref.data.responses import Responses
-from cdmref.inference.covariance import NO_TIES, Covariance, Source, invert
+from cdmref.inference.covariance import Covariance, Inversion, Source
 from cdmref.inference.free_parameters import FreeParameters
 from cdmref.inference.information import Information
+from cdmref.inference.products import tiles
 from cdmref.inference.restrictions import ItemSet, design_effects, item_sets
 from cdmref.model.item_models import ItemModel, Terms
 from cdmref.model.links import IDENTITY
@@ -23,7 +24,8 @@ _INFLATION_RATE, _MOST_INFLATION = 25.0, 1.5
 _SPREAD_OF_ENDS = 0.2
 _SPREAD_OF_SHAPE = 0.3
 _LEAST_DISTANCE = 0.1
-_GAUSS_NEWTON_STEPS = 3
+_GAUSS_NEWTON_STEPS, _MOST_STEPS = 3, 50
+_CLEARLY_WORSE = 1.0  # of a squared distance in standard errors
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,16 +61,32 @@ class NormalLikelihood:
         """
         centre, axes = self._prior(model)
         whitening = self.whitening / np.sqrt(self.inflation)
-        position, identity = np.zeros(axes.shape[::2]), np.eye(axes.shape[2])
-        for _ in range(1 if model.link is IDENTITY else _GAUSS_NEWTON_STEPS):
+
+        def misfit(position: Floats) -> tuple[Floats, Floats]:
             at = model.link.inverse(centre + np.matvec(axes, position))
+            return at, np.matvec(whitening, self.estimates - at)
+
+        def distance(position: Floats) -> Floats:
+            with np.errstate(over="ignore", invalid="ignore"):
+                return (misfit(position)[1] ** 2).sum(axis=1) + (position**2).sum(axis=1)
+
+        position, evidence = np.zeros(axes.shape[::2]), np.empty(len(axes))
+        steps_left = np.full(len(axes), 1 if model.link is IDENTITY else _GAUSS_NEWTON_STEPS)
+        for _ in range(_MOST_STEPS):
+            at, residuals = misfit(position)
             slopes = whitening @ (model.link.slope(at)[..., None] * axes)
-            target = np.matvec(whitening, self.estimates - at) + np.matvec(slopes, position)
-            precision = slopes.mT @ slopes + identity
-            position = np.linalg.solve(precision, slopes.mT @ target[..., None])[..., 0]
-        misfit = target - np.matvec(slopes, position)
-        distance = (misfit**2).sum(axis=1) + (position**2).sum(axis=1)
-        return -(distance + np.linalg.slogdet(precision)[1]) / 2
+            mode, own = _ridge(slopes, residuals + np.matvec(slopes, position))
+            evidence[steps_left > 0] = own[steps_left > 0]
+            steps_left -= 1
+            if not (going := steps_left > 0).any():
+                break
+            # From a probability near 0 or 1 a step overshoots. It is halved, and not counted.
+            step, limit = (mode - position) * going[:, None], distance(position) + _CLEARLY_WORSE
+            while (worse := ~(distance(position + step) <= limit) & step.any(axis=1)).any():
+                step[worse] /= 2
+                steps_left[worse] = _GAUSS_NEWTON_STEPS
+            position += step
+        return evidence
 
     def _prior(self, model: ItemModel) -> tuple[Floats, Floats]:
         """Its centre, and cell x axis: how each independent standard normal moves the item."""
@@ -89,6 +107,21 @@ class NormalLikelihood:
         return centre, axes.reshape(*centre.shape, -1)
 
 
+def _ridge(slopes: Floats, target: Floats) -> tuple[Floats, Floats]:
+    """The mode and log evidence of a regression whose effects and errors are standard normal.
+
+    By QR, since the squares of steep slopes would swamp the prior.
+    """
+    count, n_rows, size = slopes.shape
+    system = np.zeros((count, n_rows + size, size + 1))
+    system[:, :n_rows, :size], system[:, :n_rows, size] = slopes, target
+    system[:, n_rows:, :size] = np.eye(size)
+    upper = np.linalg.qr(system, "r")
+    mode = np.linalg.solve(upper[:, :size, :size], upper[:, :size, size:])[..., 0]
+    diagonal = abs(upper.diagonal(axis1=1, axis2=2))
+    return mode, -(diagonal[:, size] ** 2) / 2 - np.log(diagonal[:, :size]).sum(axis=1)
+
+
 def normal_likelihoods(
     anchor: FreeParameters, data: Responses, expected: Responses | None = None
 ) -> list[NormalLikelihood]:
@@ -103,12 +136,13 @@ def normal_likelihoods(
     steadying[n_answers:] *= _STEADYING_CLASSES
     observed = Information(anchor, data, steadying)
     information = observed if expected is None else Information(anchor, expected, steadying)
-    covariance = invert(information, Source.OUTER, np.zeros(len(anchor.values), bool), NO_TIES)
+    nothing = np.zeros(specification.n_cells, bool)
+    covariance = Inversion(information, Source.OUTER, nothing).covariance()
     estimates = anchor.values + covariance.step(observed.gradient)
     likelihoods, inflation = [], _inflation(observed, covariance)
     for members in item_sets(specification):
-        factors, cells = covariance.factor[members.cells], members.cells
-        variances, right = factors @ factors.mT, anchor.values[cells]
+        cells = members.cells
+        variances, right = covariance.among(cells), anchor.values[cells]
         scales = design_effects(observed, covariance, cells)
         whitening = np.linalg.inv(np.linalg.cholesky(scales[:, None, None] * variances))
         shrinkage = variances * (_STEADYING_CELL / (right * (1 - right)))[:, None]
@@ -127,6 +161,8 @@ def _inflation(information: Information, covariance: Covariance) -> float:
     """
     sizes = information.cell_sizes
     right = information.parameters.values[: len(sizes)]
-    variances = (covariance.factor[: len(sizes)] ** 2).sum(axis=1) / (right * (1 - right))
+    cells = np.arange(len(sizes))[:, None]
+    variances = np.concatenate([covariance.among(cells[own]) for own in tiles(len(cells))]).ravel()
+    variances /= right * (1 - right)
     excess = np.average(variances - 1 / (sizes + _STEADYING_CELL), weights=sizes)
     return float(np.clip(1 + _INFLATION_RATE * excess, 1.0, _MOST_INFLATION))

@@ -7,40 +7,70 @@ each population, its structure's parameters, or else every proportion but the la
 """
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import pairwise
 
 import numpy as np
-from scipy import linalg
+from scipy import sparse
 
 from cdmref._kernels.layout import CELLWISE, Flags, Floats, Integers
 from cdmref._kernels.structure import STEEPEST_SLOPE
-from cdmref.errors import InputError
 from cdmref.estimation.search import BOUNDARY
+from cdmref.inference.products import from_blocks
 from cdmref.model.item_models import ItemForm
 from cdmref.model.specification import Specification
 from cdmref.model.structures import Kind, structural_parameters
 
-_MOST_PARAMETERS = 6000  # one matrix of this order takes 290 MB
+NO_PAIRS = np.empty((0, 2), np.int64)
 _TIE = 1e-8
 
 
 @dataclass(frozen=True, eq=False)
+class Units:
+    """The units of one form. Arrays have the unit first."""
+
+    form: ItemForm
+    cells: Integers
+    parameters: Integers
+
+
+@lru_cache(maxsize=4)
+def units_by_form(specification: Specification) -> list[Units]:
+    """All units, so that those of a form can be handled at once."""
+    members: dict[ItemForm, list[int]] = {}
+    for unit, item in enumerate(specification.item_of_unit):
+        members.setdefault(specification.forms[item], []).append(unit)
+    return [
+        Units(
+            form,
+            specification.first_cell[units, None] + np.arange(form.n_cells),
+            _first_parameter(specification)[units, None] + np.arange(len(form.effects)),
+        )
+        for form, units in members.items()
+    ]
+
+
+@lru_cache(maxsize=4)
+def _first_parameter(specification: Specification) -> Integers:
+    sizes = [len(specification.forms[item].effects) for item in specification.item_of_unit]
+    return np.cumsum([0, *sizes])
+
+
+@dataclass(frozen=True, eq=False)
 class FreeParameters:
-    """The free parameters of a specification, at ``estimates`` in the kernels' layout."""
+    """The free parameters of a specification, at ``estimates`` in the kernels' layout.
+
+    Of saturated proportions, only the ``moving`` ones (population x profile) are parameters; by
+    default all. With ``items_only`` the proportions have no parameters under any structure.
+    """
 
     specification: Specification
     estimates: Floats
-
-    def __post_init__(self) -> None:
-        if len(self) > _MOST_PARAMETERS:
-            raise InputError(
-                f"The model has {len(self):,} parameters, and the limit for an information matrix "
-                f"is {_MOST_PARAMETERS:,}. Use a structure or a hierarchy."
-            )
+    moving: Flags | None = None
+    items_only: bool = False
 
     def __len__(self) -> int:
-        return self.specification.n_parameters
+        return self.jacobian.shape[1]
 
     @property
     def values(self) -> Floats:
@@ -50,64 +80,69 @@ class FreeParameters:
     @property
     def proportions(self) -> Floats:
         """Population x profile."""
-        return self.specification.split(self.estimates)[2]
+        shares = self.values[self.specification.n_cells :]
+        return shares.reshape(len(self.specification.populations), -1)
 
     @cached_property
     def unit_slices(self) -> list[slice]:
         """Each unit's stretch of the free parameters."""
-        sizes = [len(form.effects) for form, _ in self._units]
-        return [slice(*ends) for ends in pairwise(np.cumsum([0, *sizes]).tolist())]
+        return [slice(*ends) for ends in pairwise(_first_parameter(self.specification).tolist())]
 
     @property
     def n_item_parameters(self) -> int:
         """How many free parameters come before those of the proportions."""
-        return self.unit_slices[-1].stop
+        return int(_first_parameter(self.specification)[-1])
+
+    @cached_property
+    def jacobian(self) -> sparse.csr_array:
+        """Value x free parameter."""
+        stacks = [(own.cells, own.parameters, self._derivatives(own)) for own in self._kinds]
+        size, n_profiles = self.n_item_parameters, self.proportions.shape[1]
+        for population, shares in enumerate(() if self.items_only else self.proportions):
+            rows = self.specification.n_cells + population * n_profiles + np.arange(n_profiles)
+            if self._is_structured:
+                block = self.profile_scores[population] * shares[:, None]
+                stacks.append((rows[None], size + np.arange(block.shape[1])[None], block[None]))
+                size += block.shape[1]
+            else:
+                free = rows != (largest := rows[shares.argmax()])
+                free &= True if self.moving is None else self.moving[population]
+                pairs = np.column_stack([rows[free], np.full(free.sum(), largest)])
+                signs = np.broadcast_to([[1.0], [-1.0]], (len(pairs), 2, 1))
+                stacks.append((pairs, size + np.arange(len(pairs))[:, None], signs))
+                size += len(pairs)
+        return from_blocks(stacks, (len(self.values), size))
 
     @cached_property
     def item_jacobian(self) -> Floats:
-        """Cell x item parameter: the derivatives of the probabilities."""
-        jacobian = np.zeros((self.specification.n_cells, self.n_item_parameters))
-        for (form, cells), own in zip(self._units, self.unit_slices, strict=True):
-            jacobian[cells, own] = (
-                np.eye(form.n_cells)
-                if form.solver == CELLWISE
-                else form.design * form.model.link.slope(self.values[cells])[:, None]
-            )
-        return jacobian
+        """Cell x item parameter."""
+        return self.jacobian[: self.specification.n_cells, : self.n_item_parameters].toarray()
 
-    @cached_property
+    @property
     def profile_scores(self) -> Floats:
-        """Population x profile x its parameter: the derivatives of the log proportions."""
-        if self._is_structured:
-            return self._structure[1].swapaxes(1, 2)
-        scores = []
-        for shares in self.proportions:
-            largest = shares.argmax()
-            derivatives = np.delete(np.eye(len(shares)), largest, axis=1)
-            derivatives[largest] = -1
-            scores.append(derivatives / shares[:, None])
-        return np.array(scores)
-
-    @cached_property
-    def jacobian(self) -> Floats:
-        """Value x free parameter."""
-        by_population = self.profile_scores * self.proportions[:, :, None]
-        return linalg.block_diag(self.item_jacobian, *by_population)
+        """Population x profile x parameter of a structure: derivatives of the log proportions."""
+        return self._structure[1].swapaxes(1, 2)
 
     @property
     def probability_jacobian(self) -> Floats:
         """Population x group x free parameter."""
-        return self.jacobian[self.specification.cell_of_group]
+        return self.jacobian.toarray()[self.specification.cell_of_group]
 
     @property
     def proportion_jacobian(self) -> Floats:
         """Population x profile x free parameter."""
-        return self.jacobian[self.specification.n_cells :].reshape(*self.proportions.shape, -1)
+        rows = self.jacobian[self.specification.n_cells :].toarray()
+        return rows.reshape(*self.proportions.shape, -1)
 
     @cached_property
     def on_boundary(self) -> Flags:
         """Whether each value is within 1e-5 of 0 or 1."""
         return (self.values < BOUNDARY) | (self.values > 1 - BOUNDARY)
+
+    @property
+    def cells_on_boundary(self) -> Flags:
+        """The same for the cells alone."""
+        return self.on_boundary[: self.specification.n_cells]
 
     @cached_property
     def tied_edges(self) -> Integers:
@@ -116,59 +151,122 @@ class FreeParameters:
         edges = np.column_stack([design.edge_lower, design.edge_upper]).astype(np.int64)
         return edges[abs(np.diff(self.values[edges])[:, 0]) < _TIE]
 
-    def curvature(self, cell_gradient: Floats, profile_counts: Floats) -> Floats:
-        """The chain rule's second term: sum over values of gradient x second derivatives."""
-        blocks = []
-        for form, cells in self._units:
-            bends = form.model.link.bend(self.values[cells]) * (form.solver != CELLWISE)
-            design = form.design[: form.n_cells]
-            blocks.append(design.T @ (design * (bends * cell_gradient[cells])[:, None]))
-        for population, counts in enumerate(profile_counts):
-            blocks.append(self._structure_curvature(population, counts))
-        return linalg.block_diag(*blocks)
+    @property
+    def leaders(self) -> Integers:
+        """Population x profile: the commonest of the profiles that no item tells from it."""
+        classes = self.specification.class_of_profile
+        order = np.lexsort((-self.proportions, np.broadcast_to(classes, self.proportions.shape)))
+        sizes = np.bincount(classes)
+        return order[:, (sizes.cumsum() - sizes)[classes]]
 
-    def directions(self, held: Flags, ties: Integers) -> Floats:
-        """Free parameter x direction: the ways to move that keep ``held`` values and ``ties``.
+    @cached_property
+    def twins(self) -> Integers:
+        """Pairs of values: a proportion that is off the boundary but not moving, and its leader."""
+        if self.moving is None or self.items_only or self._is_structured:
+            return NO_PAIRS
+        first = self.specification.n_cells
+        twins = np.flatnonzero(~self.moving.ravel() & ~self.on_boundary[first:])
+        if not len(twins):
+            return NO_PAIRS
+        leaders = twins - twins % self.moving.shape[1] + self.leaders.ravel()[twins]
+        return first + np.column_stack([twins, leaders])
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether the values are linear in the parameters, so that ``curvature`` is zero."""
+        return not self._has_structure and all(own.form.solver == CELLWISE for own in self._kinds)
+
+    def gradient(self, counts: Floats) -> Floats:
+        """Of the sum of counts x log estimates."""
+        return self._in_values(counts / self.estimates, -1) @ self.jacobian
+
+    def outer(self, counts: Floats) -> sparse.csr_array:
+        """The outer product of the scores of such counts, each taken as an observation alone."""
+        scaled, weights = self.jacobian.copy(), self._in_values(counts / self.estimates**2, 1)
+        scaled.data *= np.repeat(weights, np.diff(scaled.indptr))
+        scaled.eliminate_zeros()
+        return scaled.T.tocsr() @ self.jacobian
+
+    def curvature(self, counts: Floats) -> sparse.csr_array:
+        """The chain rule's second term: sum over values of gradient x second derivatives."""
+        gradient, stacks = self._in_values(counts / self.estimates, -1), []
+        for own in self._kinds:
+            if own.form.solver != CELLWISE:
+                bends = own.form.model.link.bend(self.values[own.cells]) * gradient[own.cells]
+                blocks = own.form.design.T @ (own.form.design * bends[..., None])
+                stacks.append((own.parameters, own.parameters, blocks))
+        if self._has_structure:
+            by_population = enumerate(self.specification.split(counts)[2])
+            blocks = np.array([self._structure_curvature(*own) for own in by_population])
+            places = np.arange(self.n_item_parameters, len(self)).reshape(blocks.shape[:2])
+            stacks.append((places, places, blocks))
+        return from_blocks(stacks, (len(self), len(self)))
+
+    def directions(self, held: Flags, ties: Integers) -> sparse.csr_array:
+        """Direction x free parameter: the ways to move that keep ``held`` cells and ``ties``."""
+        pairs = zip(self._kinds, self.item_directions(held, ties), strict=True)
+        stacks = [(own.parameters, own.parameters, rows) for own, rows in pairs]
+        others = np.arange(self.n_item_parameters, len(self))[:, None]
+        if self._has_structure:
+            parameters = self._structure[0]
+            is_slope = np.arange(parameters.shape[1]) >= self._n_terms
+            others = others[~(is_slope & (abs(parameters) >= STEEPEST_SLOPE)).ravel()]
+        stacks.append((others, others, np.ones((len(others), 1, 1))))
+        square = from_blocks(stacks, (len(self), len(self)))
+        starts = np.unique(square.indptr)  # without the empty rows
+        return sparse.csr_array((square.data, square.indices, starts), (len(starts) - 1, len(self)))
+
+    def item_directions(self, held: Flags, ties: Integers) -> list[Floats]:
+        """For each form, unit x direction x parameter, made square by directions of zeros.
 
         A bound that the parameters reach only at infinity, such as a logit's, constrains nothing.
         """
-        n_cells = self.specification.n_cells
-        blocks = self._item_directions(held[:n_cells], ties)
-        for population, own_held in enumerate(held[n_cells:].reshape(self.proportions.shape)):
-            if self._is_structured:
-                slopes = self._structure[0][population]
-                known = (np.arange(len(slopes)) >= self._n_terms) & (abs(slopes) >= STEEPEST_SLOPE)
+        stacks, tied = [], np.zeros_like(held)
+        tied[ties] = True
+        for own in self._kinds:
+            derivatives, size = self._derivatives(own), own.parameters.shape[1]
+            stack, constrained = np.tile(np.eye(size), (len(own.cells), 1, 1)), tied[own.cells]
+            if own.form.solver == CELLWISE:
+                stack[held[own.cells]] = 0.0
             else:
-                known = np.delete(own_held, self.proportions[population].argmax())
-            blocks.append(np.eye(len(known))[:, ~known])
-        return linalg.block_diag(*blocks)
+                constrained |= held[own.cells]
+            for unit in np.flatnonzero(constrained.any(axis=1)):
+                rows, cells = derivatives[unit], own.cells[unit]
+                lower, upper = (
+                    ties[(cells[0] <= ties[:, 0]) & (ties[:, 0] <= cells[-1])] - cells[0]
+                ).T
+                constraints = np.vstack([rows[held[cells]], rows[lower] - rows[upper]])
+                if len(binding := constraints[abs(constraints).max(axis=1) > BOUNDARY]):
+                    _, sizes, axes = np.linalg.svd(binding, len(binding) < size)
+                    axes[: (sizes > _TIE * sizes[0]).sum()] = 0.0
+                    stack[unit] = axes
+            stacks.append(stack)
+        return stacks
 
-    def _item_directions(self, held: Flags, ties: Integers) -> list[Floats]:
-        if not (held.any() or len(ties)):
-            return [np.eye(self.n_item_parameters)]
-        blocks = []
-        for (_, cells), own in zip(self._units, self.unit_slices, strict=True):
-            rows = self.item_jacobian[:, own]
-            inside = ties[(cells.start <= ties[:, 0]) & (ties[:, 0] < cells.stop)]
-            constraints = np.vstack(
-                [rows[cells][held[cells]], rows[inside[:, 0]] - rows[inside[:, 1]]]
-            )
-            binding = constraints[abs(constraints).max(axis=1) > BOUNDARY]
-            blocks.append(
-                linalg.null_space(binding, _TIE) if len(binding) else np.eye(rows.shape[1])
-            )
-        return blocks
+    def _derivatives(self, units: Units) -> Floats:
+        """Unit x cell x parameter."""
+        form = units.form
+        if form.solver == CELLWISE:
+            return np.broadcast_to(np.eye(form.n_cells), (*units.cells.shape, form.n_cells))
+        return form.design * form.model.link.slope(self.values[units.cells])[..., None]
 
-    @cached_property
-    def _units(self) -> list[tuple[ItemForm, slice]]:
-        specification = self.specification
-        ends = pairwise(specification.first_cell.tolist())
-        pairs = zip(specification.item_of_unit, ends, strict=True)
-        return [(specification.forms[item], slice(*own)) for item, own in pairs]
+    def _in_values(self, vector: Floats, sign: int) -> Floats:
+        """From the kernels' layout, adding or subtracting what belongs to the wrong answers."""
+        wrong, values = np.split(vector, [self.specification.n_cells])
+        values[: len(wrong)] += sign * wrong
+        return values
+
+    @property
+    def _kinds(self) -> list[Units]:
+        return units_by_form(self.specification)
 
     @property
     def _is_structured(self) -> bool:
         return self.specification.structure.kind is not Kind.SATURATED
+
+    @property
+    def _has_structure(self) -> bool:
+        return self._is_structured and not self.items_only
 
     @property
     def _n_terms(self) -> int:
@@ -182,8 +280,6 @@ class FreeParameters:
         """Sum over profiles of count x second derivatives of the proportion / proportion."""
         scores, shares = self.profile_scores[population], self.proportions[population]
         result = np.zeros((scores.shape[1],) * 2)
-        if not self._is_structured:
-            return result
         excess = counts - counts.sum() * shares
         structure = self.specification.design.structure
         if not len(structure.nodes):

@@ -1,37 +1,33 @@
-"""Scores and information matrices of the marginal likelihood.
+"""The gradient and information matrices of the marginal likelihood, and of a prior."""
 
-A person's likelihood L is linear in each probability and proportion. So the observed information
-is the sum of (score)(score)' less the sum of L''/L, and L'' has terms only between two different
-items, or between an item and the proportions (Louis, 1982).
-"""
-
-from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property, lru_cache
-from itertools import groupby, pairwise
-from operator import attrgetter
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
-from scipy import linalg
+from scipy import sparse
 
-from cdmref._kernels.compiling import kernel
-from cdmref._kernels.layout import RIGHT, WRONG, Codes, Floats, Integers
+from cdmref._kernels.layout import MISSING, Floats
 from cdmref.data.responses import Responses
-from cdmref.estimation.classification import posteriors
+from cdmref.errors import InputError
+from cdmref.estimation.problem import Problem
 from cdmref.estimation.result import Fit
 from cdmref.inference.free_parameters import FreeParameters
-from cdmref.model.specification import Specification
+from cdmref.inference.products import Matrix
+from cdmref.inference.refitting import likelihood_estimator
+from cdmref.inference.stretches import only
+from cdmref.inference.sums import Summation, Sums, value_of_profile
 
-_PATTERNS_AT_ONCE = 512
+_MOST_PARAMETERS = 12_000  # one matrix of this order takes 1.2 GB
 
 
-@dataclass(frozen=True, eq=False)
-class _Stretch:
-    """Consecutive response patterns of one population."""
-
-    population: int
-    patterns: slice
-    posterior: Floats  # profile x pattern
+def require_room(n_parameters: int, otherwise: str) -> None:
+    """Refuse an information matrix that is too large, and say what can be done ``otherwise``."""
+    if n_parameters > _MOST_PARAMETERS:
+        raise InputError(
+            f"This needs an information matrix of {n_parameters:,} parameters, and the limit is "
+            f"{_MOST_PARAMETERS:,}. Use {otherwise}, or a model with fewer parameters: a structure "
+            "or a hierarchy has fewer for the class proportions."
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +35,8 @@ class Information:
     """Derivatives of the log-likelihood in the free parameters, each computed when first asked for.
 
     ``prior_counts`` are the exponents of a prior, in the kernels' layout. They enter only the
-    members that name the prior.
+    members that name the prior. With ``itemwise``, the outer products are sparse, and have no terms
+    between different items.
 
     Examples
     --------
@@ -52,6 +49,7 @@ class Information:
     parameters: FreeParameters
     data: Responses
     prior_counts: Floats
+    itemwise: bool = False
 
     @classmethod
     def of(cls, fit: Fit) -> "Information":
@@ -59,168 +57,84 @@ class Information:
         parameters = FreeParameters(fit.specification, fit.solution.estimates)
         return cls(parameters, fit.require_data(), fit.estimator.objective.prior_counts)
 
-    @cached_property
+    @property
     def gradient(self) -> Floats:
         """The sum of the scores."""
-        return self._in_parameters(self._sums[0])
+        return self.parameters.gradient(self._counts)
 
-    @cached_property
-    def outer(self) -> Floats:
+    @property
+    def outer(self) -> Matrix:
         """The sum over people of weight x (score)(score)'."""
-        return self._in_parameters(self._sums[1])
+        return self.outer_sums.matrix
 
     @cached_property
-    def score_covariance(self) -> Floats:
+    def score_covariance(self) -> Matrix:
         """The same with squared sampling weights: the middle of the sandwich."""
         if self.data.sampling_weights is None:
             return self.outer
-        return self._in_parameters(self._score_sums(self.data.squared_weights)[1])
+        return self._outer_sums(self.data.squared_weights).matrix
+
+    @property
+    def observed(self) -> Matrix:
+        """Minus the Hessian."""
+        return self.observed_sums.matrix
 
     @cached_property
-    def observed(self) -> Floats:
-        """Minus the Hessian."""
-        cross, profile_counts = self._second_derivatives()
-        cell_gradient = self._sums[0][: self.parameters.specification.n_cells]
-        curvature = self.parameters.curvature(cell_gradient, profile_counts)
-        return self._in_parameters(self._sums[1] - cross) - curvature
+    def outer_sums(self) -> Sums:
+        """``outer``, with its diagonal."""
+        return self._outer_sums(self.data.weights)
+
+    @cached_property
+    def observed_sums(self) -> Sums:
+        """``observed``, with the diagonal of ``outer``."""
+        sums, rest = self._whole(self.data.weights, observed=True), []
+        if len(sums.certain):
+            counts = self._expect(only(self.data, sums.certain, self.data.weights))
+            rest.append(self.parameters.outer(counts).tocoo())
+        if not self.parameters.is_linear:
+            rest.append(-self.parameters.curvature(self._counts).tocoo())
+        for term in rest:
+            sums.matrix[term.coords] += term.data
+        return replace(sums, certain=sums.certain[:0])
+
+    @cached_property
+    def prior_outer(self) -> sparse.csr_array:
+        """The outer product of the scores of the prior's pseudo-observations."""
+        return self.parameters.outer(self.prior_counts)
+
+    @cached_property
+    def prior_observed(self) -> sparse.csr_array:
+        """Minus the Hessian of the log prior."""
+        if self.parameters.is_linear:
+            return self.prior_outer
+        return self.prior_outer - self.parameters.curvature(self.prior_counts)
 
     @property
     def cell_sizes(self) -> Floats:
         """How many answers each cell would hold if the people's profiles were known."""
-        specification, ends = self.parameters.specification, self.data.first_pattern[:-1]
-        answers = np.add.reduceat((self.data.patterns <= RIGHT) * self.data.weights, ends, axis=1)
-        sizes = answers.T[:, :, None] * self.parameters.proportions[:, None]
-        return np.bincount(_cell_of_profile(specification).ravel(), sizes.ravel())
+        specification, data = self.parameters.specification, self.data
+        sizes = np.zeros(specification.n_cells)
+        for population, shares in enumerate(self.parameters.proportions):
+            own = slice(*data.first_pattern[population : population + 2])
+            answers = np.einsum("jn,n->j", data.patterns[:, own] != MISSING, data.weights[own])
+            for item, count in enumerate(answers):
+                cells = value_of_profile(specification)[population, :, item]
+                sizes += np.bincount(cells, shares * count, len(sizes))
+        return sizes
 
     @cached_property
-    def prior_gradient(self) -> Floats:
-        """The gradient of the log prior."""
-        _, _, profile_counts = self.parameters.specification.split(self.prior_counts)
-        structural = np.einsum("gp,gps->gs", profile_counts, self.parameters.profile_scores)
-        return self._in_parameters(np.concatenate([self._prior_slopes, structural.ravel()]))
+    def _counts(self) -> Floats:
+        return self._expect(self.data)
 
-    @cached_property
-    def prior_outer(self) -> Floats:
-        """The outer product of the scores of the prior's pseudo-observations."""
-        parameters, n_cells = self.parameters, self.parameters.specification.n_cells
-        by_answer = (self.prior_counts / parameters.estimates**2)[: 2 * n_cells]
-        profile_counts = parameters.specification.split(self.prior_counts)[2]
-        pairs = zip(parameters.profile_scores, profile_counts, strict=True)
-        structural = [scores.T @ (scores * counts[:, None]) for scores, counts in pairs]
-        cells = np.diag(by_answer[:n_cells] + by_answer[n_cells:])
-        return self._in_parameters(linalg.block_diag(cells, *structural))
+    def _expect(self, data: Responses) -> Floats:
+        problem = Problem(likelihood_estimator(self.parameters.specification), data)
+        return problem.expect(self.parameters.estimates)[1]
 
-    @cached_property
-    def prior_observed(self) -> Floats:
-        """Minus the Hessian of the log prior."""
-        profile_counts = self.parameters.specification.split(self.prior_counts)[2]
-        return self.prior_outer - self.parameters.curvature(self._prior_slopes, profile_counts)
+    def _outer_sums(self, weights: Floats) -> Sums:
+        if self.itemwise:
+            return Summation(self.parameters, self.data, weights).itemwise()
+        return self._whole(weights, observed=False)
 
-    @property
-    def _prior_slopes(self) -> Floats:
-        n_cells = self.parameters.specification.n_cells
-        by_answer = self.prior_counts / self.parameters.estimates
-        return by_answer[n_cells : 2 * n_cells] - by_answer[:n_cells]
-
-    @cached_property
-    def _sums(self) -> tuple[Floats, Floats]:
-        return self._score_sums(self.data.weights)
-
-    def _columns(self, population: int) -> Integers:
-        """Where a population's structural parameters are, among the cells and all of those."""
-        size = self.parameters.profile_scores.shape[2]
-        return self.parameters.specification.n_cells + population * size + np.arange(size)
-
-    def _in_parameters(self, derivatives: Floats) -> Floats:
-        """From derivatives in the cells and the structural parameters."""
-        jacobian = self.parameters.item_jacobian
-        if len(jacobian) == jacobian.shape[1]:  # no additive item, so it is the identity
-            return derivatives
-        for _ in range(derivatives.ndim):
-            cells, structural = np.split(derivatives, [len(jacobian)])
-            derivatives = np.concatenate([jacobian.T @ cells, structural]).T
-        return derivatives
-
-    def _stretches(self) -> Iterator[_Stretch]:
-        specification, ends, done = self.parameters.specification, self.data.first_pattern, 0
-        for posterior in posteriors(specification, self.parameters.estimates, self.data):
-            for population, own in enumerate(pairwise(ends)):
-                start, stop = max(own[0], done), min(own[1], done + len(posterior))
-                for first in range(start, stop, _PATTERNS_AT_ONCE):
-                    last = min(first + _PATTERNS_AT_ONCE, stop)
-                    part = np.ascontiguousarray(posterior[first - done : last - done].T)
-                    yield _Stretch(population, slice(first, last), part)
-            done += len(posterior)
-
-    def _score_sums(self, weights: Floats) -> tuple[Floats, Floats]:
-        """Weighted sums of the scores and of their outer products."""
-        parameters, specification = self.parameters, self.parameters.specification
-        size = self._columns(len(specification.populations) - 1)[-1] + 1
-        gradient, outer = np.zeros(size), np.zeros((size, size))
-        wrong, right = parameters.estimates[: 2 * specification.n_cells].reshape(2, -1)
-        slopes = np.column_stack([-1 / wrong, 1 / right])
-        for population, stretches in groupby(self._stretches(), attrgetter("population")):
-            cells, groups = np.unique(specification.cell_of_group[population], return_index=True)
-            items = specification.item_of_group[groups]
-            membership = _cell_of_profile(specification)[population, items] == cells[:, None]
-            to_scores = np.vstack([membership, parameters.profile_scores[population].T])
-            own = np.concatenate([cells, self._columns(population)])
-            products = np.zeros((len(own), len(own)))
-            for stretch in stretches:
-                roots = np.sqrt(weights[stretch.patterns])
-                scores = to_scores @ (stretch.posterior * roots)
-                _times_slopes(
-                    scores, self.data.patterns, stretch.patterns.start, items, slopes[cells]
-                )
-                gradient[own] += scores @ roots
-                products += scores @ scores.T
-            outer[np.ix_(own, own)] += products
-        return gradient, outer
-
-    def _second_derivatives(self) -> tuple[Floats, Floats]:
-        """The weighted sum of L''/L, and the expected count of each profile."""
-        parameters, specification = self.parameters, self.parameters.specification
-        n_cells, n_items = specification.n_cells, len(specification.forms)
-        total, counts = np.zeros_like(self._sums[1]), np.zeros_like(parameters.proportions)
-        wrong, right = parameters.estimates[: 2 * n_cells].reshape(2, -1)
-        for stretch in self._stretches():
-            codes, population = self.data.patterns[:, stretch.patterns], stretch.population
-            hits, seen = (codes == RIGHT).astype(float), (codes <= RIGHT).astype(float)
-            people = stretch.posterior * self.data.weights[stretch.patterns]
-            counts[population] += people.sum(axis=1)
-            residuals, by_profile = np.empty_like(hits), np.zeros((n_cells, len(people)))
-            for profile, roots in enumerate(np.sqrt(people)):
-                cells = _cell_of_profile(specification)[population, :, profile]
-                np.multiply(seen, -right[cells, None], out=residuals)
-                residuals += hits
-                residuals *= roots
-                variances = right[cells] * wrong[cells]
-                products = residuals @ residuals.T / np.outer(variances, variances)
-                products.flat[:: n_items + 1] = 0.0
-                total[cells[:, None], cells] += products
-                by_profile[cells, profile] = residuals @ roots / variances
-            mixed = by_profile @ parameters.profile_scores[population]
-            total[:n_cells, self._columns(population)] += mixed
-            total[self._columns(population), :n_cells] += mixed.T
-        return total, counts
-
-
-@lru_cache(maxsize=2)
-def _cell_of_profile(specification: Specification) -> Integers:
-    """Population x item x profile."""
-    items = range(len(specification.forms))
-    groups = [specification.groups_of(item, specification.profiles) for item in items]
-    return specification.cell_of_group[:, groups]
-
-
-@kernel
-def _times_slopes(
-    scores: Floats, codes: Codes, first: int, items: Integers, slopes: Floats
-) -> None:
-    """Multiply each cell's row by the derivative of the log probability of each answer."""
-    for cell in range(len(items)):
-        row, answers = scores[cell], codes[items[cell], first:]
-        if_wrong, if_right = slopes[cell, 0], slopes[cell, 1]
-        for pattern in range(len(row)):
-            answer = answers[pattern]
-            row[pattern] *= if_right if answer == RIGHT else if_wrong if answer == WRONG else 0.0
+    def _whole(self, weights: Floats, observed: bool) -> Sums:
+        require_room(len(self.parameters), 'information="itemwise"')
+        return Summation(self.parameters, self.data, weights).whole(observed)

@@ -15,6 +15,7 @@ from cdmref.estimation.search import BOUNDARY
 from cdmref.inference.bootstrap import bootstrap_estimates
 from cdmref.inference.covariance import Source, covariance, read_source
 from cdmref.inference.free_parameters import FreeParameters
+from cdmref.inference.products import one_blas_thread
 from cdmref.inference.refitting import require_fit
 from cdmref.model.effects import item_effects, on_link
 from cdmref.model.links import LINKS, Link
@@ -34,6 +35,7 @@ class _Quantities:
         return abs(self.gradients) @ flagged.astype(float) > 0
 
 
+@one_blas_thread()
 def standard_errors(
     fit: Fit,
     information: str = "auto",
@@ -90,7 +92,7 @@ def standard_errors(
     describe = choose("kind of estimate", of, _QUANTITIES)
     if link is not None and describe is not _effects:
         raise InputError('link applies to of="effects" only.')
-    if source in (Source.ITEMWISE, Source.INCOMPLETE) and describe in (_proportions, _prevalence):
+    if source.knows_proportions and describe in (_proportions, _prevalence):
         raise InputError(
             f"The {source.value} information treats the class proportions as known, so it gives "
             'them no standard errors. Use "outer" or "auto".'
@@ -98,11 +100,11 @@ def standard_errors(
     quantities = describe(fit, None if link is None else choose("link", link, LINKS))
     estimates = quantities.evaluate(fit.solution.estimates)
     if source is Source.BOOTSTRAP:
+        identified = ~np.isnan(covariance(fit, "outer").standard_errors(quantities.gradients))
         resampled = bootstrap_estimates(fit, replications, seed, progress)
         draws = np.array([quantities.evaluate(vector) for vector in resampled])
         errors = draws.std(axis=0, ddof=1)
         lower, upper = np.quantile(draws, [(1 - level) / 2, (1 + level) / 2], axis=0)
-        identified = ~np.isnan(covariance(fit, "outer").standard_errors(quantities.gradients))
         errors[~identified] = np.nan
     else:
         with Progress("Computing the information", None, progress):

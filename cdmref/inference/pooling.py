@@ -21,6 +21,7 @@ from cdmref.estimation.result import Fit
 from cdmref.estimation.starts import fixed_start
 from cdmref.inference.evidence import normal_likelihoods
 from cdmref.inference.free_parameters import FreeParameters
+from cdmref.inference.information import require_room
 from cdmref.model.item_models import ItemModel
 from cdmref.model.priors import Prior, Shapes
 from cdmref.model.specification import Specification
@@ -66,6 +67,7 @@ class Pooled:
 def pool(fit: Fit, reduced: Sequence[ItemModel], progress: bool | None = False) -> Pooled:
     """Choose among the reduced models and the saturated one. The fit serves only as a start."""
     data, saturated = fit.require_data(), fit.specification.saturated()
+    require_room(saturated.n_parameters, 'the Wald tests with information="itemwise"')
     candidates = [*reduced, saturated.models[0]]
     smallest_group = np.bincount(data.population_of_pattern, data.weights).min()
     class_weight = min(_CLASSES, _MOST_SHARE_OF_SAMPLE * smallest_group)

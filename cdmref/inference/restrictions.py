@@ -15,11 +15,15 @@ from cdmref._kernels.layout import Floats, Integers
 from cdmref.errors import InputError
 from cdmref.inference.covariance import Covariance
 from cdmref.inference.information import Information
-from cdmref.model.item_models import ItemForm, ItemModel, Terms, item_form, item_model
+from cdmref.inference.products import product, tiles
+from cdmref.model.item_models import ITEM_MODELS, ItemForm, ItemModel, Terms, item_form, item_model
 from cdmref.model.specification import Specification
 
-REDUCED_MODELS = ("DINA", "DINO", "ACDM", "LLM", "RRUM")
+REDUCED_MODELS = tuple(
+    name for name, model in ITEM_MODELS.items() if model.terms is not Terms.SATURATED
+)
 
+_CELLS_AT_ONCE = 512
 _RANK_TOLERANCE = 1e-13  # relative; a logit at the floor of a probability has a slope of 1e-10
 
 
@@ -82,26 +86,24 @@ def item_sets(specification: Specification) -> list[ItemSet]:
             n_units = len(cells) // len(specification.forms[item].patterns)
             key = len(required), specification.structure.among(required.tolist()), n_units
             members.setdefault(key, {})[item] = cells
-    return [ItemSet(list(own), np.array(list(own.values())), *key) for key, own in members.items()]
-
-
-def square_whitening(covariance: Covariance, cells: Integers) -> Floats:
-    """``Covariance.whitening``, with a row of zeros for each combination that is not identified."""
-    rows = covariance.whitening(cells)
-    return np.vstack([rows, np.zeros((len(cells) - len(rows), len(cells)))])
+    sets = []
+    for key, own in members.items():
+        items, cells = list(own), np.array(list(own.values()))
+        for some in tiles(len(items), max(_CELLS_AT_ONCE // cells.shape[1], 1)):
+            sets.append(ItemSet(items[some], cells[some], *key))
+    return sets
 
 
 def design_effects(information: Information, covariance: Covariance, cells: Integers) -> Floats:
     """By item, the mean factor by which weights inflate variances (Rao and Scott, 1981)."""
     if information.data.sampling_weights is None:
         return np.ones(len(cells))
-    effects = []
-    for own in cells:
-        influence = covariance.whitening(own) @ covariance.factor[own] @ covariance.root.T
-        matrices = information.score_covariance, information.outer
-        weighted, plain = (np.sum(influence @ matrix * influence) for matrix in matrices)
-        effects.append(weighted / plain if plain > 0 else 1.0)
-    return np.array(effects)
+    influence = (covariance.whitenings(cells) @ covariance.influence(cells)).reshape(cells.size, -1)
+    weighted, plain = (
+        (product(influence, matrix) * influence).reshape(len(cells), -1).sum(axis=1)
+        for matrix in (information.score_covariance, information.outer)
+    )
+    return np.divide(weighted, plain, out=np.ones(len(cells)), where=plain > 0)
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,6 +12,7 @@ from cdmref.inference.calibrated import calibrated_tests
 from cdmref.inference.intervals import share
 from cdmref.inference.item_tests import item_tests, tabulate_outcomes
 from cdmref.inference.pooling import pool
+from cdmref.inference.products import one_blas_thread
 from cdmref.inference.refitting import (
     maximum_likelihood,
     refit,
@@ -70,6 +71,7 @@ class Selection:
         return self.summary().html
 
 
+@one_blas_thread()
 def select_models(
     fit: Fit,
     rule: str = "pooled",

@@ -94,7 +94,7 @@ def test_derivatives_away_from_the_optimum(options):
         scores, log_priors = first @ logliks, np.log(vectors) @ information.prior_counts
         expected_and_found = [
             (scores @ fit.data.weights, information.gradient),
-            (first @ log_priors, information.prior_gradient),
+            (first @ log_priors, parameters.gradient(information.prior_counts)),
             (scores**2 @ fit.data.weights, information.outer @ direction),
             (scores**2 @ fit.data.squared_weights, information.score_covariance @ direction),
             (-second @ logliks @ fit.data.weights, information.observed @ direction),
@@ -110,7 +110,7 @@ def test_stretches_of_patterns_add_up(monkeypatch):
     answers = cdmref.simulate(Q, N).responses
     fit = cdmref.fit(answers, Q, starts=1, groups=np.arange(N) % 3)
     whole = Information.of(fit).observed
-    monkeypatch.setattr("cdmref.inference.information._PATTERNS_AT_ONCE", 17)
+    monkeypatch.setattr("cdmref.inference.sums._PATTERNS_AT_ONCE", 17)
     monkeypatch.setattr("cdmref.estimation.classification._CELLS_AT_ONCE", 8 * 70)
     np.testing.assert_allclose(Information.of(fit).observed, whole, atol=1e-7)
 
@@ -119,5 +119,5 @@ def test_the_certificate_notices_a_wrong_information(monkeypatch):
     answers = cdmref.simulate(Q, N, MIXED).responses
     candidate = Candidate.of(cdmref.fit(answers, Q, model=MIXED, starts=1))
     assert INFORMATION_CHECK.run(candidate).verdict == "pass"
-    monkeypatch.setattr(FreeParameters, "curvature", lambda *_: 0.0)
+    monkeypatch.setattr(FreeParameters, "is_linear", True)
     assert INFORMATION_CHECK.run(candidate).verdict == "fail"

@@ -10,7 +10,7 @@ import cdmref
 from cdmref.inference.covariance import covariance
 from cdmref.inference.pooling import pool
 from cdmref.inference.restrictions import reduced_models
-from cdmref_validation.studies.defaults.design import generate
+from cdmref_validation.studies.defaults.design import generate, saturated_fit
 
 TESTS = ["calibrated", "wald", "lr", "score"]
 TRUE = [("I13", "DINA"), ("I14", "DINO"), ("I15", "ACDM"), ("I16", "RRUM"), ("I18", "DINA")]
@@ -45,7 +45,8 @@ def test_wald_is_the_papers_formula(mixed_fit):
         ]
     )
     p = mixed_fit.item_probabilities["I15"].to_numpy()
-    factor = covariance(mixed_fit, "itemwise").factor[mixed_fit.specification.item_slices[14]]
+    cells = np.r_[mixed_fit.specification.item_slices[14]]
+    (variances,) = covariance(mixed_fit, "itemwise").among(cells[None])
     table = cdmref.item_tests(mixed_fit, "wald", "itemwise").loc["I15"]
     links = {
         "ACDM": (p, np.ones(8)),
@@ -53,8 +54,8 @@ def test_wald_is_the_papers_formula(mixed_fit):
         "RRUM": (np.log(p), p),
     }
     for model, (values, slopes) in links.items():
-        contrasts, spread = rows @ values, rows / slopes @ factor
-        statistic = contrasts @ np.linalg.solve(spread @ spread.T, contrasts)
+        contrasts, spread = rows @ values, rows / slopes
+        statistic = contrasts @ np.linalg.solve(spread @ variances @ spread.T, contrasts)
         expected = [statistic, 4, stats.chi2.sf(statistic, 4)]
         assert table.loc[model, ["statistic", "df", "p"]].tolist() == pytest.approx(expected)
 
@@ -147,7 +148,7 @@ def test_a_boundary_estimate_does_not_reject_by_itself(ecpe_fit):
 
 def test_calibrated_holds_its_level_where_wald_does_not():
     condition = {"n": 500, "distribution": "uniform", "quality": "low", "generating_model": "RRUM"}
-    fits = [generate(condition, seed).fit("EM") for seed in range(15)]
+    fits = [saturated_fit(generate(condition, seed).sample, "EM") for seed in range(15)]
 
     def rate(*test, model):
         return np.mean([cdmref.item_tests(fit, *test, models=model)["p"] < 0.05 for fit in fits])

@@ -4,7 +4,7 @@ import pytest
 
 import cdmref
 from cdmref.inference.selection import simplest_retained
-from cdmref_validation.studies.defaults.design import generate
+from cdmref_validation.studies.defaults.design import generate, saturated_fit
 from cdmref_validation.studies.published import published
 
 RULES = ["pooled", "wald-simplest"]
@@ -45,13 +45,20 @@ def test_an_item_that_no_candidate_fits_stays_saturated(mixed_fit, rule):
     assert chosen.models[12:].tolist() == ["DINA", *["GDINA"] * 4, "DINA"]
 
 
+@pytest.mark.parametrize("model", ["ACDM", "RRUM"])
+def test_items_that_are_almost_never_guessed(mixed, model):
+    answers = cdmref.simulate(mixed.q, 2000, model, guess=0.001, slip=0.001).responses
+    chosen = cdmref.select_models(cdmref.fit(answers, mixed.q, starts=1))
+    assert (chosen.models[12:] == model).mean() > 0.5
+
+
 @pytest.mark.parametrize("model", ["LLM", "mixed"])
 def test_the_default_classifies_better_with_poor_items(model):
     condition = {"n": 500, "distribution": "higher-order", "quality": "low"}
     right = []
     for seed in range(4):
         drawn = generate({**condition, "generating_model": model}, seed)
-        fit = drawn.fit()
+        fit = saturated_fit(drawn.sample)
         right.append(
             [drawn.sample.agreement(cdmref.select_models(fit, rule).fit)[0] for rule in RULES]
         )

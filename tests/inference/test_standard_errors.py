@@ -126,8 +126,8 @@ def test_wholly_free_groups_equal_separate_fits(mixed):
 
 def test_whitening_inverts_the_covariance(mixed_fit):
     found = covariance(mixed_fit)
-    whitened = found.whitening(slice(0, 6)) @ found.factor[:6]
-    np.testing.assert_allclose(whitened @ whitened.T, np.eye(6), atol=1e-10)
+    rows, (variances,) = found.whitening(np.arange(6)), found.among(np.arange(6)[None])
+    np.testing.assert_allclose(rows @ variances @ rows.T, np.eye(6), atol=1e-10)
 
 
 @pytest.mark.parametrize(

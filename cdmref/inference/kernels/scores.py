@@ -1,0 +1,186 @@
+"""People's scores, and the second derivatives of their likelihoods, in the free parameters.
+
+Given a profile, a likelihood is a product of one value for each answered item, and the profile's
+proportion. A value's *slope* is the derivative of the logarithm of that product.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from cdmref._kernels.compiling import inlined, kernel, subroutine
+from cdmref._kernels.lanes import LANES, Lanes, add, load, multiply, repeat, store
+from cdmref._kernels.layout import RIGHT, WRONG, Codes, Floats, Indices, Integers
+
+ROWS = 4  # with ``LANES`` columns, as many sums as the registers hold
+_TILE = 64
+
+
+class Values(NamedTuple):
+    """A model's values, with their Jacobian as compressed rows."""
+
+    if_wrong: Floats  # the slopes
+    if_right: Floats
+    first_entry: Integers
+    parameter: Integers
+    derivative: Floats
+    negligible: float  # a posterior probability
+
+
+class Items(NamedTuple):
+    """The items that some people of one population answered."""
+
+    value_of_profile: Indices  # profile x item of the whole test, and then the proportion
+    answered: Integers
+    first_cell: Integers  # by answered item
+    end_cell: Integers
+
+
+@inlined
+def _add(sums: Floats, offset: int, vector: Lanes) -> None:
+    store(sums, offset, add(load(sums, offset), vector))
+
+
+@inlined
+def _add_score(values: Values, value: int, score: Lanes, scores: Floats, first: int) -> None:
+    for entry in range(values.first_entry[value], values.first_entry[value + 1]):
+        offset = values.parameter[entry] * scores.shape[1] + first
+        _add(scores, offset, multiply(score, repeat(values.derivative[entry])))
+
+
+@kernel
+def add_scores(
+    values: Values,
+    items: Items,
+    codes: Codes,
+    posterior: Floats,
+    roots: Floats,
+    masses: Floats,
+    lanes: Floats,
+    scores: Floats,
+) -> None:
+    """Add each pattern's scores, times the root of its weight, to parameter x pattern.
+
+    ``codes`` is answered item x pattern. ``masses`` has ``LANES`` zeros for each cell and is left
+    so; ``lanes`` has room for two vectors.
+    """
+    for first in range(0, len(roots), LANES):
+        count = min(LANES, len(roots) - first)
+        lanes[:] = 0.0
+        for profile in range(posterior.shape[1]):
+            possible = False
+            for lane in range(count):
+                share = posterior[first + lane, profile]
+                possible |= share > values.negligible
+                lanes[lane] = share * roots[first + lane] if share > values.negligible else 0.0
+            if possible:
+                mass, own = load(lanes, 0), items.value_of_profile[profile]
+                for item in items.answered:
+                    _add(masses, own[np.uint64(item)] * LANES, mass)
+                score = multiply(mass, repeat(values.if_right[own[-1]]))
+                _add_score(values, own[-1], score, scores, first)
+        for item in range(len(codes)):
+            for lane in range(count):
+                lanes[lane] = codes[item, first + lane] == WRONG
+                lanes[LANES + lane] = codes[item, first + lane] == RIGHT
+            wrong, right = load(lanes, 0), load(lanes, LANES)
+            for cell in range(items.first_cell[item], items.end_cell[item]):
+                slopes = add(
+                    multiply(wrong, repeat(values.if_wrong[cell])),
+                    multiply(right, repeat(values.if_right[cell])),
+                )
+                _add_score(
+                    values, cell, multiply(slopes, load(masses, cell * LANES)), scores, first
+                )
+                store(masses, cell * LANES, repeat(0.0))
+
+
+@kernel
+def subtract_pairs(
+    values: Values,
+    factors: Indices,
+    answers: Floats,
+    people: Floats,
+    slopes: Floats,
+    lanes: Floats,
+    lower: Floats,
+) -> None:
+    """From a lower triangle, subtract the sum of people x slope x slope, for every two factors.
+
+    ``factors`` is profile x factor, and ``people`` profile x pattern. ``answers`` is pattern x
+    (wrong, right) x factor, padded with zeros to whole vectors. ``slopes`` has half its size, and
+    ``lanes`` room for ``ROWS`` vectors or one pattern's answers, whichever is more.
+    """
+    n_patterns, _, width = answers.shape
+    for profile in range(len(factors)):
+        own, count = factors[profile], 0
+        lanes[:] = 0.0
+        for factor in range(len(own)):
+            lanes[factor] = values.if_wrong[own[factor]]
+            lanes[width + factor] = values.if_right[own[factor]]
+        for pattern in range(n_patterns):
+            if people[profile, pattern] > 0:
+                root, start = repeat(math.sqrt(people[profile, pattern])), 2 * width * pattern
+                for first in range(0, width, LANES):
+                    wrong = multiply(load(answers, start + first), load(lanes, first))
+                    right = multiply(
+                        load(answers, start + width + first), load(lanes, width + first)
+                    )
+                    offset = first * n_patterns + count * LANES
+                    store(slopes, offset, multiply(add(wrong, right), root))
+                count += 1
+        for row in range(0, len(own) if count else 0, ROWS):
+            left = (row - row % LANES) * n_patterns + row % LANES
+            for column in range(0, row + 1, LANES):
+                _multiply_tile(slopes, left, column * n_patterns, count, lanes)
+                _subtract_tile(values, own, row, column, lanes, lower)
+
+
+@subroutine
+def _multiply_tile(slopes: Floats, left: int, right: int, count: int, tile: Floats) -> None:
+    first = second = third = fourth = repeat(0.0)
+    for offset in range(0, count * LANES, LANES):
+        columns = load(slopes, right + offset)
+        first = add(first, multiply(columns, repeat(slopes[np.uint64(left + offset)])))
+        second = add(second, multiply(columns, repeat(slopes[np.uint64(left + offset + 1)])))
+        third = add(third, multiply(columns, repeat(slopes[np.uint64(left + offset + 2)])))
+        fourth = add(fourth, multiply(columns, repeat(slopes[np.uint64(left + offset + 3)])))
+    store(tile, 0, first)
+    store(tile, LANES, second)
+    store(tile, 2 * LANES, third)
+    store(tile, 3 * LANES, fourth)
+
+
+@inlined
+def _subtract_tile(
+    values: Values, factors: Indices, row: int, column: int, tile: Floats, lower: Floats
+) -> None:
+    starts, parameter, derivative = values.first_entry, values.parameter, values.derivative
+    for one in range(row, min(row + ROWS, len(factors))):
+        for entry in range(starts[factors[one]], starts[factors[one] + 1]):
+            here, scale = np.uint64(parameter[entry]), derivative[entry]
+            for other in range(column, min(column + LANES, one)):
+                product = scale * tile[np.uint64((one - row) * LANES + other - column)]
+                value = factors[np.uint64(other)]
+                for partner in range(np.uint64(starts[value]), np.uint64(starts[value + 1])):
+                    there = np.uint64(parameter[partner])
+                    lower[max(here, there), min(here, there)] -= product * derivative[partner]
+
+
+@kernel
+def add_block(block: Floats, rows: Integers, columns: Integers, matrix: Floats) -> None:
+    """``matrix[np.ix_(rows, columns)] += block``, which NumPy does ten times as slowly."""
+    for row in range(len(rows)):
+        target = matrix[rows[row]]
+        for column in range(len(columns)):
+            target[np.uint64(columns[column])] += block[row, column]
+
+
+@kernel
+def mirror(lower: Floats) -> None:
+    """Copy the lower triangle onto the upper one."""
+    for first in range(0, len(lower), _TILE):
+        for row in range(first, len(lower)):
+            for column in range(first, min(first + _TILE, row)):
+                lower[column, row] = lower[row, column]

@@ -1,0 +1,81 @@
+"""Matrix products that can be interrupted, and that do not depend on the number of threads."""
+
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cache
+
+import numpy as np
+from scipy import sparse
+from threadpoolctl import ThreadpoolController
+
+from cdmref._kernels.layout import Floats, Integers
+from cdmref.parallel import Threads
+
+type Matrix = Floats | sparse.csr_array
+
+TILE = 768  # of rows or columns: a product with one takes a fraction of a second
+
+
+class _Blas:
+    lock = threading.Lock()
+    users = 0
+    limit = ExitStack()
+
+
+@cache
+def _libraries() -> ThreadpoolController:
+    import scipy.linalg  # noqa: F401  # it brings a BLAS of its own
+
+    return ThreadpoolController().select(user_api="blas")
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """Its own threads would round differently, and contend with the pool's."""
+    with _Blas.lock:
+        if not _Blas.users:
+            _Blas.limit.enter_context(_libraries().limit(limits=1))
+        _Blas.users += 1
+    try:
+        yield
+    finally:
+        with _Blas.lock:
+            _Blas.users -= 1
+            if not _Blas.users:
+                _Blas.limit.close()
+
+
+def tiles(count: int, size: int = TILE) -> list[slice]:
+    """Cut a range into stretches."""
+    return [slice(first, min(first + size, count)) for first in range(0, count, size)]
+
+
+def dense(matrix: Matrix) -> Floats:
+    """As an array."""
+    return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
+
+
+def product(left: Matrix, right: Matrix) -> Floats:
+    """``left @ right`` as an array, for a ``left`` of few rows."""
+    if sparse.issparse(left) or sparse.issparse(right) or right.shape[1] <= TILE:
+        return dense(left @ right)
+    with Threads() as threads:
+        return np.hstack(list(threads.map(lambda own: left @ right[:, own], tiles(right.shape[1]))))
+
+
+def from_blocks(
+    stacks: Iterable[tuple[Integers, Integers, Floats]], shape: tuple[int, int]
+) -> sparse.csr_array:
+    """A sparse matrix, from blocks that do not overlap.
+
+    A stack is the rows of its blocks (block x row), their columns, and block x row x column.
+    """
+    entries = [(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0))]
+    for own_rows, own_columns, blocks in stacks:
+        block, row, column = kept = blocks.nonzero()
+        entries.append((own_rows[block, row], own_columns[block, column], blocks[kept]))
+    rows, columns, data = map(np.concatenate, zip(*entries, strict=True))
+    order = rows.argsort(kind="stable")
+    starts = rows[order].searchsorted(np.arange(shape[0] + 1))
+    return sparse.csr_array((data[order], columns[order], starts), shape)

@@ -1,0 +1,44 @@
+"""Parts of a data set."""
+
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+
+from cdmref._kernels.layout import MISSING, Floats, Integers
+from cdmref.data.patterns import collapse
+from cdmref.data.responses import Responses
+
+_LEAST_BOOKLET = 128  # patterns
+
+
+def only(data: Responses, chosen: Integers, weights: Floats) -> Responses:
+    """Some patterns, in the order of their populations, with new weights. No rows go with them."""
+    populations = data.first_pattern.searchsorted(chosen, "right") - 1
+    return replace(
+        data,
+        patterns=data.patterns.take(chosen, axis=1),
+        weights=weights[chosen],
+        first_pattern=populations.searchsorted(np.arange(len(data.first_pattern))),
+    )
+
+
+def stretches(data: Responses, most: int) -> list[Integers]:
+    """Cut the patterns with a weight into sets of at ``most`` so many, each of one population.
+
+    Patterns with the same items missing go together, so that work on a set can leave those out.
+    """
+    booklets = data.population_of_pattern
+    if data.patterns.max() == MISSING:
+        booklets = collapse((data.patterns == MISSING).view(np.uint8), booklets)[1]
+    order = np.flatnonzero(data.weights > 0)
+    populations = order.searchsorted(data.first_pattern)
+    order = order[booklets[order].argsort(kind="stable")]
+    sizes = np.bincount(booklets[order])
+    large, ends = sizes >= _LEAST_BOOKLET, sizes.cumsum()
+    cuts = np.unique(np.concatenate([populations, ends[large], (ends - sizes)[large]])).tolist()
+    return [
+        order[first : min(first + most, end)]
+        for start, end in pairwise(cuts)
+        for first in range(start, end, most)
+    ]

@@ -1,0 +1,227 @@
+"""Sums over people of products of their scores: the passes over the data.
+
+A person's likelihood L is linear in each probability and proportion. So the observed information
+is the sum of (score)(score)' less the sum of L''/L, and L'' has terms only between two different
+items, or between an item and the proportions (Louis, 1982). For a person whose profile is
+certain, as on a long test, those terms cancel.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property, lru_cache, partial
+from itertools import combinations_with_replacement
+
+import numpy as np
+
+from cdmref._kernels.lanes import LANES
+from cdmref._kernels.layout import MISSING, RIGHT, WRONG, Codes, Floats, Indices, Integers
+from cdmref.data.responses import Responses
+from cdmref.estimation.classification import posteriors
+from cdmref.estimation.problem import Cancelled
+from cdmref.inference.free_parameters import FreeParameters, units_by_form
+from cdmref.inference.kernels import scores as kernels
+from cdmref.inference.products import Matrix, from_blocks, one_blas_thread, tiles
+from cdmref.inference.stretches import only, stretches
+from cdmref.model.specification import Specification
+from cdmref.parallel import Threads
+
+_PATTERNS_AT_ONCE = 2048
+_SCORES_AT_ONCE = 2**23
+_PATTERNS_PER_PAIRING = 512  # their answers stay in the cache
+_PRODUCTS_PER_CALL = 2**30
+# Parts of the data are summed apart, each into a matrix of its own, if those are small enough.
+_MOST_PARTS, _ENTRIES_OF_PARTS = 8, 2**24
+_ROUNDING = 1e-16
+
+
+@dataclass(frozen=True, eq=False)
+class Sums:
+    """The result of a pass.
+
+    Attributes
+    ----------
+    matrix
+        Parameter x parameter.
+    squares
+        Each parameter's sum of weight x score squared.
+    certain
+        The patterns that ``matrix`` leaves out.
+    """
+
+    matrix: Matrix
+    squares: Floats
+    certain: Integers
+
+
+@dataclass(frozen=True, eq=False)
+class _Piece:
+    """Patterns of one population, with the items that any of them answers."""
+
+    patterns: Integers
+    items: kernels.Items
+    codes: Codes  # answered item x pattern
+    posterior: Floats  # pattern x profile
+
+
+@dataclass(frozen=True, eq=False)
+class Summation:
+    """Passes over the data with these ``weights``. They are cut up by their sizes alone."""
+
+    parameters: FreeParameters
+    data: Responses
+    weights: Floats
+
+    def itemwise(self) -> Sums:
+        """The outer product, within each unit."""
+        kinds, size = units_by_form(self.parameters.specification), len(self.parameters)
+
+        def one_part(threads: Threads, part: list[Integers]) -> list[Floats]:
+            blocks = [np.zeros(own.parameters.shape + own.parameters.shape[1:]) for own in kinds]
+            for piece in self._pieces(part, threads):
+                scores = self._scores(piece)
+                for units, sums in zip(kinds, blocks, strict=True):
+                    own = scores[units.parameters]
+                    sums += own @ own.mT
+            return blocks
+
+        entries = sum(own.parameters.size * own.parameters.shape[1] for own in kinds)
+        with one_blas_thread(), Threads() as threads:
+            found = list(threads.map(partial(one_part, threads), self._parts(entries)))
+        stacks = zip(kinds, zip(*found, strict=True), strict=True)
+        blocks = ((own.parameters, own.parameters, np.sum(sums, axis=0)) for own, sums in stacks)
+        matrix = from_blocks(blocks, (size, size))
+        return Sums(matrix, matrix.diagonal(), np.empty(0, np.int64))
+
+    def whole(self, observed: bool) -> Sums:
+        """The outer product, or else that less L''/L for the people whose profile is uncertain."""
+        size = len(self.parameters)
+
+        def one_part(threads: Threads, part: list[Integers]) -> tuple[Floats, Floats, Integers]:
+            lower, squares, certain = (
+                np.zeros((size, size)),
+                np.zeros(size),
+                [np.empty(0, np.int64)],
+            )
+            for piece in self._pieces(part, threads):
+                scores = self._scores(piece)
+                squares += np.vecdot(scores, scores)
+                if observed:
+                    uncertain = self._subtract_pairs(piece, lower, threads)
+                    if len(uncertain) < len(piece.patterns):
+                        scores = scores.take(uncertain, axis=1)
+                        certain.append(np.delete(piece.patterns, uncertain))
+                _add_outer_product(scores, lower, threads)
+            return lower, squares, np.concatenate(certain)
+
+        with one_blas_thread(), Threads() as threads:
+            found = threads.map(partial(one_part, threads), self._parts(size**2))
+            matrix, squares, certain = next(found)
+            for more, more_squares, more_certain in found:
+                matrix += more
+                squares, certain = squares + more_squares, np.append(certain, more_certain)
+        kernels.mirror(matrix)
+        return Sums(matrix, squares, np.sort(certain))
+
+    def _parts(self, entries: int) -> list[list[Integers]]:
+        most = min(_PATTERNS_AT_ONCE, max(_SCORES_AT_ONCE // len(self.parameters), LANES))
+        cut = stretches(self.data, most)
+        count = max(min(_MOST_PARTS, _ENTRIES_OF_PARTS // entries, len(cut)), 1)
+        return [cut[part::count] for part in range(count)]
+
+    @cached_property
+    def _values(self) -> kernels.Values:
+        parameters, jacobian = self.parameters, self.parameters.jacobian
+        wrong = parameters.estimates[: parameters.specification.n_cells]
+        moving = parameters.values[np.diff(jacobian.indptr) > 0]
+        return kernels.Values(
+            np.concatenate([-1 / wrong, np.zeros(parameters.proportions.size)]),
+            1 / parameters.values,
+            jacobian.indptr.astype(np.int64),
+            jacobian.indices.astype(np.int64),
+            jacobian.data,
+            # A posterior probability is multiplied by two slopes at most.
+            _ROUNDING * min(wrong.min(), moving.min()) ** 2,
+        )
+
+    def _pieces(self, part: list[Integers], threads: Threads) -> Iterator[_Piece]:
+        specification = self.parameters.specification
+        for patterns in part:
+            data, done = only(self.data, patterns, self.weights), 0
+            population = int(np.diff(data.first_pattern).argmax())
+            answered = np.flatnonzero(data.patterns.min(axis=1) < MISSING)
+            units, cells = specification.units[population, answered], specification.first_cell
+            values = value_of_profile(specification)[population]
+            items = kernels.Items(values, answered, cells[units], cells[units + 1])
+            for posterior in posteriors(specification, self.parameters.estimates, data):
+                _heed(threads)
+                own, done = slice(done, done + len(posterior)), done + len(posterior)
+                codes = np.ascontiguousarray(data.patterns[answered, own])
+                yield _Piece(patterns[own], items, codes, np.ascontiguousarray(posterior))
+
+    def _scores(self, piece: _Piece) -> Floats:
+        """Parameter x pattern, times the roots of the weights, and then columns of zeros."""
+        # With an odd number of vectors in a row, rows do not compete for one place in the cache.
+        scores = np.zeros((len(self.parameters), (-(-len(piece.patterns) // LANES) | 1) * LANES))
+        kernels.add_scores(
+            self._values,
+            piece.items,
+            piece.codes,
+            piece.posterior,
+            np.sqrt(self.weights[piece.patterns]),
+            np.zeros(self.parameters.specification.n_cells * LANES),
+            np.empty(2 * LANES),
+            scores,
+        )
+        return scores
+
+    def _subtract_pairs(self, piece: _Piece, lower: Floats, threads: Threads) -> Integers:
+        """Subtract L''/L of the patterns with several possible profiles, and say which they are."""
+        possible = piece.posterior > self._values.negligible
+        uncertain = np.flatnonzero(np.count_nonzero(possible, axis=1) > 1)
+        factors = np.append(piece.items.answered, -1)
+        width = -(-len(factors) // LANES) * LANES
+        for tile in tiles(len(uncertain), _PATTERNS_PER_PAIRING):
+            own = uncertain[tile]
+            answers, codes = np.zeros((len(own), 2, width)), piece.codes.T[own]
+            answers[:, WRONG, : codes.shape[1]] = codes == WRONG
+            answers[:, RIGHT, : codes.shape[1]] = codes == RIGHT
+            answers[:, RIGHT, codes.shape[1]] = 1.0  # the proportion is always a factor
+            people = piece.posterior[own] * possible[own] * self.weights[piece.patterns[own], None]
+            profiles = np.flatnonzero(people.any(axis=0))
+            scratch = np.empty(answers.size // 2), np.empty(max(2 * width, kernels.ROWS * LANES))
+            for some in tiles(len(profiles), _PRODUCTS_PER_CALL // (len(own) + 64) // width**2 + 1):
+                _heed(threads)
+                values = piece.items.value_of_profile[profiles[some]].take(factors, axis=1)
+                shares = np.ascontiguousarray(people.T[profiles[some]])
+                kernels.subtract_pairs(self._values, values, answers, shares, *scratch, lower)
+        return uncertain
+
+
+@lru_cache(maxsize=2)
+def value_of_profile(specification: Specification) -> Indices:
+    """Population x profile x item: the cell's position among the values; then the profile's."""
+    shape = len(specification.populations), len(specification.profiles)
+    values = np.empty((*shape, len(specification.forms) + 1), np.uint32)
+    for item in range(len(specification.forms)):
+        groups = specification.groups_of(item, specification.profiles)
+        values[..., item] = specification.cell_of_group[:, groups]
+    values[..., -1] = specification.n_cells + np.arange(shape[0] * shape[1]).reshape(shape)
+    return values
+
+
+def _add_outer_product(scores: Floats, lower: Floats, threads: Threads) -> None:
+    """Rows of zeros are left out: other booklets' items, and cells that nobody here can be in."""
+    rows = np.flatnonzero(scores.any(axis=1))
+    scores = scores if len(rows) == len(scores) else scores[rows]
+
+    def one_tile(pair: tuple[slice, slice]) -> None:
+        _heed(threads)
+        left, right = pair
+        kernels.add_block(scores[right] @ scores[left].T, rows[right], rows[left], lower)
+
+    list(threads.map(one_tile, list(combinations_with_replacement(tiles(len(rows)), 2))))
+
+
+def _heed(threads: Threads) -> None:
+    if threads.cancel.is_set():
+        raise Cancelled
