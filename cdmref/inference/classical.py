@@ -31,7 +31,6 @@ _REFIT_TOLERANCE = 1e-6
 _HIGHER = 1e-3  # of the log-likelihood
 _OBSERVED = Source.AUTO, Source.OBSERVED, Source.SANDWICH
 _ALLOW_FOR_WEIGHTS = Source.AUTO, Source.SANDWICH, Source.BOOTSTRAP
-_ITEMWISE = 'the Wald tests with information="itemwise"'
 _MOST_SCORE_WORK = 1e13  # some minutes
 _NEGATIVE = "negative information"
 
@@ -92,7 +91,9 @@ def likelihood_ratio_tests(
     """Twice the loss of log-likelihood when one item is reduced and everything is refitted."""
     weighted, inflation = fit.require_data().sampling_weights is not None, {}
     if weighted:
-        require_room(fit.specification.saturated().n_cells, _ITEMWISE)
+        require_room(
+            fit.specification.saturated().n_cells, 'test="wald" with information="itemwise"'
+        )
     fit, refits = _restricted_fits(fit, models, progress, keep_estimates=False)
     if weighted:
         information = narrowed(Information.of(fit), Source.OUTER)

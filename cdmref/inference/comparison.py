@@ -4,6 +4,8 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from cdmref.data.patterns import collapse
+from cdmref.data.responses import Responses
 from cdmref.errors import InputError
 from cdmref.estimation.fitting import estimate
 from cdmref.estimation.result import Fit
@@ -47,7 +49,7 @@ def compare(*fits: Fit, progress: bool | None = None, **named: Fit) -> pd.DataFr
         raise InputError("compare takes one or more fits, each as an argument of its own.")
     labels = _distinct([*map(_describe, fits), *named])
     for label, fit in zip(labels, given, strict=True):
-        if _answers(fit) != _answers(given[0]):
+        if not _same_answers(fit.require_data(), given[0].require_data()):
             raise InputError(
                 f"{label} and {labels[0]} were not fitted to the same responses, items, weights "
                 "and groups, so their likelihoods cannot be compared."
@@ -73,14 +75,21 @@ def compare(*fits: Fit, progress: bool | None = None, **named: Fit) -> pd.DataFr
     return pd.DataFrame(rows, pd.Index(labels, name="model"))
 
 
-def _answers(fit: Fit) -> tuple[object, ...]:
-    """What identifies the data, whatever the order of the items."""
-    data = fit.require_data()
-    order, counted = np.argsort(data.items), data.weights > 0
-    keys = np.vstack([data.patterns[order], data.population_of_pattern])[:, counted]
-    ranks = np.lexsort(keys)
-    weights = data.weights[counted][ranks].astype(np.float32)  # forgives rounding
-    return sorted(data.items), keys[:, ranks].tobytes(), weights.tobytes()
+def _same_answers(first: Responses, second: Responses) -> bool:
+    """Whatever the order of the people and the items."""
+    if first is second or sorted(first.items) != sorted(second.items):
+        return first is second
+    parts = []
+    for data in (first, second):
+        counted, populations = np.flatnonzero(data.weights > 0), data.population_of_pattern
+        patterns = data.patterns.take(counted, axis=1)
+        if first.items != second.items:
+            patterns = patterns[np.argsort(data.items)]
+            order = collapse(patterns, populations[counted])[0]
+            patterns, counted = patterns.take(order, axis=1), counted[order]
+        weights = data.weights[counted].astype(np.float32)  # forgives rounding
+        parts.append((patterns, populations[counted], weights))
+    return all(map(np.array_equal, *parts))
 
 
 def _describe(fit: Fit) -> str:

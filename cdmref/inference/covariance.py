@@ -94,7 +94,6 @@ class Covariance:
         (inverse,) = self.inverses
         return self.jacobian @ inverse.times(gradient[None])[0]
 
-    @one_blas_thread()
     def whitening(self, positions: Integers, contrasts: Floats | None = None) -> Floats:
         """Rows that turn some cells, or ``contrasts`` of them, into independent standard normals.
 
@@ -104,11 +103,12 @@ class Covariance:
         (rows,) = self.whitenings(positions[None], contrasts)
         return rows[rows.any(axis=1)]
 
+    @one_blas_thread()
     def whitenings(self, positions: Integers, contrasts: Floats | None = None) -> Floats:
         """``whitening`` for each set of cells, made square by rows of zeros."""
         known, flat = self._blocks(self.jacobian[positions.ravel()], positions.shape[1])
         if contrasts is not None:
-            known, flat = contrasts @ known @ contrasts.T, contrasts @ flat @ contrasts.T
+            known, flat = contrasts @ known @ contrasts.mT, contrasts @ flat @ contrasts.mT
         variances, axes = np.linalg.eigh(known + flat)
         varying = variances > variances[:, -1:] * variances.shape[1] * np.finfo(float).eps
         rows = (axes / np.sqrt(np.where(varying, variances, np.inf))[:, None]).mT

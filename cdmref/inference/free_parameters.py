@@ -113,11 +113,6 @@ class FreeParameters:
                 size += len(pairs)
         return from_blocks(stacks, (len(self.values), size))
 
-    @cached_property
-    def item_jacobian(self) -> Floats:
-        """Cell x item parameter."""
-        return self.jacobian[: self.specification.n_cells, : self.n_item_parameters].toarray()
-
     @property
     def profile_scores(self) -> Floats:
         """Population x profile x parameter of a structure: derivatives of the log proportions."""

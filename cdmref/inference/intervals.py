@@ -2,20 +2,21 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from numbers import Real
 
 import numpy as np
 import pandas as pd
 from scipy import sparse, special
 
-from cdmref._kernels.layout import EMPTY_CELL, Flags, Floats
+from cdmref._kernels.layout import EMPTY_CELL, Flags, Floats, Integers
 from cdmref.errors import InputError, choose
 from cdmref.estimation.result import Fit
 from cdmref.estimation.search import BOUNDARY
 from cdmref.inference.bootstrap import bootstrap_estimates
 from cdmref.inference.covariance import Source, covariance, read_source
 from cdmref.inference.free_parameters import FreeParameters
-from cdmref.inference.products import one_blas_thread
+from cdmref.inference.products import from_blocks, one_blas_thread
 from cdmref.inference.refitting import require_fit
 from cdmref.model.effects import item_effects, on_link
 from cdmref.model.links import LINKS, Link
@@ -32,7 +33,11 @@ class _Quantities:
     are_shares: bool = True
 
     def any_of(self, flagged: Flags) -> Flags:
-        return abs(self.gradients) @ flagged.astype(float) > 0
+        return self._sizes @ flagged.astype(float) > 0
+
+    @cached_property
+    def _sizes(self) -> sparse.csr_array:
+        return abs(self.gradients)
 
 
 @one_blas_thread()
@@ -166,20 +171,19 @@ def _linear(fit: Fit, index: pd.Index, gradients: sparse.csr_array) -> _Quantiti
     return _Quantities(index, lambda vector: gradients @ vector[n_cells:], gradients)
 
 
-def _selection(fit: Fit) -> sparse.csr_array:
-    return sparse.eye_array(len(fit.solution.estimates) - fit.specification.n_cells, format="csr")
+def _selection(fit: Fit, positions: Integers) -> sparse.csr_array:
+    count, n_values = len(positions), len(fit.solution.estimates) - fit.specification.n_cells
+    return sparse.csr_array((np.ones(count), positions, np.arange(count + 1)), (count, n_values))
 
 
 def _probabilities(fit: Fit, _: Link | None) -> _Quantities:
-    specification = fit.specification
-    return _linear(
-        fit, specification.group_index, _selection(fit)[specification.cell_of_group.ravel()]
-    )
+    cells = fit.specification.cell_of_group.ravel()
+    return _linear(fit, fit.specification.group_index, _selection(fit, cells))
 
 
 def _proportions(fit: Fit, _: Link | None) -> _Quantities:
-    specification = fit.specification
-    return _linear(fit, specification.profile_index, _selection(fit)[specification.n_cells :])
+    index = fit.specification.profile_index
+    return _linear(fit, index, _selection(fit, fit.specification.n_cells + np.arange(len(index))))
 
 
 def _prevalence(fit: Fit, _: Link | None) -> _Quantities:
@@ -192,15 +196,17 @@ def _prevalence(fit: Fit, _: Link | None) -> _Quantities:
 def _effects(fit: Fit, link: Link | None) -> _Quantities:
     specification, shown = fit.specification, on_link(fit.specification, link)
     values = fit.solution.estimates[specification.n_cells :]
-    blocks, cells = [], []
+    # The first pattern with each effect determines it; the others follow from the model.
+    firsts = {form: form.design.argmax(axis=0) for form in set(shown.forms)}
+    solved = {form: np.linalg.inv(form.design[own]).round() for form, own in firsts.items()}
+    stacks, count = [], 0
     for own in specification.cell_of_group:
         for form, groups in zip(shown.forms, shown.item_slices, strict=True):
-            # The first pattern with each effect determines it; the others follow from the model.
-            rows = form.design.argmax(axis=0)
-            cells.append(own[groups][rows])
-            slopes = (link or form.model.link).slope(values[cells[-1]])
-            blocks.append(sparse.csr_array(np.linalg.inv(form.design[rows]).round() / slopes))
-    gradients = sparse.block_diag(blocks, format="csr") @ _selection(fit)[np.concatenate(cells)]
+            cells = own[groups][firsts[form]]
+            block = solved[form] / (link or form.model.link).slope(values[cells])
+            stacks.append((count + np.arange(len(cells))[None], cells[None], block[None]))
+            count += len(cells)
+    gradients = from_blocks(stacks, (count, len(values)))
 
     def evaluate(vector: Floats) -> Floats:
         return item_effects(specification, specification.split(vector)[1], link).to_numpy()

@@ -84,8 +84,12 @@ class Inverse:
         self, curvature: Curvature, tile: sparse.csr_array, height: int, threads: Threads
     ) -> "Inverse":
         height = max([height, *(panel.shape[0] for panel in self.root + self.flat)])
-        rows, axes = curvature.times(tile), np.ascontiguousarray(tile.toarray()[:, :height].T)
-        block, scales = tile @ rows.T, curvature.scales[:height]
+        rows, axes, entries = (
+            curvature.times(tile),
+            np.zeros((height, tile.shape[0])),
+            tile.tocoo(copy=False),
+        )
+        axes[entries.col, entries.row], block = entries.data, tile @ rows.T
         # On a long test, most items tell nothing of each other.
         coupled = [panel for panel in self.root if rows[:, : panel.shape[0]].any()]
         shares = list(threads.map(partial(_along, rows), coupled))
@@ -98,24 +102,34 @@ class Inverse:
         list(threads.map(conjugate, tiles(height) if coupled else []))
         for share in shares:
             block -= share @ share.T
-        mixing, n_flat, is_maximum = _split(block, axes, scales)
+        top = 0 if coupled else int(tile.indices.min())
+        mixing, n_flat, is_maximum = _split(block, axes[top:], curvature.scales[top:height])
         for coupling in threads.map(partial(_along, rows), self.flat):
             is_maximum &= bool(abs(coupling.T @ mixing).max() < _STRONGEST_COUPLING)
-        flat, root = ((axes @ own,) * (own.size > 0) for own in np.hsplit(mixing, [n_flat]))
+        flat, root = (
+            (np.ascontiguousarray(own),) if own.size else () for own in np.hsplit(axes, [n_flat])
+        )
         return Inverse(self.root + root, self.flat + flat, self.is_maximum and is_maximum)
 
 
 def _split(block: Floats, axes: Floats, scales: Floats) -> tuple[Floats, int, bool]:
-    """Combinations of the axes, the flat ones first; their number; and whether none is negative."""
+    """Replace the axes by conjugate combinations of them, the flat ones first.
+
+    Returns the combinations, how many are flat, and whether none is negative.
+    """
     factor, failure = linalg.lapack.dpotrf(block)
-    scaled = axes * np.sqrt(scales)[:, None]
     if not failure:
         mixing = linalg.lapack.dtrtri(factor)[0]
+        root = linalg.blas.dtrmm(1.0, mixing, axes.T, trans_a=1).T
         # The trace of the scaled inverse bounds its largest eigenvalue.
-        if np.square(linalg.blas.dtrmm(1.0, mixing, scaled.T, trans_a=1)).sum() < 1 / _FLAT:
+        if scales @ np.vecdot(root, root) < 1 / _FLAT:
+            axes[:] = root
             return mixing, 0, True
+    scaled = axes * np.sqrt(scales)[:, None]
     curvatures, mixing = linalg.eigh(block, scaled.T @ scaled, check_finite=False)
     mixing /= np.sqrt(np.maximum(curvatures, _FLAT))
+    for own in tiles(len(axes)):
+        axes[own] = axes[own] @ mixing
     return mixing, int((curvatures <= _FLAT).sum()), bool(curvatures[0] > -_FLAT)
 
 

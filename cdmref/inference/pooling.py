@@ -67,7 +67,7 @@ class Pooled:
 def pool(fit: Fit, reduced: Sequence[ItemModel], progress: bool | None = False) -> Pooled:
     """Choose among the reduced models and the saturated one. The fit serves only as a start."""
     data, saturated = fit.require_data(), fit.specification.saturated()
-    require_room(saturated.n_parameters, 'the Wald tests with information="itemwise"')
+    require_room(saturated.n_parameters, 'test="wald" or rule="wald-simplest"')
     candidates = [*reduced, saturated.models[0]]
     smallest_group = np.bincount(data.population_of_pattern, data.weights).min()
     class_weight = min(_CLASSES, _MOST_SHARE_OF_SAMPLE * smallest_group)

@@ -80,8 +80,9 @@ class Summation:
             for piece in self._pieces(part, threads):
                 scores = self._scores(piece)
                 for units, sums in zip(kinds, blocks, strict=True):
-                    own = scores[units.parameters]
-                    sums += own @ own.mT
+                    for first, block in zip(units.parameters[:, 0].tolist(), sums, strict=True):
+                        own = scores[first : first + len(block)]
+                        block += own @ own.T
             return blocks
 
         entries = sum(own.parameters.size * own.parameters.shape[1] for own in kinds)
@@ -104,13 +105,15 @@ class Summation:
             )
             for piece in self._pieces(part, threads):
                 scores = self._scores(piece)
-                squares += np.vecdot(scores, scores)
+                own = np.vecdot(scores, scores)
+                squares += own
                 if observed:
                     uncertain = self._subtract_pairs(piece, lower, threads)
                     if len(uncertain) < len(piece.patterns):
                         scores = scores.take(uncertain, axis=1)
+                        own = scores.any(axis=1)
                         certain.append(np.delete(piece.patterns, uncertain))
-                _add_outer_product(scores, lower, threads)
+                _add_outer_product(scores, np.flatnonzero(own), lower, threads)
             return lower, squares, np.concatenate(certain)
 
         with one_blas_thread(), Threads() as threads:
@@ -161,14 +164,15 @@ class Summation:
     def _scores(self, piece: _Piece) -> Floats:
         """Parameter x pattern, times the roots of the weights, and then columns of zeros."""
         # With an odd number of vectors in a row, rows do not compete for one place in the cache.
-        scores = np.zeros((len(self.parameters), (-(-len(piece.patterns) // LANES) | 1) * LANES))
+        width = (-(-len(piece.patterns) // LANES) | 1) * LANES
+        scores = kernels.aligned_zeros(len(self.parameters), width)
         kernels.add_scores(
             self._values,
             piece.items,
             piece.codes,
             piece.posterior,
             np.sqrt(self.weights[piece.patterns]),
-            np.zeros(self.parameters.specification.n_cells * LANES),
+            kernels.aligned_zeros(self.parameters.specification.n_cells * LANES),
             np.empty(2 * LANES),
             scores,
         )
@@ -182,18 +186,19 @@ class Summation:
         width = -(-len(factors) // LANES) * LANES
         for tile in tiles(len(uncertain), _PATTERNS_PER_PAIRING):
             own = uncertain[tile]
-            answers, codes = np.zeros((len(own), 2, width)), piece.codes.T[own]
+            answers, codes = kernels.aligned_zeros(len(own), 2, width), piece.codes.T[own]
             answers[:, WRONG, : codes.shape[1]] = codes == WRONG
             answers[:, RIGHT, : codes.shape[1]] = codes == RIGHT
             answers[:, RIGHT, codes.shape[1]] = 1.0  # the proportion is always a factor
             people = piece.posterior[own] * possible[own] * self.weights[piece.patterns[own], None]
             profiles = np.flatnonzero(people.any(axis=0))
-            scratch = np.empty(answers.size // 2), np.empty(max(2 * width, kernels.ROWS * LANES))
+            sizes = answers.size // 2, max(2 * width, kernels.ROWS * LANES)
+            slopes, lanes = map(kernels.aligned_zeros, sizes)
             for some in tiles(len(profiles), _PRODUCTS_PER_CALL // (len(own) + 64) // width**2 + 1):
                 _heed(threads)
                 values = piece.items.value_of_profile[profiles[some]].take(factors, axis=1)
                 shares = np.ascontiguousarray(people.T[profiles[some]])
-                kernels.subtract_pairs(self._values, values, answers, shares, *scratch, lower)
+                kernels.subtract_pairs(self._values, values, answers, shares, slopes, lanes, lower)
         return uncertain
 
 
@@ -209,9 +214,8 @@ def value_of_profile(specification: Specification) -> Indices:
     return values
 
 
-def _add_outer_product(scores: Floats, lower: Floats, threads: Threads) -> None:
-    """Rows of zeros are left out: other booklets' items, and cells that nobody here can be in."""
-    rows = np.flatnonzero(scores.any(axis=1))
+def _add_outer_product(scores: Floats, rows: Integers, lower: Floats, threads: Threads) -> None:
+    """Of the ``rows`` that are not zero, as are other booklets' and those of impossible cells."""
     scores = scores if len(rows) == len(scores) else scores[rows]
 
     def one_tile(pair: tuple[slice, slice]) -> None:

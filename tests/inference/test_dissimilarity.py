@@ -224,3 +224,10 @@ def test_a_small_item_is_searched_again_if_its_gap_is_wide(monkeypatch):
     assert cdm.dissimilarity(item, "LLM", max_splits=2).gap > 1e-2
     monkeypatch.setattr("cdmref.inference.dissimilarity.solving._DEFAULT_WORK", 16)
     assert 2e-6 < cdm.dissimilarity(item, "LLM").gap <= 1e-4
+
+
+def test_a_search_that_is_resumed_ends_where_it_would_have(monkeypatch):
+    items = dict(enumerate(random_items(3, 6)))
+    whole = cdm.dissimilarity_table(items, "LLM")
+    monkeypatch.setattr("cdmref.inference.dissimilarity.curved._WORK_PER_CALL", 3 * 8)
+    pd.testing.assert_frame_equal(cdm.dissimilarity_table(items, "LLM"), whole, check_exact=True)

@@ -3,17 +3,27 @@
 import numpy as np
 
 from cdmref._kernels.layout import Floats
-from cdmref.inference.dissimilarity import kernels
+from cdmref.estimation.problem import Cancelled
+from cdmref.inference.dissimilarity.kernels.layout import MOST_KNOTS, RESOLUTION, Problem, Space
+from cdmref.inference.dissimilarity.kernels.search import N_STATES, search_items
 from cdmref.model.item_models import ItemForm
+from cdmref.parallel import Threads
 
 # Beyond this predictor, either way, a probability is within RESOLUTION of its limit.
-_SATURATION = -np.log(kernels.RESOLUTION)
+_SATURATION = -np.log(RESOLUTION)
 # What the bound gives up for each pattern: saturation, merged knots and rounding.
-ALLOWANCE = 10 * kernels.RESOLUTION
+ALLOWANCE = 10 * RESOLUTION
+# The search hands control back after so many nodes x patterns, so that Ctrl-C is heard.
+_WORK_PER_CALL = 16_384
 
 
 def solve_curved(
-    form: ItemForm, targets: Floats, monotone: bool, tolerance: float, max_splits: int
+    form: ItemForm,
+    targets: Floats,
+    monotone: bool,
+    tolerance: float,
+    max_splits: int,
+    threads: Threads,
 ) -> tuple[Floats, Floats]:
     """The closest probabilities (item x pattern) and a lower bound on each item's distance."""
     n_patterns, n_effects = form.design.shape
@@ -25,9 +35,13 @@ def solve_curved(
     if monotone:
         low[n_patterns:] = 0
     steps = np.ascontiguousarray(form.steps)
-    problem = kernels.Problem(rows, steps, low, high, form.model.link.code, tolerance, max_splits)
+    problem = Problem(rows, steps, low, high, form.model.link.code, tolerance, max_splits)
     effects, bounds = np.empty((len(targets), n_effects)), np.empty(len(targets))
-    kernels.search_items(problem, _space(problem, n_patterns), targets, effects, bounds)
+    space, done, visits = _space(problem, n_patterns), 0, _WORK_PER_CALL // n_patterns
+    while done < len(targets):
+        if threads.cancel.is_set():
+            raise Cancelled
+        done += search_items(problem, space, targets[done:], effects[done:], bounds[done:], visits)
     return form.model.link.inverse(effects @ form.design.T), bounds - ALLOWANCE * n_patterns
 
 
@@ -42,14 +56,14 @@ def _reach(n_effects: int) -> float:
     return float(_SATURATION * n_effects * determinant)
 
 
-def _space(problem: kernels.Problem, n_patterns: int) -> kernels.Space:
+def _space(problem: Problem, n_patterns: int) -> Space:
     n_rows, n_effects = problem.rows.shape
     n_slots = problem.max_splits + 2
-    return kernels.Space(
+    return Space(
         target=np.empty(n_patterns),
-        knots=np.empty((n_rows, kernels.MOST_KNOTS)),
-        heights=np.empty((n_rows, kernels.MOST_KNOTS)),
-        slopes=np.empty((n_rows, kernels.MOST_KNOTS + 1)),
+        knots=np.empty((n_rows, MOST_KNOTS)),
+        heights=np.empty((n_rows, MOST_KNOTS)),
+        slopes=np.empty((n_rows, MOST_KNOTS + 1)),
         n_knots=np.empty(n_rows, np.int64),
         knot=np.empty(n_rows, np.int64),
         tableau=np.empty((n_rows, n_effects)),
@@ -63,5 +77,6 @@ def _space(problem: kernels.Problem, n_patterns: int) -> kernels.Space:
         charges=np.empty((n_effects, 2)),
         nodes=np.empty((n_slots, 3, n_rows)),
         bounds=np.empty(n_slots),
-        heap=np.arange(n_slots, dtype=np.int64),
+        heap=np.empty(n_slots, np.int64),
+        state=np.zeros(N_STATES),
     )

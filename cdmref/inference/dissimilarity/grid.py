@@ -8,8 +8,8 @@ import pandas as pd
 
 from cdmref._kernels.layout import Floats
 from cdmref.errors import InputError
-from cdmref.inference.dissimilarity.index import REDUCED_MODELS
 from cdmref.inference.dissimilarity.solving import Solver
+from cdmref.inference.restrictions import REDUCED_MODELS
 from cdmref.model.item_models import ItemForm, item_form, item_model
 from cdmref.model.profiles import spell
 from cdmref.progress import Progress

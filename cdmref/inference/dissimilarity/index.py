@@ -10,14 +10,11 @@ import pandas as pd
 from cdmref.errors import InputError
 from cdmref.inference.dissimilarity.items import ManyItems, OneItem, read_item, read_items
 from cdmref.inference.dissimilarity.solving import DEFAULT_TOLERANCE, Solver
-from cdmref.model.item_models import ITEM_MODELS, ItemForm, Terms, item_form, item_model
+from cdmref.inference.restrictions import REDUCED_MODELS
+from cdmref.model.item_models import ItemForm, item_form, item_model
 from cdmref.model.profiles import spell
 from cdmref.progress import Progress
 from cdmref.tables import Display
-
-REDUCED_MODELS = tuple(
-    name for name, model in ITEM_MODELS.items() if model.terms is not Terms.SATURATED
-)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -9,7 +9,9 @@ from cdmref._kernels.layout import CELLWISE, IDENTITY, Floats
 from cdmref.errors import InputError, whole_number
 from cdmref.inference.dissimilarity.curved import ALLOWANCE, solve_curved
 from cdmref.inference.dissimilarity.linear import solve_linear
+from cdmref.inference.products import tiles
 from cdmref.model.item_models import ItemForm
+from cdmref.parallel import Threads
 from cdmref.progress import Progress
 
 DEFAULT_TOLERANCE = 1e-6
@@ -23,6 +25,7 @@ _SMALL_ITEM_GAP = 1e-4
 _SMALL_ITEM_SPLITS = 4_000_000
 # HiGHS is fastest per item on programmes of about this many patterns.
 _PATTERNS_PER_BATCH = 1024
+_PATTERNS_PER_SEARCH = 64
 
 
 @dataclass(frozen=True)
@@ -57,32 +60,39 @@ class Solver:
         """Approximate each row of ``targets`` (item x pattern) by the form's model."""
         linear = form.solver in (CELLWISE, IDENTITY)
         n_patterns = len(form.patterns)
-        # A search can take seconds from three attributes on, so progress is shown item by item.
-        size = max(_PATTERNS_PER_BATCH // n_patterns, 1) if linear or n_patterns <= 4 else 1
+        size = (_PATTERNS_PER_BATCH if linear else _PATTERNS_PER_SEARCH) // n_patterns
+        # A search can take seconds from four attributes on, so progress is shown item by item.
+        parts = tiles(len(targets), max(size, 1) if linear or n_patterns <= _SMALL_ITEM else 1)
         found, bounds = np.empty(targets.shape), np.empty(len(targets))
-        for start in range(0, len(targets), size):
-            part = slice(start, start + size)
+
+        def one_part(part: slice) -> int:
             batch = np.array(targets[part], float, order="C")
             found[part], bounds[part] = (
-                solve_linear(form, batch, self.monotone) if linear else self._search(form, batch)
+                solve_linear(form, batch, self.monotone)
+                if linear
+                else self._search(form, batch, threads)
             )
-            progress.advance(len(batch))
+            return len(batch)
+
+        with Threads() as threads:
+            for count in (map if linear else threads.map)(one_part, parts):
+                progress.advance(count)
         # Rounding can leave a probability just outside [0, 1], or a bound just above its value.
         probabilities = np.clip(found, 0, 1)
         values = np.abs(probabilities - targets).sum(axis=1)
         return Solutions(probabilities, values, np.clip(bounds, 0, values))
 
-    def _search(self, form: ItemForm, targets: Floats) -> tuple[Floats, Floats]:
+    def _search(self, form: ItemForm, targets: Floats, threads: Threads) -> tuple[Floats, Floats]:
         n_patterns, tolerance = len(form.patterns), float(self.tolerance)
         splits = self._splits(n_patterns)
-        found, bounds = solve_curved(form, targets, self.monotone, tolerance, splits)
+        found, bounds = solve_curved(form, targets, self.monotone, tolerance, splits, threads)
         if self.max_splits is None and n_patterns <= _SMALL_ITEM:
             gaps = np.abs(found - targets).sum(axis=1) - bounds
             wide = (gaps > _SMALL_ITEM_GAP) & (tolerance < _SMALL_ITEM_GAP)
             if wide.any():
                 coarse = _SMALL_ITEM_GAP - 2 * ALLOWANCE * n_patterns
                 found[wide], bounds[wide] = solve_curved(
-                    form, targets[wide], self.monotone, coarse, _SMALL_ITEM_SPLITS
+                    form, targets[wide], self.monotone, coarse, _SMALL_ITEM_SPLITS, threads
                 )
         return found, bounds
 

@@ -37,6 +37,13 @@ class Items(NamedTuple):
     end_cell: Integers
 
 
+def aligned_zeros(*shape: int) -> Floats:
+    """An array in which no vector straddles two cache lines."""
+    memory = np.zeros(math.prod(shape) + LANES)
+    start = -memory.ctypes.data // 8 % LANES
+    return memory[start : start - LANES].reshape(shape)
+
+
 @inlined
 def _add(sums: Floats, offset: int, vector: Lanes) -> None:
     store(sums, offset, add(load(sums, offset), vector))
