@@ -1,28 +1,31 @@
 """How often a classification is right, and how often a second sitting would repeat it."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
-from cdmref._kernels.layout import Codes, Floats
-from cdmref.errors import InputError, choose, whole_number
+from cdmref._kernels.layout import Codes, Floats, Integers
+from cdmref.errors import choose, whole_number
 from cdmref.estimation.classification import RULES
 from cdmref.estimation.problem import Problem, Start
 from cdmref.estimation.result import Fit
 from cdmref.evaluation.by_profile import posterior_stretches, ratio
-from cdmref.evaluation.redrawing import redraw
+from cdmref.evaluation.kernels import add_rows
+from cdmref.evaluation.redrawing import check_size, redraw
 from cdmref.evaluation.result import Result
+from cdmref.inference.products import one_blas_thread
 from cdmref.inference.refitting import require_fit
 from cdmref.model.profiles import bit_numbers
 from cdmref.parallel import Threads
 from cdmref.progress import Progress
 from cdmref.tables import Display, counted
 
-_MOST_CELLS = 2**26  # populations x assigned profiles x true profiles
+_CELLS_AT_ONCE = 2**21  # populations x assigned profiles x true profiles
 _REFIT_TOLERANCE = 1e-5
-_MEASURES = ("accuracy", "consistency", "sensitivity", "specificity")
+_BY_ATTRIBUTE = pd.Index(["prevalence", "accuracy", "consistency", "sensitivity", "specificity"])
+_BY_PROFILE = pd.Index(["share", "accuracy", "consistency"])
 _CORRECTED = ("attributes", "profiles", "whole")
 
 
@@ -44,6 +47,7 @@ class ClassificationAccuracy(Result):
         Each true profile's ``share``, and the ``accuracy`` and ``consistency`` of its members.
 
     With groups of people the last two have a leading ``group`` level; the rest pool the groups.
+    A rate among nobody, where a share is exactly 0, is NaN.
     """
 
     rule: str
@@ -85,6 +89,7 @@ class _Rates:
     people: Floats
 
 
+@one_blas_thread()
 def classification_accuracy(
     fit: Fit,
     rule: str = "EAP",
@@ -105,7 +110,7 @@ def classification_accuracy(
         A fit with its responses, and ``"EAP"``, ``"MAP"`` or ``"MLE"``.
     replications
         With 0, the estimates are taken as true, as other programs take them. That is optimistic:
-        by about 0.04 for the whole profile, with 1,000 people and five attributes. With 20 or so,
+        by about 0.03 for the whole profile, with 1,000 people and five attributes. With 20 or so,
         that many samples are drawn from the fit and fitted again, and the optimism found in them
         is subtracted.
     seed, progress
@@ -121,14 +126,19 @@ def classification_accuracy(
     require_fit(fit)
     rule = choose("rule", rule, {name: name for name in RULES})
     replications = whole_number("replications", replications, least=0)
-    seeds = np.random.SeedSequence(whole_number("seed", seed, least=0)).spawn(replications)
+    seed = whole_number("seed", seed, least=0)
     specification, columns = fit.specification, fit.q.columns
-    found = _rates(fit, _assign(fit, rule))
-    if seeds:
-        found = _less_optimism(found, fit, rule, seeds, progress)
+    if replications:
+        check_size(fit.require_data())
+    with Progress("Measuring accuracy", 1 + replications, progress) as bar:
+        found = _rates(fit, _assign(fit, rule))
+        bar.advance()
+        if replications:
+            seeds = np.random.SeedSequence(seed).spawn(replications)
+            found = _less_optimism(found, fit, rule, seeds, bar)
     sizes = found.people.sum(axis=1)
     shares, weights = found.people / sizes[:, None], sizes / sizes.sum()
-    whole, pooled = weights @ found.whole, np.tensordot(weights, found.attributes, 1)
+    whole, pooled = weights @ found.whole, weights @ found.attributes.swapaxes(0, 1)
     by_attribute = np.dstack([shares @ specification.profiles, found.attributes]).reshape(-1, 5)
     by_profile = np.dstack([shares, found.profiles]).reshape(-1, 3)
     return ClassificationAccuracy(
@@ -139,9 +149,9 @@ def classification_accuracy(
         float(whole[1]),
         pd.Series(pooled[:, 1], columns, name="consistency"),
         pd.DataFrame(
-            by_attribute, specification.for_each_population(columns), ["prevalence", *_MEASURES]
+            by_attribute, specification.for_each_population(columns), _BY_ATTRIBUTE.copy()
         ),
-        pd.DataFrame(by_profile, specification.profile_index.copy(), ["share", *_MEASURES[:2]]),
+        pd.DataFrame(by_profile, specification.profile_index.copy(), _BY_PROFILE.copy()),
     )
 
 
@@ -151,30 +161,31 @@ def _assign(fit: Fit, rule: str) -> Codes:
 
 def _rates(fit: Fit, chosen: Codes) -> _Rates:
     """How good a choice of profile for each pattern is, if the fit is true."""
-    assigned, joint = _assigned_by_true(fit, chosen)
-    profiles, people = fit.specification.profiles, joint.sum(axis=1)
-    rows, matches = np.nonzero(bit_numbers(assigned)[:, None] == bit_numbers(profiles))
-    exact = np.zeros_like(people)
-    exact[:, matches] = joint[:, rows, matches]
-    agreeing = np.dstack([exact, ratio((joint**2).sum(axis=1), people, 0.0)])
+    profiles, n_populations = fit.specification.profiles, len(fit.specification.populations)
+    numbers, n_attributes = bit_numbers(profiles), profiles.shape[1]
+    exact, squares, people = np.zeros((3, n_populations, len(profiles)))
+    # Failed or passed x population x profile x attribute. Each is summed, as 1 - x would cancel.
+    verdicts = np.zeros((2, n_populations, *profiles.shape))
+    for assigned, joint in _assigned_by_true(fit, chosen):
+        rows, matches = np.nonzero(assigned[:, None] == numbers)
+        exact[:, matches] = joint[:, rows, matches]
+        squares += (joint**2).sum(axis=1)
+        people += joint.sum(axis=1)
+        passing = (assigned[:, None] >> np.arange(n_attributes) & 1).astype(float)
+        verdicts += joint.swapaxes(1, 2) @ np.array([1 - passing, passing])[:, None]
 
-    passed = joint.swapaxes(1, 2) @ assigned.astype(float)  # population x profile x attribute
-    failed = people[:, :, None] - passed
-    hits, rejections = (passed * profiles).sum(axis=1), (failed * (1 - profiles)).sum(axis=1)
-    repeated = ratio(passed**2 + failed**2, people[:, :, None], 0.0).sum(axis=1)
-    sizes, masters = people.sum(axis=1, keepdims=True), people @ profiles
-    by_attribute = (
-        (hits + rejections) / sizes,
-        repeated / sizes,
-        ratio(hits, masters),
-        ratio(rejections, sizes - masters),
-    )
+    states = np.array([1 - profiles, profiles], float)
+    correct, holders = (verdicts * states[:, None]).sum(axis=2), people @ states
+    repeated = ratio((verdicts**2).sum(axis=0), people[:, :, None], 0.0).sum(axis=1)
+    sizes, (specificity, sensitivity) = people.sum(axis=1, keepdims=True), ratio(correct, holders)
+    by_attribute = correct.sum(axis=0) / sizes, repeated / sizes, sensitivity, specificity
+    agreeing = np.dstack([exact, ratio(squares, people, 0.0)])
     by_profile = ratio(agreeing, people[:, :, None])
     return _Rates(np.dstack(by_attribute), by_profile, agreeing.sum(axis=1) / sizes, people)
 
 
 def _less_optimism(
-    found: _Rates, fit: Fit, rule: str, seeds: list[np.random.SeedSequence], progress: bool | None
+    found: _Rates, fit: Fit, rule: str, seeds: list[np.random.SeedSequence], bar: Progress
 ) -> _Rates:
     """In a drawn sample the truth is known, so its own estimate can be held against it."""
     specification, data = fit.specification, fit.require_data()
@@ -189,30 +200,45 @@ def _less_optimism(
         claimed, actual = _rates(refitted, chosen), _rates(known, chosen)
         return [getattr(claimed, name) - getattr(actual, name) for name in _CORRECTED]
 
-    excesses = []
-    with Threads() as threads, Progress("Measuring optimism", len(seeds), progress) as bar:
-        for excess in threads.map(replicate, seeds):
-            excesses.append(excess)
+    totals, counts = (
+        [np.zeros_like(getattr(found, name)) for name in _CORRECTED] for _ in range(2)
+    )
+    with Threads() as threads:
+        for excesses in threads.map(replicate, seeds):
+            for total, count, excess in zip(totals, counts, excesses, strict=True):
+                total += np.nan_to_num(excess)  # a sample may have nobody with some profile
+                count += ~np.isnan(excess)
             bar.advance()
     corrected = {
-        name: np.clip(getattr(found, name) - np.mean(own, axis=0), 0.0, 1.0)  # rates stay rates
-        for name, own in zip(_CORRECTED, zip(*excesses, strict=True), strict=True)
+        name: np.clip(getattr(found, name) - ratio(total, count, 0.0), 0.0, 1.0)  # rates stay rates
+        for name, total, count in zip(_CORRECTED, totals, counts, strict=True)
     }
     return replace(found, **corrected)
 
 
-def _assigned_by_true(fit: Fit, chosen: Codes) -> tuple[Codes, Floats]:
-    """The profiles that were assigned, and population x assigned x true expected people."""
-    specification, data = fit.specification, fit.require_data()
-    _, holders, row = np.unique(bit_numbers(chosen), return_index=True, return_inverse=True)
-    shape = len(specification.populations), len(holders), len(specification.profiles)
-    if np.prod(shape) > _MOST_CELLS:
-        raise InputError(
-            f"Accuracy needs a table of {shape[1]:,} assigned by {shape[2]:,} true profiles, and "
-            f"the limit is {_MOST_CELLS:,} cells. A hierarchy would leave fewer profiles."
-        )
-    joint = np.zeros(shape)
-    for population, stretch, posterior in posterior_stretches(fit):
-        entries = data.weights[stretch], row[stretch], np.arange(len(posterior) + 1)
-        joint[population] += sparse.csc_array(entries, (shape[1], len(posterior))) @ posterior
-    return chosen[holders], joint
+def _assigned_by_true(fit: Fit, chosen: Codes) -> Iterator[tuple[Integers, Floats]]:
+    """Some of the assigned profiles' bit numbers, and population x assigned x true people."""
+    specification, numbers = fit.specification, bit_numbers(chosen)
+    occurs = np.bincount(numbers) > 0
+    assigned, rows = np.flatnonzero(occurs), (np.cumsum(occurs) - 1)[numbers]
+    n_populations, n_profiles = len(specification.populations), len(specification.profiles)
+    step = max(_CELLS_AT_ONCE // (n_populations * n_profiles), 1)
+    for first in range(0, len(assigned), step):
+        own = np.flatnonzero((first <= rows) & (rows < first + step))
+        part, targets = _with_patterns(fit, own), rows[own] - first
+        weights = part.require_data().weights
+        joint = np.zeros((n_populations, min(step, len(assigned) - first), n_profiles))
+        for population, stretch, posterior in posterior_stretches(part):
+            add_rows(posterior * weights[stretch, None], targets[stretch], joint[population])
+        yield assigned[first : first + step], joint
+
+
+def _with_patterns(fit: Fit, kept: Integers) -> Fit:
+    """The fit with only some of its distinct patterns, for their posteriors."""
+    data = fit.require_data()
+    if len(kept) == len(data.weights):
+        return fit
+    patterns, ends = data.patterns.take(kept, axis=1), kept.searchsorted(data.first_pattern)
+    return replace(
+        fit, data=replace(data, patterns=patterns, weights=data.weights[kept], first_pattern=ends)
+    )

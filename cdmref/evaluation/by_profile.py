@@ -1,54 +1,69 @@
 """A fit seen profile by profile, rather than by each item's own patterns."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
+from scipy.linalg import blas
 
-from cdmref._kernels.layout import MISSING, RIGHT, Floats
+from cdmref._kernels.layout import Floats, Indices
 from cdmref.estimation.classification import posteriors
 from cdmref.estimation.result import Fit
+from cdmref.evaluation.indicators import Indicators
+from cdmref.evaluation.stretches import stretches
+from cdmref.model.specification import Specification
+
+_FEWEST_PATTERNS = 64
 
 
-def success_probabilities(fit: Fit) -> Floats:
+@lru_cache(maxsize=1)
+def item_groups(specification: Specification) -> Indices:
+    """Item x profile: the group into which the profile falls."""
+    groups = np.empty((len(specification.forms), len(specification.profiles)), np.uint32)
+    for item, own in enumerate(groups):
+        own[:] = specification.groups_of(item, specification.profiles)
+    return groups
+
+
+def success_probabilities(fit: Fit, items: slice = slice(None)) -> Floats:
     """Population x item x profile: the fitted probability of a right answer."""
-    specification = fit.specification
-    items = range(len(specification.forms))
-    groups = np.array([specification.groups_of(item, specification.profiles) for item in items])
-    return specification.split(fit.solution.estimates)[1][:, groups]
+    right = fit.specification.split(fit.solution.estimates)[1]
+    return right.take(item_groups(fit.specification)[items], axis=1)
 
 
 def posterior_stretches(fit: Fit) -> Iterator[tuple[int, slice, Floats]]:
     """A population, a stretch of its patterns, and their pattern x profile posteriors."""
-    data, first = fit.require_data(), 0
+    data, done = fit.require_data(), 0
+    width, ends = max(len(data.items), len(fit.specification.profiles)), data.first_pattern.tolist()
     for posterior in posteriors(fit.specification, fit.solution.estimates, data):
-        ends = np.clip(data.first_pattern - first, 0, len(posterior))
-        for population in np.flatnonzero(np.diff(ends)).tolist():
-            start, stop = ends[population : population + 2]
-            yield population, slice(first + start, first + stop), posterior[start:stop]
-        first += len(posterior)
+        for population in range(len(ends) - 1):
+            first = max(ends[population], done)
+            own = posterior[first - done : max(ends[population + 1] - done, 0)]
+            for part in stretches(len(own), width, _FEWEST_PATTERNS):
+                yield population, slice(first + part.start, first + part.stop), own[part]
+        done += len(posterior)
 
 
-@dataclass(frozen=True, eq=False)
 class ProfileCounts:
-    """Expected right answers and answers (population x item x profile), and people."""
-
-    right: Floats
-    answered: Floats
-    people: Floats  # population x profile
-
-
-def profile_counts(fit: Fit) -> ProfileCounts:
     """An E-step that keeps every profile apart on every item."""
-    data, specification = fit.require_data(), fit.specification
-    shape = len(specification.populations), len(data.items), len(specification.profiles)
-    counts = ProfileCounts(np.zeros(shape), np.zeros(shape), np.zeros(shape[::2]))
-    for population, stretch, posterior in posterior_stretches(fit):
-        codes, people = data.patterns[:, stretch], posterior * data.weights[stretch, None]
-        counts.right[population] += (codes == RIGHT).astype(float) @ people
-        counts.answered[population] += (codes != MISSING).astype(float) @ people
-        counts.people[population] += people.sum(axis=0)
-    return counts
+
+    def __init__(self, fit: Fit) -> None:
+        data, specification = fit.require_data(), fit.specification
+        indicators = Indicators(data.patterns)
+        shape = len(specification.populations), indicators.n_rows, len(specification.profiles)
+        self._sums, self._answered_row = np.zeros(shape), indicators.answered_row
+        for population, stretch, posterior in posterior_stretches(fit):
+            rows, total = indicators.times(data.weights, stretch), self._sums[population]
+            blas.dgemm(1.0, posterior.T, rows.T, 1.0, total.T, overwrite_c=1)
+
+    @property
+    def people(self) -> Floats:
+        """Population x profile: the expected number of people."""
+        return self._sums[:, -1]
+
+    def answers(self, items: slice) -> tuple[Floats, Floats]:
+        """Population x item x profile: the expected right answers, and all answers."""
+        return self._sums[:, items], self._sums[:, self._answered_row[items]]
 
 
 def ratio(numerator: Floats, denominator: Floats, otherwise: Floats | float = np.nan) -> Floats:

@@ -1,6 +1,7 @@
 """Differential item functioning: items that groups with the same profile answer differently."""
 
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -9,6 +10,7 @@ import pandas as pd
 from scipy import special
 
 from cdmref._kernels.layout import CELLWISE, Flags, Floats
+from cdmref.data.qmatrix import QMatrix
 from cdmref.data.reading import Table
 from cdmref.data.responses import PerPerson, Responses, read_data
 from cdmref.errors import InputError, choose, listing
@@ -16,10 +18,17 @@ from cdmref.estimation import fitting
 from cdmref.estimation.estimator import Estimator
 from cdmref.estimation.problem import Problem, Start
 from cdmref.estimation.result import Fit
+from cdmref.evaluation.by_profile import success_probabilities
+from cdmref.evaluation.stretches import stretches
 from cdmref.inference.adjustment import ADJUSTMENTS, adjust_p
 from cdmref.inference.covariance import covariance
-from cdmref.model.populations import FreeItems
+from cdmref.inference.information import require_room
+from cdmref.inference.products import one_blas_thread
+from cdmref.model.item_models import ItemForm, item_models
+from cdmref.model.populations import FreeItems, read_populations
 from cdmref.model.priors import Prior
+from cdmref.model.specification import specify
+from cdmref.model.structures import read_structure
 from cdmref.parallel import Threads
 from cdmref.progress import Progress
 
@@ -36,6 +45,8 @@ _READING = (
     "item_column",
     "answer_column",
 )
+_UNANSWERED = "needs answers from two groups, and both right and wrong ones"
+_UNIDENTIFIED = "the data do not identify its differences"
 _MOST_PRIOR_PEOPLE = 32
 _REFIT_TOLERANCE = 1e-6  # leaves a statistic within about 1e-4 of its limit
 
@@ -105,34 +116,42 @@ def dif(
         each_class = min(1.0, _MOST_PRIOR_PEOPLE / 2 ** len(checked_q.attributes))
         options["prior"] = Prior(classes=1 + each_class)
     free = _studied(anchors, checked_q.items)
-    fit = fitting.fit(
-        data, checked_q.to_frame(), free_items=free, method=method, progress=progress, **options
-    )
+    if isinstance(options.get("hierarchy"), Iterator):  # it is read twice
+        options["hierarchy"] = list(options["hierarchy"])
+    if run is _wald:
+        _check_size(data, checked_q, free, options)
+    fit = fitting.fit(data, checked_q, free_items=free, method=method, progress=progress, **options)
     specification, studied = fit.specification, fit.specification.populations.free_items
     by_group = np.array(specification.split(fit.solution.counts)[:2])
     given = np.add.reduceat(by_group, specification.first_group[:-1], axis=2) > 0
     answered, varies = given.any(axis=0), given.any(axis=1).all(axis=0)
     tested = {i: answered[:, i] for i in studied if answered[:, i].sum() > 1 and varies[i]}
-    rows = {
-        item: (*found, *_effect(fit, item, tested[item]))
-        for item, found in zip(tested, run(fit, tested, progress), strict=True)
-        if found[1]
-    }
-    untested = np.nan, 0, np.nan, ""
-    table = pd.DataFrame(
-        [rows.get(item, untested) for item in studied],
-        pd.Index(fit.free_items, name="item"),
-        ["statistic", "df", "difference", "easiest_for"],
+    found = dict(zip(tested, run(fit, tested, progress), strict=True))
+    rows = [
+        (*found[item], *_effect(fit, item, tested[item]), "")
+        if item in found and found[item][1]
+        else (np.nan, 0, np.nan, "", _UNIDENTIFIED if item in found else _UNANSWERED)
+        for item in studied
+    ]
+    statistics, df, differences, easiest, notes = map(np.array, zip(*rows, strict=True))
+    p = special.chdtrc(df, statistics)
+    columns = {"statistic": statistics, "df": df, "p": p, "adjusted_p": adjust_p(p, adjustment)}
+    columns |= {"difference": differences, "easiest_for": easiest, "note": notes}
+    return pd.DataFrame(columns, pd.Index(fit.free_items, name="item"))
+
+
+def _check_size(data: Responses, q: QMatrix, free: list[str], options: dict[str, Any]) -> None:
+    """Refuse before the fit if the items alone have too many parameters for the Wald test."""
+    specification = specify(
+        q,
+        item_models(options.get("model", "GDINA"), q.items),
+        read_structure(
+            options.get("structure", "saturated"), options.get("hierarchy"), q.attributes
+        ),
+        read_populations(data.group_labels, free, q.items),
     )
-    table.insert(2, "p", special.chdtrc(table["df"], table["statistic"]))
-    table.insert(3, "adjusted_p", adjust_p(table["p"], adjustment))
-    return table.assign(note=[_note(item in rows, item in tested) for item in studied])
-
-
-def _note(has_test: bool, has_answers: bool) -> str:
-    if not has_answers:
-        return "needs answers from two groups, and both right and wrong ones"
-    return "" if has_test else "the data do not identify its differences"
+    sizes = (len(specification.forms[item].effects) for item in specification.item_of_unit)
+    require_room(sum(sizes), 'more anchors, test="lr"')
 
 
 def _studied(anchors: FreeItems, items: tuple[str, ...]) -> list[str]:
@@ -147,33 +166,48 @@ def _studied(anchors: FreeItems, items: tuple[str, ...]) -> list[str]:
 
 def _effect(fit: Fit, item: int, answered: Flags) -> tuple[float, str]:
     specification = fit.specification
-    groups = specification.groups_of(item, specification.profiles)
-    success = specification.split(fit.solution.estimates)[1][answered][:, groups]
-    people = specification.split(fit.solution.counts)[2].sum(axis=0)
+    success = success_probabilities(fit, slice(item, item + 1))[answered, 0]
+    people = fit.solution.counts[2 * specification.n_cells :].reshape(len(answered), -1).sum(axis=0)
     differences = np.abs(success[:, None] - success) @ people / people.sum()
-    labels = np.compress(answered, specification.populations.labels or ())
-    return float(differences.max()), str(labels[(success @ people).argmax()])
+    easiest = answered.nonzero()[0][(success @ people).argmax()]
+    return float(differences.max()), (specification.populations.labels or ())[easiest]
 
 
-def _wald(fit: Fit, tested: dict[int, Flags], _: bool | None) -> list[tuple[float, int]]:
-    specification, spread = fit.specification, covariance(fit, hold_items=False)
-    probabilities, found = fit.solution.estimates[specification.n_cells :], []
+def _wald(fit: Fit, tested: dict[int, Flags], progress: bool | None) -> list[tuple[float, int]]:
+    specification, found = fit.specification, {}
+    probabilities = fit.solution.estimates[specification.n_cells :]
+    alike: dict[tuple[ItemForm, int], list[int]] = defaultdict(list)
     for item, answered in tested.items():
-        form = specification.forms[item]
-        cells = specification.first_cell[specification.units[answered, item], None]
-        cells = cells + np.arange(form.n_cells)
-        values: Floats = probabilities[cells]
-        if form.solver == CELLWISE:
-            # On the arcsine scale a rate's variance does not shrink as it strays towards 0 or 1.
-            to_effects = np.eye(form.n_cells)
-            values, slopes = 2 * np.arcsin(np.sqrt(values)), np.sqrt(values * (1 - values))
-        else:
-            to_effects = np.linalg.solve(form.design.T @ form.design, form.design.T)
-            values, slopes = form.model.link.of(values), form.model.link.slope(values)
-        contrasts = np.kron(np.diff(np.eye(len(cells)), axis=0), to_effects)
-        whitening = spread.whitening(cells.ravel(), contrasts / slopes.ravel())
-        found.append((float(((whitening @ contrasts @ values.ravel()) ** 2).sum()), len(whitening)))
-    return found
+        alike[specification.forms[item], int(answered.sum())].append(item)
+    with Progress("Testing the items", None, progress), one_blas_thread():
+        spread = covariance(fit, hold_items=False, progress=False)
+        for (form, n_groups), items in alike.items():
+            for own in stretches(len(items), n_groups * form.n_cells * spread.jacobian.shape[1]):
+                units = [specification.units[tested[item], item] for item in items[own]]
+                cells = specification.first_cell[units][..., None] + np.arange(form.n_cells)
+                cells = cells.reshape(len(units), -1)
+                values, slopes, to_effects = _on_test_scale(form, probabilities[cells])
+                contrasts = np.kron(np.diff(np.eye(n_groups), axis=0), to_effects)
+                rows = np.concatenate(
+                    [
+                        spread.whitenings(c[None], contrasts / s)
+                        for c, s in zip(cells, slopes, strict=True)
+                    ]
+                )
+                statistics = (np.matvec(rows, values @ contrasts.T) ** 2).sum(axis=1)
+                tests = zip(statistics.tolist(), rows.any(axis=2).sum(axis=1).tolist(), strict=True)
+                found.update(zip(items[own], tests, strict=True))
+    return [found[item] for item in tested]
+
+
+def _on_test_scale(form: ItemForm, probabilities: Floats) -> tuple[Floats, Floats, Floats]:
+    """The values, the probabilities' slopes in them, and what turns values into effects."""
+    if form.solver == CELLWISE:
+        # On the arcsine scale a rate's variance does not shrink as it strays towards 0 or 1.
+        angles = 2 * np.arcsin(np.sqrt(probabilities))
+        return angles, np.sqrt(probabilities * (1 - probabilities)), np.eye(form.n_cells)
+    link, to_effects = form.model.link, np.linalg.solve(form.design.T @ form.design, form.design.T)
+    return link.of(probabilities), link.slope(probabilities), to_effects
 
 
 def _likelihood_ratios(

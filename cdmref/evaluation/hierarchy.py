@@ -15,7 +15,7 @@ from cdmref.errors import InputError, whole_number
 from cdmref.estimation.problem import Problem, Solution, Start
 from cdmref.estimation.result import Fit
 from cdmref.estimation.starts import fixed_start
-from cdmref.evaluation.redrawing import redraw
+from cdmref.evaluation.redrawing import check_size, redraw
 from cdmref.evaluation.result import Result, p_text
 from cdmref.inference.refitting import likelihood_estimator, maximum_likelihood, require_fit
 from cdmref.model.profiles import bit_numbers
@@ -106,11 +106,11 @@ def hierarchy_test(
             "The hierarchy test draws new samples, which it cannot do under sampling weights: they "
             "do not say how people were selected."
         )
+    check_size(data)
     wide = specify(narrow.q, narrow.models, None, narrow.populations)
     estimators = [
         replace(likelihood_estimator(each, monotone), tol=_TOLERANCE) for each in (narrow, wide)
     ]
-    truth = Start(*narrow.split(maximum_likelihood(fit, monotone=monotone).solution.estimates)[1:])
 
     def compare(sample: Responses) -> tuple[float, Solution]:
         restricted, free = (Problem(estimator, sample) for estimator in estimators)
@@ -126,6 +126,8 @@ def hierarchy_test(
 
     drawn, as_large = [], 0
     with Threads() as threads, Progress("Testing the hierarchy", replications, progress) as bar:
+        estimates = maximum_likelihood(fit, monotone=monotone).solution.estimates
+        truth = Start(*narrow.split(estimates)[1:])
         statistic, saturated = compare(data)
         for value in threads.map(replicate, seeds):
             drawn.append(value)

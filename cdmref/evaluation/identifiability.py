@@ -6,12 +6,10 @@ profile as possible.
 """
 
 from dataclasses import dataclass
-from itertools import combinations
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from scipy.optimize import Bounds, LinearConstraint, milp
 from scipy.sparse.csgraph import maximum_bipartite_matching
 
 from cdmref._kernels.layout import Flags, Integers
@@ -19,8 +17,7 @@ from cdmref.data.qmatrix import read_q
 from cdmref.data.reading import Table
 from cdmref.errors import listing
 from cdmref.evaluation.result import Result
-from cdmref.model.item_models import item_models
-from cdmref.model.specification import specify
+from cdmref.model.profiles import bit_numbers, spell
 from cdmref.model.structures import Hierarchy, read_structure
 from cdmref.tables import Display
 
@@ -113,19 +110,26 @@ def check_q(q: Table, hierarchy: Hierarchy = None) -> QCheck:
         "three items": entries.sum(axis=0) < 3,
         "distinct": _repeated_columns(entries),
         "twice complete": _own_items(entries) < 2,
-        "generically complete": maximum_bipartite_matching(sparse.csr_array(entries)) < 0,
+        "generically complete": _unpaired(entries, 1),
     }
     holds = {name: not fault.any() for name, fault in faults.items()}
     holds["two pairings and a cover"] = _has_two_pairings_and_cover(entries)
     at_fault = {name: listing(np.compress(own, checked.attributes)) for name, own in faults.items()}
-    conditions = pd.DataFrame({"holds": holds, "meaning": _MEANINGS, "at_fault": at_fault})
+    conditions = [(holds[name], text, at_fault.get(name, "")) for name, text in _MEANINGS.items()]
 
-    twins, counts = {}, {}
-    for model in ("DINA", "DINO", "GDINA"):
-        specification = specify(checked, item_models(model, checked.items), structure)
-        classes, names = specification.class_of_profile, specification.profile_names
-        _, first, sizes = np.unique(classes, return_index=True, return_counts=True)
-        twins[model] = pd.Series(names[first[classes]], names)[sizes[classes] > 1]
+    profiles = structure.profiles(len(checked.attributes))
+    names, numbers = pd.Index(spell(profiles)), bit_numbers(profiles)
+    used = _used_attributes(entries)
+    # DINO is DINA with every attribute reversed. Under G-DINA every attribute shows on some item.
+    twins, firsts, counts = [], [], {}
+    for model, signs in (
+        ("DINA", used[numbers]),
+        ("DINO", used[::-1][numbers]),
+        ("GDINA", numbers),
+    ):
+        _, first, classes, sizes = np.unique_all(signs)
+        twins.append(np.flatnonzero(sizes[classes] > 1))
+        firsts.append(first[classes[twins[-1]]])
         counts[model] = len(first)
     gates = _gate_verdicts(entries)
     verdicts = {"DINA": gates, "DINO": gates, "GDINA": _saturated_verdicts(entries, holds)}
@@ -133,16 +137,40 @@ def check_q(q: Table, hierarchy: Hierarchy = None) -> QCheck:
         verdicts = {
             model: (_verdict(False, count < len(names)),) * 2 for model, count in counts.items()
         }
-    models = pd.Index(verdicts, name="model")
+    models = pd.Index(list(verdicts), name="model")
     attributes = {"items": entries.sum(axis=0), "own_items": _own_items(entries)}
+    codes = np.repeat(np.arange(len(models)), list(map(len, twins))), np.concatenate(twins)
     return QCheck(
         pd.DataFrame(list(verdicts.values()), models, ["strict", "generic"]),
-        conditions.fillna({"at_fault": ""}).rename_axis("condition"),
-        pd.DataFrame(attributes, checked.to_frame().columns),
+        pd.DataFrame(
+            conditions,
+            pd.Index(list(_MEANINGS), name="condition"),
+            ["holds", "meaning", "at_fault"],
+        ),
+        pd.DataFrame(attributes, pd.Index(checked.attributes, name="attribute")),
         len(names),
         pd.Series(list(counts.values()), models, name="distinguishable"),
-        pd.concat(twins, names=["model"]).rename("same_as"),
+        pd.Series(
+            names[np.concatenate(firsts)],
+            pd.MultiIndex(
+                [models, names], codes, names=["model", "profile"], verify_integrity=False
+            ),
+            name="same_as",
+        ),
     )
+
+
+def _used_attributes(entries: Flags) -> Integers:
+    """By bit number, the attributes of the items on which a profile has all that they require.
+
+    Two profiles answer alike under DINA exactly if these are the same.
+    """
+    rows, used = bit_numbers(entries), np.zeros(2 ** entries.shape[1], np.int64)
+    used[rows] = rows
+    for attribute in range(entries.shape[1]):
+        halves = used.reshape(-1, 2, 2**attribute)
+        halves[:, 1] |= halves[:, 0]
+    return used
 
 
 def _verdict(proved: bool, refuted: bool) -> str:
@@ -191,24 +219,31 @@ def _repeated_columns(entries: Flags) -> Flags:
     """Attributes whose column equals another's, once each has given up one item of its own."""
     own = entries & (entries.sum(axis=1, keepdims=True) == 1)
     rest = np.delete(entries, own.argmax(axis=0)[own.any(axis=0)], axis=0)
-    repeated = np.zeros(entries.shape[1], bool)
-    for first, second in combinations(range(len(repeated)), 2):
-        repeated[[first, second]] |= np.array_equal(rest[:, first], rest[:, second])
-    return repeated
+    return (rest[:, :, None] == rest[:, None]).all(axis=0).sum(axis=0) > 1
+
+
+def _unpaired(entries: Flags, times: int) -> Flags:
+    """What is left over when each attribute is to be paired with so many items, no item twice."""
+    return maximum_bipartite_matching(sparse.csr_array(np.tile(entries, times))) < 0
 
 
 def _has_two_pairings_and_cover(entries: Flags) -> bool:
-    """An integer programme decides this exactly, where a greedy choice of pairings would not.
+    """Three pairings are enough, and two are needed. In between, an integer programme decides.
 
-    There is a variable for each 1 in Q: whether that item is paired with that attribute.
+    It has a variable for each 1 in Q: whether that item is paired with that attribute.
     """
+    if not _unpaired(entries, 3).any():
+        return True
+    if _unpaired(entries, 2).any() or entries.sum(axis=0).min() < 3:
+        return False
+    from scipy.optimize import Bounds, LinearConstraint, milp  # slow to load, and rarely needed
+
     items, attributes = np.nonzero(entries)
-    of_item = (items == np.arange(entries.shape[0])[:, None]).astype(float)
-    of_attribute = (attributes == np.arange(entries.shape[1])[:, None]).astype(float)
+    of_item = sparse.eye_array(entries.shape[0], format="csc")[:, items]
     constraints = [
         LinearConstraint(of_item, ub=1),
-        LinearConstraint(of_attribute, 2, 2),
-        LinearConstraint(entries.T @ of_item, ub=entries.sum(axis=0) - 1),
+        LinearConstraint(np.eye(entries.shape[1])[:, attributes], 2, 2),
+        LinearConstraint(entries[items].T.astype(float), ub=entries.sum(axis=0) - 1),
     ]
     found = milp(
         np.zeros(len(items)),

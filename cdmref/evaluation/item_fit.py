@@ -7,16 +7,25 @@ import pandas as pd
 from scipy import special
 
 from cdmref._kernels.layout import Floats
+from cdmref.errors import choose
 from cdmref.estimation.result import Fit
-from cdmref.evaluation.by_profile import profile_counts, ratio, success_probabilities
-from cdmref.evaluation.pairs import Margins, correlations, margins
+from cdmref.evaluation.by_profile import ProfileCounts, ratio, success_probabilities
+from cdmref.evaluation.pairs import Margins, margins
 from cdmref.evaluation.result import Result
-from cdmref.inference.adjustment import adjust_p
+from cdmref.evaluation.stretches import stretches
+from cdmref.inference.adjustment import ADJUSTMENTS, adjust_p
+from cdmref.inference.products import one_blas_thread
 from cdmref.inference.refitting import require_fit
+from cdmref.progress import Progress
 from cdmref.tables import Display, counted
 
 _PAIRS_SHOWN = 10
 _LEVEL = 0.05
+_MEASURES = ("n", "observed", "expected", "rmsd", "discrimination", "gdi")
+_TESTS = ("z", "p", "adjusted_p")
+_PAIR_COLUMNS = pd.Index(
+    [*_MEASURES[:3], "residual", *_TESTS, "log_odds", *(f"log_odds_{name}" for name in _TESTS)]
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -63,7 +72,8 @@ class ItemFit(Result):
         return {"items": self.items, "pairs": self.pairs}
 
 
-def item_fit(fit: Fit, adjustment: str = "holm") -> ItemFit:
+@one_blas_thread()
+def item_fit(fit: Fit, adjustment: str = "holm", *, progress: bool | None = None) -> ItemFit:
     """Compare each item, and each pair of items, with what the fit expects.
 
     A pair's correlation (on Fisher's scale) and log odds ratio are tested as in Chen, de la Torre
@@ -79,6 +89,8 @@ def item_fit(fit: Fit, adjustment: str = "holm") -> ItemFit:
         A fit with its responses.
     adjustment
         For the number of pairs: ``"holm"``, ``"bonferroni"``, ``"BH"`` or ``"BY"``.
+    progress
+        ``None`` shows progress on long work in a terminal or notebook.
 
     Examples
     --------
@@ -88,68 +100,70 @@ def item_fit(fit: Fit, adjustment: str = "holm") -> ItemFit:
     [0.078, 0.058]
     """
     require_fit(fit)
-    specification, populations = fit.specification, list(margins(fit))
-    tests = [_pair_tests(own) for own in populations]
-    columns = {name: np.concatenate([own[name] for own in tests]) for name in tests[0]}
-    pairs = {}
-    for name, values in columns.items():
-        pairs[name] = values
-        if name.endswith("z"):
-            p = pairs[f"{name[:-1]}p"] = 2 * special.ndtr(-np.abs(values))
-            pairs[f"{name[:-1]}adjusted_p"] = adjust_p(p, adjustment)
-
-    names, (first, second) = pd.Index(specification.q.items, name="item"), populations[0].pairs
-    misfits = (pairs["adjusted_p"] < _LEVEL).reshape(len(populations), -1)
-    items = _item_measures(fit) | {
-        "misfitting_pairs": np.array(
-            [np.bincount(np.r_[first[own], second[own]], minlength=len(names)) for own in misfits]
+    choose("adjustment", adjustment, ADJUSTMENTS)
+    specification, populations = fit.specification, margins(fit)
+    with Progress("Comparing items and pairs", None, progress):
+        found = np.concatenate([_pair_tests(own) for own in populations], axis=1)
+        correlations, log_odds = found[:5], found[5:]
+        p, adjusted_p = _p_values(correlations[-1], adjustment)
+        columns = np.array(
+            [*correlations, p, adjusted_p, *log_odds, *_p_values(log_odds[-1], adjustment)]
         )
-    }
+        counts, shape = ProfileCounts(fit), populations[0].success.shape
+        measures = [_item_measures(fit, counts, own) for own in stretches(*shape)]
+
+    names, ends = pd.Index(specification.q.items, name="item"), np.array(populations[0].pairs)
+    misfits = (adjusted_p < _LEVEL).reshape(len(populations), -1)
+    items = dict(zip(_MEASURES, np.dstack(measures).reshape(len(_MEASURES), -1), strict=True))
+    items["misfitting_pairs"] = np.concatenate(
+        [np.bincount(ends[:, own].ravel(), minlength=len(names)) for own in misfits]
+    )
     pair_index = pd.MultiIndex(
-        [names.tolist()] * 2, [first.tolist(), second.tolist()], names=["item", "other"]
+        [names, names], ends, names=["item", "other"], verify_integrity=False
     )
     return ItemFit(
+        pd.DataFrame(items, specification.for_each_population(names)),
         pd.DataFrame(
-            {name: values.ravel() for name, values in items.items()},
-            specification.for_each_population(names),
+            columns.T,
+            specification.for_each_population(pair_index),
+            _PAIR_COLUMNS.copy(),
+            copy=False,
         ),
-        pd.DataFrame(pairs, specification.for_each_population(pair_index)),
         adjustment,
     )
 
 
-def _pair_tests(own: Margins) -> dict[str, Floats]:
-    tables = np.where(own.usable, own.observed, np.nan)
-    observed, expected = correlations(tables), correlations(own.expected)
-    sizes = own.effective_sizes
-    log_odds = _log_odds_ratios(tables) - _log_odds_ratios(own.expected)
-    return {
-        "n": own.sizes,
-        "observed": observed,
-        "expected": expected,
-        "residual": observed - expected,
-        "z": (np.arctanh(observed) - np.arctanh(expected)) * np.sqrt(np.maximum(sizes - 3, 0)),
-        "log_odds": log_odds,
-        "log_odds_z": log_odds * np.sqrt(sizes / (1 / own.expected).sum(axis=(0, 1))),
-    }
+def _pair_tests(own: Margins) -> Floats:
+    """n; the observed, expected and residual correlation, and z; the log odds ratio, and its z."""
+    observed, expected = own.observed_correlations, own.expected_correlations
+    sizes = own.effective_sizes(own.sizes, *own.pairs)
+    gaps = np.arctanh(observed) - np.arctanh(np.where(own.usable, expected, np.nan))
+    excess = np.where(own.usable, own.observed, np.nan) / own.expected
+    log_odds = np.log(excess[0, 0] * excess[1, 1] / (excess[0, 1] * excess[1, 0]))
+    z = gaps * np.sqrt(np.maximum(sizes - 3, 0))
+    log_odds_z = log_odds * np.sqrt(sizes / (1 / own.expected).sum(axis=(0, 1)))
+    return np.array([own.sizes, observed, expected, observed - expected, z, log_odds, log_odds_z])
 
 
-def _log_odds_ratios(tables: Floats) -> Floats:
-    return np.log(tables[0, 0] * tables[1, 1] / (tables[0, 1] * tables[1, 0]))
+def _p_values(z: Floats, adjustment: str) -> tuple[Floats, Floats]:
+    p = 2 * special.ndtr(-np.abs(z))
+    return p, adjust_p(p, adjustment)
 
 
-def _item_measures(fit: Fit) -> dict[str, Floats]:
-    """Each is population x item."""
-    counts, success = profile_counts(fit), success_probabilities(fit)
+def _item_measures(fit: Fit, counts: ProfileCounts, items: slice) -> Floats:
+    """Measure x population x item."""
+    (right, answered), success = counts.answers(items), success_probabilities(fit, items)
     shares = fit.specification.split(fit.solution.estimates)[2][:, None]
-    sizes, means = counts.answered.sum(axis=2), (success * shares).sum(axis=2)
-    squares = ratio((counts.right - success * counts.answered) ** 2, counts.answered, 0.0)
-    unknown = np.where(sizes > 0, 0.0, np.nan)
-    return {
-        "n": sizes.round(6),  # posteriors sum to one only up to rounding
-        "observed": ratio(counts.right.sum(axis=2), sizes),
-        "expected": means + unknown,
-        "rmsd": np.sqrt(ratio(squares.sum(axis=2), sizes)),
-        "discrimination": success[..., -1] - success[..., 0] + unknown,
-        "gdi": ((success - means[..., None]) ** 2 * shares).sum(axis=2) + unknown,
-    }
+    sizes, means = answered.sum(axis=2), np.vecdot(success, shares)
+    squares = ratio((right - success * answered) ** 2, answered, 0.0)
+    known = np.where(sizes > 0, 1.0, np.nan)
+    return np.array(
+        [
+            sizes.round(6),  # posteriors sum to one only up to rounding
+            right.sum(axis=2) / (sizes * known),
+            means * known,
+            np.sqrt(squares.sum(axis=2) / (sizes * known)),
+            (success[..., -1] - success[..., 0]) * known,
+            np.vecdot((success - means[..., None]) ** 2, shares) * known,
+        ]
+    )

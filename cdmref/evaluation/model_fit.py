@@ -10,8 +10,9 @@ from scipy import special
 from cdmref.errors import InputError
 from cdmref.estimation.result import Fit
 from cdmref.evaluation.m2 import M2, m2
-from cdmref.evaluation.pairs import correlations, margins
+from cdmref.evaluation.pairs import margins
 from cdmref.evaluation.result import Result, p_text
+from cdmref.inference.products import one_blas_thread
 from cdmref.inference.refitting import require_fit
 from cdmref.progress import Progress
 from cdmref.tables import Display, counted
@@ -81,6 +82,7 @@ class ModelFit(Result):
         return {"statistics": pd.DataFrame([row])}
 
 
+@one_blas_thread()
 def model_fit(fit: Fit, *, progress: bool | None = None) -> ModelFit:
     """Test a fit by M2, and measure its misfit by RMSEA and SRMSR.
 
@@ -103,19 +105,19 @@ def model_fit(fit: Fit, *, progress: bool | None = None) -> ModelFit:
     (509, 325, 0.0316)
     """
     require_fit(fit)
-    populations = list(margins(fit))
-    usable = np.concatenate([own.usable for own in populations])
-    residuals = np.concatenate(
-        [correlations(own.observed) - correlations(own.expected) for own in populations]
-    )[usable]
-    srmsr = math.sqrt(np.mean(residuals**2)) if len(residuals) else math.nan
-    pairs = srmsr, len(residuals), len(usable) - len(residuals)
-    try:
-        with Progress("Computing M2", None, progress):
+    populations = margins(fit)
+    with Progress("Computing M2", None, progress):
+        residuals = np.concatenate(
+            [own.observed_correlations - own.expected_correlations for own in populations]
+        )
+        used = residuals[~np.isnan(residuals)]
+        srmsr = math.sqrt(used @ used / len(used)) if len(used) else math.nan
+        pairs = srmsr, len(used), len(residuals) - len(used)
+        try:
             test = m2(fit, populations)
-    except InputError as reason:
-        nan = math.nan
-        return ModelFit(nan, 0, nan, nan, 0, nan, (nan, nan), *pairs, str(reason))
+        except InputError as reason:
+            nan = math.nan
+            return ModelFit(nan, 0, nan, nan, 0, nan, (nan, nan), *pairs, str(reason))
     statistic, df = test.statistic, test.df
     excesses = (
         max(statistic - df, 0.0),

@@ -1,26 +1,28 @@
 """Classification without a likelihood, for samples too small to estimate one."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from cdmref._kernels.layout import MISSING, RIGHT, Flags, Floats, Integers
+from cdmref._kernels.layout import MISSING, Floats, Integers
 from cdmref.data.qmatrix import QMatrix
 from cdmref.data.reading import Table
 from cdmref.data.responses import Responses, read_data
 from cdmref.errors import InputError, choose
+from cdmref.estimation.classification import RULES
 from cdmref.estimation.result import by_person
-from cdmref.evaluation.by_profile import ratio
+from cdmref.evaluation.by_profile import item_groups, ratio
 from cdmref.evaluation.result import Result
+from cdmref.evaluation.stretches import stretches
 from cdmref.model.item_models import item_models
-from cdmref.model.specification import specify
+from cdmref.model.profiles import bit_numbers
+from cdmref.model.specification import Specification, specify
 from cdmref.model.structures import Hierarchy, read_structure
 from cdmref.progress import Progress
 from cdmref.tables import Display, counted
 
-_CELLS_AT_ONCE = 2**21  # patterns x profiles
 _TIE = 1e-9
 
 
@@ -105,30 +107,32 @@ def classify_nonparametric(
         raise InputError("Nobody in the responses has an answer and a frequency above zero.")
     structure = read_structure("saturated", hierarchy, checked_q.attributes)
     specification = specify(checked_q, item_models("GDINA", checked_q.items), structure)
-    profiles, items = specification.profiles, range(len(checked_q.items))
-    groups = np.array([specification.groups_of(item, profiles) for item in items])
     some, every = specification.n_mastered > 0, specification.n_mastered == specification.n_required
     ideal = (every if conjunctive else some).astype(float)
+    pooled = replace(data, first_pattern=data.first_pattern[[0, -1]])
+    flat = np.full(len(specification.profiles), 1 / len(specification.profiles))
+    place = np.zeros(2 ** len(checked_q.attributes), np.int64)
+    place[bit_numbers(specification.profiles)] = np.arange(len(flat))
 
-    right, answered = (data.patterns == RIGHT) * 1.0, (data.patterns != MISSING) * 1.0
     n_iter, total = 0, np.inf
     with Progress("Classifying", None, progress) as bar:
         while True:
-            nearest, distance, tied = _nearest(right, answered, ideal[groups])
+            # The nearest profile is the likeliest one, if an answer's likelihood is exp(-distance).
+            costs = np.array([ideal**2, (1 - ideal) ** 2])
+            factors = np.concatenate([np.exp(-costs).ravel(), flat])
+            nearest, tied = RULES["MAP"](specification, factors, pooled)
+            distance, (wrong, right) = _tally(
+                specification, data, place[bit_numbers(nearest)], costs
+            )
             n_iter, before, total = n_iter + 1, total, float(distance @ data.weights)
             if method == "NPC" or total >= before - _TIE:
                 break
-            own = groups[:, nearest].ravel()
-            sums, sizes = (
-                np.bincount(own, (each * data.weights).ravel(), len(ideal))
-                for each in (right, answered)
-            )
-            ideal = np.where(some & ~every, ratio(sums, sizes, ideal), ideal)
+            ideal = np.where(some & ~every, ratio(right, wrong + right, ideal), ideal)
             bar.advance()
     people = data.pattern_of_person
     return NonparametricClassification(
         method,
-        by_person(data, profiles[nearest].astype(np.int64), checked_q.to_frame().columns),
+        by_person(data, nearest.astype(np.int64), checked_q.to_frame().columns),
         pd.Series(distance[people], data.persons.copy(), name="distance"),
         pd.Series(tied[people], data.persons.copy(), name="tied"),
         specification.by_group(ideal, "ideal"),
@@ -136,15 +140,15 @@ def classify_nonparametric(
     )
 
 
-def _nearest(right: Floats, answered: Floats, ideal: Floats) -> tuple[Integers, Floats, Flags]:
-    """Each pattern's nearest profile, its distance, and whether it was tied."""
-    step, parts = max(_CELLS_AT_ONCE // ideal.shape[1], 1), []
-    if_right, if_wrong = (1 - ideal) ** 2, ideal**2
-    for first in range(0, right.shape[1], step):
-        own = slice(first, first + step)
-        distances = right[:, own].T @ if_right + (answered[:, own] - right[:, own]).T @ if_wrong
-        least = distances.min(axis=1)
-        best = distances <= least[:, None] + _TIE
-        parts.append((best.argmax(axis=1), least, best.sum(axis=1) > 1))
-    nearest, distance, tied = map(np.concatenate, zip(*parts, strict=True))
-    return nearest, distance, tied
+def _tally(
+    specification: Specification, data: Responses, profiles: Integers, costs: Floats
+) -> tuple[Floats, Floats]:
+    """Each pattern's distance from its profile, and answer x group: the people who gave it."""
+    groups, n_groups = item_groups(specification), costs.shape[1]
+    costs = np.append(costs, np.zeros(n_groups))  # of a missing answer
+    distance, counts = np.empty(len(profiles)), np.zeros(len(costs))
+    for own in stretches(len(profiles), len(groups)):
+        cells = data.patterns[:, own] * np.intp(n_groups) + groups.take(profiles[own], axis=1)
+        distance[own] = costs.take(cells).sum(axis=0)
+        counts += np.bincount(cells.ravel(), np.tile(data.weights[own], len(groups)), len(counts))
+    return distance, counts.reshape(-1, n_groups)[:MISSING]

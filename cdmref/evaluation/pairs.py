@@ -1,16 +1,20 @@
 """The two-by-two table of every pair of items, as observed and as the fit expects it."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from cdmref._kernels.layout import MISSING, RIGHT, Codes, Flags, Floats, Integers
+from cdmref._kernels.layout import PROBABILITY_FLOOR, Codes, Flags, Floats, Integers
+from cdmref.errors import InputError
 from cdmref.estimation.result import Fit
 from cdmref.evaluation.by_profile import ratio, success_probabilities
+from cdmref.evaluation.indicators import Indicators
+from cdmref.evaluation.stretches import inner_products
 
-_CELLS_AT_ONCE = 2**22  # items x patterns
+_MOST_PAIRS = 2**23  # over all groups; 4,096 items in one
+_ROUNDING = 1e-11  # a cell with a smaller share of the people is what subtraction leaves of zero
+_SIGNS = np.array([[1.0, -1.0], [-1.0, 1.0]])[..., None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +27,8 @@ class Margins:
         Its distinct answers (item x pattern), with their weights.
     success, proportions
         The fitted item x profile probabilities of a right answer, and class proportions.
+    pairs
+        The first and the second item of each pair.
     """
 
     patterns: Codes
@@ -30,34 +36,41 @@ class Margins:
     squared_weights: Floats
     success: Floats
     proportions: Floats
+    pairs: tuple[Integers, Integers]
 
     @cached_property
-    def pairs(self) -> tuple[Integers, Integers]:
-        """The first and the second item of each pair."""
-        first, second = np.triu_indices(len(self.success), 1)
-        return first, second
+    def indicators(self) -> Indicators:
+        """The answers as zeros and ones."""
+        return Indicators(self.patterns)
 
     @cached_property
-    def complete(self) -> bool:
-        """Whether everyone answered every item."""
-        return bool(self.patterns.max() < MISSING)
+    def means(self) -> Floats:
+        """Each item's expected share right."""
+        return self.success @ self.proportions
 
-    @cached_property
-    def item_counts(self) -> Floats:
-        """Answer (wrong, right) x item: weighted people."""
-        return np.einsum("aajj->aj", self._counts)
+    def tables(self, first: Integers, second: Integers) -> Floats:
+        """First answer x second answer x pair: weighted people who gave both."""
+        counts, answered = self._counts, self.indicators.answered_row
+        tables = np.empty((2, 2, len(first)))
+        tables[1, 1] = counts[first, second]
+        tables[1, 0] = counts[first, answered[second]] - tables[1, 1]
+        tables[0, 1] = counts[answered[first], second] - tables[1, 1]
+        tables[0, 0] = counts[answered[first], answered[second]] - tables[1, 1]
+        tables[0, 0] -= tables[1, 0] + tables[0, 1]
+        tables[tables < _ROUNDING * counts[-1, -1]] = 0.0
+        return tables
+
+    def effective_sizes(self, sizes: Floats, first: Integers, second: Integers) -> Floats:
+        """As many unweighted people would be as precise: (sum of weights)^2 / sum of squares."""
+        if self._squared_counts is None:
+            return sizes
+        answered = self.indicators.answered_row
+        return ratio(sizes**2, self._squared_counts[answered[first], answered[second]], 0.0)
 
     @cached_property
     def observed(self) -> Floats:
-        """First answer x second answer x pair: weighted people who gave both."""
-        return self._counts[:, :, *self.pairs]
-
-    @cached_property
-    def expected(self) -> Floats:
-        """First answer x second answer x pair: probabilities."""
-        by_answer = np.array([1 - self.success, self.success])
-        tables = (by_answer * self.proportions)[:, None] @ by_answer.swapaxes(1, 2)
-        return tables[:, :, *self.pairs]
+        """The tables of all pairs."""
+        return self.tables(*self.pairs)
 
     @cached_property
     def sizes(self) -> Floats:
@@ -65,51 +78,69 @@ class Margins:
         return self.observed.sum(axis=(0, 1))
 
     @cached_property
-    def effective_sizes(self) -> Floats:
-        """As many unweighted people would be as precise: (sum of weights)^2 / sum of squares."""
-        if np.array_equal(self.weights, self.squared_weights):
-            return self.sizes
-        squares = self._products(self.squared_weights)[:, :, *self.pairs].sum(axis=(0, 1))
-        return ratio(self.sizes**2, squares, 0.0)
-
-    @cached_property
     def usable(self) -> Flags:
         """The pairs with someone in all four cells."""
-        return (self.observed > 0).all(axis=(0, 1))
+        return self.observed.min(axis=(0, 1)) > 0
+
+    @cached_property
+    def covariances(self) -> Floats:
+        """Each pair's expected covariance."""
+        roots = np.sqrt(self.proportions)
+        products = inner_products(
+            *self.success.shape,
+            lambda own: (self.success[:, own] - self.means[:, None]) * roots[own],
+        )
+        return products[self.pairs]
+
+    @cached_property
+    def expected(self) -> Floats:
+        """First answer x second answer x pair: probabilities."""
+        shares, (first, second) = np.array([1 - self.means, self.means]), self.pairs
+        tables = shares.take(first, axis=1)[:, None] * shares.take(second, axis=1)
+        return np.maximum(tables + _SIGNS * self.covariances, PROBABILITY_FLOOR**2)
+
+    @cached_property
+    def expected_correlations(self) -> Floats:
+        """Each pair's."""
+        spreads, (first, second) = np.sqrt(self.means * (1 - self.means)), self.pairs
+        return self.covariances / (spreads[first] * spreads[second])
+
+    @cached_property
+    def observed_correlations(self) -> Floats:
+        """Each pair's; NaN if it is not usable."""
+        (neither, second), (first, both) = self.observed
+        variances = (neither + second) * (first + both) * (neither + first) * (second + both)
+        return ratio(neither * both - first * second, np.sqrt(variances) * self.usable)
 
     @cached_property
     def _counts(self) -> Floats:
         return self._products(self.weights)
 
+    @cached_property
+    def _squared_counts(self) -> Floats | None:
+        equal = np.array_equal(self.weights, self.squared_weights)
+        return None if equal else self._products(self.squared_weights)
+
     def _products(self, weights: Floats) -> Floats:
-        """Answer x answer x item x item. Each cell is summed directly, so an empty one is zero."""
-        n_items = len(self.patterns)
-        sums, step = np.zeros((2 * n_items, 2 * n_items)), max(_CELLS_AT_ONCE // n_items, 1)
-        for first in range(0, len(weights), step):
-            codes = self.patterns[:, first : first + step]
-            given = (codes == np.arange(RIGHT + 1, dtype=np.uint8)[:, None, None]).astype(float)
-            given *= np.sqrt(weights[first : first + step])
-            given = given.reshape(len(sums), -1)
-            sums += given @ given.T
-        return sums.reshape(2, n_items, 2, n_items).swapaxes(1, 2)
-
-
-def margins(fit: Fit) -> Iterator[Margins]:
-    """The margins of each population in turn."""
-    data, success = fit.require_data(), success_probabilities(fit)
-    proportions, squares = fit.specification.split(fit.solution.estimates)[2], data.squared_weights
-    for population in range(len(proportions)):
-        own = slice(*data.first_pattern[population : population + 2])
-        yield Margins(
-            data.patterns[:, own],
-            data.weights[own],
-            squares[own],
-            success[population],
-            proportions[population],
+        indicators, roots = self.indicators, np.sqrt(weights)
+        return inner_products(
+            indicators.n_rows, len(roots), lambda own: indicators.times(roots, own)
         )
 
 
-def correlations(tables: Floats) -> Floats:
-    """The Pearson correlation in each two-by-two table; NaN if an item does not vary."""
-    spread = np.sqrt(tables.sum(axis=0).prod(axis=0) * tables.sum(axis=1).prod(axis=0))
-    return ratio(tables[0, 0] * tables[1, 1] - tables[0, 1] * tables[1, 0], spread)
+def margins(fit: Fit) -> list[Margins]:
+    """The margins of each population."""
+    data, proportions = fit.require_data(), fit.specification.split(fit.solution.estimates)[2]
+    items = np.arange(len(data.items))
+    if (n_pairs := len(proportions) * len(items) * (len(items) - 1) // 2) > _MOST_PAIRS:
+        raise InputError(
+            f"Fit statistics compare {n_pairs:,} pairs of items here, over all groups; the limit "
+            f"is {_MOST_PAIRS:,}."
+        )
+    first, second = np.nonzero(items[:, None] < items)
+    success, squares, found = success_probabilities(fit), data.squared_weights, []
+    for population, shares in enumerate(proportions):
+        own = slice(*data.first_pattern[population : population + 2])
+        people = data.patterns[:, own], data.weights[own], squares[own]
+        found.append(Margins(*people, success[population], shares, (first, second)))
+    return found

@@ -2,63 +2,61 @@
 
 import numpy as np
 
-from cdmref._kernels.layout import EMPTY_CELL, Floats
+from cdmref._kernels.layout import Floats
+from cdmref.errors import InputError
 from cdmref.evaluation.by_profile import ProfileCounts, ratio
+from cdmref.evaluation.kernels import sum_squares_by_q_vector
+from cdmref.evaluation.stretches import stretches
 from cdmref.model.profiles import bit_numbers
 from cdmref.model.specification import Specification
+from cdmref.progress import Progress
 
-MAX_ATTRIBUTES = 13  # the work grows as 3^K
-
-_CELLS_AT_ONCE = 2**21
+_MOST_ATTRIBUTES = 16  # the work grows as 3^K
+_MOST_CELLS = 2**26  # items x q-vectors
+_FEWEST_ITEMS = 16  # enough for vector instructions
 _NO_VARIANCE = 1e-12
 
 
-def explained_variance(specification: Specification, found: ProfileCounts) -> Floats:
+def check_size(specification: Specification) -> None:
+    """Refuse a Q-matrix with too many q-vectors to weigh."""
+    n_items, n_attributes = specification.q.values.shape
+    if n_attributes > _MOST_ATTRIBUTES or n_items << n_attributes > _MOST_CELLS:
+        raise InputError(
+            f"Q validation weighs every q-vector, so it is limited to {_MOST_ATTRIBUTES} "
+            f"attributes and {_MOST_CELLS:,} items x q-vectors; this Q-matrix has {n_attributes} "
+            f"attributes and {n_items:,} items."
+        )
+
+
+def proportions_of_variance(
+    specification: Specification, counts: ProfileCounts, bar: Progress
+) -> Floats:
     """Item x q-vector (by bit number): the variance of the success rate between its groups.
 
-    A profile's rate comes from those who answered, and its weight from everyone. An item that
+    It is a share of the variance between all profiles, and NaN for an item that has none. A
+    profile's rate comes from those who answered, and its weight from everyone. An item that
     differs between populations has the mean of its variances within them.
     """
-    n_attributes, units = len(specification.q.attributes), specification.units
-    right, answered, people = np.zeros((3, len(specification.item_of_unit), 2**n_attributes))
+    n_items, n_attributes = specification.q.values.shape
+    pvaf, is_free = np.empty((n_items, 2**n_attributes)), np.zeros(n_items, bool)
+    is_free[list(specification.populations.free_items)] = True
     places = bit_numbers(specification.profiles)
-    for population, own in enumerate(units):
-        right[own[:, None], places] += found.right[population]
-        answered[own[:, None], places] += found.answered[population]
-        people[own[:, None], places] += found.people[population]
-    people *= answered > 0
-    rates, sizes = ratio(right, answered, 0.0), people.sum(axis=1, keepdims=True)
-    means = ratio((rates * people).sum(axis=1, keepdims=True), sizes, 0.0)
-    counts = np.array([(rates - means) * people, people])
-    step = max(_CELLS_AT_ONCE // 3**n_attributes, 1)
-    by_unit = [
-        _sums_of_squares(counts[:, first : first + step], n_attributes)
-        for first in range(0, len(sizes), step)
-    ]
-    squares = np.zeros((units.shape[1], 2**n_attributes))
-    np.add.at(squares, specification.item_of_unit, np.concatenate(by_unit))
-    return ratio(squares, np.bincount(specification.item_of_unit, sizes[:, 0])[:, None])
-
-
-def proportions_of_variance(variance: Floats) -> Floats:
-    """As shares of the variance between all profiles; NaN for an item that has none."""
-    whole = variance[:, -1:]
-    return ratio(variance, np.where(whole > _NO_VARIANCE, whole, 0.0))
-
-
-def _sums_of_squares(counts: Floats, n_attributes: int) -> Floats:
-    """Sum deviation^2 / size over the groups of every q-vector at once.
-
-    Each attribute gets a third state, "either", which gives all 3^K groups of all q-vectors. The
-    groups are then added up: "either" counts towards q = 0, and the other two towards q = 1.
-    """
-    n_units = counts.shape[1]
-    for done in range(n_attributes):
-        counts = counts.reshape(-1, 2, 3**done)
-        counts = np.concatenate([counts, counts[:, :1] + counts[:, 1:]], axis=1)
-    deviations, sizes = counts.reshape(2, -1)
-    squares = deviations**2 / np.maximum(sizes, EMPTY_CELL)
-    for left in range(n_attributes - 1, -1, -1):
-        squares = squares.reshape(-1, 3, 3**left)
-        squares = np.stack([squares[:, 2], squares[:, 0] + squares[:, 1]], axis=1)
-    return squares.reshape(n_units, -1)
+    for own in stretches(n_items, 2**n_attributes, _FEWEST_ITEMS):
+        right, answered = counts.answers(own)
+        found = np.array([right, answered, np.broadcast_to(counts.people[:, None], right.shape)])
+        # A shared item is counted once, with the first population.
+        found[:, 0] += found[:, 1:].sum(axis=1) * ~is_free[own, None]
+        found[:, 1:] *= is_free[own, None]
+        squares, total = np.zeros((2**n_attributes, right.shape[1])), np.zeros(right.shape[1])
+        for right, answered, people in found.swapaxes(0, 1)[: None if is_free[own].any() else 1]:
+            people = people * (answered > 0)
+            rates, size = ratio(right, answered, 0.0), people.sum(axis=1)
+            rates -= ratio(np.vecdot(rates, people), size, 0.0)[:, None]
+            deviations, sizes = np.zeros((2, 2 * len(squares), len(total)))
+            deviations[len(squares) + places] = (rates * people).T
+            sizes[len(squares) + places] = people.T
+            sum_squares_by_q_vector(deviations, sizes, squares)
+            total += size
+        pvaf[own] = (squares / np.where(squares[-1] > _NO_VARIANCE * total, squares[-1], np.nan)).T
+        bar.advance(len(total))
+    return pvaf

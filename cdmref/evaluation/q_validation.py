@@ -1,19 +1,21 @@
 """Whether the answers agree with each item's row of the Q-matrix."""
 
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property, lru_cache
 
 import numpy as np
 import pandas as pd
 
 from cdmref._kernels.layout import Floats, Integers
-from cdmref.errors import InputError, choose, listing
+from cdmref.errors import choose, listing
 from cdmref.estimation.result import Fit
 from cdmref.evaluation import pvaf as variance
-from cdmref.evaluation.by_profile import profile_counts
+from cdmref.evaluation.by_profile import ProfileCounts
 from cdmref.evaluation.result import Result
-from cdmref.evaluation.stepwise import Step, Stepwise
+from cdmref.evaluation.stepwise import Step, choose_stepwise
+from cdmref.evaluation.stretches import stretches
 from cdmref.inference.intervals import share
+from cdmref.inference.products import one_blas_thread
 from cdmref.inference.refitting import require_fit
 from cdmref.model.profiles import all_profiles, bit_numbers, spell
 from cdmref.progress import Progress
@@ -33,12 +35,6 @@ class QValidation(Result):
         keeps its row.
     original, suggested
         The fit's Q-matrix and the suggested one.
-    items
-        By item: its ``original`` and ``suggested`` q-vectors, with ``original_pvaf`` and
-        ``suggested_pvaf``.
-    tests
-        The stepwise Wald tests in the order made: whether an ``attribute`` matters in a
-        ``q_vector``.
     """
 
     method: str
@@ -46,8 +42,38 @@ class QValidation(Result):
     pvaf: pd.Series
     original: pd.DataFrame
     suggested: pd.DataFrame
-    items: pd.DataFrame
-    tests: pd.DataFrame
+    _steps: tuple[Step, ...]
+
+    @cached_property
+    def items(self) -> pd.DataFrame:
+        """By item, its ``original`` and ``suggested`` q-vectors, each with its ``_pvaf``."""
+        names, _, place = _q_vectors(self.original.shape[1])
+        pvaf = self.pvaf.to_numpy().reshape(len(self.original), -1)
+        places = {
+            role: place[bit_numbers(getattr(self, role).to_numpy())]
+            for role in ("original", "suggested")
+        }
+        columns = {role: names[own] for role, own in places.items()}
+        shares = {f"{role}_pvaf": pvaf[np.arange(len(pvaf)), own] for role, own in places.items()}
+        return pd.DataFrame(columns | shares, self.original.index)
+
+    @cached_property
+    def tests(self) -> pd.DataFrame:
+        """The stepwise Wald tests in order: whether an ``attribute`` matters in a ``q_vector``."""
+        names, _, place = _q_vectors(self.original.shape[1])
+        items, attributes = self.original.index.tolist(), self.original.columns.tolist()
+        rows = [
+            (
+                items[s.item],
+                names[place[s.q_vector]],
+                attributes[s.attribute],
+                s.statistic,
+                s.df,
+                s.p,
+            )
+            for s in self._steps
+        ]
+        return pd.DataFrame(rows, columns=["item", "q_vector", "attribute", "statistic", "df", "p"])
 
     @property
     def changes(self) -> pd.DataFrame:
@@ -82,6 +108,7 @@ class QValidation(Result):
 _TITLES = {"pvaf": "PVAF", "wald": "stepwise Wald tests"}
 
 
+@one_blas_thread()
 def validate_q(
     fit: Fit,
     method: str = "pvaf",
@@ -118,61 +145,50 @@ def validate_q(
     require_fit(fit)
     method = choose("method", method, {"pvaf": "pvaf", "wald": "wald", "stepwise": "wald"})
     cutoff, level = share("cutoff", cutoff), share("level", level)
-    original = fit.q
-    if (n_attributes := original.shape[1]) > variance.MAX_ATTRIBUTES:
-        raise InputError(
-            f"Q validation weighs every q-vector, so it is limited to {variance.MAX_ATTRIBUTES} "
-            f"attributes; this Q-matrix has {n_attributes}."
-        )
-    explained = variance.explained_variance(fit.specification, profile_counts(fit))
-    pvaf, given = variance.proportions_of_variance(explained), bit_numbers(original.to_numpy())
-    search, chosen = Stepwise(fit, cutoff, level), given.copy()
-    with Progress("Validating items", len(given), progress) as bar:
-        for item in np.flatnonzero(~np.isnan(pvaf[:, -1])).tolist():
-            own = pvaf[item]
-            best = search.choose(item, own) if method == "wald" else _shortest(own, cutoff)
-            same_length = best.bit_count() == int(given[item]).bit_count()
-            if not (same_length and abs(own[best] - own[given[item]]) < _TIE):
-                chosen[item] = best
-            bar.advance()
-
-    vectors = all_profiles(n_attributes)[1:]
-    names, bits = spell(vectors), bit_numbers(vectors)
-    name_of = np.empty(2**n_attributes, object)
-    name_of[bits] = names
+    original, values = fit.q, fit.specification.q.values
+    variance.check_size(fit.specification)
+    with Progress("Weighing q-vectors", None, progress) as bar:
+        pvaf = variance.proportions_of_variance(fit.specification, ProfileCounts(fit), bar)
+        given, varying = bit_numbers(values), np.flatnonzero(~np.isnan(pvaf[:, -1]))
+        best, steps = given.copy(), list[Step]()
+        if method == "wald":
+            best[varying], steps = choose_stepwise(fit, pvaf, varying.tolist(), cutoff, level, bar)
+        else:
+            best[varying] = _shortest(pvaf, cutoff)[varying]
     rows = np.arange(len(given))
-    codes: Any = np.divmod(np.arange(len(rows) * len(bits)), len(bits))
-    index = pd.MultiIndex([original.index.tolist(), names], codes, names=["item", "q_vector"])
-    items = {
-        "original": name_of[given],
-        "suggested": name_of[chosen],
-        "original_pvaf": pvaf[rows, given],
-        "suggested_pvaf": pvaf[rows, chosen],
-    }
+    same_length = np.bitwise_count(best) == np.bitwise_count(given)
+    chosen = np.where(same_length & (abs(pvaf[rows, best] - pvaf[rows, given]) < _TIE), given, best)
+
+    names, bits, _ = _q_vectors(values.shape[1])
+    places = np.arange(len(bits), dtype=np.int32)
+    codes = rows.astype(np.int32).repeat(len(bits)), np.tile(places, len(rows))
+    index = pd.MultiIndex(
+        [original.index, names], codes, names=["item", "q_vector"], verify_integrity=False
+    )
+    suggested = chosen[:, None] >> np.arange(values.shape[1]) & 1
     return QValidation(
         method,
         cutoff,
-        pd.Series(pvaf[:, bits].ravel(), index, name="pvaf"),
+        pd.Series(pvaf.take(bits, axis=1).ravel(), index, name="pvaf", copy=False),
         original,
-        pd.DataFrame(
-            chosen[:, None] >> np.arange(n_attributes) & 1, original.index, original.columns
-        ),
-        pd.DataFrame(items, original.index),
-        _tests(search.steps, original, name_of),
+        pd.DataFrame(suggested, original.index, original.columns, copy=False),
+        tuple(steps),
     )
 
 
-def _shortest(pvaf: Floats, cutoff: float) -> int:
-    candidates: Integers = np.flatnonzero(pvaf >= cutoff)
-    lengths = np.bitwise_count(candidates)
-    candidates = candidates[lengths == lengths.min()]
-    return int(candidates[pvaf[candidates].argmax()])
+@lru_cache(maxsize=4)
+def _q_vectors(n_attributes: int) -> tuple[pd.Index, Integers, Integers]:
+    """Their names and bit numbers in the order of the tables, and each bit number's place."""
+    vectors = all_profiles(n_attributes)[1:]
+    bits, place = bit_numbers(vectors), np.zeros(2**n_attributes, np.int64)
+    place[bits] = np.arange(len(bits))
+    return pd.Index(spell(vectors)), bits, place
 
 
-def _tests(steps: list[Step], q: pd.DataFrame, name_of: np.ndarray) -> pd.DataFrame:
-    items, attributes = q.index.tolist(), q.columns.tolist()
-    rows = [
-        (items[s.item], name_of[s.q_vector], attributes[s.attribute], s.statistic, s.df, s.p)
-        for s in steps
-    ]
-    return pd.DataFrame(rows, columns=["item", "q_vector", "attribute", "statistic", "df", "p"])
+def _shortest(pvaf: Floats, cutoff: float) -> Integers:
+    """For each item, the best of the shortest q-vectors that reach the cutoff."""
+    lengths, chosen = np.bitwise_count(np.arange(pvaf.shape[1])), []
+    for own in stretches(*pvaf.shape):
+        least = np.where(pvaf[own] >= cutoff, lengths, lengths[-1]).min(axis=1, keepdims=True)
+        chosen.append(np.where(lengths == least, pvaf[own], -1.0).argmax(axis=1))
+    return np.concatenate(chosen)

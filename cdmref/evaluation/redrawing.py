@@ -4,10 +4,23 @@ import numpy as np
 
 from cdmref._kernels.layout import MISSING
 from cdmref.data.responses import Responses, from_codes
+from cdmref.errors import InputError
 from cdmref.estimation.problem import Start
 from cdmref.model.distributions import draw_profiles
 from cdmref.model.drawing import draw_answers
 from cdmref.model.specification import Specification
+
+_MOST_PEOPLE, _MOST_ANSWERS = 2**24, 2**31
+
+
+def check_size(data: Responses) -> None:
+    """Refuse data that are too large to draw again, person by person."""
+    n = len(data.persons) if data.frequencies is None else int(data.frequencies.sum())
+    if n > _MOST_PEOPLE or n * len(data.items) > _MOST_ANSWERS:
+        raise InputError(
+            f"A new sample would have {n:,} people on {len(data.items):,} items. The limits on "
+            f"drawing one are {_MOST_PEOPLE:,} people and {_MOST_ANSWERS:,} people x items."
+        )
 
 
 def redraw(
@@ -24,7 +37,8 @@ def redraw(
         profiles = draw_profiles(specification.profiles, truth.proportions[own], size, rng)
         parts.append(draw_answers(specification, truth.right[own], profiles, rng))
     codes = np.hstack(parts)
-    codes[data.patterns[:, patterns] == MISSING] = MISSING
+    for item in np.flatnonzero(data.patterns.max(axis=1) == MISSING):
+        np.putmask(codes[item], data.patterns[item].take(patterns) == MISSING, MISSING)
     return from_codes(
         data.items,
         codes,

@@ -1,25 +1,26 @@
 """Choosing an item's attributes by stepwise Wald tests (Ma and de la Torre, 2020).
 
 A candidate q-vector is not fitted. Its probabilities are the posterior-weighted shares right under
-the fit at hand, and their information is the outer product of the item's own scores.
+the fit at hand, and their information is the outer product of the item's own scores. All items
+search side by side, so that one pass over the people serves the next step of each.
 """
 
+from collections import defaultdict
+from collections.abc import Generator, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
-from itertools import pairwise
 
 import numpy as np
 from scipy import special
 
 from cdmref._kernels.layout import EMPTY_CELL, PROBABILITY_FLOOR, RIGHT, WRONG, Floats, Integers
 from cdmref.data.qmatrix import MAX_ATTRIBUTES_PER_ITEM
-from cdmref.errors import InputError
-from cdmref.estimation.classification import posteriors
 from cdmref.estimation.result import Fit
+from cdmref.evaluation.by_profile import posterior_stretches
+from cdmref.evaluation.kernels import add_rows
 from cdmref.model.profiles import bit_numbers
+from cdmref.progress import Progress
 
-_MOST_CELLS = 2**26  # profiles x patterns
-_MOST_CELLS_KEPT = 2**23
+_ANSWERS = np.array([[WRONG], [RIGHT]], np.uint8)
 
 
 @dataclass(frozen=True)
@@ -35,85 +36,141 @@ class Step:
 
 
 @dataclass(frozen=True, eq=False)
-class Stepwise:
-    """Runs the search for one item after another, and records its ``steps``."""
+class _Rates:
+    """An item's share right in each pattern of a q-vector that someone has, by bit number."""
 
-    fit: Fit
+    patterns: Integers
+    rates: Floats
+    information: Floats
+
+    def wald(self, attribute: int) -> tuple[float, int]:
+        """The distance, in the information's metric, from rates that ignore the attribute."""
+        merged = self.patterns & ~(1 << attribute)
+        design = (merged[:, None] == sorted(set(merged.tolist()))).astype(float)
+        if not (df := len(merged) - design.shape[1]):
+            return 0.0, 0
+        weighted = design.T @ self.information
+        left = self.rates - design @ np.linalg.lstsq(weighted @ design, weighted @ self.rates)[0]
+        return max(float(left @ self.information @ left), 0.0), df
+
+
+# By q-vector: the rates of everyone, or for a free item those of each population.
+type _Evidence = dict[int, list[_Rates]]
+# Yields the q-vectors on which it needs evidence, and is sent that.
+type _Asking[T] = Generator[list[int], _Evidence, T]
+
+
+@dataclass(eq=False)
+class _Search:
+    """One item's search, with the ``steps`` that it took."""
+
+    item: int
+    pvaf: Floats
     cutoff: float
     level: float
     steps: list[Step] = field(default_factory=list)
-    _kept: dict[int, tuple[Integers, Floats]] = field(default_factory=dict)
+    _evidence: _Evidence = field(default_factory=dict)
 
-    def choose(self, item: int, pvaf: Floats) -> int:
+    def run(self) -> _Asking[int]:
         """Start from the best single attribute, and add and drop until the cutoff is reached."""
-        attributes = range(len(self.fit.specification.q.attributes))
+        pvaf, attributes = self.pvaf, range(len(self.pvaf).bit_length() - 1)
         chosen = max((1 << each for each in attributes), key=pvaf.__getitem__)
         visited = set()
         while pvaf[chosen] < self.cutoff and chosen not in visited:
             visited.add(chosen)
+            if chosen.bit_count() == MAX_ATTRIBUTES_PER_ITEM:
+                break
             absent = [each for each in attributes if not chosen >> each & 1]
             absent.sort(key=lambda each: -pvaf[chosen | 1 << each])
-            needed = (each for each in absent if self._matters(item, chosen | 1 << each, each))
-            if chosen.bit_count() == MAX_ATTRIBUTES_PER_ITEM or (new := next(needed, None)) is None:
+            longer = [chosen | 1 << each for each in absent]
+            for turn, new in enumerate(absent):
+                # If the most promising attribute fails, the others probably will too.
+                if (yield from self._matters(new, longer[turn:] if turn else longer[:1])):
+                    break
+            else:
                 break
             chosen |= 1 << new
             for each in attributes:
-                if each != new and chosen >> each & 1 and not self._matters(item, chosen, each):
+                present = each != new and chosen >> each & 1
+                if present and not (yield from self._matters(each, [chosen])):
                     chosen ^= 1 << each
+        self._evidence = {}
         return chosen
 
-    def _matters(self, item: int, q_vector: int, attribute: int) -> bool:
-        data, specification = self.fit.require_data(), self.fit.specification
-        is_free = item in specification.populations.free_items
-        ends = data.first_pattern if is_free else data.first_pattern[[0, -1]]
-        tests = [self._wald(item, q_vector, attribute, slice(*own)) for own in pairwise(ends)]
+    def _matters(self, attribute: int, q_vectors: list[int]) -> _Asking[bool]:
+        """Test an attribute in the first q-vector; the others may be needed next."""
+        if q_vectors[0] not in self._evidence:
+            self._evidence = yield q_vectors
+        tests = [own.wald(attribute) for own in self._evidence[q_vectors[0]]]
         statistic, df = sum(test[0] for test in tests), sum(test[1] for test in tests)
         p = float(special.chdtrc(df, statistic)) if df else 1.0
-        self.steps.append(Step(item, q_vector, attribute, statistic, df, p))
+        self.steps.append(Step(self.item, q_vectors[0], attribute, statistic, df, p))
         return p < self.level
 
-    def _wald(self, item: int, q_vector: int, attribute: int, own: slice) -> tuple[float, int]:
-        """The distance, in the information's metric, from rates that ignore the attribute."""
-        data, (patterns, posterior) = self.fit.require_data(), self._by_pattern(q_vector)
-        codes, weights = data.patterns[item, own], data.weights[own]
-        right, wrong = (codes == RIGHT) * 1.0, (codes == WRONG) * 1.0
-        sizes = posterior[:, own] @ ((right + wrong) * weights)
-        patterns, posterior = patterns[sizes > EMPTY_CELL], posterior[sizes > EMPTY_CELL, own]
-        merged, merged_of = np.unique(patterns & ~(1 << attribute), return_inverse=True)
-        if len(merged) == len(patterns):
-            return 0.0, 0
-        rates = posterior @ (right * weights) / sizes[sizes > EMPTY_CELL]
-        rates = np.clip(rates, PROBABILITY_FLOOR, 1 - PROBABILITY_FLOOR)
-        scores = posterior * (np.outer(1 / rates, right) - np.outer(1 / (1 - rates), wrong))
-        information = (scores * weights) @ scores.T
-        if data.sampling_weights is not None:
-            middle = (scores * self._squared_weights[own]) @ scores.T
-            information = information @ np.linalg.lstsq(middle, information)[0]
-        design = np.eye(len(merged))[merged_of]
-        weighted = design.T @ information
-        left = rates - design @ np.linalg.lstsq(weighted @ design, weighted @ rates)[0]
-        return max(float(left @ information @ left), 0.0), len(patterns) - len(merged)
 
-    def _by_pattern(self, q_vector: int) -> tuple[Integers, Floats]:
-        """The q-vector's patterns, and their posterior probabilities for each response pattern."""
-        if q_vector not in self._kept:
-            if sum(table.size for _, table in self._kept.values()) > _MOST_CELLS_KEPT:
-                self._kept.clear()
-            own = bit_numbers(self.fit.specification.profiles) & q_vector
-            patterns = np.unique(own)
-            self._kept[q_vector] = patterns, (own == patterns[:, None]) * 1.0 @ self._posterior.T
-        return self._kept[q_vector]
+def choose_stepwise(
+    fit: Fit, pvaf: Floats, items: list[int], cutoff: float, level: float, bar: Progress
+) -> tuple[list[int], list[Step]]:
+    """The q-vector of each of the items, and all the tests that were made."""
+    searches = [_Search(item, pvaf[item], cutoff, level) for item in items]
+    running, chosen = {search.item: search.run() for search in searches}, {}
+    evidence: Mapping[int, _Evidence] = {}
+    while running:
+        wanted = {}
+        for item, search in list(running.items()):
+            try:
+                wanted[item] = search.send(evidence[item]) if evidence else next(search)
+            except StopIteration as end:
+                chosen[item] = end.value
+                del running[item]
+        bar.advance(0, f"Testing attributes, with {len(running):,} items left")
+        evidence = _gather(fit, wanted) if wanted else {}
+    return [chosen[item] for item in items], [step for each in searches for step in each.steps]
 
-    @cached_property
-    def _posterior(self) -> Floats:
-        specification, data = self.fit.specification, self.fit.require_data()
-        if len(specification.profiles) * len(data.weights) > _MOST_CELLS:
-            raise InputError(
-                f"Stepwise tests are limited to {_MOST_CELLS:,} profiles x distinct response "
-                'patterns. Use method="pvaf".'
-            )
-        return np.concatenate(list(posteriors(specification, self.fit.solution.estimates, data)))
 
-    @cached_property
-    def _squared_weights(self) -> Floats:
-        return self.fit.require_data().squared_weights
+def _gather(fit: Fit, wanted: dict[int, list[int]]) -> dict[int, _Evidence]:
+    """Sum the products of the posteriors of each q-vector's patterns, by the answer to the item."""
+    data, specification = fit.require_data(), fit.specification
+    weighted = data.sampling_weights is not None
+    weights = np.array([data.weights, data.squared_weights][: 1 + weighted])[:, None]
+    numbers, askers = bit_numbers(specification.profiles), defaultdict(list)
+    for item, q_vectors in wanted.items():
+        for q_vector in q_vectors:
+            askers[q_vector].append(item)
+    layouts = {q_vector: _patterns(numbers, q_vector) for q_vector in askers}
+    free = set(specification.populations.free_items)
+    sums: dict[tuple[int, int, int], Floats] = {}
+    for population, stretch, posterior in posterior_stretches(fit):
+        by_profile, codes = np.ascontiguousarray(posterior.T), data.patterns[:, stretch]
+        for q_vector, (patterns, pattern_of_profile) in layouts.items():
+            merged = np.zeros((len(patterns), len(posterior)))
+            add_rows(by_profile, pattern_of_profile, merged)
+            for item in askers[q_vector]:
+                by_answer = weights[..., stretch] * (codes[item] == _ANSWERS)
+                key = item, q_vector, population if item in free else 0
+                sums[key] = sums.get(key, 0.0) + (merged * by_answer[:, :, None]) @ merged.T
+    evidence: dict[int, _Evidence] = {item: defaultdict(list) for item in wanted}
+    for (item, q_vector, _), products in sums.items():
+        evidence[item][q_vector].append(_rates(layouts[q_vector][0], products))
+    return evidence
+
+
+def _patterns(profiles: Integers, q_vector: int) -> tuple[Integers, Integers]:
+    """The bit numbers of the patterns that occur, and each profile's place among them."""
+    own = profiles & q_vector
+    occurs = np.bincount(own) > 0
+    return occurs.nonzero()[0], (occurs.cumsum() - 1)[own]
+
+
+def _rates(patterns: Integers, products: Floats) -> _Rates:
+    """From (weights, squared weights) x answer x pattern x pattern."""
+    wrong, right = products[0].sum(axis=2)  # a person's posteriors sum to one
+    kept = wrong + right > EMPTY_CELL
+    rates = right[kept] / (wrong + right)[kept]
+    rates = rates.clip(PROBABILITY_FLOOR, 1 - PROBABILITY_FLOOR)
+    chances = np.array([1 - rates, rates])
+    products = products.compress(kept, axis=2).compress(kept, axis=3)
+    information, *middle = (products / (chances[:, None] * chances[:, :, None])).sum(axis=1)
+    if middle and len(rates):
+        information = information @ np.linalg.lstsq(middle[0], information)[0]
+    return _Rates(patterns[kept], rates, information)

@@ -1,0 +1,214 @@
+"""The ways in which the parameters can move the moments, and what lies outside them."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy import linalg
+
+from cdmref._kernels.layout import CELLWISE, Floats, Integers
+from cdmref.errors import InputError
+from cdmref.estimation.result import Fit
+from cdmref.evaluation.by_profile import item_groups, ratio
+from cdmref.evaluation.kernels import add_rows
+from cdmref.evaluation.moments import Moments
+from cdmref.evaluation.stretches import inner_products, stretches
+from cdmref.inference.free_parameters import FreeParameters
+from cdmref.inference.products import tiles
+from cdmref.model.specification import Specification
+from cdmref.model.structures import Kind
+
+_MOST_PARAMETERS = 10_000  # their inner products take 0.8 GB
+_MOST_CELLS = 2**26  # moments x class parameters
+# A derivative counts towards the rank if this share of its squared length is new.
+_NEW_DIRECTION = 1e-12
+_PIVOTS_AT_ONCE = 768
+_WEAKEST_PIVOT = 0.01  # relative to the best that waits for a later turn
+
+
+def check_size(specification: Specification) -> None:
+    """Refuse a model with too many parameters."""
+    if specification.n_parameters > _MOST_PARAMETERS:
+        raise InputError(
+            f"M2 is too large here: the model has {specification.n_parameters:,} parameters, and "
+            f"the limit is {_MOST_PARAMETERS:,}. A structure or simpler item models have fewer."
+        )
+
+
+class _Derivatives:
+    """Of one population's scaled moments. An item's parameters move only the pairs that it is in.
+
+    ``columns`` numbers its item parameters, and then its class parameters, among those of all.
+    """
+
+    def __init__(
+        self, parameters: FreeParameters, population: int, moments: Moments, scales: Floats
+    ) -> None:
+        units = parameters.specification.units[population].tolist()
+        owns = [parameters.unit_slices[unit] for unit in units]
+        blocks = list(_item_derivatives(parameters, population, moments))
+        self._lengths = [len(block) for block in blocks]
+        self._items = np.repeat(np.arange(len(blocks)), self._lengths)
+        self._positions = moments.position[self._items]
+        self._by_item = np.concatenate(blocks) * scales[self._positions]  # parameter x other item
+        self._by_class = _class_derivatives(parameters, population, moments)
+        self._by_class *= scales[:, None]
+        self.n_class_parameters = self._by_class.shape[1]
+        self._first_class = parameters.n_item_parameters + population * self.n_class_parameters
+        owns.append(slice(self._first_class, self._first_class + self.n_class_parameters))
+        self.columns = np.concatenate([np.arange(own.start, own.stop) for own in owns])
+
+    def along(self, vector: Floats) -> Floats:
+        """Each derivative's inner product with a vector."""
+        by_item = np.vecdot(self._by_item, vector[self._positions])
+        return np.concatenate([by_item, vector @ self._by_class])
+
+    def combine(self, coefficients: Floats) -> Floats:
+        """A weighted sum of the derivatives."""
+        n_rows = len(self._by_item)
+        terms, total = (
+            self._by_item * coefficients[:n_rows, None],
+            self._by_class @ coefficients[n_rows:],
+        )
+        return total + np.bincount(self._positions.ravel(), terms.ravel(), len(total))
+
+    def add_products(self, total: Floats) -> None:
+        """Add their inner products. Two different items share a single moment."""
+        by_item, by_class, items = self._by_item, self._by_class, self._items
+        of_items, of_classes = self.columns[: len(items)], self.columns[len(items) :]
+        for own in stretches(len(items), len(items)):
+            shared = by_item[own].take(items, axis=1) * by_item.take(items[own], axis=1).T
+            total[of_items[own, None], of_items] += shared
+        mixed, first = np.empty((len(items), len(of_classes))), 0
+        for length in self._lengths:
+            own, place = (
+                slice(first, first + length),
+                slice(of_items[first], of_items[first] + length),
+            )
+            total[place, place] += by_item[own] @ by_item[own].T
+            mixed[own] = by_item[own] @ by_class[self._positions[first]]
+            first += length
+        classes = slice(self._first_class, self._first_class + len(of_classes))
+        total[of_items, classes], total[classes, of_items] = mixed, mixed.T
+        total[classes, classes] = inner_products(*by_class.T.shape, lambda own: by_class[own].T)
+
+
+class Span:
+    """The span of the derivatives of all populations' scaled moments, which stand end to end.
+
+    ``n_parameters`` leaves out the item parameters that move no moment at all.
+    """
+
+    def __init__(self, fit: Fit, populations: list[Moments], scales: list[Floats]) -> None:
+        parameters = FreeParameters(fit.specification, fit.solution.estimates, items_only=True)
+        n_class_parameters = (fit.n_parameters - parameters.n_item_parameters) // len(populations)
+        if (cells := sum(map(len, populations)) * n_class_parameters) > _MOST_CELLS:
+            raise InputError(
+                f"M2 is too large here: the items and pairs x the parameters of the class "
+                f"proportions are {cells:,}, and the limit is {_MOST_CELLS:,}."
+            )
+        self._parts: list[tuple[slice, _Derivatives]] = []
+        products, first = np.zeros((fit.n_parameters,) * 2), 0
+        for population, own in enumerate(scales):
+            part = _Derivatives(parameters, population, populations[population], own)
+            self._parts.append((slice(first, first + len(own)), part))
+            part.add_products(products)
+            first += len(own)
+        lengths = np.sqrt(products.diagonal())
+        moving = np.count_nonzero(lengths[: parameters.n_item_parameters])
+        self.n_parameters = int(moving) + len(scales) * part.n_class_parameters
+        reciprocals = ratio(np.ones(len(lengths)), lengths, 0.0)
+        products *= reciprocals
+        products *= reciprocals[:, None]
+        self._root, self._basis = _pivoted_root(products)
+        self._root *= lengths[self._basis]
+        self._size, self.rank = len(lengths), len(self._basis)
+
+    def remove(self, vector: Floats) -> None:
+        """Leave only the part of a vector that is orthogonal to the span."""
+        along, coefficients = np.zeros((2, self._size))
+        for own, part in self._parts:
+            along[part.columns] += part.along(vector[own])
+        half = linalg.blas.dtrsv(self._root, along[self._basis], trans=1)
+        coefficients[self._basis] = linalg.blas.dtrsv(self._root, half)
+        for own, part in self._parts:
+            vector[own] -= part.combine(coefficients[part.columns])
+
+
+def _item_derivatives(
+    parameters: FreeParameters, population: int, moments: Moments
+) -> Iterator[Floats]:
+    """For each item, its parameter x the other item of a moment."""
+    specification = parameters.specification
+    weighted = np.ascontiguousarray((moments.centred * moments.margins.proportions).T)
+    cells, groups = specification.cell_of_group[population], item_groups(specification)
+    for item, unit in enumerate(specification.units[population].tolist()):
+        form, first = specification.forms[item], specification.first_cell[unit]
+        by_cell = np.zeros((form.n_cells, weighted.shape[1]))
+        add_rows(weighted, cells[groups[item]] - first, by_cell)
+        if form.solver == CELLWISE:
+            yield by_cell
+        else:
+            slopes = parameters.jacobian[first : first + form.n_cells, parameters.unit_slices[unit]]
+            yield slopes.toarray().T @ by_cell
+
+
+def _class_derivatives(parameters: FreeParameters, population: int, moments: Moments) -> Floats:
+    """Moment x class parameter. Profiles that no item tells apart count as one."""
+    specification, proportions = parameters.specification, moments.margins.proportions
+    if specification.structure.kind is Kind.SATURATED:
+        distinct = np.unique(specification.class_of_profile, return_index=True)[1]
+        n_columns = len(distinct) - 1
+
+        def change(between: Floats) -> Floats:
+            return between[:, distinct[1:]] - between[:, distinct[:1]]
+
+    else:
+        slopes = parameters.profile_scores[population] * proportions[:, None]
+        n_columns = slopes.shape[1]
+
+        def change(between: Floats) -> Floats:
+            return between @ slopes
+
+    derivatives = np.zeros((len(moments) + 1, n_columns))
+    for own in stretches(len(moments), len(proportions)):
+        derivatives[own] = change(moments.between(own))
+    return derivatives
+
+
+def _pivoted_root(products: Floats) -> tuple[Floats, Integers]:
+    """The Cholesky factor of the inner products of a basis among some vectors, and that basis.
+
+    LAPACK takes the strongest few hundred at a time, as all at once could take it many seconds.
+    """
+    size, left, basis, rows = len(products), np.arange(len(products)), [], []
+    while True:
+        order = np.argsort(-products.diagonal(), kind="stable")
+        chosen, waiting = order[:_PIVOTS_AT_ONCE], order[_PIVOTS_AT_ONCE:]
+        weakest = _WEAKEST_PIVOT * products.diagonal()[waiting].max(initial=0.0)
+        factor, pivots, rank, _ = linalg.lapack.dpstrf(
+            products[chosen][:, chosen], tol=max(weakest, _NEW_DIRECTION)
+        )
+        chosen, rest = np.split(chosen[pivots - 1], [rank])
+        row = np.zeros((rank, size))
+        row[:, left[chosen]] = factor = np.triu(factor[:rank, :rank])
+        basis.append(left[chosen])
+        rows.append(row)
+        if not len(waiting):
+            break
+        rest = np.concatenate([rest, waiting])
+        ahead = linalg.blas.dtrsm(1.0, factor, products[chosen][:, rest], trans_a=1)
+        row[:, left[rest]] = ahead
+        alive = products.diagonal()[rest] - (ahead**2).sum(axis=0) > _NEW_DIRECTION
+        if not alive.any():
+            break
+        rest, ahead = rest[alive], ahead[:, alive]
+        remaining = np.empty((len(rest), len(rest)))
+        for own in tiles(len(rest), _PIVOTS_AT_ONCE):
+            remaining[own] = products[rest[own]].take(rest, axis=1) - ahead[:, own].T @ ahead
+        products, left = remaining, left[rest]
+    whole = np.concatenate(basis)
+    root, done = np.empty((len(whole), len(whole)), order="F"), 0
+    for row in rows:
+        root[done : done + len(row)] = row.take(whole, axis=1)
+        done += len(row)
+    return root, whole
