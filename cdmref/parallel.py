@@ -8,6 +8,8 @@ from typing import Self
 
 from cdmref.errors import InputError
 
+_worker = threading.local()  # in a pool's thread, ``threads`` is that pool
+
 
 def thread_count() -> int:
     """``CDMREF_THREADS`` if it is set, or else the cores that this process may use."""
@@ -18,13 +20,22 @@ def thread_count() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+class Cancelled(Exception):
+    """Ends a pool's task once its result is no longer wanted."""
+
+
+def stop_if_cancelled() -> None:
+    """Long tasks call this often, as only the main thread hears Ctrl-C."""
+    if (threads := getattr(_worker, "threads", None)) and threads.cancel.is_set():
+        raise Cancelled
+
+
 class Threads:
-    """A pool for one ``with`` block. Long tasks should watch ``cancel``, set when it is left."""
+    """A pool for one ``with`` block. Within another pool's task it starts no threads of its own."""
 
     def __init__(self) -> None:
         self.cancel = threading.Event()
         self._count = thread_count()
-        self._owner = threading.current_thread()
         self._pool: ThreadPoolExecutor | None = None
 
     def __enter__(self) -> Self:
@@ -37,7 +48,27 @@ class Threads:
 
     def map[T, R](self, function: Callable[[T], R], tasks: Sequence[T]) -> Iterator[R]:
         """Results in the order of the tasks. A task that maps in turn stays on its own thread."""
-        if self._count == 1 or len(tasks) == 1 or threading.current_thread() is not self._owner:
+        if self._count == 1 or len(tasks) == 1 or hasattr(_worker, "threads"):
             return map(function, tasks)
-        self._pool = self._pool or ThreadPoolExecutor(self._count)
-        return self._pool.map(function, tasks)
+        return self._started().map(function, tasks)
+
+    def share(self, function: Callable[[int], object], count: int) -> None:
+        """Call ``function`` with each number below ``count``, here and on idle threads."""
+        remaining, threads = iter(range(count)), getattr(_worker, "threads", self)
+
+        def work() -> None:
+            for number in remaining:
+                stop_if_cancelled()
+                function(number)
+
+        helpers = [threads._started().submit(work) for _ in range(min(self._count, count) - 1)]
+        work()
+        for helper in helpers:
+            if not helper.cancel():
+                helper.result()
+
+    def _started(self) -> ThreadPoolExecutor:
+        self._pool = self._pool or ThreadPoolExecutor(
+            self._count, initializer=setattr, initargs=(_worker, "threads", self)
+        )
+        return self._pool

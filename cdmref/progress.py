@@ -6,6 +6,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
+from functools import cache
 from typing import Self
 
 _PATIENCE_SECONDS = 1.0
@@ -111,6 +112,13 @@ class Progress:
         with bar:
             for _ in self._frames(_SECONDS_BETWEEN_FRAMES):
                 bar.update(task, completed=self._done, description=self._description, refresh=True)
+
+
+@cache
+def announce(message: str) -> None:
+    """Explain a wait, once in a process, on standard error. Workers leave that to their parent."""
+    if sys.stderr is not None and multiprocessing.parent_process() is None:
+        print(message, file=sys.stderr, flush=True)
 
 
 def _someone_is_watching() -> bool:

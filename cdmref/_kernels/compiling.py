@@ -1,11 +1,19 @@
 """How kernels are compiled and cached."""
 
 import hashlib
+import inspect
 from collections.abc import Callable
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, cast
 
 import numba
+from numba.core.caching import FunctionCache
+from numba.core.compiler import Compiler
+from numba.core.compiler_lock import global_compiler_lock
+
+from cdmref.parallel import stop_if_cancelled
+from cdmref.progress import announce
 
 # Kernels allocate nothing, so they do without reference counts, whose atomic operations
 # would make threads that share a data set wait for each other.
@@ -17,20 +25,72 @@ _OPTIONS = {
     "no_cfunc_wrapper": True,
 }
 
-_SOURCES = sorted(Path(__file__).parent.glob("*.py"))
-_SOURCE_DIGEST = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdigest()[:12]
+
+class _Cache(FunctionCache):
+    """Numba's cache on disk."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        # Numba would first import all that compiling needs, SciPy included, for half a second.
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, context)
+
+    def holds(self, signature: Any, context: Any) -> bool:
+        return self._index_key(signature, context.codegen()) in self._cache_file._load_index()
 
 
 def kernel[F: Callable[..., Any]](function: F) -> F:
     """Compile a function that Python calls, and keep the machine code on disk."""
     # Numba files its cache under this name and watches only the function's own file, so a
     # change to a callee elsewhere would otherwise go unnoticed.
-    function.__qualname__ += f"_{_SOURCE_DIGEST}"
-    return cast(F, numba.njit(cache=True, **_OPTIONS)(function))
+    function.__qualname__ += f"_{_source_digest(Path(inspect.getfile(function)).parent)}"
+    dispatcher = numba.njit(**_OPTIONS)(function)
+    if not numba.config.DISABLE_JIT:
+        dispatcher._cache = _Cache(function)
+        dispatcher.compile = partial(_load_or_compile, dispatcher, dispatcher.compile)
+    return cast(F, dispatcher)
+
+
+@cache
+def _source_digest(folder: Path) -> str:
+    sources = sorted({*folder.glob("*.py"), *Path(__file__).parent.glob("*.py")})
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:12]
+
+
+def _load_or_compile(dispatcher: Any, compile_: Callable[[Any], Any], signature: Any) -> Any:
+    """Of processes that start together one compiles, and the others load what it stored.
+
+    Unlocked, two of them could also store different signatures under the same file name.
+    """
+    if dispatcher._cache.holds(signature, dispatcher.targetctx):
+        return compile_(signature)
+    announce("Compiling cdmref's loops for this machine. This happens once, and takes up to 30 s.")
+    with global_compiler_lock, _lock(dispatcher._cache.cache_path):
+        return compile_(signature)
+
+
+@cache
+def _lock(folder: str) -> Any:
+    from filelock import FileLock
+
+    return FileLock(Path(folder, "compiling.lock"))
+
+
+class _SubroutineCompiler(Compiler):
+    """Leaves optimising to the kernel, as Numba would repeat it at every level of the calls."""
+
+    def define_pipelines(self) -> Any:
+        stop_if_cancelled()
+        library = self.state.targetctx.codegen().create_library("subroutine")
+        library.enable_object_caching()
+        library._optimize_final_module = lambda: None
+        self.state.library = library
+        return super().define_pipelines()
 
 
 def _internal[F: Callable[..., Any]](function: F, **options: object) -> F:
-    dispatcher = numba.njit(no_cpython_wrapper=True, **{**_OPTIONS, **options})(function)
+    dispatcher = numba.njit(
+        no_cpython_wrapper=True, pipeline_class=_SubroutineCompiler, **{**_OPTIONS, **options}
+    )(function)
     # Numba would compile a new copy for each constant that a caller passes.
     template = dispatcher.get_call_template
     dispatcher.get_call_template = lambda given, keywords: template(

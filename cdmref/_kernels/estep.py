@@ -1,9 +1,8 @@
 """The E-step: from probabilities to the log-likelihood and expected counts.
 
-Classes are taken a tile of ``LANES`` at a time, so that the tables stay in the fastest cache. A
-pattern's likelihood is the product of one table row for each block of items. A first pass sums it
-over the classes; a second adds each posterior to the same rows of a table of sums, which is then
-folded back onto the single answers. Nothing holds a pattern x class matrix.
+A first pass over the tiles of classes sums each pattern's likelihood, and a second adds up the
+posteriors. Nothing holds a pattern x class matrix. The work is cut into *parts*, each a *stretch*
+of the patterns times a *share* of the tiles, which threads may take in any order within a pass.
 """
 
 import math
@@ -11,264 +10,249 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cdmref._kernels import products, tiles
 from cdmref._kernels.compiling import inlined, kernel, subroutine
-from cdmref._kernels.lanes import LANES, Lanes, add, load, multiply, repeat, store, total
-from cdmref._kernels.layout import Answers, Design, Flags, Floats, Indices
+from cdmref._kernels.lanes import LANES, Lanes, load, multiply, repeat, store, total
+from cdmref._kernels.layout import ONES, Answers, Design, Floats
+from cdmref._kernels.tiles import SAFE_LIKELIHOOD, Tiles
 
-# No factor exceeds one, so a likelihood above this has lost nothing to underflow. Below it, as on
-# tests of several hundred items, the tables hold logarithms instead.
-_SAFE_LIKELIHOOD = 1e-200
+# The stages. Either of the first two begins an E-step; the passes are made for each part.
+CHOOSE_ALL, CHOOSE_OCCUPIED, FIRST_PASS, SECOND_PASS, COLLECT = range(5)
+ATTEMPTS = 2  # in products, and then in logarithms
+
 _SAFE_PRODUCT = 1e-100
-_NEGLIGIBLE_LOG_RATIO = -700.0
+_NEGLIGIBLE_LOG_RATIO = -60.0  # ten digits below the floor of the proportions
 
 
 class EStepSpace(NamedTuple):
-    """Scratch arrays of one thread."""
+    """Scratch arrays of one E-step at a time."""
 
-    table: Floats
+    tiles: Tiles
+    tables: Floats  # by part
     sums: Floats
-    factors: Floats  # wrong and right answers by cell, then class weights
+    answer_counts: Floats
+    likelihoods: Floats  # share x pattern
+    scales: Floats
+    carried: Floats
+    lane_counts: Floats  # by stretch
+    logliks: Floats
     class_counts: Floats
-    likelihoods: Floats
-    lanes: Floats
-    in_logs: Flags
 
 
-def estep_space(design: Design, answers: Answers) -> EStepSpace:
+def estep_space(design: Design, answers: Answers, n_stretches: int, n_shares: int) -> EStepSpace:
     """Allocate what the E-step needs."""
-    n_tiles, n_items, _ = design.cell_of_class.shape
-    size = (2 * n_items + 2 + len(answers.parents)) * LANES
-    memory = np.empty(2 * size + LANES)
-    start = -memory.ctypes.data // 8 % LANES  # one row to a cache line
+    own, n_parts, n_patterns = tiles.new_tiles(design), n_stretches * n_shares, len(answers.weights)
+    tables = tiles.new_tables(answers, 2 * n_parts)
+    likelihoods, scales = np.empty((2, n_shares, n_patterns))
     return EStepSpace(
-        table=memory[start : start + size],
-        sums=memory[start + size : start + 2 * size],
-        factors=np.empty(2 * design.first_cell[-1] + n_tiles * LANES),
-        class_counts=np.empty(n_tiles * LANES),
-        likelihoods=np.empty(len(answers.weights)),
-        lanes=np.empty(LANES),
-        in_logs=np.zeros(1, np.bool_),
+        tiles=own,
+        tables=tables[:n_parts],
+        sums=tables[n_parts:],
+        answer_counts=np.empty((n_parts, len(own.factors))),
+        likelihoods=likelihoods,
+        scales=scales,
+        carried=tiles.new_carried(answers, n_shares),
+        lane_counts=np.empty((n_stretches, len(own.classes))),
+        logliks=np.empty(n_parts),
+        class_counts=np.empty(len(own.visited)),
     )
 
 
 @kernel
-def expect(
-    design: Design, answers: Answers, space: EStepSpace, probabilities: Floats, counts: Floats
+def take_stage(
+    design: Design,
+    answers: Answers,
+    space: EStepSpace,
+    probabilities: Floats,
+    counts: Floats,
+    stage: int,
+    part: int,
 ) -> float:
-    """Fill ``counts`` with their expectations and return the weighted log-likelihood.
+    """Make one stage. The last fills ``counts`` and returns the weighted log-likelihood.
 
-    The probabilities of a wrong and a right answer need not sum to one, which variational Bayes
-    relies on.
+    It returns NaN instead if a likelihood underflowed; the E-step is then to be made again. The
+    counts of a class that was not chosen are left as they are. The probabilities of a wrong and a
+    right answer need not sum to one, which variational Bayes relies on.
     """
-    if not space.in_logs[0]:
-        _set_factors(design, probabilities, space.factors, False)
-        _sum_likelihoods(design, answers, space, False)
-        space.in_logs[0] = _any_below(space.likelihoods, _SAFE_LIKELIHOOD)
-    in_logs = space.in_logs[0]
-    if in_logs:
-        _set_factors(design, probabilities, space.factors, True)
-        _sum_likelihoods(design, answers, space, in_logs)
-    loglik = _weigh(answers.weights, space.likelihoods, in_logs)
-
-    counts[:] = 0.0
-    last_tile = len(design.cell_of_class) - 1
-    for tile in range(last_tile, -1, -1):
-        if tile != last_tile:
-            _build_table(design, answers, space, tile, in_logs)
-        space.sums[:] = 0.0
-        own = _patterns_of(design, answers, tile)
-        if in_logs:
-            _add_posteriors_from_logs(
-                answers.rows[own], answers.weights[own], space.likelihoods[own], space
+    if stage < FIRST_PASS:
+        tiles.choose(design, space.tiles, probabilities, stage == CHOOSE_OCCUPIED)
+        return 0.0
+    if stage == COLLECT:
+        return _collect(design, space, probabilities, counts)
+    n_shares, n_stretches = len(space.likelihoods), len(space.lane_counts)
+    stretch, share = part // n_shares, part % n_shares
+    n_patterns, n_tiles = len(answers.weights), space.tiles.count[0]
+    first, last = stretch * n_patterns // n_stretches, (stretch + 1) * n_patterns // n_stretches
+    first_tile, last_tile = share * n_tiles // n_shares, (share + 1) * n_tiles // n_shares
+    if stage == FIRST_PASS:
+        space.likelihoods[share, first:last] = -math.inf if space.tiles.in_logs[0] else 0.0
+    else:
+        space.logliks[part] = _weigh(answers.weights, space, share, first, last)
+        space.answer_counts[part] = 0.0
+        if math.isnan(space.logliks[part]):
+            return 0.0
+    for turn in range(last_tile - first_tile):
+        # The second pass runs backwards, and so finds its first tile prepared.
+        tile = first_tile + turn if stage == FIRST_PASS else last_tile - 1 - turn
+        start, stop = tiles.patterns_of(answers, space.tiles, tile, first, last)
+        table, carried = space.tables[part], space.carried[share][start * LANES : stop * LANES]
+        if start < stop and (stage == FIRST_PASS or turn):
+            tiles.prepare(design, answers, space.tiles, tile, start, stop, table, carried)
+        if stage == FIRST_PASS:
+            _add_likelihoods(
+                answers, space, part, start, space.likelihoods[share][start:stop], carried
             )
         else:
-            _add_posteriors(answers.rows[own], space.table, space.likelihoods[own], space.sums)
-        _fold_sums(design, answers, space, tile, counts)
-    _share_among_profiles(design, space, probabilities, counts, in_logs)
-    return loglik
+            by_lane = _add_posteriors(
+                design, answers, space, part, tile, start, space.scales[share][start:stop], carried
+            )
+            store(space.lane_counts[stretch], tile * LANES, by_lane)
+    return 0.0
 
 
-@kernel
-def log_joint(
-    design: Design, answers: Answers, space: EStepSpace, probabilities: Floats, result: Floats
+@subroutine
+def _add_likelihoods(
+    answers: Answers, space: EStepSpace, part: int, first: int, likelihoods: Floats, carried: Floats
 ) -> None:
-    """Fill the pattern x class ``result`` with log(class weight x likelihood) in its population."""
-    _set_factors(design, probabilities, space.factors, True)
-    for tile in range(len(design.cell_of_class)):
-        _build_table(design, answers, space, tile, True)
-        own, width = _patterns_of(design, answers, tile), result.shape[1]
-        for pattern in range(own.start, own.stop):
-            joint = _look_up(answers.rows, space.table, pattern, True)
-            store(result, pattern * width + tile * LANES % width, joint)
-
-
-@inlined
-def _patterns_of(design: Design, answers: Answers, tile: int) -> slice:
-    population = tile * design.structure.n_populations // len(design.cell_of_class)
-    return slice(answers.first_pattern[population], answers.first_pattern[population + 1])
-
-
-@inlined
-def _combine(left: Lanes, right: Lanes, in_logs: bool) -> Lanes:
-    return add(left, right) if in_logs else multiply(left, right)
-
-
-@inlined
-def _look_up(rows: Indices, table: Floats, pattern: int, in_logs: bool) -> Lanes:
-    joint = load(table, rows[pattern, 0])
-    for block in range(1, rows.shape[1]):
-        joint = _combine(joint, load(table, rows[pattern, block]), in_logs)
-    return joint
-
-
-@inlined
-def _add_to_rows(rows: Indices, sums: Floats, pattern: int, posterior: Lanes) -> None:
-    for block in range(rows.shape[1]):
-        row = rows[pattern, block]
-        store(sums, row, add(load(sums, row), posterior))
+    rows, table, lanes = products.rows_of(answers, 0, first), space.tables[part], space.sums[part]
+    if space.tiles.in_logs[0]:
+        for pattern in range(len(likelihoods)):
+            store(lanes, 0, tiles.joint(rows, table, carried, pattern, True))
+            likelihoods[pattern] = _log_sum_exp(likelihoods[pattern], lanes[:LANES])
+    else:
+        for pattern in range(len(likelihoods)):
+            likelihoods[pattern] += total(tiles.joint(rows, table, carried, pattern, False))
 
 
 @subroutine
-def _set_factors(design: Design, probabilities: Floats, factors: Floats, in_logs: bool) -> None:
-    n_answers = 2 * design.first_cell[-1]
-    for index in range(n_answers):
-        factors[index] = probabilities[index]
-    factors[n_answers:] = 0.0
-    for profile in range(len(design.class_of_profile)):
-        factors[n_answers + design.class_of_profile[profile]] += probabilities[n_answers + profile]
-    if in_logs:
-        for index in range(len(factors)):
-            factors[index] = math.log(factors[index])
-
-
-@subroutine
-def _build_table(
-    design: Design, answers: Answers, space: EStepSpace, tile: int, in_logs: bool
-) -> None:
-    table, cells, n_cells = space.table, design.cell_of_class, design.first_cell[-1]
-    wrong, right = space.factors, space.factors[n_cells:]
-    n_items = cells.shape[1]
-    for item in range(n_items):
-        for lane in range(LANES):
-            cell = cells[tile, item, lane]
-            table[np.uint64(2 * item * LANES + lane)] = wrong[cell]
-            table[np.uint64((2 * item + 1) * LANES + lane)] = right[cell]
-    ones = 2 * n_items * LANES
-    store(table, ones, repeat(0.0 if in_logs else 1.0))
-    store(table, ones + LANES, load(space.factors, 2 * n_cells + tile * LANES))
-    for node in range(len(answers.parents)):
-        parent, leaf = load(table, answers.parents[node]), load(table, answers.leaves[node])
-        store(table, ones + (2 + node) * LANES, _combine(parent, leaf, in_logs))
-
-
-@subroutine
-def _sum_likelihoods(design: Design, answers: Answers, space: EStepSpace, in_logs: bool) -> None:
-    space.likelihoods[:] = -math.inf if in_logs else 0.0
-    for tile in range(len(design.cell_of_class)):
-        own = _patterns_of(design, answers, tile)
-        rows, table, likelihoods = answers.rows[own], space.table, space.likelihoods[own]
-        _build_table(design, answers, space, tile, in_logs)
-        if in_logs:
-            for pattern in range(len(rows)):
-                store(space.lanes, 0, _look_up(rows, table, pattern, True))
-                likelihoods[pattern] = _log_sum_exp(likelihoods[pattern], space.lanes)
-        else:
-            for pattern in range(len(rows)):
-                likelihoods[pattern] += total(_look_up(rows, table, pattern, False))
-
-
-@inlined
 def _log_sum_exp(so_far: float, terms: Floats) -> float:
-    largest = so_far
-    for lane in range(LANES):
-        largest = max(largest, terms[lane])
-    scaled = math.exp(so_far - largest)
-    for lane in range(LANES):
-        if terms[lane] - largest > _NEGLIGIBLE_LOG_RATIO:
-            scaled += math.exp(terms[lane] - largest)
-    return largest + math.log(scaled)
+    largest, scaled = so_far, 0.0
+    for index in range(len(terms)):
+        largest = max(largest, terms[index])
+    for index in range(len(terms)):
+        scaled += _exp(terms[index] - largest)
+    scaled += _exp(so_far - largest)
+    return largest + math.log(scaled) if scaled > 1.0 else largest
+
+
+@inlined
+def _exp(log_ratio: float) -> float:
+    if log_ratio == 0.0:
+        return 1.0
+    return math.exp(log_ratio) if log_ratio > _NEGLIGIBLE_LOG_RATIO else 0.0
 
 
 @subroutine
-def _any_below(values: Floats, limit: float) -> bool:
-    found = False
-    for index in range(len(values)):
-        found |= values[index] < limit
-    return found
-
-
-@subroutine
-def _weigh(weights: Floats, likelihoods: Floats, in_logs: bool) -> float:
-    """Sum the log-likelihood, and turn plain likelihoods into weight / likelihood."""
+def _weigh(weights: Floats, space: EStepSpace, share: int, first: int, last: int) -> float:
+    """The stretch's log-likelihood. ``scales`` get weight / likelihood, or else its logarithm."""
+    weights, scales, in_logs = (
+        weights[first:last],
+        space.scales[share][first:last],
+        space.tiles.in_logs[0],
+    )
+    scales[:] = -math.inf if in_logs else 0.0
+    for other in range(len(space.likelihoods)):
+        own = space.likelihoods[other][first:last]
+        if in_logs:
+            for pattern in range(len(own)):
+                scales[pattern] = _log_sum_exp(scales[pattern], own[pattern : pattern + 1])
+        else:
+            for pattern in range(len(own)):
+                scales[pattern] += own[pattern]
     loglik, product = 0.0, 1.0
     for pattern in range(len(weights)):
         if in_logs:
-            loglik += weights[pattern] * likelihoods[pattern]
+            loglik += weights[pattern] * scales[pattern]
+        elif scales[pattern] < SAFE_LIKELIHOOD:
+            return math.nan
         elif weights[pattern] != 1.0:
-            loglik += weights[pattern] * math.log(likelihoods[pattern])
+            loglik += weights[pattern] * math.log(scales[pattern])
         else:
             # Most patterns occur once, and a run of them can share one logarithm.
-            product *= likelihoods[pattern]
+            product *= scales[pattern]
             if product < _SAFE_PRODUCT:
                 loglik, product = loglik + math.log(product), 1.0
     if not in_logs:
         for pattern in range(len(weights)):
-            likelihoods[pattern] = weights[pattern] / likelihoods[pattern]
+            scales[pattern] = weights[pattern] / scales[pattern]
     return loglik + math.log(product)
 
 
 @subroutine
-def _add_posteriors(rows: Indices, table: Floats, scales: Floats, sums: Floats) -> None:
-    for pattern in range(len(rows)):
-        posterior = multiply(_look_up(rows, table, pattern, False), repeat(scales[pattern]))
-        _add_to_rows(rows, sums, pattern, posterior)
+def _add_posteriors(
+    design: Design,
+    answers: Answers,
+    space: EStepSpace,
+    part: int,
+    tile: int,
+    first: int,
+    scales: Floats,
+    carried: Floats,
+) -> Lanes:
+    """Add a tile's weighted posteriors to the counts of answers; return their sums by lane."""
+    by_lane = repeat(0.0)
+    if len(scales) == 0:
+        return by_lane
+    table, sums, counts = space.tables[part], space.sums[part], space.answer_counts[part]
+    classes, weights = space.tiles.classes[tile * LANES :], answers.weights[first:]
+    for segment in range(len(answers.widths)):
+        rows = products.rows_of(answers, segment, first)
+        products.clear(answers, segment, sums)
+        if segment:
+            for pattern in range(len(scales)):
+                posterior = load(carried, pattern * LANES)
+                if products.row(rows, pattern, 0) != ONES and total(posterior) > 0.0:
+                    products.add_to_rows(rows, sums, pattern, posterior)
+        elif space.tiles.in_logs[0]:
+            for pattern in range(len(scales)):
+                store(sums, ONES, tiles.joint(rows, table, carried, pattern, True))
+                for lane in range(LANES):  # the sums' row of ones is spare
+                    sums[ONES + lane] = weights[pattern] * _exp(sums[ONES + lane] - scales[pattern])
+                _add_and_carry(rows, sums, carried, pattern, load(sums, ONES))
+        else:
+            for pattern in range(len(scales)):
+                joint = tiles.joint(rows, table, carried, pattern, False)
+                _add_and_carry(
+                    rows, sums, carried, pattern, multiply(joint, repeat(scales[pattern]))
+                )
+        by_class = products.fold(design, answers, segment, classes, sums, counts)
+        by_lane = by_lane if segment else by_class
+    return by_lane
+
+
+@inlined
+def _add_and_carry(
+    rows: products.Rows, sums: Floats, carried: Floats, pattern: int, posterior: Lanes
+) -> None:
+    products.add_to_rows(rows, sums, pattern, posterior)
+    if len(carried):
+        store(carried, pattern * LANES, posterior)
 
 
 @subroutine
-def _add_posteriors_from_logs(
-    rows: Indices, weights: Floats, log_likelihoods: Floats, space: EStepSpace
-) -> None:
-    lanes = space.lanes
-    for pattern in range(len(rows)):
-        store(lanes, 0, _look_up(rows, space.table, pattern, True))
-        for lane in range(LANES):
-            ratio = lanes[lane] - log_likelihoods[pattern]
-            lanes[lane] = math.exp(ratio) if ratio > _NEGLIGIBLE_LOG_RATIO else 0.0
-        _add_to_rows(rows, space.sums, pattern, multiply(load(lanes, 0), repeat(weights[pattern])))
-
-
-@subroutine
-def _fold_sums(
-    design: Design, answers: Answers, space: EStepSpace, tile: int, counts: Floats
-) -> None:
-    sums, cells = space.sums, design.cell_of_class
-    wrong, right = counts, counts[design.first_cell[-1] :]
-    n_items = cells.shape[1]
-    ones = 2 * n_items * LANES
-    n_nodes = len(answers.parents)
-    for back in range(n_nodes):
-        node = np.uint64(n_nodes - 1 - back)
-        posterior = load(sums, ones + (n_nodes + 1 - back) * LANES)
-        parent, leaf = answers.parents[node], answers.leaves[node]
-        store(sums, parent, add(load(sums, parent), posterior))
-        store(sums, leaf, add(load(sums, leaf), posterior))
-    store(space.class_counts, tile * LANES, load(sums, ones + LANES))
-    for lane in range(LANES):
-        for item in range(n_items):
-            cell = cells[tile, item, lane]
-            wrong[cell] += sums[np.uint64(2 * item * LANES + lane)]
-            right[cell] += sums[np.uint64((2 * item + 1) * LANES + lane)]
-
-
-@subroutine
-def _share_among_profiles(
-    design: Design, space: EStepSpace, probabilities: Floats, counts: Floats, in_logs: bool
-) -> None:
-    n_answers = 2 * design.first_cell[-1]
-    for profile in range(len(design.class_of_profile)):
+def _collect(design: Design, space: EStepSpace, probabilities: Floats, counts: Floats) -> float:
+    """Add up the parts, and share each class's count among its profiles."""
+    own, loglik = space.tiles, 0.0
+    for part in range(0, len(space.logliks), len(space.likelihoods)):
+        loglik += space.logliks[part]
+    if math.isnan(loglik):
+        own.in_logs[0] = True
+        return loglik
+    n_answers = len(own.factors)
+    counts[:n_answers] = 0.0
+    for part in range(len(space.answer_counts)):
+        for index in range(n_answers):
+            counts[index] += space.answer_counts[part, index]
+    space.class_counts[:] = 0.0
+    for stretch in range(len(space.lane_counts)):
+        for lane in range(own.count[0] * LANES):
+            space.class_counts[own.classes[lane]] += space.lane_counts[stretch, lane]
+    proportions, by_profile = probabilities[n_answers:], counts[n_answers:]
+    for profile in range(len(proportions)):
         own_class = design.class_of_profile[profile]
-        class_weight = space.factors[n_answers + own_class]
-        share = probabilities[n_answers + profile] / (
-            math.exp(class_weight) if in_logs else class_weight
-        )
-        counts[n_answers + profile] = share * space.class_counts[own_class]
+        if own.visited[own_class]:
+            share = proportions[profile] / own.class_weights[own_class]
+            by_profile[profile] = share * space.class_counts[own_class]
+        else:
+            loglik += by_profile[profile]  # to first order, what the class would have added
+    return loglik

@@ -11,6 +11,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from cdmref._kernels.lanes import LANES
+
 type Floats = NDArray[np.float64]
 type Integers = NDArray[np.int64]
 type Indices = NDArray[np.uint32]
@@ -19,6 +21,8 @@ type Flags = NDArray[np.bool_]
 
 WRONG, RIGHT, MISSING = 0, 1, 2
 CELLWISE, IDENTITY, LOGIT, LOG = 0, 1, 2, 3
+# Offsets in a table: a row of ones, the class weights, then each item's wrong and right answer.
+ONES, WEIGHTS, FIRST_LEAF = 0, LANES, 2 * LANES
 
 # Estimates stay this far from 0 and 1, so that no answer is impossible and an estimate on the
 # boundary can still leave it. It costs the log-likelihood at most 1e-10 an answer.
@@ -49,18 +53,28 @@ class Design(NamedTuple):
     n_effects: Integers
     bits_of_cell: Integers  # bit k: whether the cell masters its item's attribute k
     class_of_profile: Indices
-    cell_of_class: Indices  # tile x item x lane; each population has as many tiles
+    cell_of_class: Indices  # class x item; each population has as many classes
     structure: Structure
 
 
 class Answers(NamedTuple):
-    """Distinct response patterns, each a product of one table row for each block of items."""
+    """Distinct response patterns, each a product of one table row for each block of items.
 
-    rows: Indices  # pattern x block
+    Blocks are gathered into *segments*, each with a table of its own that fits the cache. Rows
+    are named by their offset in it.
+    """
+
     weights: Floats
     first_pattern: Integers  # by population, and then the total
-    parents: Indices  # each row beyond the leaves is a parent row times a leaf
+    items: Indices  # in the order of the segments
+    rows: Indices  # for each segment, pattern x block
+    parents: Indices  # each row from ``first_product`` on is a parent row times a leaf
     leaves: Indices
+    first_product: int
+    widths: Integers  # by segment: the most rows that a pattern has
+    first_item: Integers
+    first_row: Integers
+    first_node: Integers
 
 
 class Objective(NamedTuple):
@@ -71,3 +85,4 @@ class Objective(NamedTuple):
     structured: bool
     monotone: bool
     variational: bool
+    rough: bool  # whether a structure's M-step may stop short, to go on in the next update

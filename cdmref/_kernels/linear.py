@@ -20,6 +20,15 @@ def dot(left: Floats, right: Floats) -> float:
     return total
 
 
+@summing
+def sum_of(values: Floats) -> float:
+    """The sum."""
+    total = 0.0
+    for index in range(len(values)):
+        total += values[index]
+    return total
+
+
 @subroutine
 def solve_in_place(system: Floats, size: int) -> None:
     """Solve a positive definite system whose right side, and then solution, is column ``size``."""

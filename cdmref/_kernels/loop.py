@@ -4,6 +4,9 @@ Acceleration extrapolates the square roots of the expected counts, where distanc
 complete-data information metric. Whatever the counts, the M-step turns them into estimates that
 obey the model and its constraints, so every point tried is feasible. It is kept only if the
 objective did not fall.
+
+With many attributes most classes are soon empty. The E-step then skips them, but for a regular
+visit that lets them fill again, and a run ends only on counts that skipped none.
 """
 
 import math
@@ -13,13 +16,16 @@ import numpy as np
 
 from cdmref._kernels import anderson, estep, mstep
 from cdmref._kernels.compiling import inlined, kernel, subroutine
-from cdmref._kernels.layout import EMPTY_CELL, Answers, Design, Floats, Objective
-from cdmref._kernels.linear import copy
+from cdmref._kernels.layout import EMPTY_CELL, PROPORTION_FLOOR, Answers, Design, Floats, Objective
+from cdmref._kernels.linear import copy, sum_of
 
 ALL_PROBABILITIES, ITEM_PROBABILITIES, OBJECTIVE = 0, 1, 2
 
 # Entries of ``Run.status``. STEP is the kind of step that awaits its E-step, if any.
-VALUE, LOGLIK, UPDATES, CONVERGED, STEP, TRIAL_LOGLIK, _PENALTY, _GAIN, _LAST, _LIFT = range(10)
+# CHOICE is its first stage, and ENDING is whether the run may no longer skip classes.
+VALUE, LOGLIK, UPDATES, CONVERGED, STEP, TRIAL_LOGLIK, CHOICE, ENDING = range(8)
+# _SKIPPED counts the kept updates in a row that skipped classes; _VISITED marks the next one.
+_PENALTY, _GAIN, _LAST, _VISITED, _SKIPPED, _LIFT = range(8, 14)
 _NONE, _START, _PLAIN, _PROBE, _JUMP, _LIFTED, _FINISHED = range(7)
 
 _ROUNDING = 2e-14  # of the objective, relative
@@ -27,6 +33,8 @@ _LAST_DIGITS = 1e-15  # of a probability near one
 _STEEPEST_DROP = 0.1  # an extrapolated root keeps at least this share of its plain value
 _GRADIENT_TOLERANCE = 100.0  # for each person, as a multiple of the tolerance
 _FIRST_LIFT = 0.1  # people, for each unit of gradient
+_UPDATES_BETWEEN_VISITS = 15
+_LAST_UPDATES = 3  # at least one of them is kept
 
 
 class Settings(NamedTuple):
@@ -36,6 +44,7 @@ class Settings(NamedTuple):
     max_updates: int
     criterion: int
     accelerate: bool
+    skip_empty: bool
     pause_for_estep: bool  # the caller then shares it among threads, and calls again
 
 
@@ -88,7 +97,7 @@ def iterate(
     status, n_cells, made = run.status, design.first_cell[-1], 0
     while True:
         if status[STEP] != _NONE:
-            _settle(objective, settings, run)
+            _settle(objective, settings, run, expecting)
             if status[UPDATES] > 0:
                 trace[made] = status[VALUE]
                 made += 1
@@ -97,7 +106,7 @@ def iterate(
         step, maximised = _choose_step(n_cells, settings, run), objective
         if step == _START:
             mstep.reset(design, maximising)
-            maximised = Objective(run.trial_counts, False, False, objective.monotone, False)
+            maximised = Objective(run.trial_counts, False, False, objective.monotone, False, False)
         while True:
             status[_PENALTY] = mstep.maximise(
                 design, maximised, maximising, run.trial_source, run.trial_estimates, run.factors
@@ -109,10 +118,38 @@ def iterate(
                 break
         status[STEP] = step
         if step != _FINISHED:
+            status[CHOICE] = _choose_classes(settings, run)
+            copy(run.counts, run.trial_counts)
             if settings.pause_for_estep:
                 return made
-            loglik = estep.expect(design, answers, expecting, run.factors, run.trial_counts)
-            status[TRIAL_LOGLIK] = loglik
+            for _ in range(estep.ATTEMPTS):
+                for stage in (
+                    int(status[CHOICE]),
+                    estep.FIRST_PASS,
+                    estep.SECOND_PASS,
+                    estep.COLLECT,
+                ):
+                    status[TRIAL_LOGLIK] = estep.take_stage(
+                        design,
+                        answers,
+                        expecting,
+                        run.factors,
+                        run.trial_counts,
+                        stage,
+                        np.int64(0),
+                    )
+                if not math.isnan(status[TRIAL_LOGLIK]):
+                    break
+
+
+@inlined
+def _choose_classes(settings: Settings, run: Run) -> int:
+    updates = int(run.status[UPDATES]) + 1
+    ending = run.status[ENDING] != 0 or updates > settings.max_updates - _LAST_UPDATES
+    due = run.status[_SKIPPED] >= _UPDATES_BETWEEN_VISITS
+    return (
+        estep.CHOOSE_OCCUPIED if settings.skip_empty and not (ending or due) else estep.CHOOSE_ALL
+    )
 
 
 @subroutine
@@ -122,7 +159,7 @@ def _choose_step(n_cells: int, settings: Settings, run: Run) -> int:
         return _START
     levelled = settings.criterion == OBJECTIVE and run.status[_GAIN] < settings.tolerance
     plain = levelled or not settings.accelerate or run.history.length[0] == 0
-    if plain or _may_have_converged(n_cells, settings, run):
+    if plain or run.status[_VISITED] or _may_have_converged(n_cells, settings, run):
         copy(run.counts, run.trial_source)
         return _PLAIN if plain else _PROBE
     _extrapolate(n_cells, run)
@@ -138,7 +175,9 @@ def _revise_step(
     if first and objective.variational:  # a start is no variational state, so cannot be judged
         return step
     converged, lifted = _judge(n_cells, objective, settings, run)
-    if converged:
+    if converged and run.status[_SKIPPED]:
+        run.status[ENDING], step = True, _PLAIN
+    elif converged:
         run.status[CONVERGED] = True
         # The textbook iteration returns the update; otherwise keep the estimates that passed.
         return _FINISHED if settings.accelerate and not first else _PLAIN
@@ -152,7 +191,7 @@ def _revise_step(
 
 
 @subroutine
-def _settle(objective: Objective, settings: Settings, run: Run) -> None:
+def _settle(objective: Objective, settings: Settings, run: Run, space: estep.EStepSpace) -> None:
     """Keep or reject the step whose E-step has been made."""
     status = run.status
     step, loglik, penalty = int(status[STEP]), status[TRIAL_LOGLIK], status[_PENALTY]
@@ -166,6 +205,9 @@ def _settle(objective: Objective, settings: Settings, run: Run) -> None:
     if kept:
         _accept(settings, run)
         status[VALUE], status[LOGLIK], status[_GAIN] = loglik + penalty, loglik, gain
+        skipped = space.tiles.count[1] > 0
+        status[_VISITED] = status[_SKIPPED] > 0 and not skipped
+        status[_SKIPPED] = status[_SKIPPED] + 1 if skipped else 0
     if step == _LIFTED and gain < noise:
         status[_LIFT] /= 10
     if not kept or step == _LIFTED or status[UPDATES] <= 1:
@@ -200,20 +242,12 @@ def _extrapolate(n_cells: int, run: Run) -> None:
             source[wrong], source[right] = counts[wrong], counts[right]
 
 
-@subroutine
-def _sum(values: Floats) -> float:
-    total = 0.0
-    for index in range(len(values)):
-        total += values[index]
-    return total
-
-
 @inlined
 def _may_have_converged(n_cells: int, settings: Settings, run: Run) -> bool:
     """Whether a plain update is worth computing only to judge it."""
     if settings.criterion != ALL_PROBABILITIES:
         return settings.criterion == ITEM_PROBABILITIES
-    limit = settings.tolerance * math.sqrt(_sum(run.counts[2 * n_cells :]))
+    limit = settings.tolerance * math.sqrt(sum_of(run.counts[2 * n_cells :]))
     moving = False
     for index in range(len(run.counts)):
         moving |= abs(run.history.residual[index]) > limit
@@ -231,7 +265,7 @@ def _judge(n_cells: int, objective: Objective, settings: Settings, run: Run) -> 
     if settings.criterion == OBJECTIVE:
         return False, False
     old, new, counts, prior = run.estimates, run.trial_estimates, run.counts, objective.prior_counts
-    people = _sum(counts[2 * n_cells :])
+    people = sum_of(counts[2 * n_cells :])
     steep = _GRADIENT_TOLERANCE * settings.tolerance
     items_only = settings.criterion == ITEM_PROBABILITIES
     as_published = items_only and not settings.accelerate  # waits even for empty cells
@@ -249,6 +283,10 @@ def _judge(n_cells: int, objective: Objective, settings: Settings, run: Run) -> 
             spread *= old[other]
         elif items_only:
             break
+        else:
+            out_of_date = run.status[_SKIPPED] > 0 and old[index] <= PROPORTION_FLOOR
+            if out_of_date or (objective.structured and abs(change) < _LAST_DIGITS):
+                continue
         settled &= abs(change) < settings.tolerance
         if items_only:
             continue

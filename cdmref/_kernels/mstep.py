@@ -93,7 +93,7 @@ def maximise(
         for profile in range(n_profiles):
             shares[profile] /= people
         if objective.structured:
-            structure.smooth(design.structure, space.scoring, population, shares)
+            structure.smooth(design.structure, space.scoring, population, shares, objective.rough)
         for profile in range(n_profiles):
             shares[profile] = max(shares[profile], PROPORTION_FLOOR)
     for index in range(len(counts)):

@@ -1,8 +1,12 @@
 """Preparing response patterns for the E-step."""
 
+import numpy as np
+
 from cdmref._kernels.compiling import kernel
 from cdmref._kernels.lanes import LANES
-from cdmref._kernels.layout import MISSING, Codes, Indices, Integers
+from cdmref._kernels.layout import FIRST_LEAF, MISSING, ONES, Codes, Indices, Integers
+
+_UNMET = 1  # no row has this offset
 
 
 @kernel
@@ -16,58 +20,59 @@ def append_digits(keys: Integers, codes: Codes) -> None:
 @kernel
 def grow_tries(
     codes: Codes,
-    block_items: int,
-    block_rows: int,
+    items: Indices,
+    limits: tuple[int, int, int],
+    root: int,
+    first_product: int,
     rows: Indices,
     parents: Indices,
     leaves: Indices,
     children: Indices,
-) -> tuple[int, int]:
-    """Cut the items into blocks, and give a table row to each answer sequence met in a block.
+) -> tuple[int, int, int]:
+    """Cut a segment into blocks, and give a table row to each answer sequence met in a block.
 
-    The first rows are the leaves (each item's wrong and right answer), then a row of ones, where
-    every block but the first starts, and the class weights, where the first does. A missing
-    answer stays on its row. A block ends at ``block_items`` items or ``block_rows`` rows.
-    Rows are named by their offset in the table. Returns the numbers of blocks and of new rows.
+    The first block starts at the row ``root`` and the others at the row of ones. A missing answer
+    stays on its row. The ``limits`` are on a block's items, a block's rows and the segment's rows.
+    Returns the numbers of items taken, of blocks and of new rows.
     """
-    n_items, n_patterns = codes.shape
-    ones = 2 * n_items
+    block_items, block_rows, segment_rows = limits
     block, n_new, block_start, rows_before = 0, 0, 0, 0
-    rows[0, :] = (ones + 1) * LANES
-    for item in range(n_items):
-        if item - block_start >= block_items or n_new - rows_before >= block_rows:
-            block, block_start, rows_before = block + 1, item, n_new
-            rows[block, :] = ones * LANES
-        for pattern in range(n_patterns):
-            answer = codes[item, pattern]
-            if answer == MISSING:
-                continue
-            parent, leaf = rows[block, pattern], (2 * item + answer) * LANES
-            if parent == ones * LANES:
-                rows[block, pattern] = leaf
-                continue
-            slot = 2 * (parent // LANES) + answer
-            child = children[slot]
-            if child == 0 or leaves[child - 1] != leaf:
-                parents[n_new], leaves[n_new] = parent, leaf
-                n_new += 1
-                child = children[slot] = n_new
-            rows[block, pattern] = (ones + 1 + child) * LANES
-    return block + 1, n_new
+    rows[0, :] = root
+    for position in range(len(items)):
+        if position - block_start >= block_items or n_new - rows_before >= block_rows:
+            if n_new >= segment_rows:
+                return position, block + 1, n_new
+            block, block_start, rows_before = block + 1, position, n_new
+            rows[block, :] = ONES
+        answers, own = codes[items[position]], rows[block]
+        # A row's children are itself for a missing answer, and two that are made when first met.
+        children[: 3 * (first_product // LANES + n_new)] = _UNMET
+        for pattern in range(len(own)):
+            parent, answer = own[pattern], answers[pattern]
+            slot = np.uint64(parent // LANES * 3 + answer)
+            if children[slot] == _UNMET:
+                leaf = FIRST_LEAF + (2 * position + answer) * LANES
+                if answer == MISSING or parent == ONES:
+                    children[slot] = parent if answer == MISSING else leaf
+                else:
+                    parents[n_new], leaves[n_new] = parent, leaf
+                    children[slot] = first_product + n_new * LANES
+                    n_new += 1
+            own[pattern] = children[slot]
+    return len(items), block + 1, n_new
 
 
 @kernel
-def gather_rows(by_block: Indices, ones: int, by_pattern: Indices) -> int:
+def gather_rows(by_block: Indices, by_pattern: Indices) -> int:
     """Transpose, leaving out the blocks that a pattern skipped; return the most that one has.
 
     ``by_pattern`` comes filled with the row of ones.
     """
-    most = 0
+    most = 1
     for pattern in range(by_block.shape[1]):
         filled = 0
         for block in range(by_block.shape[0]):
-            if by_block[block, pattern] != ones:
-                by_pattern[pattern, filled] = by_block[block, pattern]
-                filled += 1
+            by_pattern[pattern, filled] = by_block[block, pattern]
+            filled += by_block[block, pattern] != ONES
         most = max(most, filled)
     return most

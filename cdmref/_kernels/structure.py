@@ -10,18 +10,21 @@ from typing import NamedTuple
 import numpy as np
 
 from cdmref._kernels.compiling import inlined, kernel, subroutine
+from cdmref._kernels.lanes import LANES, add, load, multiply, repeat, store, total
 from cdmref._kernels.layout import Floats, Structure
-from cdmref._kernels.linear import dot, solve_in_place
+from cdmref._kernels.linear import copy, dot, solve_in_place, sum_of
 
 # Beyond this slope an attribute is a step in the ability, which no quadrature resolves.
 STEEPEST_SLOPE = 10.0
 # Keeps the optimum finite when profiles are empty; it costs 1e-12 a person for each profile.
 _LEAST_SHARE = 1e-12
 _RIDGE = 1e-13
-_MAX_STEPS = 200
+_MAX_STEPS, _MAX_ROUGH_STEPS = 200, 8
 _LONGEST_STEP = 2.0
 _SETTLED = 1e-22  # the squared length of a step in the information metric
+_ROUGHLY_SETTLED = 1e-6  # the same, as a share of the first step's
 _ROUNDING = 1e-15
+_PROFILES_AT_ONCE = 256  # their scores stay in the cache
 
 
 class StructureSpace(NamedTuple):
@@ -32,7 +35,7 @@ class StructureSpace(NamedTuple):
     system: Floats
     shares: Floats
     weighted: Floats
-    mastery: Floats
+    by_node: Floats  # each attribute's two chances; then the prior, the abilities and a product
 
 
 def structure_space(structure: Structure) -> StructureSpace:
@@ -41,9 +44,8 @@ def structure_space(structure: Structure) -> StructureSpace:
     size = 2 * n_terms if len(structure.nodes) else n_terms
     shares, weighted = np.empty((2, n_profiles))
     parameters, scores = np.empty((structure.n_populations, size)), np.empty((size, n_profiles))
-    return StructureSpace(
-        parameters, scores, np.empty((size, size + 1)), shares, weighted, np.empty(n_terms)
-    )
+    by_node = np.zeros((2 * n_terms + 3, -(-len(structure.nodes) // LANES) * LANES))
+    return StructureSpace(parameters, scores, np.empty((size, size + 1)), shares, weighted, by_node)
 
 
 @kernel
@@ -55,16 +57,24 @@ def reset(structure: Structure, space: StructureSpace) -> None:
 
 
 @kernel
-def smooth(structure: Structure, space: StructureSpace, population: int, shares: Floats) -> None:
-    """Replace observed ``shares`` by the structure's maximum-likelihood proportions."""
+def smooth(
+    structure: Structure, space: StructureSpace, population: int, shares: Floats, rough: bool
+) -> None:
+    """Replace observed ``shares`` by the structure's maximum-likelihood proportions.
+
+    A ``rough`` solution is far nearer to them than the last one was, which suffices for the loop.
+    """
     parameters, system, observed = space.parameters[population], space.system, space.shares
     size = len(parameters)
     for profile in range(len(shares)):
         observed[profile] = max(shares[profile], _LEAST_SHARE)
-    value = _evaluate(structure, space, parameters, shares)
-    for _ in range(_MAX_STEPS):
-        length = _scoring_step(len(structure.terms), space, parameters, shares)
-        if not length > _SETTLED:
+    value, length = _evaluate(structure, space, parameters, shares), math.inf
+    settled = _SETTLED
+    for turn in range(_MAX_ROUGH_STEPS if rough else _MAX_STEPS):
+        previous, length = length, _scoring_step(len(structure.terms), space, parameters, shares)
+        if rough and turn == 0:
+            settled += _ROUGHLY_SETTLED * length
+        if not length > settled or previous <= length < _ROUNDING:
             return
         step = 1.0
         for index in range(size):
@@ -86,11 +96,19 @@ def smooth(structure: Structure, space: StructureSpace, population: int, shares:
 def _scoring_step(n_terms: int, space: StructureSpace, parameters: Floats, fitted: Floats) -> float:
     """Leave the step in the system's last column, and return its squared length."""
     system, scores, weighted, size = space.system, space.scores, space.weighted, len(parameters)
+    system[:] = 0.0
+    for first in range(0, len(fitted), _PROFILES_AT_ONCE):
+        own = slice(first, first + _PROFILES_AT_ONCE)
+        shares = fitted[own]
+        for row in range(size):
+            own_scores = scores[row][own]
+            for profile in range(len(shares)):
+                weighted[profile] = shares[profile] * own_scores[profile]
+            for column in range(row + 1):
+                system[row, column] += dot(weighted[: len(shares)], scores[column][own])
     for row in range(size):
-        for profile in range(len(fitted)):
-            weighted[profile] = fitted[profile] * scores[row, profile]
-        for column in range(row + 1):
-            system[row, column] = system[column, row] = dot(weighted, scores[column])
+        for column in range(row):
+            system[column, row] = system[row, column]
         system[row, row] += _RIDGE
     for row in range(size):
         slope = system[row, size] = dot(space.shares, scores[row])
@@ -118,11 +136,9 @@ def _evaluate(
     else:
         _log_linear(structure.terms, space.scores, parameters, fitted)
     # Normalising here lets a hierarchy leave profiles out.
-    total, value = 0.0, 0.0
+    whole, value = sum_of(fitted), 0.0
     for profile in range(len(fitted)):
-        total += fitted[profile]
-    for profile in range(len(fitted)):
-        fitted[profile] /= total
+        fitted[profile] /= whole
         value += space.shares[profile] * math.log(fitted[profile])
     for row in range(len(parameters)):
         mean = dot(fitted, space.scores[row])
@@ -147,27 +163,31 @@ def _higher_order(
     structure: Structure, space: StructureSpace, parameters: Floats, weights: Floats
 ) -> None:
     """Attributes are independent given a normal ability, each logistic in it."""
-    states, scores, mastery, joint = structure.terms, space.scores, space.mastery, space.weighted
-    n_attributes = len(states)
-    weights[:] = 0.0
-    scores[:] = 0.0
-    for node in range(len(structure.nodes)):
-        ability = structure.nodes[node]
-        joint[:] = structure.node_weights[node]
-        for attribute in range(n_attributes):
+    states, scores, rows = structure.terms, space.scores, space.by_node
+    n_attributes, prior, abilities, joint = len(states), rows[-3], rows[-2], rows[-1]
+    copy(structure.node_weights, prior)
+    copy(structure.nodes, abilities)
+    for attribute in range(n_attributes):
+        for node in range(len(structure.nodes)):
+            ability = abilities[node]
             odds = math.exp(parameters[attribute] + parameters[n_attributes + attribute] * ability)
             lacking = 1.0 / (1.0 + odds)
-            mastery[attribute] = odds * lacking
-            for profile in range(len(weights)):
-                joint[profile] *= odds * lacking if states[attribute, profile] else lacking
-        for profile in range(len(weights)):
-            weights[profile] += joint[profile]
+            rows[2 * attribute, node], rows[2 * attribute + 1, node] = lacking, odds * lacking
+    for profile in range(len(weights)):
+        copy(prior, joint)
         for attribute in range(n_attributes):
-            intercept, slope = scores[attribute], scores[n_attributes + attribute]
-            for profile in range(len(weights)):
-                residual = joint[profile] * (states[attribute, profile] - mastery[attribute])
-                intercept[profile] += residual
-                slope[profile] += residual * ability
-    for row in range(2 * n_attributes):
-        for profile in range(len(weights)):
-            scores[row, profile] /= weights[profile]
+            chances = rows[2 * attribute + int(states[attribute, profile])]
+            for node in range(0, len(joint), LANES):
+                store(joint, node, multiply(load(joint, node), load(chances, node)))
+        weights[profile] = sum_of(joint)
+        for attribute in range(n_attributes):
+            # State less the chance of mastery is, up to its sign, the chance of the other state.
+            mastered = int(states[attribute, profile])
+            others, intercept, slope = rows[2 * attribute + 1 - mastered], repeat(0.0), repeat(0.0)
+            for node in range(0, len(joint), LANES):
+                residual = multiply(load(joint, node), load(others, node))
+                intercept = add(intercept, residual)
+                slope = add(slope, multiply(residual, load(abilities, node)))
+            scale = (2 * mastered - 1) / weights[profile]
+            scores[attribute, profile] = scale * total(intercept)
+            scores[n_attributes + attribute, profile] = scale * total(slope)

@@ -2,17 +2,28 @@
 
 import math
 from functools import lru_cache
-from itertools import pairwise
 
 import numpy as np
 
 from cdmref._kernels.lanes import LANES
-from cdmref._kernels.layout import MISSING, Answers, Codes, Floats, Integers
+from cdmref._kernels.layout import (
+    FIRST_LEAF,
+    MISSING,
+    ONES,
+    WEIGHTS,
+    Answers,
+    Codes,
+    Floats,
+    Integers,
+)
 from cdmref._kernels.patterns import append_digits, gather_rows, grow_tries
 
 # Measured costs in one E-step, in units of looking up one table row for one pattern.
-_ROW_COST = 3.0
+ROW_COST = 3
 _MOST_ITEMS_IN_BLOCK = 8
+# A segment's table and its sums then take under 500 kB, as a second-level cache holds.
+_MOST_ITEMS_IN_SEGMENT, _ROWS_IN_SEGMENT = 128, 3000
+_PATTERNS_SAMPLED = 256
 
 
 def collapse(codes: Codes, population: Integers) -> tuple[Integers, Integers]:
@@ -35,33 +46,47 @@ def collapse(codes: Codes, population: Integers) -> tuple[Integers, Integers]:
 def tabulate(patterns: Codes, weights: Floats, first_pattern: Integers) -> Answers:
     """Cut the items into blocks, so that the E-step looks up products instead of forming them."""
     n_items, n_patterns = patterns.shape
-    block_items = _block_length(n_items, n_patterns)
-    block_rows = 2 ** (block_items + 1)
-    if patterns.max() == MISSING:  # how fast the rows grow now depends on the design of the test
+    sample = patterns[:, :: max(n_patterns // _PATTERNS_SAMPLED, 1)] == MISSING
+    answered = max(1 - np.count_nonzero(sample) / sample.size, 1 / n_items)
+    block_items = _block_length(n_items, int(answered * n_patterns))
+    block_rows, items = 2 ** (block_items + 1), np.arange(n_items, dtype=np.uint32)
+    if answered < 1:  # how fast the rows grow now depends on the design of the test
         block_items, block_rows = n_items, block_rows * 2 // 3
-    most_rows = 2 * n_items + 2 + n_items * min(n_patterns, 2 * block_rows)
-    rows = np.empty((n_items, n_patterns), np.uint32)
-    parents, leaves, children = (np.zeros(size * most_rows, np.uint32) for size in (1, 1, 2))
-    n_blocks, n_rows = grow_tries(
-        patterns, block_items, block_rows, rows, parents, leaves, children
-    )
-    ones = 2 * n_items * LANES
-    by_pattern = np.full((n_patterns, n_blocks), ones, np.uint32)
-    needed = np.ascontiguousarray(by_pattern[:, : gather_rows(rows[:n_blocks], ones, by_pattern)])
-    return Answers(needed, weights, first_pattern, parents[:n_rows].copy(), leaves[:n_rows].copy())
-
-
-def divide(answers: Answers, n_parts: int) -> list[Answers]:
-    """Cut the patterns into stretches whose E-steps add up to the whole."""
-    ends = np.linspace(0, len(answers.weights), n_parts + 1).astype(np.int64)
-    return [
-        answers._replace(
-            rows=answers.rows[first:last],
-            weights=answers.weights[first:last],
-            first_pattern=np.clip(answers.first_pattern - first, 0, last - first),
+        items = items[np.lexsort(np.packbits(sample, axis=1).T)]  # a booklet's items together
+    # A pattern that skips most items touches only a part of a table, which may then be larger.
+    segment_rows = int(_ROWS_IN_SEGMENT / answered)
+    most_items = min(n_items, int(_MOST_ITEMS_IN_SEGMENT / answered))
+    limits = block_items, block_rows, segment_rows
+    first_product = FIRST_LEAF + 2 * most_items * LANES
+    by_block = np.empty((most_items, n_patterns), np.uint32)
+    # An item can give two children to every row and leaf of a block just short of its limit.
+    most_rows = first_product // LANES + segment_rows + 3 * block_rows + 4 * (most_items + 1)
+    trie = np.empty(most_rows, np.uint32), np.empty(most_rows, np.uint32)
+    children = np.empty(3 * most_rows, np.uint32)
+    rows, parents, leaves, widths, firsts = [], [], [], [], [(0, 0, 0)]
+    while (done := firsts[-1][0]) < n_items:
+        own, root = items[done : done + most_items], ONES if done else WEIGHTS
+        taken, n_blocks, n_nodes = grow_tries(
+            patterns, own, limits, root, first_product, by_block, *trie, children
         )
-        for first, last in pairwise(ends)
-    ]
+        by_pattern = np.full((n_patterns, n_blocks), ONES, np.uint32)
+        widths.append(gather_rows(by_block[:n_blocks], by_pattern))
+        rows.append(by_pattern[:, : widths[-1]].ravel())
+        parents.append(trie[0][:n_nodes].copy())
+        leaves.append(trie[1][:n_nodes].copy())
+        firsts.append((done + taken, firsts[-1][1] + len(rows[-1]), firsts[-1][2] + n_nodes))
+    joined = (
+        parts[0] if len(parts) == 1 else np.concatenate(parts) for parts in (rows, parents, leaves)
+    )
+    return Answers(
+        weights,
+        first_pattern,
+        items,
+        *joined,
+        first_product,
+        np.array(widths),
+        *np.array(firsts).T.copy(),
+    )
 
 
 @lru_cache(maxsize=1024)
@@ -69,6 +94,6 @@ def _block_length(n_items: int, n_patterns: int) -> int:
     """Longer blocks mean fewer look-ups for each pattern, but more rows to build."""
 
     def cost(length: int) -> float:
-        return math.ceil(n_items / length) * (n_patterns + _ROW_COST * 2 ** (length + 1))
+        return math.ceil(n_items / length) * (n_patterns + ROW_COST * 2 ** (length + 1))
 
     return min(range(1, _MOST_ITEMS_IN_BLOCK + 1), key=cost)

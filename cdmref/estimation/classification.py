@@ -1,18 +1,23 @@
 """What the answers say about each person's profile."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 
-from cdmref._kernels import estep
-from cdmref._kernels.layout import Codes, Flags, Floats
+from cdmref._kernels import tiles
+from cdmref._kernels.lanes import LANES
+from cdmref._kernels.layout import Codes, Flags, Floats, Integers
+from cdmref._kernels.posterior import fill_posteriors, find_modes
 from cdmref.data.patterns import tabulate
 from cdmref.data.responses import Responses
 from cdmref.model.specification import Specification
+from cdmref.parallel import Threads, stop_if_cancelled
 
 type Rule = Callable[[Specification, Floats, Responses], tuple[Codes, Flags]]
 
-_CELLS_AT_ONCE = 2**21  # patterns x profiles
+# Patterns x profiles at once: few enough for the cache, or else enough patterns to repay a table.
+_FEWEST_CELLS, _MOST_CELLS, _ENOUGH_PATTERNS = 2**18, 2**21, 512
 _TIE = 1e-9  # relative
 
 
@@ -20,26 +25,51 @@ def posteriors(
     specification: Specification, estimates: Floats, data: Responses
 ) -> Iterator[Floats]:
     """Pattern x profile posterior probabilities, for one stretch of the patterns after another."""
+    return (work() for work in _stretches(specification, estimates, data))
+
+
+def over_posteriors[R](
+    function: Callable[[Floats], R],
+    specification: Specification,
+    estimates: Floats,
+    data: Responses,
+) -> list[R]:
+    """What a function makes of each stretch of ``posteriors``, on all threads."""
+    with Threads() as threads:
+        return list(
+            threads.map(lambda work: function(work()), _stretches(specification, estimates, data))
+        )
+
+
+def _stretches(
+    specification: Specification, estimates: Floats, data: Responses
+) -> list[Callable[[], Floats]]:
     design, classes = specification.design, specification.class_of_profile
-    proportions, population = specification.split(estimates)[2], data.population_of_pattern
+    proportions = specification.split(estimates)[2]
     shares = np.array([own / np.bincount(classes, own)[classes] for own in proportions])
-    step = max(_CELLS_AT_ONCE // len(classes), 1)
-    for first in range(0, len(population), step):
+    n_lanes = -(-len(design.cell_of_class) // len(shares) // LANES) * LANES
+    cells = min(max(_ENOUGH_PATTERNS * len(classes), _FEWEST_CELLS), _MOST_CELLS)
+    step = max(cells // max(len(classes), LANES), 1)
+
+    def posterior(first: int) -> Floats:
+        stop_if_cancelled()
         stretch = np.ascontiguousarray(data.patterns[:, first : first + step])
         size = stretch.shape[1]
         answers = tabulate(stretch, np.ones(size), np.clip(data.first_pattern - first, 0, size))
-        space = estep.estep_space(design, answers)
-        joint = np.empty((size, len(space.class_counts) // len(shares)))
-        estep.log_joint(design, answers, space, estimates, joint)
-        joint = np.exp(joint - joint.max(axis=1, keepdims=True))
-        joint /= joint.sum(axis=1, keepdims=True)
-        yield joint[:, classes] * shares[population[first : first + step]]
+        own, table = tiles.new_tiles(design), tiles.new_tables(answers, 1)[0]
+        scratch = table, tiles.new_carried(answers, 1)[0], np.empty((size, n_lanes))
+        result = np.empty((size, len(classes)))
+        while not fill_posteriors(design, answers, own, estimates, shares, *scratch, result):
+            pass
+        return result
+
+    return [partial(posterior, first) for first in range(0, len(data.weights), step)]
 
 
 def mastery(specification: Specification, estimates: Floats, data: Responses) -> Floats:
     """Pattern x attribute posterior probabilities of mastery."""
     profiles = specification.profiles.astype(float)
-    stretches = [each @ profiles for each in posteriors(specification, estimates, data)]
+    stretches = over_posteriors(lambda each: each @ profiles, specification, estimates, data)
     return np.minimum(np.concatenate(stretches), 1.0)  # a sum of shares can round above one
 
 
@@ -51,11 +81,12 @@ def _expected(
 
 
 def _modal(specification: Specification, estimates: Floats, data: Responses) -> tuple[Codes, Flags]:
-    chosen, tied = [], []
-    for posterior in posteriors(specification, estimates, data):
-        best = posterior >= posterior.max(axis=1, keepdims=True) * (1 - _TIE)
-        chosen.append(best.argmax(axis=1))
-        tied.append(best.sum(axis=1) > 1)
+    def modes(posterior: Floats) -> tuple[Integers, Flags]:
+        found = np.empty(len(posterior), np.int64), np.empty(len(posterior), bool)
+        find_modes(posterior, _TIE, *found)
+        return found
+
+    chosen, tied = zip(*over_posteriors(modes, specification, estimates, data), strict=True)
     return specification.profiles[np.concatenate(chosen)], np.concatenate(tied)
 
 

@@ -18,6 +18,8 @@ from cdmref.model.structures import Kind
 TOLERANCE = 1e-8
 MOST_UPDATES = 70_000
 
+_MANY_PROFILES = 64
+
 
 @dataclass(frozen=True)
 class Method:
@@ -136,7 +138,17 @@ class Estimator:
         else:
             counts = self.shapes.vector() - (0 if method.variational else 1)
         structured = specification.structure.kind is not Kind.SATURATED
-        return Objective(counts, method.has_prior, structured, method.monotone, method.variational)
+        rough = bool(self.algorithm.accelerate)
+        return Objective(
+            counts, method.has_prior, structured, method.monotone, method.variational, rough
+        )
+
+    @cached_property
+    def skips_empty_classes(self) -> bool:
+        """A published procedure is followed exactly, and variational Bayes empties no class."""
+        as_published = not self.algorithm.accelerate or self.algorithm.criterion != "probabilities"
+        many = len(self.specification.profiles) >= _MANY_PROFILES
+        return many and not as_published and not self.method.variational
 
     @cached_property
     def log_constant(self) -> float:

@@ -9,22 +9,20 @@ from typing import NamedTuple
 import numpy as np
 
 from cdmref._kernels import estep, loop, mstep
-from cdmref._kernels.layout import Answers, Floats
-from cdmref.data.patterns import divide
+from cdmref._kernels.layout import Floats
 from cdmref.data.responses import Responses
 from cdmref.estimation.estimator import CRITERIA, Estimator
+from cdmref.estimation.expectation import Expectation, lookups_per_update
 from cdmref.model.orientation import NO_EFFECT, mean_effects, mirror
 from cdmref.model.specification import Specification
-from cdmref.parallel import Threads
+from cdmref.parallel import Cancelled as Cancelled
+from cdmref.parallel import Threads, stop_if_cancelled
 
 # The compiled loop hands control back after about this many table look-ups (a few hundredths of
 # a second), so that Ctrl-C is heard.
 _LOOKUPS_PER_CALL = 20_000_000
 _MOST_UPDATES_PER_CALL = 1000
 _MOST_FLIPS = 3
-# An E-step is shared among threads in parts of at least this many look-ups (half a millisecond).
-_LOOKUPS_PER_PART = 250_000
-_MOST_PARTS = 8
 _SCREENING_TOLERANCE = 1e-4
 
 
@@ -68,12 +66,8 @@ class Solution:
 
 class _Workspace(NamedTuple):
     run: loop.Run
-    expecting: list[estep.EStepSpace]  # by part
+    expectation: Expectation
     maximising: mstep.MStepSpace
-
-
-class Cancelled(Exception):
-    """Ends a worker thread's run once its result is no longer wanted."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,47 +86,32 @@ class Problem:
     @cached_property
     def lookups_per_update(self) -> int:
         """The cost of one update, in a unit that does not depend on the machine."""
-        answers, tiles = self.data.answers, self.specification.design.cell_of_class
-        by_tile = answers.rows.size // len(self.specification.populations) + 3 * len(
-            answers.parents
-        )
-        return len(tiles) * by_tile + tiles.size
-
-    @cached_property
-    def _parts(self) -> list[Answers]:
-        """The cut depends on the data alone, so sums do not depend on the number of threads."""
-        answers = self.data.answers
-        # Each part builds its own tables, which must stay a small share of its work.
-        most = answers.rows.size // (8 * len(answers.parents) + 1)
-        most = min(most, self.lookups_per_update // _LOOKUPS_PER_PART, _MOST_PARTS)
-        return divide(answers, 1 << most.bit_length() - 1) if most > 1 else [answers]
+        return lookups_per_update(self.specification.design, self.data.answers)
 
     def _workspace(self) -> _Workspace:
         if not hasattr(self._local, "workspace"):
             design = self.specification.design
-            expecting = [estep.estep_space(design, part) for part in self._parts]
-            maximising = mstep.mstep_space(design)
-            self._local.workspace = _Workspace(loop.new_run(design), expecting, maximising)
+            expectation = Expectation(design, self.data.answers)
+            self._local.workspace = _Workspace(
+                loop.new_run(design), expectation, mstep.mstep_space(design)
+            )
         workspace: _Workspace = self._local.workspace
         return workspace
 
     def expect(self, factors: Floats, threads: Threads | None = None) -> tuple[float, Floats]:
         """One E-step: the log-likelihood and the expected counts."""
-        design, spaces = self.specification.design, self._workspace().expecting
-        counts = np.empty((len(spaces), len(factors)))
-
-        def one_part(part: int) -> float:
-            return estep.expect(design, self._parts[part], spaces[part], factors, counts[part])
-
-        loglik = sum((threads.map if threads else map)(one_part, range(len(spaces))))
-        return loglik, counts.sum(axis=0)
+        counts = np.empty(len(factors))
+        return self._workspace().expectation.fill(
+            counts, factors, estep.CHOOSE_ALL, threads
+        ), counts
 
     def maximise(self, counts: Floats) -> Floats:
         """One M-step: the estimates."""
         design, space = self.specification.design, self._workspace().maximising
         estimates, factors = np.empty((2, len(counts)))
         mstep.reset(design, space)
-        mstep.maximise(design, self.estimator.objective, space, counts, estimates, factors)
+        objective = self.estimator.objective._replace(rough=False)
+        mstep.maximise(design, objective, space, counts, estimates, factors)
         return estimates
 
     def as_start(self, solution: Solution) -> Start:
@@ -172,15 +151,14 @@ class Problem:
     ) -> Solution:
         specification, run = self.specification, self._workspace().run
         loop.begin(run, specification.join(1 - start.right, start.right, start.proportions))
-        for space in self._workspace().expecting:
-            space.in_logs[0] = False
+        self._workspace().expectation.space.tiles.in_logs[0] = False
         screened = drop_below > -math.inf and self.estimator.tol < _SCREENING_TOLERANCE
         traces = self._advance(
             run, _SCREENING_TOLERANCE if screened else self.estimator.tol, done, threads
         )
         dropped = screened and run.status[loop.VALUE] + self.estimator.log_constant < drop_below
         if screened:
-            run.status[loop.CONVERGED] = False
+            run.status[[loop.CONVERGED, loop.ENDING]] = False
             traces += [] if dropped else self._advance(run, self.estimator.tol, done, threads)
         estimates, trace = (
             run.estimates.copy(),
@@ -203,24 +181,30 @@ class Problem:
     def _advance(
         self, run: loop.Run, tol: float, done: int, threads: Threads | None
     ) -> list[Floats]:
-        estimator, (_, expecting, maximising) = self.estimator, self._workspace()
+        estimator, (_, expectation, maximising) = self.estimator, self._workspace()
         criterion, accelerate = (
             CRITERIA[estimator.algorithm.criterion],
             estimator.algorithm.accelerate,
         )
         settings = loop.Settings(
-            tol, estimator.max_iter - done, criterion, bool(accelerate), len(expecting) > 1
+            tol,
+            estimator.max_iter - done,
+            criterion,
+            bool(accelerate),
+            estimator.skips_empty_classes,
+            expectation.n_parts > 1,
         )
-        fixed = self.specification.design, self._parts[0], estimator.objective, settings
+        fixed = self.specification.design, self.data.answers, estimator.objective, settings
         per_call = min(2 + _LOOKUPS_PER_CALL // self.lookups_per_update, _MOST_UPDATES_PER_CALL)
         status, traces = run.status, []
         while True:
-            if threads is not None and threads.cancel.is_set():
-                raise Cancelled
+            stop_if_cancelled()
             trace = np.empty(per_call)
-            traces.append(trace[: loop.iterate(*fixed, run, expecting[0], maximising, trace)])
+            traces.append(trace[: loop.iterate(*fixed, run, expectation.space, maximising, trace)])
             if status[loop.STEP]:
-                status[loop.TRIAL_LOGLIK], run.trial_counts[:] = self.expect(run.factors, threads)
+                status[loop.TRIAL_LOGLIK] = expectation.fill(
+                    run.trial_counts, run.factors, int(status[loop.CHOICE]), threads
+                )
             elif len(traces[-1]) < per_call:
                 return traces
 

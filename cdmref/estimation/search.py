@@ -13,7 +13,6 @@ from functools import partial
 
 import numpy as np
 
-from cdmref._kernels import loop
 from cdmref._kernels.layout import Floats
 from cdmref.errors import InputError, whole_number
 from cdmref.estimation.problem import Problem, Solution, Start
@@ -78,7 +77,7 @@ def search(
             first += [random_start(specification, rng, turn % 2 == 0) for turn in range(1, count)]
 
     total = None if starts is None else len(first)
-    with Threads() as threads, Progress(_description(), total, progress) as bar:
+    with Threads() as threads, Progress("Fitting from each start", total, progress) as bar:
         tally = _Tally(problem, threads, bar)
         independent = tally.run(first, -math.inf)
         idle = 0
@@ -95,12 +94,6 @@ def search(
             tally.run(more, before - _HOPELESS_GAP)
             idle = 0 if tally.best.objective > before + tally.resolution else idle + 1
     return problem.at_point_estimates(tally.best), tally.summarise(independent)
-
-
-def _description() -> str:
-    if loop.iterate.signatures:  # type: ignore[attr-defined]
-        return "Fitting from each start"
-    return "Fitting (the very first fit also compiles, for about 30 s)"
 
 
 class _Tally:

@@ -13,7 +13,6 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 
-from cdmref._kernels.lanes import LANES
 from cdmref._kernels.layout import CELLWISE, Codes, Design, Flags, Floats, Indices, Integers
 from cdmref.data.qmatrix import MAX_ITEMS_TIMES_PROFILES, QMatrix
 from cdmref.errors import InputError, listing
@@ -161,14 +160,14 @@ class Specification:
 
     @cached_property
     def _classes(self) -> tuple[Integers, Indices]:
-        """Each profile's class, and item x class: the group of one of its profiles."""
+        """Each profile's class, and class x item: the group of one of its profiles."""
         groups = np.empty((len(self.profiles), len(self.forms)), np.uint32)
         for item in range(len(self.forms)):
             groups[:, item] = self.groups_of(item, self.profiles)
         cells = self.cell_of_group[0].astype(np.uint32)[groups]
         whole_rows = cells.view(f"V{cells[0].nbytes}").ravel()
         _, members, classes = np.unique(whole_rows, return_index=True, return_inverse=True)
-        return classes, groups[members].T
+        return classes, groups[members]
 
     @property
     def class_of_profile(self) -> Integers:
@@ -180,14 +179,12 @@ class Specification:
         """All of this as the kernels take it."""
         forms = [self.forms[item] for item in self.item_of_unit]
         classes, groups = self._classes
-        groups = np.pad(groups, ((0, 0), (0, -groups.shape[1] % LANES)), "edge")
-        tiles = groups.reshape(len(groups), -1, LANES).swapaxes(0, 1)
-        first_class = groups.shape[1] * np.arange(len(self.populations))[:, None]
+        first_class = len(groups) * np.arange(len(self.populations))[:, None]
         pairs = zip(forms, self.first_cell, strict=False)
         edges = np.concatenate([form.edges + first for form, first in pairs])
         solver = np.array([form.solver for form in forms])
         n_effects = np.array([len(form.effects) for form in forms]) * (solver != CELLWISE)
-        cells = self.cell_of_group.astype(np.uint32)[:, tiles].reshape(-1, *tiles.shape[1:])
+        cells = self.cell_of_group.astype(np.uint32)[:, groups].reshape(-1, groups.shape[1])
         return Design(
             solver=solver,
             first_cell=self.first_cell,

@@ -104,7 +104,7 @@ def structural_parameters(
     space, scores = scoring.structure_space(structure), []
     scoring.reset(structure, space)
     for population, shares in enumerate(proportions):
-        scoring.smooth(structure, space, population, shares.copy())
+        scoring.smooth(structure, space, population, shares.copy(), False)
         scores.append(space.scores.copy())
     return space.parameters, np.array(scores)
 
