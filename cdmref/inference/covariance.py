@@ -94,18 +94,13 @@ class Covariance:
         (inverse,) = self.inverses
         return self.jacobian @ inverse.times(gradient[None])[0]
 
-    def whitening(self, positions: Integers, contrasts: Floats | None = None) -> Floats:
-        """Rows that turn some cells, or ``contrasts`` of them, into independent standard normals.
-
-        There is one for each combination that is identified and not held. So the sum of squares
-        of ``whitening @ differences`` is a Wald statistic, with as many df as there are rows.
-        """
-        (rows,) = self.whitenings(positions[None], contrasts)
-        return rows[rows.any(axis=1)]
-
     @one_blas_thread()
     def whitenings(self, positions: Integers, contrasts: Floats | None = None) -> Floats:
-        """``whitening`` for each set of cells, made square by rows of zeros."""
+        """For each set of cells, rows that turn it, or its ``contrasts``, into standard normals.
+
+        There is one for each combination that is identified and not held, and the others are zero.
+        So the sum of squares of ``whitening @ differences`` is a Wald statistic.
+        """
         known, flat = self._blocks(self.jacobian[positions.ravel()], positions.shape[1])
         if contrasts is not None:
             known, flat = contrasts @ known @ contrasts.mT, contrasts @ flat @ contrasts.mT

@@ -15,6 +15,7 @@ import numpy as np
 from cdmref._kernels import structure as scoring
 from cdmref._kernels.layout import Floats
 from cdmref.data.responses import Responses
+from cdmref.errors import InputError
 from cdmref.estimation.estimator import METHODS, Algorithm, Estimator
 from cdmref.estimation.problem import Problem, Solution, Start
 from cdmref.estimation.result import Fit
@@ -28,6 +29,9 @@ from cdmref.model.specification import Specification
 from cdmref.model.structures import Kind
 from cdmref.progress import Progress
 
+# The calibrated test simulates someone of every profile, so its time grows as their square.
+_MOST_PROFILES = 2**16
+_OTHERWISE = 'test="wald" or rule="wald-simplest"'
 _ROUNDS = 3
 _TOLERANCE = 1e-4
 _MOST_UPDATES = 2000
@@ -67,7 +71,12 @@ class Pooled:
 def pool(fit: Fit, reduced: Sequence[ItemModel], progress: bool | None = False) -> Pooled:
     """Choose among the reduced models and the saturated one. The fit serves only as a start."""
     data, saturated = fit.require_data(), fit.specification.saturated()
-    require_room(saturated.n_parameters, 'test="wald" or rule="wald-simplest"')
+    require_room(saturated.n_parameters, _OTHERWISE)
+    if len(saturated.profiles) > _MOST_PROFILES:
+        raise InputError(
+            f"The model has {len(saturated.profiles):,} profiles, and the limit for the calibrated "
+            f"test and the pooled rule is {_MOST_PROFILES:,}. Use {_OTHERWISE}."
+        )
     candidates = [*reduced, saturated.models[0]]
     smallest_group = np.bincount(data.population_of_pattern, data.weights).min()
     class_weight = min(_CLASSES, _MOST_SHARE_OF_SAMPLE * smallest_group)
@@ -167,5 +176,5 @@ def _log_linear(specification: Specification, proportions: Floats) -> Floats:
     structure, smoothed = two_way.for_kernels(specification.profiles, 1), proportions.copy()
     space = scoring.structure_space(structure)
     scoring.reset(structure, space)
-    scoring.smooth(structure, space, 0, smoothed)
+    scoring.smooth(structure, space, 0, smoothed, False)
     return smoothed

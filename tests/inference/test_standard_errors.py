@@ -126,7 +126,7 @@ def test_wholly_free_groups_equal_separate_fits(mixed):
 
 def test_whitening_inverts_the_covariance(mixed_fit):
     found = covariance(mixed_fit)
-    rows, (variances,) = found.whitening(np.arange(6)), found.among(np.arange(6)[None])
+    (rows,), (variances,) = found.whitenings(np.arange(6)[None]), found.among(np.arange(6)[None])
     np.testing.assert_allclose(rows @ variances @ rows.T, np.eye(6), atol=1e-10)
 
 
