@@ -155,7 +155,7 @@ def _require_time(fit: Fit, models: Sequence[ItemModel], source: Source) -> None
 
 
 def _checked(outcome: Outcome, is_maximum: bool) -> Outcome:
-    return outcome if is_maximum else replace(outcome, statistic=np.nan, note=_NEGATIVE)
+    return outcome if is_maximum else outcome._replace(statistic=np.nan, note=_NEGATIVE)
 
 
 def _restricted_fits(

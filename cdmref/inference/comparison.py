@@ -148,8 +148,11 @@ def _item_contains(outer: Specification, inner: Specification, item: int) -> boo
 
 def _at_least(big: Fit, small: Fit) -> Fit:
     """A model that a restriction of it beats is at a local optimum; start it from there."""
-    same_layout = big.specification.group_index.equals(small.specification.group_index)
-    if small.loglik < big.loglik + _HIGHER or not same_layout or big.hierarchy != small.hierarchy:
+    if (
+        small.loglik < big.loglik + _HIGHER
+        or not big.specification.group_index.equals(small.specification.group_index)
+        or big.hierarchy != small.hierarchy
+    ):
         return big
     return estimate(big.estimator, big.require_data(), small.parameters, big.seed, False)
 

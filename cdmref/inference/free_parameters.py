@@ -96,7 +96,10 @@ class FreeParameters:
     @cached_property
     def jacobian(self) -> sparse.csr_array:
         """Value x free parameter."""
-        stacks = [(own.cells, own.parameters, self._derivatives(own)) for own in self._kinds]
+        stacks = [
+            (own.cells, own.parameters, self._derivatives(own.form, own.cells))
+            for own in self._kinds
+        ]
         size, n_profiles = self.n_item_parameters, self.proportions.shape[1]
         for population, shares in enumerate(() if self.items_only else self.proportions):
             rows = self.specification.n_cells + population * n_profiles + np.arange(n_profiles)
@@ -219,14 +222,15 @@ class FreeParameters:
         stacks, tied = [], np.zeros_like(held)
         tied[ties] = True
         for own in self._kinds:
-            derivatives, size = self._derivatives(own), own.parameters.shape[1]
-            stack, constrained = np.tile(np.eye(size), (len(own.cells), 1, 1)), tied[own.cells]
+            size = own.parameters.shape[1]
+            stack, constrained = np.eye(size)[None].repeat(len(own.cells), axis=0), tied[own.cells]
             if own.form.solver == CELLWISE:
                 stack[held[own.cells]] = 0.0
             else:
                 constrained |= held[own.cells]
-            for unit in np.flatnonzero(constrained.any(axis=1)):
-                rows, cells = derivatives[unit], own.cells[unit]
+            units = np.flatnonzero(constrained.any(axis=1))
+            derivatives = self._derivatives(own.form, own.cells[units])
+            for unit, rows, cells in zip(units, derivatives, own.cells[units], strict=True):
                 lower, upper = (
                     ties[(cells[0] <= ties[:, 0]) & (ties[:, 0] <= cells[-1])] - cells[0]
                 ).T
@@ -238,12 +242,11 @@ class FreeParameters:
             stacks.append(stack)
         return stacks
 
-    def _derivatives(self, units: Units) -> Floats:
+    def _derivatives(self, form: ItemForm, cells: Integers) -> Floats:
         """Unit x cell x parameter."""
-        form = units.form
         if form.solver == CELLWISE:
-            return np.broadcast_to(np.eye(form.n_cells), (*units.cells.shape, form.n_cells))
-        return form.design * form.model.link.slope(self.values[units.cells])[..., None]
+            return np.eye(form.n_cells)[None].repeat(len(cells), axis=0)
+        return form.design * form.model.link.slope(self.values[cells])[..., None]
 
     def _in_values(self, vector: Floats, sign: int) -> Floats:
         """From the kernels' layout, adding or subtracting what belongs to the wrong answers."""

@@ -84,12 +84,9 @@ class Inverse:
         self, curvature: Curvature, tile: sparse.csr_array, height: int, threads: Threads
     ) -> "Inverse":
         height = max([height, *(panel.shape[0] for panel in self.root + self.flat)])
-        rows, axes, entries = (
-            curvature.times(tile),
-            np.zeros((height, tile.shape[0])),
-            tile.tocoo(copy=False),
-        )
-        axes[entries.col, entries.row], block = entries.data, tile @ rows.T
+        rows, axes = curvature.times(tile), np.zeros((height, tile.shape[0]))
+        axes[tile.indices, np.arange(tile.shape[0]).repeat(np.diff(tile.indptr))] = tile.data
+        block = tile @ rows.T
         # On a long test, most items tell nothing of each other.
         coupled = [panel for panel in self.root if rows[:, : panel.shape[0]].any()]
         shares = list(threads.map(partial(_along, rows), coupled))

@@ -1,6 +1,7 @@
 """Tests of reduced item models against the saturated one."""
 
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from itertools import product
 
 import numpy as np
@@ -121,12 +122,18 @@ def tabulate_outcomes(
             rows.append(Outcome(item, model, np.nan, 0, "not identified"))
         else:
             rows.append(found[item, model])
-    index = pd.MultiIndex(
-        [[saturated.q.items[item] for item in sorted(sets)], [model.name for model in models]],
-        [codes.tolist() for codes in np.divmod(np.arange(len(rows)), len(models))],
-        names=["item", "model"],
-    )
+    items = tuple(saturated.q.items[item] for item in sorted(sets))
+    index = _index(items, tuple(model.name for model in models)).copy()
     statistics = np.array([row.statistic for row in rows], float)
     df, notes = np.array([row.df for row in rows], np.int64), [row.note for row in rows]
     columns = {"statistic": statistics, "df": df, "p": special.chdtrc(df, statistics)}
-    return pd.DataFrame({**columns, "note": pd.array(notes, str)}, index)
+    return pd.DataFrame({**columns, "note": pd.array(notes, str)}, index, copy=False)
+
+
+@lru_cache(maxsize=4)
+def _index(items: tuple[str, ...], models: tuple[str, ...]) -> pd.MultiIndex:
+    """Its levels are not sorted, so that ``unstack`` keeps their order."""
+    codes = np.divmod(np.arange(len(items) * len(models)), len(models))
+    return pd.MultiIndex(
+        [list(items), list(models)], [own.tolist() for own in codes], names=["item", "model"]
+    )

@@ -71,5 +71,4 @@ def refit(fit: Fit, estimator: Estimator, starts: Starts, progress: bool | None)
 
 
 def _same_space(first: ItemForm, second: ItemForm) -> bool:
-    saturated = all(len(form.effects) == len(form.patterns) for form in (first, second))
-    return saturated or first is second
+    return first is second or all(len(own.effects) == len(own.patterns) for own in (first, second))

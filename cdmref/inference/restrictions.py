@@ -7,6 +7,7 @@ that differs between groups of people has the cells of all of them, and is restr
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
@@ -56,8 +57,7 @@ class ItemSet:
         return self.form(item_model("GDINA")).patterns.mean(axis=1)
 
 
-@dataclass(frozen=True, eq=False)
-class Outcome:
+class Outcome(NamedTuple):
     """One test of one model for one item."""
 
     item: int

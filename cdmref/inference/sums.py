@@ -8,7 +8,7 @@ certain, as on a long test, those terms cancel.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, lru_cache
 from itertools import combinations_with_replacement
 
 import numpy as np
@@ -17,13 +17,12 @@ from cdmref._kernels.lanes import LANES
 from cdmref._kernels.layout import MISSING, RIGHT, WRONG, Codes, Floats, Indices, Integers
 from cdmref.data.responses import Responses
 from cdmref.estimation.classification import posteriors
-from cdmref.estimation.problem import Cancelled
 from cdmref.inference.free_parameters import FreeParameters, units_by_form
 from cdmref.inference.kernels import scores as kernels
 from cdmref.inference.products import Matrix, from_blocks, one_blas_thread, tiles
 from cdmref.inference.stretches import only, stretches
 from cdmref.model.specification import Specification
-from cdmref.parallel import Threads
+from cdmref.parallel import Threads, stop_if_cancelled
 
 _PATTERNS_AT_ONCE = 2048
 _SCORES_AT_ONCE = 2**23
@@ -75,9 +74,9 @@ class Summation:
         """The outer product, within each unit."""
         kinds, size = units_by_form(self.parameters.specification), len(self.parameters)
 
-        def one_part(threads: Threads, part: list[Integers]) -> list[Floats]:
+        def one_part(part: list[Integers]) -> list[Floats]:
             blocks = [np.zeros(own.parameters.shape + own.parameters.shape[1:]) for own in kinds]
-            for piece in self._pieces(part, threads):
+            for piece in self._pieces(part):
                 scores = self._scores(piece)
                 for units, sums in zip(kinds, blocks, strict=True):
                     for first, block in zip(units.parameters[:, 0].tolist(), sums, strict=True):
@@ -87,7 +86,7 @@ class Summation:
 
         entries = sum(own.parameters.size * own.parameters.shape[1] for own in kinds)
         with one_blas_thread(), Threads() as threads:
-            found = list(threads.map(partial(one_part, threads), self._parts(entries)))
+            found = list(threads.map(one_part, self._parts(entries)))
         stacks = zip(kinds, zip(*found, strict=True), strict=True)
         blocks = ((own.parameters, own.parameters, np.sum(sums, axis=0)) for own, sums in stacks)
         matrix = from_blocks(blocks, (size, size))
@@ -97,18 +96,18 @@ class Summation:
         """The outer product, or else that less L''/L for the people whose profile is uncertain."""
         size = len(self.parameters)
 
-        def one_part(threads: Threads, part: list[Integers]) -> tuple[Floats, Floats, Integers]:
+        def one_part(part: list[Integers]) -> tuple[Floats, Floats, Integers]:
             lower, squares, certain = (
                 np.zeros((size, size)),
                 np.zeros(size),
                 [np.empty(0, np.int64)],
             )
-            for piece in self._pieces(part, threads):
+            for piece in self._pieces(part):
                 scores = self._scores(piece)
                 own = np.vecdot(scores, scores)
                 squares += own
                 if observed:
-                    uncertain = self._subtract_pairs(piece, lower, threads)
+                    uncertain = self._subtract_pairs(piece, lower)
                     if len(uncertain) < len(piece.patterns):
                         scores = scores.take(uncertain, axis=1)
                         own = scores.any(axis=1)
@@ -117,7 +116,7 @@ class Summation:
             return lower, squares, np.concatenate(certain)
 
         with one_blas_thread(), Threads() as threads:
-            found = threads.map(partial(one_part, threads), self._parts(size**2))
+            found = threads.map(one_part, self._parts(size**2))
             matrix, squares, certain = next(found)
             for more, more_squares, more_certain in found:
                 matrix += more
@@ -146,7 +145,7 @@ class Summation:
             _ROUNDING * min(wrong.min(), moving.min()) ** 2,
         )
 
-    def _pieces(self, part: list[Integers], threads: Threads) -> Iterator[_Piece]:
+    def _pieces(self, part: list[Integers]) -> Iterator[_Piece]:
         specification = self.parameters.specification
         for patterns in part:
             data, done = only(self.data, patterns, self.weights), 0
@@ -156,7 +155,6 @@ class Summation:
             values = value_of_profile(specification)[population]
             items = kernels.Items(values, answered, cells[units], cells[units + 1])
             for posterior in posteriors(specification, self.parameters.estimates, data):
-                _heed(threads)
                 own, done = slice(done, done + len(posterior)), done + len(posterior)
                 codes = np.ascontiguousarray(data.patterns[answered, own])
                 yield _Piece(patterns[own], items, codes, np.ascontiguousarray(posterior))
@@ -178,7 +176,7 @@ class Summation:
         )
         return scores
 
-    def _subtract_pairs(self, piece: _Piece, lower: Floats, threads: Threads) -> Integers:
+    def _subtract_pairs(self, piece: _Piece, lower: Floats) -> Integers:
         """Subtract L''/L of the patterns with several possible profiles, and say which they are."""
         possible = piece.posterior > self._values.negligible
         uncertain = np.flatnonzero(np.count_nonzero(possible, axis=1) > 1)
@@ -195,7 +193,7 @@ class Summation:
             sizes = answers.size // 2, max(2 * width, kernels.ROWS * LANES)
             slopes, lanes = map(kernels.aligned_zeros, sizes)
             for some in tiles(len(profiles), _PRODUCTS_PER_CALL // (len(own) + 64) // width**2 + 1):
-                _heed(threads)
+                stop_if_cancelled()
                 values = piece.items.value_of_profile[profiles[some]].take(factors, axis=1)
                 shares = np.ascontiguousarray(people.T[profiles[some]])
                 kernels.subtract_pairs(self._values, values, answers, shares, slopes, lanes, lower)
@@ -219,13 +217,8 @@ def _add_outer_product(scores: Floats, rows: Integers, lower: Floats, threads: T
     scores = scores if len(rows) == len(scores) else scores[rows]
 
     def one_tile(pair: tuple[slice, slice]) -> None:
-        _heed(threads)
+        stop_if_cancelled()
         left, right = pair
         kernels.add_block(scores[right] @ scores[left].T, rows[right], rows[left], lower)
 
     list(threads.map(one_tile, list(combinations_with_replacement(tiles(len(rows)), 2))))
-
-
-def _heed(threads: Threads) -> None:
-    if threads.cancel.is_set():
-        raise Cancelled

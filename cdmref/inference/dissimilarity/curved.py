@@ -3,11 +3,10 @@
 import numpy as np
 
 from cdmref._kernels.layout import Floats
-from cdmref.estimation.problem import Cancelled
 from cdmref.inference.dissimilarity.kernels.layout import MOST_KNOTS, RESOLUTION, Problem, Space
 from cdmref.inference.dissimilarity.kernels.search import N_STATES, search_items
 from cdmref.model.item_models import ItemForm
-from cdmref.parallel import Threads
+from cdmref.parallel import stop_if_cancelled
 
 # Beyond this predictor, either way, a probability is within RESOLUTION of its limit.
 _SATURATION = -np.log(RESOLUTION)
@@ -23,7 +22,6 @@ def solve_curved(
     monotone: bool,
     tolerance: float,
     max_splits: int,
-    threads: Threads,
 ) -> tuple[Floats, Floats]:
     """The closest probabilities (item x pattern) and a lower bound on each item's distance."""
     n_patterns, n_effects = form.design.shape
@@ -39,8 +37,7 @@ def solve_curved(
     effects, bounds = np.empty((len(targets), n_effects)), np.empty(len(targets))
     space, done, visits = _space(problem, n_patterns), 0, _WORK_PER_CALL // n_patterns
     while done < len(targets):
-        if threads.cancel.is_set():
-            raise Cancelled
+        stop_if_cancelled()
         done += search_items(problem, space, targets[done:], effects[done:], bounds[done:], visits)
     return form.model.link.inverse(effects @ form.design.T), bounds - ALLOWANCE * n_patterns
 

@@ -68,9 +68,7 @@ class Solver:
         def one_part(part: slice) -> int:
             batch = np.array(targets[part], float, order="C")
             found[part], bounds[part] = (
-                solve_linear(form, batch, self.monotone)
-                if linear
-                else self._search(form, batch, threads)
+                solve_linear(form, batch, self.monotone) if linear else self._search(form, batch)
             )
             return len(batch)
 
@@ -82,17 +80,17 @@ class Solver:
         values = np.abs(probabilities - targets).sum(axis=1)
         return Solutions(probabilities, values, np.clip(bounds, 0, values))
 
-    def _search(self, form: ItemForm, targets: Floats, threads: Threads) -> tuple[Floats, Floats]:
+    def _search(self, form: ItemForm, targets: Floats) -> tuple[Floats, Floats]:
         n_patterns, tolerance = len(form.patterns), float(self.tolerance)
         splits = self._splits(n_patterns)
-        found, bounds = solve_curved(form, targets, self.monotone, tolerance, splits, threads)
+        found, bounds = solve_curved(form, targets, self.monotone, tolerance, splits)
         if self.max_splits is None and n_patterns <= _SMALL_ITEM:
             gaps = np.abs(found - targets).sum(axis=1) - bounds
             wide = (gaps > _SMALL_ITEM_GAP) & (tolerance < _SMALL_ITEM_GAP)
             if wide.any():
                 coarse = _SMALL_ITEM_GAP - 2 * ALLOWANCE * n_patterns
                 found[wide], bounds[wide] = solve_curved(
-                    form, targets[wide], self.monotone, coarse, _SMALL_ITEM_SPLITS, threads
+                    form, targets[wide], self.monotone, coarse, _SMALL_ITEM_SPLITS
                 )
         return found, bounds
 
