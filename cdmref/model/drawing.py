@@ -19,6 +19,7 @@ from cdmref.model.profiles import all_profiles, bit_numbers
 from cdmref.model.specification import Specification, specify
 from cdmref.model.structures import Hierarchy, read_structure
 from cdmref.model.true_items import Rate, draw_item_probabilities
+from cdmref.parallel import stop_if_cancelled
 from cdmref.progress import Progress
 
 type Seed = int | np.random.SeedSequence | np.random.Generator
@@ -199,6 +200,7 @@ def draw_answers(
             rows, weights = answers[first : first + step], place_values[first : first + step]
             chances = right[group_of_bits[(weights @ distinct).astype(np.intp)]]
             for start in range(0, len(people), _ANSWERS_AT_ONCE):
+                stop_if_cancelled()
                 some = slice(start, start + _ANSWERS_AT_ONCE)
                 own = chances.take(people[some], axis=1)
                 rows[:, some] = rng.random(own.shape) < own

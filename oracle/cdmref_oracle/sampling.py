@@ -32,6 +32,18 @@ def _compiled(design: Design, monotone: bool) -> Any:
     return nutpie.compile_pymc_model(build_model(placeholder), var_names=[])
 
 
+def _end_draws(compiled: Any) -> None:
+    """Make the draws under way diverge: cancelling waits for them, which can take many seconds.
+
+    They read the compiled model's own copy of the weights, and raising those lowers the density.
+    """
+    for variable, key in compiled.shared_var_keys.items():
+        if variable.name == "pattern_weights":
+            weights = compiled.shared_data[key]
+            weights.flags.writeable = True
+            weights *= 2
+
+
 def _starting_point(problem: Problem, start: tuple[pd.Series, pd.Series] | None) -> Floats:
     design = problem.design
     if start is None:
@@ -127,6 +139,7 @@ def sample_posterior(
     try:
         trace = sampler.wait()
     except KeyboardInterrupt:
+        _end_draws(compiled)
         sampler.cancel()
         raise
     posterior = _labelled(problem, trace["posterior"].to_dataset())

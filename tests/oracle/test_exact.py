@@ -9,6 +9,7 @@ from scipy.special import expit
 
 import cdmref_oracle as oracle
 from cdmref_oracle import maximisation
+from cdmref_oracle import problem as stating
 
 HERE = Path(__file__).parent
 ECPE = HERE.parents[1] / "cdmref" / "data" / "examples" / "ecpe"
@@ -97,6 +98,33 @@ def test_objective_counts_each_prior_once_and_aligns_by_label():
     turned = replace(problem, responses=problem.responses.iloc[:, ::-1])
     found = oracle.objective(turned, point.items[::-1], point.classes[::-1])
     assert found == pytest.approx(expected, rel=1e-13)
+
+
+def test_stretches_and_programs_do_not_change_the_results(monkeypatch):
+    def results():
+        counts, state = oracle.e_step(problem, *point), (problem.shapes + 1, problem.dirichlet)
+        slope = oracle.gradient(problem, *point)
+        return np.concatenate(
+            [
+                [oracle.objective(problem, *point), oracle.elbo(problem, *state)],
+                slope.items,
+                slope.classes,
+                oracle.hessian(problem, *point).to_numpy().ravel(),
+                oracle.elbo_gradient(problem, *state).shapes["a"],
+                oracle.person_posteriors(problem, *point).to_numpy().ravel(),
+                oracle.m_step(problem, counts).item_probabilities,
+            ]
+        )
+
+    problem = tiny()
+    [drawn] = oracle.draw_prior(problem)
+    point = drawn.items, drawn.classes
+    at_once = results()
+    monkeypatch.setattr(stating, "_ENTRIES_AT_ONCE", 1)
+    monkeypatch.setattr(stating, "_LEAST_ROWS_AT_ONCE", 2)
+    monkeypatch.setattr(maximisation, "_GROUPS_PER_PROGRAM", 2)
+    assert len(list(problem.stretches())) == 3
+    assert results() == pytest.approx(at_once, abs=1e-9)
 
 
 def test_derivatives_match_finite_differences():

@@ -48,6 +48,18 @@ def test_mixture_operation_matches_pymc():
     assert by_class == pytest.approx(slope.classes.to_numpy(), abs=1e-10)
 
 
+def test_two_thousand_items_do_not_underflow():
+    rng = np.random.default_rng(0)
+    q = pd.DataFrame(np.tile(np.eye(5, dtype=int), (400, 1)))
+    problem = oracle.Problem(pd.DataFrame(rng.integers(0, 2, (3, 2000))), q)
+    items = pd.Series(rng.uniform(0.3, 0.7, 4000), problem.cells)
+    classes = pd.Series(1 / 32, problem.profiles)
+    table = items.to_numpy()[problem.design.cell_of]
+    total = MixtureLogLikelihood()(table, classes.to_numpy(), *mixture_data(problem).values())[0]
+    expected = oracle.log_likelihood(problem, items, classes)
+    assert total.eval(mode="FAST_COMPILE") == pytest.approx(expected, rel=1e-13)
+
+
 @pytest.mark.parametrize("monotone", [False, True])
 def test_coordinates_cover_the_model_with_the_right_jacobian(monotone):
     problem = mixed(monotone)

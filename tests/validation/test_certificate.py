@@ -8,7 +8,7 @@ import pytest
 
 import cdmref
 from cdmref.cli.main import main
-from cdmref_validation import Estimates, certify
+from cdmref_validation import Estimates, audit, auditing, certify
 from cdmref_validation.candidate import Candidate
 from cdmref_validation.checks import Check, Measurement, overall, run_checks
 from cdmref_validation.exact import EXACT_CHECKS
@@ -106,6 +106,17 @@ def test_what_cannot_be_certified_is_refused(tmp_path):
         certify(cdmref.load(tmp_path / "fit.json"))
     with pytest.raises(cdmref.InputError, match="not a Parameters"):
         certify(DATA.parameters)
+
+
+@pytest.mark.filterwarnings("ignore::cdmref.FitWarning")
+def test_too_large_a_problem_is_refused_before_any_search(monkeypatch):
+    data = cdmref.simulate(np.eye(12, dtype=int), 25_000, guess=0.0, slip=0.0)
+    responses = data.responses * 0 + data.responses.iloc[0]  # one pattern, which is quick to fit
+    with pytest.raises(cdmref.InputError, match="limit on rows x profiles"):
+        certify(cdmref.fit(responses, data.q, starts=1, max_iter=1))
+    monkeypatch.delattr(auditing, "estimate")
+    with pytest.raises(cdmref.InputError, match="limit on rows x profiles"):
+        audit(responses, data.q, data.parameters)
 
 
 @pytest.mark.parametrize(("options", "status"), [([], 0), (["--tol", "0.01"], 1)])

@@ -1,5 +1,7 @@
 """Posteriors of fits, comparisons with them, and the checks of the sampler."""
 
+import signal
+import threading
 from dataclasses import replace
 
 import numpy as np
@@ -55,6 +57,25 @@ def test_poor_draws_are_inconclusive():
         comparison = compare_to_posterior(fit("BM"), draws=20)
     assert not comparison.passed
     assert set(comparison.checks["verdict"]) == {"inconclusive"}
+
+
+def test_ctrl_c_is_not_taken_for_the_end_of_sampling(trace):
+    fitted, before = fit("BM"), signal.signal(signal.SIGINT, signal.default_int_handler)
+    timer = threading.Timer(0.5, signal.raise_signal, [signal.SIGINT])
+    timer.start()
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            posterior(fitted, draws=300_000)
+    finally:
+        timer.cancel()
+        signal.signal(signal.SIGINT, before)
+
+
+@pytest.mark.filterwarnings("ignore::cdmref.FitWarning")
+def test_a_posterior_that_is_too_large_is_refused():
+    data = cdmref.simulate(np.eye(14, dtype=int), 5)
+    with pytest.raises(cdmref.InputError, match="limit on item probabilities"):
+        posterior(cdmref.fit(data.responses, data.q, starts=1, max_iter=1))
 
 
 def test_mismatches_are_refused(trace):

@@ -140,7 +140,7 @@ def audit(
     with warnings.catch_warnings():
         # One update reads and checks everything, so that a refusal comes before the long search.
         warnings.simplefilter("ignore", FitWarning)
-        brief = options | {"starts": 1, "max_iter": 1}
+        brief: dict[str, Any] = options | {"starts": 1, "max_iter": 1}
         stated = cdmref.fit(responses, q, method=method, progress=progress, **brief)
     try:
         stated.specification.unlabel(reported)

@@ -50,7 +50,7 @@ def _difference(candidate: Candidate) -> Measurement | None:
         if label[0] in additive:
             hessian[position, position] += slopes[label] * additive[label[0]](probability)
     expected = -jacobian[:, inside].T @ hessian @ jacobian[:, inside]
-    scale = np.sqrt(1 + np.diag(information.outer)[inside])
+    scale = np.sqrt(1 + information.outer.diagonal()[inside])
     gaps = abs(information.observed[np.ix_(inside, inside)] - expected) / np.outer(scale, scale)
     return Measurement(gaps.max(), f"{inside.sum()} of {len(inside)} parameters")
 

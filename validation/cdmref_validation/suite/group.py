@@ -58,7 +58,7 @@ class Group[Subject]:
     takes_estimator
         Whether the subjects come from ``trial.estimator``, so that ``--estimator`` runs the group.
     samples
-        Whether its tasks begin with long sampling. They go first, while the kernels compile.
+        Whether its tasks begin with long sampling. They go first, so that none is left to the end.
     """
 
     name: str

@@ -3,8 +3,6 @@
 import hashlib
 import inspect
 import json
-import tempfile
-import threading
 import time
 from collections.abc import Iterable, Sequence
 from importlib.metadata import version
@@ -24,7 +22,7 @@ from cdmref_validation.checks import FAIL
 from cdmref_validation.suite.group import LEVELS, Group, condition_label
 from cdmref_validation.suite.groups import all_groups
 from cdmref_validation.suite.protocol import Estimator, load_estimator
-from cdmref_validation.suite.tasks import DECLINED, RUNS, Worker, compile_kernels
+from cdmref_validation.suite.tasks import DECLINED, RUNS, Worker
 from cdmref_validation.suite.validation import PLACE, RESULT, Validation
 
 _PACKAGES = ("cdmref", "numpy", "scipy", "pandas", "numba", "pymc", "nutpie", "arviz", "cvxpy")
@@ -80,20 +78,16 @@ def validate(
     name = estimator if estimator is None or isinstance(estimator, str) else _name(estimator)
     versions = {"python": python_version(), **{each: version(each) for each in _PACKAGES}}
     fingerprint = _fingerprint(function, [tasks, case, check, name, seed, versions])
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-        worker = Worker(estimator, case, check, Path(scratch) / "compiling.lock")
-        if estimator is None and workers != 1:
-            threading.Thread(target=compile_kernels, args=(worker.lock,), daemon=True).start()
-        study = Study(
-            f"Validating ({level})",
-            generate=lambda _, own_seed: own_seed,
-            analyses={"checks": worker},
-            conditions=tasks,
-            seed=seed,
-            version=fingerprint,
-        )
-        store = None if folder is None else Path(folder) / f"{level}-{fingerprint}"
-        rows = _rows(run_study(study, store, workers, progress))
+    study = Study(
+        f"Validating ({level})",
+        generate=lambda _, own_seed: own_seed,
+        analyses={"checks": Worker(estimator, case, check)},
+        conditions=tasks,
+        seed=seed,
+        version=fingerprint,
+    )
+    store = None if folder is None else Path(folder) / f"{level}-{fingerprint}"
+    rows = _rows(run_study(study, store, workers, progress))
     results = rows.loc[rows["check"].notna(), [*PLACE, *RESULT]]
     if results.empty:
         raise InputError("No check applies to that choice of condition, case and check.")

@@ -3,13 +3,8 @@
 import json
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
-from functools import cache
-from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
-
-import cdmref
 from cdmref.simulation import Condition
 from cdmref_validation.checks import FAIL, Result
 from cdmref_validation.suite.group import Group, Trial
@@ -21,14 +16,6 @@ from cdmref_validation.suite.protocol import Estimator, Request, cdmref_estimato
 RUNS, DECLINED = "runs", "declined"
 
 
-@cache
-def compile_kernels(lock: Path) -> None:
-    """Let one process compile cdmref's kernels, while the others wait to load them from disk."""
-    with FileLock(lock):
-        data = cdmref.simulate([[1]] * 3, 20)
-        cdmref_estimator(Request(data.responses, data.q, "GDINA", "VB"))
-
-
 @dataclass(frozen=True)
 class Worker:
     """The runner's analysis. Its conditions are ``group`` and, as JSON, the group's ``setting``."""
@@ -36,12 +23,9 @@ class Worker:
     estimator: Estimator | str | None
     case: str | None
     check: str | None
-    lock: Path
 
     def __call__(self, seed: int, task: Condition, _: int) -> Iterator[dict[str, Any]]:
         group = all_groups()[task["group"]]
-        if not group.samples and self.estimator is None:
-            compile_kernels(self.lock)
         trial = Trial(json.loads(task["setting"]), seed, self._estimate)
         for case, build in group.cases(trial).items():
             if self.case not in (None, case):
@@ -57,7 +41,6 @@ class Worker:
 
     def _estimate(self, request: Request) -> Any:
         if self.estimator is None:
-            compile_kernels(self.lock)
             return cdmref_estimator(request)
         own = load_estimator(self.estimator) if isinstance(self.estimator, str) else self.estimator
         return own(request)

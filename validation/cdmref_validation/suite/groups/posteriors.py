@@ -25,8 +25,7 @@ def agreements(trial: Trial) -> Cases[Agreement]:
         return sample(by_method(request, "BMM" if monotone else "BM").problem(), trial.seed)
 
     def compare(method: str) -> Agreement:
-        sampled = draws()  # first, since the estimator may have to wait for its compiler
-        return Agreement(answer(trial.estimator, by_method(request, method)), sampled)
+        return Agreement(answer(trial.estimator, by_method(request, method)), draws())
 
     methods = methods_for(trial.condition["model"])
     return {name: partial(compare, name) for name in methods if (name in MONOTONE) == monotone}
