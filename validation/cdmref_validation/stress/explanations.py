@@ -1,0 +1,128 @@
+"""Where a result may hold something other than a finite number, and why.
+
+Each rule names the cells of one table, and the reason that the result or the manual gives for them.
+Wherever it can, it works that reason out again from the problem's own data.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+
+from cdmref._kernels.layout import Flags
+from cdmref.estimation.result import Fit
+from cdmref_validation.stress.problems import Problem
+
+_BOUNDARY = 1e-5
+_NO_VARIANCE = 1e-10
+
+
+@dataclass(frozen=True, eq=False)
+class Found:
+    """A number or a table, with the result that it is a member of, and where that came from."""
+
+    value: Any
+    owner: Any
+    problem: Problem
+    fit: Fit
+
+
+@dataclass(frozen=True)
+class Rule:
+    """Which ``rows`` may hold ``value`` in the ``columns``. A Series or a number has no column."""
+
+    rows: Callable[[Found], Any]
+    columns: tuple[str | None, ...] = (None,)
+    value: float = np.nan
+
+
+def _no_standard_error(found: Found) -> Flags:
+    """An effect is on the boundary through a probability; any other estimate must be there."""
+    notes, estimates = found.value["note"].to_numpy(), found.value["estimate"].to_numpy()
+    near = (np.minimum(estimates, 1 - estimates) < _BOUNDARY) | ("term" in found.value.index.names)
+    return (notes == "boundary") & near | np.isin(notes, ("no data", "not identified"))
+
+
+def _no_item_test(found: Found) -> Flags:
+    notes, df = found.value["note"].to_numpy(), found.value["df"].to_numpy()
+    nothing_to_test = np.isin(notes, ("same as saturated", "no data", "not identified"))
+    return nothing_to_test & (df == 0) | (notes == "negative information")
+
+
+def _no_dif_test(found: Found) -> Flags:
+    return (found.value["note"].to_numpy() != "") & (found.value["df"].to_numpy() == 0)
+
+
+def _no_ratio_test(found: Found) -> Flags:
+    notes, weighted = found.value["note"].to_numpy(), "sampling_weights" in found.problem.people
+    untested = (notes != "") if weighted else (notes == "the larger model is at a local optimum")
+    return found.value["against"].isna().to_numpy() | untested
+
+
+def _answers(problem: Problem) -> list[np.ndarray]:
+    """For each group, person x item."""
+    return [problem.responses.to_numpy()[own] for own in problem.members]
+
+
+def _unanswered(found: Found) -> Flags:
+    return np.concatenate([np.isnan(own).all(axis=0) for own in _answers(found.problem)])
+
+
+def _empty_cell(found: Found) -> Flags:
+    """By group and pair of items: whether nobody gave one of the four pairs of answers."""
+    empty = []
+    for answers in _answers(found.problem):
+        given = np.array([answers == 0, answers == 1], float)
+        least = np.einsum("apj,bpk->abjk", given, given).min(axis=(0, 1))
+        empty += [least[pair] == 0 for pair in combinations(range(len(least)), 2)]
+    return np.array(empty, bool)
+
+
+def _no_pvaf(found: Found) -> Flags:
+    """Whether the item's posterior-weighted share right is the same in all profiles."""
+    problem, free_items = found.problem, found.fit.free_items
+    people, flat = found.fit.profile_posterior().to_numpy() * problem.weights[:, None], []
+    for item, answers in zip(problem.q.index, problem.responses.to_numpy().T, strict=True):
+        squares = total = 0.0
+        for own in problem.members if item in free_items else [problem.weights > 0]:
+            right, wrong = (answers[own] == 1) @ people[own], (answers[own] == 0) @ people[own]
+            if (seen := right + wrong > 0).any():
+                rates, sizes = right[seen] / (right + wrong)[seen], people[own].sum(axis=0)[seen]
+                squares += sizes @ (rates - np.average(rates, weights=sizes)) ** 2
+                total += sizes.sum()
+        flat.append(squares <= _NO_VARIANCE * total)
+    return np.repeat(flat, len(found.value) // len(flat))
+
+
+def _no_m2(found: Found) -> bool:
+    return bool(found.owner.note) and found.owner.df == 0
+
+
+_STANDARD_ERRORS = Rule(_no_standard_error, ("se", "lower", "upper"))
+_ITEM_TESTS = Rule(_no_item_test, ("statistic", "p", "p_adjusted"))
+_DIF = Rule(_no_dif_test, ("statistic", "p", "adjusted_p", "difference"))
+_PAIR_TESTS = (
+    *("observed", "residual", "z", "p", "adjusted_p"),
+    *("log_odds", "log_odds_z", "log_odds_p", "log_odds_adjusted_p"),
+)
+_OF_M2 = "m2", "p", "m2_at_rank", "rmsea", "rmsea_interval"
+
+# By the function that returned a table, or by class and member.
+RULES = {
+    "Fit.aicc": Rule(lambda found: found.owner.n < found.owner.n_parameters + 2, value=np.inf),
+    "standard_errors": _STANDARD_ERRORS,
+    "Analysis.standard_errors": _STANDARD_ERRORS,
+    "item_tests": _ITEM_TESTS,
+    "Selection.tests": _ITEM_TESTS,
+    "compare": Rule(_no_ratio_test, ("lr", "df", "p")),
+    "dif": _DIF,
+    "Analysis.dif": _DIF,
+    **{f"ModelFit.{member}": Rule(_no_m2) for member in _OF_M2},
+    "ModelFit.srmsr": Rule(lambda found: _empty_cell(found).all()),
+    "ItemFit.pairs": Rule(_empty_cell, _PAIR_TESTS),
+    "ItemFit.items": Rule(_unanswered, ("observed", "expected", "rmsd", "discrimination", "gdi")),
+    "QValidation.pvaf": Rule(_no_pvaf),
+    "QValidation.items": Rule(_no_pvaf, ("original_pvaf", "suggested_pvaf")),
+}

@@ -1,0 +1,76 @@
+"""Reading every public member of a result, and finding the NaNs that have no explanation."""
+
+import dataclasses
+import inspect
+import re
+from collections.abc import Iterator
+from functools import cache
+from itertools import compress
+
+import numpy as np
+import pandas as pd
+
+from cdmref.estimation.result import Fit
+from cdmref_validation.stress.explanations import RULES, Found
+from cdmref_validation.stress.problems import Problem
+
+# A fit's workings, which its other members present.
+_NOT_RESULTS = {"estimator", "specification", "solution", "search", "data", "prior", "algorithm"}
+NAN_IN_TEXT = re.compile(r"\bnan\b", re.IGNORECASE)
+
+
+def unexplained(
+    result: object, name: str, problem: Problem, fit: Fit, displayed: bool = True
+) -> Iterator[str]:
+    """Name each NaN or infinity in a result that no rule explains.
+
+    A result that is ``displayed`` also makes its tables and its summary, whose text is searched.
+    """
+
+    def walk(value: object, name: str, owner: object) -> Iterator[str]:
+        if isinstance(value, str):
+            yield from [f"the text of {name}"] * bool(NAN_IN_TEXT.search(value))
+        elif isinstance(value, float | pd.Series | pd.DataFrame):
+            yield from _unexplained_cells(name, Found(value, owner, problem, fit))
+        elif isinstance(value, Fit) and owner is not None:  # a refit, or the same fit again
+            yield from walk((value.objective, value.parameters), name, owner)
+        elif isinstance(value, tuple | list):
+            for each in value:
+                yield from walk(each, name, owner)
+        elif dataclasses.is_dataclass(value):
+            kind = type(value)
+            for member in _members(kind):
+                yield from walk(getattr(value, member), f"{kind.__name__}.{member}", value)
+            if displayed and hasattr(value, "summary"):
+                yield from walk(value.summary(), f"{kind.__name__}.summary()", value)
+            if displayed and hasattr(value, "tables"):
+                value.tables()  # they repeat the members
+
+    return walk(result, name, None)
+
+
+@cache
+def _members(kind: type) -> list[str]:
+    fields = {field.name for field in dataclasses.fields(kind)}
+    properties = {name for name in dir(kind) if not inspect.isroutine(getattr(kind, name))}
+    properties |= {name for name in dir(kind) if hasattr(getattr(kind, name), "attrname")}
+    return sorted(name for name in (fields | properties) - _NOT_RESULTS if name[0] != "_")
+
+
+def _unexplained_cells(name: str, found: Found) -> Iterator[str]:
+    table = found.value
+    if isinstance(table, pd.DataFrame):
+        dtypes, cells = zip(table.columns, table.dtypes, strict=True), table.to_numpy()
+        numeric = {column: at for at, (column, dtype) in enumerate(dtypes) if dtype.kind == "f"}
+        columns, values = list(numeric), cells[:, list(numeric.values())].astype(float)
+    elif isinstance(table, float) or table.dtype.kind == "f":
+        columns, values = [None], np.asarray(table, float).reshape(-1, 1)
+    else:
+        return
+    lacking = ~np.isfinite(values)
+    if lacking.any() and (rule := RULES.get(name)):
+        stated = np.isclose(values, rule.value, equal_nan=True)
+        rows = np.asarray(rule.rows(found), bool).reshape(-1, 1)
+        lacking &= ~(stated & rows & [column in rule.columns for column in columns])
+    for column in compress(columns, lacking.any(axis=0)):
+        yield name if column is None else f"{name}[{column!r}]"

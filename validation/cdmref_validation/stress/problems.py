@@ -1,0 +1,207 @@
+"""Random small problems, with awkward ones common.
+
+Every choice comes from a ``random.Random``, and lists its plainest value first. So a seed gives a
+problem, and Hypothesis can stand in for the generator and shrink one that fails.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations
+from random import Random
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+import cdmref
+from cdmref._kernels.layout import Floats
+from cdmref.estimation.estimator import METHODS
+from cdmref.model.item_models import ITEM_MODELS, Terms
+from cdmref.model.structures import Kind, read_structure
+
+type Options = dict[str, Any]
+
+_PEOPLE = (30, 1, 2, 3, 5, 8, 12, 20, 30, 60, 60, 150, 150, 400)
+_ATTRIBUTES = (2, 1, 2, 3, 3, 4)
+_MOST_ITEMS = 10
+# The range of guessing and of slipping.
+_QUALITY = {
+    "good": (0.05, 0.2),
+    "weak": (0.25, 0.45),
+    "perfect": (0.0, 0.0),
+    "noise": (0.5, 0.5),
+    "reversed": (0.7, 0.9),
+}
+_PRIORS = (
+    cdmref.Prior(classes=2),
+    cdmref.Prior(none=(1, 1), some=(1, 1), all=(1, 1)),
+    cdmref.Prior(none=(5, 17), all=(17, 5), classes=1.5),
+    cdmref.Prior(none=(900, 100), all=(100, 900)),  # against any sensible data
+)
+_VAGUE_PRIOR = cdmref.Prior(none=(0.1, 0.1), some=(0.5, 0.5), classes=0.05)  # has no mode
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Problem:
+    """Data and the options of ``cdmref.fit``.
+
+    Attributes
+    ----------
+    people
+        The options with a value for each row: frequencies, sampling weights and groups.
+    model
+        Those that say what is estimated, and by which method.
+    run
+        Those that say where the loop starts and when it stops.
+    """
+
+    responses: pd.DataFrame
+    q: pd.DataFrame
+    people: Options
+    model: Options
+    run: Options
+
+    def fit(self, **changes: Any) -> cdmref.Fit:
+        """The fit, with any options changed."""
+        return cdmref.fit(self.responses, self.q, **self.options | changes)
+
+    @property
+    def options(self) -> Options:
+        """All the options."""
+        return self.people | self.model | self.run
+
+    @cached_property
+    def weights(self) -> Floats:
+        """What each row counts for, up to a factor."""
+        frequencies = self.people.get("frequencies", np.ones(len(self.responses)))
+        return frequencies * self.people.get("sampling_weights", 1.0)
+
+    @cached_property
+    def members(self) -> list[np.ndarray]:
+        """For each group in turn, which rows are in it and count."""
+        groups = self.people.get("groups", np.zeros(len(self.responses)))
+        return [(groups == label) & (self.weights > 0) for label in np.unique(groups)]
+
+    def __repr__(self) -> str:
+        rows = " ".join("".join(map(str, row)) for row in self.q.to_numpy())
+        options = "".join(f", {name}={given!r}" for name, given in (self.model | self.run).items())
+        people = "".join(f", {name}" for name in self.people)
+        return f"<Problem: {len(self.responses)} rows{people}, Q = {rows}{options}>"
+
+
+def draw_problem(choices: Random | int, method: str | None = None) -> Problem:
+    """A problem for a method, by default a random one. ``choices`` may be a seed.
+
+    Examples
+    --------
+    >>> draw_problem(1).responses.equals(draw_problem(1).responses)
+    True
+    """
+    choices = choices if isinstance(choices, Random) else Random(choices)
+    rng = np.random.default_rng(choices.getrandbits(32))
+    q = _q_matrix(choices, rng)
+    model = _model(choices, q, method or choices.choice(list(METHODS)))
+    responses = _responses(choices, rng, q, model.get("hierarchy"))
+    people = _people(choices, rng, len(responses))
+    if "groups" in people and one_in(2, choices):
+        model["free_items"] = choices.sample(list(q.index), choices.randint(1, len(q)))
+    return Problem(responses, q, people, model, _run(choices))
+
+
+def one_in(odds: int, choices: Random) -> bool:
+    """True once in so many times."""
+    return choices.randint(1, odds) == odds
+
+
+def _q_matrix(choices: Random, rng: np.random.Generator) -> pd.DataFrame:
+    n_attributes, n_items = choices.choice(_ATTRIBUTES), choices.randint(1, _MOST_ITEMS)
+    entries = rng.random((n_items, n_attributes)) < choices.choice((0.25, 0.25, 0.5, 0.9))
+    if not one_in(3, choices):  # otherwise it is seldom complete
+        entries[:n_attributes] = np.eye(n_attributes)[:n_items]
+    if n_attributes > 1 and one_in(8, choices):
+        entries[:, -1] = entries[:, 0]
+    for lines in (entries, entries.T):  # an empty row or column would be refused
+        empty = np.flatnonzero(~lines.any(axis=1))
+        lines[empty, rng.integers(lines.shape[1], size=len(empty))] = True
+    items = [f"i{number}" for number in range(n_items)]
+    return pd.DataFrame(entries.astype(int), items, list("abcd"[:n_attributes]))
+
+
+def _model(choices: Random, q: pd.DataFrame, method: str) -> Options:
+    variational, attributes = METHODS[method].variational, list(q.columns)
+    names = [
+        name
+        for name, model in ITEM_MODELS.items()
+        if not (variational and model.terms is Terms.ADDITIVE)
+    ]
+    mixed = one_in(3, choices)
+    model = [choices.choice(names) for _ in q.index] if mixed else choices.choice(names)
+    options: Options = {"method": method, "model": model}
+    if len(attributes) > 1 and one_in(4, choices):
+        pairs = list(combinations(choices.sample(attributes, len(attributes)), 2))
+        options["hierarchy"] = choices.sample(pairs, choices.randint(1, min(len(pairs), 3)))
+    if not variational and one_in(3, choices):
+        kinds = [Kind.INDEPENDENT, Kind.LOGLINEAR]
+        structure = read_structure("saturated", options.get("hierarchy"), attributes)
+        if len(structure.profiles(len(attributes))) > 2 * len(attributes):
+            kinds.append(Kind.HIGHER_ORDER)
+        options["structure"] = choices.choice(kinds).value
+    if METHODS[method].has_prior and one_in(4, choices):
+        options["prior"] = choices.choice([*_PRIORS, *[_VAGUE_PRIOR] * variational])
+    return options
+
+
+def _responses(
+    choices: Random, rng: np.random.Generator, q: pd.DataFrame, hierarchy: Any
+) -> pd.DataFrame:
+    n, rates = choices.choice(_PEOPLE), _QUALITY[choices.choice(["good"] * 3 + list(_QUALITY))]
+    truth = choices.choice(("GDINA", "DINA", "DINO", "ACDM"))
+    obeyed = None if one_in(3, choices) else hierarchy
+    simulated = cdmref.simulate(q, n, truth, rates, rates, seed=rng, hierarchy=obeyed)
+    answers = simulated.responses.to_numpy(float, copy=True)
+    items = rng.integers(len(q), size=4)
+    if one_in(5, choices):
+        answers[:, items[0]] = choices.randint(0, 1)
+    if one_in(10, choices):
+        answers[:, items[1]] = answers[:, items[2]]
+    if one_in(40, choices):
+        answers[:] = answers[0]
+    if one_in(4, choices):
+        answers[rng.random(answers.shape) < choices.choice((0.2, 0.2, 0.7))] = np.nan
+    elif one_in(8, choices):  # booklets, so that some pairs of items never meet
+        answers[np.add.outer(np.arange(n), np.arange(len(q))) % choices.randint(2, 3) == 0] = np.nan
+    if len(q) > 1 and one_in(7, choices):
+        answers[:, items[3]] = np.nan
+    if n > 1 and one_in(6, choices):
+        answers[rng.integers(n, size=1 + n // 10)] = np.nan
+    return pd.DataFrame(answers, columns=list(q.index))
+
+
+def _people(choices: Random, rng: np.random.Generator, n: int) -> Options:
+    options: Options = {}
+    if one_in(4, choices):
+        options["frequencies"] = rng.integers(choices.randint(0, 1), 5, n)
+        options["frequencies"][0] = choices.choice((1, 1, 2, 5000))
+    if one_in(4, choices):
+        weights = rng.lognormal(sigma=choices.choice((0.5, 0.5, 2.0, 7.0)), size=n)
+        weights[1:] *= rng.random(n - 1) >= choices.choice((0.0, 0.0, 0.3))
+        options["sampling_weights"] = weights * choices.choice((1.0, 1e-12, 1e12))
+    if one_in(4, choices):
+        shares = choices.choice(((0.5, 0.5), (0.5, 0.5), (0.95, 0.05), (0.5, 0.3, 0.2)))
+        options["groups"] = rng.choice(list("xyz"[: len(shares)]), n, p=shares)
+    return options
+
+
+def _run(choices: Random) -> Options:
+    options: Options = {"seed": choices.randint(0, 99)}
+    if starts := choices.choice((1, 1, 1, 2, 3, None)):
+        options["starts"] = starts
+    if one_in(12, choices):
+        options["max_iter"] = choices.choice((1, 2, 10))
+    if one_in(12, choices):
+        options["tol"] = choices.choice((1e-2, 1e-4))
+    if one_in(12, choices):
+        accelerate, orient = (choices.choice((True, False)) for _ in range(2))
+        criterion = choices.choice(("probabilities", "items", "objective"))
+        options["algorithm"] = cdmref.Algorithm(accelerate, orient, criterion)
+    return options

@@ -1,0 +1,192 @@
+"""The analyses that each problem goes through, with their options drawn at random."""
+
+import io
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from random import Random
+
+import cdmref
+import cdmref_validation
+from cdmref.estimation.classification import RULES
+from cdmref.estimation.result import Fit
+from cdmref.inference.adjustment import ADJUSTMENTS
+from cdmref.inference.restrictions import REDUCED_MODELS
+from cdmref.model.links import LINKS
+from cdmref_validation.stress.problems import Options, Problem, one_in
+
+_REPLICATIONS = 3
+_MOST_SPLITS = 200  # the default search for a dissimilarity may take a minute, by design
+_SCORE_INFORMATION = ("auto", "observed", "outer", "incomplete", "itemwise")
+_INFORMATION = (*_SCORE_INFORMATION, "sandwich")
+
+
+@dataclass(frozen=True)
+class Step:
+    """One analysis of a problem and its fit, made for one problem in ``every``.
+
+    A step that must work for any fit may not refuse: an ``InputError`` is then a crash.
+    Laying out a summary costs more than most analyses, so one in ``displayed_every`` is made.
+    """
+
+    run: Callable[[Problem, Fit, Random], object]
+    applies: Callable[[Problem], bool] = lambda _: True
+    may_refuse: bool = True
+    every: int = 1
+    displayed_every: int = 5
+
+
+def _some_models(choices: Random) -> list[str]:
+    count = choices.choice((1, 1, 2, len(REDUCED_MODELS)))
+    return choices.sample(REDUCED_MODELS, count)
+
+
+def _groups(problem: Problem) -> Options:
+    return {"groups": problem.people["groups"]} if "groups" in problem.people else {}
+
+
+def _fit_methods(_: Problem, fit: Fit, choices: Random) -> object:
+    rule = choices.choice(list(RULES))
+    return (
+        fit.item_effects(choices.choice([None, *LINKS])),
+        fit.mastery(),
+        fit.profile_posterior(),
+        fit.classify(rule=rule),
+        fit.ties(rule=rule),
+    )
+
+
+def _save_and_load(problem: Problem, fit: Fit, choices: Random) -> object:
+    with tempfile.TemporaryDirectory() as folder:
+        fit.save(path := Path(folder, "fit.json"))
+        if one_in(2, choices):
+            return cdmref.load(path, problem.responses, **problem.people).mastery()
+        return cdmref.load(path).mastery(problem.responses, **_groups(problem))
+
+
+def _standard_errors(_: Problem, fit: Fit, choices: Random) -> object:
+    information = choices.choice(("auto", "bootstrap", *_INFORMATION))
+    of_classes = () if information in ("incomplete", "itemwise") else ("proportions", "prevalence")
+    of = choices.choice(("probabilities", "effects", *of_classes))
+    return cdmref.standard_errors(
+        fit,
+        information,
+        of=of,
+        link=choices.choice([None, *LINKS]) if of == "effects" else None,
+        level=choices.choice((0.95, 0.5, 0.999)),
+        replications=_REPLICATIONS,
+        seed=fit.seed,
+    )
+
+
+def _item_tests(_: Problem, fit: Fit, choices: Random) -> object:
+    test = choices.choice(("calibrated", "wald", "wald", "lr", "score"))
+    kinds = {"wald": _INFORMATION, "score": _SCORE_INFORMATION}.get(test, ("auto",))
+    # The Wald test's bootstrap always draws 200 samples.
+    information = "bootstrap" if test == "wald" and one_in(50, choices) else choices.choice(kinds)
+    adjust = choices.choice([None, *ADJUSTMENTS])
+    return cdmref.item_tests(
+        fit, test, information, models=_some_models(choices), adjust=adjust, seed=fit.seed
+    )
+
+
+def _select_models(_: Problem, fit: Fit, choices: Random) -> object:
+    rule = choices.choice(("pooled", "wald-simplest"))
+    models = _some_models(choices) if one_in(4, choices) else REDUCED_MODELS
+    return cdmref.select_models(fit, rule, models=models, seed=fit.seed)
+
+
+def _compare(problem: Problem, fit: Fit, choices: Random) -> object:
+    change = choices.choice(
+        (
+            {"model": "GDINA"},
+            {"model": choices.choice(REDUCED_MODELS)},
+            {"structure": "saturated", "hierarchy": None},
+            {"structure": "independent", "free_items": None},
+        )
+    )
+    method = choices.choice(("EM", "EMM"))
+    return cdmref.compare(fit, problem.fit(method=method, prior=None, starts=1, **change))
+
+
+def _dissimilarity_table(_: Problem, fit: Fit, choices: Random) -> object:
+    model, monotone = choices.choice((*REDUCED_MODELS, "GDINA")), one_in(2, choices)
+    return cdmref.dissimilarity_table(fit, model, monotone, max_splits=_MOST_SPLITS)
+
+
+def _validate_q(_: Problem, fit: Fit, choices: Random) -> object:
+    method, cutoff = choices.choice(("pvaf", "wald")), choices.choice((0.95, 0.5, 0.9999))
+    return cdmref.validate_q(fit, method, cutoff=cutoff)
+
+
+def _accuracy(_: Problem, fit: Fit, choices: Random) -> object:
+    rule, replications = choices.choice(list(RULES)), choices.choice((0, 0, _REPLICATIONS))
+    return cdmref.classification_accuracy(fit, rule, replications=replications, seed=fit.seed)
+
+
+def _dif(problem: Problem, _: Fit, choices: Random) -> object:
+    options = problem.options | {"method": choices.choice(("BM", "EM")), "prior": None}
+    options.pop("free_items", None)
+    items = list(problem.q.index)
+    return cdmref.dif(
+        problem.responses,
+        problem.q,
+        test=choices.choice(("wald", "wald", "lr")),
+        anchors=choices.sample(items, choices.choice((0, len(items) // 2))),
+        adjustment=choices.choice(list(ADJUSTMENTS)),
+        **options,
+    )
+
+
+def _nonparametric(problem: Problem, _: Fit, choices: Random) -> object:
+    return cdmref.classify_nonparametric(
+        problem.responses,
+        problem.q,
+        choices.choice(("NPC", "GNPC")),
+        gate=choices.choice(("DINA", "DINO")),
+        hierarchy=problem.model.get("hierarchy"),
+        **{name: given for name, given in problem.people.items() if name != "groups"},
+    )
+
+
+def _analyze(problem: Problem, *_: object) -> object:
+    analysis = cdmref.analyze(problem.responses, problem.q, **problem.options)
+    with tempfile.TemporaryDirectory() as folder:
+        analysis.save(folder, people=True)
+    return analysis
+
+
+def _plot(_: Problem, fit: Fit, choices: Random) -> None:
+    name = choices.choice(sorted(set(cdmref.plots.__all__) - {"dissimilarity"}))
+    person = [0] if name == "mastery" else []
+    getattr(cdmref.plots, name)(fit, *person).savefig(io.BytesIO(), format="svg")
+
+
+STEPS = {
+    "Fit members": Step(lambda _, fit, __: fit, may_refuse=False, displayed_every=1),
+    "Fit methods": Step(_fit_methods, may_refuse=False),
+    "save and load": Step(_save_and_load, may_refuse=False),
+    "standard_errors": Step(_standard_errors),
+    "item_tests": Step(_item_tests),
+    "select_models": Step(_select_models),
+    "compare": Step(_compare),
+    "dissimilarity_table": Step(_dissimilarity_table, may_refuse=False),
+    "check_q": Step(lambda _, fit, __: cdmref.check_q(fit.q, fit.hierarchy), may_refuse=False),
+    "validate_q": Step(_validate_q),
+    "model_fit": Step(lambda _, fit, __: cdmref.model_fit(fit), may_refuse=False),
+    "item_fit": Step(
+        lambda _, fit, choices: cdmref.item_fit(fit, choices.choice(list(ADJUSTMENTS))),
+        may_refuse=False,
+    ),
+    "classification_accuracy": Step(_accuracy),
+    "hierarchy_test": Step(
+        lambda _, fit, __: cdmref.hierarchy_test(fit, replications=_REPLICATIONS, seed=fit.seed),
+        applies=lambda problem: "hierarchy" in problem.model,
+    ),
+    "dif": Step(_dif, applies=lambda problem: "groups" in problem.people),
+    "classify_nonparametric": Step(_nonparametric),
+    "plots": Step(_plot, every=50),
+    "analyze": Step(_analyze, may_refuse=False, every=200, displayed_every=1),
+    "certify": Step(lambda _, fit, __: cdmref_validation.certify(fit), every=100),
+}
