@@ -17,6 +17,7 @@ from cdmref.evaluation.redrawing import check_size, redraw
 from cdmref.evaluation.result import Result
 from cdmref.inference.products import one_blas_thread
 from cdmref.inference.refitting import require_fit
+from cdmref.inference.stretches import only
 from cdmref.model.profiles import bit_numbers
 from cdmref.parallel import Threads
 from cdmref.progress import Progress
@@ -218,27 +219,16 @@ def _less_optimism(
 
 def _assigned_by_true(fit: Fit, chosen: Codes) -> Iterator[tuple[Integers, Floats]]:
     """Some of the assigned profiles' bit numbers, and population x assigned x true people."""
-    specification, numbers = fit.specification, bit_numbers(chosen)
+    specification, data, numbers = fit.specification, fit.require_data(), bit_numbers(chosen)
     occurs = np.bincount(numbers) > 0
     assigned, rows = np.flatnonzero(occurs), (np.cumsum(occurs) - 1)[numbers]
     n_populations, n_profiles = len(specification.populations), len(specification.profiles)
     step = max(_CELLS_AT_ONCE // (n_populations * n_profiles), 1)
     for first in range(0, len(assigned), step):
         own = np.flatnonzero((first <= rows) & (rows < first + step))
-        part, targets = _with_patterns(fit, own), rows[own] - first
-        weights = part.require_data().weights
+        part = data if len(own) == len(rows) else only(data, own, data.weights)
+        targets, weights = rows[own] - first, part.weights
         joint = np.zeros((n_populations, min(step, len(assigned) - first), n_profiles))
-        for population, stretch, posterior in posterior_stretches(part):
+        for population, stretch, posterior in posterior_stretches(replace(fit, data=part)):
             add_rows(posterior * weights[stretch, None], targets[stretch], joint[population])
         yield assigned[first : first + step], joint
-
-
-def _with_patterns(fit: Fit, kept: Integers) -> Fit:
-    """The fit with only some of its distinct patterns, for their posteriors."""
-    data = fit.require_data()
-    if len(kept) == len(data.weights):
-        return fit
-    patterns, ends = data.patterns.take(kept, axis=1), kept.searchsorted(data.first_pattern)
-    return replace(
-        fit, data=replace(data, patterns=patterns, weights=data.weights[kept], first_pattern=ends)
-    )

@@ -188,12 +188,7 @@ def _wald(fit: Fit, tested: dict[int, Flags], progress: bool | None) -> list[tup
                 cells = cells.reshape(len(units), -1)
                 values, slopes, to_effects = _on_test_scale(form, probabilities[cells])
                 contrasts = np.kron(np.diff(np.eye(n_groups), axis=0), to_effects)
-                rows = np.concatenate(
-                    [
-                        spread.whitenings(c[None], contrasts / s)
-                        for c, s in zip(cells, slopes, strict=True)
-                    ]
-                )
+                rows = spread.whitenings(cells, contrasts / slopes[:, None])
                 statistics = (np.matvec(rows, values @ contrasts.T) ** 2).sum(axis=1)
                 tests = zip(statistics.tolist(), rows.any(axis=2).sum(axis=1).tolist(), strict=True)
                 found.update(zip(items[own], tests, strict=True))

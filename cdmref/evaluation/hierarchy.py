@@ -5,6 +5,7 @@ without anyone to estimate them from. The likelihood ratio is then not chi-squar
 distribution is found by a parametric bootstrap (Ma and Xu, 2022).
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -112,10 +113,12 @@ def hierarchy_test(
         replace(likelihood_estimator(each, monotone), tol=_TOLERANCE) for each in (narrow, wide)
     ]
 
+    opened, neutral = _opening(narrow, wide), fixed_start(wide)
+
     def compare(sample: Responses) -> tuple[float, Solution]:
         restricted, free = (Problem(estimator, sample) for estimator in estimators)
         null = restricted.solve(truth, threads=threads)
-        starts = _opened(restricted.as_start(null), narrow, wide), fixed_start(wide)
+        starts = opened(restricted.as_start(null)), neutral
         solutions = [free.solve(start, threads=threads) for start in starts]
         best = max(solutions, key=lambda solution: solution.loglik)
         ratio = 2 * (best.loglik - null.loglik)
@@ -141,16 +144,20 @@ def hierarchy_test(
     return HierarchyTest(statistic, p, pd.Series(drawn, name="statistic"), proportions[~allowed])
 
 
-def _opened(start: Start, narrow: Specification, wide: Specification) -> Start:
-    """Give forbidden profiles a small share, and the answers of those with the prerequisites."""
+def _opening(narrow: Specification, wide: Specification) -> Callable[[Start], Start]:
+    """What gives forbidden profiles a small share, and the answers of those with prerequisites."""
     filled = wide.profiles.copy()
     for prerequisite, attribute in narrow.structure.prerequisites:
         filled[:, prerequisite] |= filled[:, attribute]
-    right = np.empty(wide.cell_of_group.shape)
+    sources = np.empty(wide.first_group[-1], np.int64)
     for item in range(len(wide.forms)):
         groups, first = np.unique(wide.groups_of(item, wide.profiles), return_index=True)
-        right[:, groups] = start.right[:, narrow.groups_of(item, filled[first])]
-    proportions = np.full((len(right), len(filled)), _OPENING_SHARE / len(filled))
+        sources[groups] = narrow.groups_of(item, filled[first])
     allowed = np.isin(bit_numbers(wide.profiles), bit_numbers(narrow.profiles))
-    proportions[:, allowed] += (1 - _OPENING_SHARE) * start.proportions
-    return Start(right, proportions)
+
+    def opened(start: Start) -> Start:
+        proportions = np.full((len(start.right), len(filled)), _OPENING_SHARE / len(filled))
+        proportions[:, allowed] += (1 - _OPENING_SHARE) * start.proportions
+        return Start(start.right.take(sources, axis=1), proportions)
+
+    return opened

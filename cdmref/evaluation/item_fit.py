@@ -52,15 +52,14 @@ class ItemFit(Result):
 
     def summary(self) -> Display:
         """The items, and the pairs that fit worst."""
-        tested = self.pairs.dropna(subset="z")
-        worst = tested.sort_values("z", key=np.abs, ascending=False).head(_PAIRS_SHOWN)
+        tested = int(self.pairs["z"].count())
         line = (
-            f"{(tested['adjusted_p'] < _LEVEL).sum():,} of {counted(len(tested), 'pair')} misfit "
+            f"{(self.pairs['adjusted_p'] < _LEVEL).sum():,} of {counted(tested, 'pair')} misfit "
             f"at the {_LEVEL:.0%} level (adjustment: {self.adjustment})."
         )
-        if left_out := len(self.pairs) - len(tested):
+        if left_out := len(self.pairs) - tested:
             line += f" {left_out:,} more cannot be tested, for an empty cell."
-        shown = worst[["observed", "expected", "z", "adjusted_p"]]
+        shown = worst_pairs(self, _PAIRS_SHOWN)
         return Display.of(
             ("Item fit", self.items.astype({"n": int})),
             ("Item pairs", line),
@@ -70,6 +69,14 @@ class ItemFit(Result):
     def tables(self) -> dict[str, pd.DataFrame]:
         """``items`` and ``pairs``."""
         return {"items": self.items, "pairs": self.pairs}
+
+
+def worst_pairs(result: ItemFit, count: int) -> pd.DataFrame:
+    """The tested pairs whose correlations lie furthest from expectation, the furthest first."""
+    sizes = pd.Series(np.abs(result.pairs["z"].to_numpy())).dropna()
+    return result.pairs.iloc[sizes.nlargest(count).index][
+        ["observed", "expected", "z", "adjusted_p"]
+    ]
 
 
 @one_blas_thread()

@@ -23,7 +23,7 @@ from cdmref.evaluation.moments import Moments
 from cdmref.evaluation.pairs import Margins
 
 _TOLERANCE = 1e-12  # of the squared residual, relative to M2 + 1
-_MOST_STEPS = 2000  # it usually takes about 15
+_MOST_STEPS = 2000  # it takes about 15, and up to 150 on very long tests
 _SINGULAR = "M2 is undefined: the fit makes some answers certain."
 
 

@@ -9,6 +9,7 @@ from cdmref.estimation.problem import Start
 from cdmref.model.distributions import draw_profiles
 from cdmref.model.drawing import draw_answers
 from cdmref.model.specification import Specification
+from cdmref.parallel import stop_if_cancelled
 
 _MOST_PEOPLE, _MOST_ANSWERS = 2**24, 2**31
 
@@ -34,10 +35,13 @@ def redraw(
     patterns, parts = data.pattern_of_person[rows], []
     population = data.population_of_pattern[patterns]
     for own, size in enumerate(np.bincount(population).tolist()):
+        stop_if_cancelled()
         profiles = draw_profiles(specification.profiles, truth.proportions[own], size, rng)
         parts.append(draw_answers(specification, truth.right[own], profiles, rng))
     codes = np.hstack(parts)
+    stop_if_cancelled()
     for item in np.flatnonzero(data.patterns.max(axis=1) == MISSING):
+        stop_if_cancelled()
         np.putmask(codes[item], data.patterns[item].take(patterns) == MISSING, MISSING)
     return from_codes(
         data.items,

@@ -42,8 +42,15 @@ def _table(table: pd.DataFrame, number: str = "{:.3f}", index: bool = True) -> M
 
 
 def _image(figure: "Figure", description: str) -> Markup:
+    import matplotlib.style  # loaded already, as there is a figure
+
     picture = io.BytesIO()
-    figure.savefig(picture, format="png", dpi=_DOTS_PER_INCH)
+    with matplotlib.style.context("default"):
+        if engine := figure.get_layout_engine():  # left to savefig, it costs a further drawing
+            figure.set_dpi(_DOTS_PER_INCH)
+            engine.execute(figure)
+            figure.set_layout_engine(None)
+        figure.savefig(picture, format="png", dpi=_DOTS_PER_INCH)
     return Markup('<img src="data:image/png;base64,{}" alt="{}" width="{}">').format(
         base64.b64encode(picture.getvalue()).decode(),
         description,

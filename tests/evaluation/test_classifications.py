@@ -84,3 +84,18 @@ def test_gnpc_takes_frequencies_hierarchies_and_blank_rows():
     assert (found.profiles["A1"] >= found.profiles["A2"]).all()
     assert found.tied[0]
     assert not found.profiles.loc[0].any()
+
+
+def test_specificity_survives_when_nearly_everyone_is_a_master():
+    q = [[1]] * 6
+    truth = cdmref.Parameters(
+        {f"I{number}": {"0": 0.2, "1": 0.8} for number in range(1, 7)}, {"0": 0.0, "1": 1.0}
+    )
+    responses = cdmref.simulate(q, 200, parameters=truth).responses
+    with pytest.warns(cdmref.FitWarning):
+        fit = cdmref.fit(responses, q, method="EM", starts=truth, max_iter=1)
+    found = cdmref.classification_accuracy(fit, "MLE")
+    assert 0 < found.by_profile.loc["0", "share"] < 1e-14
+    assert found.by_attribute.loc["A1", "specificity"] == pytest.approx(
+        found.by_profile.loc["0", "accuracy"], rel=1e-9
+    )

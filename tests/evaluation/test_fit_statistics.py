@@ -178,3 +178,8 @@ def test_item_measures_by_hand():
     covariance = np.cov(ANSWERS.T, aweights=joint, ddof=0)
     expected = covariance[0, 6] / np.sqrt(covariance[0, 0] * covariance[6, 6])
     assert found.pairs.loc[("I1", "I7"), "expected"] == pytest.approx(expected)
+
+
+def test_m2_is_undefined_if_profiles_decide_the_answers():
+    responses = simulate(300, guess=0.0, slip=0.0, model="DINA")
+    assert "makes some answers certain" in cdmref.model_fit(fitted(responses)).note

@@ -1,6 +1,7 @@
 """Identifiability, and Q validation."""
 
-from itertools import combinations_with_replacement, permutations, product
+from functools import reduce
+from itertools import combinations_with_replacement, compress, permutations, product
 
 import numpy as np
 import pandas as pd
@@ -140,3 +141,46 @@ def test_the_mesa_plot_draws_the_best_q_vector_of_each_length():
     assert (first.get_title("left"), second.get_title("left")) == ("E9", "E13")
     assert [label.get_text() for label in first.get_xticklabels()] == ["000", "001", "101", "111"]
     assert list(first.lines[1].get_ydata())[1:] == result.pvaf["E9"][["001", "101", "111"]].tolist()
+
+
+def test_pvaf_and_wald_tests_by_hand():
+    responses = cdmref.simulate(Q, 500).responses
+    fit = cdmref.fit(responses, Q, starts=1)
+    result, posterior = cdmref.validate_q(fit, "wald"), fit.profile_posterior()
+    answers = responses["I16"].to_numpy()
+
+    def merged(q_vector):
+        keys = [tuple(compress(profile, map(int, q_vector))) for profile in posterior.columns]
+        people = posterior.T.groupby(pd.Index(keys, tupleize_cols=False)).sum().T.to_numpy()
+        return people, answers @ people / people.sum(axis=0)
+
+    def variance(q_vector):
+        people, rates = merged(q_vector)
+        return people.mean(axis=0) @ (rates - answers.mean()) ** 2
+
+    for q_vector, pvaf in result.pvaf["I16"].items():
+        assert pvaf == pytest.approx(variance(q_vector) / variance("111"))
+
+    tests = result.tests.query("item == 'I16'")
+    assert len(tests) >= 2
+    for test in tests.itertuples():
+        people, rates = merged(test.q_vector)
+        scores = people * (answers[:, None] - rates) / (rates * (1 - rates))
+        names = compress(Q.columns, map(int, test.q_vector))
+        contrasts = reduce(
+            np.kron, [[[1, -1]] if n == test.attribute else np.eye(2) for n in names]
+        )
+        spread = contrasts @ np.linalg.inv(scores.T @ scores) @ contrasts.T
+        expected = contrasts @ rates @ np.linalg.solve(spread, contrasts @ rates)
+        assert (test.statistic, test.df) == pytest.approx((expected, len(contrasts)))
+
+
+@pytest.mark.parametrize("model", ["DINA", "DINO"])
+def test_profiles_told_apart_are_those_with_other_ideal_answers(model):
+    q = rows("1100 0110 0010 1011")
+    ideal = {}
+    for profile in sorted(product((1, 0), repeat=4), key=sum):
+        answers = tuple(q @ profile >= (q.sum(axis=1) if model == "DINA" else 1))
+        ideal.setdefault(answers, []).append("".join(map(str, profile)))
+    twins = {name: own[0] for own in ideal.values() for name in own if len(own) > 1}
+    assert cdmref.check_q(q).indistinguishable[model].to_dict() == twins

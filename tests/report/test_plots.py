@@ -172,3 +172,15 @@ picture, _ = cdmref.plots.prevalence(fit)._repr_png_()
 assert picture.startswith(b"\\x89PNG") and "matplotlib.pyplot" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_long_test_keeps_its_worst_pair_in_a_shared_cell():
+    q = np.ones((400, 1), int)
+    responses = cdmref.simulate(q, 500).responses
+    responses["I301"] = responses["I11"].mask(responses.index % 5 == 0, responses["I301"])
+    result = cdmref.item_fit(cdmref.fit(responses, q, starts=1))
+    axes = plots.residuals(result).axes[0]
+    sizes = axes.images[0].get_array()
+    assert sizes.shape == (200, 200)
+    assert sizes[149, 5] == result.pairs.loc[("I11", "I301"), "z"] == sizes.max()
+    assert [5, 149] in axes.collections[0].get_offsets().tolist()

@@ -10,7 +10,7 @@ from cdmref.estimation.result import Fit
 from cdmref.evaluation.accuracy import ClassificationAccuracy
 from cdmref.evaluation.hierarchy import HierarchyTest
 from cdmref.evaluation.identifiability import QCheck
-from cdmref.evaluation.item_fit import ItemFit
+from cdmref.evaluation.item_fit import ItemFit, worst_pairs
 from cdmref.evaluation.model_fit import ModelFit
 from cdmref.evaluation.q_validation import QValidation
 from cdmref.evaluation.result import p_text
@@ -119,19 +119,19 @@ def _model_fit(result: ModelFit, _: "Analysis") -> _Said:
 
 
 def _item_fit(result: ItemFit, _: "Analysis") -> _Said:
-    tested = result.pairs.dropna(subset="z").sort_values("p")
-    misfits, items = tested[tested["adjusted_p"] < LEVEL], result.items
-    text = f"None of {counted(len(tested), 'pair')} of items misfits."
-    if len(misfits):
+    tested, items = counted(int(result.pairs["z"].count()), "pair"), result.items
+    text = f"None of {tested} of items misfits."
+    if n_misfits := int((result.pairs["adjusted_p"] < LEVEL).sum()):
+        worst = worst_pairs(result, 1)
         text = (
-            f"Misfit in {len(misfits):,} of {counted(len(tested), 'pair')} of items. The worst is "
-            f"{pair_name(misfits.index[0])}, which correlate {misfits['observed'].iloc[0]:.2f} "
-            f"where {misfits['expected'].iloc[0]:.2f} is expected."
+            f"Misfit in {n_misfits:,} of {tested} of items. The worst is "
+            f"{pair_name(worst.index[0])}, which correlate {worst['observed'].iloc[0]:.2f} "
+            f"where {worst['expected'].iloc[0]:.2f} is expected."
         )
     weak = items.index[items["discrimination"] < WEAK_ITEM].get_level_values("item")
     if len(weak):
         text += f" Discrimination is below {WEAK_ITEM} on {_names(weak)}."
-    return REVIEW if len(misfits) or len(weak) else FINE, text
+    return REVIEW if n_misfits or len(weak) else FINE, text
 
 
 def _q_validation(result: QValidation, _: "Analysis") -> _Said:

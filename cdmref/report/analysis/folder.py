@@ -8,7 +8,10 @@ import pandas as pd
 
 from cdmref.errors import InputError
 from cdmref.files import write_text
+from cdmref.progress import Progress
 from cdmref.tables import spreadsheet_text
+
+MOST_ROWS = 2**23  # of a table that is written; the PVAF of all q-vectors can be longer
 
 _FORMAT, _VERSION = "cdmref analysis", 1
 _REPORT, _TABLES, _CONTENTS = "report.html", "tables", "contents.json"
@@ -27,7 +30,7 @@ def check(folder: Path, inputs: Iterable[Path] = ()) -> None:
             raise InputError(f"{path} is an input and would be replaced; choose another folder.")
 
 
-def write(folder: Path, report: str, tables: Mapping[str, pd.DataFrame]) -> Path:
+def write(folder: Path, report: str, tables: Mapping[str, pd.DataFrame], bar: Progress) -> Path:
     """Write the report and the tables, and remove the tables that only an earlier analysis had."""
     earlier, paths = _earlier_files(folder), {name: _table(folder, name) for name in tables}
     for path in paths.values():
@@ -45,6 +48,7 @@ def write(folder: Path, report: str, tables: Mapping[str, pd.DataFrame]) -> Path
     except OSError as error:
         raise InputError(f"Cannot write to {folder}: {error.strerror or error}.") from error
     for name, table in tables.items():
+        bar.advance(1, f"Writing {paths[name].name}")
         labelled = any(table.index.names) or not isinstance(table.index, pd.RangeIndex)
         write_text(paths[name], spreadsheet_text(table, index=labelled))
     write_text(folder / _REPORT, report)

@@ -13,11 +13,12 @@ from cdmref.estimation.summary import facts
 from cdmref.evaluation.accuracy import ClassificationAccuracy
 from cdmref.evaluation.hierarchy import HierarchyTest
 from cdmref.evaluation.identifiability import QCheck
-from cdmref.evaluation.item_fit import ItemFit
+from cdmref.evaluation.item_fit import ItemFit, worst_pairs
 from cdmref.evaluation.model_fit import ModelFit
 from cdmref.evaluation.q_validation import QValidation
 from cdmref.inference.selection import Selection
 from cdmref.report.analysis.findings import CLOSE_FIT, LEVEL, SKIPPED, pair_name
+from cdmref.report.analysis.folder import MOST_ROWS
 from cdmref.report.page import render
 from cdmref.report.plots.items import item_probabilities
 from cdmref.report.plots.mastery import class_proportions, prevalence
@@ -85,7 +86,7 @@ def _figure(caption: str, draw: Callable[..., Figure], *arguments: Any) -> _Bloc
     try:
         return _Block(caption, figure=draw(*arguments))
     except InputError as reason:
-        return _Block(f"A figure is left out. {reason}")
+        return _Block(f"The figure of plots.{draw.__name__} is left out. {reason}")
 
 
 def _q_check(check: QCheck, analysis: "Analysis") -> _Blocks:
@@ -137,13 +138,11 @@ def _item_fit(result: ItemFit, _: "Analysis") -> _Blocks:
         residuals,
         result,
     )
-    worst = result.pairs.dropna(subset="z").sort_values("p").head(_MOST_PAIRS)
+    worst = worst_pairs(result, _MOST_PAIRS)
     if len(worst):
         yield _table(
             "The correlations furthest from expectation, with p-values adjusted by Holm's method.",
-            worst[["observed", "expected", "z", "adjusted_p"]].set_axis(
-                list(map(pair_name, worst.index))
-            ),
+            worst.set_axis(list(map(pair_name, worst.index))),
         )
     items = (
         result.items.round({"n": 0})
@@ -174,6 +173,11 @@ def _q_validation(result: QValidation, _: "Analysis") -> _Blocks:
             changes.index[:_MOST_MESAS],
         )
     yield _table("Every item's row and PVAF", readable(result.items), folded=True)
+    if len(result.pvaf) > MOST_ROWS:
+        yield _Block(
+            f"The table of every q-vector's PVAF is not saved: it has {len(result.pvaf):,} rows, "
+            f"and the limit is {MOST_ROWS:,}."
+        )
 
 
 def _selection(result: Selection, analysis: "Analysis") -> _Blocks:
@@ -196,6 +200,8 @@ def _selection(result: Selection, analysis: "Analysis") -> _Blocks:
         numbers = comparison[["loglik", "aic", "bic"]].map("{:,.1f}".format)
         table = comparison.assign(**numbers).drop(columns="method").rename(columns=names)
         yield _table("Both sets of models, by maximum likelihood.", table)
+    else:
+        yield _Block(f"The two sets are not compared. {analysis.skipped['comparison']}")
 
 
 def _accuracy(result: ClassificationAccuracy, _: "Analysis") -> _Blocks:

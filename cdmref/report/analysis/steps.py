@@ -88,20 +88,26 @@ class Analysis(Result):
         tables |= {name: table for name, table in optional.items() if table is not None}
         return tables | ({"people": people_table(fit)} if people else {})
 
-    def to_html(self) -> str:
+    def to_html(self, *, progress: bool | None = None) -> str:
         """The report, as one page that needs no other file and holds no person's data."""
-        from cdmref.report.analysis.layout import lay_out  # loads Matplotlib
+        with Progress("Drawing the report", None, progress):
+            from cdmref.report.analysis.layout import lay_out  # loads Matplotlib
 
-        return lay_out(self)
+            return lay_out(self)
 
-    def save(self, path: PathLike, people: bool = False) -> Path:
+    def save(self, path: PathLike, people: bool = False, *, progress: bool | None = None) -> Path:
         """Write ``report.html`` and ``tables/*.csv`` into a folder, and return the report's path.
 
         An earlier analysis there is replaced; other files never are. ``people`` adds a table with
         each person's classification.
         """
         folder.check(Path(path))
-        return folder.write(Path(path), self.to_html(), self.tables(people))
+        report = self.to_html(progress=progress)
+        with Progress("Writing the tables", None, progress) as bar:
+            tables = self.tables(people)
+            if self.q_validation and len(self.q_validation.pvaf) > folder.MOST_ROWS:
+                del tables["q_validation_pvaf"]  # the report says so
+            return folder.write(Path(path), report, tables, bar)
 
 
 def analyze(
@@ -140,7 +146,7 @@ def analyze(
         "selection": lambda: _select(fit),
         "comparison": lambda: _compare(fit, results["selection"]),
         "model_fit": lambda: model_fit(fit, progress=False),
-        "item_fit": lambda: item_fit(fit),
+        "item_fit": lambda: item_fit(fit, progress=False),
         "accuracy": lambda: classification_accuracy(
             fit, replications=_ACCURACY_REPLICATIONS, **drawing
         ),

@@ -47,14 +47,17 @@ def item_probabilities(
     >>> len(item_probabilities(fit).axes)
     4
     """
-    q = fit.q.loc[_chosen(fit, items)]
-    table = _estimates(fit, intervals)
-    by_item = dict(list(table.groupby("item", sort=False)))
-    heights = np.array([by_item[item]["pattern"].nunique() + _HEADING_ROWS for item in q.index])
+    q = fit.q.loc[choose_items(fit.specification.q.items, items)]
+    n_patterns = pd.Series(np.diff(fit.specification.first_group), fit.specification.q.items)
+    heights = n_patterns[q.index].to_numpy() + _HEADING_ROWS
     if heights.sum() > _MOST_ROWS:
         raise InputError(
-            "These items have too many patterns for one figure; choose some by items=."
+            f"These items need {heights.sum():,.0f} rows, and the limit for one figure is "
+            f"{_MOST_ROWS:,}. Choose some by items=."
         )
+    table = _estimates(fit, intervals)
+    table = table[table["item"].isin(q.index)]
+    by_item = dict(list(table.groupby("item", sort=False)))
     n_columns = min(math.ceil(heights.sum() / _ROWS_IN_COLUMN), _MOST_COLUMNS)
     middles = (heights.cumsum() - heights / 2) / heights.sum()
     columns = np.unique((middles * n_columns).astype(int), return_inverse=True)[1]
@@ -68,12 +71,12 @@ def item_probabilities(
     for column, axes in enumerate(figure.subplots(1, n_columns, squeeze=False)[0]):
         rows = _lay_out(axes, q[columns == column], by_item, n_rows)
         _draw(axes, rows, len(groups))
-    _explain(figure, table[table["item"].isin(q.index)], groups)
+    _explain(figure, table, groups)
     return figure
 
 
-def _chosen(fit: Fit, items: Sequence[str] | None) -> list[str]:
-    known = fit.specification.q.items
+def choose_items(known: Sequence[str], items: Sequence[str] | None) -> list[str]:
+    """Check a plot's ``items`` option; ``None`` stands for all."""
     names = known if items is None else [items] if isinstance(items, str) else map(str, items)
     chosen = list(dict.fromkeys(names))
     if unknown := [name for name in chosen if name not in known]:

@@ -11,7 +11,9 @@ from matplotlib.figure import Figure
 
 from cdmref.data.reading import Table
 from cdmref.errors import InputError, listing, whole_number
-from cdmref.estimation.result import Fit
+from cdmref.estimation import classification
+from cdmref.estimation.result import Fit, read_for
+from cdmref.inference.stretches import only
 from cdmref.report.plots import style
 
 _NOTE_LETTERS = 80
@@ -85,16 +87,19 @@ def mastery(fit: Fit, person: Hashable, responses: Table | None = None, **readin
     >>> mastery(cdmref.fit(*cdmref.example("ecpe")), 7).get_suptitle()
     'Mastery of person 7'
     """
-    everyone = fit.mastery(responses, **reading)
-    rows = np.flatnonzero(everyone.index.isin([person, str(person)]))
+    specification = fit.specification
+    data = fit.require_data() if responses is None else read_for(specification, responses, reading)
+    rows = np.flatnonzero(data.persons.isin([person, str(person)]))
     if len(rows) == 0:
-        raise InputError(
-            f"Nobody is called {person!r}. The people are {listing(everyone.index.tolist())}."
-        )
+        raise InputError(f"Nobody is called {person!r}. The people are {listing(data.persons)}.")
     if len(rows) > 1:
         raise InputError(f"{len(rows)} people are called {person!r}.")
     title = f"Mastery of person {style.short(person)}"
-    figure, axes = _bars(title, everyone.iloc[rows].T, "Probability of mastery", legend=False)
+    alone = only(data, data.pattern_of_person[rows], data.weights)
+    chances = classification.mastery(specification, fit.solution.estimates, alone)
+    figure, axes = _bars(
+        title, pd.DataFrame(chances.T, fit.q.columns), "Probability of mastery", legend=False
+    )
     axes.set_xlim(0, 1)
     threshold = axes.axvline(0.5, color=style.INK, linestyle="--", linewidth=0.8, zorder=2)
     style.legend_below(figure, [threshold], ["Above one half, EAP classifies as mastery"])

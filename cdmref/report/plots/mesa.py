@@ -9,10 +9,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from cdmref.errors import InputError, listing
+from cdmref.errors import InputError
 from cdmref.estimation.result import Fit
 from cdmref.evaluation.q_validation import QValidation, validate_q
 from cdmref.report.plots import style
+from cdmref.report.plots.items import choose_items
 
 _COLUMNS, _MOST_ITEMS = 4, 120
 _PANEL_WIDTH, _PANEL_HEIGHT, _DIGIT = 2.1, 1.55, 0.07
@@ -39,13 +40,10 @@ def mesa(fit: Fit | QValidation, items: Sequence[str] | None = None) -> Figure:
     2
     """
     result = fit if isinstance(fit, QValidation) else validate_q(fit)
-    known = result.items.index
     if items is None:
-        items = result.changes.index.tolist() or known.tolist()
-    names = list(dict.fromkeys([items] if isinstance(items, str) else map(str, items)))
-    if unknown := [name for name in names if name not in known]:
-        raise InputError(f"The fit has no item {listing(unknown)}. It has {listing(known)}.")
-    if not 0 < len(names) <= _MOST_ITEMS:
+        items = result.changes.index.tolist() or None
+    names = choose_items(result.original.index.tolist(), items)
+    if len(names) > _MOST_ITEMS:
         raise InputError(f"One figure shows 1 to {_MOST_ITEMS} items; choose some by items=.")
     n_columns = min(len(names), _COLUMNS)
     n_rows, attributes = math.ceil(len(names) / n_columns), result.original.columns
@@ -73,7 +71,9 @@ def _mark(role: str) -> dict:
 
 
 def _draw(axes: Axes, result: QValidation, item: str) -> None:
-    pvaf, row = pd.Series(result.pvaf.xs(item)).dropna(), result.items.loc[item]
+    size, place = len(result.pvaf) // len(result.items), result.items.index.tolist().index(item)
+    pvaf = result.pvaf.iloc[place * size :][:size].droplevel("item").dropna()
+    row = result.items.loc[item]
     axes.set_title(style.short(item, 22))
     axes.set_ylim(-0.04, 1.08)
     if pvaf.empty:

@@ -1,12 +1,14 @@
 """Which pairs of items go together more, or less, than the model expects."""
 
+import math
+
 import numpy as np
-import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 from matplotlib.lines import Line2D
 
+from cdmref._kernels.layout import Flags, Floats
 from cdmref.errors import InputError, choose
 from cdmref.estimation.result import Fit
 from cdmref.evaluation.item_fit import ItemFit, item_fit
@@ -19,6 +21,7 @@ _DARKEST = 5.0  # one scale for every fit, so that pictures can be compared
 _CELL, _LARGEST_SIDE = 0.17, 9.5
 _POINTS_PER_INCH = 72
 _MOST_LABELS = 120
+_MOST_CELLS = 300  # along a side; smaller ones could not be seen
 _MARKS = {
     "+": f"Above expectation, adjusted p < {_LEVEL}",
     "_": f"Below expectation, adjusted p < {_LEVEL}",
@@ -30,7 +33,8 @@ _MARKS = {
 def residuals(fit: Fit | ItemFit, statistic: str = "correlation") -> Figure:
     """Plot a heat map of the standardised residuals of all pairs of items.
 
-    Darker is larger. A pair that misfits after adjustment carries its residual's sign.
+    Darker is larger. A pair that misfits after adjustment carries its residual's sign. Beyond
+    300 items, a cell stands for several neighbouring pairs and shows the largest.
 
     Parameters
     ----------
@@ -50,61 +54,76 @@ def residuals(fit: Fit | ItemFit, statistic: str = "correlation") -> Figure:
     items = result.items.index.unique("item")
     if len(items) < 2:
         raise InputError("A test of one item has no pairs of items to plot.")
-    pairs = result.pairs.reset_index()
-    pairs = pairs.assign(
-        row=items.get_indexer(pd.Index(pairs["other"])) - 1,
-        column=items.get_indexer(pd.Index(pairs["item"])),
-        z=pairs[f"{prefix}z"],
-        misfits=pairs[f"{prefix}adjusted_p"] < _LEVEL,
-    )
-    panels = list(pairs.groupby("group", sort=False)) if "group" in pairs else [(None, pairs)]
+    groups = result.items.index.unique("group") if result.items.index.nlevels > 1 else [""]
+    z = result.pairs[f"{prefix}z"].to_numpy().reshape(len(groups), -1)
+    misfits = result.pairs[f"{prefix}adjusted_p"].to_numpy().reshape(z.shape) < _LEVEL
+    step = math.ceil((len(items) - 1) / _MOST_CELLS)
     side = float(np.clip(_CELL * len(items), style.WIDTH / 2, _LARGEST_SIDE))
     margin = 0.4 + 0.06 * max(len(style.short(name)) for name in items)
     figure = style.new_figure(
         f"Residual {description} between items",
-        0.6 + (side + margin) * len(panels),
+        0.6 + (side + margin) * len(groups),
         max(style.WIDTH, side + margin + 0.6),
     )
-    cell_points = _POINTS_PER_INCH * side / len(items)
-    all_axes = figure.subplots(len(panels), squeeze=False)[:, 0]
-    for axes, (group, own) in zip(all_axes, panels, strict=True):
-        image = _triangle(axes, own, items, cell_points)
-        axes.set_title("" if group is None else style.short(group))
+    cell_points = _POINTS_PER_INCH * side * step / len(items)
+    all_axes = figure.subplots(len(groups), squeeze=False)[:, 0]
+    used = set()
+    for axes, group, own_z, own_misfits in zip(all_axes, groups, z, misfits, strict=True):
+        sizes, marked = _cells(own_z, own_misfits, len(items), step)
+        image = _triangle(axes, sizes, marked, cell_points)
+        _label(axes, items[:-1:step].tolist(), items[1::step].tolist(), cell_points)
+        axes.set_title(style.short(group))
+        used |= {mark for mark, chosen in marked.items() if chosen.any()}
     figure.colorbar(
         image,
         ax=all_axes,
-        label="Size of z",
+        label="Size of z" if step == 1 else f"Largest size of z in {step} x {step} pairs",
         extend="max",
-        shrink=0.5 / len(panels),
+        shrink=0.5 / len(groups),
         aspect=30,
         pad=0.01,
     )
-    if marks := [mark for mark, chosen in _marked(pairs).items() if chosen.any()]:
+    if marks := [mark for mark in _MARKS if mark in used]:
         keys = [Line2D([], [], color=style.INK, marker=mark, linestyle="") for mark in marks]
         style.legend_below(figure, keys, [_MARKS[mark] for mark in marks])
     return figure
 
 
-def _marked(pairs: pd.DataFrame) -> dict[str, pd.Series]:
-    misfits, z = pairs["misfits"], pairs["z"]
-    return {"+": misfits & (z > 0), "_": misfits & (z < 0), ".": z.isna()}
+def _cells(z: Floats, misfits: Flags, n_items: int, step: int) -> tuple[Floats, dict[str, Flags]]:
+    """The largest size of z in each cell of ``step`` x ``step`` pairs, and each mark's cells."""
+    first, second = np.triu_indices(n_items, 1)
+    side = math.ceil((n_items - 1) / step)
+    cells, sizes = (second - 1) // step * side + first // step, np.full(side**2, np.nan)
+    np.fmax.at(sizes, cells, np.abs(z))
+
+    def holding(chosen: Flags) -> Flags:
+        return np.bincount(cells[chosen], minlength=side**2).reshape(side, side) > 0
+
+    sizes = sizes.reshape(side, side)
+    return sizes, {
+        "+": holding(misfits & (z > 0)),
+        "_": holding(misfits & (z < 0)),
+        ".": holding(np.isnan(z)) & np.isnan(sizes),
+    }
 
 
-def _triangle(axes: Axes, pairs: pd.DataFrame, items: pd.Index, cell_points: float) -> AxesImage:
-    sizes = np.full((len(items) - 1, len(items) - 1), np.nan)
-    sizes[pairs["row"], pairs["column"]] = pairs["z"].abs()
+def _triangle(axes: Axes, sizes: Floats, marked: dict[str, Flags], cell_points: float) -> AxesImage:
     image = axes.imshow(
         sizes, "Blues", vmin=0, vmax=_DARKEST, aspect="auto", interpolation="nearest"
     )
-    for mark, chosen in _marked(pairs).items():
-        own = pairs[chosen]
-        inks = np.where(own["z"].abs() > _DARKEST / 2, "#ffffff", style.INK)
-        area = (cell_points * (0.2 if mark == "." else 0.6)) ** 2
-        axes.scatter(own["column"], own["row"], area, inks, marker=mark, linewidths=0.9)
-    shown = np.arange(0, len(sizes), 1 + len(sizes) // _MOST_LABELS)
-    names = np.array([style.short(name) for name in items])
-    size = float(np.clip(0.85 * cell_points, 5, 8))
-    axes.set_xticks(shown, names[shown], rotation=90, fontsize=size)
-    axes.set_yticks(shown, names[shown + 1], fontsize=size)
-    axes.tick_params(length=0)
+    for mark, chosen in marked.items():
+        (rows, columns), area = chosen.nonzero(), (cell_points * (0.2 if mark == "." else 0.6)) ** 2
+        # One colour for all lets Matplotlib stamp the dots, of which there can be very many.
+        inks = np.where(sizes[chosen] > _DARKEST / 2, "#ffffff", style.INK)
+        axes.scatter(
+            columns, rows, area, style.INK if mark == "." else inks, marker=mark, linewidths=0.9
+        )
     return image
+
+
+def _label(axes: Axes, columns: list[str], rows: list[str], cell_points: float) -> None:
+    shown = range(0, len(rows), 1 + len(rows) // _MOST_LABELS)
+    size = float(np.clip(0.85 * cell_points, 5, 8))
+    axes.set_xticks(shown, [style.short(columns[at]) for at in shown], rotation=90, fontsize=size)
+    axes.set_yticks(shown, [style.short(rows[at]) for at in shown], fontsize=size)
+    axes.tick_params(length=0)

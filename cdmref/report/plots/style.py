@@ -17,10 +17,13 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 
+from cdmref.errors import InputError
+
 INK, MUTED, FAINT = "#1a1a1a", "#666666", "#e3e3e3"
 WIDTH = 6.5  # inches, as are all sizes
 ROW_HEIGHT = 0.2
 
+_TALLEST = 400
 _LONGEST_NAME = 32
 _NOTEBOOK_DOTS_PER_INCH = 192
 _CSS_PIXELS_PER_INCH = 96
@@ -98,6 +101,11 @@ def styled[**P](draw: Callable[P, Figure]) -> Callable[P, Figure]:
 
 def new_figure(title: str, height: float, width: float = WIDTH) -> Figure:
     """An empty figure with a title."""
+    if height > _TALLEST:
+        raise InputError(
+            f"This figure would be {height:,.0f} inches high, and the limit is {_TALLEST}. Show "
+            "fewer items, profiles or groups."
+        )
     figure = Plot((width, height), layout="constrained")
     figure.suptitle(title, x=0.08 / width, ha="left")
     return figure

@@ -1,6 +1,7 @@
-"""Workloads that evaluate a G-DINA fit by EM. Only DIF includes its fitting."""
+"""Workloads that evaluate a fit by EM. Only those that take responses include their fitting."""
 
 from collections.abc import Callable, Iterator
+from functools import cache, partial
 
 import numpy as np
 
@@ -9,45 +10,62 @@ from cdmref_validation.benchmarks.cases import Case
 from cdmref_validation.benchmarks.workload import Workload, of_the_fit
 
 _CHANGES = 'sum(as.matrix(GDINA::extract(GDINA::Qval(fit$GDINA, method = "{}"), "sug.Q")) != Q)'
-_DIF = 'sum(GDINA::dif(X, Q, rep_len(1:2, nrow(X)), method = "{}")$test[, "df"])'
+_DIF = """sum(GDINA::dif(X, Q, rep_len(1:2, nrow(X)), model = "{model}", method = "{test}",
+  dif.items = {items})$test[, "df"])"""
+_PAIRS_AND_RMSD = """CDM::IRT.RMSD(fit$CDM)
+  max(CDM::modelfit.cor.din(fit$CDM)$itempairs$corObs, na.rm = TRUE)"""
+_COMPLETE = "sum(CDM::din_identifiability(Q)$is_single)"
+
+# People x items x profiles. Beyond the first, work that fits again and again is cut down; beyond
+# the second it is left out, as its time is that of its fits, which the fitting suites measure.
+_LARGE, _HUGE = 2e7, 2e8
+_FEW_ITEMS = 3
+
+
+def size(case: Case) -> int:
+    """A measure of the cost of one pass over the data."""
+    return case.responses.size << case.q.shape[1]
 
 
 def _changes(fit: cdmref.Fit, method: str) -> float:
     result = cdmref.validate_q(fit, method, progress=False)
-    return float((result.suggested != result.original).to_numpy().sum())
+    return float((result.suggested.to_numpy() != result.original.to_numpy()).sum())
 
 
-# The kind of work, the call that it names, that call, and R's.
-_ANALYSES: tuple[tuple[str, str, Callable[[cdmref.Fit], float], str], ...] = (
-    (
-        "Model fit",
-        "model_fit",
-        lambda fit: cdmref.model_fit(fit).m2,
-        "GDINA::modelfit(fit$GDINA)$M2",
-    ),
+def _m2(fit: cdmref.Fit) -> float:
+    return cdmref.model_fit(fit, progress=False).m2
+
+
+def _largest_correlation(fit: cdmref.Fit) -> float:
+    return cdmref.item_fit(fit, progress=False).pairs["observed"].max()
+
+
+def _accuracy(fit: cdmref.Fit, replications: int = 0) -> float:
+    found = cdmref.classification_accuracy(fit, "MAP", replications=replications, progress=False)
+    return found.profile
+
+
+# The kind of work, the call that it names, that call, and those of the peers.
+_ANALYSES: tuple[tuple[str, str, Callable[[cdmref.Fit], float], dict[str, str]], ...] = (
+    ("Model fit", "model_fit", _m2, {"GDINA": "GDINA::modelfit(fit$GDINA)$M2"}),
     (
         "Item fit",
         "item_fit",
-        lambda fit: cdmref.item_fit(fit).pairs["observed"].max(),
-        "max(GDINA::itemfit(fit$GDINA)$r$observed.r)",
+        _largest_correlation,
+        {"GDINA": "max(GDINA::itemfit(fit$GDINA)$r$observed.r)", "CDM": _PAIRS_AND_RMSD},
     ),
-    (
-        "Accuracy",
-        "classification_accuracy",
-        lambda fit: cdmref.classification_accuracy(fit, "MAP").profile,
-        "GDINA::CA(fit$GDINA)$tau",
-    ),
+    ("Accuracy", "classification_accuracy", _accuracy, {"GDINA": "GDINA::CA(fit$GDINA)$tau"}),
     (
         "Q validation, PVAF",
         "validate_q by PVAF",
-        lambda fit: _changes(fit, "pvaf"),
-        _CHANGES.format("PVAF"),
+        partial(_changes, method="pvaf"),
+        {"GDINA": _CHANGES.format("PVAF")},
     ),
     (
         "Q validation, Wald",
         "validate_q by Wald",
-        lambda fit: _changes(fit, "wald"),
-        _CHANGES.format("wald"),
+        partial(_changes, method="wald"),
+        {"GDINA": _CHANGES.format("wald")},
     ),
 )
 
@@ -55,18 +73,69 @@ _ANALYSES: tuple[tuple[str, str, Callable[[cdmref.Fit], float], str], ...] = (
 def workloads(cases: list[Case]) -> Iterator[Workload]:
     """Each evaluation on each data set."""
     for case in cases:
-        for kind, name, analyse, in_r in _ANALYSES:
-            yield of_the_fit(kind, name, case, analyse, GDINA=in_r)
-        yield from (_dif(case, test) for test in ("wald", "LR"))
+        several, small = case.q.shape[1] > 1, size(case) <= _LARGE
+        for kind, name, analyse, peers in _ANALYSES:
+            yield of_the_fit(kind, name, case, analyse, **peers)
+        yield _check_q(case)
+        yield from (_nonparametric(case, method) for method in ("NPC", "GNPC"))
+        if size(case) > _HUGE:
+            continue
+        replications = 20 if small else 3
+        name = f"classification_accuracy, {replications} replications"
+        yield of_the_fit(
+            "Accuracy, corrected", name, case, partial(_accuracy, replications=replications)
+        )
+        yield _dif(case, "wald", len(case.q))
+        if not case.weighted:  # neither test allows sampling weights
+            yield _dif(case, "LR", len(case.q) if small else _FEW_ITEMS)
+            if several:
+                yield _hierarchy(case, 19 if size(case) <= _LARGE / 10 else 1)
 
 
-def _dif(case: Case, test: str) -> Workload:
-    """Each side has its defaults, which for cdmref are many starts and a far finer tolerance."""
-    halves = np.arange(len(case.responses)) % 2
+def _check_q(case: Case) -> Workload:
+    """CDM checks the conditions for DINA alone. Both count the attributes with own items."""
 
     def call() -> float:
-        return float(
-            cdmref.dif(case.responses, case.q, halves, test=test, progress=False)["df"].sum()
-        )
+        return float((cdmref.check_q(case.q).attributes["own_items"] > 0).sum())
 
-    return Workload(f"DIF, {test}", f"dif by {test}", case, call, {"GDINA": _DIF.format(test)})
+    return Workload("Identifiability", "check_q", case, call, {"CDM": _COMPLETE})
+
+
+def _nonparametric(case: Case, method: str) -> Workload:
+    def call() -> float:
+        found = cdmref.classify_nonparametric(case.responses, case.q, method, progress=False)
+        return found.distance.mean()
+
+    return Workload(f"Nonparametric, {method}", f"classify_nonparametric by {method}", case, call)
+
+
+def _hierarchy(case: Case, replications: int) -> Workload:
+    @cache
+    def fit() -> cdmref.Fit:
+        first, second = case.q.columns[:2]
+        return cdmref.fit(
+            case.responses, case.q, model=case.model, method="EM", starts=1, tol=1e-5,
+            hierarchy=[(first, second)], progress=False,
+        )  # fmt: skip
+
+    def call() -> float:
+        return cdmref.hierarchy_test(fit(), replications=replications, progress=False).statistic
+
+    return Workload("Hierarchy", f"hierarchy_test, replications={replications}", case, call)
+
+
+def _dif(case: Case, test: str, n_items: int) -> Workload:
+    """Each side has its defaults, which for cdmref are many starts and a far finer tolerance."""
+    halves, anchors = np.arange(len(case.responses)) % 2, case.q.index[n_items:].tolist()
+
+    def call() -> float:
+        table = cdmref.dif(
+            case.responses, case.q, halves, test=test, anchors=anchors, model=case.model,
+            sampling_weights=case.sampling_weights, progress=False,
+        )  # fmt: skip
+        return float(table["df"].sum())
+
+    items = f"1:{n_items}, anchor.items = {n_items + 1}:ncol(X)" if anchors else '"all"'
+    name = f"dif by {test}" + f", {n_items} items" * bool(anchors)
+    peers = {"GDINA": _DIF.format(model=case.model, test=test, items=items)}
+    return Workload(f"DIF, {test}", name, case, call, peers)
