@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from numbers import Real
 from pathlib import Path
 
@@ -35,7 +36,7 @@ def listing(names: Iterable[object]) -> str:
 
 def choose[T](what: str, given: object, choices: Mapping[str, T]) -> T:
     """Look up an option by name, whatever its letter case, hyphens and spaces."""
-    wanted = _squeeze(given)
+    wanted = _squeeze(str(given))
     for name, choice in choices.items():
         if _squeeze(name) == wanted:
             return choice
@@ -51,5 +52,6 @@ def whole_number(what: str, given: object, least: int) -> int:
     raise InputError(f"{what} must be a whole number, {least} or more, not {given!r}.")
 
 
-def _squeeze(name: object) -> str:
-    return str(name).casefold().replace("-", "").replace("_", "").replace(" ", "")
+@lru_cache(maxsize=256)
+def _squeeze(name: str) -> str:
+    return name.casefold().replace("-", "").replace("_", "").replace(" ", "")

@@ -59,16 +59,17 @@ class Run(NamedTuple):
     trial_source: Floats
     trial_counts: Floats
     factors: Floats
+    structural: Floats  # the structure's parameters behind the estimates, by population
     history: anderson.History
 
 
-def new_run(design: Design) -> Run:
+def new_run(design: Design, maximising: mstep.MStepSpace) -> Run:
     """Allocate a run; ``begin`` starts it, as often as needed."""
     size = 2 * design.first_cell[-1] + len(design.class_of_profile)
     estimates, source, counts, trial, trial_source, trial_counts, factors = np.zeros((7, size))
     return Run(
         np.empty(_LIFT + 1), estimates, source, counts, trial, trial_source, trial_counts, factors,
-        anderson.new_history(size),
+        np.empty_like(maximising.scoring.parameters), anderson.new_history(size),
     )  # fmt: skip
 
 
@@ -97,7 +98,11 @@ def iterate(
     status, n_cells, made = run.status, design.first_cell[-1], 0
     while True:
         if status[STEP] != _NONE:
-            _settle(objective, settings, run, expecting)
+            # The M-step of a higher-order structure has local optima, and must climb from ours.
+            kept = _settle(objective, settings, run, expecting)
+            for population in range(len(run.structural)):
+                ours, tried = run.structural[population], maximising.scoring.parameters[population]
+                copy(tried if kept else ours, ours if kept else tried)
             if status[UPDATES] > 0:
                 trace[made] = status[VALUE]
                 made += 1
@@ -191,14 +196,14 @@ def _revise_step(
 
 
 @subroutine
-def _settle(objective: Objective, settings: Settings, run: Run, space: estep.EStepSpace) -> None:
-    """Keep or reject the step whose E-step has been made."""
+def _settle(objective: Objective, settings: Settings, run: Run, space: estep.EStepSpace) -> bool:
+    """Keep or reject the step whose E-step has been made; return whether it was kept."""
     status = run.status
     step, loglik, penalty = int(status[STEP]), status[TRIAL_LOGLIK], status[_PENALTY]
     status[STEP], status[_LAST] = _NONE, step
     status[UPDATES] += 1
     if step == _FINISHED:
-        return
+        return False
     gain = loglik + penalty - status[VALUE]
     noise = _ROUNDING * (abs(loglik) + abs(penalty))
     kept = step in (_START, _PLAIN) or gain >= -noise
@@ -216,6 +221,7 @@ def _settle(objective: Objective, settings: Settings, run: Run, space: estep.ESt
         status[VALUE] = -math.inf  # its objective is not comparable with an update's
     if step == _PLAIN and settings.criterion == OBJECTIVE:
         status[CONVERGED] = abs(gain) < settings.tolerance
+    return kept
 
 
 @inlined

@@ -31,7 +31,7 @@ class MStepSpace(NamedTuple):
 
 
 def mstep_space(design: Design) -> MStepSpace:
-    """Allocate what the M-step needs; ``reset`` readies it."""
+    """Allocate what the M-step needs; ``reset`` and ``structure.reset`` ready it."""
     rates, weights = np.empty((2, design.first_cell[-1]))
     pooling, newton = isotonic.isotonic_space(design), additive.additive_space(design)
     return MStepSpace(rates, weights, pooling, newton, structure.structure_space(design.structure))
@@ -39,9 +39,8 @@ def mstep_space(design: Design) -> MStepSpace:
 
 @kernel
 def reset(design: Design, space: MStepSpace) -> None:
-    """Forget the solvers' warm starts, so that a run does not depend on the one before it."""
+    """Forget the items' warm starts, so that a run does not depend on the one before it."""
     space.rates[:] = 0.5
-    structure.reset(design.structure, space.scoring)
     space.pooling.multipliers[:] = 0.0
     for item in range(len(design.solver)):
         if design.solver[item] != CELLWISE:

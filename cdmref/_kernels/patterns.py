@@ -18,6 +18,16 @@ def append_digits(keys: Integers, codes: Codes) -> None:
 
 
 @kernel
+def rank(keys: Integers, order: Integers, holders: Integers) -> int:
+    """Replace keys by their ranks and note a holder of each; return how many are distinct."""
+    n_distinct, previous = 0, -1
+    for person in order:
+        n_distinct += keys[person] != previous
+        previous, keys[person], holders[n_distinct - 1] = keys[person], n_distinct - 1, person
+    return n_distinct
+
+
+@kernel
 def grow_tries(
     codes: Codes,
     items: Indices,

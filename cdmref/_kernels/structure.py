@@ -48,12 +48,9 @@ def structure_space(structure: Structure) -> StructureSpace:
     return StructureSpace(parameters, scores, np.empty((size, size + 1)), shares, weighted, by_node)
 
 
-@kernel
 def reset(structure: Structure, space: StructureSpace) -> None:
     """No effects; a higher-order structure has its intercepts first, then slopes of one."""
-    for population in range(structure.n_populations):
-        for index in range(space.parameters.shape[1]):
-            space.parameters[population, index] = 1.0 if index >= len(structure.terms) else 0.0
+    space.parameters[:] = np.arange(space.parameters.shape[1]) >= len(structure.terms)
 
 
 @kernel

@@ -1,5 +1,7 @@
 """The ``cdmref`` command. Exit status 0 is success, 1 a failed check, 2 bad input."""
 
+import atexit
+import gc
 import sys
 import warnings
 from importlib.metadata import distribution
@@ -8,6 +10,8 @@ from typing import Annotated
 import typer
 
 from cdmref.errors import InputError
+
+_OBJECTS_BETWEEN_COLLECTIONS = 500_000
 
 
 def _show_version(wanted: bool) -> None:
@@ -36,6 +40,11 @@ def build_app() -> typer.Typer:
 
 def main(arguments: list[str] | None = None) -> None:
     """Run a command, and turn bad input into a message."""
+    if (
+        arguments is None
+    ):  # a process of its own, whose libraries are not worth searching for cycles
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+        atexit.register(gc.freeze)
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: typer.echo(f"Warning: {message}", err=True)
         try:

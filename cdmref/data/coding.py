@@ -8,6 +8,7 @@ import pandas as pd
 
 from cdmref._kernels.layout import MISSING, RIGHT, WRONG, Codes
 from cdmref.errors import InputError
+from cdmref.parallel import Threads
 
 type MissingCodes = float | str | Collection[float | str]
 type _Meanings = Collection[float | str]
@@ -15,6 +16,7 @@ type _Meanings = Collection[float | str]
 UNKNOWN = 3
 _WORDS = {"": MISSING, "na": MISSING, "nan": MISSING, ".": MISSING, "true": RIGHT, "false": WRONG}
 _LONG_TABLE = 10_000  # rows; below this, looking at the columns' types costs more than it saves
+_CELLS_AT_ONCE = 2**19
 
 
 def encode(table: pd.DataFrame, missing: Collection[object] = (), text: bool = False) -> Codes:
@@ -26,7 +28,19 @@ def encode(table: pd.DataFrame, missing: Collection[object] = (), text: bool = F
     declared = {meaning(code) for code in missing}
     if text or (len(table) > _LONG_TABLE and not _is_plain_numbers(table)):
         return np.array([_encode_column(column, declared) for _, column in table.items()])
-    return _encode_array(table.to_numpy().T, declared)
+    values = table.to_numpy()
+    codes, step = (
+        np.empty(values.shape[::-1], np.uint8),
+        _CELLS_AT_ONCE // max(values.shape[1], 1) + 1,
+    )
+
+    def encode_stretch(number: int) -> None:
+        rows = slice(number * step, (number + 1) * step)
+        codes[:, rows] = _encode_array(values[rows], declared).T
+
+    with Threads() as threads:
+        threads.share(encode_stretch, -(-len(values) // step))
+    return codes
 
 
 def answer_codes(
@@ -110,14 +124,13 @@ def _encode_array(values: np.ndarray, declared: _Meanings) -> Codes:
         except TypeError as error:
             raise InputError(f"Each cell must hold a single value ({error}).") from error
         return _look_up(positions, distinct.tolist(), declared).reshape(values.shape)
-    codes = np.ascontiguousarray(values == 1).view(np.uint8)
+    codes = (values == 1).view(np.uint8)
     other = values != codes
     if other.any():
-        rest = values[other]
-        absent = np.isnan(rest)
-        if declared:
-            absent |= np.isin(rest, [code for code in declared if isinstance(code, float)])
-        codes[other] = np.where(absent, np.uint8(MISSING), np.uint8(UNKNOWN))
+        absent = np.isnan(values)
+        for code in declared:
+            absent |= isinstance(code, float) and values == code
+        codes += UNKNOWN * other.view(np.uint8) - (UNKNOWN - MISSING) * absent.view(np.uint8)
     return codes
 
 

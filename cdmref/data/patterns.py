@@ -16,7 +16,8 @@ from cdmref._kernels.layout import (
     Floats,
     Integers,
 )
-from cdmref._kernels.patterns import append_digits, gather_rows, grow_tries
+from cdmref._kernels.patterns import append_digits, gather_rows, grow_tries, rank
+from cdmref.parallel import Threads
 
 # Measured costs in one E-step, in units of looking up one table row for one pattern.
 ROW_COST = 3
@@ -24,6 +25,7 @@ _MOST_ITEMS_IN_BLOCK = 8
 # A segment's table and its sums then take under 500 kB, as a second-level cache holds.
 _MOST_ITEMS_IN_SEGMENT, _ROWS_IN_SEGMENT = 128, 3000
 _PATTERNS_SAMPLED = 256
+_CELLS_AT_ONCE = 2**20
 
 
 def collapse(codes: Codes, population: Integers) -> tuple[Integers, Integers]:
@@ -32,15 +34,28 @@ def collapse(codes: Codes, population: Integers) -> tuple[Integers, Integers]:
     Returns a person with each pattern, and each person's pattern.
     """
     keys = population.astype(np.int64)
-    n_distinct, done = int(keys.max()) + 1, 0
-    while done < len(codes):
+    n_distinct, done, holders = int(keys.max()) + 1, 0, np.empty(len(keys), np.int64)
+    while done < len(codes) and (done == 0 or n_distinct < len(keys)):
         room = int(math.log(2**62 / n_distinct, 3))
         append_digits(keys, codes[done : done + room])
-        distinct, keys = np.unique(keys, return_inverse=True)
-        n_distinct, done = len(distinct), done + room
-    holders = np.empty(n_distinct, np.int64)
-    holders[keys] = np.arange(len(keys))
-    return holders, keys
+        n_distinct, done = rank(keys, np.argsort(keys), holders), done + room
+    return holders[:n_distinct], keys
+
+
+def columns_of(codes: Codes, holders: Integers) -> Codes:
+    """``codes[:, holders]``, on all threads."""
+    patterns, step = (
+        np.empty((len(codes), len(holders)), np.uint8),
+        _CELLS_AT_ONCE // len(holders) + 1,
+    )
+
+    def gather(number: int) -> None:
+        items = slice(number * step, (number + 1) * step)
+        codes[items].take(holders, axis=1, out=patterns[items], mode="clip")  # "raise" would buffer
+
+    with Threads() as threads:
+        threads.share(gather, -(-len(codes) // step))
+    return patterns
 
 
 def tabulate(patterns: Codes, weights: Floats, first_pattern: Integers) -> Answers:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -35,11 +36,14 @@ class QMatrix:
 
     def to_frame(self) -> pd.DataFrame:
         """The entries with their names."""
+        items, attributes = self._labels
         return pd.DataFrame(
-            self.values.astype(np.int64),
-            index=pd.Index(self.items, name="item"),
-            columns=pd.Index(self.attributes, name="attribute"),
+            self.values.astype(np.int64), items.copy(), attributes.copy(), copy=False
         )
+
+    @cached_property
+    def _labels(self) -> tuple[pd.Index, pd.Index]:
+        return pd.Index(self.items, name="item"), pd.Index(self.attributes, name="attribute")
 
 
 def read_q(source: Table | QMatrix, columns: Sequence[str] | None = None) -> QMatrix:

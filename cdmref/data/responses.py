@@ -11,7 +11,7 @@ from cdmref._kernels.layout import MISSING, Answers, Codes, Floats, Integers
 from cdmref.data import people
 from cdmref.data.arranging import Roles, arrange
 from cdmref.data.coding import MissingCodes, answer_codes, declared_codes
-from cdmref.data.patterns import collapse, tabulate
+from cdmref.data.patterns import collapse, columns_of, tabulate
 from cdmref.data.people import PerPerson
 from cdmref.data.qmatrix import QMatrix, read_q
 from cdmref.data.reading import Table, read_cells
@@ -167,7 +167,7 @@ def from_codes(
     population = np.zeros(len(persons), np.int64) if population is None else population
     n_populations = len(group_labels) if group_labels else 1
     holders, pattern_of_person = collapse(codes, population)
-    patterns = codes.take(holders, axis=1)
+    patterns = columns_of(codes, holders)
     first_pattern = population[holders].searchsorted(np.arange(n_populations + 1))
     counts = (patterns.min(axis=0) < MISSING)[pattern_of_person].astype(float)
     counts *= 1 if frequencies is None else frequencies

@@ -80,14 +80,19 @@ def _as_utf8(content: bytes, file: File) -> bytes:
 
 
 def _separator(content: bytes) -> str:
-    import clevercsv
-
     # The top of a file may be all title, so its end is sampled too.
     lines = content[:_SAMPLE_BYTES].strip().split(b"\n", _SAMPLE_LINES)
     if len(lines) > _SAMPLE_LINES:
         rest = lines.pop() if len(content) <= _SAMPLE_BYTES else content[-_SAMPLE_BYTES:].rstrip()
         lines += rest.rsplit(b"\n", _SAMPLE_LINES)[-_SAMPLE_LINES:]
     sample = b"\n".join(line[:_SAMPLE_LINE_LENGTH] for line in lines).decode(errors="ignore")
+    # Rows of answers mostly hold just one candidate, and loading the detector takes 0.2 s.
+    in_answers = set(sample.partition("\n")[2]) & set(_SEPARATORS)
+    if len(in_answers) == 1 and all(in_answers <= set(line) for line in sample.split("\n")):
+        return in_answers.pop()
+
+    import clevercsv
+
     dialect = clevercsv.Detector().detect(sample, delimiters=_SEPARATORS)
     separators = _tied_separators(sample) if dialect is None else {dialect.delimiter}
     if len(separators) != 1:

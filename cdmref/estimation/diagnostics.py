@@ -6,11 +6,12 @@ Wang, "The EM Algorithm and Its Variants in Cognitive Diagnostic Models".
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
 
 import numpy as np
 import pandas as pd
 
-from cdmref._kernels.layout import EMPTY_CELL, MISSING, Flags, Floats
+from cdmref._kernels.layout import EMPTY_CELL, MISSING, Flags, Floats, Integers
 from cdmref.data.responses import Responses
 from cdmref.errors import listing
 from cdmref.estimation.classification import RULES
@@ -203,12 +204,16 @@ class Diagnostics:
     def _by_profile(self, values: Floats, kept: Flags, name: str) -> pd.Series:
         return self._specification.by_profile(values, name)[kept.ravel()]
 
-    def _items_with_kinds_of_answer(self, kinds: int) -> list[str]:
+    @cached_property
+    def _kinds_of_answer(self) -> Integers:
         specification = self._specification
         by_cell = self._solution.counts[: 2 * specification.n_cells].reshape(2, -1)
         given = np.add.reduceat(by_cell, specification.first_cell[:-1], axis=1) > 0
-        found = (given.sum(axis=0) == kinds)[specification.units].any(axis=0)
-        return [specification.q.items[item] for item in np.flatnonzero(found)]
+        return given.sum(axis=0)[specification.units]
+
+    def _items_with_kinds_of_answer(self, kinds: int) -> list[str]:
+        found = (self._kinds_of_answer == kinds).any(axis=0)
+        return list(compress(self._specification.q.items, found.tolist()))
 
     def _describe_optima(self) -> str:
         search = self._search

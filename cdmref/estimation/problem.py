@@ -8,13 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cdmref._kernels import estep, loop, mstep
+from cdmref._kernels import estep, loop, mstep, structure
 from cdmref._kernels.layout import Floats
 from cdmref.data.responses import Responses
 from cdmref.estimation.estimator import CRITERIA, Estimator
 from cdmref.estimation.expectation import Expectation, lookups_per_update
 from cdmref.model.orientation import NO_EFFECT, mean_effects, mirror
 from cdmref.model.specification import Specification
+from cdmref.model.structures import restarted_parameters
 from cdmref.parallel import Cancelled as Cancelled
 from cdmref.parallel import Threads, stop_if_cancelled
 
@@ -28,10 +29,14 @@ _SCREENING_TOLERANCE = 1e-4
 
 @dataclass(frozen=True, eq=False)
 class Start:
-    """Probabilities and proportions, each by population. They need not obey the model."""
+    """Probabilities and proportions, each by population. They need not obey the model.
+
+    ``structural`` is where the structure's first M-step starts, if not as usual.
+    """
 
     right: Floats
     proportions: Floats
+    structural: Floats | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,9 +96,12 @@ class Problem:
     def _workspace(self) -> _Workspace:
         if not hasattr(self._local, "workspace"):
             design = self.specification.design
-            expectation = Expectation(design, self.data.answers)
+            expectation, maximising = (
+                Expectation(design, self.data.answers),
+                mstep.mstep_space(design),
+            )
             self._local.workspace = _Workspace(
-                loop.new_run(design), expectation, mstep.mstep_space(design)
+                loop.new_run(design, maximising), expectation, maximising
             )
         workspace: _Workspace = self._local.workspace
         return workspace
@@ -110,13 +118,22 @@ class Problem:
         design, space = self.specification.design, self._workspace().maximising
         estimates, factors = np.empty((2, len(counts)))
         mstep.reset(design, space)
+        structure.reset(design.structure, space.scoring)
         objective = self.estimator.objective._replace(rough=False)
         mstep.maximise(design, objective, space, counts, estimates, factors)
         return estimates
 
     def as_start(self, solution: Solution) -> Start:
         """A solution, to start from again."""
-        return Start(*self.specification.split(solution.estimates)[1:])
+        return self.start_at(*self.specification.split(solution.estimates)[1:])
+
+    def start_at(self, right: Floats, proportions: Floats) -> Start:
+        """A start that may obey the model, and must then be kept."""
+        return Start(
+            right,
+            proportions,
+            restarted_parameters(self.specification.design.structure, proportions),
+        )
 
     def solve(
         self, start: Start, drop_below: float = -math.inf, threads: Threads | None = None
@@ -149,9 +166,12 @@ class Problem:
     def _iterate(
         self, start: Start, done: int, drop_below: float, threads: Threads | None
     ) -> Solution:
-        specification, run = self.specification, self._workspace().run
+        specification, (run, expectation, maximising) = self.specification, self._workspace()
         loop.begin(run, specification.join(1 - start.right, start.right, start.proportions))
-        self._workspace().expectation.space.tiles.in_logs[0] = False
+        expectation.space.tiles.in_logs[0] = False
+        structure.reset(specification.design.structure, maximising.scoring)
+        if start.structural is not None:
+            maximising.scoring.parameters[:] = start.structural
         screened = drop_below > -math.inf and self.estimator.tol < _SCREENING_TOLERANCE
         traces = self._advance(
             run, _SCREENING_TOLERANCE if screened else self.estimator.tol, done, threads

@@ -318,5 +318,5 @@ def read_for(specification: Specification, responses: Table, reading: dict[str, 
 def by_person(data: Responses, by_pattern: np.ndarray, columns: pd.Index) -> pd.DataFrame:
     """Spread a row for each distinct pattern over the people who gave it."""
     return pd.DataFrame(
-        by_pattern[data.pattern_of_person], data.persons.copy(), columns, copy=False
+        by_pattern.take(data.pattern_of_person, axis=0), data.persons.copy(), columns, copy=False
     )

@@ -67,7 +67,7 @@ def search(
     wanted = (4 if large else _FIRST_ROUND) if starts is None else starts
     if isinstance(wanted, Parameters | list | tuple):
         given = [wanted] if isinstance(wanted, Parameters) else wanted
-        first = [Start(*specification.unlabel(parameters)) for parameters in given]
+        first = [problem.start_at(*specification.unlabel(parameters)) for parameters in given]
         if not first:
             raise InputError("starts is an empty list; give at least one cdmref.Parameters.")
     else:

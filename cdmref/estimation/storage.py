@@ -170,7 +170,8 @@ def _vector(specification: Specification, record: _Record) -> Floats:
 
 
 def _estimator(record: _Record) -> Estimator:
-    q = read_q(pd.DataFrame.from_dict(record["q"], orient="index", columns=record["attributes"]))
+    rows = record["q"]
+    q = read_q(pd.DataFrame(list(rows.values()), list(rows), record["attributes"]))
     prior = None
     if stored := record["prior"]:
         items = {key if isinstance(key, str) else tuple(key): own for key, own in stored["items"]}

@@ -19,7 +19,7 @@ def all_profiles(n_attributes: int) -> Codes:
 
 def bit_numbers(profiles: Codes | Flags) -> Integers:
     """Number each row so that bit k is attribute k."""
-    return profiles @ (1 << np.arange(profiles.shape[1]))
+    return (profiles @ 2.0 ** np.arange(profiles.shape[1])).astype(np.int64)  # floats go to BLAS
 
 
 def spell(profiles: Codes) -> list[str]:

@@ -6,13 +6,15 @@ them there is one. Probabilities are arrays of population x group, and proportio
 x profile. A *unit* is an item as the M-step sees it: once if shared, else once per population.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, wraps
 from itertools import pairwise
 
 import numpy as np
 import pandas as pd
 
+from cdmref._kernels import layout
 from cdmref._kernels.layout import CELLWISE, Codes, Design, Flags, Floats, Indices, Integers
 from cdmref.data.qmatrix import MAX_ITEMS_TIMES_PROFILES, QMatrix
 from cdmref.errors import InputError, listing
@@ -21,6 +23,16 @@ from cdmref.model.parameters import Parameters
 from cdmref.model.populations import Populations
 from cdmref.model.profiles import bit_numbers, spell
 from cdmref.model.structures import Structure
+
+
+def _for_any_models[T](compute: Callable[["Specification"], T]) -> cached_property[T]:
+    """A property that is the saturated specification's, and so computed once for many refits."""
+
+    @wraps(compute)
+    def shared(self: "Specification") -> T:
+        return compute(self) if self._base is None else getattr(self._base, compute.__name__)
+
+    return cached_property(shared)
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,11 +63,16 @@ class Specification:
         return self.with_models((ITEM_MODELS["GDINA"],) * len(self.models))
 
     @cached_property
+    def _base(self) -> "Specification | None":
+        saturated = ITEM_MODELS["GDINA"]
+        return None if all(model is saturated for model in self.models) else self.saturated()
+
+    @_for_any_models
     def profiles(self) -> Codes:
         """Profile x attribute."""
         return self.structure.profiles(len(self.q.attributes))
 
-    @cached_property
+    @_for_any_models
     def required(self) -> list[Integers]:
         """The attributes that each item requires."""
         return [row.nonzero()[0] for row in self.q.values]
@@ -63,10 +80,13 @@ class Specification:
     @cached_property
     def forms(self) -> list[ItemForm]:
         """Each item's patterns, design matrix and cells."""
-        pairs = zip(self.models, self.required, strict=True)
         return [
-            item_form(model, len(own), self.structure.among(own.tolist())) for model, own in pairs
+            item_form(model, *own) for model, own in zip(self.models, self._lattices, strict=True)
         ]
+
+    @_for_any_models
+    def _lattices(self) -> list[tuple[int, tuple[tuple[int, int], ...]]]:
+        return [(len(own), self.structure.among(own.tolist())) for own in self.required]
 
     @cached_property
     def n_parameters(self) -> int:
@@ -77,22 +97,22 @@ class Specification:
         effects = sum(len(self.forms[item].effects) for item in self.item_of_unit)
         return effects + len(self.populations) * structural
 
-    @cached_property
+    @_for_any_models
     def first_group(self) -> Integers:
         """Where each item's groups start, and then their total."""
         return _offsets([len(form.patterns) for form in self.forms])
 
-    @cached_property
+    @_for_any_models
     def item_slices(self) -> list[slice]:
         """Each item's stretch of the groups."""
         return [slice(*ends) for ends in pairwise(self.first_group.tolist())]
 
-    @cached_property
+    @_for_any_models
     def item_of_group(self) -> Integers:
         """Each group's item."""
         return np.repeat(np.arange(len(self.forms)), np.diff(self.first_group))
 
-    @cached_property
+    @_for_any_models
     def group_signs(self) -> Floats:
         """Group x attribute: 1 mastered, -1 not mastered, 0 not required."""
         signs = np.zeros((self.first_group[-1], len(self.q.attributes)))
@@ -100,7 +120,7 @@ class Specification:
             signs[groups, required] = 2.0 * form.patterns - 1.0
         return signs
 
-    @cached_property
+    @_for_any_models
     def effect_contrasts(self) -> Floats:
         """Group x attribute: weights that average an attribute's effect over its items."""
         contrasts = np.zeros_like(self.group_signs)
@@ -108,12 +128,12 @@ class Specification:
             contrasts[groups, required] = form.contrasts
         return contrasts / self.q.values.sum(axis=0)
 
-    @cached_property
+    @_for_any_models
     def n_mastered(self) -> Integers:
         """How many of its item's attributes each group has mastered."""
         return (self.group_signs > 0).sum(axis=1)
 
-    @cached_property
+    @_for_any_models
     def n_required(self) -> Integers:
         """How many attributes each group's item requires."""
         return (self.group_signs != 0).sum(axis=1)
@@ -161,13 +181,19 @@ class Specification:
     @cached_property
     def _classes(self) -> tuple[Integers, Indices]:
         """Each profile's class, and class x item: the group of one of its profiles."""
-        groups = np.empty((len(self.profiles), len(self.forms)), np.uint32)
-        for item in range(len(self.forms)):
-            groups[:, item] = self.groups_of(item, self.profiles)
+        if self._base is None:
+            classes = np.arange(len(self.profiles))
+            groups = np.empty((len(self.profiles), len(self.forms)), np.uint32)
+            for item in range(len(self.forms)):
+                groups[:, item] = self.groups_of(item, self.profiles)
+        else:
+            classes, groups = self._base._classes
+            if not self.is_merged.any():
+                return classes, groups
         cells = self.cell_of_group[0].astype(np.uint32)[groups]
         whole_rows = cells.view(f"V{cells[0].nbytes}").ravel()
-        _, members, classes = np.unique(whole_rows, return_index=True, return_inverse=True)
-        return classes, groups[members]
+        _, members, merged = np.unique(whole_rows, return_index=True, return_inverse=True)
+        return merged[classes], groups[members]
 
     @property
     def class_of_profile(self) -> Integers:
@@ -180,15 +206,18 @@ class Specification:
         forms = [self.forms[item] for item in self.item_of_unit]
         classes, groups = self._classes
         first_class = len(groups) * np.arange(len(self.populations))[:, None]
-        pairs = zip(forms, self.first_cell, strict=False)
-        edges = np.concatenate([form.edges + first for form, first in pairs])
+        n_edges = [len(form.edges) for form in forms]
+        edges = (
+            np.concatenate([form.edges for form in forms])
+            + self.first_cell[:-1].repeat(n_edges)[:, None]
+        )
         solver = np.array([form.solver for form in forms])
         n_effects = np.array([len(form.effects) for form in forms]) * (solver != CELLWISE)
         cells = self.cell_of_group.astype(np.uint32)[:, groups].reshape(-1, groups.shape[1])
         return Design(
             solver=solver,
             first_cell=self.first_cell,
-            first_edge=_offsets([len(form.edges) for form in forms]),
+            first_edge=_offsets(n_edges),
             edge_lower=edges[:, 0].copy(),
             edge_upper=edges[:, 1].copy(),
             first_entry=_offsets(n_effects * (np.diff(self.first_cell) + n_effects - 1)),
@@ -196,15 +225,19 @@ class Specification:
             bits_of_cell=np.concatenate([form.bits_of_cell for form in forms]),
             class_of_profile=(classes + first_class).astype(np.uint32).ravel(),
             cell_of_class=np.ascontiguousarray(cells),
-            structure=self.structure.for_kernels(self.profiles, len(self.populations)),
+            structure=self._kernel_structure,
         )
 
-    @cached_property
+    @_for_any_models
+    def _kernel_structure(self) -> layout.Structure:
+        return self.structure.for_kernels(self.profiles, len(self.populations))
+
+    @_for_any_models
     def pattern_index(self) -> pd.MultiIndex:
         """Labels ``(item, pattern)`` of one population's groups."""
         return self._by_item([spell(form.patterns) for form in self.forms], "pattern")
 
-    @cached_property
+    @_for_any_models
     def group_index(self) -> pd.Index:
         """Labels of the flattened probabilities."""
         return self.for_each_population(self.pattern_index)
@@ -217,12 +250,12 @@ class Specification:
         terms = [form.term_names(names[own].tolist()) for form, own in pairs]
         return self.for_each_population(self._by_item(terms, "term"))
 
-    @cached_property
+    @_for_any_models
     def profile_names(self) -> pd.Index:
         """Labels of one population's profiles."""
         return pd.Index(spell(self.profiles), name="profile")
 
-    @cached_property
+    @_for_any_models
     def profile_index(self) -> pd.Index:
         """Labels of the flattened proportions."""
         return self.for_each_population(self.profile_names)

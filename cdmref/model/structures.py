@@ -1,10 +1,11 @@
 """How attributes go together in the population."""
 
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from graphlib import CycleError, TopologicalSorter
-from itertools import combinations
+from itertools import chain, combinations
 
 import numpy as np
 
@@ -19,6 +20,8 @@ type Hierarchy = Iterable[tuple[str, str]] | None
 # An even grid integrates steep logistic curves far better than Gauss-Hermite points do.
 _ABILITIES = np.linspace(-6.0, 6.0, 81)
 _MOST_SCORES = 2**25  # parameters x profiles
+_MET = 1e-8
+_RESTARTS = 30
 
 
 class Kind(Enum):
@@ -103,10 +106,49 @@ def structural_parameters(
     """
     space, scores = scoring.structure_space(structure), []
     scoring.reset(structure, space)
+    if (better := restarted_parameters(structure, proportions)) is not None:
+        space.parameters[:] = better
     for population, shares in enumerate(proportions):
         scoring.smooth(structure, space, population, shares.copy(), False)
         scores.append(space.scores.copy())
     return space.parameters, np.array(scores)
+
+
+def restarted_parameters(structure: layout.Structure, proportions: Floats) -> Floats | None:
+    """Where scoring must start in order to meet higher-order proportions; ``None`` if as usual.
+
+    Their likelihood has local optima, chiefly in the signs of the slopes.
+    """
+    if not len(structure.nodes):
+        return None
+    space, rng = scoring.structure_space(structure), np.random.default_rng(0)
+    scoring.reset(structure, space)
+    usual = space.parameters.copy()
+    found = usual.copy()
+    for population, shares in enumerate(proportions):
+        least = math.inf
+        for start in chain([usual[population]], _other_starts(structure.terms, shares, rng)):
+            space.parameters[population], fitted = start, shares.copy()
+            scoring.smooth(structure, space, population, fitted, False)
+            if (miss := abs(fitted - shares).max()) < least / 2:
+                if least < math.inf:
+                    slopes = space.parameters[population, len(structure.terms) :]
+                    slopes *= np.copysign(1, slopes.sum())  # the ability's direction is arbitrary
+                    found[population] = space.parameters[population]
+                least = miss
+            if least < _MET:
+                break
+    return None if (found == usual).all() else found
+
+
+def _other_starts(states: Floats, shares: Floats, rng: np.random.Generator) -> Iterator[Floats]:
+    """Slopes signed as the attributes' first principal component, and then random ones."""
+    mastery = np.clip(states @ shares, _MET, 1 - _MET)
+    deviations = (states - mastery[:, None]) / np.sqrt(mastery * (1 - mastery))[:, None]
+    signs = np.copysign(1, np.linalg.eigh(deviations * shares @ deviations.T)[1][:, -1])
+    for turn in range(_RESTARTS):
+        slopes = signs * (1 + 2 * turn) if turn < 3 else rng.uniform(-6, 6, len(signs))
+        yield np.concatenate([np.log(mastery / (1 - mastery)) * np.hypot(1, 0.6 * slopes), slopes])
 
 
 def read_structure(name: str, hierarchy: Hierarchy, attributes: Sequence[str]) -> Structure:
