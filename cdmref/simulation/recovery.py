@@ -56,9 +56,9 @@ def _extremes_and_violations(specification: Specification, right: Floats) -> tup
     extremes = violations = 0
     for batch in batches(specification.saturated()):
         own, (lower, upper, _) = right[batch.groups], batch.form.steps.T
-        extremes += np.count_nonzero(abs(_to_effects(batch.form) @ own) > 1 + ROUNDING)
-        violations += np.count_nonzero(own[lower] - own[upper] > ROUNDING)
-    return int(extremes), int(violations)
+        extremes += int((abs(_to_effects(batch.form) @ own) > 1 + ROUNDING).sum())
+        violations += int((own[lower] - own[upper] > ROUNDING).sum())
+    return extremes, violations
 
 
 @cache

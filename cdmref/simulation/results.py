@@ -126,7 +126,8 @@ def collect(
     leading = ["condition", *design.factors, "replication", "seed", "analysis", "failure"]
     names = dict.fromkeys(leading) | dict.fromkeys(name for row in rows for name in row)
     columns = {name: _column([row.get(name) for row in rows]) for name in names}
-    columns["failure"] = pd.array([row["failure"] for row in rows], dtype="str")
+    reasons: list[Any] = [row["failure"] for row in rows]
+    columns["failure"] = pd.array(reasons, dtype="str")
     failed = np.flatnonzero(pd.notna(columns["failure"]))
     failures = {name: columns[name].take(failed) for name in leading}
     failures["traceback"] = pd.array(tracebacks, dtype="str")
@@ -138,7 +139,7 @@ def collect(
     )
 
 
-def _column(values: list[Value]) -> Any:
+def _column(values: list[Any]) -> Any:
     """An array of the narrowest type for the values; gaps do not turn integers into floats."""
     kinds = set(map(type, values))
     gaps, kinds = NoneType in kinds, kinds - {NoneType}
