@@ -109,6 +109,15 @@ def iterate(
         if status[CONVERGED] or status[UPDATES] >= settings.max_updates or made == len(trace):
             return made
         step, maximised = _choose_step(n_cells, settings, run), objective
+        if status[UPDATES] == 0:  # the structure has no earlier solution to improve on
+            maximised = Objective(
+                objective.prior_counts,
+                objective.has_prior,
+                objective.structured,
+                objective.monotone,
+                objective.variational,
+                False,
+            )
         if step == _START:
             mstep.reset(design, maximising)
             maximised = Objective(run.trial_counts, False, False, objective.monotone, False, False)

@@ -17,7 +17,7 @@ from cdmref._kernels.layout import (
     Integers,
 )
 from cdmref._kernels.patterns import append_digits, gather_rows, grow_tries, rank
-from cdmref.parallel import Threads
+from cdmref.parallel import Threads, stop_if_cancelled
 
 # Measured costs in one E-step, in units of looking up one table row for one pattern.
 ROW_COST = 3
@@ -36,6 +36,7 @@ def collapse(codes: Codes, population: Integers) -> tuple[Integers, Integers]:
     keys = population.astype(np.int64)
     n_distinct, done, holders = int(keys.max()) + 1, 0, np.empty(len(keys), np.int64)
     while done < len(codes) and (done == 0 or n_distinct < len(keys)):
+        stop_if_cancelled()
         room = int(math.log(2**62 / n_distinct, 3))
         append_digits(keys, codes[done : done + room])
         n_distinct, done = rank(keys, np.argsort(keys), holders), done + room

@@ -1,5 +1,6 @@
 """``cdmref benchmark``."""
 
+import math
 import platform
 import shutil
 from contextlib import nullcontext
@@ -19,7 +20,8 @@ if TYPE_CHECKING:
 
 def benchmark(
     suite: Annotated[
-        list[str] | None, Option(help="The workloads to time; repeatable. By default, fitting.")
+        list[str] | None,
+        Option(help="The workloads to time; repeatable, or all. By default, fitting."),
     ] = None,
     size: Annotated[str, Option(help="The built-in data sets: small or large.")] = "small",
     only: Annotated[str, Option(help="Keep workloads whose kind or data hold this text.")] = "",
@@ -28,6 +30,9 @@ def benchmark(
     ] = None,
     rscript: Annotated[str | None, Option(help="R's Rscript, if it is not on the PATH.")] = None,
     limit: Annotated[float, Option(min=0.1, help="Stop a peer after this many seconds.")] = 10.0,
+    enough: Annotated[
+        float, Option(min=1, help="Or once it has taken this many times as long.")
+    ] = math.inf,
     output: Annotated[Path | None, Option("--output", "-o", help="Write the times as CSV.")] = None,
 ) -> None:
     """Time the same work in cdmref and in R's GDINA, CDM and variationalDCM."""
@@ -36,7 +41,8 @@ def benchmark(
     from cdmref_validation.benchmarks.rsession import RSession
 
     check_outputs([output], data.glob("**/*.csv") if data else ())
-    suites = [choose("suite", name, timing.SUITES) for name in suite or ["fitting"]]
+    names = timing.SUITES if suite == ["all"] else suite or ["fitting"]
+    suites = [choose("suite", name, timing.SUITES) for name in names]
     found = shutil.which(rscript or "Rscript")
     if rscript and not found:
         raise InputError(f"--rscript {rscript} is not a program.")
@@ -54,7 +60,7 @@ def benchmark(
     if not workloads:
         raise InputError(f"No workload's kind or data hold {only!r}.")
     with RSession(found) if found else nullcontext() as session:
-        timings = timing.measure(workloads, session, limit)
+        timings = timing.measure(workloads, session, limit, enough)
     if output is not None:
         write_text(output, spreadsheet_text(timings, index=False))
     ratios = timing.summarise(timings).round(1).astype(str)
@@ -79,6 +85,7 @@ def _readable(timings: "pd.DataFrame") -> "pd.DataFrame":
         time=bound + shown(1000 * timings["peer_seconds"], "{:,.0f}"),
         ratio=bound + shown(timings["ratio"], "{:,.1f}"),
         ours_less_theirs=shown(timings["value"] - timings["peer_value"], "{:+.3f}"),
+        value=shown(timings["value"].where(timings["peer"] == ""), "{:,.1f}"),
         note=timings["note"].str[:60],
     )
     table = table.loc[:, (table != "").any()].rename(columns={"ours_less_theirs": "value - peer's"})

@@ -1,6 +1,8 @@
 """Workloads that fit a model: from the same start to the same tolerance, and by default."""
 
 from collections.abc import Iterator
+from functools import cache
+from typing import Any
 
 import pandas as pd
 
@@ -11,13 +13,13 @@ from cdmref_validation.benchmarks.workload import Workload, r_list
 _GDINA = """GDINA::extract(GDINA::GDINA(X, Q, model = "{model}", mono.constraint = {monotone},
   catprob.parm = start, att.prior = rep(2^-ncol(Q), 2^ncol(Q)), verbose = 0,
   control = list(conv.crit = 1e-8, maxitr = 70000, nstarts = 1)), "logLik")"""
-_CDM = """CDM::gdina(X, Q, rule = "{model}", delta.init = effects, conv.crit = 1e-8, maxit = 70000,
-  reduced.skillspace = FALSE, calc.se = FALSE, progress = FALSE)$loglike"""
+_CDM = """CDM::gdina(X, Q, rule = "{model}", weights = W, delta.init = effects, conv.crit = 1e-8,
+  maxit = 70000, reduced.skillspace = FALSE, calc.se = FALSE, progress = FALSE)$loglike"""
 _VARIATIONAL = """tail(variationalDCM::variationalDCM(X, Q, "satu_dcm", max_it = 70000,
   epsilon = 1e-8, verbose = FALSE)$l_lb, 1)"""
 _DEFAULTS = {
     "GDINA": 'GDINA::extract(GDINA::GDINA(X, Q, verbose = 0), "logLik")',
-    "CDM": "CDM::gdina(X, Q, progress = FALSE)$loglike",
+    "CDM": "CDM::gdina(X, Q, weights = W, progress = FALSE)$loglike",
 }
 
 
@@ -35,31 +37,54 @@ def workloads(cases: list[Case]) -> Iterator[Workload]:
 
 
 def large_workloads(_: list[Case]) -> Iterator[Workload]:
-    """Many people, many attributes and many missing answers."""
-    yield _from_one_start("EM, N = 100,000", simulated(100_000), "GDINA", "EM")
-    yield _from_one_start("EM, K = 10", simulated(5000, 60, 10), "GDINA", "EM")
-    yield _from_one_start("EM, K = 15", simulated(700, 25, 15, "DINA"), "DINA", "EM")
-    yield _from_one_start("EM, missing answers", simulated(20_000, missing=0.2), "GDINA", "EM")
+    """EM at each extreme of size."""
+    extremes = {
+        "N = 100,000": simulated(100_000),
+        "N = 1,000,000": simulated(1_000_000),
+        "K = 10": simulated(5000, 60, 10),
+        "K = 15": simulated(700, 25, 15, "DINA"),
+        "J = 2,000": simulated(2000, 2000),
+        "wide items": simulated(3000, 40, 8, widest=8),
+        "missing answers": simulated(20_000, missing=0.2),
+        "booklets": simulated(10_000, 200, missing=0.85, booklets=20),
+        "weights": simulated(20_000, weighted=True),
+    }
+    for kind, case in extremes.items():
+        yield _from_one_start(f"EM, {kind}", case, case.model, "EM", in_cdm=True)
 
 
 def _from_one_start(
     kind: str, case: Case, model: str, method: str, in_cdm: bool = False
 ) -> Workload:
     """The start runs from 0.2 to 0.8 in equal steps on the model's own link."""
-    start = cdmref.simulate(case.q, 1, "ACDM" if model == "GDINA" else model).parameters
-    by_item = [start.item_probabilities[item] for item in case.q.index]
-    setup = f"start <- {r_list(by_item)}"
+
+    @cache
+    def start() -> cdmref.Parameters:
+        return cdmref.simulate(case.q, 1, "ACDM" if model == "GDINA" else model).parameters
+
+    def setup() -> str:
+        by_item = [start().item_probabilities[item] for item in case.q.index]
+        effects = (_start_effects(own, model) for own in by_item)
+        return f"start <- {r_list(by_item)}; effects <- {r_list(effects)}"
+
     peers = {"GDINA": _GDINA.format(model=model, monotone=str(method == "EMM").upper())}
     if in_cdm:
         peers["CDM"] = _CDM.format(model=model)
-        setup += f"; effects <- {r_list(_start_effects(own, model) for own in by_item)}"
 
     def call() -> float:
-        return cdmref.fit(
-            case.responses, case.q, model=model, method=method, starts=start, progress=False
-        ).loglik
+        return _fit(case, model=model, method=method, starts=start()).loglik
 
-    return Workload(kind, f"{model} by {method}", case, call, peers, lambda: setup)
+    return Workload(kind, f"{model} by {method}", case, call, _able(peers, case), setup)
+
+
+def _fit(case: Case, **options: Any) -> cdmref.Fit:
+    weights = case.sampling_weights
+    return cdmref.fit(case.responses, case.q, sampling_weights=weights, progress=False, **options)
+
+
+def _able(peers: dict[str, str], case: Case) -> dict[str, str]:
+    """Only CDM takes sampling weights."""
+    return {name: code for name, code in peers.items() if name == "CDM" or not case.weighted}
 
 
 def _start_effects(probabilities: pd.Series, model: str) -> list[float]:
@@ -90,6 +115,8 @@ def _variational(case: Case) -> Workload:
 
 def _by_default(case: Case) -> Workload:
     def call() -> float:
-        return cdmref.fit(case.responses, case.q, progress=False).loglik
+        return _fit(case).loglik
 
-    return Workload("Defaults", "BMM from many starts; peers' defaults", case, call, _DEFAULTS)
+    return Workload(
+        "Defaults", "BMM from many starts; peers' defaults", case, call, _able(_DEFAULTS, case)
+    )

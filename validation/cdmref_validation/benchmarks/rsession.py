@@ -1,10 +1,13 @@
 """A warm R process that times code on request."""
 
 import json
+import os
+import signal
 import subprocess
 import tempfile
 import threading
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
@@ -18,6 +21,12 @@ _SERVER = Path(__file__).with_name("session.R")
 
 class RError(Exception):
     """The R code failed."""
+
+
+def _kill(process: subprocess.Popen[str]) -> None:
+    """End R, and any script that it is waiting for."""
+    with suppress(ProcessLookupError):
+        os.killpg(process.pid, signal.SIGKILL) if os.name == "posix" else process.kill()
 
 
 class RSession:
@@ -47,12 +56,13 @@ class RSession:
                 stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,
                 text=True,
+                start_new_session=True,
             )
         process = self._process
         assert process.stdin is not None
         assert process.stdout is not None
         # R's own time limit is an error like any other, and the packages' optimisers catch it.
-        alarm = threading.Timer(limit or threading.TIMEOUT_MAX, process.kill)
+        alarm = threading.Timer(limit or threading.TIMEOUT_MAX, _kill, [process])
         began = time.monotonic()
         alarm.start()
         try:
@@ -88,6 +98,6 @@ class RSession:
 
     def _stop(self) -> None:
         if self._process is not None:
-            self._process.kill()
+            _kill(self._process)
             self._process.communicate()
             self._process = self._loaded = None

@@ -10,8 +10,20 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
+from cdmref.errors import InputError
 from cdmref.progress import Progress
-from cdmref_validation.benchmarks import evaluation, fitting, inference, replications
+from cdmref_validation.benchmarks import (
+    checks,
+    commands,
+    evaluation,
+    fitting,
+    inference,
+    replications,
+    reports,
+    results,
+    scaling,
+    simulation,
+)
 from cdmref_validation.benchmarks.cases import Case
 from cdmref_validation.benchmarks.rsession import RError, RSession
 from cdmref_validation.benchmarks.workload import Workload
@@ -19,13 +31,20 @@ from cdmref_validation.benchmarks.workload import Workload
 SUITES: dict[str, Callable[[list[Case]], Iterable[Workload]]] = {
     "fitting": fitting.workloads,
     "large": fitting.large_workloads,
+    "scaling": scaling.workloads,
+    "results": results.workloads,
     "inference": inference.workloads,
     "evaluation": evaluation.workloads,
+    "reports": reports.workloads,
+    "simulation": simulation.workloads,
     "replications": replications.workloads,
+    "checks": checks.workloads,
+    "commands": commands.workloads,
 }
 
 _MOST_REPEATS = 9
 _SECONDS_TO_REPEAT = 0.5
+_LEAST_PATIENCE = 2.0  # seconds; starting R again would take as long
 
 
 @dataclass(frozen=True)
@@ -45,14 +64,21 @@ class Timing:
 
 
 def measure(
-    workloads: list[Workload], session: RSession | None, limit: float, progress: bool | None = None
+    workloads: list[Workload],
+    session: RSession | None,
+    limit: float,
+    enough: float = math.inf,
+    progress: bool | None = None,
 ) -> pd.DataFrame:
-    """Time each workload in cdmref and then in each installed peer: a row for each pair."""
+    """Time each workload in cdmref and then in each installed peer: a row for each pair.
+
+    A peer is stopped after ``limit`` seconds, or once it has taken ``enough`` times as long.
+    """
     rows: list[Timing] = []
     with Progress("Timing", len(workloads), progress) as bar:
         for workload in workloads:
             bar.advance(0, f"{workload.name} on {workload.case.name}")
-            rows += _timings(workload, session, limit)
+            rows += _timings(workload, session, limit, enough)
             bar.advance()
     table = pd.DataFrame(rows)
     return table.assign(ratio=table["peer_seconds"] / table["seconds"])
@@ -72,18 +98,22 @@ def summarise(timings: pd.DataFrame) -> pd.DataFrame:
     )
 
 
-def _timings(workload: Workload, session: RSession | None, limit: float) -> Iterator[Timing]:
-    def call() -> tuple[float, float]:
-        began = time.perf_counter()
-        value = workload.call()
-        return time.perf_counter() - began, value
-
-    call()  # may compile
-    ours = workload.kind, workload.name, workload.case.name, *_median(call)
+def _timings(
+    workload: Workload, session: RSession | None, limit: float, enough: float
+) -> Iterator[Timing]:
+    labels = workload.kind, workload.name, workload.case.name
+    try:
+        ours = *labels, *_time(workload.call)
+    except InputError as error:
+        yield Timing(*labels, math.nan, math.nan, note=f"refused: {error}")
+        return
+    for name, baseline in workload.baselines.items():
+        yield Timing(*ours, name, *_time(baseline))
     peers = [package for package in workload.peers if session and session.has(package)]
     if session is None or not peers:
-        yield Timing(*ours)
+        yield from () if workload.baselines else [Timing(*ours)]
         return
+    limit = min(limit, max(enough * ours[3], _LEAST_PATIENCE))
     for package in peers:
         try:
             session.has(package)  # the session may be a new one
@@ -96,10 +126,20 @@ def _timings(workload: Workload, session: RSession | None, limit: float) -> Iter
             yield Timing(*ours, package, note=f"failed: {error}")
 
 
-def _median(run: Callable[[], tuple[float, float]]) -> tuple[float, float]:
-    """The first run only warms up, unless it is so long that warming up cannot matter."""
+def _time(call: Callable[[], float]) -> tuple[float, float]:
+    def run() -> tuple[float, float]:
+        began = time.perf_counter()
+        value = call()
+        return time.perf_counter() - began, value
+
+    call()  # may compile, or make the data
+    return _median(run, warm=True)
+
+
+def _median(run: Callable[[], tuple[float, float]], warm: bool = False) -> tuple[float, float]:
+    """Unless ``warm``, the first run only warms up, or is so long that this cannot matter."""
     seconds, value = run()
-    times = [seconds] if seconds > 6 * _SECONDS_TO_REPEAT else []
+    times = [seconds] if warm or seconds > 6 * _SECONDS_TO_REPEAT else []
     while sum(times) < _SECONDS_TO_REPEAT and len(times) < _MOST_REPEATS:
         times.append(run()[0])
     return statistics.median(times), value

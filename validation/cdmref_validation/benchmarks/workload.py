@@ -24,6 +24,8 @@ class Workload:
         sampling weights in ``W``.
     r_setup
         Gives R code that runs first and is not timed.
+    baselines
+        Other calls in Python, which are timed as peers are.
     """
 
     kind: str
@@ -32,6 +34,7 @@ class Workload:
     call: Callable[[], float]
     peers: Mapping[str, str] = field(default_factory=dict)
     r_setup: Callable[[], str] = str
+    baselines: Mapping[str, Callable[[], float]] = field(default_factory=dict)
 
 
 def of_the_fit(

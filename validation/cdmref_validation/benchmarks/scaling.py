@@ -1,0 +1,103 @@
+"""Workloads that set cdmref beside itself: on one thread, on ten times the data, at the limit."""
+
+import math
+import os
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from functools import cache, partial
+from typing import Any
+from unittest import mock
+
+import numpy as np
+
+import cdmref
+from cdmref._kernels.lanes import LANES
+from cdmref.estimation.problem import Problem
+from cdmref_validation.benchmarks.cases import Case, simulated
+from cdmref_validation.benchmarks.workload import Workload
+
+_ROWS_STREAMED = 2000  # about as many as an E-step's table has
+_A_MILLION = """import resource, cdmref
+from cdmref_validation.benchmarks.cases import simulated
+case = simulated(1_000_000)
+fit = cdmref.fit(case.responses, case.q)
+fit.classify(), cdmref.standard_errors(fit)
+print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)"""
+
+
+def workloads(_: list[Case]) -> Iterator[Workload]:
+    """A ratio is the baseline's time over the workload's, as for a peer."""
+    people, million = simulated(100_000), simulated(1_000_000)
+    attributes, long = simulated(5000, 60, 10), simulated(2000, 2000)
+    for case in (
+        people,
+        million,
+        attributes,
+        simulated(700, 25, 15, "DINA"),
+        simulated(20_000, 500),
+    ):
+        yield _on_all_threads("Threads, one start", "EM", case, method="EM", starts=1)
+    for case in (simulated(5000), people, Case("fraction", partial(cdmref.example, "fraction"))):
+        yield _on_all_threads("Threads, a batch", "BMM from 16 starts", case, starts=16)
+    pairs = {
+        "people": [(simulated(10_000), people), (people, million)],
+        "items": [
+            (simulated(10_000), simulated(10_000, 300)),
+            (simulated(5000, 70), simulated(5000, 700)),
+            (simulated(2000, 200), long),
+        ],
+    }
+    for what, own in pairs.items():
+        for small, large in own:
+            baselines = {f"ten times the {what}": _update(large)}
+            yield Workload("One update", "one update", small, _update(small), baselines=baselines)
+    for case in (people, attributes, long):
+        baselines = {"streaming the same rows": partial(_stream, case)}
+        yield Workload("E-step", "one E-step", case, _estep(case), baselines=baselines)
+    if sys.platform == "linux":
+        yield Workload("Memory", "fit, classify and SEs; peak MB", million, _peak_megabytes)
+
+
+def _on_all_threads(kind: str, name: str, case: Case, **options: Any) -> Workload:
+    def call() -> float:
+        return cdmref.fit(
+            case.responses, case.q, model=case.model, progress=False, **options
+        ).loglik
+
+    one_thread = mock.patch.dict(os.environ, CDMREF_THREADS="1")(call)
+    return Workload(kind, name, case, call, baselines={"one thread": one_thread})
+
+
+@cache
+def _problem(case: Case) -> Problem:
+    return Problem(case.fit.estimator, case.fit.require_data())
+
+
+def _estep(case: Case) -> Callable[[], float]:
+    return lambda: _problem(case).expect(case.fit.solution.estimates)[0]
+
+
+def _update(case: Case) -> Callable[[], float]:
+    def call() -> float:
+        problem = _problem(case)
+        return float(problem.maximise(problem.expect(case.fit.solution.estimates)[1])[0])
+
+    return call
+
+
+def _stream(case: Case) -> float:
+    """Move an E-step's rows through the cache in order, which is the least that it could cost.
+
+    For each look-up it reads a row of the table in each pass, and adds to a row of the sums.
+    """
+    table, sums = np.zeros((2, _ROWS_STREAMED * LANES))
+    n_tiles = -(-len(case.fit.specification.design.cell_of_class) // LANES)
+    for _ in range(n_tiles * len(case.fit.require_data().answers.rows) // _ROWS_STREAMED):
+        sums += table
+        table.view(np.int64).argmax()
+    return math.nan
+
+
+def _peak_megabytes() -> float:
+    return int(subprocess.check_output([sys.executable, "-c", _A_MILLION])) * 1024 / 1e6
