@@ -4,6 +4,7 @@ import os
 import warnings
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
+from itertools import islice
 from numbers import Real
 from pathlib import Path
 
@@ -27,11 +28,12 @@ def warn_of_input(message: str) -> None:
     warnings.warn(message, InputWarning, skip_file_prefixes=(f"{Path(__file__).parent}{os.sep}",))
 
 
-def listing(names: Iterable[object]) -> str:
-    """Quote names for a message, cutting a long list short."""
-    quoted = [repr(str(name)) for name in names]
-    hidden = len(quoted) - _NAMES_SHOWN
-    return ", ".join(quoted[:_NAMES_SHOWN]) + (f" and {hidden} more" if hidden > 0 else "")
+def listing(names: Iterable[object], count: int | None = None) -> str:
+    """Quote names for a message, cutting a long list short. A ``count`` spares reading them all."""
+    remaining = iter(names)
+    quoted = [repr(str(name)) for name in islice(remaining, _NAMES_SHOWN)]
+    hidden = sum(1 for _ in remaining) if count is None else count - len(quoted)
+    return ", ".join(quoted) + (f" and {hidden} more" if hidden > 0 else "")
 
 
 def choose[T](what: str, given: object, choices: Mapping[str, T]) -> T:

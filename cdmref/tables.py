@@ -21,18 +21,23 @@ class Display(str):
     It is made of titled blocks, each a paragraph, a mapping of labels to text, or a DataFrame.
     """
 
-    html: str
+    _sections: tuple[tuple[str, Block], ...]
 
     @classmethod
     def of(cls, *sections: tuple[str, Block]) -> Self:
         """Lay out ``(title, block)`` pairs."""
         display = cls("\n\n".join(f"{title}\n{_text(block)}" for title, block in sections))
+        display._sections = sections
+        return display
+
+    @property
+    def html(self) -> str:
+        """The same as HTML."""
         body = "\n".join(
-            f"<h4>{html.escape(title)}</h4>\n{_html(block)}" for title, block in sections
+            f"<h4>{html.escape(title)}</h4>\n{_html(block)}" for title, block in self._sections
         )
         # Jupyter would otherwise set a name such as $x$ as a formula.
-        display.html = f'<div class="tex2jax_ignore mathjax_ignore">\n{body}\n</div>'
-        return display
+        return f'<div class="tex2jax_ignore mathjax_ignore">\n{body}\n</div>'
 
     def __repr__(self) -> str:
         return str(self)
@@ -51,7 +56,9 @@ def spreadsheet_text(table: pd.DataFrame, index: bool = True) -> str:
     flat = table.reset_index(allow_duplicates=True) if index else table.copy(deep=False)
     for position, dtype in enumerate(flat.dtypes):
         if not pd.api.types.is_numeric_dtype(dtype):
-            flat.isetitem(position, flat.iloc[:, position].map(_as_text).to_numpy())
+            cells = flat.iloc[:, position]
+            distinct = cells.astype("category") if isinstance(dtype, pd.StringDtype) else cells
+            flat.isetitem(position, distinct.map(_as_text).to_numpy())
     return flat.rename(columns=_as_text).to_csv(index=False, lineterminator="\n")
 
 

@@ -68,7 +68,7 @@ def new_run(design: Design, maximising: mstep.MStepSpace) -> Run:
     size = 2 * design.first_cell[-1] + len(design.class_of_profile)
     estimates, source, counts, trial, trial_source, trial_counts, factors = np.zeros((7, size))
     return Run(
-        np.empty(_LIFT + 1), estimates, source, counts, trial, trial_source, trial_counts, factors,
+        np.zeros(_LIFT + 1), estimates, source, counts, trial, trial_source, trial_counts, factors,
         np.empty_like(maximising.scoring.parameters), anderson.new_history(size),
     )  # fmt: skip
 

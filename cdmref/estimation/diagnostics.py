@@ -77,17 +77,12 @@ class Diagnostics:
     @property
     def monotonicity_violations(self) -> pd.DataFrame:
         """Where one more attribute lowers the probability: ``item, lower, upper, drop``."""
-        specification = self._specification
-        pairs = zip(specification.forms, specification.first_group, strict=False)
-        steps = np.concatenate([form.steps[:, :2] + first for form, first in pairs])
-        rows = np.arange(self._right.size).reshape(self._right.shape)
-        lower, upper = (rows[:, groups].ravel() for groups in steps.T)
-        table = specification.group_index[lower].to_frame(index=False)
-        table = table.rename(columns={"pattern": "lower"}).assign(
-            upper=specification.group_index.get_level_values("pattern")[upper],
+        (lower, upper), index = self._violations, self._specification.group_index
+        table = index[lower].to_frame(index=False).rename(columns={"pattern": "lower"})
+        return table.assign(
+            upper=index.get_level_values("pattern")[upper],
             drop=self._right.flat[lower] - self._right.flat[upper],
         )
-        return table[table["drop"] > ROUNDING].reset_index(drop=True)
 
     @property
     def empty_groups(self) -> pd.Series:
@@ -154,7 +149,8 @@ class Diagnostics:
 
     def findings(self) -> dict[str, str]:
         """One line on each problem, for people to read."""
-        n_profiles = len(self._specification.profiles)
+        n_profiles, items = len(self._specification.profiles), self._specification.q.items
+        falling = self._specification.item_of_group.take(self._violations[0], mode="wrap")
         lines = {
             "Convergence": ("converged" if self.converged else "NOT CONVERGED")
             + f" after {counted(self._solution.n_iter, 'update')}",
@@ -162,13 +158,11 @@ class Diagnostics:
             "Boundary": _describe_estimates(self.boundary_items, self.boundary_classes),
             "Extreme": _describe(self.extreme.index, "effect", "effects") or "none",
             "Unstable": _describe_estimates(self.unstable_items, self.unstable_classes),
-            "Not monotone": _describe(
-                pd.Index(self.monotonicity_violations["item"].unique()), "item"
-            ),
+            "Not monotone": _describe(list(dict.fromkeys(items[item] for item in falling)), "item"),
             "Not estimable": _describe(self.empty_groups.index, "empty group"),
-            "No answers": _describe(pd.Index(self.unanswered_items), "item"),
-            "One answer only": _describe(pd.Index(self.constant_items), "item"),
-            "No positive effect": _describe(pd.Index(self.uninformative_attributes), "attribute"),
+            "No answers": _describe(self.unanswered_items, "item"),
+            "One answer only": _describe(self.constant_items, "item"),
+            "No positive effect": _describe(self.uninformative_attributes, "attribute"),
         }
         if (distinct := self.n_distinguishable_profiles) < n_profiles:
             lines["Profiles"] = f"only {distinct:,} of {n_profiles:,} can be told apart"
@@ -189,6 +183,17 @@ class Diagnostics:
     @cached_property
     def _right(self) -> Floats:
         return self._specification.split(self._solution.estimates)[1]
+
+    @cached_property
+    def _violations(self) -> tuple[Integers, Integers]:
+        """Positions among the flattened probabilities."""
+        specification = self._specification
+        pairs = zip(specification.forms, specification.first_group, strict=False)
+        steps = np.concatenate([form.steps[:, :2] + first for form, first in pairs])
+        rows = np.arange(self._right.size).reshape(self._right.shape)
+        lower, upper = (rows[:, groups].ravel() for groups in steps.T)
+        falling = self._right.flat[lower] - self._right.flat[upper] > ROUNDING
+        return lower[falling], upper[falling]
 
     @cached_property
     def _ties(self) -> dict[str, int] | None:
@@ -237,9 +242,10 @@ def on_boundary(values: Floats) -> Flags:
     return (values < BOUNDARY) | (values > 1 - BOUNDARY)
 
 
-def _describe(labels: pd.Index, noun: str, plural: str | None = None) -> str:
-    names = [" ".join(label) if isinstance(label, tuple) else label for label in labels]
-    return f"{counted(len(names), noun, plural)}: {listing(names)}" if names else ""
+def _describe(labels: pd.Index | list[str], noun: str, plural: str | None = None) -> str:
+    names = (" ".join(label) if isinstance(label, tuple) else label for label in labels)
+    count = len(labels)
+    return f"{counted(count, noun, plural)}: {listing(names, count)}" if count else ""
 
 
 def _describe_estimates(items: pd.Series | None, classes: pd.Series | None) -> str:

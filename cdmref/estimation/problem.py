@@ -2,8 +2,9 @@
 
 import math
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +17,6 @@ from cdmref.estimation.expectation import Expectation, lookups_per_update
 from cdmref.model.orientation import NO_EFFECT, mean_effects, mirror
 from cdmref.model.specification import Specification
 from cdmref.model.structures import restarted_parameters
-from cdmref.parallel import Cancelled as Cancelled
 from cdmref.parallel import Threads, stop_if_cancelled
 
 # The compiled loop hands control back after about this many table look-ups (a few hundredths of
@@ -106,6 +106,11 @@ class Problem:
         workspace: _Workspace = self._local.workspace
         return workspace
 
+    def compile(self) -> None:
+        """Have the loop ready before threads start, as they would not hear Ctrl-C."""
+        if not loop.iterate.signatures:  # type: ignore[attr-defined]
+            self._iterator(self.estimator.tol, 0)(np.empty(0))
+
     def expect(self, factors: Floats, threads: Threads | None = None) -> tuple[float, Floats]:
         """One E-step: the log-likelihood and the expected counts."""
         counts = np.empty(len(factors))
@@ -174,12 +179,12 @@ class Problem:
             maximising.scoring.parameters[:] = start.structural
         screened = drop_below > -math.inf and self.estimator.tol < _SCREENING_TOLERANCE
         traces = self._advance(
-            run, _SCREENING_TOLERANCE if screened else self.estimator.tol, done, threads
+            _SCREENING_TOLERANCE if screened else self.estimator.tol, done, threads
         )
         dropped = screened and run.status[loop.VALUE] + self.estimator.log_constant < drop_below
         if screened:
             run.status[[loop.CONVERGED, loop.ENDING]] = False
-            traces += [] if dropped else self._advance(run, self.estimator.tol, done, threads)
+            traces += [] if dropped else self._advance(self.estimator.tol, done, threads)
         estimates, trace = (
             run.estimates.copy(),
             np.concatenate(traces) + self.estimator.log_constant,
@@ -198,35 +203,34 @@ class Problem:
             trace=trace,
         )
 
-    def _advance(
-        self, run: loop.Run, tol: float, done: int, threads: Threads | None
-    ) -> list[Floats]:
-        estimator, (_, expectation, maximising) = self.estimator, self._workspace()
-        criterion, accelerate = (
-            CRITERIA[estimator.algorithm.criterion],
-            estimator.algorithm.accelerate,
-        )
-        settings = loop.Settings(
-            tol,
-            estimator.max_iter - done,
-            criterion,
-            bool(accelerate),
-            estimator.skips_empty_classes,
-            expectation.n_parts > 1,
-        )
-        fixed = self.specification.design, self.data.answers, estimator.objective, settings
+    def _advance(self, tol: float, done: int, threads: Threads | None) -> list[Floats]:
+        (run, expectation, _), iterate = self._workspace(), self._iterator(tol, done)
         per_call = min(2 + _LOOKUPS_PER_CALL // self.lookups_per_update, _MOST_UPDATES_PER_CALL)
         status, traces = run.status, []
         while True:
             stop_if_cancelled()
             trace = np.empty(per_call)
-            traces.append(trace[: loop.iterate(*fixed, run, expectation.space, maximising, trace)])
+            traces.append(trace[: iterate(trace)])
             if status[loop.STEP]:
                 status[loop.TRIAL_LOGLIK] = expectation.fill(
                     run.trial_counts, run.factors, int(status[loop.CHOICE]), threads
                 )
             elif len(traces[-1]) < per_call:
                 return traces
+
+    def _iterator(self, tol: float, done: int) -> Callable[[Floats], int]:
+        """The compiled loop on this thread's run. It takes the trace to fill."""
+        estimator, (run, expectation, maximising) = self.estimator, self._workspace()
+        settings = loop.Settings(
+            tolerance=tol,
+            max_updates=estimator.max_iter - done,
+            criterion=CRITERIA[estimator.algorithm.criterion],
+            accelerate=bool(estimator.algorithm.accelerate),
+            skip_empty=estimator.skips_empty_classes,
+            pause_for_estep=expectation.n_parts > 1,
+        )
+        fixed = self.specification.design, self.data.answers, estimator.objective, settings
+        return partial(loop.iterate, *fixed, run, expectation.space, maximising)
 
     def at_point_estimates(self, solution: Solution) -> Solution:
         """Give a variational solution the log-likelihood of its posterior means."""

@@ -76,6 +76,7 @@ def search(
             rng = np.random.default_rng(seed)
             first += [random_start(specification, rng, turn % 2 == 0) for turn in range(1, count)]
 
+    problem.compile()
     total = None if starts is None else len(first)
     with Threads() as threads, Progress("Fitting from each start", total, progress) as bar:
         tally = _Tally(problem, threads, bar)

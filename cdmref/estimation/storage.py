@@ -1,9 +1,9 @@
 """Saved fits: JSON with a format version, and no person's data."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict
-from functools import reduce
+from functools import cache, reduce
 from importlib.metadata import version
 from operator import getitem
 from pathlib import Path
@@ -40,7 +40,7 @@ def to_json(fit: Fit) -> str:
     record = {
         "format": FORMAT,
         "format_version": FORMAT_VERSION,
-        "cdmref_version": version("cdmref"),
+        "cdmref_version": _version(),
         "method": fit.method,
         "n": fit.n,
         "loglik": fit.loglik,
@@ -132,9 +132,18 @@ def _read_record(path: Path) -> _Record:
     return record
 
 
+@cache
+def _version() -> str:
+    return version("cdmref")
+
+
+def _paths(index: pd.Index) -> Iterator[tuple[str, ...]]:
+    return zip(*(index.get_level_values(level).tolist() for level in index.names), strict=True)
+
+
 def _nested(values: pd.Series) -> _Record:
     record: _Record = {}
-    for *path, leaf, value in values.reset_index().itertuples(index=False):
+    for (*path, leaf), value in zip(_paths(values.index), values.tolist(), strict=True):
         branch = record
         for key in path:
             branch = branch.setdefault(key, {})
@@ -143,8 +152,7 @@ def _nested(values: pd.Series) -> _Record:
 
 
 def _flat(record: _Record, index: pd.Index) -> pd.Series:
-    paths = index.to_frame(index=False).itertuples(index=False)
-    return pd.Series([reduce(getitem, path, record) for path in paths], index)
+    return pd.Series([reduce(getitem, path, record) for path in _paths(index)], index)
 
 
 def _prior_record(prior: Prior) -> _Record:

@@ -30,9 +30,12 @@ def item_effects(specification: Specification, right: Floats, link: Link | None)
     items = zip(specification.forms, specification.item_slices, strict=True)
     for own, (form, groups) in product(right, items):
         scale = link or form.model.link
+        if form.solver == CELLWISE:
+            effects.append(form.inverse_design @ scale.of(own[groups]))
+            continue
         # A probability that was raised to the floor no longer obeys an additive model, so each
         # equation counts by its error on the probability scale.
-        weights = np.ones(1) if form.solver == CELLWISE else scale.slope(own[groups])
+        weights = scale.slope(own[groups])
         system = form.design * weights[:, None], scale.of(own[groups]) * weights
         effects.append(np.linalg.lstsq(*system)[0])
     return pd.Series(np.concatenate(effects), specification.effect_index.copy(), name="effect")

@@ -136,6 +136,14 @@ class ItemForm:
         contrasts[lower, attribute], contrasts[upper, attribute] = -1, 1
         return contrasts / np.bincount(attribute)
 
+    @cached_property
+    def inverse_design(self) -> Floats:
+        """Effect x pattern: what gives a cell-wise item's effects from its values on a link."""
+        patterns = np.unique(self.cell_of_pattern, return_index=True)[1]
+        inverse = np.zeros(self.design.T.shape)
+        inverse[:, patterns] = np.linalg.inv(self.design[patterns])
+        return inverse
+
     def term_names(self, attributes: Sequence[str]) -> list[str]:
         """Name the effects after the item's required attributes."""
         joint = "|" if self.model.terms is Terms.DISJUNCTIVE else ":"

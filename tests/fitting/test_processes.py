@@ -1,0 +1,72 @@
+"""Sharing the compiled kernels, and being interrupted."""
+
+import signal
+import subprocess
+import sys
+
+import pytest
+
+KERNEL = """
+import sys
+import numpy as np
+from cdmref._kernels.compiling import kernel
+
+@kernel
+def total(values):
+    return values[0] + values[1]
+
+print("ready", flush=True)
+input()
+print(total(np.array([1, 2], sys.argv[1])), sum(total.stats.cache_misses.values()))
+"""
+
+ENDLESS = """
+import sys
+import cdmref
+from cdmref.estimation import problem
+from cdmref_validation.benchmarks.cases import simulated
+case, solve = simulated(20_000, 40, 10), problem.Problem.solve
+problem.Problem.solve = lambda *given, **named: print(flush=True) or solve(*given, **named)
+plain = cdmref.Algorithm(accelerate=False)
+cdmref.fit(case.responses, case.q, starts=int(sys.argv[1]), tol=1e-300, algorithm=plain)
+"""
+
+
+def start(*arguments):
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    return subprocess.Popen([sys.executable, *arguments], text=True, **pipes)
+
+
+def together(script, types):
+    processes = [start(script, each) for each in types]
+    for process in processes:
+        assert process.stdout.readline() == "ready\n"
+    for process in processes:
+        print(file=process.stdin, flush=True)
+    outputs, errors = zip(*(process.communicate() for process in processes), strict=True)
+    totals, compiled = zip(*map(str.split, outputs), strict=True)
+    return totals, sum(map(int, compiled)), errors
+
+
+def test_processes_that_start_together_compile_once_and_say_so(tmp_path):
+    script = tmp_path / "adding.py"
+    script.write_text(KERNEL)
+    totals, compiled, errors = together(script, ["int64", "float64", "int64"])
+    assert (totals, compiled) == (("3", "3.0", "3"), 2)
+    assert errors[1].startswith("Compiling")
+    assert together(script, ["float64", "int64"]) == (("3.0", "3"), 0, ("", ""))
+
+    (tmp_path / "callee.py").write_text("# a neighbour that changed")
+    assert together(script, ["int64"])[1] == 1
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs SIGINT")
+@pytest.mark.parametrize("starts", [1, 4])
+def test_ctrl_c_ends_a_fit_that_would_take_an_hour(starts):
+    with start("-c", ENDLESS, str(starts)) as process:
+        try:
+            process.stdout.readline()
+            process.send_signal(signal.SIGINT)
+            assert process.communicate(timeout=60)[1].endswith("KeyboardInterrupt\n")
+        finally:
+            process.kill()
