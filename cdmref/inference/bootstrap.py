@@ -9,7 +9,7 @@ from cdmref._kernels.layout import Floats, Integers
 from cdmref.data.responses import Responses
 from cdmref.errors import whole_number
 from cdmref.estimation.estimator import MOST_UPDATES, Algorithm
-from cdmref.estimation.problem import Problem, Start
+from cdmref.estimation.problem import Problem
 from cdmref.estimation.result import Fit
 from cdmref.inference.stretches import only
 from cdmref.parallel import Threads
@@ -26,7 +26,7 @@ def bootstrap_estimates(fit: Fit, replications: int, seed: int, progress: bool |
     """
     data, replications = fit.require_data(), whole_number("replications", replications, least=2)
     estimator = replace(fit.estimator, algorithm=Algorithm(), tol=_TOLERANCE, max_iter=MOST_UPDATES)
-    start = Start(*fit.specification.split(fit.solution.estimates)[1:])
+    start = Problem(estimator, data).as_start(fit.solution)
     seeds = np.random.SeedSequence(whole_number("seed", seed, least=0)).spawn(replications)
     patterns, weights, counts = _kinds_of_people(data)
     groups = [slice(*ends) for ends in pairwise(patterns.searchsorted(data.first_pattern))]

@@ -9,7 +9,7 @@ import numpy as np
 from cdmref._kernels.layout import Floats, Integers
 from cdmref.errors import InputError
 from cdmref.estimation.fitting import estimate
-from cdmref.estimation.problem import Problem, Start
+from cdmref.estimation.problem import Problem
 from cdmref.estimation.result import Fit
 from cdmref.inference.covariance import Inversion, Source, covariance, narrowed
 from cdmref.inference.free_parameters import FreeParameters
@@ -31,7 +31,7 @@ _REFIT_TOLERANCE = 1e-6
 _HIGHER = 1e-3  # of the log-likelihood
 _OBSERVED = Source.AUTO, Source.OBSERVED, Source.SANDWICH
 _ALLOW_FOR_WEIGHTS = Source.AUTO, Source.SANDWICH, Source.BOOTSTRAP
-_MOST_SCORE_WORK = 1e13  # some minutes
+_MOST_SCORE_WORK = 1e14  # about an hour on one core
 _NEGATIVE = "negative information"
 
 
@@ -57,6 +57,8 @@ def wald_tests(
     fit: Fit, models: Sequence[ItemModel], source: Source, seed: int, progress: bool | None
 ) -> Iterator[Outcome]:
     """W = (R g)' (R V R')^-1 (R g), for the probabilities g on the link (Ma et al., 2016)."""
+    if source not in (Source.ITEMWISE, Source.BOOTSTRAP):
+        require_room(fit.specification.saturated().n_cells, 'information="itemwise"')
     fit = maximum_likelihood(fit, fit.specification.saturated(), progress=progress)
     information = narrowed(Information.of(fit), source)
     # Only the tested item's boundary values vary, as their variance of zero would reject.
@@ -145,8 +147,7 @@ def _require_time(fit: Fit, models: Sequence[ItemModel], source: Source) -> None
     saturated = fit.specification.saturated()
     n_tests = len(models) * sum(len(members.items) for members in item_sets(saturated))
     size, n_patterns = saturated.n_cells, len(fit.require_data().weights)
-    work = n_tests * size * (n_patterns + size) * (1 if source is Source.ITEMWISE else size)
-    if work > _MOST_SCORE_WORK:
+    if source is not Source.ITEMWISE and n_tests * size**2 * (n_patterns + size) > _MOST_SCORE_WORK:
         raise InputError(
             f"{n_tests:,} score tests would each need an information matrix of {size:,} "
             "probabilities. The limit on tests x probabilities^2 x (probabilities + response "
@@ -184,7 +185,7 @@ def _restricted_fits(
         reduced = reduce(members.items[position], model)
         problem = Problem(replace(likelihood_estimator(reduced), tol=_REFIT_TOLERANCE), data)
         nearest = problem.maximise(reduced.join(*specification.split(counts)))
-        solution = problem.solve(Start(*reduced.split(nearest)[1:]), threads=threads)
+        solution = problem.solve(problem.start_at(*reduced.split(nearest)[1:]), threads=threads)
         estimates = specification.join(*reduced.split(solution.estimates))
         return _Restricted(members, position, model, solution.loglik, estimates)
 

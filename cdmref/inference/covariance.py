@@ -179,7 +179,7 @@ def narrowed(information: Information, source: Source) -> Information:
     if not source.knows_proportions:
         moving = ~parameters.on_boundary[parameters.specification.n_cells :].reshape(moving.shape)
         if not information.prior_counts[-moving.size :].any():
-            moving &= parameters.leaders == np.arange(moving.shape[1])
+            moving &= parameters.leaders == np.arange(len(parameters.specification.profiles))
     parameters = FreeParameters(
         parameters.specification, parameters.estimates, moving, source.knows_proportions
     )

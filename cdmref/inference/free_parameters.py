@@ -289,12 +289,13 @@ class FreeParameters:
         logits = intercepts + nodes[:, None] * slopes
         joint = np.exp(logits @ states.T - np.logaddexp(0, logits).sum(axis=1, keepdims=True))
         joint *= structure.node_weights[:, None]
-        total_score = np.zeros(len(result))
+        total_score, total, ratios = np.zeros(len(result)), joint.sum(), excess / joint.sum(axis=0)
         for node, own, mastery in zip(nodes, joint, 1 / (1 + np.exp(-logits)), strict=True):
-            powers, weights = np.array([1.0, node]), own * excess / joint.sum(axis=0)
-            residuals = np.kron(powers, states - mastery)
-            spread = np.kron(np.outer(powers, powers), np.diag(mastery * (1 - mastery)))
-            result += residuals.T @ (residuals * weights[:, None]) - weights.sum() * spread
-            total_score += own @ residuals / joint.sum()
+            powers, weights = np.array([1.0, node]), own * ratios
+            residuals = states - mastery
+            block = residuals.T @ (residuals * weights[:, None])
+            block -= weights.sum() * np.diag(mastery * (1 - mastery))
+            result += np.kron(np.outer(powers, powers), block)
+            total_score += np.outer(powers, own @ residuals).ravel() / total
         cross = np.outer(counts @ scores, total_score)
         return result - cross - cross.T

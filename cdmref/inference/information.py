@@ -12,7 +12,7 @@ from cdmref.errors import InputError
 from cdmref.estimation.problem import Problem
 from cdmref.estimation.result import Fit
 from cdmref.inference.free_parameters import FreeParameters
-from cdmref.inference.products import Matrix
+from cdmref.inference.products import Matrix, dense
 from cdmref.inference.refitting import likelihood_estimator
 from cdmref.inference.stretches import only
 from cdmref.inference.sums import Summation, Sums, value_of_profile
@@ -94,7 +94,7 @@ class Information:
         if not self.parameters.is_linear:
             rest.append(-self.parameters.curvature(self._counts).tocoo())
         for term in rest:
-            sums.matrix[term.coords] += term.data
+            dense(sums.matrix)[term.coords] += term.data
         return replace(sums, certain=sums.certain[:0])
 
     @cached_property

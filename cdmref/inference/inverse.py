@@ -93,7 +93,7 @@ class Inverse:
 
         def conjugate(own: slice) -> None:
             for panel, share in zip(coupled, shares, strict=True):
-                part = panel[own]
+                part = dense(panel[own])
                 axes[own][: len(part)] -= part @ share.T
 
         list(threads.map(conjugate, tiles(height) if coupled else []))
@@ -136,8 +136,8 @@ def itemwise_inverse(curvature: Curvature, kinds: list[Units], directions: list[
     matrix = matrix if curvature.of_prior is None else matrix + curvature.of_prior
     for units, rows in zip(kinds, directions, strict=True):
         own = units.parameters
-        places = (each.ravel() for each in np.broadcast_arrays(own[:, :, None], own[:, None]))
-        blocks = matrix[tuple(places)].reshape(rows.shape)
+        left, right = np.broadcast_arrays(own[:, :, None], own[:, None])
+        blocks = np.asarray(matrix[left.ravel(), right.ravel()]).reshape(rows.shape)
         sizes = np.matvec(rows**2, curvature.scales[own])
         rows = rows / np.sqrt(np.where(sizes > 0, sizes, 1.0))[..., None]
         curvatures, mixing = np.linalg.eigh(rows @ blocks @ rows.mT)

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -51,12 +52,12 @@ def tiles(count: int, size: int = TILE) -> list[slice]:
     return [slice(first, min(first + size, count)) for first in range(0, count, size)]
 
 
-def dense(matrix: Matrix) -> Floats:
-    """As an array."""
+def dense(matrix: Any) -> Floats:
+    """An array or a sparse matrix, as an array."""
     return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
 
 
-def product(left: Matrix, right: Matrix) -> Floats:
+def product(left: Matrix, right: Matrix | sparse.csc_array) -> Floats:
     """``left @ right`` as an array, for a ``left`` of few rows."""
     if sparse.issparse(left) or sparse.issparse(right) or right.shape[1] <= TILE:
         return dense(left @ right)

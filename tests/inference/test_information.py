@@ -111,7 +111,7 @@ def test_stretches_of_patterns_add_up(monkeypatch):
     fit = cdmref.fit(answers, Q, starts=1, groups=np.arange(N) % 3)
     whole = Information.of(fit).observed
     monkeypatch.setattr("cdmref.inference.sums._PATTERNS_AT_ONCE", 17)
-    monkeypatch.setattr("cdmref.estimation.classification._CELLS_AT_ONCE", 8 * 70)
+    monkeypatch.setattr("cdmref.estimation.classification._MOST_CELLS", 8 * 7)
     np.testing.assert_allclose(Information.of(fit).observed, whole, atol=1e-7)
 
 

@@ -120,7 +120,8 @@ def test_held_proportions_need_no_room(monkeypatch):
     [
         ((50, 8), cdmref.standard_errors, "13,055 parameters, and the limit is 12,000"),
         ((50, 8), cdmref.select_models, "13,055 parameters, and the limit is 12,000"),
-        ((30, 8), lambda fit: cdmref.item_tests(fit, "score"), "150 score tests"),
+        ((50, 8), lambda fit: cdmref.item_tests(fit, "wald"), "the limit is 12,000"),
+        ((40, 8), lambda fit: cdmref.item_tests(fit, "score"), "200 score tests"),
     ],
 )
 @pytest.mark.filterwarnings("ignore::cdmref.FitWarning")
@@ -129,6 +130,12 @@ def test_limits_are_named(shape, analyse, message):
     fit = cdmref.fit(answers, np.ones(shape, int), method="VB", starts=1, max_iter=1)
     with pytest.raises(cdmref.InputError, match=message):
         analyse(fit)
+
+
+def test_the_calibrated_test_names_its_limit_on_profiles(mixed_fit, monkeypatch):
+    monkeypatch.setattr("cdmref.inference.pooling._MOST_PROFILES", 4)
+    with pytest.raises(cdmref.InputError, match=r"8 profiles, and the limit .* is 4"):
+        cdmref.item_tests(mixed_fit)
 
 
 def test_threads_change_nothing(mixed, monkeypatch, small_tiles):

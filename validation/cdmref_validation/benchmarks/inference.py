@@ -39,6 +39,7 @@ _COMPARED = "larger <- fit$GDINA; anova(larger, simpler); GDINA::npar(larger)[[1
 
 # Above so many answers x profiles, the work that refits is cut down on both sides.
 _LARGE = 10_000_000
+_MOST_ATTRIBUTES_TO_REFIT = 8  # with more, a refit for every item takes half a minute
 
 
 def workloads(cases: list[Case]) -> Iterator[Workload]:
@@ -103,11 +104,13 @@ def _item_tests(case: Case) -> Iterator[Workload]:
     name, given = "wald, itemwise, 3 models", ("wald", "itemwise")
     yield table("Wald table", name, *given, models=_CDM_MODELS, CDM=_CDM_REJECTED)
     yield table("Calibrated table", "calibrated", models=five)
-    # GDINA's score test is another one: it reduces all items at once.
-    models, suffix = (("ACDM",), ", ACDM") if _is_large(case) else (five, "")
-    in_r = _REJECTED.format(f'"LR", models = c({", ".join(map(repr, models))})')
-    yield table("LR table", f"lr{suffix}", "lr", models=models, GDINA=in_r)
-    yield table("Score table", f"score{suffix}", "score", models=models)
+    if not _is_large(case):
+        yield table("LR table", "lr", "lr", models=five, GDINA=_REJECTED.format('"LR"'))
+        # GDINA's score test is another one: it reduces all items at once.
+        yield table("Score table", "score", "score", models=five)
+    elif case.q.shape[1] <= _MOST_ATTRIBUTES_TO_REFIT:
+        in_r = _REJECTED.format('"LR", models = "ACDM"')
+        yield table("LR table", "lr, ACDM", "lr", models=("ACDM",), GDINA=in_r)
 
 
 def _selection(case: Case) -> Iterator[Workload]:
@@ -137,7 +140,7 @@ def _dissimilarities(case: Case) -> Iterator[Workload]:
     widths = widths[widths <= 3]
 
     def one(fit: cdmref.Fit) -> float:
-        item = fit.item_probabilities[widths.idxmax()]
+        item = fit.item_probabilities[str(widths.idxmax())]
         return cdmref.dissimilarity(item, "LLM", progress=False).value
 
     def many(fit: cdmref.Fit) -> float:
