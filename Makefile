@@ -12,7 +12,8 @@ $(INSTALLED): pyproject.toml
 	$(if $(PYTHON),,$(error cdmref needs Python 3.12 or newer; install one, or name it with PYTHON=...))
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet uv
-	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable '.[dev]'
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --editable '.[dev]'
+	$(BIN)/python -m compileall -q cdmref oracle validation
 	touch $@
 
 validate: $(INSTALLED)

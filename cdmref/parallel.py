@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Self
 
@@ -30,6 +30,13 @@ def stop_if_cancelled() -> None:
         raise Cancelled
 
 
+def in_turn(function: Callable[[int], object], numbers: Iterable[int]) -> None:
+    """Call a function with each number, on this thread."""
+    for number in numbers:
+        stop_if_cancelled()
+        function(number)
+
+
 class Threads:
     """A pool for one ``with`` block. Within another pool's task it starts no threads of its own."""
 
@@ -55,14 +62,11 @@ class Threads:
     def share(self, function: Callable[[int], object], count: int) -> None:
         """Call ``function`` with each number below ``count``, here and on idle threads."""
         remaining, threads = iter(range(count)), getattr(_worker, "threads", self)
-
-        def work() -> None:
-            for number in remaining:
-                stop_if_cancelled()
-                function(number)
-
-        helpers = [threads._started().submit(work) for _ in range(min(self._count, count) - 1)]
-        work()
+        n_helpers = min(self._count, count) - 1
+        helpers = [
+            threads._started().submit(in_turn, function, remaining) for _ in range(n_helpers)
+        ]
+        in_turn(function, remaining)
         for helper in helpers:
             if not helper.cancel():
                 helper.result()

@@ -7,23 +7,31 @@ from cdmref._kernels.lanes import LANES
 from cdmref._kernels.layout import FIRST_LEAF, MISSING, ONES, Codes, Indices, Integers
 
 _UNMET = 1  # no row has this offset
+_KEYS_AT_ONCE = 2048  # they stay in the fastest cache
 
 
 @kernel
-def append_digits(keys: Integers, codes: Codes) -> None:
-    """Extend each person's key by one base-3 digit for each item (row) of ``codes``."""
-    for item in range(codes.shape[0]):
-        for person in range(codes.shape[1]):
-            keys[person] = 3 * keys[person] + codes[item, person]
+def append_digits(keys: Integers, codes: Codes, base: int) -> None:
+    """Extend each person's key by one digit for each item (row) of ``codes``."""
+    for first in range(0, len(keys), _KEYS_AT_ONCE):
+        own = keys[first : first + _KEYS_AT_ONCE]
+        for item in range(len(codes)):
+            digits = codes[item][first:]
+            for person in range(len(own)):
+                own[person] = base * own[person] + digits[person]
 
 
 @kernel
-def rank(keys: Integers, order: Integers, holders: Integers) -> int:
-    """Replace keys by their ranks and note a holder of each; return how many are distinct."""
+def rank(tagged: Integers, tag_bits: int, ranks: Integers, holders: Integers) -> int:
+    """From sorted keys whose lowest bits name their people: each one's rank, and its holder.
+
+    Returns how many are distinct.
+    """
     n_distinct, previous = 0, -1
-    for person in order:
-        n_distinct += keys[person] != previous
-        previous, keys[person], holders[n_distinct - 1] = keys[person], n_distinct - 1, person
+    for entry in tagged:
+        key, person = entry >> tag_bits, entry & (1 << tag_bits) - 1
+        n_distinct += key != previous
+        previous, ranks[person], holders[n_distinct - 1] = key, n_distinct - 1, person
     return n_distinct
 
 

@@ -33,13 +33,17 @@ def collapse(codes: Codes, population: Integers) -> tuple[Integers, Integers]:
 
     Returns a person with each pattern, and each person's pattern.
     """
-    keys = population.astype(np.int64)
-    n_distinct, done, holders = int(keys.max()) + 1, 0, np.empty(len(keys), np.int64)
+    keys, holders = population.astype(np.int64), np.empty(len(population), np.int64)
+    n_distinct, done = int(keys.max()) + 1, 0
+    base, tag_bits = max(int(codes.max()) + 1, 2), len(keys).bit_length()
     while done < len(codes) and (done == 0 or n_distinct < len(keys)):
         stop_if_cancelled()
-        room = int(math.log(2**62 / n_distinct, 3))
-        append_digits(keys, codes[done : done + room])
-        n_distinct, done = rank(keys, np.argsort(keys), holders), done + room
+        room = int(math.log(2 ** (62 - tag_bits) / n_distinct, base))
+        append_digits(keys, codes[done : done + room], base)
+        # Sorting keys that carry their positions is several times as fast as ``argsort``.
+        tagged = keys << tag_bits | np.arange(len(keys))
+        tagged.sort()
+        n_distinct, done = rank(tagged, tag_bits, keys, holders), done + room
     return holders[:n_distinct], keys
 
 

@@ -1,13 +1,14 @@
 """Cutting an E-step into parts, and sharing them among threads."""
 
 import math
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from cdmref._kernels import estep
 from cdmref._kernels.lanes import LANES
 from cdmref._kernels.layout import Answers, Design, Floats
 from cdmref.data.patterns import ROW_COST
-from cdmref.parallel import Threads, stop_if_cancelled
+from cdmref.parallel import Threads, in_turn
 
 # Look-ups in one part: enough to repay waking a thread, and few enough that Ctrl-C is heard.
 _FEWEST_LOOKUPS, _MOST_LOOKUPS = 250_000, 100_000_000
@@ -52,6 +53,9 @@ class Expectation:
                 break
         self.n_parts = n_stretches * n_shares
         self.space = estep.estep_space(design, answers, n_stretches, n_shares)
+        # The second pass needs the first over all tiles, so only shares wait for each other.
+        passes = estep.FIRST_PASS, estep.SECOND_PASS
+        self._rounds = [passes] if n_shares == 1 else [passes[:1], passes[1:]]
         self._take_stage = partial(estep.take_stage, design, answers, self.space)
 
     def fill(self, counts: Floats, factors: Floats, choice: int, threads: Threads | None) -> float:
@@ -59,13 +63,14 @@ class Expectation:
         take_stage = partial(self._take_stage, factors, counts)
         for _ in range(estep.ATTEMPTS):
             take_stage(choice, 0)
-            for stage in (estep.FIRST_PASS, estep.SECOND_PASS):
-                if threads is None:
-                    for part in range(self.n_parts):
-                        stop_if_cancelled()
-                        take_stage(stage, part)
-                else:
-                    threads.share(partial(take_stage, stage), self.n_parts)
+            for stages in self._rounds:
+                work = partial(_take_stages, take_stage, stages)
+                threads.share(work, self.n_parts) if threads else in_turn(work, range(self.n_parts))
             if not math.isnan(loglik := take_stage(estep.COLLECT, 0)):
                 break
         return loglik
+
+
+def _take_stages(take_stage: Callable[[int, int], float], stages: Sequence[int], part: int) -> None:
+    for stage in stages:
+        take_stage(stage, part)

@@ -12,12 +12,15 @@ from unittest import mock
 import numpy as np
 
 import cdmref
-from cdmref._kernels.lanes import LANES
+from cdmref._kernels.compiling import inlined, kernel
+from cdmref._kernels.lanes import LANES, Lanes, add, load, multiply, repeat, store, total
+from cdmref._kernels.layout import Floats
 from cdmref.estimation.problem import Problem
 from cdmref_validation.benchmarks.cases import Case, simulated
 from cdmref_validation.benchmarks.workload import Workload
 
-_ROWS_STREAMED = 2000  # about as many as an E-step's table has
+# Rows that fit the first-level cache, and about as many as an E-step's table has.
+_ROWS_STREAMED = {"rows in the fastest cache": 128, "rows in a table's size": 2048}
 _A_MILLION = """import resource, cdmref
 from cdmref_validation.benchmarks.cases import simulated
 case = simulated(1_000_000)
@@ -53,7 +56,7 @@ def workloads(_: list[Case]) -> Iterator[Workload]:
             baselines = {f"ten times the {what}": _update(large)}
             yield Workload("One update", "one update", small, _update(small), baselines=baselines)
     for case in (people, attributes, long):
-        baselines = {"streaming the same rows": partial(_stream, case)}
+        baselines = {name: partial(_limit, case, rows) for name, rows in _ROWS_STREAMED.items()}
         yield Workload("E-step", "one E-step", case, _estep(case), baselines=baselines)
     if sys.platform == "linux":
         yield Workload("Memory", "fit, classify and SEs; peak MB", million, _peak_megabytes)
@@ -86,17 +89,33 @@ def _update(case: Case) -> Callable[[], float]:
     return call
 
 
-def _stream(case: Case) -> float:
-    """Move an E-step's rows through the cache in order, which is the least that it could cost.
-
-    For each look-up it reads a row of the table in each pass, and adds to a row of the sums.
-    """
-    table, sums = np.zeros((2, _ROWS_STREAMED * LANES))
+def _limit(case: Case, n_rows: int) -> float:
+    """Only the arithmetic of an E-step's look-ups, on consecutive rows: the least it could cost."""
+    memory = np.ones((2 * n_rows + 1) * LANES)
+    aligned = memory[-memory.ctypes.data // 8 % LANES :][: 2 * n_rows * LANES]
     n_tiles = -(-len(case.fit.specification.design.cell_of_class) // LANES)
-    for _ in range(n_tiles * len(case.fit.require_data().answers.rows) // _ROWS_STREAMED):
-        sums += table
-        table.view(np.int64).argmax()
+    _stream(*aligned.reshape(2, -1), n_tiles * len(case.fit.require_data().answers.rows) // n_rows)
     return math.nan
+
+
+@kernel
+def _stream(table: Floats, sums: Floats, repeats: int) -> float:
+    """A look-up multiplies by a row in each of two passes, and adds to a row of the sums."""
+    whole = repeat(0.0)
+    for _ in range(repeats):
+        for row in range(0, len(table), 4 * LANES):
+            whole = add(whole, _product(table, row))
+        for row in range(0, len(table), 4 * LANES):
+            product = _product(table, row)
+            for offset in (row, row + LANES, row + 2 * LANES, row + 3 * LANES):
+                store(sums, offset, add(load(sums, offset), product))
+    return total(whole)
+
+
+@inlined
+def _product(table: Floats, row: int) -> Lanes:
+    first = multiply(load(table, row), load(table, row + LANES))
+    return multiply(first, multiply(load(table, row + 2 * LANES), load(table, row + 3 * LANES)))
 
 
 def _peak_megabytes() -> float:
