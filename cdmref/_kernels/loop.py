@@ -160,7 +160,7 @@ def iterate(
 def _choose_classes(settings: Settings, run: Run) -> int:
     updates = int(run.status[UPDATES]) + 1
     ending = run.status[ENDING] != 0 or updates > settings.max_updates - _LAST_UPDATES
-    due = run.status[_SKIPPED] >= _UPDATES_BETWEEN_VISITS
+    due = updates == 0 or run.status[_SKIPPED] >= _UPDATES_BETWEEN_VISITS
     return (
         estep.CHOOSE_OCCUPIED if settings.skip_empty and not (ending or due) else estep.CHOOSE_ALL
     )

@@ -20,6 +20,7 @@ STEEPEST_SLOPE = 10.0
 _LEAST_SHARE = 1e-12
 _RIDGE = 1e-13
 _MAX_STEPS, _MAX_ROUGH_STEPS = 200, 8
+_STEPS_TIMES_PROFILES = 2**20  # about a second, after which Ctrl-C must be heard
 _LONGEST_STEP = 2.0
 _SETTLED = 1e-22  # the squared length of a step in the information metric
 _ROUGHLY_SETTLED = 1e-6  # the same, as a share of the first step's
@@ -67,7 +68,8 @@ def smooth(
         observed[profile] = max(shares[profile], _LEAST_SHARE)
     value, length = _evaluate(structure, space, parameters, shares), math.inf
     settled = _SETTLED
-    for turn in range(_MAX_ROUGH_STEPS if rough else _MAX_STEPS):
+    most = 0 if rough else min(_MAX_STEPS, _STEPS_TIMES_PROFILES // len(shares))
+    for turn in range(max(most, _MAX_ROUGH_STEPS)):
         previous, length = length, _scoring_step(len(structure.terms), space, parameters, shares)
         if rough and turn == 0:
             settled += _ROUGHLY_SETTLED * length

@@ -21,7 +21,8 @@ type Hierarchy = Iterable[tuple[str, str]] | None
 _ABILITIES = np.linspace(-6.0, 6.0, 81)
 _MOST_SCORES = 2**25  # parameters x profiles
 _MET = 1e-8
-_RESTARTS = 30
+_RESTARTS, _MANY_PROFILES = 30, 256  # with more, the principal component is a safe guide
+_PROFILES_PER_CALL = 8192
 
 
 class Kind(Enum):
@@ -109,7 +110,8 @@ def structural_parameters(
     if (better := restarted_parameters(structure, proportions)) is not None:
         space.parameters[:] = better
     for population, shares in enumerate(proportions):
-        scoring.smooth(structure, space, population, shares.copy(), False)
+        for _ in range(1 + len(shares) // _PROFILES_PER_CALL):  # each call's steps are limited
+            scoring.smooth(structure, space, population, shares.copy(), False)
         scores.append(space.scores.copy())
     return space.parameters, np.array(scores)
 
@@ -146,7 +148,7 @@ def _other_starts(states: Floats, shares: Floats, rng: np.random.Generator) -> I
     mastery = np.clip(states @ shares, _MET, 1 - _MET)
     deviations = (states - mastery[:, None]) / np.sqrt(mastery * (1 - mastery))[:, None]
     signs = np.copysign(1, np.linalg.eigh(deviations * shares @ deviations.T)[1][:, -1])
-    for turn in range(_RESTARTS):
+    for turn in range(_RESTARTS if len(shares) <= _MANY_PROFILES else 2):
         slopes = signs * (1 + 2 * turn) if turn < 3 else rng.uniform(-6, 6, len(signs))
         yield np.concatenate([np.log(mastery / (1 - mastery)) * np.hypot(1, 0.6 * slopes), slopes])
 

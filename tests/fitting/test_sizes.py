@@ -95,6 +95,15 @@ def test_classes_that_start_empty_are_filled():
     assert refilled.loglik == pytest.approx(usual.loglik, abs=1e-4)
 
 
+def test_a_run_owes_nothing_to_the_one_before_it(monkeypatch):
+    monkeypatch.setenv("CDMREF_THREADS", "1")
+    case = simulated(200, 30, 8)
+    rough, best = fit(case, max_iter=1).parameters, fit(case)
+    second = fit(case, starts=[rough, best.parameters], max_iter=6)
+    assert second.parameters == fit(case, starts=best.parameters, max_iter=6).parameters
+    assert second.loglik == pytest.approx(best.loglik, abs=1e-6)
+
+
 def peak_bytes(case):
     responses = case.responses.to_numpy(np.int8)
     tracemalloc.start()
