@@ -122,10 +122,10 @@ class Covariance:
         known, flat = np.zeros((2, rows.shape[0] // size, size, size))
         for inverse in self.inverses:
             left = inverse.times(rows) if self.middle else loadings(rows, inverse.root)
-            known += within_sets(left, self.middle.times(left) if self.middle else left)
+            known += within_sets(left, self.middle.folded(left) if self.middle else left)
             left = loadings(rows, inverse.flat)
             flat += within_sets(left, left)
-        return known, flat
+        return (known + known.mT) / 2, flat
 
 
 def read_source(name: str) -> Source:

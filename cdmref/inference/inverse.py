@@ -13,7 +13,7 @@ from scipy import linalg, sparse
 
 from cdmref._kernels.layout import Floats
 from cdmref.inference.free_parameters import Units
-from cdmref.inference.products import Matrix, dense, from_blocks, product, tiles
+from cdmref.inference.products import Matrix, dense, folded_product, from_blocks, product, tiles
 from cdmref.parallel import Threads
 
 # Information is scaled to a diagonal of about one. A direction with less than this is flat: a
@@ -37,6 +37,11 @@ class Curvature:
         if self.of_prior is not None:
             result += product(rows, self.of_prior)
         return result
+
+    def folded(self, rows: Floats) -> Floats:
+        """What stands for ``times`` in quadratic forms: see ``folded_product``."""
+        result = folded_product(rows, self.of_data)
+        return result if self.of_prior is None else result + product(rows, self.of_prior)
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,7 +72,9 @@ class Inverse:
         """``rows @`` the inverse."""
         result = np.zeros(rows.shape)
         for panel in self.root:
-            result[:, : panel.shape[0]] += product(_along(rows, panel), panel.T)
+            along = _along(rows, panel)
+            if sparse.issparse(along) or dense(along).any():
+                result[:, : panel.shape[0]] += product(along, panel.T)
         return result
 
     def extended(self, curvature: Curvature, directions: sparse.csr_array) -> "Inverse":

@@ -65,6 +65,22 @@ def product(left: Matrix, right: Matrix | sparse.csc_array) -> Floats:
         return np.hstack(list(threads.map(lambda own: left @ right[:, own], tiles(right.shape[1]))))
 
 
+def folded_product(rows: Floats, symmetric: Matrix) -> Floats:
+    """Stands for ``rows @ symmetric`` in quadratic forms, at half the cost.
+
+    ``result @ rows.T`` has the same symmetric part: tiles above the diagonal count twice.
+    """
+    if not isinstance(symmetric, np.ndarray) or len(symmetric) <= TILE:
+        return product(rows, symmetric)
+
+    def columns(own: slice) -> Floats:
+        above = rows[:, : own.start] @ symmetric[: own.start, own]
+        return rows[:, own] @ symmetric[own, own] + 2 * above
+
+    with Threads() as threads:
+        return np.hstack(list(threads.map(columns, tiles(len(symmetric)))))
+
+
 def from_blocks(
     stacks: Iterable[tuple[Integers, Integers, Floats]], shape: tuple[int, int]
 ) -> sparse.csr_array:

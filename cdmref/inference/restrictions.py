@@ -16,7 +16,7 @@ from cdmref._kernels.layout import Floats, Integers
 from cdmref.errors import InputError
 from cdmref.inference.covariance import Covariance
 from cdmref.inference.information import Information
-from cdmref.inference.products import product, tiles
+from cdmref.inference.products import folded_product, tiles
 from cdmref.model.item_models import ITEM_MODELS, ItemForm, ItemModel, Terms, item_form, item_model
 from cdmref.model.specification import Specification
 
@@ -100,7 +100,7 @@ def design_effects(information: Information, covariance: Covariance, cells: Inte
         return np.ones(len(cells))
     influence = (covariance.whitenings(cells) @ covariance.influence(cells)).reshape(cells.size, -1)
     weighted, plain = (
-        (product(influence, matrix) * influence).reshape(len(cells), -1).sum(axis=1)
+        (folded_product(influence, matrix) * influence).reshape(len(cells), -1).sum(axis=1)
         for matrix in (information.score_covariance, information.outer)
     )
     return np.divide(weighted, plain, out=np.ones(len(cells)), where=plain > 0)
