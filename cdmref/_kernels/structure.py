@@ -67,7 +67,7 @@ def smooth(
     for profile in range(len(shares)):
         observed[profile] = max(shares[profile], _LEAST_SHARE)
     value, length = _evaluate(structure, space, parameters, shares), math.inf
-    settled = _SETTLED
+    settled, noise = _SETTLED, _ROUNDING * math.sqrt(len(shares))
     most = 0 if rough else min(_MAX_STEPS, _STEPS_TIMES_PROFILES // len(shares))
     for turn in range(max(most, _MAX_ROUGH_STEPS)):
         previous, length = length, _scoring_step(len(structure.terms), space, parameters, shares)
@@ -85,7 +85,7 @@ def smooth(
                 moved = system[index, 0] + step * system[index, size]
                 parameters[index] = min(max(moved, -limit), limit)
             reached = _evaluate(structure, space, parameters, shares)
-            if reached >= value - _ROUNDING * abs(value) or step < _ROUNDING:
+            if reached >= value - noise * abs(value) or step < _ROUNDING:
                 break
             step /= 2
         value = reached
