@@ -30,11 +30,11 @@ MOST_UPDATES = 200  # no invariant needs convergence
 LINKS = {"ACDM": np.positive, "LLM": special.logit, "RRUM": np.log}
 
 
-def holds(invariant, method, examples=EXAMPLES, phases=(Phase.generate, Phase.shrink)):
+def holds(invariant, method, n_attributes=None, examples=EXAMPLES, shrink=True):
     @seed(f"{invariant.__name__} {method}")  # or all would get the same problems
     @settings(
         max_examples=examples,
-        phases=phases,
+        phases=[Phase.generate, *[Phase.shrink] * shrink],
         derandomize=True,
         database=None,
         deadline=None,
@@ -43,7 +43,7 @@ def holds(invariant, method, examples=EXAMPLES, phases=(Phase.generate, Phase.sh
     )
     @given(st.randoms(use_true_random=False, note_method_calls=False))
     def check(choices):
-        problem = draw_problem(choices, method)
+        problem = draw_problem(choices, method, n_attributes)
         answered = problem.responses.notna().any(axis=1).to_numpy()
         assume(all(answered[own].any() for own in problem.members))  # or it is refused
         run = {"max_iter": MOST_UPDATES, "starts": 2} | problem.run
@@ -359,10 +359,15 @@ def test_it_holds(invariant, method):
     holds(invariant, method)
 
 
+@pytest.mark.parametrize("invariant", [ascent, likelihood_of_the_estimates, nesting])
+def test_it_holds_where_the_e_step_skips_empty_classes(invariant):
+    holds(invariant, "EM", n_attributes=7)
+
+
 @pytest.mark.parametrize(
     ("invariant", "methods", "plant"), INVARIANTS, ids=[row[0].__name__ for row in INVARIANTS]
 )
 def test_a_planted_bug_breaks_it(invariant, methods, plant, monkeypatch):
     plant(monkeypatch)
     with pytest.raises(AssertionError):
-        holds(invariant, next(iter(methods)), examples=200, phases=[Phase.generate])
+        holds(invariant, next(iter(methods)), examples=200, shrink=False)

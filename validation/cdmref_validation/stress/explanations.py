@@ -6,7 +6,6 @@ Wherever it can, it works that reason out again from the problem's own data.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ from cdmref.estimation.result import Fit
 from cdmref_validation.stress.problems import Problem
 
 _BOUNDARY = 1e-5
+_EMPTY_SHARE = 1e-11
 _NO_VARIANCE = 1e-10
 
 
@@ -61,23 +61,19 @@ def _no_ratio_test(found: Found) -> Flags:
     return found.value["against"].isna().to_numpy() | untested
 
 
-def _answers(problem: Problem) -> list[np.ndarray]:
-    """For each group, person x item."""
-    return [problem.responses.to_numpy()[own] for own in problem.members]
-
-
 def _unanswered(found: Found) -> Flags:
-    return np.concatenate([np.isnan(own).all(axis=0) for own in _answers(found.problem)])
+    missing = np.isnan(found.problem.responses.to_numpy())
+    return np.concatenate([missing[own].all(axis=0) for own in found.problem.members])
 
 
 def _empty_cell(found: Found) -> Flags:
-    """By group and pair of items: whether nobody gave one of the four pairs of answers."""
-    empty = []
-    for answers in _answers(found.problem):
-        given = np.array([answers == 0, answers == 1], float)
-        least = np.einsum("apj,bpk->abjk", given, given).min(axis=(0, 1))
-        empty += [least[pair] == 0 for pair in combinations(range(len(least)), 2)]
-    return np.array(empty, bool)
+    """By group and pair of items: whether one of the four pairs of answers has no weight."""
+    answers, empty = found.problem.responses.to_numpy(), []
+    for own in found.problem.members:
+        given, weights = [answers[own] == 0, answers[own] == 1], found.problem.weights[own]
+        least = np.einsum("p,apj,bpk->abjk", weights / weights.sum(), given, given).min(axis=(0, 1))
+        empty.append(least[np.triu_indices(len(least), 1)] < _EMPTY_SHARE)
+    return np.concatenate(empty)
 
 
 def _no_pvaf(found: Found) -> Flags:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
 from random import Random
+from string import ascii_lowercase
 from typing import Any
 
 import numpy as np
@@ -89,8 +90,10 @@ class Problem:
         return f"<Problem: {len(self.responses)} rows{people}, Q = {rows}{options}>"
 
 
-def draw_problem(choices: Random | int, method: str | None = None) -> Problem:
-    """A problem for a method, by default a random one. ``choices`` may be a seed.
+def draw_problem(
+    choices: Random | int, method: str | None = None, n_attributes: int | None = None
+) -> Problem:
+    """A problem, with a random method and size unless they are given. ``choices`` may be a seed.
 
     Examples
     --------
@@ -99,7 +102,7 @@ def draw_problem(choices: Random | int, method: str | None = None) -> Problem:
     """
     choices = choices if isinstance(choices, Random) else Random(choices)
     rng = np.random.default_rng(choices.getrandbits(32))
-    q = _q_matrix(choices, rng)
+    q = _q_matrix(choices, rng, n_attributes or choices.choice(_ATTRIBUTES))
     model = _model(choices, q, method or choices.choice(list(METHODS)))
     responses = _responses(choices, rng, q, model.get("hierarchy"))
     people = _people(choices, rng, len(responses))
@@ -113,8 +116,8 @@ def one_in(odds: int, choices: Random) -> bool:
     return choices.randint(1, odds) == odds
 
 
-def _q_matrix(choices: Random, rng: np.random.Generator) -> pd.DataFrame:
-    n_attributes, n_items = choices.choice(_ATTRIBUTES), choices.randint(1, _MOST_ITEMS)
+def _q_matrix(choices: Random, rng: np.random.Generator, n_attributes: int) -> pd.DataFrame:
+    n_items = choices.randint(1, _MOST_ITEMS)
     entries = rng.random((n_items, n_attributes)) < choices.choice((0.25, 0.25, 0.5, 0.9))
     if not one_in(3, choices):  # otherwise it is seldom complete
         entries[:n_attributes] = np.eye(n_attributes)[:n_items]
@@ -124,7 +127,7 @@ def _q_matrix(choices: Random, rng: np.random.Generator) -> pd.DataFrame:
         empty = np.flatnonzero(~lines.any(axis=1))
         lines[empty, rng.integers(lines.shape[1], size=len(empty))] = True
     items = [f"i{number}" for number in range(n_items)]
-    return pd.DataFrame(entries.astype(int), items, list("abcd"[:n_attributes]))
+    return pd.DataFrame(entries.astype(int), items, list(ascii_lowercase[:n_attributes]))
 
 
 def _model(choices: Random, q: pd.DataFrame, method: str) -> Options:
