@@ -38,7 +38,7 @@ def unexplained(
             for each in value:
                 yield from walk(each, name, owner)
         elif dataclasses.is_dataclass(value):
-            kind = type(value)
+            kind: type = type(value)
             for member in _members(kind):
                 yield from walk(getattr(value, member), f"{kind.__name__}.{member}", value)
             if displayed and hasattr(value, "summary"):
@@ -59,6 +59,7 @@ def _members(kind: type) -> list[str]:
 
 def _unexplained_cells(name: str, found: Found) -> Iterator[str]:
     table = found.value
+    columns: list[str | None]
     if isinstance(table, pd.DataFrame):
         dtypes, cells = zip(table.columns, table.dtypes, strict=True), table.to_numpy()
         numeric = {column: at for at, (column, dtype) in enumerate(dtypes) if dtype.kind == "f"}

@@ -126,7 +126,7 @@ def _accuracy(_: Problem, fit: Fit, choices: Random) -> object:
 
 
 def _dif(problem: Problem, _: Fit, choices: Random) -> object:
-    options = problem.options | {"method": choices.choice(("BM", "EM")), "prior": None}
+    options: Options = problem.options | {"method": choices.choice(("BM", "EM")), "prior": None}
     options.pop("free_items", None)
     items = list(problem.q.index)
     return cdmref.dif(
