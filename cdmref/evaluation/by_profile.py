@@ -54,7 +54,7 @@ class ProfileCounts:
         self._sums, self._answered_row = np.zeros(shape), indicators.answered_row
         for population, stretch, posterior in posterior_stretches(fit):
             rows, total = indicators.times(data.weights, stretch), self._sums[population]
-            blas.dgemm(1.0, posterior.T, rows.T, 1.0, total.T, overwrite_c=1)
+            blas.dgemm(1.0, posterior.T, rows.T, beta=1.0, c=total.T, overwrite_c=1)
 
     @property
     def people(self) -> Floats:

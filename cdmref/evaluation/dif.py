@@ -174,7 +174,7 @@ def _effect(fit: Fit, item: int, answered: Flags) -> tuple[float, str]:
 
 
 def _wald(fit: Fit, tested: dict[int, Flags], progress: bool | None) -> list[tuple[float, int]]:
-    specification, found = fit.specification, {}
+    specification, found = fit.specification, dict[int, tuple[float, int]]()
     probabilities = fit.solution.estimates[specification.n_cells :]
     alike: dict[tuple[ItemForm, int], list[int]] = defaultdict(list)
     for item, answered in tested.items():

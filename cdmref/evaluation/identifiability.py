@@ -16,7 +16,7 @@ from cdmref._kernels.layout import Flags, Integers
 from cdmref.data.qmatrix import read_q
 from cdmref.data.reading import Table
 from cdmref.errors import listing
-from cdmref.evaluation.result import Result
+from cdmref.evaluation.result import Result, two_levels
 from cdmref.model.profiles import bit_numbers, spell
 from cdmref.model.structures import Hierarchy, read_structure
 from cdmref.tables import Display
@@ -152,9 +152,7 @@ def check_q(q: Table, hierarchy: Hierarchy = None) -> QCheck:
         pd.Series(list(counts.values()), models, name="distinguishable"),
         pd.Series(
             names[np.concatenate(firsts)],
-            pd.MultiIndex(
-                [models, names], codes, names=["model", "profile"], verify_integrity=False
-            ),
+            two_levels(["model", "profile"], [models, names], codes),
             name="same_as",
         ),
     )

@@ -11,7 +11,7 @@ from cdmref.errors import choose
 from cdmref.estimation.result import Fit
 from cdmref.evaluation.by_profile import ProfileCounts, ratio, success_probabilities
 from cdmref.evaluation.pairs import Margins, margins
-from cdmref.evaluation.result import Result
+from cdmref.evaluation.result import Result, two_levels
 from cdmref.evaluation.stretches import stretches
 from cdmref.inference.adjustment import ADJUSTMENTS, adjust_p
 from cdmref.inference.products import one_blas_thread
@@ -125,9 +125,7 @@ def item_fit(fit: Fit, adjustment: str = "holm", *, progress: bool | None = None
     items["misfitting_pairs"] = np.concatenate(
         [np.bincount(ends[:, own].ravel(), minlength=len(names)) for own in misfits]
     )
-    pair_index = pd.MultiIndex(
-        [names, names], ends, names=["item", "other"], verify_integrity=False
-    )
+    pair_index = two_levels(["item", "other"], [names, names], ends)
     return ItemFit(
         pd.DataFrame(items, specification.for_each_population(names)),
         pd.DataFrame(

@@ -8,6 +8,7 @@ Conjugate gradients find x without factoring V. They need few steps, because P r
 directions in which V is large: those that the profiles explain.
 """
 
+import math
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -24,6 +25,8 @@ from cdmref.evaluation.pairs import Margins
 
 _TOLERANCE = 1e-12  # of the squared residual, relative to M2 + 1
 _MOST_STEPS = 2000  # it takes about 15, and up to 150 on very long tests
+# With J items and N people, M2 can fall short by a few times J / N standard deviations.
+_LONG_TEST, _PEOPLE_PER_ITEM = 8200, 3  # the first is in items and pairs
 _SINGULAR = "M2 is undefined: the fit makes some answers certain."
 
 
@@ -46,13 +49,21 @@ def m2(fit: Fit, margins: list[Margins]) -> M2:
     populations = [Moments(own) for own in margins]
     if min(map(len, populations)) == 0:
         raise InputError("M2 needs, in every group, an item with both right and wrong answers.")
+    people = float(np.concatenate([own.people for own in populations]).mean())
+    n_moments = sum(map(len, populations))
+    needed = _PEOPLE_PER_ITEM * math.sqrt(2 * n_moments)
+    if max(map(len, populations)) > _LONG_TEST and people < needed:
+        raise InputError(
+            f"M2 is not chi-square with so few people: {n_moments:,} items and pairs need "
+            f"{math.ceil(needed):,} behind each, and have {math.floor(people):,}."
+        )
     pairs = zip(populations, _variance_shares(fit), strict=True)
     covariances = [MomentCovariance(*own) for own in pairs]
     plans = [own.plan() for own in covariances]
     if any(own.is_singular for own in covariances):
         raise InputError(_SINGULAR)
     span = Span(fit, populations, [own.scales for own in covariances])
-    if span.rank >= (n_moments := sum(map(len, populations))):
+    if span.rank >= n_moments:
         raise InputError(
             f"M2 has no degrees of freedom: the parameters can reproduce all {n_moments:,} "
             "means of items and pairs. It needs more items or a simpler model."
@@ -65,7 +76,6 @@ def m2(fit: Fit, margins: list[Margins]) -> M2:
         return scales * np.concatenate([times(scales[own] * vector[own]) for own, times in parts])
 
     statistic = _solve(product, span, scales * np.concatenate([m.residuals for m in populations]))
-    people = float(np.concatenate([own.people for own in populations]).mean())
     return M2(statistic, n_moments - span.rank, n_moments - span.n_parameters, people)
 
 

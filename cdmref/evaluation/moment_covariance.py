@@ -132,7 +132,9 @@ class MomentCovariance:
         matrix *= inner_products(
             size,
             len(weights),
-            lambda own: (seen[moments.first, own] & seen[moments.second, own]) * weights[own],
+            lambda own: np.multiply(
+                seen[moments.first, own] & seen[moments.second, own], weights[own], dtype=float
+            ),
         )
 
         def product(vector: Floats) -> Floats:

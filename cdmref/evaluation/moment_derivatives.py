@@ -89,7 +89,9 @@ class _Derivatives:
             first += length
         classes = slice(self._first_class, self._first_class + len(of_classes))
         total[of_items, classes], total[classes, of_items] = mixed, mixed.T
-        total[classes, classes] = inner_products(*by_class.T.shape, lambda own: by_class[own].T)
+        total[classes, classes] = inner_products(
+            len(of_classes), len(by_class), lambda own: by_class[own].T
+        )
 
 
 class Span:

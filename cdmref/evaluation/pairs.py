@@ -87,7 +87,8 @@ class Margins:
         """Each pair's expected covariance."""
         roots = np.sqrt(self.proportions)
         products = inner_products(
-            *self.success.shape,
+            len(self.success),
+            len(roots),
             lambda own: (self.success[:, own] - self.means[:, None]) * roots[own],
         )
         return products[self.pairs]

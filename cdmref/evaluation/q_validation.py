@@ -11,7 +11,7 @@ from cdmref.errors import choose, listing
 from cdmref.estimation.result import Fit
 from cdmref.evaluation import pvaf as variance
 from cdmref.evaluation.by_profile import ProfileCounts
-from cdmref.evaluation.result import Result
+from cdmref.evaluation.result import Result, two_levels
 from cdmref.evaluation.stepwise import Step, choose_stepwise
 from cdmref.evaluation.stretches import stretches
 from cdmref.inference.intervals import share
@@ -162,9 +162,7 @@ def validate_q(
     names, bits, _ = _q_vectors(values.shape[1])
     places = np.arange(len(bits), dtype=np.int32)
     codes = rows.astype(np.int32).repeat(len(bits)), np.tile(places, len(rows))
-    index = pd.MultiIndex(
-        [original.index, names], codes, names=["item", "q_vector"], verify_integrity=False
-    )
+    index = two_levels(["item", "q_vector"], [original.index, names], codes)
     suggested = chosen[:, None] >> np.arange(values.shape[1]) & 1
     return QValidation(
         method,

@@ -1,6 +1,7 @@
 """What the results of all evaluations can do."""
 
 from abc import ABC, abstractmethod
+from typing import Any
 
 import pandas as pd
 
@@ -25,6 +26,11 @@ class Result(ABC):
 
     def _repr_html_(self) -> str:
         return self.summary().html
+
+
+def two_levels(names: list[str], levels: Any, codes: Any) -> pd.MultiIndex:
+    """From two indexes, and arrays of positions in them that pandas need not check."""
+    return pd.MultiIndex(levels, codes, names=names, verify_integrity=False)
 
 
 def p_text(p: float) -> str:

@@ -21,7 +21,7 @@ def inner_products(n_rows: int, length: int, rows: Callable[[slice], Floats]) ->
     """Row x row, for rows that are made a stretch of their ``length`` at a time."""
     total = np.zeros((n_rows, n_rows), order="F")
     for stretch in stretches(length, n_rows, _FEWEST_TERMS):
-        total = blas.dsyrk(1.0, rows(stretch).T, 1.0, total, trans=1, overwrite_c=1)
+        total = blas.dsyrk(1.0, rows(stretch).T, beta=1.0, c=total, trans=1, overwrite_c=1)
     for band in stretches(n_rows, n_rows, _FEWEST_TERMS):  # only the upper triangle is filled
         total[band.stop :, band] = total[band, band.stop :].T
         total[band, band] += np.triu(total[band, band], 1).T

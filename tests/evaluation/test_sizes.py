@@ -77,6 +77,9 @@ def test_m2_holds_on_a_test_too_long_for_its_covariance():
     )
     assert found.df_at_rank == 150 * 151 // 2 - (2 * 150 + 7) + 4
     assert 0.001 < found.p < 0.999
+    assert (
+        "need 452 behind each, and have 200" in cdmref.model_fit(rough_fit(ring(150, 3), 200)).note
+    )
 
 
 def test_nothing_underflows_on_two_thousand_items():
@@ -127,7 +130,7 @@ def test_limits_are_named():
 
 
 def test_scattered_answers_on_a_long_test_keep_srmsr():
-    responses = cdmref.simulate(ring(300, 1), 1500).responses
+    responses = cdmref.simulate(ring(300, 1), 2000).responses
     responses = responses.mask(np.random.default_rng(0).random(responses.shape) < 0.2)
     found = cdmref.model_fit(cdmref.fit(responses, ring(300, 1), starts=1))
     assert "8,200 items and pairs" in found.note

@@ -17,6 +17,7 @@ from cdmref.report.plots.items import choose_items
 
 _COLUMNS, _MOST_ITEMS = 4, 120
 _PANEL_WIDTH, _PANEL_HEIGHT, _DIGIT = 2.1, 1.55, 0.07
+_CROWDED = 12  # q-vectors in a panel
 _MARKS = {"original": ("s", 1, "In the Q-matrix"), "suggested": ("D", 2, "Suggested")}
 
 
@@ -90,5 +91,7 @@ def _draw(axes: Axes, result: QValidation, item: str) -> None:
     for role in _MARKS if row["original"] != row["suggested"] else ["original"]:
         axes.plot(places[row[role]], shown[row[role]], **_mark(role))
     axes.set_xticks(places, shown.index, rotation=90 * (len(shown) * len(best) > 25))
+    if len(shown) > _CROWDED:
+        axes.tick_params(axis="x", labelsize=6)
     axes.set_xlim(-0.5, len(shown) - 0.5)
     axes.grid(axis="y")

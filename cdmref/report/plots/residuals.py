@@ -99,11 +99,11 @@ def _cells(z: Floats, misfits: Flags, n_items: int, step: int) -> tuple[Floats, 
     def holding(chosen: Flags) -> Flags:
         return np.bincount(cells[chosen], minlength=side**2).reshape(side, side) > 0
 
-    sizes = sizes.reshape(side, side)
-    return sizes, {
+    largest = sizes.reshape(side, side)
+    return largest, {
         "+": holding(misfits & (z > 0)),
         "_": holding(misfits & (z < 0)),
-        ".": holding(np.isnan(z)) & np.isnan(sizes),
+        ".": holding(np.isnan(z)) & np.isnan(largest),
     }
 
 
