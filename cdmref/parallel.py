@@ -9,6 +9,7 @@ from typing import Self
 from cdmref.errors import InputError
 
 _worker = threading.local()  # in a pool's thread, ``threads`` is that pool
+_CELLS_AT_ONCE = 2**19
 
 
 def thread_count() -> int:
@@ -35,6 +36,18 @@ def in_turn(function: Callable[[int], object], numbers: Iterable[int]) -> None:
     for number in numbers:
         stop_if_cancelled()
         function(number)
+
+
+def share_rows(function: Callable[[slice], object], n_rows: int, width: int) -> None:
+    """Call a function on stretches of a table's rows that fit the cache, on all threads."""
+    step = _CELLS_AT_ONCE // max(width, 1) + 1
+    if n_rows <= step:
+        function(slice(None))
+        return
+    with Threads() as threads:
+        threads.share(
+            lambda part: function(slice(part * step, (part + 1) * step)), -(-n_rows // step)
+        )
 
 
 class Threads:

@@ -2,6 +2,7 @@
 
 import hashlib
 import inspect
+import os
 from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
@@ -63,13 +64,14 @@ def _load_or_compile(dispatcher: Any, compile_: Callable[[Any], Any], signature:
     """
     if dispatcher._cache.holds(signature, dispatcher.targetctx):
         return compile_(signature)
-    announce("Compiling cdmref's loops for this machine. This happens once, and takes up to 30 s.")
-    with global_compiler_lock, _lock(dispatcher._cache.cache_path):
+    announce("Compiling cdmref's loops for this machine. This happens once, and takes about 30 s.")
+    with global_compiler_lock, _lock(dispatcher._cache.cache_path, os.getpid()):
         return compile_(signature)
 
 
 @cache
-def _lock(folder: str) -> Any:
+def _lock(folder: str, process: int) -> Any:
+    """A kernel that compiles another takes the same lock again; a forked child needs its own."""
     from filelock import FileLock
 
     return FileLock(Path(folder, "compiling.lock"))

@@ -14,6 +14,7 @@ from cdmref._kernels import products, tiles
 from cdmref._kernels.compiling import inlined, kernel, subroutine
 from cdmref._kernels.lanes import LANES, Lanes, load, multiply, repeat, store, total
 from cdmref._kernels.layout import ONES, Answers, Design, Floats
+from cdmref._kernels.linear import largest_of
 from cdmref._kernels.tiles import SAFE_LIKELIHOOD, Tiles
 
 # The stages. Either of the first two begins an E-step; the passes are made for each part.
@@ -81,7 +82,7 @@ def take_stage(
         return _collect(design, space, probabilities, counts)
     n_shares, n_stretches = len(space.likelihoods), len(space.lane_counts)
     stretch, share = part // n_shares, part % n_shares
-    n_patterns, n_tiles = len(answers.weights), space.tiles.count[0]
+    n_patterns, n_tiles = len(answers.weights), space.tiles.n_tiles[0]
     first, last = stretch * n_patterns // n_stretches, (stretch + 1) * n_patterns // n_stretches
     first_tile, last_tile = share * n_tiles // n_shares, (share + 1) * n_tiles // n_shares
     if stage == FIRST_PASS:
@@ -126,9 +127,7 @@ def _add_likelihoods(
 
 @subroutine
 def _log_sum_exp(so_far: float, terms: Floats) -> float:
-    largest, scaled = so_far, 0.0
-    for index in range(len(terms)):
-        largest = max(largest, terms[index])
+    largest, scaled = max(so_far, largest_of(terms)), 0.0
     for index in range(len(terms)):
         scaled += _exp(terms[index] - largest)
     scaled += _exp(so_far - largest)
@@ -145,11 +144,8 @@ def _exp(log_ratio: float) -> float:
 @subroutine
 def _weigh(weights: Floats, space: EStepSpace, share: int, first: int, last: int) -> float:
     """The stretch's log-likelihood. ``scales`` get weight / likelihood, or else its logarithm."""
-    weights, scales, in_logs = (
-        weights[first:last],
-        space.scales[share][first:last],
-        space.tiles.in_logs[0],
-    )
+    weights, scales = weights[first:last], space.scales[share][first:last]
+    in_logs = space.tiles.in_logs[0]
     scales[:] = -math.inf if in_logs else 0.0
     for other in range(len(space.likelihoods)):
         own = space.likelihoods[other][first:last]
@@ -245,7 +241,7 @@ def _collect(design: Design, space: EStepSpace, probabilities: Floats, counts: F
             counts[index] += space.answer_counts[part, index]
     space.class_counts[:] = 0.0
     for stretch in range(len(space.lane_counts)):
-        for lane in range(own.count[0] * LANES):
+        for lane in range(own.n_tiles[0] * LANES):
             space.class_counts[own.classes[lane]] += space.lane_counts[stretch, lane]
     proportions, by_profile = probabilities[n_answers:], counts[n_answers:]
     for profile in range(len(proportions)):

@@ -85,4 +85,3 @@ class Objective(NamedTuple):
     structured: bool
     monotone: bool
     variational: bool
-    rough: bool  # whether a structure's M-step may stop short, to go on in the next update

@@ -1,5 +1,7 @@
 """Linear algebra on systems too small to be worth a call to LAPACK."""
 
+import math
+
 from cdmref._kernels.compiling import inlined, subroutine, summing
 from cdmref._kernels.layout import Floats
 
@@ -27,6 +29,15 @@ def sum_of(values: Floats) -> float:
     for index in range(len(values)):
         total += values[index]
     return total
+
+
+@inlined
+def largest_of(values: Floats) -> float:
+    """The maximum."""
+    largest = -math.inf
+    for index in range(len(values)):
+        largest = max(largest, values[index])
+    return largest
 
 
 @subroutine

@@ -109,22 +109,12 @@ def iterate(
         if status[CONVERGED] or status[UPDATES] >= settings.max_updates or made == len(trace):
             return made
         step, maximised = _choose_step(n_cells, settings, run), objective
-        if status[UPDATES] == 0:  # the structure has no earlier solution to improve on
-            maximised = Objective(
-                objective.prior_counts,
-                objective.has_prior,
-                objective.structured,
-                objective.monotone,
-                objective.variational,
-                False,
-            )
+        rough = settings.accelerate and status[UPDATES] > 0  # the first has nothing to improve on
         if step == _START:
             mstep.reset(design, maximising)
-            maximised = Objective(run.trial_counts, False, False, objective.monotone, False, False)
+            maximised = Objective(run.trial_counts, False, False, objective.monotone, False)
         while True:
-            status[_PENALTY] = mstep.maximise(
-                design, maximised, maximising, run.trial_source, run.trial_estimates, run.factors
-            )
+            status[_PENALTY] = _maximise(design, maximised, maximising, run, rough)
             if step != _PLAIN and step != _PROBE:
                 break
             step = _revise_step(step, n_cells, objective, settings, run)
@@ -136,24 +126,27 @@ def iterate(
             copy(run.counts, run.trial_counts)
             if settings.pause_for_estep:
                 return made
-            for _ in range(estep.ATTEMPTS):
-                for stage in (
-                    int(status[CHOICE]),
-                    estep.FIRST_PASS,
-                    estep.SECOND_PASS,
-                    estep.COLLECT,
-                ):
-                    status[TRIAL_LOGLIK] = estep.take_stage(
-                        design,
-                        answers,
-                        expecting,
-                        run.factors,
-                        run.trial_counts,
-                        stage,
-                        np.int64(0),
-                    )
-                if not math.isnan(status[TRIAL_LOGLIK]):
-                    break
+            status[TRIAL_LOGLIK] = _expect(design, answers, expecting, run)
+
+
+@inlined
+def _maximise(
+    design: Design, objective: Objective, space: mstep.MStepSpace, run: Run, rough: bool
+) -> float:
+    source, estimates = run.trial_source, run.trial_estimates
+    return mstep.maximise(design, objective, space, source, estimates, run.factors, rough)
+
+
+@inlined
+def _expect(design: Design, answers: Answers, space: estep.EStepSpace, run: Run) -> float:
+    """An E-step of a single part, without the cost of going back to Python."""
+    factors, counts, part = run.factors, run.trial_counts, len(space.logliks) - 1
+    for _ in range(estep.ATTEMPTS):
+        for stage in (int(run.status[CHOICE]), estep.FIRST_PASS, estep.SECOND_PASS, estep.COLLECT):
+            loglik = estep.take_stage(design, answers, space, factors, counts, stage, part)
+        if not math.isnan(loglik):
+            break
+    return loglik
 
 
 @inlined
@@ -161,9 +154,8 @@ def _choose_classes(settings: Settings, run: Run) -> int:
     updates = int(run.status[UPDATES]) + 1
     ending = run.status[ENDING] != 0 or updates > settings.max_updates - _LAST_UPDATES
     due = updates == 0 or run.status[_SKIPPED] >= _UPDATES_BETWEEN_VISITS
-    return (
-        estep.CHOOSE_OCCUPIED if settings.skip_empty and not (ending or due) else estep.CHOOSE_ALL
-    )
+    skip = settings.skip_empty and not (ending or due)
+    return estep.CHOOSE_OCCUPIED if skip else estep.CHOOSE_ALL
 
 
 @subroutine
@@ -189,7 +181,7 @@ def _revise_step(
     if first and objective.variational:  # a start is no variational state, so cannot be judged
         return step
     converged, lifted = _judge(n_cells, objective, settings, run)
-    if converged and run.status[_SKIPPED]:
+    if converged and run.status[_SKIPPED] > 0:
         run.status[ENDING], step = True, _PLAIN
     elif converged:
         run.status[CONVERGED] = True
@@ -219,7 +211,7 @@ def _settle(objective: Objective, settings: Settings, run: Run, space: estep.ESt
     if kept:
         _accept(settings, run)
         status[VALUE], status[LOGLIK], status[_GAIN] = loglik + penalty, loglik, gain
-        skipped = space.tiles.count[1] > 0
+        skipped = space.tiles.skipped_any[0]
         status[_VISITED] = status[_SKIPPED] > 0 and not skipped
         status[_SKIPPED] = status[_SKIPPED] + 1 if skipped else 0
     if step == _LIFTED and gain < noise:

@@ -18,6 +18,7 @@ from cdmref._kernels.layout import (
 
 # A cell that nobody is in keeps its rate, at a weight that cannot sway any other cell.
 _LEAST_WEIGHT = 1e-30
+_LEAST_FACTOR = 1e-300  # under a shape of 0.001, exp(E log p) would underflow to zero
 
 
 class MStepSpace(NamedTuple):
@@ -55,11 +56,13 @@ def maximise(
     counts: Floats,
     estimates: Floats,
     factors: Floats,
+    rough: bool,
 ) -> float:
     """Fill ``estimates``, and the ``factors`` that the next E-step multiplies.
 
     Returns what the objective adds to that E-step's log-likelihood, less the prior's normalising
-    constant. For a mode the factors are the estimates.
+    constant. For a mode the factors are the estimates. A ``rough`` step may leave a structure
+    short of its optimum, to go on in the next update.
     """
     if objective.variational:
         return _update_shapes(design, objective.prior_counts, counts, estimates, factors)
@@ -92,7 +95,7 @@ def maximise(
         for profile in range(n_profiles):
             shares[profile] /= people
         if objective.structured:
-            structure.smooth(design.structure, space.scoring, population, shares, objective.rough)
+            structure.smooth(design.structure, space.scoring, population, shares, rough)
         for profile in range(n_profiles):
             shares[profile] = max(shares[profile], PROPORTION_FLOOR)
     for index in range(len(counts)):
@@ -147,7 +150,7 @@ def _update_dirichlet(
     for index in range(start, stop, step):
         shape = prior[index] + counts[index]
         expected_log = _digamma(shape) - digamma_of_size
-        means[index], factors[index] = shape / size, math.exp(expected_log)
+        means[index], factors[index] = shape / size, max(math.exp(expected_log), _LEAST_FACTOR)
         bound += math.lgamma(shape) - counts[index] * expected_log
     return bound
 

@@ -3,10 +3,10 @@
 import math
 
 from cdmref._kernels import products, tiles
-from cdmref._kernels.compiling import kernel, subroutine
+from cdmref._kernels.compiling import kernel
 from cdmref._kernels.lanes import LANES, store
 from cdmref._kernels.layout import Answers, Design, Flags, Floats, Integers
-from cdmref._kernels.linear import sum_of
+from cdmref._kernels.linear import largest_of, sum_of
 from cdmref._kernels.tiles import SAFE_LIKELIHOOD, Tiles
 
 
@@ -29,7 +29,7 @@ def fill_posteriors(
     """
     in_logs, width = own.in_logs[0], joint.shape[1]
     tiles.choose(design, own, probabilities, False)
-    for tile in range(own.count[0]):
+    for tile in range(own.n_tiles[0]):
         first, last = tiles.patterns_of(answers, own, tile, 0, len(result))
         if first < last:
             tiles.prepare(design, answers, own, tile, first, last, table, carried)
@@ -44,7 +44,7 @@ def fill_posteriors(
         ):
             by_class, by_profile, share = joint[pattern], result[pattern], shares[population]
             if in_logs:
-                largest = _largest(by_class)
+                largest = largest_of(by_class)
                 for lane in range(width):
                     by_class[lane] = math.exp(by_class[lane] - largest)
             likelihood = sum_of(by_class)
@@ -59,20 +59,12 @@ def fill_posteriors(
     return True
 
 
-@subroutine
-def _largest(values: Floats) -> float:
-    largest = -math.inf
-    for index in range(len(values)):
-        largest = max(largest, values[index])
-    return largest
-
-
 @kernel
 def find_modes(posteriors: Floats, resolution: float, chosen: Integers, tied: Flags) -> None:
     """Each pattern's first profile that is most probable, and whether another one is too."""
     for pattern in range(len(posteriors)):
         own, n_modes = posteriors[pattern], 0
-        largest = _largest(own)
+        largest = largest_of(own)
         for profile in range(len(own)):
             if own[profile] >= largest * (1.0 - resolution):
                 chosen[pattern] = chosen[pattern] if n_modes else profile

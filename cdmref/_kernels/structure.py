@@ -1,7 +1,9 @@
 """The M-step of an attribute structure: from profile counts to the parameters behind them.
 
 Both kinds of structure are fitted by Fisher scoring, which is Newton's method for a log-linear
-one. They differ only in how parameters give proportions and scores.
+one. They differ only in how parameters give proportions and scores. A step that is too long is
+damped (Levenberg and Marquardt): shortening it whole would let one parameter on its way to
+infinity hold all the others back.
 """
 
 import math
@@ -19,6 +21,7 @@ STEEPEST_SLOPE = 10.0
 # Keeps the optimum finite when profiles are empty; it costs 1e-12 a person for each profile.
 _LEAST_SHARE = 1e-12
 _RIDGE = 1e-13
+_DAMPING_FACTOR = 4.0
 _MAX_STEPS, _MAX_ROUGH_STEPS = 200, 8
 _STEPS_TIMES_PROFILES = 2**20  # about a second, after which Ctrl-C must be heard
 _LONGEST_STEP = 2.0
@@ -33,6 +36,7 @@ class StructureSpace(NamedTuple):
 
     parameters: Floats
     scores: Floats  # parameter x profile: derivatives of the log proportions
+    information: Floats  # with the gradient as its last column
     system: Floats
     shares: Floats
     weighted: Floats
@@ -43,10 +47,11 @@ def structure_space(structure: Structure) -> StructureSpace:
     """Allocate what the solver needs."""
     n_terms, n_profiles = structure.terms.shape
     size = 2 * n_terms if len(structure.nodes) else n_terms
-    shares, weighted = np.empty((2, n_profiles))
+    shares, weighted = np.empty(n_profiles), np.empty(max(n_profiles, size))
     parameters, scores = np.empty((structure.n_populations, size)), np.empty((size, n_profiles))
     by_node = np.zeros((2 * n_terms + 3, -(-len(structure.nodes) // LANES) * LANES))
-    return StructureSpace(parameters, scores, np.empty((size, size + 1)), shares, weighted, by_node)
+    information, system = np.empty((2, size, size + 1))
+    return StructureSpace(parameters, scores, information, system, shares, weighted, by_node)
 
 
 def reset(structure: Structure, space: StructureSpace) -> None:
@@ -67,35 +72,41 @@ def smooth(
     for profile in range(len(shares)):
         observed[profile] = max(shares[profile], _LEAST_SHARE)
     value, length = _evaluate(structure, space, parameters, shares), math.inf
-    settled, noise = _SETTLED, _ROUNDING * math.sqrt(len(shares))
+    settled, noise, radius = _SETTLED, _ROUNDING * math.sqrt(len(shares)), _LONGEST_STEP
     most = 0 if rough else min(_MAX_STEPS, _STEPS_TIMES_PROFILES // len(shares))
     for turn in range(max(most, _MAX_ROUGH_STEPS)):
-        previous, length = length, _scoring_step(len(structure.terms), space, parameters, shares)
+        _fill_information(len(structure.terms), space, parameters, shares)
+        previous, (length, longest, ridge) = length, _step_within(space, radius, _RIDGE)
         if rough and turn == 0:
             settled += _ROUGHLY_SETTLED * length
         if not length > settled or previous <= length < _ROUNDING:
             return
-        step = 1.0
-        for index in range(size):
-            step = min(step, _LONGEST_STEP / abs(system[index, size]))
-            system[index, 0] = parameters[index]
+        before = space.weighted
+        copy(parameters, before)
         while True:
             for index in range(size):
                 limit = STEEPEST_SLOPE if index >= len(structure.terms) else math.inf
-                moved = system[index, 0] + step * system[index, size]
-                parameters[index] = min(max(moved, -limit), limit)
+                parameters[index] = min(max(before[index] + system[index, size], -limit), limit)
             reached = _evaluate(structure, space, parameters, shares)
-            if reached >= value - noise * abs(value) or step < _ROUNDING:
+            if reached >= value - noise * abs(value) or longest < _ROUNDING:
                 break
-            step /= 2
-        value = reached
+            radius = longest / _DAMPING_FACTOR
+            _, longest, ridge = _step_within(space, radius, ridge)
+        value, radius = reached, min(2 * radius, _LONGEST_STEP)
 
 
 @inlined
-def _scoring_step(n_terms: int, space: StructureSpace, parameters: Floats, fitted: Floats) -> float:
-    """Leave the step in the system's last column, and return its squared length."""
-    system, scores, weighted, size = space.system, space.scores, space.weighted, len(parameters)
-    system[:] = 0.0
+def _fill_information(
+    n_terms: int, space: StructureSpace, parameters: Floats, fitted: Floats
+) -> None:
+    """A slope that presses on its limit is left without a gradient."""
+    matrix, scores, weighted, size = (
+        space.information,
+        space.scores,
+        space.weighted,
+        len(parameters),
+    )
+    matrix[:] = 0.0
     for first in range(0, len(fitted), _PROFILES_AT_ONCE):
         own = slice(first, first + _PROFILES_AT_ONCE)
         shares = fitted[own]
@@ -104,25 +115,38 @@ def _scoring_step(n_terms: int, space: StructureSpace, parameters: Floats, fitte
             for profile in range(len(shares)):
                 weighted[profile] = shares[profile] * own_scores[profile]
             for column in range(row + 1):
-                system[row, column] += dot(weighted[: len(shares)], scores[column][own])
+                matrix[row, column] += dot(weighted[: len(shares)], scores[column][own])
     for row in range(size):
         for column in range(row):
-            system[column, row] = system[row, column]
-        system[row, row] += _RIDGE
+            matrix[column, row] = matrix[row, column]
     for row in range(size):
-        slope = system[row, size] = dot(space.shares, scores[row])
-        if (
-            row >= n_terms
-            and abs(parameters[row]) >= STEEPEST_SLOPE
-            and slope * parameters[row] > 0
-        ):
+        slope = matrix[row, size] = dot(space.shares, scores[row])
+        at_limit = row >= n_terms and abs(parameters[row]) >= STEEPEST_SLOPE
+        if at_limit and slope * parameters[row] > 0:
             for other in range(size + 1):
-                system[row, other] = 1.0 if other == row else 0.0
-    solve_in_place(system, size)
-    length = 0.0
-    for row in range(size):
-        length += system[row, size] * dot(space.shares, scores[row])
-    return length
+                matrix[row, other] = 1.0 if other == row else 0.0
+
+
+@subroutine
+def _step_within(space: StructureSpace, radius: float, ridge: float) -> tuple[float, float, float]:
+    """Raise the ridge until no parameter moves by more than ``radius``.
+
+    Leaves the step in the system's last column. Returns its squared length in the information
+    metric, its largest entry and the ridge.
+    """
+    system, size = space.system, len(space.system)
+    while True:
+        for row in range(size):
+            copy(space.information[row], system[row])
+            system[row, row] += ridge
+        solve_in_place(system, size)
+        length, longest = 0.0, 0.0
+        for row in range(size):
+            length += system[row, size] * space.information[row, size]
+            longest = max(longest, abs(system[row, size]))
+        if not longest > radius:
+            return length, longest, ridge
+        ridge *= max(_DAMPING_FACTOR, longest / radius)
 
 
 @subroutine

@@ -34,7 +34,8 @@ class Tiles(NamedTuple):
     classes: Indices  # by lane
     weights: Floats
     populations: Integers  # by tile
-    count: Integers  # of tiles, and of classes left out
+    n_tiles: Integers
+    skipped_any: Flags
     in_logs: Flags
 
 
@@ -45,7 +46,7 @@ def new_tiles(design: Design) -> Tiles:
     return Tiles(
         np.empty(2 * design.first_cell[-1]), np.empty(n_classes), np.empty(n_classes, np.bool_),
         np.empty(n_lanes, np.uint32), np.empty(n_lanes), np.empty(n_lanes // LANES, np.int64),
-        np.zeros(2, np.int64), np.zeros(1, np.bool_),
+        np.zeros(1, np.int64), np.zeros(1, np.bool_), np.zeros(1, np.bool_),
     )  # fmt: skip
 
 
@@ -75,7 +76,8 @@ def choose(design: Design, tiles: Tiles, probabilities: Floats, skip_empty: bool
         own_class = design.class_of_profile[profile]
         tiles.class_weights[own_class] += proportions[profile]
         tiles.visited[own_class] |= proportions[profile] > PROPORTION_FLOOR
-    n_classes, lane, n_skipped = len(tiles.visited) // design.structure.n_populations, 0, 0
+    n_classes, lane = len(tiles.visited) // design.structure.n_populations, 0
+    tiles.skipped_any[0] = False
     for population in range(design.structure.n_populations):
         for own_class in range(population * n_classes, (population + 1) * n_classes):
             if tiles.visited[own_class]:
@@ -84,12 +86,12 @@ def choose(design: Design, tiles: Tiles, probabilities: Floats, skip_empty: bool
                 tiles.classes[lane], tiles.populations[lane // LANES] = own_class, population
                 lane += 1
             else:
-                n_skipped += 1
+                tiles.skipped_any[0] = True
         while lane % LANES:
             tiles.weights[lane] = -math.inf if in_logs else 0.0
             tiles.classes[lane] = tiles.classes[lane - 1]
             lane += 1
-    tiles.count[0], tiles.count[1] = lane // LANES, n_skipped
+    tiles.n_tiles[0] = lane // LANES
 
 
 @inlined

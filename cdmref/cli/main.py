@@ -40,9 +40,8 @@ def build_app() -> typer.Typer:
 
 def main(arguments: list[str] | None = None) -> None:
     """Run a command, and turn bad input into a message."""
-    if (
-        arguments is None
-    ):  # a process of its own, whose libraries are not worth searching for cycles
+    # In a process of its own, searching the libraries for cycles would take a tenth of the time.
+    if arguments is None:
         gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         atexit.register(gc.freeze)
     with warnings.catch_warnings():

@@ -8,7 +8,7 @@ import pandas as pd
 
 from cdmref._kernels.layout import MISSING, RIGHT, WRONG, Codes
 from cdmref.errors import InputError
-from cdmref.parallel import Threads
+from cdmref.parallel import share_rows
 
 type MissingCodes = float | str | Collection[float | str]
 type _Meanings = Collection[float | str]
@@ -16,7 +16,6 @@ type _Meanings = Collection[float | str]
 UNKNOWN = 3
 _WORDS = {"": MISSING, "na": MISSING, "nan": MISSING, ".": MISSING, "true": RIGHT, "false": WRONG}
 _LONG_TABLE = 10_000  # rows; below this, looking at the columns' types costs more than it saves
-_CELLS_AT_ONCE = 2**19
 
 
 def encode(table: pd.DataFrame, missing: Collection[object] = (), text: bool = False) -> Codes:
@@ -29,17 +28,12 @@ def encode(table: pd.DataFrame, missing: Collection[object] = (), text: bool = F
     if text or (len(table) > _LONG_TABLE and not _is_plain_numbers(table)):
         return np.array([_encode_column(column, declared) for _, column in table.items()])
     values = table.to_numpy()
-    codes, step = (
-        np.empty(values.shape[::-1], np.uint8),
-        _CELLS_AT_ONCE // max(values.shape[1], 1) + 1,
-    )
+    codes = np.empty(values.shape[::-1], np.uint8)
 
-    def encode_stretch(number: int) -> None:
-        rows = slice(number * step, (number + 1) * step)
+    def encode_rows(rows: slice) -> None:
         codes[:, rows] = _encode_array(values[rows], declared).T
 
-    with Threads() as threads:
-        threads.share(encode_stretch, -(-len(values) // step))
+    share_rows(encode_rows, *values.shape)
     return codes
 
 

@@ -14,10 +14,11 @@ from cdmref._kernels.layout import (
     Answers,
     Codes,
     Floats,
+    Indices,
     Integers,
 )
 from cdmref._kernels.patterns import append_digits, gather_rows, grow_tries, rank
-from cdmref.parallel import Threads, stop_if_cancelled
+from cdmref.parallel import share_rows, stop_if_cancelled
 
 # Measured costs in one E-step, in units of looking up one table row for one pattern.
 ROW_COST = 3
@@ -25,7 +26,6 @@ _MOST_ITEMS_IN_BLOCK = 8
 # A segment's table and its sums then take under 500 kB, as a second-level cache holds.
 _MOST_ITEMS_IN_SEGMENT, _ROWS_IN_SEGMENT = 128, 3000
 _PATTERNS_SAMPLED = 256
-_CELLS_AT_ONCE = 2**20
 
 
 def collapse(codes: Codes, population: Integers) -> tuple[Integers, Integers]:
@@ -49,17 +49,12 @@ def collapse(codes: Codes, population: Integers) -> tuple[Integers, Integers]:
 
 def columns_of(codes: Codes, holders: Integers) -> Codes:
     """``codes[:, holders]``, on all threads."""
-    patterns, step = (
-        np.empty((len(codes), len(holders)), np.uint8),
-        _CELLS_AT_ONCE // len(holders) + 1,
-    )
+    patterns = np.empty((len(codes), len(holders)), np.uint8)
 
-    def gather(number: int) -> None:
-        items = slice(number * step, (number + 1) * step)
+    def gather(items: slice) -> None:
         codes[items].take(holders, axis=1, out=patterns[items], mode="clip")  # "raise" would buffer
 
-    with Threads() as threads:
-        threads.share(gather, -(-len(codes) // step))
+    share_rows(gather, *patterns.shape)
     return patterns
 
 
@@ -95,18 +90,15 @@ def tabulate(patterns: Codes, weights: Floats, first_pattern: Integers) -> Answe
         parents.append(trie[0][:n_nodes].copy())
         leaves.append(trie[1][:n_nodes].copy())
         firsts.append((done + taken, firsts[-1][1] + len(rows[-1]), firsts[-1][2] + n_nodes))
-    joined = (
-        parts[0] if len(parts) == 1 else np.concatenate(parts) for parts in (rows, parents, leaves)
-    )
+    first_item, first_row, first_node = np.array(firsts).T.copy()
     return Answers(
-        weights,
-        first_pattern,
-        items,
-        *joined,
-        first_product,
-        np.array(widths),
-        *np.array(firsts).T.copy(),
-    )
+        weights, first_pattern, items, _joined(rows), _joined(parents), _joined(leaves),
+        first_product, np.array(widths), first_item, first_row, first_node,
+    )  # fmt: skip
+
+
+def _joined(parts: list[Indices]) -> Indices:
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
 
 @lru_cache(maxsize=1024)

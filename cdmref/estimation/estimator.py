@@ -138,17 +138,14 @@ class Estimator:
         else:
             counts = self.shapes.vector() - (0 if method.variational else 1)
         structured = specification.structure.kind is not Kind.SATURATED
-        rough = bool(self.algorithm.accelerate)
-        return Objective(
-            counts, method.has_prior, structured, method.monotone, method.variational, rough
-        )
+        return Objective(counts, method.has_prior, structured, method.monotone, method.variational)
 
     @cached_property
     def skips_empty_classes(self) -> bool:
-        """A published procedure is followed exactly, and variational Bayes empties no class."""
+        """Not where a published procedure is followed, nor where a structure or VB fills them."""
         as_published = not self.algorithm.accelerate or self.algorithm.criterion != "probabilities"
         many = len(self.specification.profiles) >= _MANY_PROFILES
-        return many and not as_published and not self.method.variational
+        return many and not (as_published or self.objective.structured or self.method.variational)
 
     @cached_property
     def log_constant(self) -> float:

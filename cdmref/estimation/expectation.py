@@ -58,6 +58,10 @@ class Expectation:
         self._rounds = [passes] if n_shares == 1 else [passes[:1], passes[1:]]
         self._take_stage = partial(estep.take_stage, design, answers, self.space)
 
+    def reset(self) -> None:
+        """Forget that logarithms were needed, so that no result depends on the one before it."""
+        self.space.tiles.in_logs[0] = False
+
     def fill(self, counts: Floats, factors: Floats, choice: int, threads: Threads | None) -> float:
         """Fill in the expected counts, and return the log-likelihood."""
         take_stage = partial(self._take_stage, factors, counts)

@@ -96,10 +96,8 @@ class Problem:
     def _workspace(self) -> _Workspace:
         if not hasattr(self._local, "workspace"):
             design = self.specification.design
-            expectation, maximising = (
-                Expectation(design, self.data.answers),
-                mstep.mstep_space(design),
-            )
+            expectation = Expectation(design, self.data.answers)
+            maximising = mstep.mstep_space(design)
             self._local.workspace = _Workspace(
                 loop.new_run(design, maximising), expectation, maximising
             )
@@ -113,10 +111,9 @@ class Problem:
 
     def expect(self, factors: Floats, threads: Threads | None = None) -> tuple[float, Floats]:
         """One E-step: the log-likelihood and the expected counts."""
-        counts = np.empty(len(factors))
-        return self._workspace().expectation.fill(
-            counts, factors, estep.CHOOSE_ALL, threads
-        ), counts
+        counts, expectation = np.empty(len(factors)), self._workspace().expectation
+        expectation.reset()
+        return expectation.fill(counts, factors, estep.CHOOSE_ALL, threads), counts
 
     def maximise(self, counts: Floats) -> Floats:
         """One M-step: the estimates."""
@@ -124,8 +121,7 @@ class Problem:
         estimates, factors = np.empty((2, len(counts)))
         mstep.reset(design, space)
         structure.reset(design.structure, space.scoring)
-        objective = self.estimator.objective._replace(rough=False)
-        mstep.maximise(design, objective, space, counts, estimates, factors)
+        mstep.maximise(design, self.estimator.objective, space, counts, estimates, factors, False)
         return estimates
 
     def as_start(self, solution: Solution) -> Start:
@@ -154,7 +150,7 @@ class Problem:
                 break
             # A flip needs at least one update, or its estimates would have no source.
             done = min(solution.n_iter, self.estimator.max_iter - 1)
-            flipped = self._oriented(self.as_start(solution))
+            flipped = self._oriented(Start(*self.specification.split(solution.estimates)[1:]))
             solution = self._iterate(flipped, done, drop_below, threads)
         return solution
 
@@ -171,9 +167,10 @@ class Problem:
     def _iterate(
         self, start: Start, done: int, drop_below: float, threads: Threads | None
     ) -> Solution:
-        specification, (run, expectation, maximising) = self.specification, self._workspace()
+        specification = self.specification
+        run, expectation, maximising = self._workspace()
         loop.begin(run, specification.join(1 - start.right, start.right, start.proportions))
-        expectation.space.tiles.in_logs[0] = False
+        expectation.reset()
         structure.reset(specification.design.structure, maximising.scoring)
         if start.structural is not None:
             maximising.scoring.parameters[:] = start.structural

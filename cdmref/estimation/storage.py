@@ -138,7 +138,9 @@ def _version() -> str:
 
 
 def _paths(index: pd.Index) -> Iterator[tuple[str, ...]]:
-    return zip(*(index.get_level_values(level).tolist() for level in index.names), strict=True)
+    return zip(
+        *(index.get_level_values(level).tolist() for level in range(index.nlevels)), strict=True
+    )
 
 
 def _nested(values: pd.Series) -> _Record:

@@ -11,7 +11,7 @@ import numpy as np
 
 from cdmref._kernels import layout
 from cdmref._kernels import structure as scoring
-from cdmref._kernels.layout import Codes, Floats
+from cdmref._kernels.layout import PROBABILITY_FLOOR, Codes, Floats
 from cdmref.errors import InputError, choose, listing
 from cdmref.model.profiles import all_profiles
 
@@ -20,7 +20,8 @@ type Hierarchy = Iterable[tuple[str, str]] | None
 # An even grid integrates steep logistic curves far better than Gauss-Hermite points do.
 _ABILITIES = np.linspace(-6.0, 6.0, 81)
 _MOST_SCORES = 2**25  # parameters x profiles
-_MET = 1e-8
+_MET = 1e-8  # the largest error in a proportion
+_LOGITS_PER_PROBIT = 1.7
 _RESTARTS, _MANY_PROFILES = 30, 256  # with more, the principal component is a safe guide
 _PROFILES_PER_CALL = 8192
 
@@ -145,12 +146,14 @@ def restarted_parameters(structure: layout.Structure, proportions: Floats) -> Fl
 
 def _other_starts(states: Floats, shares: Floats, rng: np.random.Generator) -> Iterator[Floats]:
     """Slopes signed as the attributes' first principal component, and then random ones."""
-    mastery = np.clip(states @ shares, _MET, 1 - _MET)
+    mastery = np.clip(states @ shares, PROBABILITY_FLOOR, 1 - PROBABILITY_FLOOR)
     deviations = (states - mastery[:, None]) / np.sqrt(mastery * (1 - mastery))[:, None]
     signs = np.copysign(1, np.linalg.eigh(deviations * shares @ deviations.T)[1][:, -1])
     for turn in range(_RESTARTS if len(shares) <= _MANY_PROFILES else 2):
         slopes = signs * (1 + 2 * turn) if turn < 3 else rng.uniform(-6, 6, len(signs))
-        yield np.concatenate([np.log(mastery / (1 - mastery)) * np.hypot(1, 0.6 * slopes), slopes])
+        yield np.concatenate(
+            [np.log(mastery / (1 - mastery)) * np.hypot(1, slopes / _LOGITS_PER_PROBIT), slopes]
+        )
 
 
 def read_structure(name: str, hierarchy: Hierarchy, attributes: Sequence[str]) -> Structure:

@@ -20,6 +20,22 @@ input()
 print(total(np.array([1, 2], sys.argv[1])), sum(total.stats.cache_misses.values()))
 """
 
+FORKING = """
+import multiprocessing
+from cdmref._kernels.compiling import kernel
+
+@kernel
+def twice(value):
+    return 2 * value
+
+def in_child():
+    return twice(1.5)
+
+twice(1)
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    print(pool.apply(in_child))
+"""
+
 ENDLESS = """
 import sys
 import cdmref
@@ -58,6 +74,12 @@ def test_processes_that_start_together_compile_once_and_say_so(tmp_path):
 
     (tmp_path / "callee.py").write_text("# a neighbour that changed")
     assert together(script, ["int64"])[1] == 1
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
+def test_a_forked_child_can_compile_after_its_parent(tmp_path):
+    (tmp_path / "forking.py").write_text(FORKING)
+    assert start(tmp_path / "forking.py").communicate()[0] == "3.0\n"
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs SIGINT")

@@ -104,6 +104,20 @@ def test_a_run_owes_nothing_to_the_one_before_it(monkeypatch):
     assert second.loglik == pytest.approx(best.loglik, abs=1e-6)
 
 
+def test_a_variational_fit_in_logarithms_is_the_same_on_any_threads(monkeypatch):
+    logliks = set()
+    for threads in ("1", "2"):
+        monkeypatch.setenv("CDMREF_THREADS", threads)
+        logliks.add(fit(simulated(100, 900, 2), method="VB", starts=2).loglik)
+    assert len(logliks) == 1
+
+
+def test_variational_classes_with_a_tiny_prior_do_not_underflow():
+    result = fit(simulated(30, 15, 5), method="VB", prior=cdm.Prior(classes=1e-4), max_iter=2000)
+    assert result.converged
+    assert np.diff(result.trace).min() > -1e-9
+
+
 def peak_bytes(case):
     responses = case.responses.to_numpy(np.int8)
     tracemalloc.start()

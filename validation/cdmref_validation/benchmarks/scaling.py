@@ -94,7 +94,8 @@ def _limit(case: Case, n_rows: int) -> float:
     memory = np.ones((2 * n_rows + 1) * LANES)
     aligned = memory[-memory.ctypes.data // 8 % LANES :][: 2 * n_rows * LANES]
     n_tiles = -(-len(case.fit.specification.design.cell_of_class) // LANES)
-    _stream(*aligned.reshape(2, -1), n_tiles * len(case.fit.require_data().answers.rows) // n_rows)
+    table, sums = aligned.reshape(2, -1)
+    _stream(table, sums, n_tiles * len(case.fit.require_data().answers.rows) // n_rows)
     return math.nan
 
 
