@@ -4,11 +4,15 @@ import json
 import subprocess
 import sys
 
+import numpy as np
 import pandas as pd
 import pytest
 
 import cdmref as cdm
 from cdmref.cli.main import main
+from cdmref_validation.benchmarks.cases import simulated
+from cdmref_validation.benchmarks.timing import measure
+from cdmref_validation.benchmarks.workload import Workload
 
 
 @pytest.fixture
@@ -94,6 +98,17 @@ def test_benchmark_without_r_times_cdmref_alone(run, monkeypatch):
         cdm.fit("responses.csv", "q.csv", method="VB").objective
     )
     assert times["ratio"].isna().all()
+
+
+def test_benchmark_shows_baselines_and_refusals():
+    case = simulated(50)
+    workloads = [
+        Workload("a", "beside itself", case, lambda: 1.0, baselines={"again": lambda: 2.0}),
+        Workload("b", "refused", case, lambda: cdm.fit(case.responses, np.eye(30)).loglik),
+    ]
+    times = measure(workloads, None, limit=1)
+    assert (times["peer"][0], times["peer_value"][0]) == ("again", 2.0)
+    assert "the limit is 20" in times["note"][1]
 
 
 def test_help_and_import_load_nothing_heavy():

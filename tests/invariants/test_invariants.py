@@ -13,10 +13,13 @@ import pandas as pd
 import pytest
 from hypothesis import HealthCheck, Phase, assume, given, seed, settings
 from hypothesis import strategies as st
+from hypothesis.internal.conjecture import providers
+from hypothesis.internal.constants_ast import Constants
 from scipy import special
 
 import cdmref as cdm
 from cdmref.data import people
+from cdmref.data.responses import Responses
 from cdmref.estimation import fitting, search, storage
 from cdmref.estimation.estimator import METHODS, Estimator
 from cdmref.estimation.problem import Start
@@ -28,6 +31,12 @@ pytestmark = pytest.mark.filterwarnings("ignore::cdmref.FitWarning", "error::Run
 EXAMPLES = 15  # for each invariant and method
 MOST_UPDATES = 200  # no invariant needs convergence
 LINKS = {"ACDM": np.positive, "LLM": special.logit, "RRUM": np.log}
+
+
+@pytest.fixture(autouse=True)
+def _examples_from_the_seed_alone(monkeypatch):
+    """Hypothesis would also draw from the constants of whichever modules earlier tests imported."""
+    monkeypatch.setattr(providers, "_get_local_constants", Constants)
 
 
 def holds(invariant, method, n_attributes=None, examples=EXAMPLES, shrink=True):
@@ -321,7 +330,11 @@ MODAL = [name for name, method in METHODS.items() if not method.variational]
 # Each invariant, the methods that it holds for, and a bug that breaks it for the first of them.
 INVARIANTS = [
     (ascent, ["BM", "BMM", "EM", "EMM", "VB"], in_the_objective(has_prior=False)),
-    (likelihood_of_the_estimates, METHODS, in_the_objective(variational=True)),
+    (
+        likelihood_of_the_estimates,
+        METHODS,
+        altering(Responses, "answers", lambda own: own._replace(weights=np.ceil(own.weights))),
+    ),
     (
         probabilities_and_proportions,
         METHODS,

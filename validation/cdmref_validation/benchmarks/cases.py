@@ -118,7 +118,7 @@ def _q_matrix(n_items: int, n_attributes: int, widest: int) -> np.ndarray:
 def small() -> list[Case]:
     """The two public data sets, and simulated ones from a classroom to a school."""
     public = [Case(name, partial(cdmref.example, name)) for name in ("ecpe", "fraction")]
-    return [*public, simulated(50, 10, 1), *(simulated(n) for n in (50, 200, 1000, 5000))]
+    return [*public, simulated(50, 10, 1), simulated(300, 24, 4), simulated(1500, 36, 6)]
 
 
 def large() -> list[Case]:

@@ -13,10 +13,12 @@ from typing import Self
 
 import numpy as np
 import pandas as pd
+import pyarrow.csv
 
 from cdmref_validation.benchmarks.cases import Case
 
 _SERVER = Path(__file__).with_name("session.R")
+_WORTH_KEEPING = 1.0  # seconds
 
 
 class RError(Exception):
@@ -37,6 +39,7 @@ class RSession:
         self._folder = tempfile.TemporaryDirectory()
         self._process: subprocess.Popen[str] | None = None
         self._loaded: Case | None = None
+        self._too_slow: set[str] = set()
 
     def __enter__(self) -> Self:
         return self
@@ -83,21 +86,34 @@ class RSession:
         """Load a package, if it is installed."""
         return bool(self.run(f"requireNamespace({json.dumps(package)}, quietly = TRUE)")[1])
 
-    def load(self, case: Case, setup: str) -> None:
-        """Put a data set into ``X``, ``Q`` and ``W``, and run a workload's setup."""
+    def load(self, case: Case, setup: str, limit: float) -> None:
+        """Put a data set into ``X``, ``Q`` and ``W``, and run a workload's setup.
+
+        What took long to set up is kept on disk, for the R that follows a stopped one.
+        """
+        image = json.dumps(str(Path(self._folder.name, "image.RData")))
+        keep = f"save.image({image}, compress = FALSE); 0"
         if case is not self._loaded:
             self.run("rm(list = ls()); 0")
             weights = case.sampling_weights if case.weighted else np.ones(len(case.responses))
             for name, table in (("X", case.responses), ("Q", case.q), ("W", pd.DataFrame(weights))):
                 path = Path(self._folder.name, f"{name}.csv")
-                table.to_csv(path, index=False)
+                pyarrow.csv.write_csv(pyarrow.table(table.reset_index(drop=True)), path)
                 self.run(f"{name} <- as.matrix(read.csv({json.dumps(str(path))})); 0")
-            self.run("W <- c(W); 0")
-            self._loaded = case
-        self.run(f"{setup}\n0")
+            self.run(f"W <- c(W); {keep}")
+            self._loaded, self._too_slow = case, set()
+        self.run(f'if (!exists("X")) load({image}, globalenv()); 0')
+        try:
+            if setup in self._too_slow:
+                raise TimeoutError
+            if self.run(f"{setup}\n0", limit)[0] > _WORTH_KEEPING:
+                self.run(keep)
+        except TimeoutError:
+            self._too_slow.add(setup)
+            raise RError(f"its untimed fit took over {limit:.0f} s") from None
 
     def _stop(self) -> None:
         if self._process is not None:
             _kill(self._process)
             self._process.communicate()
-            self._process = self._loaded = None
+            self._process = None

@@ -44,6 +44,7 @@ SUITES: dict[str, Callable[[list[Case]], Iterable[Workload]]] = {
 
 _MOST_REPEATS = 9
 _SECONDS_TO_REPEAT = 0.5
+_SECONDS_TO_SET_UP = 45.0
 _LEAST_PATIENCE = 2.0  # seconds; starting R again would take as long
 
 
@@ -117,7 +118,8 @@ def _timings(
     for package in peers:
         try:
             session.has(package)  # the session may be a new one
-            session.load(workload.case, workload.r_setup())
+            setup = f'peer <- "{package}"\n{workload.r_setup()}'
+            session.load(workload.case, setup, _SECONDS_TO_SET_UP)
             theirs = _median(partial(session.run, workload.peers[package], limit))
             yield Timing(*ours, package, *theirs)
         except TimeoutError:
@@ -140,6 +142,8 @@ def _median(run: Callable[[], tuple[float, float]], warm: bool = False) -> tuple
     """Unless ``warm``, the first run only warms up, or is so long that this cannot matter."""
     seconds, value = run()
     times = [seconds] if warm or seconds > 6 * _SECONDS_TO_REPEAT else []
-    while sum(times) < _SECONDS_TO_REPEAT and len(times) < _MOST_REPEATS:
+    while len(times) < _MOST_REPEATS and sum(times) < _SECONDS_TO_REPEAT * (
+        3 if len(times) < 3 else 1
+    ):
         times.append(run()[0])
     return statistics.median(times), value

@@ -23,7 +23,7 @@ class Workload:
         R code by package name. It finds the responses in ``X``, the Q-matrix in ``Q`` and the
         sampling weights in ``W``.
     r_setup
-        Gives R code that runs first and is not timed.
+        Gives R code that runs first and is not timed. It finds the package's name in ``peer``.
     baselines
         Other calls in Python, which are timed as peers are.
     """
@@ -44,7 +44,7 @@ def of_the_fit(
 
     Fitting is not timed, and so that it is soon over the peers start from cdmref's estimates.
     """
-    setup = partial(_peer_fits, case, tuple(peers))
+    setup = partial(_peer_fits, case)
     return Workload(kind, name, case, lambda: analyse(case.fit), peers, setup)
 
 
@@ -56,7 +56,7 @@ _PEER_FITS = {
 }
 
 
-def _peer_fits(case: Case, packages: tuple[str, ...]) -> str:
+def _peer_fits(case: Case) -> str:
     fit, items = case.fit, case.q.index
     probabilities, effects = fit.item_probabilities.clip(1e-4, 1 - 1e-4), fit.item_effects()
     lines = [
@@ -65,9 +65,9 @@ def _peer_fits(case: Case, packages: tuple[str, ...]) -> str:
         f"classes <- {r_list([fit.class_proportions])}[[1]]",
         'if (!exists("fit")) fit <- list()',
     ]
-    for package in _PEER_FITS.keys() & packages:
-        call = _PEER_FITS[package].format(model=case.model)
-        lines.append(f"if (is.null(fit${package})) fit${package} <- {call}")
+    for package, template in _PEER_FITS.items():
+        call = template.format(model=case.model)
+        lines.append(f'if (peer == "{package}" && is.null(fit${package})) fit${package} <- {call}')
     return "\n".join(lines)
 
 
