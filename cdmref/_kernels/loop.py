@@ -81,6 +81,7 @@ def begin(run: Run, start: Floats) -> None:
     """
     run.trial_source[:], run.trial_counts[:], run.status[:] = start, 0.0, 0.0
     run.status[UPDATES], run.status[VALUE], run.status[_LIFT] = -1, -math.inf, _FIRST_LIFT
+    anderson.forget_failures(run.history)
 
 
 @kernel
@@ -214,6 +215,8 @@ def _settle(objective: Objective, settings: Settings, run: Run, space: estep.ESt
         skipped = space.tiles.skipped_any[0]
         status[_VISITED] = status[_SKIPPED] > 0 and not skipped
         status[_SKIPPED] = status[_SKIPPED] + 1 if skipped else 0
+    if step == _JUMP:
+        anderson.judge_jump(run.history, kept)
     if step == _LIFTED and gain < noise:
         status[_LIFT] /= 10
     if not kept or step == _LIFTED or status[UPDATES] <= 1:
@@ -300,6 +303,7 @@ def _judge(n_cells: int, objective: Objective, settings: Settings, run: Run) -> 
         gradient = weight / people * change / spread
         stationary &= gradient < steep and min(-gradient, old[index]) < steep
         raised = run.status[_LIFT] * min(gradient, 1.0) * weight / people
-        if settings.accelerate and gradient > steep and raised > 2 * counts[index]:
+        free = index < 2 * n_cells or not objective.structured  # a structure would undo a lift
+        if settings.accelerate and free and gradient > steep and raised > 2 * counts[index]:
             run.trial_source[index], lifted = raised, True
     return settled and stationary, lifted
