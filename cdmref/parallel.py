@@ -4,7 +4,9 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Self
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from typing import Any, Self
 
 from cdmref.errors import InputError
 
@@ -89,3 +91,33 @@ class Threads:
             self._count, initializer=setattr, initargs=(_worker, "threads", self)
         )
         return self._pool
+
+
+class _Blas:
+    lock = threading.Lock()
+    users = 0
+    limit = ExitStack()
+
+
+@cache
+def _libraries() -> Any:
+    import scipy.linalg  # noqa: F401  # it brings a BLAS of its own
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """Its own threads would round differently, and contend with the pool's."""
+    with _Blas.lock:
+        if not _Blas.users:
+            _Blas.limit.enter_context(_libraries().limit(limits=1))
+        _Blas.users += 1
+    try:
+        yield
+    finally:
+        with _Blas.lock:
+            _Blas.users -= 1
+            if not _Blas.users:
+                _Blas.limit.close()

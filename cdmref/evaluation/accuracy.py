@@ -9,17 +9,16 @@ import pandas as pd
 from cdmref._kernels.layout import Codes, Floats, Integers
 from cdmref.errors import choose, whole_number
 from cdmref.estimation.classification import RULES
-from cdmref.estimation.problem import Problem, Start
+from cdmref.estimation.problem import Problem
 from cdmref.estimation.result import Fit
 from cdmref.evaluation.by_profile import posterior_stretches, ratio
 from cdmref.evaluation.kernels import add_rows
 from cdmref.evaluation.redrawing import check_size, redraw
 from cdmref.evaluation.result import Result
-from cdmref.inference.products import one_blas_thread
 from cdmref.inference.refitting import require_fit
-from cdmref.inference.stretches import only
+from cdmref.inference.subsets import only
 from cdmref.model.profiles import bit_numbers
-from cdmref.parallel import Threads
+from cdmref.parallel import Threads, one_blas_thread
 from cdmref.progress import Progress
 from cdmref.tables import Display, counted
 
@@ -190,7 +189,7 @@ def _less_optimism(
 ) -> _Rates:
     """In a drawn sample the truth is known, so its own estimate can be held against it."""
     specification, data = fit.specification, fit.require_data()
-    truth = Start(*specification.split(fit.solution.estimates)[1:])
+    truth = Problem(fit.estimator, data).as_start(fit.solution)
     estimator = replace(fit.estimator, tol=max(fit.estimator.tol, _REFIT_TOLERANCE))
 
     def replicate(seed: np.random.SeedSequence) -> list[Floats]:

@@ -16,20 +16,19 @@ from cdmref.data.responses import PerPerson, Responses, read_data
 from cdmref.errors import InputError, choose, listing
 from cdmref.estimation import fitting
 from cdmref.estimation.estimator import Estimator
-from cdmref.estimation.problem import Problem, Start
+from cdmref.estimation.problem import Problem
 from cdmref.estimation.result import Fit
 from cdmref.evaluation.by_profile import success_probabilities
 from cdmref.evaluation.stretches import stretches
 from cdmref.inference.adjustment import ADJUSTMENTS, adjust_p
 from cdmref.inference.covariance import covariance
 from cdmref.inference.information import require_room
-from cdmref.inference.products import one_blas_thread
 from cdmref.model.item_models import ItemForm, item_models
 from cdmref.model.populations import FreeItems, read_populations
 from cdmref.model.priors import Prior
 from cdmref.model.specification import specify
 from cdmref.model.structures import read_structure
-from cdmref.parallel import Threads
+from cdmref.parallel import Threads, one_blas_thread
 from cdmref.progress import Progress
 
 # Gives each item's statistic and df, from the fit and from item -> the groups that answered it.
@@ -210,7 +209,7 @@ def _likelihood_ratios(
 ) -> list[tuple[float, int]]:
     """Under BM the prior counts as data: the shared item keeps the prior of each group's copy."""
     specification, data, estimator = fit.specification, fit.require_data(), fit.estimator
-    start = Start(*specification.split(fit.solution.estimates)[1:])
+    start = Problem(estimator, data).as_start(fit.solution)
     pseudo_counts, n_cells = estimator.objective.prior_counts, specification.n_cells
     by_cell = (pseudo_counts * np.log(fit.solution.estimates))[: 2 * n_cells].reshape(2, -1)
     log_priors = np.add.reduceat(by_cell.sum(axis=0), specification.first_cell[:-1])

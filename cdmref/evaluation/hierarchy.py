@@ -129,8 +129,8 @@ def hierarchy_test(
 
     drawn, as_large = [], 0
     with Threads() as threads, Progress("Testing the hierarchy", replications, progress) as bar:
-        estimates = maximum_likelihood(fit, monotone=monotone).solution.estimates
-        truth = Start(*narrow.split(estimates)[1:])
+        fitted = maximum_likelihood(fit, monotone=monotone)
+        truth = Problem(fitted.estimator, data).as_start(fitted.solution)
         statistic, saturated = compare(data)
         for value in threads.map(replicate, seeds):
             drawn.append(value)

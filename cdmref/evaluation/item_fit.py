@@ -14,8 +14,8 @@ from cdmref.evaluation.pairs import Margins, margins
 from cdmref.evaluation.result import Result, two_levels
 from cdmref.evaluation.stretches import stretches
 from cdmref.inference.adjustment import ADJUSTMENTS, adjust_p
-from cdmref.inference.products import one_blas_thread
 from cdmref.inference.refitting import require_fit
+from cdmref.parallel import one_blas_thread
 from cdmref.progress import Progress
 from cdmref.tables import Display, counted
 

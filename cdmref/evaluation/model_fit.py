@@ -12,8 +12,8 @@ from cdmref.estimation.result import Fit
 from cdmref.evaluation.m2 import M2, m2
 from cdmref.evaluation.pairs import margins
 from cdmref.evaluation.result import Result, p_text
-from cdmref.inference.products import one_blas_thread
 from cdmref.inference.refitting import require_fit
+from cdmref.parallel import one_blas_thread
 from cdmref.progress import Progress
 from cdmref.tables import Display, counted
 

@@ -15,9 +15,9 @@ from cdmref.evaluation.result import Result, two_levels
 from cdmref.evaluation.stepwise import Step, choose_stepwise
 from cdmref.evaluation.stretches import stretches
 from cdmref.inference.intervals import share
-from cdmref.inference.products import one_blas_thread
 from cdmref.inference.refitting import require_fit
 from cdmref.model.profiles import all_profiles, bit_numbers, spell
+from cdmref.parallel import one_blas_thread
 from cdmref.progress import Progress
 from cdmref.tables import Block, Display, counted
 

@@ -11,7 +11,7 @@ from cdmref.errors import whole_number
 from cdmref.estimation.estimator import MOST_UPDATES, Algorithm
 from cdmref.estimation.problem import Problem
 from cdmref.estimation.result import Fit
-from cdmref.inference.stretches import only
+from cdmref.inference.subsets import only
 from cdmref.parallel import Threads
 from cdmref.progress import Progress
 

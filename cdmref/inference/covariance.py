@@ -14,7 +14,8 @@ from cdmref.inference.bootstrap import bootstrap_estimates
 from cdmref.inference.free_parameters import NO_PAIRS, FreeParameters, units_by_form
 from cdmref.inference.information import Information
 from cdmref.inference.inverse import Curvature, Inverse, itemwise_inverse, loadings
-from cdmref.inference.products import TILE, one_blas_thread, tiles
+from cdmref.inference.products import TILE, tiles
+from cdmref.parallel import one_blas_thread
 
 
 class Source(Enum):

@@ -14,7 +14,7 @@ from cdmref.estimation.result import Fit
 from cdmref.inference.free_parameters import FreeParameters
 from cdmref.inference.products import Matrix, dense
 from cdmref.inference.refitting import likelihood_estimator
-from cdmref.inference.stretches import only
+from cdmref.inference.subsets import only
 from cdmref.inference.sums import Summation, Sums, value_of_profile
 
 _MOST_PARAMETERS = 12_000  # one matrix of this order takes 1.2 GB

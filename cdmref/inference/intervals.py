@@ -16,10 +16,11 @@ from cdmref.estimation.search import BOUNDARY
 from cdmref.inference.bootstrap import bootstrap_estimates
 from cdmref.inference.covariance import Source, covariance, read_source
 from cdmref.inference.free_parameters import FreeParameters
-from cdmref.inference.products import from_blocks, one_blas_thread
+from cdmref.inference.products import from_blocks
 from cdmref.inference.refitting import require_fit
 from cdmref.model.effects import item_effects, on_link
 from cdmref.model.links import LINKS, Link
+from cdmref.parallel import one_blas_thread
 from cdmref.progress import Progress
 
 

@@ -15,10 +15,10 @@ from cdmref.inference.calibrated import calibrated_tests
 from cdmref.inference.classical import likelihood_ratio_tests, score_tests, wald_tests
 from cdmref.inference.covariance import Source, read_source
 from cdmref.inference.pooling import pool
-from cdmref.inference.products import one_blas_thread
 from cdmref.inference.refitting import require_fit
 from cdmref.inference.restrictions import REDUCED_MODELS, Outcome, item_sets, reduced_models
 from cdmref.model.item_models import ItemModel
+from cdmref.parallel import one_blas_thread
 
 # The kinds of information that each test can use.
 _TESTS = {

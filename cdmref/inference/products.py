@@ -1,14 +1,10 @@
 """Matrix products that can be interrupted, and that do not depend on the number of threads."""
 
-import threading
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
-from functools import cache
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 from scipy import sparse
-from threadpoolctl import ThreadpoolController
 
 from cdmref._kernels.layout import Floats, Integers
 from cdmref.parallel import Threads
@@ -16,35 +12,6 @@ from cdmref.parallel import Threads
 type Matrix = Floats | sparse.csr_array
 
 TILE = 768  # of rows or columns: a product with one takes a fraction of a second
-
-
-class _Blas:
-    lock = threading.Lock()
-    users = 0
-    limit = ExitStack()
-
-
-@cache
-def _libraries() -> ThreadpoolController:
-    import scipy.linalg  # noqa: F401  # it brings a BLAS of its own
-
-    return ThreadpoolController().select(user_api="blas")
-
-
-@contextmanager
-def one_blas_thread() -> Iterator[None]:
-    """Its own threads would round differently, and contend with the pool's."""
-    with _Blas.lock:
-        if not _Blas.users:
-            _Blas.limit.enter_context(_libraries().limit(limits=1))
-        _Blas.users += 1
-    try:
-        yield
-    finally:
-        with _Blas.lock:
-            _Blas.users -= 1
-            if not _Blas.users:
-                _Blas.limit.close()
 
 
 def tiles(count: int, size: int = TILE) -> list[slice]:

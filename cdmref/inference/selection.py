@@ -12,7 +12,6 @@ from cdmref.inference.calibrated import calibrated_tests
 from cdmref.inference.intervals import share
 from cdmref.inference.item_tests import item_tests, tabulate_outcomes
 from cdmref.inference.pooling import pool
-from cdmref.inference.products import one_blas_thread
 from cdmref.inference.refitting import (
     maximum_likelihood,
     refit,
@@ -21,6 +20,7 @@ from cdmref.inference.refitting import (
 from cdmref.inference.restrictions import REDUCED_MODELS, item_sets, reduced_models
 from cdmref.model.item_models import item_model, item_models
 from cdmref.model.priors import Prior
+from cdmref.parallel import one_blas_thread
 from cdmref.tables import Display
 
 _RULES = {name: name for name in ("pooled", "wald-simplest")}

@@ -19,10 +19,10 @@ from cdmref.data.responses import Responses
 from cdmref.estimation.classification import posteriors
 from cdmref.inference.free_parameters import FreeParameters, units_by_form
 from cdmref.inference.kernels import scores as kernels
-from cdmref.inference.products import Matrix, from_blocks, one_blas_thread, tiles
-from cdmref.inference.stretches import only, stretches
+from cdmref.inference.products import Matrix, from_blocks, tiles
+from cdmref.inference.subsets import by_booklet, only
 from cdmref.model.specification import Specification
-from cdmref.parallel import Threads, stop_if_cancelled
+from cdmref.parallel import Threads, one_blas_thread, stop_if_cancelled
 
 _PATTERNS_AT_ONCE = 2048
 _SCORES_AT_ONCE = 2**23
@@ -126,7 +126,7 @@ class Summation:
 
     def _parts(self, entries: int) -> list[list[Integers]]:
         most = min(_PATTERNS_AT_ONCE, max(_SCORES_AT_ONCE // len(self.parameters), LANES))
-        cut = stretches(self.data, most)
+        cut = by_booklet(self.data, most)
         count = max(min(_MOST_PARTS, _ENTRIES_OF_PARTS // entries, len(cut)), 1)
         return [cut[part::count] for part in range(count)]
 

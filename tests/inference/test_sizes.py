@@ -11,7 +11,7 @@ import cdmref
 from cdmref.inference import inverse, products, sums
 from cdmref.inference.covariance import Inversion, Source
 from cdmref.inference.information import Information
-from cdmref.inference.stretches import stretches
+from cdmref.inference.subsets import by_booklet
 
 
 @pytest.fixture
@@ -97,7 +97,7 @@ def test_nothing_underflows_on_two_thousand_items():
 def test_booklets_are_kept_apart(mixed):
     groups = np.arange(3000) < 1000
     data = cdmref.fit(in_booklets(mixed.responses, 3), mixed.q, groups=groups, starts=1).data
-    cut = stretches(data, 200)
+    cut = by_booklet(data, 200)
     assert sorted(np.concatenate(cut)) == list(range(len(data.weights)))
     for patterns in cut:
         assert len(patterns) <= 200

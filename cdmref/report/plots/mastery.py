@@ -13,7 +13,7 @@ from cdmref.data.reading import Table
 from cdmref.errors import InputError, listing, whole_number
 from cdmref.estimation import classification
 from cdmref.estimation.result import Fit, read_for
-from cdmref.inference.stretches import only
+from cdmref.inference.subsets import only
 from cdmref.report.plots import style
 
 _NOTE_LETTERS = 80

@@ -23,7 +23,7 @@ def only(data: Responses, chosen: Integers, weights: Floats) -> Responses:
     )
 
 
-def stretches(data: Responses, most: int) -> list[Integers]:
+def by_booklet(data: Responses, most: int) -> list[Integers]:
     """Cut the patterns with a weight into sets of at ``most`` so many, each of one population.
 
     Patterns with the same items missing go together, so that work on a set can leave those out.
