@@ -33,9 +33,9 @@ def proportions_of_variance(
 ) -> Floats:
     """Item x q-vector (by bit number): the variance of the success rate between its groups.
 
-    It is a share of the variance between all profiles, and NaN for an item that has none. A
-    profile's rate comes from those who answered, and its weight from everyone. An item that
-    differs between populations has the mean of its variances within them.
+    It is a share of the variance between all profiles, and NaN for an item that has none;
+    empty profiles hardly count. A profile's rate comes from those who answered, and its weight from
+    everyone. An item that differs between populations has the mean of its variances within them.
     """
     n_items, n_attributes = specification.q.values.shape
     pvaf, is_free = np.empty((n_items, 2**n_attributes)), np.zeros(n_items, bool)

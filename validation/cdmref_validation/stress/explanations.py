@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from cdmref._kernels.layout import Flags
+from cdmref._kernels.layout import EMPTY_CELL, Flags
 from cdmref.estimation.result import Fit
 from cdmref_validation.stress.problems import Problem
 
@@ -77,14 +77,14 @@ def _empty_cell(found: Found) -> Flags:
 
 
 def _no_pvaf(found: Found) -> Flags:
-    """Whether the item's posterior-weighted share right is the same in all profiles."""
+    """Whether the item's posterior-weighted share right is the same in all occupied profiles."""
     problem, free_items = found.problem, found.fit.free_items
     people, flat = found.fit.profile_posterior().to_numpy() * problem.weights[:, None], []
     for item, answers in zip(problem.q.index, problem.responses.to_numpy().T, strict=True):
         squares = total = 0.0
         for own in problem.members if item in free_items else [problem.weights > 0]:
             right, wrong = (answers[own] == 1) @ people[own], (answers[own] == 0) @ people[own]
-            if (seen := right + wrong > 0).any():
+            if (seen := (right + wrong > 0) & (people[own].sum(axis=0) >= EMPTY_CELL)).any():
                 rates, sizes = right[seen] / (right + wrong)[seen], people[own].sum(axis=0)[seen]
                 squares += sizes @ (rates - np.average(rates, weights=sizes)) ** 2
                 total += sizes.sum()
