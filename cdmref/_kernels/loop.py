@@ -30,6 +30,7 @@ _NONE, _START, _PLAIN, _PROBE, _JUMP, _LIFTED, _FINISHED = range(7)
 
 _ROUNDING = 2e-14  # of the objective, relative
 _LAST_DIGITS = 1e-15  # of a probability near one
+_JITTER = 1e-13  # what a structure's M-step leaves open of a proportion
 _STEEPEST_DROP = 0.1  # an extrapolated root keeps at least this share of its plain value
 _GRADIENT_TOLERANCE = 100.0  # for each person, as a multiple of the tolerance
 _FIRST_LIFT = 0.1  # people, for each unit of gradient
@@ -109,7 +110,7 @@ def iterate(
                 made += 1
         if status[CONVERGED] or status[UPDATES] >= settings.max_updates or made == len(trace):
             return made
-        step, maximised = _choose_step(n_cells, settings, run), objective
+        step, maximised = _choose_step(n_cells, objective, settings, run), objective
         rough = settings.accelerate and status[UPDATES] > 0  # the first has nothing to improve on
         if step == _START:
             mstep.reset(design, maximising)
@@ -160,13 +161,13 @@ def _choose_classes(settings: Settings, run: Run) -> int:
 
 
 @subroutine
-def _choose_step(n_cells: int, settings: Settings, run: Run) -> int:
+def _choose_step(n_cells: int, objective: Objective, settings: Settings, run: Run) -> int:
     """Fill ``run.trial_source``. A probe is a plain update that is made only to be judged."""
     if run.status[UPDATES] < 0:
         return _START
     levelled = settings.criterion == OBJECTIVE and run.status[_GAIN] < settings.tolerance
     plain = levelled or not settings.accelerate or run.history.length[0] == 0
-    if plain or run.status[_VISITED] or _may_have_converged(n_cells, settings, run):
+    if plain or run.status[_VISITED] or _may_have_converged(n_cells, objective, settings, run):
         copy(run.counts, run.trial_source)
         return _PLAIN if plain else _PROBE
     _extrapolate(n_cells, run)
@@ -253,14 +254,15 @@ def _extrapolate(n_cells: int, run: Run) -> None:
 
 
 @inlined
-def _may_have_converged(n_cells: int, settings: Settings, run: Run) -> bool:
+def _may_have_converged(n_cells: int, objective: Objective, settings: Settings, run: Run) -> bool:
     """Whether a plain update is worth computing only to judge it."""
     if settings.criterion != ALL_PROBABILITIES:
         return settings.criterion == ITEM_PROBABILITIES
     limit = settings.tolerance * math.sqrt(sum_of(run.counts[2 * n_cells :]))
     moving = False
     for index in range(len(run.counts)):
-        moving |= abs(run.history.residual[index]) > limit
+        settles = not objective.structured or run.counts[index] >= EMPTY_CELL
+        moving |= settles and abs(run.history.residual[index]) > limit
     return not moving
 
 
@@ -295,7 +297,7 @@ def _judge(n_cells: int, objective: Objective, settings: Settings, run: Run) -> 
             break
         else:
             out_of_date = run.status[_SKIPPED] > 0 and old[index] <= PROPORTION_FLOOR
-            if out_of_date or (objective.structured and abs(change) < _LAST_DIGITS):
+            if out_of_date or (objective.structured and abs(change) < _JITTER):
                 continue
         settled &= abs(change) < settings.tolerance
         if items_only:

@@ -4,6 +4,7 @@ import copy
 import re
 import shlex
 import time
+import warnings
 from dataclasses import replace
 
 import numpy as np
@@ -32,6 +33,14 @@ def stress(*arguments):
     with pytest.raises(SystemExit) as ended:
         main(["stress", *map(str, arguments)])
     return ended.value.code
+
+
+@pytest.mark.parametrize("seed", [7599426683720021, 4716471515829986])
+def test_a_structure_with_empty_classes_comes_to_rest(seed):
+    """Its proportions near zero jitter for ever, by the rounding of the M-step."""
+    with warnings.catch_warnings(action="ignore"):
+        fit = draw_problem(seed).fit(structure="higher-order", starts=4, max_iter=5000)
+    assert fit.diagnostics.n_unconverged_starts == 0
 
 
 def test_every_common_step_runs_and_a_folder_resumes(only, tmp_path, capsys):

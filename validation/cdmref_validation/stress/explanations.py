@@ -80,6 +80,7 @@ def _no_pvaf(found: Found) -> Flags:
     """Whether the item's posterior-weighted share right is the same in all occupied profiles."""
     problem, free_items = found.problem, found.fit.free_items
     people, flat = found.fit.profile_posterior().to_numpy() * problem.weights[:, None], []
+    people *= found.fit.n / people[problem.responses.notna().any(axis=1)].sum()  # as in the fit
     for item, answers in zip(problem.q.index, problem.responses.to_numpy().T, strict=True):
         squares = total = 0.0
         for own in problem.members if item in free_items else [problem.weights > 0]:
