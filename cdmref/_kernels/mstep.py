@@ -39,6 +39,20 @@ def mstep_space(design: Design) -> MStepSpace:
 
 
 @kernel
+def maximise_afresh(
+    design: Design,
+    objective: Objective,
+    space: MStepSpace,
+    counts: Floats,
+    estimates: Floats,
+    factors: Floats,
+) -> None:
+    """One exact M-step outside the loop, whose first compilation need not wait for this one."""
+    reset(design, space)
+    maximise(design, objective, space, counts, estimates, factors, False)
+
+
+@subroutine
 def reset(design: Design, space: MStepSpace) -> None:
     """Forget the items' warm starts, so that a run does not depend on the one before it."""
     space.rates[:] = 0.5
@@ -48,7 +62,7 @@ def reset(design: Design, space: MStepSpace) -> None:
             additive.reset(design, item, space.newton)
 
 
-@kernel
+@subroutine
 def maximise(
     design: Design,
     objective: Objective,

@@ -119,9 +119,8 @@ class Problem:
         """One M-step: the estimates."""
         design, space = self.specification.design, self._workspace().maximising
         estimates, factors = np.empty((2, len(counts)))
-        mstep.reset(design, space)
         structure.reset(design.structure, space.scoring)
-        mstep.maximise(design, self.estimator.objective, space, counts, estimates, factors, False)
+        mstep.maximise_afresh(design, self.estimator.objective, space, counts, estimates, factors)
         return estimates
 
     def as_start(self, solution: Solution) -> Start:
