@@ -4,7 +4,7 @@ import math
 import os
 import subprocess
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import cache, partial
 from typing import Any
 from unittest import mock
@@ -13,20 +13,22 @@ import numpy as np
 
 import cdmref
 from cdmref._kernels.compiling import inlined, kernel
+from cdmref._kernels.estep import CHOOSE_ALL
 from cdmref._kernels.lanes import LANES, Lanes, add, load, multiply, repeat, store, total
 from cdmref._kernels.layout import Floats
+from cdmref.estimation.expectation import Expectation
 from cdmref.estimation.problem import Problem
 from cdmref_validation.benchmarks.cases import Case, simulated
 from cdmref_validation.benchmarks.workload import Workload
 
 # Rows that fit the first-level cache, and about as many as an E-step's table has.
 _ROWS_STREAMED = {"rows in the fastest cache": 128, "rows in a table's size": 2048}
-_A_MILLION = """import resource, cdmref
+_A_MILLION = """import cdmref
 from cdmref_validation.benchmarks.cases import simulated
 case = simulated(1_000_000)
 fit = cdmref.fit(case.responses, case.q)
 fit.classify(), cdmref.standard_errors(fit)
-print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)"""
+print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])"""
 
 
 def workloads(_: list[Case]) -> Iterator[Workload]:
@@ -48,16 +50,19 @@ def workloads(_: list[Case]) -> Iterator[Workload]:
         "items": [
             (simulated(10_000), simulated(10_000, 300)),
             (simulated(5000, 70), simulated(5000, 700)),
+            (simulated(3000, 100), simulated(3000, 1000)),
             (simulated(2000, 200), long),
         ],
     }
     for what, own in pairs.items():
         for small, large in own:
-            baselines = {f"ten times the {what}": _update(large)}
-            yield Workload("One update", "one update", small, _update(small), baselines=baselines)
+            baselines = {f"ten times the {what}": partial(_update, large)}
+            yield Workload(
+                "One update", "one update", small, partial(_update, small), baselines=baselines
+            )
     for case in (people, attributes, long):
         baselines = {name: partial(_limit, case, rows) for name, rows in _ROWS_STREAMED.items()}
-        yield Workload("E-step", "one E-step", case, _estep(case), baselines=baselines)
+        yield Workload("E-step", "one E-step", case, partial(_estep, case), baselines=baselines)
     if sys.platform == "linux":
         yield Workload("Memory", "fit, classify and SEs; peak MB", million, _peak_megabytes)
 
@@ -73,20 +78,22 @@ def _on_all_threads(kind: str, name: str, case: Case, **options: Any) -> Workloa
 
 
 @cache
-def _problem(case: Case) -> Problem:
-    return Problem(case.fit.estimator, case.fit.require_data())
+def _prepared(case: Case) -> tuple[Problem, Expectation, Floats]:
+    fit, data = case.fit, case.fit.require_data()
+    expectation = Expectation(fit.specification.design, data.answers)
+    return Problem(fit.estimator, data), expectation, fit.solution.counts.copy()
 
 
-def _estep(case: Case) -> Callable[[], float]:
-    return lambda: _problem(case).expect(case.fit.solution.estimates)[0]
+def _estep(case: Case) -> float:
+    """On one thread and as within a run, which finds out only once whether it needs logarithms."""
+    _, expectation, counts = _prepared(case)
+    return expectation.fill(counts, case.fit.solution.estimates, CHOOSE_ALL, None)
 
 
-def _update(case: Case) -> Callable[[], float]:
-    def call() -> float:
-        problem = _problem(case)
-        return float(problem.maximise(problem.expect(case.fit.solution.estimates)[1])[0])
-
-    return call
+def _update(case: Case) -> float:
+    problem, _, counts = _prepared(case)
+    _estep(case)
+    return float(problem.maximise(counts)[0])
 
 
 def _limit(case: Case, n_rows: int) -> float:
