@@ -51,6 +51,12 @@ def kernel[F: Callable[..., Any]](function: F) -> F:
     return cast(F, dispatcher)
 
 
+def lengthy[F: Callable[..., Any]](function: F) -> F:
+    """Mark a kernel that compiles for so long that users must be told."""
+    vars(function)["is_lengthy"] = True
+    return function
+
+
 @cache
 def _source_digest(folder: Path) -> str:
     sources = sorted({*folder.glob("*.py"), *Path(__file__).parent.glob("*.py")})
@@ -64,7 +70,8 @@ def _load_or_compile(dispatcher: Any, compile_: Callable[[Any], Any], signature:
     """
     if dispatcher._cache.holds(signature, dispatcher.targetctx):
         return compile_(signature)
-    announce("Compiling cdmref's loops for this machine. This happens once, and takes about 30 s.")
+    if getattr(dispatcher.py_func, "is_lengthy", False):
+        announce("Compiling cdmref for this machine. This happens once, and takes about 30 s.")
     with global_compiler_lock, _lock(dispatcher._cache.cache_path, os.getpid()):
         return compile_(signature)
 

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cdmref._kernels import anderson, estep, mstep
-from cdmref._kernels.compiling import inlined, kernel, subroutine
+from cdmref._kernels.compiling import inlined, kernel, lengthy, subroutine
 from cdmref._kernels.layout import EMPTY_CELL, PROPORTION_FLOOR, Answers, Design, Floats, Objective
 from cdmref._kernels.linear import copy, sum_of
 
@@ -86,6 +86,7 @@ def begin(run: Run, start: Floats) -> None:
 
 
 @kernel
+@lengthy
 def iterate(
     design: Design,
     answers: Answers,

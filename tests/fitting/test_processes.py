@@ -9,9 +9,10 @@ import pytest
 KERNEL = """
 import sys
 import numpy as np
-from cdmref._kernels.compiling import kernel
+from cdmref._kernels.compiling import kernel, lengthy
 
 @kernel
+@lengthy
 def total(values):
     return values[0] + values[1]
 
