@@ -5,9 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
+from cdmref.data.coding import MissingCodes
+from cdmref.data.loading import read_data
+from cdmref.data.people import PerPerson
 from cdmref.data.qmatrix import QMatrix
 from cdmref.data.reading import Table
-from cdmref.data.responses import MissingCodes, PerPerson, Responses, read_data
+from cdmref.data.responses import Responses
 from cdmref.errors import FitWarning, InputError, choose, listing, whole_number
 from cdmref.estimation.estimator import METHODS, MOST_UPDATES, TOLERANCE, Algorithm, Estimator
 from cdmref.estimation.problem import Problem

@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 
 from cdmref._kernels.layout import Floats
+from cdmref.data.loading import read_data
 from cdmref.data.reading import Table
-from cdmref.data.responses import Responses, read_data
+from cdmref.data.responses import Responses
 from cdmref.errors import InputError, choose
 from cdmref.estimation import classification
 from cdmref.estimation.diagnostics import Diagnostics

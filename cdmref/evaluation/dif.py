@@ -10,9 +10,11 @@ import pandas as pd
 from scipy import special
 
 from cdmref._kernels.layout import CELLWISE, Flags, Floats
+from cdmref.data.loading import read_data
+from cdmref.data.people import PerPerson
 from cdmref.data.qmatrix import QMatrix
 from cdmref.data.reading import Table
-from cdmref.data.responses import PerPerson, Responses, read_data
+from cdmref.data.responses import Responses
 from cdmref.errors import InputError, choose, listing
 from cdmref.estimation import fitting
 from cdmref.estimation.estimator import Estimator

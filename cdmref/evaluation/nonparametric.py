@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 
 from cdmref._kernels.layout import MISSING, Floats, Integers
+from cdmref.data.loading import read_data
 from cdmref.data.qmatrix import QMatrix
 from cdmref.data.reading import Table
-from cdmref.data.responses import Responses, read_data
+from cdmref.data.responses import Responses
 from cdmref.errors import InputError, choose
 from cdmref.estimation.classification import RULES
 from cdmref.estimation.result import by_person

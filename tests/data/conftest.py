@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from cdmref.data.responses import read_data
+from cdmref.data.loading import read_data
 
 
 @pytest.fixture

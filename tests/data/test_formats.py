@@ -12,8 +12,8 @@ import pyreadstat
 import pytest
 
 from cdmref import File, InputError
+from cdmref.data.loading import read_data
 from cdmref.data.qmatrix import read_q
-from cdmref.data.responses import read_data
 
 pytestmark = pytest.mark.filterwarnings("error::cdmref.errors.InputWarning")
 

@@ -7,8 +7,8 @@ import pytest
 import cdmref
 from cdmref import InputError, InputWarning
 from cdmref.cli.main import main
+from cdmref.data.loading import read_data
 from cdmref.data.qmatrix import read_q
-from cdmref.data.responses import read_data
 
 pytestmark = pytest.mark.filterwarnings("error::cdmref.errors.InputWarning")
 

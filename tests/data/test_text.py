@@ -6,9 +6,9 @@ import pytest
 
 import cdmref
 from cdmref import File, InputError, InputWarning
+from cdmref.data.loading import read_data
 from cdmref.data.qmatrix import read_q
 from cdmref.data.reading import MAX_FILE_BYTES, read_table
-from cdmref.data.responses import read_data
 from cdmref.tables import spreadsheet_text
 
 pytestmark = pytest.mark.filterwarnings("error::cdmref.errors.InputWarning")

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 import cdmref
-from cdmref.data.responses import read_data
+from cdmref.data.loading import read_data
 
 type Tables = tuple[pd.DataFrame, pd.DataFrame]
 

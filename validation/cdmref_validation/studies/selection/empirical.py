@@ -14,8 +14,9 @@ import pandas as pd
 
 import cdmref
 from cdmref._kernels.layout import Codes
+from cdmref.data.loading import read_data
 from cdmref.data.qmatrix import QMatrix
-from cdmref.data.responses import Responses, read_data
+from cdmref.data.responses import Responses
 from cdmref.inference.selection import simplest_retained
 from cdmref.model.profiles import spell
 from cdmref.simulation import Condition, Study
