@@ -2,14 +2,17 @@
 
 import hashlib
 import inspect
+import io
 import os
-from collections.abc import Callable
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cache, partial
 from pathlib import Path
 from typing import Any, cast
 
 import numba
-from numba.core.caching import FunctionCache
+from numba.core.caching import FunctionCache, IndexDataCacheFile
 from numba.core.compiler import Compiler
 from numba.core.compiler_lock import global_compiler_lock
 
@@ -25,10 +28,55 @@ _OPTIONS = {
     "fastmath": {"contract"},
     "no_cfunc_wrapper": True,
 }
+_CHECKSUM_BYTES = 4
+
+
+class _CheckedFiles(IndexDataCacheFile):
+    """The files of a cache. Each ends in a checksum, and counts as absent if that is wrong."""
+
+    def save(self, key: Any, data: Any) -> None:
+        # A new index uses the old file names again, so each file says what it was compiled for.
+        super().save(key, (key, data))
+
+    def load(self, key: Any) -> Any:
+        stored_key, data = super().load(key) or (None, None)
+        return data if stored_key == key else None
+
+    def _load_index(self) -> Any:
+        return super()._load_index() if _is_intact(self._index_path) else {}
+
+    def _load_data(self, name: str) -> Any:
+        return super()._load_data(name) if _is_intact(self._data_path(name)) else None
+
+    @contextmanager
+    def _open_for_write(self, path: str) -> Iterator[io.BytesIO]:
+        yield (content := io.BytesIO())
+        # A full disk costs the next process a compilation, and this one nothing.
+        with suppress(OSError), super()._open_for_write(path) as file:
+            file.write(_with_checksum(content.getvalue()))
+
+
+def _with_checksum(content: bytes) -> bytes:
+    return content + zlib.crc32(content).to_bytes(_CHECKSUM_BYTES)
+
+
+def _is_intact(path: str) -> bool:
+    try:
+        stored = Path(path).read_bytes()
+    except OSError:
+        return False
+    content = stored[:-_CHECKSUM_BYTES]
+    return bool(content) and stored == _with_checksum(content)
 
 
 class _Cache(FunctionCache):
     """Numba's cache on disk."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        self._cache_file = _CheckedFiles(
+            self.cache_path, self._impl.filename_base, self._impl.locator.get_source_stamp()
+        )
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         # Numba would first import all that compiling needs, SciPy included, for half a second.
@@ -36,7 +84,7 @@ class _Cache(FunctionCache):
             return self._load_overload(signature, context)
 
     def holds(self, signature: Any, context: Any) -> bool:
-        return self._index_key(signature, context.codegen()) in self._cache_file._load_index()
+        return self._cache_file.load(self._index_key(signature, context.codegen())) is not None
 
 
 def kernel[F: Callable[..., Any]](function: F) -> F:

@@ -77,6 +77,28 @@ def test_processes_that_start_together_compile_once_and_say_so(tmp_path):
     assert together(script, ["int64"])[1] == 1
 
 
+DAMAGE = {
+    "empty": lambda content: b"",
+    "cut short": lambda content: content[: len(content) // 2],
+    "zeros": lambda content: bytes(len(content)),
+    "one byte": lambda content: content[:-200] + bytes([content[-200] ^ 1]) + content[-199:],
+}
+
+
+@pytest.mark.parametrize("suffix", ["nbi", "nbc"])
+def test_a_damaged_cache_is_compiled_again_and_mended(tmp_path, monkeypatch, suffix):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
+    script = tmp_path / "adding.py"
+    script.write_text(KERNEL)
+    together(script, ["int64"])
+    for name, damage in DAMAGE.items():
+        (file,) = tmp_path.rglob(f"*.{suffix}")
+        file.write_bytes(damage(file.read_bytes()))
+        totals, compiled, errors = together(script, ["int64"])
+        assert (totals, compiled, errors[0][:9]) == (("3",), 1, "Compiling"), name
+    assert together(script, ["int64"]) == (("3",), 0, ("",))
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
 def test_a_forked_child_can_compile_after_its_parent(tmp_path):
     (tmp_path / "forking.py").write_text(FORKING)
