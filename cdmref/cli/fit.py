@@ -8,7 +8,7 @@ from typer import Option
 
 from cdmref.cli.options import FitOptions, with_fit_options
 from cdmref.errors import choose
-from cdmref.files import check_outputs, write_text
+from cdmref.files import check_outputs, write_files
 
 
 @with_fit_options
@@ -29,9 +29,11 @@ def fit(
     check_outputs([save, classify], options.inputs)
     choose("rule", rule, RULES)
     result = options.fit()
+    texts = {}
     if save is not None:
-        result.save(save)
+        texts[save] = result.to_json()
     if classify is not None:
-        write_text(classify, spreadsheet_text(people_table(result, rule)))
+        texts[classify] = spreadsheet_text(people_table(result, rule))
+    write_files(texts)
     typer.echo(result.to_json().rstrip() if as_json else result.summary())
     raise typer.Exit(0 if result.converged else 1)

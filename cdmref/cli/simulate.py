@@ -8,7 +8,7 @@ from typer import Option
 
 from cdmref.cli.options import Model, QFile, ReadQ, Seed, model_names, with_reading
 from cdmref.errors import InputError
-from cdmref.files import check_outputs, write_text
+from cdmref.files import check_outputs, write_files
 
 _Rate = Annotated[str, Option(metavar="P|LOW,HIGH", help="A number, or a range for each item.")]
 
@@ -38,14 +38,14 @@ def simulate(
     data = draw(
         with_reading(q, read_q), n, model_names(model), *rates, distribution, seed, effects=effects
     )
-    for path, table in ((profiles, data.profiles), (parameters, data.parameters.to_frame())):
-        if path is not None:
-            write_text(path, spreadsheet_text(table, index=False))
-    responses = spreadsheet_text(data.responses, index=False)
-    if output is None:
-        typer.echo(responses, nl=False)
-    else:
-        write_text(output, responses)
+    tables = (
+        (profiles, data.profiles),
+        (parameters, data.parameters.to_frame()),
+        (output, data.responses),
+    )
+    write_files({path: spreadsheet_text(table, index=False) for path, table in tables if path})
+    if output is None:  # as bytes, since data are UTF-8 whatever the terminal's encoding
+        typer.echo(spreadsheet_text(data.responses, index=False).encode(), nl=False)
 
 
 def _rate(option: str, text: str) -> tuple[float, float]:

@@ -8,16 +8,21 @@ import base64
 import io
 from datetime import UTC, datetime
 from importlib.metadata import version
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import jinja2
 import pandas as pd
-from markupsafe import Markup
+from markupsafe import Markup, escape
+
+from cdmref.errors import InputError
+from cdmref.files import writing
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _DOTS_PER_INCH = 144  # shown at two thirds of its size, so it stays sharp on dense screens
+_STAMP = "Written by cdmref"
 
 
 def render(package: str, template: str, **context: object) -> str:
@@ -32,8 +37,23 @@ def render(package: str, template: str, **context: object) -> str:
     )
     environment.filters.update(table=_table, image=_image)
     written = f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC"
-    stamp = f"Written by cdmref {version('cdmref')} on {written}."
+    stamp = f"{_STAMP} {version('cdmref')} on {written}."
     return environment.get_template(template).render(stamp=stamp, **context)
+
+
+def is_page(path: Path, title: str = "") -> bool:
+    """Whether a file is a page of cdmref's, with a title that begins so."""
+    with writing(path):
+        content = path.read_bytes() if path.is_file() else b""
+    return all(
+        mark.encode() in content for mark in (f"<title>{escape(title)}", f"<footer>{_STAMP}")
+    )
+
+
+def check_page(path: Path, title: str = "") -> None:
+    """Refuse to replace a file that the user did not name, unless it is such a page."""
+    if not is_page(path, title) and (path.exists() or path.is_symlink()):
+        raise InputError(f"{path} is not an earlier report. Move it, or choose another output.")
 
 
 def _table(table: pd.DataFrame, number: str = "{:.3f}", index: bool = True) -> Markup:

@@ -1,6 +1,6 @@
 """Outcomes as Parquet files, each written whole and holding whole replications."""
 
-import os
+import io
 import uuid
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from cdmref.errors import InputError
-from cdmref.files import replacing
+from cdmref.files import write_files
 from cdmref.simulation.replication import Record
 from cdmref.simulation.study import Task, Value
 
@@ -36,17 +36,15 @@ def list_parts(folder: Path) -> list[Path]:
     return sorted(folder.glob("part-*.parquet"))
 
 
-def write_part(folder: Path, outcomes: Mapping[Task, list[Record]]) -> None:
-    """Add one file to a folder."""
+def write_part(folder: Path, outcomes: Mapping[Task, list[Record]], mode: int) -> None:
+    """Add one file to a folder, with at most these permissions."""
     rows = [_encoded(task, record) for task, records in outcomes.items() for record in records]
     names = dict.fromkeys(name for row in rows for name in row["columns"] or ())
     types = _FIXED_COLUMNS | {name: _VALUE_TYPES[name.rpartition(":")[2]] for name in names}
     table = pa.Table.from_pylist(rows, schema=pa.schema(types))
-    with replacing(folder / f"part-{uuid.uuid4().hex}.parquet") as path, path.open("wb") as file:
-        pq.write_table(table, file)
-        # Merged files are deleted next, so this one has to outlast a power cut.
-        file.flush()
-        os.fsync(file.fileno())
+    content = io.BytesIO()
+    pq.write_table(table, content)
+    write_files({folder / f"part-{uuid.uuid4().hex}.parquet": content.getvalue()}, mode=mode)
 
 
 def read_parts(folder: Path) -> dict[Task, list[Record]]:

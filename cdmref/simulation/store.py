@@ -4,19 +4,21 @@ import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
+from functools import reduce
 from itertools import islice
+from operator import and_
 from pathlib import Path
 
 import filelock
 
 from cdmref.errors import InputError, listing
+from cdmref.files import is_scratch, refuse_read_only
 from cdmref.simulation.manifest import MANIFEST, read_manifest, update_manifest
 from cdmref.simulation.parts import list_parts, read_parts, write_part
 from cdmref.simulation.replication import Record
 from cdmref.simulation.study import Design, Task
 
 _LOCK = ".lock"
-_SCRATCH_FILES = ".*.partial"
 _SAVE_SECONDS = 2.0
 _MOST_PARTS = 200
 
@@ -27,6 +29,7 @@ class Store:
     def __init__(self, folder: Path) -> None:
         self.outcomes = read_parts(folder)
         self._folder = folder
+        self._mode = _strictest_mode([folder / MANIFEST, *list_parts(folder)])
         self._saved = len(self.outcomes)
         self._stop = threading.Event()
         self._thread = ThreadPoolExecutor(1)
@@ -48,7 +51,9 @@ class Store:
         """Replace the files by one."""
         parts = list_parts(self._folder)
         if len(parts) > 1:
-            write_part(self._folder, dict(islice(self.outcomes.copy().items(), self._saved)))
+            write_part(
+                self._folder, dict(islice(self.outcomes.copy().items(), self._saved)), self._mode
+            )
             for part in parts:
                 part.unlink()
 
@@ -60,7 +65,7 @@ class Store:
 
     def _save(self) -> None:
         if new := dict(islice(self.outcomes.copy().items(), self._saved, None)):
-            write_part(self._folder, new)
+            write_part(self._folder, new, self._mode)
             self._saved += len(new)
 
 
@@ -69,8 +74,10 @@ def open_store(folder: Path, design: Design) -> Iterator[Store]:
     """Take a folder for one run, creating it if need be."""
     lock = _acquire(folder)
     try:
+        for part in list_parts(folder):
+            refuse_read_only(part)
         update_manifest(folder, design)
-        for scratch in folder.glob(_SCRATCH_FILES):
+        for scratch in filter(is_scratch, folder.iterdir()):
             scratch.unlink()
         with closing(Store(folder)) as store:
             yield store
@@ -79,10 +86,16 @@ def open_store(folder: Path, design: Design) -> Iterator[Store]:
         lock.release()
 
 
+def _strictest_mode(paths: list[Path]) -> int:
+    """New files, which take over the results of old ones, are as private as any of those."""
+    return reduce(and_, (path.stat().st_mode for path in paths), 0o666)
+
+
 def _acquire(folder: Path) -> filelock.BaseFileLock:
     lock = filelock.FileLock(folder / _LOCK)
     try:
         folder.mkdir(parents=True, exist_ok=True)
+        refuse_read_only(folder)
         _refuse_foreign(folder)
         lock.acquire(blocking=False)
     except filelock.Timeout:
@@ -95,9 +108,7 @@ def _acquire(folder: Path) -> filelock.BaseFileLock:
 def _refuse_foreign(folder: Path) -> None:
     """Leave no trace, not even a lock file, among someone else's files."""
     names = sorted(
-        path.name
-        for path in folder.iterdir()
-        if path.name != _LOCK and not path.match(_SCRATCH_FILES)
+        path.name for path in folder.iterdir() if path.name != _LOCK and not is_scratch(path)
     )
     if MANIFEST in names:
         read_manifest(folder)

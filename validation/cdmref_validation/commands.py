@@ -9,7 +9,6 @@ import typer
 from typer import Argument, Option
 
 from cdmref.cli.options import FitOptions, Seed, with_fit_options
-from cdmref.files import check_outputs
 
 _STEM = "cdmref-validation"
 
@@ -79,12 +78,14 @@ def validate(
     check: Annotated[str | None, _part("One check.", "NAME")] = None,
 ) -> None:
     """Run the validation suite and write its report. Exits with 1 unless every check passes."""
+    from cdmref.report.page import check_page
     from cdmref_validation.suite import running, validation
 
     partial = only or condition or case or check
-    output = output or Path(f"{_STEM}{'-part' if partial else ''}.html")
-    twin = validation.json_twin(output)
-    check_outputs([output, twin])
+    if output is None:
+        output = Path(f"{_STEM}{'-part' if partial else ''}.html")
+        check_page(output, "Validation of")
+    twin = validation.checked_twin(output)
     resumable = level.casefold() == "full" and not (condition or case or check)
     result = running.validate(
         level,

@@ -1,70 +1,49 @@
-"""The folder of an analysis. Its list of contents says which files a later one may replace."""
+"""The folder of an analysis."""
 
-import json
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
 from cdmref.errors import InputError
-from cdmref.files import write_text
 from cdmref.progress import Progress
+from cdmref.report.folders import ResultsFolder
+from cdmref.report.page import is_page
 from cdmref.tables import spreadsheet_text
 
 MOST_ROWS = 2**23  # of a table that is written; the PVAF of all q-vectors can be longer
 
-_FORMAT, _VERSION = "cdmref analysis", 1
-_REPORT, _TABLES, _CONTENTS = "report.html", "tables", "contents.json"
+_REPORT, _TABLES = "report.html", "tables"
 
 
 def check(folder: Path, inputs: Iterable[Path] = ()) -> None:
     """Refuse, before any long work, a folder in which writing would fail or lose a file."""
-    if not (folder.is_dir() if folder.exists() else folder.parent.is_dir()):
-        raise InputError(f"Cannot write to {folder}: it is a file, or its parent does not exist.")
-    own = _earlier_files(folder)
-    for name in (_REPORT, _TABLES, _CONTENTS):
-        if not own and (folder / name).exists():
-            raise InputError(f"{folder / name} is not from an analysis; choose another folder.")
-    for path in inputs:
-        if any(path.exists() and each.exists() and path.samefile(each) for each in own):
-            raise InputError(f"{path} is an input and would be replaced; choose another folder.")
+    if not folder.parent.is_dir():
+        raise InputError(f"Cannot write to {folder}: the folder {folder.parent} does not exist.")
+    results = _results(folder)
+    if not results.check([_REPORT], inputs):
+        results.check([_TABLES])
 
 
 def write(folder: Path, report: str, tables: Mapping[str, pd.DataFrame], bar: Progress) -> Path:
     """Write the report and the tables, and remove the tables that only an earlier analysis had."""
-    earlier, paths = _earlier_files(folder), {name: _table(folder, name) for name in tables}
-    for path in paths.values():
-        if path.exists() and path not in earlier:
-            raise InputError(f"{path} is not from an analysis; choose another folder.")
-    stale = [path for path in earlier if path.suffix == ".csv" and path not in paths.values()]
-    try:
-        folder.mkdir(exist_ok=True)
-        for path in stale:
-            path.unlink(missing_ok=True)
-        # The contents come first, so that an interrupted run can be run again.
-        contents = {"format": _FORMAT, "version": _VERSION, "tables": list(tables)}
-        write_text(folder / _CONTENTS, json.dumps(contents, indent=1) + "\n")
-        (folder / _TABLES).mkdir(exist_ok=True)
-    except OSError as error:
-        raise InputError(f"Cannot write to {folder}: {error.strerror or error}.") from error
+    texts = {}
     for name, table in tables.items():
-        bar.advance(1, f"Writing {paths[name].name}")
+        bar.advance(1, f"Writing {name}.csv")
         labelled = any(table.index.names) or not isinstance(table.index, pd.RangeIndex)
-        write_text(paths[name], spreadsheet_text(table, index=labelled))
-    write_text(folder / _REPORT, report)
+        texts[_table(name)] = spreadsheet_text(table, index=labelled)
+    _results(folder).write({**texts, _REPORT: report}, tables=list(tables))
     return folder / _REPORT
 
 
-def _table(folder: Path, name: str) -> Path:
-    return folder / _TABLES / f"{name}.csv"
+def _results(folder: Path) -> ResultsFolder:
+    def in_version_1(listed: Mapping[str, Any]) -> list[str]:
+        report = [_REPORT] if listed and is_page(folder / _REPORT) else []
+        return [*map(_table, listed.get("tables", ())), *report]
+
+    return ResultsFolder(folder, "analysis", "an analysis", in_version_1)
 
 
-def _earlier_files(folder: Path) -> list[Path]:
-    try:
-        contents = json.loads((folder / _CONTENTS).read_text(encoding="utf-8"))
-        if (contents["format"], contents["version"]) != (_FORMAT, _VERSION):
-            return []
-        tables = [_table(folder, name) for name in contents["tables"] if name.isidentifier()]
-    except (OSError, ValueError, LookupError, TypeError, AttributeError):
-        return []
-    return [folder / _REPORT, folder / _CONTENTS, *tables]
+def _table(name: str) -> str:
+    return f"{_TABLES}/{name}.csv"

@@ -58,7 +58,10 @@ def _from_file(path: Path) -> Reproduction:
     study = read_study(path)
     introduction = (f"The study in {path.name}, with seed {study.design.seed}.",)
     parts = {"results": study}
-    return Reproduction(path.stem, study.design.name, introduction, parts, _means, _by_measure)
+    endings = {"runs": ["rows", "failures"], "summary": ["mcse", "replications", "failures"]}
+    return Reproduction(
+        path.stem, study.design.name, introduction, parts, _means, _by_measure, endings=endings
+    )
 
 
 def _means(results: Results) -> Tables:

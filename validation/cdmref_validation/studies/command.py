@@ -1,6 +1,5 @@
 """``cdmref study``."""
 
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated
 
@@ -8,7 +7,6 @@ import typer
 from typer import Argument, Option
 
 from cdmref.errors import InputError
-from cdmref.files import write_text
 
 
 def study(
@@ -32,8 +30,8 @@ def study(
     ] = False,
 ) -> None:
     """Run or resume a simulation study, built in or from a TOML file, and write its report."""
-    from cdmref.tables import Display, spreadsheet_text
-    from cdmref_validation.studies import catalogue
+    from cdmref.tables import Display
+    from cdmref_validation.studies import catalogue, folder
     from cdmref_validation.studies.reproduction import stored_tables
 
     if name is None:
@@ -43,34 +41,15 @@ def study(
     if stored and not (replications is workers is scheduler is None):
         raise InputError("--stored runs nothing, so it takes no option but --output.")
     chosen = catalogue.built_in(name) if stored else catalogue.find(name)
-    folder = output or Path("studies", chosen.name)
+    output = output or Path("studies", chosen.name)
     if stored:
         tables = stored_tables(chosen.name)
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise InputError(f"Cannot use {folder} as a folder: {error.strerror}.") from error
+        report = folder.write_stored(output, chosen, tables)
     else:
-        tables = chosen.run(folder, replications, workers, scheduler)
-        if name.casefold().endswith(".toml"):
-            _spare_inputs(folder, tables)
-        for table_name, table in tables.items():
-            text = spreadsheet_text(table.map(_six_digits), index=False)
-            write_text(folder / f"{table_name}.csv", text)
-    report = folder / ("stored_report.html" if stored else "report.html")
-    write_text(report, chosen.report(tables))
+        folder.check(output, chosen)
+        tables = chosen.run(output, replications, workers, scheduler)
+        report = folder.write(output, chosen, tables)
     blocks = [(chosen.title, tables["runs"].set_index("part"))]
     if "claims" in tables:
         blocks.append(("Claims", tables["claims"]["verdict"].value_counts().to_frame()))
     typer.echo(Display.of(*blocks, ("Report", str(report))))
-
-
-def _spare_inputs(folder: Path, table_names: Iterable[str]) -> None:
-    """A table with no report beside it is the user's, and may be the study's own Q-matrix."""
-    for path in (folder / f"{name}.csv" for name in table_names):
-        if path.exists() and not (folder / "report.html").exists():
-            raise InputError(f"{path} is not from a study. Move it, and repeat the command.")
-
-
-def _six_digits(cell: object) -> object:
-    return float(f"{cell:.6g}") if isinstance(cell, float) else cell

@@ -1,6 +1,6 @@
 """A named study: what is run, how it is summed up, and how that is shown."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -45,6 +45,8 @@ class Reproduction:
         Turns their results into small flat tables, among which ``claims`` if there are any.
     sections
         Draws the report from those tables alone.
+    endings
+        The last columns of each table, for a study that has no stored results to show them.
     """
 
     name: str
@@ -54,6 +56,12 @@ class Reproduction:
     summarise: Callable[[Results], Tables]
     sections: Callable[[Tables], Iterable[Section]]
     is_random: bool = True
+    endings: Mapping[str, Sequence[str]] | None = None
+
+    def last_columns(self) -> Mapping[str, Sequence[str]]:
+        """The tables that a run gives, and the columns in which each ends."""
+        stored = () if self.endings else stored_tables(self.name).items()
+        return self.endings or {name: list(table.columns[-2:]) for name, table in stored}
 
     def run(
         self,

@@ -10,7 +10,7 @@ from typing import Any
 import pandas as pd
 
 from cdmref.errors import InputError
-from cdmref.files import PathLike, write_text
+from cdmref.files import PathLike, check_outputs, write_files
 from cdmref.tables import Display, counted
 from cdmref_validation.checks import FAIL, INCONCLUSIVE, PASS, Check, number, overall
 from cdmref_validation.suite.groups import all_groups
@@ -163,9 +163,11 @@ class Validation:
         return report(self)
 
     def save(self, path: PathLike) -> None:
-        """Write the report to ``path``, and its JSON twin beside it."""
-        write_text(json_twin(Path(path)), self.to_json())
-        write_text(path, self.to_html())
+        """Write the report to ``path``, and its JSON twin beside it, both or neither.
+
+        A file with the twin's name is replaced only if it is an earlier twin.
+        """
+        write_files({checked_twin(Path(path)): self.to_json(), Path(path): self.to_html()})
 
     def __repr__(self) -> str:
         return self.summary()
@@ -174,8 +176,19 @@ class Validation:
         return self.summary().html
 
 
-def json_twin(report: Path) -> Path:
-    """Where a report's JSON goes."""
+def checked_twin(report: Path) -> Path:
+    """Where a report's JSON goes, unless writing the two would fail or lose a file."""
     if report.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"The report's name must end in .html, which {report} does not.")
-    return report.with_suffix(".json")
+    twin = report.with_suffix(".json")
+    check_outputs([report, twin])
+    if (twin.exists() or twin.is_symlink()) and not _is_twin(twin):
+        raise InputError(f"{twin} is not from a validation. Move it, or choose another output.")
+    return twin
+
+
+def _is_twin(path: Path) -> bool:
+    try:
+        return json.loads(path.read_bytes())["format"] == _FORMAT
+    except (OSError, ValueError, LookupError, TypeError):
+        return False
