@@ -13,7 +13,7 @@ from cdmref.data.file import advice
 from cdmref.data.long_form import widen_responses
 from cdmref.data.matching import find_items
 from cdmref.data.names import labels
-from cdmref.data.people import PerPerson, find_column, identify
+from cdmref.data.people import Column, PerPerson, Rows, find_column, identify
 from cdmref.data.qmatrix import QMatrix, read_q
 from cdmref.data.reading import Cells, Table
 from cdmref.errors import InputError, warn_of_input
@@ -48,10 +48,11 @@ class Arranged(NamedTuple):
 
     q: QMatrix
     answers: pd.DataFrame
+    rows: Rows
     unused: tuple[str, ...]
-    frequencies: ArrayLike | None
-    sampling_weights: ArrayLike | None
-    groups: ArrayLike | None
+    frequencies: ArrayLike | Column | None
+    sampling_weights: ArrayLike | Column | None
+    groups: ArrayLike | Column | None
 
 
 def arrange(
@@ -63,7 +64,9 @@ def arrange(
         raise InputError("The responses are empty. They need one row per person, below a header.")
     positions = roles.positions(table)
     unused: tuple[str, ...] = ()
+    rows = None
     if roles.item_column is not None or roles.answer_column is not None:
+        rows = _rows(cells.filled(), positions)
         table, positions, unused = _widened(cells.filled(), positions)
         blank, q = None, read_q(q)  # the order in which items first appear must not name Q's rows
     elif blank is not None and (positions or not isinstance(table.index, pd.RangeIndex)):
@@ -80,15 +83,19 @@ def arrange(
     answers, others = find_items(q, answers, columns)
     if blank is not None and blank.any():
         answers = Cells(answers, blank if others else _blank_end(blank)).filled()
+    rows = rows or _rows(table if positions else answers, positions)
     if "id_column" in positions:
         answers = answers.set_axis(identify(table.iloc[:, positions["id_column"]]))
     values: list[Any] = [
-        table.iloc[:, positions[option]].set_axis(answers.index)
-        if option in positions
-        else getattr(roles, option)
+        Column(table.iloc[:, positions[option]]) if option in positions else getattr(roles, option)
         for option in _PER_PERSON
     ]
-    return Arranged(q, answers, unused + others, *values)
+    return Arranged(q, answers, rows, unused + others, *values)
+
+
+def _rows(table: pd.DataFrame, positions: dict[str, int]) -> Rows:
+    ids = table.iloc[:, positions["id_column"]] if "id_column" in positions else None
+    return Rows(table.index, ids)
 
 
 def _widened(

@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import pandas as pd
+
 from cdmref.data import people
 from cdmref.data.arranging import Roles, arrange
 from cdmref.data.coding import MissingCodes, answer_codes, declared_codes
@@ -23,7 +25,7 @@ def read_data(
     id_column: str | None = None,
     item_column: str | None = None,
     answer_column: str | None = None,
-    known_groups: tuple[str, ...] | None = None,
+    known_groups: people.Labels | None = None,
 ) -> tuple[Responses, QMatrix]:
     """Read responses and a Q-matrix, and match them to each other.
 
@@ -40,18 +42,21 @@ def read_data(
         source = source.to_frame()
     declared = declared_codes(missing)
     cells = read_cells(source, "responses")
+    frequencies, sampling_weights, groups = (
+        people.as_column(cells.table, each) for each in (frequencies, sampling_weights, groups)
+    )
     roles = Roles(id_column, item_column, answer_column, frequencies, sampling_weights, groups)
     found = arrange(cells, q, roles, declared)
     persons, is_text = found.answers.index, cells.blank is not None
+    persons = people.as_whole_numbers(persons) if is_text else persons
+    who = people.People(persons, found.rows, from_frame=isinstance(source, pd.DataFrame))
     data = from_codes(
         found.q.items,
         answer_codes(found.answers, found.q.items, declared, is_text),
         persons,
-        people.weights(persons, found.frequencies, "frequencies"),
-        people.weights(persons, found.sampling_weights, "sampling_weights"),
-        *people.populations(
-            persons, found.groups, known_groups, is_text and isinstance(groups, str)
-        ),
+        people.weights(who, found.frequencies, "frequencies"),
+        people.weights(who, found.sampling_weights, "sampling_weights"),
+        *people.populations(who, found.groups, known_groups, is_text and isinstance(groups, str)),
     )
     if found.unused:
         warn_of_input(

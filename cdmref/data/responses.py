@@ -3,12 +3,14 @@
 import hashlib
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
 
-from cdmref._kernels.layout import MISSING, Answers, Codes, Floats, Integers
+from cdmref._kernels.layout import MISSING, Answers, Codes, Flags, Floats, Integers
 from cdmref.data.patterns import collapse, columns_of, tabulate
+from cdmref.data.people import Labels
 from cdmref.errors import InputError
 
 
@@ -32,8 +34,12 @@ class Responses:
         The groups of people (``None`` without any), and where each one's patterns start.
     n
         The number of people with at least one answer.
+    group_name
+        The column that the groups came from, if they had one.
     unused_columns
         Columns of the table that neither Q nor an option names.
+    key
+        The answer key that scored them, if they were raw.
     """
 
     items: tuple[str, ...]
@@ -43,10 +49,12 @@ class Responses:
     frequencies: Floats | None
     sampling_weights: Floats | None
     weights: Floats
-    group_labels: tuple[str, ...] | None
+    group_labels: Labels | None
     first_pattern: Integers
     n: int
+    group_name: str | None = None
     unused_columns: tuple[str, ...] = ()
+    key: tuple[str, ...] | None = None
 
     def to_frame(self) -> pd.DataFrame:
         """The answers as given: person x item, with NaN for missing."""
@@ -64,7 +72,22 @@ class Responses:
         if self.group_labels is None:
             return None
         positions = self.population_of_pattern[self.pattern_of_person]
-        return pd.Series(np.array(self.group_labels, object)[positions], self.persons, name="group")
+        labels = pd.Index(self.group_labels).take(positions)
+        return pd.Series(labels, self.persons, name=self.group_name)
+
+    @property
+    def n_answered(self) -> pd.Series:
+        """How many items each row answered."""
+        counts = (self.patterns < MISSING).sum(axis=0)[self.pattern_of_person]
+        return pd.Series(counts, self.persons.copy(), name="items_answered")
+
+    @cached_property
+    def answered_items(self) -> Flags:
+        """Group x item: whether anyone with a weight answered it."""
+        counted = self.weights > 0
+        patterns = self.patterns if counted.all() else np.where(counted, self.patterns, MISSING)
+        groups = (patterns[:, first:end] for first, end in pairwise(self.first_pattern))
+        return np.array([own.min(axis=1, initial=MISSING) < MISSING for own in groups])
 
     @property
     def squared_weights(self) -> Floats:
@@ -102,8 +125,9 @@ def from_codes(
     persons: pd.Index | None = None,
     frequencies: Floats | None = None,
     sampling_weights: Floats | None = None,
-    group_labels: tuple[str, ...] | None = None,
+    group_labels: Labels | None = None,
     population: Integers | None = None,
+    group_name: str | None = None,
 ) -> Responses:
     """Collapse item x person codes that are already checked."""
     persons = pd.RangeIndex(codes.shape[1]) if persons is None else persons
@@ -126,5 +150,5 @@ def from_codes(
             array.flags.writeable = False
     return Responses(
         items, persons, patterns, pattern_of_person, frequencies, sampling_weights, weights,
-        group_labels, first_pattern, n,
+        group_labels, first_pattern, n, group_name,
     )  # fmt: skip

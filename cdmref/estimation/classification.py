@@ -20,6 +20,8 @@ type Rule = Callable[[Specification, Floats, Responses], tuple[Codes, Flags]]
 _FEWEST_CELLS, _MOST_CELLS, _ENOUGH_PATTERNS = 2**18, 2**21, 512
 _TIE = 1e-9  # relative
 
+EVEN_ODDS = 0.5
+
 
 def posteriors(
     specification: Specification, estimates: Floats, data: Responses
@@ -73,11 +75,16 @@ def mastery(specification: Specification, estimates: Floats, data: Responses) ->
     return np.minimum(np.concatenate(stretches), 1.0)  # a sum of shares can round above one
 
 
-def _expected(
-    specification: Specification, estimates: Floats, data: Responses
-) -> tuple[Codes, Flags]:
-    excess = mastery(specification, estimates, data) - 0.5
-    return (excess > _TIE).view(np.uint8), (abs(excess) <= _TIE).any(axis=1)
+def above(threshold: float) -> Rule:
+    """The rule that takes each attribute whose probability of mastery exceeds a threshold."""
+
+    def rule(
+        specification: Specification, estimates: Floats, data: Responses
+    ) -> tuple[Codes, Flags]:
+        excess = mastery(specification, estimates, data) - threshold
+        return (excess > _TIE).view(np.uint8), (abs(excess) <= _TIE).any(axis=1)
+
+    return rule
 
 
 def _modal(specification: Specification, estimates: Floats, data: Responses) -> tuple[Codes, Flags]:
@@ -100,4 +107,4 @@ def _likeliest(
 
 # Each rule gives a profile for each pattern, and whether it was tied. A tie goes to the profile
 # with the fewest attributes, then to the one listed first.
-RULES: dict[str, Rule] = {"EAP": _expected, "MAP": _modal, "MLE": _likeliest}
+RULES: dict[str, Rule] = {"EAP": above(EVEN_ODDS), "MAP": _modal, "MLE": _likeliest}

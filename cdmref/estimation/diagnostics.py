@@ -12,10 +12,13 @@ import numpy as np
 import pandas as pd
 
 from cdmref._kernels.layout import EMPTY_CELL, MISSING, Flags, Floats, Integers
+from cdmref._kernels.structure import STEEPEST_SLOPE
 from cdmref.data.responses import Responses
 from cdmref.errors import listing
 from cdmref.estimation.classification import RULES
+from cdmref.estimation.coverage import Coverage
 from cdmref.estimation.problem import Solution
+from cdmref.estimation.scoring import Scoring
 from cdmref.estimation.search import BOUNDARY, Search
 from cdmref.model.effects import item_effects
 from cdmref.model.links import IDENTITY
@@ -26,15 +29,22 @@ from cdmref.tables import Display, counted
 UNSTABLE_VARIATION = 0.3
 ROUNDING = 1e-8
 
+_UNSEEN_SHARE, _UNSEEN_PEOPLE = 0.0005, 0.5  # they round to 0.000, and to nobody
+_GROUPS_SHOWN = 4
+_NONE = pd.Series(dtype=float)
+_NEAR_BOUND = 0.999  # the likelihood is almost flat there, so a slope may stop just short
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Diagnostics:
     """The problems of a fit. Each table lists only the parameters that have the problem."""
 
-    _specification: Specification
+    _coverage: Coverage
     _solution: Solution
     _search: Search
     _data: Responses | None
+    _n: int
+    _slopes: Floats | None  # population x attribute, of a higher-order structure
 
     @property
     def converged(self) -> bool:
@@ -51,6 +61,47 @@ class Diagnostics:
         """Class proportions within 1e-5 of 0 or 1."""
         proportions = self._specification.split(self._solution.estimates)[2]
         return self._by_profile(proportions, on_boundary(proportions), "proportion")
+
+    @property
+    def boundary_prevalence(self) -> pd.Series:
+        """Prevalences at which the sample has no masters, or nobody else, to within rounding."""
+        specification, sizes = self._specification, self._people.sum(axis=1, keepdims=True)
+        masters = self._people @ specification.profiles
+        few = np.minimum(masters, sizes - masters) < (_UNSEEN_SHARE * sizes).clip(_UNSEEN_PEOPLE)
+        shares = specification.split(self._solution.estimates)[2] @ specification.profiles
+        return self._by_attribute(shares, few & self._coverage.measured, "prevalence")
+
+    @property
+    def boundary_slopes(self) -> pd.Series:
+        """Higher-order slopes that stopped at their bound."""
+        measured = self._coverage.measured
+        slopes = np.zeros(measured.shape) if self._slopes is None else self._slopes
+        steep = abs(slopes) > _NEAR_BOUND * STEEPEST_SLOPE
+        return self._by_attribute(slopes, steep & measured, "slope")
+
+    @property
+    def unmeasured_attributes(self) -> pd.Series:
+        """The size of each group that answered no item of an attribute, which is not estimable."""
+        measured = self._coverage.measured
+        sizes = np.broadcast_to(self._people.sum(axis=1, keepdims=True), measured.shape)
+        return self._by_attribute(sizes, ~measured, "people")
+
+    @property
+    def excess_parameters(self) -> str:
+        """In words, where there are no more people than parameters; else empty."""
+        specification = self._specification
+        n_own = specification.n_parameters_of_population
+        cases = [(specification.n_parameters, self._n, "")]
+        for label, people in zip(
+            specification.populations.labels or (), self._people, strict=False
+        ):
+            cases.append((n_own, round(people.sum()), f" in group {str(label)!r}"))
+        descriptions = (
+            f"{counted(count, 'parameter')} for {counted(n, 'person', 'people')}{where}"
+            for count, n, where in cases
+            if count >= n
+        )
+        return next(descriptions, "")
 
     @property
     def extreme(self) -> pd.Series:
@@ -144,8 +195,36 @@ class Diagnostics:
     @property
     def uninformative_attributes(self) -> list[str]:
         """Attributes whose mastery does not raise the probabilities of their items on average."""
-        effects = mean_effects(self._specification, self._right).min(axis=0)
-        return np.compress(effects < NO_EFFECT, self._specification.q.attributes).tolist()
+        flat = (
+            mean_effects(self._specification, self._right) < NO_EFFECT
+        ) & self._coverage.measured
+        return np.compress(flat.any(axis=0), self._specification.q.attributes).tolist()
+
+    def cautions(self) -> list[str]:
+        """A sentence on each thing that the sample cannot support, though the fit has a number."""
+        sentences = []
+        if len(found := self.unmeasured_attributes):
+            sentences.append(
+                f"No item that requires {attribute_names(found)} was answered, so its prevalence, "
+                "its classifications and the class proportions are not estimable."
+            )
+        if excess := self.excess_parameters:
+            sentences.append(
+                f"There are {excess}, so the estimates follow the sample's noise and accuracy is "
+                "overstated. Use a structure, simpler item models or fewer attributes."
+            )
+        if len(found := self.boundary_prevalence):
+            sentences.append(
+                f"The prevalence of {attribute_names(found)} is at 0 or 1, so the test tells "
+                "nobody apart on it, however high its accuracy looks."
+            )
+        if len(found := self.boundary_slopes):
+            sentences.append(
+                f"The higher-order slope of {attribute_names(found)} is at its bound of "
+                f"{STEEPEST_SLOPE:g}: the attribute acts as a cut on the general ability, and the "
+                "slope is no estimate."
+            )
+        return sentences
 
     def findings(self) -> dict[str, str]:
         """One line on each problem, for people to read."""
@@ -155,9 +234,17 @@ class Diagnostics:
             "Convergence": ("converged" if self.converged else "NOT CONVERGED")
             + f" after {counted(self._solution.n_iter, 'update')}",
             "Optima": self._describe_optima(),
-            "Boundary": _describe_estimates(self.boundary_items, self.boundary_classes),
-            "Extreme": _describe(self.extreme.index, "effect", "effects") or "none",
-            "Unstable": _describe_estimates(self.unstable_items, self.unstable_classes),
+            "Sample size": self.excess_parameters,
+            "Not measured": attribute_names(self.unmeasured_attributes, "not estimable: "),
+            "Boundary": _joined(
+                attribute_names(self.boundary_prevalence, "the prevalence of "),
+                _describe_estimates(self.boundary_items, self.boundary_classes),
+            ),
+            "Extreme": _joined(
+                attribute_names(self.boundary_slopes, "at its bound, the higher-order slope of "),
+                _describe(self.extreme.index, "effect", "effects"),
+            ),
+            "Unstable": _joined(_describe_estimates(self.unstable_items, self.unstable_classes)),
             "Not monotone": _describe(list(dict.fromkeys(items[item] for item in falling)), "item"),
             "Not estimable": _describe(self.empty_groups.index, "empty group"),
             "No answers": _describe(self.unanswered_items, "item"),
@@ -169,9 +256,16 @@ class Diagnostics:
         if self._ties and any(self._ties.values()):
             ties = ", ".join(f"{count:,} by {rule}" for rule, count in self._ties.items())
             lines["Tied rows"] = f"{ties}; a tie goes to the fewest attributes"
-        if self._data is not None:
-            blank = (self._data.patterns == MISSING).all(axis=0)[self._data.pattern_of_person].sum()
-            lines["Blank rows"] = f"{blank:,}, kept but not counted in N" if blank else ""
+        if (scoring := self._scoring) is not None and scoring.data.patterns.max() == MISSING:
+            data, unmet = scoring.data, scoring.items_by_attribute == 0
+            blank = unmet.all(axis=1)
+            partial = (unmet & self._coverage.measured[data.population_of_pattern]).any(axis=1)
+            for label, patterns, text in (
+                ("Blank rows", blank, "kept, but neither counted in N nor classified"),
+                ("Partial rows", partial & ~blank, "with no answer on some attribute"),
+            ):
+                count = patterns[data.pattern_of_person].sum()
+                lines[label] = f"{count:,}, {text}" if count else ""
         return {label: line for label, line in lines.items() if line}
 
     def __repr__(self) -> str:
@@ -179,6 +273,19 @@ class Diagnostics:
 
     def _repr_html_(self) -> str:
         return Display.of(("Diagnostics", self.findings())).html
+
+    @property
+    def _specification(self) -> Specification:
+        return self._coverage.specification
+
+    @property
+    def _people(self) -> Floats:
+        """Population x profile: the expected counts."""
+        return self._specification.split(self._solution.counts)[2]
+
+    @property
+    def _scoring(self) -> Scoring | None:
+        return self._data and Scoring(self._coverage, self._solution.estimates, self._data)
 
     @cached_property
     def _right(self) -> Floats:
@@ -197,11 +304,14 @@ class Diagnostics:
 
     @cached_property
     def _ties(self) -> dict[str, int] | None:
-        if (data := self._data) is None:
+        if (scoring := self._scoring) is None:
             return None
-        arguments = self._specification, self._solution.estimates, data
-        people = data.pattern_of_person
-        return {name: int(rule(*arguments)[1][people].sum()) for name, rule in RULES.items()}
+        return {rule: scoring.n_tied(rule) for rule in RULES}
+
+    def _by_attribute(self, values: Floats, kept: Flags, name: str) -> pd.Series:
+        if not kept.any():  # every fit asks, and labelling is the slow part
+            return _NONE.rename(name)
+        return self._specification.by_attribute(values, name)[kept.ravel()]
 
     def _by_group(self, values: Floats, kept: Flags, name: str) -> pd.Series:
         return self._specification.by_group(values, name)[kept.ravel()]
@@ -242,8 +352,20 @@ def on_boundary(values: Floats) -> Flags:
     return (values < BOUNDARY) | (values > 1 - BOUNDARY)
 
 
+def attribute_names(values: pd.Series, prefix: str = "") -> str:
+    """Name the attributes that label some values, each with its group of people if it has one."""
+    if values.empty:
+        return ""
+    if values.index.nlevels == 1:
+        return prefix + listing(values.index)
+    by_group = values.reset_index(level="attribute").groupby("group", sort=False)["attribute"]
+    parts = [f"{listing(names)} in group {str(label)!r}" for label, names in by_group]
+    hidden = len(parts) - _GROUPS_SHOWN
+    return prefix + " and ".join(parts[:_GROUPS_SHOWN] + [f"{hidden} more groups"] * (hidden > 0))
+
+
 def _describe(labels: pd.Index | list[str], noun: str, plural: str | None = None) -> str:
-    names = (" ".join(label) if isinstance(label, tuple) else label for label in labels)
+    names = (" ".join(map(str, label)) if isinstance(label, tuple) else label for label in labels)
     count = len(labels)
     return f"{counted(count, noun, plural)}: {listing(names, count)}" if count else ""
 
@@ -255,4 +377,8 @@ def _describe_estimates(items: pd.Series | None, classes: pd.Series | None) -> s
         _describe(items.index, "item probability", "item probabilities"),
         _describe(classes.index, "class proportion"),
     )
+    return "; ".join(filter(None, parts))
+
+
+def _joined(*parts: str) -> str:
     return "; ".join(filter(None, parts)) or "none"

@@ -1,8 +1,5 @@
 """Fitting a model to responses."""
 
-import warnings
-from pathlib import Path
-
 import numpy as np
 
 from cdmref.data.coding import MissingCodes
@@ -11,7 +8,8 @@ from cdmref.data.people import PerPerson
 from cdmref.data.qmatrix import QMatrix
 from cdmref.data.reading import Table
 from cdmref.data.responses import Responses
-from cdmref.errors import FitWarning, InputError, choose, listing, whole_number
+from cdmref.errors import InputError, choose, listing, whole_number
+from cdmref.estimation.cautions import warn_of_problems
 from cdmref.estimation.estimator import METHODS, MOST_UPDATES, TOLERANCE, Algorithm, Estimator
 from cdmref.estimation.problem import Problem
 from cdmref.estimation.result import Fit
@@ -21,8 +19,6 @@ from cdmref.model.populations import FreeItems, read_populations
 from cdmref.model.priors import Prior
 from cdmref.model.specification import specify
 from cdmref.model.structures import Hierarchy, read_structure
-
-_OWN_FILES = (str(Path(__file__).parent),)
 
 
 def fit(
@@ -104,7 +100,8 @@ def fit(
     Warns
     -----
     FitWarning
-        If the fit did not converge, or an item or attribute carries no information.
+        If the fit did not converge, an item or attribute carries no information, or the
+        sample cannot support the estimates.
     InputWarning
         If columns or rows were left out, or a file's encoding had to be guessed.
 
@@ -132,11 +129,11 @@ def fit(
         checked_q,
         item_models(model, checked_q.items),
         read_structure(structure, hierarchy, checked_q.attributes),
-        read_populations(data.group_labels, free_items, checked_q.items),
+        read_populations(data.group_labels, free_items, checked_q.items, data.group_name),
     )
     estimator = Estimator(specification, chosen, prior, algorithm or Algorithm(), tol, max_iter)
     result = estimate(estimator, data, starts, seed, progress)
-    _warn_of_problems(result)
+    warn_of_problems(result)
     return result
 
 
@@ -152,21 +149,3 @@ def estimate(
         raise InputError(f"Nobody in group {listing(empty)} has an answer and a weight above zero.")
     solution, found = search(Problem(estimator, data), starts, seed, progress)
     return Fit(estimator, solution, found, data, data.n, seed)
-
-
-def _warn_of_problems(result: Fit) -> None:
-    found, messages = result.diagnostics, []
-    if not found.converged:
-        limit = result.estimator.max_iter
-        messages.append(f"{result.method} did not converge within max_iter={limit} updates.")
-    if items := found.unanswered_items:
-        messages.append(f"Nobody answered item {listing(items)}, so it is not estimable.")
-    if items := found.constant_items:
-        messages.append(f"Everyone gave the same answer to item {listing(items)}.")
-    if attributes := found.uninformative_attributes:
-        messages.append(
-            f"Mastering {listing(attributes)} does not raise the probability of a right answer, so "
-            "its classifications cannot be read as mastery."
-        )
-    for message in messages:
-        warnings.warn(message, FitWarning, skip_file_prefixes=_OWN_FILES)

@@ -8,15 +8,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cdmref._kernels.layout import Floats
-from cdmref.data.loading import read_data
+from cdmref._kernels.layout import Flags, Floats
+from cdmref.data.people import Labels
 from cdmref.data.reading import Table
 from cdmref.data.responses import Responses
 from cdmref.errors import InputError, choose
-from cdmref.estimation import classification
+from cdmref.estimation.classification import EVEN_ODDS
+from cdmref.estimation.coverage import Coverage
 from cdmref.estimation.diagnostics import Diagnostics
 from cdmref.estimation.estimator import Algorithm, Estimator
 from cdmref.estimation.problem import Solution
+from cdmref.estimation.scoring import Scoring, check_reading, read_for
 from cdmref.estimation.search import Search
 from cdmref.files import PathLike, write_text
 from cdmref.model.effects import item_effects
@@ -24,7 +26,7 @@ from cdmref.model.links import LINKS
 from cdmref.model.parameters import Parameters
 from cdmref.model.priors import Prior
 from cdmref.model.specification import Specification
-from cdmref.model.structures import structural_parameters
+from cdmref.model.structures import Kind, structural_parameters
 from cdmref.tables import Display
 
 
@@ -48,8 +50,9 @@ class Fit:
         The number of people with at least one answer.
     seed
         The seed of the random starts.
-    digest
-        A fingerprint of the data, given here only when they are absent.
+    digest, answered_items
+        A fingerprint of the data, and the items that each group answered. They are given here only
+        when the data are absent.
     estimator, solution, search
         The fit in the kernels' terms, for the analyses that build on it.
     """
@@ -61,6 +64,14 @@ class Fit:
     n: int
     seed: int
     digest: str | None = None
+    answered_items: Flags | None = None
+
+    @cached_property
+    def coverage(self) -> Coverage:
+        """The items and attributes that each group met."""
+        stored = self.answered_items
+        answered = self.require_data().answered_items if stored is None else stored
+        return Coverage(self.specification, answered)
 
     @property
     def specification(self) -> Specification:
@@ -95,8 +106,8 @@ class Fit:
         return [(names[prerequisite], names[attribute]) for prerequisite, attribute in pairs]
 
     @property
-    def groups(self) -> tuple[str, ...] | None:
-        """The labels of the groups of people, as text."""
+    def groups(self) -> Labels | None:
+        """The labels of the groups of people: all whole numbers, or all text."""
         return self.specification.populations.labels
 
     @property
@@ -166,7 +177,7 @@ class Fit:
 
     @property
     def parameters(self) -> Parameters:
-        """The estimates; posterior means for VB."""
+        """A point of the model, to start or simulate from: it fills in what is not estimable."""
         return self.specification.label(*self.specification.split(self.solution.estimates)[1:])
 
     @property
@@ -177,17 +188,18 @@ class Fit:
 
     @property
     def class_proportions(self) -> pd.Series:
-        """The share of the population with each profile."""
+        """The share of the population with each profile; NaN unless it met every attribute."""
         shares = self.specification.split(self.solution.estimates)[2]
-        return self.specification.by_profile(shares, "proportion")
+        estimable = self.coverage.measured.all(axis=1, keepdims=True)
+        return self.specification.by_profile(np.where(estimable, shares, np.nan), "proportion")
 
     @property
     def prevalence(self) -> pd.Series:
-        """The share of the population that has mastered each attribute."""
+        """The share of the population that has mastered each attribute; NaN if it never met it."""
         specification = self.specification
         shares = specification.split(self.solution.estimates)[2] @ specification.profiles
-        index = specification.for_each_population(self.q.columns)
-        return pd.Series(shares.ravel(), index, name="prevalence")
+        estimates = np.where(self.coverage.measured, shares, np.nan)
+        return specification.by_attribute(estimates, "prevalence")
 
     @property
     def structure_parameters(self) -> pd.Series:
@@ -216,7 +228,11 @@ class Fit:
     @cached_property
     def diagnostics(self) -> Diagnostics:
         """Boundary, extreme and unstable estimates, the optima found, and other problems."""
-        return Diagnostics(self.specification, self.solution, self.search, self.data)
+        slopes = None
+        if self.specification.structure.kind is Kind.HIGHER_ORDER:
+            by_term = self.structure_parameters.to_numpy()
+            slopes = by_term.reshape(len(self.specification.populations), 2, -1)[:, 1]
+        return Diagnostics(self.coverage, self.solution, self.search, self.data, self.n, slopes)
 
     def item_effects(self, link: str | None = None) -> pd.Series:
         """Intercepts, main effects and interactions by ``(item, term)``.
@@ -231,36 +247,49 @@ class Fit:
         """Person x attribute posterior probabilities of mastery.
 
         ``responses`` are new people's, read with ``groups``, ``missing`` and ``id_column`` as in
-        :func:`cdmref.fit`; by default the fitted ones.
+        :func:`cdmref.fit`; by default the fitted ones. Here and in the other tables of people, a
+        cell is empty where no answer bears on it, as for a person who answered nothing.
         """
-        data = self._people(responses, reading)
-        values = classification.mastery(self.specification, self.solution.estimates, data)
-        return by_person(data, values, self.q.columns)
+        return self.scoring(responses, **reading).mastery()
 
     def profile_posterior(self, responses: Table | None = None, **reading: Any) -> pd.DataFrame:
         """Person x profile posterior probabilities. This table can be very large."""
-        data = self._people(responses, reading)
-        parts = classification.posteriors(self.specification, self.solution.estimates, data)
-        return by_person(data, np.concatenate(list(parts)), self.specification.profile_names.copy())
+        return self.scoring(responses, **reading).profile_posterior()
 
     def classify(
-        self, responses: Table | None = None, rule: str = "EAP", **reading: Any
+        self,
+        responses: Table | None = None,
+        rule: str = "EAP",
+        *,
+        threshold: float = EVEN_ODDS,
+        **reading: Any,
     ) -> pd.DataFrame:
         """Person x attribute, 1 for mastery.
 
-        ``"EAP"`` takes each attribute whose probability exceeds one half, ``"MAP"`` the most
+        ``"EAP"`` takes each attribute whose probability exceeds ``threshold``, ``"MAP"`` the most
         probable profile and ``"MLE"`` the likeliest. A tie goes to the fewest attributes, then to
         the profile listed first; ``ties`` says where.
         """
-        decide, data = choose("rule", rule, classification.RULES), self._people(responses, reading)
-        profiles, _ = decide(self.specification, self.solution.estimates, data)
-        return by_person(data, profiles.astype(np.int64), self.q.columns)
+        return self.scoring(responses, **reading).classify(rule, threshold)[0]
 
-    def ties(self, responses: Table | None = None, rule: str = "EAP", **reading: Any) -> pd.Series:
+    def ties(
+        self,
+        responses: Table | None = None,
+        rule: str = "EAP",
+        *,
+        threshold: float = EVEN_ODDS,
+        **reading: Any,
+    ) -> pd.Series:
         """Whether each person's classification was a tie."""
-        decide, data = choose("rule", rule, classification.RULES), self._people(responses, reading)
-        _, tied = decide(self.specification, self.solution.estimates, data)
-        return pd.Series(tied[data.pattern_of_person], data.persons.copy(), name="tied")
+        return self.scoring(responses, **reading).classify(rule, threshold)[1]
+
+    def scoring(self, responses: Table | None = None, **reading: Any) -> Scoring:
+        """The fitted people or new ones, read once for several tables."""
+        check_reading(responses, reading)
+        if responses is None:
+            return Scoring(self.coverage, self.solution.estimates, self.require_data())
+        data = read_for(self.specification, responses, reading)
+        return Scoring.of_new_people(self.coverage, self.solution.estimates, data)
 
     def summary(self) -> Display:
         """The fit at a glance, as text that a notebook shows as tables."""
@@ -294,30 +323,9 @@ class Fit:
     def _repr_html_(self) -> str:
         return self.summary().html
 
-    def _people(self, responses: Table | None, reading: dict[str, Any]) -> Responses:
-        if responses is None:
-            return self.require_data()
-        return read_for(self.specification, responses, reading)
-
     def _shapes(self, vector: Floats) -> Shapes:
         specification, prior = self.specification, self.estimator.shapes
         b, a, classes = specification.split(vector)
         beta = pd.DataFrame({"a": a.ravel(), "b": b.ravel()}, specification.group_index.copy())
         on_classes = prior is not None and prior.on_classes
         return Shapes(beta, specification.by_profile(classes, "shape") if on_classes else None)
-
-
-def read_for(specification: Specification, responses: Table, reading: dict[str, Any]) -> Responses:
-    """Read responses to the items, and in the groups, of an earlier fit."""
-    labels = specification.populations.labels
-    data, _ = read_data(responses, specification.q, known_groups=labels, **reading)
-    if data.group_labels != labels:
-        raise InputError(f"The groups of these responses are not the fit's ({labels or 'none'}).")
-    return data
-
-
-def by_person(data: Responses, by_pattern: np.ndarray, columns: pd.Index) -> pd.DataFrame:
-    """Spread a row for each distinct pattern over the people who gave it."""
-    return pd.DataFrame(
-        by_pattern.take(data.pattern_of_person, axis=0), data.persons.copy(), columns, copy=False
-    )

@@ -1,4 +1,7 @@
-"""Saved fits: JSON with a format version, and no person's data."""
+"""Saved fits: JSON with a format version, and no person's data.
+
+JSON's objects have no order, so whatever has one is also given as a list.
+"""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -12,13 +15,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cdmref._kernels.layout import Floats
+from cdmref._kernels.layout import Flags, Floats
+from cdmref.data.people import as_whole_numbers
 from cdmref.data.qmatrix import read_q
 from cdmref.data.reading import Table
 from cdmref.errors import InputError
 from cdmref.estimation.estimator import METHODS, Algorithm, Estimator
 from cdmref.estimation.problem import Solution
-from cdmref.estimation.result import Fit, read_for
+from cdmref.estimation.result import Fit
+from cdmref.estimation.scoring import check_reading, read_for
 from cdmref.estimation.search import Optimum, Search
 from cdmref.files import PathLike
 from cdmref.model.item_models import item_models
@@ -29,7 +34,7 @@ from cdmref.model.specification import Specification, specify
 from cdmref.model.structures import read_structure
 
 FORMAT = "cdmref-fit"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 type _Record = dict[str, Any]
 
@@ -50,15 +55,19 @@ def to_json(fit: Fit) -> str:
         "n_parameters": fit.n_parameters,
         "converged": fit.converged,
         "n_iter": fit.n_iter,
+        "items": specification.q.items,
         "attributes": specification.q.attributes,
+        **_orders(specification),
         "q": dict(zip(specification.q.items, specification.q.values.tolist(), strict=True)),
         "models": fit.models.to_dict(),
         "structure": fit.structure,
         "hierarchy": fit.hierarchy,
         "groups": fit.groups,
+        "group_name": specification.populations.name,
         "free_items": fit.free_items,
+        "answered_items": fit.coverage.answered.tolist(),
         "item_probabilities": _nested(fit.item_probabilities),
-        "class_proportions": _nested(fit.class_proportions),
+        "class_proportions": _nested(fit.parameters.class_proportions),
         "prior": fit.prior and _prior_record(fit.prior),
         "algorithm": asdict(fit.algorithm),
         "tol": fit.estimator.tol,
@@ -97,15 +106,27 @@ def load(path: PathLike, responses: Table | None = None, **reading: Any) -> Fit:
     >>> cdmref.load(path, responses).classify().shape
     (2922, 3)
     """
+    check_reading(responses, reading)
     record = _read_record(Path(path))
     try:
+        if is_first_version := record["format_version"] == 1:
+            record = _upgraded(record)
         estimator = _estimator(record)
         solution, search = _results(record, estimator.specification)
+        answered = _answered(record, estimator.specification, solution)
         n, seed, digest = int(record["n"]), int(record["seed"]), str(record["data_digest"])
+        is_in_order = (_is_as_written if is_first_version else _is_as_listed)(
+            record, estimator.specification
+        )
     except (AttributeError, IndexError, KeyError, TypeError, ValueError) as error:
         raise InputError(f"The saved fit {path} is damaged ({error!r}).") from error
+    if not is_in_order:
+        raise InputError(
+            f"The saved fit {path} was sorted or otherwise reordered after cdmref wrote it, so its "
+            "counts can no longer be matched to its items. Use the original file, or fit again."
+        )
     if responses is None:
-        return Fit(estimator, solution, search, None, n, seed, digest)
+        return Fit(estimator, solution, search, None, n, seed, digest, answered)
     data = read_for(estimator.specification, responses, reading)
     if data.digest != digest:
         raise InputError(
@@ -124,12 +145,47 @@ def _read_record(path: Path) -> _Record:
         raise InputError(f"{path} is not a saved cdmref fit: it is not valid JSON.") from error
     if not isinstance(record, dict) or record.get("format") != FORMAT:
         raise InputError(f"{path} is not a saved cdmref fit.")
-    if record.get("format_version") != FORMAT_VERSION:
+    if record.get("format_version") not in range(1, FORMAT_VERSION + 1):
         raise InputError(
-            f"{path} has format version {record.get('format_version')}, but this cdmref reads "
-            f"version {FORMAT_VERSION}. A newer cdmref wrote it; upgrade to open it."
+            f"{path} has format version {record.get('format_version')}, but this cdmref reads up "
+            f"to version {FORMAT_VERSION}. A newer cdmref wrote it; upgrade to open it."
         )
     return record
+
+
+def _upgraded(record: _Record) -> _Record:
+    """Version 1 left the order of the items to its keys, and wrote every group's label as text."""
+    labels = record["groups"] and as_whole_numbers(pd.Index(record["groups"])).tolist()
+    if labels and list(map(str, labels)) == record["groups"]:
+        record = record | {"groups": labels}
+    return record | {"items": list(record["q"]), "group_name": None, "answered_items": None}
+
+
+def _is_as_written(record: _Record, specification: Specification) -> bool:
+    """Whether the keys of version 1 still have their order, at every depth."""
+    return (
+        list(record)[:2] == ["format", "format_version"]
+        and list(record["models"]) == record["items"]
+        and _keys(record["item_probabilities"]) == list(_paths(specification.group_index))
+        and _keys(record["class_proportions"]) == list(_paths(specification.profile_index))
+    )
+
+
+def _is_as_listed(record: _Record, specification: Specification) -> bool:
+    return all(record[name] == order for name, order in _orders(specification).items())
+
+
+def _orders(specification: Specification) -> _Record:
+    """The order of the counts, which are lists: by profile, and by item and pattern."""
+    patterns = [list(path) for path in _paths(specification.pattern_index)]
+    return {"profiles": specification.profile_names.tolist(), "patterns": patterns}
+
+
+def _answered(record: _Record, specification: Specification, solution: Solution) -> Flags:
+    if (stored := record["answered_items"]) is not None:
+        return np.array(stored, bool).reshape(specification.units.shape)
+    wrong, right, _ = specification.split(solution.counts)  # a shared item's are of all groups
+    return np.add.reduceat(wrong + right, specification.first_group[:-1], axis=1) > 0
 
 
 @cache
@@ -138,9 +194,15 @@ def _version() -> str:
 
 
 def _paths(index: pd.Index) -> Iterator[tuple[str, ...]]:
-    return zip(
-        *(index.get_level_values(level).tolist() for level in range(index.nlevels)), strict=True
-    )
+    levels = (index.get_level_values(level).astype(str).tolist() for level in range(index.nlevels))
+    return zip(*levels, strict=True)
+
+
+def _keys(record: object) -> list[tuple[str, ...]]:
+    """The path to each number of a nested record."""
+    if not isinstance(record, dict):
+        return [()]
+    return [(key, *path) for key, branch in record.items() for path in _keys(branch)]
 
 
 def _nested(values: pd.Series) -> _Record:
@@ -180,15 +242,17 @@ def _vector(specification: Specification, record: _Record) -> Floats:
 
 
 def _estimator(record: _Record) -> Estimator:
-    rows = record["q"]
-    q = read_q(pd.DataFrame(list(rows.values()), list(rows), record["attributes"]))
+    rows = [record["q"][item] for item in record["items"]]
+    q = read_q(pd.DataFrame(rows, record["items"], record["attributes"]))
     prior = None
     if stored := record["prior"]:
         items = {key if isinstance(key, str) else tuple(key): own for key, own in stored["items"]}
         prior = Prior(**{**stored, "items": items})
     structure = read_structure(record["structure"], record["hierarchy"], q.attributes)
     labels = record["groups"] and tuple(record["groups"])
-    populations = read_populations(labels, record["free_items"] or None, q.items)
+    populations = read_populations(
+        labels, record["free_items"] or None, q.items, record["group_name"]
+    )
     return Estimator(
         specify(q, item_models(record["models"], q.items), structure, populations),
         METHODS[record["method"]],

@@ -7,6 +7,8 @@ import pandas as pd
 
 from cdmref._kernels.layout import MISSING
 from cdmref.errors import listing
+from cdmref.estimation.classification import EVEN_ODDS
+from cdmref.model.priors import describe_prior
 from cdmref.model.structures import Structure
 from cdmref.tables import Display, counted
 
@@ -21,7 +23,7 @@ def summarise(fit: "Fit") -> Display:
     models = fit.models.value_counts(sort=False)
     mixture = ", ".join(f"{count} {name}" for name, count in models.items())
     title = f"{models.index[0] if len(models) == 1 else mixture} by {fit.method}"
-    proportions = _side_by_side(fit, fit.class_proportions)
+    proportions = side_by_side(fit, fit.class_proportions)
     largest = proportions[
         proportions.sum(axis=1).rank(method="first", ascending=False) <= _PROFILES_SHOWN
     ]
@@ -29,25 +31,28 @@ def summarise(fit: "Fit") -> Display:
     return Display.of(
         (f"{title} ({fit.estimator.method.description})", facts(fit)),
         ("Diagnostics", fit.diagnostics.findings()),
-        ("Attributes", _side_by_side(fit, fit.prevalence)),
-        (f"Profiles{shown}", largest),
+        ("Attributes", _or_not_estimable(side_by_side(fit, fit.prevalence))),
+        (f"Profiles{shown}", _or_not_estimable(largest)),
         ("Items: probability of a right answer with none and all of the attributes", _items(fit)),
     )
 
 
-def _side_by_side(fit: "Fit", values: pd.Series) -> pd.DataFrame:
+def side_by_side(fit: "Fit", values: pd.Series) -> pd.DataFrame:
+    """A column for each group of people."""
     if fit.groups is None:
         return values.to_frame()
-    return pd.DataFrame({label: values.xs(label) for label in fit.groups})
+    return pd.DataFrame({group_title(fit, label): values.xs(label) for label in fit.groups})
 
 
-def people_table(fit: "Fit", rule: str = "EAP") -> pd.DataFrame:
-    """Each person's profile, probabilities of mastery and tie, as the commands write them."""
-    parts = fit.classify(rule=rule), fit.mastery().add_suffix(" probability")
-    table = pd.concat([*parts, fit.ties(rule=rule).astype(int)], axis="columns")
-    if table.index.name is None and isinstance(table.index, pd.RangeIndex):
-        return table.set_axis(table.index + 1).rename_axis("row")
-    return table
+def group_title(fit: "Fit", label: object) -> str:
+    """A group's name in a report. A bare number would not say what it counts."""
+    name = fit.specification.populations.name or "group"
+    return label if isinstance(label, str) else f"{name} {label}"
+
+
+def people_table(fit: "Fit", rule: str = "EAP", threshold: float = EVEN_ODDS) -> pd.DataFrame:
+    """Each person's profile, probabilities, tie and items answered, as the commands write them."""
+    return fit.scoring().table(rule, threshold)
 
 
 def facts(fit: "Fit") -> dict[str, str]:
@@ -65,10 +70,14 @@ def facts(fit: "Fit") -> dict[str, str]:
             parts.append("sampling weights")
     facts = {"Data": ", ".join(parts)}
     if fit.groups is not None:
-        facts["Groups"] = f"{listing(fit.groups)}; {counted(len(fit.free_items), 'free item')}"
+        name = fit.specification.populations.name
+        labels = f"by {name}: " * (name is not None) + listing(fit.groups)
+        facts["Groups"] = f"{labels}; {counted(len(fit.free_items), 'free item')}"
     if fit.specification.structure != Structure():
         pairs = (f"{prerequisite} -> {attribute}" for prerequisite, attribute in fit.hierarchy)
         facts["Structure"] = ", ".join([fit.structure, *pairs])
+    if fit.prior is not None:
+        facts |= describe_prior(fit.prior, fit.specification, fit.estimator.method.variational)
     facts["Log-likelihood"] = f"{fit.loglik:.2f}"
     if fit.estimator.method.has_prior:
         name = fit.estimator.method.objective
@@ -82,10 +91,15 @@ def _items(fit: "Fit") -> pd.DataFrame:
     names = np.array(specification.q.attributes, object)
     table = fit.models.to_frame()
     table["attributes"] = [", ".join(names[required]) for required in specification.required]
-    prefixes = [f"{label} " for label in fit.groups or ()] if fit.free_items else [""]
-    for prefix, right in zip(
-        prefixes, specification.split(fit.solution.estimates)[1], strict=False
-    ):
-        none, full = right[first[:-1]], right[first[1:] - 1]
+    prefixes = [f"{group_title(fit, own)} " for own in fit.groups or ()] if fit.free_items else [""]
+    rights = specification.split(fit.solution.estimates)[1]
+    for prefix, right, calibrated in zip(prefixes, rights, fit.coverage.calibrated, strict=False):
+        none, full = np.where(calibrated, [right[first[:-1]], right[first[1:] - 1]], np.nan)
         table[[f"{prefix}none", f"{prefix}all", f"{prefix}gain"]] = np.c_[none, full, full - none]
     return table
+
+
+def _or_not_estimable(shares: pd.DataFrame) -> pd.DataFrame | str:
+    if shares.isna().all(axis=None):
+        return "Not estimable, as nobody met every attribute."
+    return shares.map("{:.3f}".format, na_action="ignore").fillna("not estimable")

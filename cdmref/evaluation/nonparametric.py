@@ -13,7 +13,7 @@ from cdmref.data.reading import Table
 from cdmref.data.responses import Responses
 from cdmref.errors import InputError, choose
 from cdmref.estimation.classification import RULES
-from cdmref.estimation.result import by_person
+from cdmref.estimation.scoring import by_person, check_reading, items_by_attribute, of_person
 from cdmref.evaluation.by_profile import item_groups, ratio
 from cdmref.evaluation.result import Result
 from cdmref.evaluation.stretches import stretches
@@ -34,10 +34,12 @@ class NonparametricClassification(Result):
     Attributes
     ----------
     profiles
-        Person x attribute, 1 for mastery, as from ``Fit.classify``.
+        Person x attribute, 1 for mastery; empty where the person answered no item that needs it.
     distance, tied
         Each person's squared distance from the ideal answers, and whether another profile was
-        as near.
+        as near. Both are empty for a person with no answers.
+    items_answered
+        By person.
     ideal
         The ideal answer by ``(item, pattern)``.
     n_iter
@@ -48,6 +50,7 @@ class NonparametricClassification(Result):
     profiles: pd.DataFrame
     distance: pd.Series
     tied: pd.Series
+    items_answered: pd.Series
     ideal: pd.Series
     n_iter: int
 
@@ -57,12 +60,15 @@ class NonparametricClassification(Result):
             "Rows": f"{len(self.profiles):,}, of which {self.tied.sum():,} tied",
             "Mean distance": f"{self.distance.mean():.2f} after {counted(self.n_iter, 'round')}",
         }
-        masters = self.profiles.mean().to_frame("masters")
+        if n_blank := int((self.items_answered == 0).sum()):
+            facts["Blank rows"] = f"{n_blank:,}, not classified"
+        masters = self.profiles.astype(float).mean().to_frame("masters")
         return Display.of((f"Classification by {self.method}", facts), ("Share of rows", masters))
 
     def tables(self) -> dict[str, pd.DataFrame]:
         """``people`` and ``ideal``."""
-        people = pd.concat([self.profiles, self.distance, self.tied], axis="columns")
+        parts = [self.profiles, self.distance, self.tied, self.items_answered]
+        people = pd.concat(parts, axis="columns")
         return {"people": people, "ideal": self.ideal.to_frame()}
 
 
@@ -103,6 +109,9 @@ def classify_nonparametric(
     """
     method = choose("method", method, {"NPC": "NPC", "GNPC": "GNPC"})
     conjunctive = choose("gate", gate, {"DINA": True, "DINO": False})
+    check_reading(responses, reading)
+    if reading.get("groups") is not None:
+        raise InputError("NPC and GNPC have no model of groups. Classify each group by itself.")
     data, checked_q = read_data(responses, q, **reading)
     if data.n == 0:
         raise InputError("Nobody in the responses has an answer and a frequency above zero.")
@@ -130,12 +139,13 @@ def classify_nonparametric(
                 break
             ideal = np.where(some & ~every, ratio(right, wrong + right, ideal), ideal)
             bar.advance()
-    people = data.pattern_of_person
+    met = items_by_attribute(specification, data) > 0
     return NonparametricClassification(
         method,
-        by_person(data, nearest.astype(np.int64), checked_q.to_frame().columns),
-        pd.Series(distance[people], data.persons.copy(), name="distance"),
-        pd.Series(tied[people], data.persons.copy(), name="tied"),
+        by_person(data, nearest.astype(np.int64), checked_q.to_frame().columns, met),
+        of_person(data, distance, "distance", met.any(axis=1)),
+        of_person(data, tied, "tied", met.any(axis=1)),
+        data.n_answered,
         specification.by_group(ideal, "ideal"),
         n_iter,
     )

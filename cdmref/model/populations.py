@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
+from cdmref.data.people import Labels
 from cdmref.errors import InputError, listing
 
 type FreeItems = str | Collection[str] | None
@@ -10,21 +11,25 @@ type FreeItems = str | Collection[str] | None
 
 @dataclass(frozen=True)
 class Populations:
-    """The groups' labels (``None`` without groups), and the items that differ between them."""
+    """The groups' labels (``None`` without groups), and the items that differ between them.
 
-    labels: tuple[str, ...] | None = None
+    ``name`` is that of the column which held the labels.
+    """
+
+    labels: Labels | None = None
     free_items: tuple[int, ...] = ()
+    name: str | None = None
 
     def __len__(self) -> int:
         return len(self.labels) if self.labels else 1
 
 
 def read_populations(
-    labels: tuple[str, ...] | None, free_items: FreeItems, items: Sequence[str]
+    labels: Labels | None, free_items: FreeItems, items: Sequence[str], name: str | None = None
 ) -> Populations:
     """Check the ``free_items`` option of a fit."""
     if free_items is None:
-        return Populations(labels)
+        return Populations(labels, name=name)
     if labels is None:
         raise InputError("free_items are items that differ between groups, so give groups too.")
     if isinstance(free_items, str) or not isinstance(free_items, Collection):
@@ -32,4 +37,5 @@ def read_populations(
     names = set(map(str, free_items))
     if unknown := names - set(items):
         raise InputError(f"free_items names {listing(sorted(unknown))}, which Q does not have.")
-    return Populations(labels, tuple(index for index, item in enumerate(items) if item in names))
+    free = tuple(index for index, item in enumerate(items) if item in names)
+    return Populations(labels, free, name)

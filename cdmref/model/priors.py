@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from numbers import Real
 from types import MappingProxyType
 
@@ -14,6 +14,8 @@ from cdmref.errors import InputError
 from cdmref.model.specification import Specification, in_order
 
 type Shapes = tuple[float, float]
+
+_ITEMS_SHOWN = 8
 
 
 @dataclass(frozen=True)
@@ -124,6 +126,38 @@ def spell_out(prior: Prior, specification: Specification, variational: bool) -> 
             "BM and BMM cannot use it; raise the shape, or use VB."
         )
     return result
+
+
+def describe_prior(prior: Prior, specification: Specification, variational: bool) -> dict[str, str]:
+    """The prior in words, with the method's defaults filled in."""
+    general = spell_out(replace(prior, items={}), specification, variational)
+    shapes = np.column_stack([general.a, general.b])[specification.cell_of_group[0]]
+    none, full = specification.n_mastered == 0, specification.n_mastered == specification.n_required
+    parts = []
+    for name, groups in (
+        ("none", none),
+        ("some", ~(none | full | specification.is_merged)),
+        ("all", full),
+    ):
+        if distinct := sorted(set(map(tuple, shapes[groups].tolist()))):
+            ends = dict.fromkeys(_beta(each) for each in (distinct[0], distinct[-1]))
+            parts.append(f"{' to '.join(ends)} with {name}")
+    named = [
+        f"{_beta(own)} for {key if isinstance(key, str) else ' '.join(key)}"
+        for key, own in prior.items.items()
+    ]
+    if (hidden := len(named) - _ITEMS_SHOWN) > 0:
+        named[_ITEMS_SHOWN:] = [f"and {hidden} more in prior_shapes"]
+    low, high = general.dirichlet.min(), general.dirichlet.max()
+    dirichlet = f"Dirichlet({low:g})" if low == high else f"Dirichlet, shapes {low:g} to {high:g}"
+    return {
+        "Item prior": "; ".join([f"{', '.join(parts)} of an item's attributes", *named]),
+        "Class prior": dirichlet if general.on_classes else "none",
+    }
+
+
+def _beta(shapes: Shapes) -> str:
+    return f"Beta({shapes[0]:.4g}, {shapes[1]:.4g})"
 
 
 def _groups_named(

@@ -91,11 +91,17 @@ class Specification:
     @cached_property
     def n_parameters(self) -> int:
         """Item effects and free parameters of the class proportions."""
+        free = set(self.populations.free_items)
+        shared = sum(len(form.effects) for item, form in enumerate(self.forms) if item not in free)
+        return shared + len(self.populations) * self.n_parameters_of_population
+
+    @cached_property
+    def n_parameters_of_population(self) -> int:
+        """Those that each population has for itself."""
         structural = (
             len(self.structure.parameter_names(self.q.attributes)) or len(self.profiles) - 1
         )
-        effects = sum(len(self.forms[item].effects) for item in self.item_of_unit)
-        return effects + len(self.populations) * structural
+        return structural + sum(len(self.forms[i].effects) for i in self.populations.free_items)
 
     @_for_any_models
     def first_group(self) -> Integers:
@@ -301,6 +307,11 @@ class Specification:
         """Label an array of population x profile."""
         return pd.Series(values.ravel(), self.profile_index.copy(), name=name, copy=True)
 
+    def by_attribute(self, values: np.ndarray, name: str) -> pd.Series:
+        """Label an array of population x attribute."""
+        index = self.for_each_population(self.q.to_frame().columns)
+        return pd.Series(values.ravel(), index, name=name, copy=True)
+
     def label(self, right: Floats, proportions: Floats) -> Parameters:
         """Name probabilities and proportions."""
         return Parameters(self.by_group(right, ""), self.by_profile(proportions, ""))
@@ -310,6 +321,11 @@ class Specification:
         if not isinstance(parameters, Parameters):
             raise InputError(f"Expected cdmref.Parameters, not {type(parameters).__name__}.")
         items, classes = parameters.item_probabilities, parameters.class_proportions
+        if numbered := {str(own): own for own in self.populations.labels or () if own != str(own)}:
+            items, classes = (
+                own.rename(numbered, level="group") if "group" in own.index.names else own
+                for own in (items, classes)
+            )
         groups = self.pattern_index if items.index.nlevels == 2 else self.group_index
         profiles = self.profile_names if classes.index.nlevels == 1 else self.profile_index
         right = in_order(items, groups, "item_probabilities")

@@ -72,7 +72,7 @@ def test_spss_user_missing_codes_labels_and_padded_ids(tmp_path, check):
     )
     data = check(tmp_path / "data.sav", UNNAMED_Q, id_column="ID", groups="school")
     assert data.persons.tolist() == ["00592", "00017", "00003", "00004"]
-    assert data.group_labels == ("1", "2")
+    assert data.group_labels == (1, 2)
 
 
 def test_stata_extended_missing_values(tmp_path, check):

@@ -75,7 +75,7 @@ def test_a_person_without_answers_is_kept_but_not_counted(responses, q):
     assert fit.n == len(responses)
     assert fit.bic == pytest.approx(without.bic)
     assert fit.mastery().index.equals(padded.index)
-    np.testing.assert_allclose(fit.mastery().loc["nobody"], fit.prevalence)
+    assert fit.mastery().loc["nobody"].isna().all()
 
 
 def test_sampling_weights_are_rescaled_to_the_sample(responses, q, distance):
@@ -199,7 +199,7 @@ def test_a_saved_fit_needs_its_own_data_again(responses, q, tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format_version": 2}, "format version 2"),
+        ({"format_version": 3}, "format version 3"),
         ({"format": "x"}, "not a saved"),
         ({"q": 3}, "damaged"),
     ],

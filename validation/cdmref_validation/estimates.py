@@ -49,7 +49,7 @@ class Estimates:
         shapes = fit.posterior_shapes
         return cls(
             fit.item_probabilities,
-            fit.class_proportions,
+            fit.parameters.class_proportions,
             fit.loglik,
             fit.objective,
             fit.trace.to_numpy(),

@@ -22,7 +22,7 @@ _BENDS = {"LLM": lambda p: (1 - 2 * p) / (p * (1 - p)), "RRUM": lambda p: 1 / p}
 def _difference(candidate: Candidate) -> Measurement | None:
     if (fit := candidate.fit) is None:
         return None
-    items, classes = fit.item_probabilities, fit.class_proportions
+    items, classes = fit.item_probabilities, fit.parameters.class_proportions
     n_values = len(items) + len(classes)
     work = len(fit.require_data().weights) * len(classes) * len(fit.q) * n_values
     if work > _MOST_WORK or n_values > _MOST_VALUES:

@@ -1,6 +1,5 @@
 """Running every step of an analysis."""
 
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,8 +9,9 @@ import pandas as pd
 
 from cdmref.data.reading import Table
 from cdmref.data.responses import Responses
-from cdmref.errors import FitWarning, InputError
+from cdmref.errors import InputError
 from cdmref.estimation import fitting
+from cdmref.estimation.cautions import without_fit_warnings
 from cdmref.estimation.result import Fit
 from cdmref.estimation.summary import people_table
 from cdmref.evaluation.accuracy import ClassificationAccuracy, classification_accuracy
@@ -154,8 +154,8 @@ def analyze(
         "dif": lambda: _dif(fit),
     }
     skipped = {}
-    with warnings.catch_warnings(), Progress("Analysing", len(steps), progress) as bar:
-        warnings.simplefilter("ignore", FitWarning)  # the fit has warned already
+    # The fit has warned already, and its refits would only repeat it.
+    with without_fit_warnings(), Progress("Analysing", len(steps), progress) as bar:
         for name, step in steps.items():
             bar.advance(0, f"Analysing: {name.replace('_', ' ')}")
             try:

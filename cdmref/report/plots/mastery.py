@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Hashable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,10 +12,12 @@ from matplotlib.figure import Figure
 
 from cdmref.data.reading import Table
 from cdmref.errors import InputError, listing, whole_number
-from cdmref.estimation import classification
-from cdmref.estimation.result import Fit, read_for
+from cdmref.estimation.classification import EVEN_ODDS
+from cdmref.estimation.result import Fit
+from cdmref.estimation.summary import side_by_side
 from cdmref.inference.subsets import only
 from cdmref.report.plots import style
+from cdmref.tables import counted
 
 _NOTE_LETTERS = 80
 _BACKING = {"facecolor": "white", "linewidth": 0, "pad": 0.5}  # keeps lines out of the numbers
@@ -38,13 +41,15 @@ def class_proportions(fit: Fit, most: int = 32) -> Figure:
     >>> figure.axes[0].get_yticklabels()[-1].get_text()
     '111'
     """
-    shares, title = _by_group(fit, fit.class_proportions), "Profile proportions"
+    shares, title = side_by_side(fit, fit.class_proportions), "Profile proportions"
+    if shares.isna().all(axis=None):
+        raise InputError("The class proportions are not estimable, as nobody met every attribute.")
     if len(shares) > whole_number("most", most, least=1):
         largest = shares.mean(axis="columns").nlargest(most)
         title += f": the {most} largest of {len(shares):,}, together {largest.sum():.0%}"
         shares = shares.loc[largest.index]
-    figure, axes = _bars(title, shares, "Share of the population", fit.groups is not None)
-    axes.set_xlim(0, 1.12 * shares.to_numpy().max())
+    figure, axes = _bars(title, shares, "Share of the population", fit)
+    axes.set_xlim(0, 1.12 * np.nanmax(shares))
     order = ", ".join(map(style.short, fit.q.columns))
     axes.set_title(textwrap.fill(f"Digits: {order}", _NOTE_LETTERS), fontsize=8, color=style.MUTED)
     return figure
@@ -60,10 +65,8 @@ def prevalence(fit: Fit) -> Figure:
     >>> prevalence(cdmref.fit(*cdmref.example("ecpe"))).get_suptitle()
     'Attribute prevalence'
     """
-    shares = _by_group(fit, fit.prevalence)
-    figure, axes = _bars(
-        "Attribute prevalence", shares, "Share with mastery", fit.groups is not None
-    )
+    shares = side_by_side(fit, fit.prevalence)
+    figure, axes = _bars("Attribute prevalence", shares, "Share with mastery", fit)
     axes.set_xlim(0, 1)
     return figure
 
@@ -87,51 +90,56 @@ def mastery(fit: Fit, person: Hashable, responses: Table | None = None, **readin
     >>> mastery(cdmref.fit(*cdmref.example("ecpe")), 7).get_suptitle()
     'Mastery of person 7'
     """
-    specification = fit.specification
-    data = fit.require_data() if responses is None else read_for(specification, responses, reading)
-    rows = np.flatnonzero(data.persons.isin([person, str(person)]))
+    scoring = fit.scoring(responses, **reading)
+    data = scoring.data
+    rows = np.flatnonzero(data.persons.isin([person]))
+    if len(rows) == 0:
+        rows = np.flatnonzero(data.persons.astype(str) == str(person))
     if len(rows) == 0:
         raise InputError(f"Nobody is called {person!r}. The people are {listing(data.persons)}.")
     if len(rows) > 1:
         raise InputError(f"{len(rows)} people are called {person!r}.")
     title = f"Mastery of person {style.short(person)}"
     alone = only(data, data.pattern_of_person[rows], data.weights)
-    chances = classification.mastery(specification, fit.solution.estimates, alone)
-    figure, axes = _bars(
-        title, pd.DataFrame(chances.T, fit.q.columns), "Probability of mastery", legend=False
-    )
+    alone = replace(alone, persons=data.persons[rows], pattern_of_person=np.zeros(1, np.int64))
+    scoring = replace(scoring, data=alone)
+    if not (counts := scoring.items_by_attribute[0]).any():
+        raise InputError(f"Person {person!r} answered no item, so there is no mastery to show.")
+    figure, axes = _bars(title, scoring.mastery().T, "Probability of mastery")
+    names = zip(fit.q.columns, counts.tolist(), strict=True)
+    axes.set_yticklabels([f"{style.short(name)} ({counted(n, 'item')})" for name, n in names])
     axes.set_xlim(0, 1)
-    threshold = axes.axvline(0.5, color=style.INK, linestyle="--", linewidth=0.8, zorder=2)
+    threshold = axes.axvline(EVEN_ODDS, color=style.INK, linestyle="--", linewidth=0.8, zorder=2)
     style.legend_below(figure, [threshold], ["Above one half, EAP classifies as mastery"])
     return figure
 
 
-def _by_group(fit: Fit, values: pd.Series) -> pd.DataFrame:
-    if fit.groups is None:
-        return values.to_frame()
-    return pd.DataFrame({label: values.xs(label) for label in fit.groups})
-
-
-def _bars(title: str, table: pd.DataFrame, meaning: str, legend: bool) -> tuple[Figure, Axes]:
-    """A row of bars for each row of the table, with their values."""
+def _bars(
+    title: str, table: pd.DataFrame, meaning: str, fit: Fit | None = None
+) -> tuple[Figure, Axes]:
+    """A row of bars for each row of the table, with their values, and a legend of any groups."""
     n_rows, n_series = table.shape
     figure = style.new_figure(title, 1.35 + style.ROW_HEIGHT * n_rows * (0.3 + 0.9 * n_series))
     axes, handles = figure.subplots(), []
     for series, offset in enumerate(style.side_by_side(n_series)):
-        look = style.look(series)
+        look, values = style.look(series), table.iloc[:, series]
         bars = axes.barh(
             np.arange(n_rows) + offset,
-            table.iloc[:, series],
+            values.fillna(0),
             0.75 / n_series,
             color=look.colour,
             hatch=look.hatch,
             edgecolor="white",
             linewidth=0,
         )
-        axes.bar_label(bars, fmt="{:.3f}", padding=3, fontsize=8, bbox=_BACKING)
+        texts = (
+            values.map("{:.3f}".format, na_action="ignore").astype(object).fillna("not estimable")
+        )
+        axes.bar_label(bars, texts.tolist(), padding=3, fontsize=8, bbox=_BACKING)
         handles.append(bars[0])
     style.label_rows(axes, table.index.tolist())
     axes.set_xlabel(meaning)
-    if legend:
-        style.legend_below(figure, handles, table.columns.tolist())
+    if fit is not None and fit.groups is not None:
+        name = fit.specification.populations.name if isinstance(fit.groups[0], str) else None
+        style.legend_below(figure, handles, table.columns.tolist(), name)
     return figure, axes

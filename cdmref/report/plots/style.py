@@ -132,9 +132,13 @@ def side_by_side(n_series: int, room: float = 0.8) -> np.ndarray:
     return (np.arange(n_series) - (n_series - 1) / 2) * room / n_series
 
 
-def legend_below(figure: Figure, handles: Sequence[Artist], names: Sequence[object]) -> None:
+def legend_below(
+    figure: Figure, handles: Sequence[Artist], names: Sequence[object], title: str | None = None
+) -> None:
     """A legend that covers no data."""
     labels = [short(name, 2 * _LONGEST_NAME) for name in names]
     entry_width = 0.55 + 0.062 * max(map(len, labels))
     n_columns = max(1, int(figure.get_figwidth() / entry_width))
-    figure.legend(handles, labels, loc="outside lower center", ncols=n_columns)
+    figure.legend(
+        handles, labels, loc="outside lower center", ncols=n_columns, title=title and short(title)
+    )

@@ -1,0 +1,187 @@
+"""Tables of people. A cell is left empty where no answer bears on it."""
+
+import inspect
+from dataclasses import dataclass, replace
+from functools import cached_property
+from numbers import Real
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from cdmref._kernels.layout import MISSING, PROBABILITY_FLOOR, Codes, Flags, Floats, Integers
+from cdmref.data.loading import read_data
+from cdmref.data.reading import Table
+from cdmref.data.responses import Responses
+from cdmref.errors import InputError, choose, listing, warn_of_input
+from cdmref.estimation import classification
+from cdmref.estimation.classification import EVEN_ODDS, RULES, Rule
+from cdmref.estimation.coverage import Coverage
+from cdmref.model.profiles import bit_numbers
+from cdmref.model.specification import Specification
+from cdmref.model.structures import Kind, Structure
+
+READING = tuple(
+    name
+    for name, parameter in inspect.signature(read_data).parameters.items()
+    if parameter.kind is parameter.KEYWORD_ONLY and name != "known_groups"
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Scoring:
+    """Some people's answers, and the fit by which they are judged."""
+
+    coverage: Coverage
+    estimates: Floats
+    data: Responses
+
+    @classmethod
+    def of_new_people(cls, coverage: Coverage, estimates: Floats, data: Responses) -> Self:
+        """Set aside the answers to items of which the fit knows nothing."""
+        if not coverage.usable_items.all():
+            unusable = ~coverage.usable_items.T[:, data.population_of_pattern]
+            if (lost := (unusable & (data.patterns < MISSING)).any(axis=1)).any():
+                warn_of_input(
+                    f"The answers to item {listing(np.compress(lost, data.items))} are left out: "
+                    "the fitted people gave none to the item, or to any on one of its attributes."
+                )
+                data = replace(data, patterns=np.where(unusable, np.uint8(MISSING), data.patterns))
+        return cls(coverage, estimates, data)
+
+    def mastery(self) -> pd.DataFrame:
+        """Person x attribute posterior probabilities."""
+        values = classification.mastery(*self._arguments)
+        return by_person(self.data, values, self._attributes, self._known())
+
+    def profile_posterior(self) -> pd.DataFrame:
+        """Person x profile posterior probabilities."""
+        values = np.concatenate(list(classification.posteriors(*self._arguments)))
+        known = self._known().all(axis=1, keepdims=True)
+        return by_person(self.data, values, self._specification.profile_names.copy(), known)
+
+    def classify(self, rule: str, threshold: float = EVEN_ODDS) -> tuple[pd.DataFrame, pd.Series]:
+        """Each person's profile, and whether it was a tie."""
+        profiles, tied, known = self._decide(read_rule(rule, threshold))
+        return (
+            by_person(self.data, profiles.astype(np.int64), self._attributes, known),
+            of_person(self.data, tied, "tied", known.any(axis=1)),
+        )
+
+    def n_tied(self, rule: str) -> int:
+        """How many rows have a classification that was a tie."""
+        _, tied, known = self._decide(RULES[rule])
+        return int((tied & known.any(axis=1))[self.data.pattern_of_person].sum())
+
+    def table(self, rule: str, threshold: float) -> pd.DataFrame:
+        """All that a file of people holds."""
+        (profiles, tied), data = self.classify(rule, threshold), self.data
+        parts = [
+            profiles,
+            self.mastery().add_suffix(" probability"),
+            tied.astype("Int64"),
+            data.n_answered,
+            by_person(data, self.items_by_attribute, self._attributes).add_suffix(" items"),
+        ]
+        table = pd.concat(parts, axis="columns")
+        if table.index.name is None and isinstance(table.index, pd.RangeIndex):
+            return table.set_axis(table.index + 1).rename_axis("row")
+        return table
+
+    @cached_property
+    def items_by_attribute(self) -> Integers:
+        """Pattern x attribute: how many items that require it were answered."""
+        return items_by_attribute(self._specification, self.data)
+
+    @property
+    def _specification(self) -> Specification:
+        return self.coverage.specification
+
+    @property
+    def _attributes(self) -> pd.Index:
+        return self._specification.q.to_frame().columns
+
+    @cached_property
+    def _arguments(self) -> tuple[Specification, Floats, Responses]:
+        """Unmeasured attributes are summed out, lest their arbitrary shares choose a profile."""
+        specification, estimates = self._specification, self.estimates.copy()
+        proportions = specification.split(estimates)[2]
+        for shares, measured in zip(proportions, self.coverage.measured, strict=True):
+            if not measured.all():
+                _, first, merged, _ = np.unique_all(bit_numbers(specification.profiles * measured))
+                shares[:] = np.bincount(first[merged], shares, len(shares)).clip(PROBABILITY_FLOOR)
+        return specification, estimates, self.data
+
+    def _decide(self, rule: Rule) -> tuple[Codes, Flags, Flags]:
+        return *rule(*self._arguments), self._known(by_likelihood=rule is RULES["MLE"])
+
+    def _known(self, by_likelihood: bool = False) -> Flags:
+        """Pattern x attribute: whether any answer bears on it.
+
+        Answers on other attributes do, through the class proportions, unless those are independent.
+        """
+        if self.data.patterns.max() < MISSING and self.coverage.measured.all():
+            return np.ones((len(self.data.weights), 1), bool)
+        if by_likelihood or self._specification.structure == Structure(Kind.INDEPENDENT):
+            answered = self.items_by_attribute > 0
+        else:
+            answered = self.data.patterns.min(axis=0)[:, None] < MISSING
+        return answered & self.coverage.measured[self.data.population_of_pattern]
+
+
+def read_rule(rule: str, threshold: float = EVEN_ODDS) -> Rule:
+    """Check the options of a classification."""
+    decide = choose("rule", rule, RULES)
+    if not isinstance(threshold, Real) or not 0 < float(threshold) < 1:
+        raise InputError(f"threshold must be a probability between 0 and 1, not {threshold!r}.")
+    if threshold == EVEN_ODDS:
+        return decide
+    if decide is not RULES["EAP"]:
+        raise InputError(f"threshold applies to the rule EAP only; {rule} chooses a whole profile.")
+    return classification.above(float(threshold))
+
+
+def check_reading(responses: object, reading: dict[str, Any]) -> None:
+    """Refuse keywords that are no reading options, or that have no responses to apply to."""
+    if unknown := [name for name in reading if name not in READING]:
+        raise TypeError(
+            f"Unexpected keyword argument {listing(unknown)}. Beside those in the signature, this "
+            f"call takes only {', '.join(READING)}, which say how to read responses."
+        )
+    given = [name for name, value in reading.items() if value is not None]
+    if responses is None and given:
+        raise InputError(f"{listing(given)} says how to read responses, but none were given.")
+
+
+def read_for(specification: Specification, responses: Table, reading: dict[str, Any]) -> Responses:
+    """Read responses to the items, and in the groups, of an earlier fit."""
+    labels = specification.populations.labels
+    data, _ = read_data(responses, specification.q, known_groups=labels, **reading)
+    if data.group_labels != labels:
+        raise InputError(f"The groups of these responses are not the fit's ({labels or 'none'}).")
+    return data
+
+
+def items_by_attribute(specification: Specification, data: Responses) -> Integers:
+    """Pattern x attribute: how many items that require it were answered."""
+    required = specification.q.values.T.astype(bool)
+    return np.array([(data.patterns[items] < MISSING).sum(axis=0) for items in required]).T
+
+
+def by_person(
+    data: Responses, by_pattern: np.ndarray, columns: pd.Index, known: Flags | bool = True
+) -> pd.DataFrame:
+    """Spread a row for each distinct pattern over the people who gave it, where it is ``known``."""
+    table = pd.DataFrame(
+        by_pattern.take(data.pattern_of_person, axis=0), data.persons.copy(), columns, copy=False
+    )
+    if np.all(known):
+        return table
+    if by_pattern.dtype.kind != "f":
+        table = table.convert_dtypes()  # whole numbers and flags that can be missing
+    return table.where(np.broadcast_to(known, by_pattern.shape)[data.pattern_of_person])
+
+
+def of_person(data: Responses, by_pattern: np.ndarray, name: str, known: Flags) -> pd.Series:
+    """The same for one value of each pattern."""
+    return by_person(data, by_pattern[:, None], pd.Index([name]), known[:, None])[name]
