@@ -2,12 +2,14 @@
 
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 
+from cdmref._kernels.structure import STEEPEST_SLOPE
 from cdmref.errors import FitWarning, listing
+from cdmref.estimation.diagnostics import Diagnostics, attribute_names, pair_names
 from cdmref.estimation.result import Fit
 
 _OWN_FILES = (f"{Path(__file__).parents[1]}{os.sep}",)
@@ -24,14 +26,15 @@ def without_fit_warnings() -> Iterator[None]:
         _silenced.reset(token)
 
 
-def warn_of_problems(fit: Fit) -> None:
-    """Issue a ``FitWarning`` for each problem that must not be overlooked."""
+def warn_of(messages: Iterable[str]) -> None:
+    """Issue a ``FitWarning`` for each message, pointing at the caller of the library."""
     if not _silenced.get():
-        for message in _problems(fit):
+        for message in messages:
             warnings.warn(message, FitWarning, skip_file_prefixes=_OWN_FILES)
 
 
-def _problems(fit: Fit) -> Iterator[str]:
+def problems(fit: Fit) -> Iterator[str]:
+    """A sentence on each problem that must not be overlooked."""
     found = fit.diagnostics
     if not found.converged:
         yield f"{fit.method} did not converge within max_iter={fit.estimator.max_iter} updates."
@@ -44,4 +47,33 @@ def _problems(fit: Fit) -> Iterator[str]:
             f"Mastering {listing(attributes)} does not raise the probability of a right answer, so "
             "its classifications cannot be read as mastery."
         )
-    yield from found.cautions()
+    yield from unsupported(found)
+
+
+def unsupported(found: Diagnostics) -> Iterator[str]:
+    """A sentence on each estimate that the sample cannot support."""
+    if names := attribute_names(found.unmeasured_attributes):
+        yield (
+            f"No item was answered that requires {names}, so its prevalence, its classifications "
+            "and the class proportions are not estimable."
+        )
+    if names := pair_names(found.unlinked_attributes):
+        yield (
+            f"Nobody answered items on both {names}, so how they go together, and with it the "
+            "class proportions, is not estimable."
+        )
+    if excess := found.excess_parameters:
+        yield (
+            f"There are {excess}, so the estimates follow the sample's noise and accuracy is "
+            "overstated. Use a structure, simpler item models or fewer attributes."
+        )
+    if names := attribute_names(found.boundary_prevalence):
+        yield (
+            f"The prevalence of {names} is at 0 or 1, so the test tells nobody apart on it, "
+            "however high its accuracy looks."
+        )
+    if names := attribute_names(found.boundary_slopes):
+        yield (
+            f"The higher-order slope of {names} is at its bound of {STEEPEST_SLOPE:g}, so it is no "
+            "estimate: the attribute acts as a cut on the general ability."
+        )

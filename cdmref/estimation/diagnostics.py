@@ -87,14 +87,22 @@ class Diagnostics:
         return self._by_attribute(sizes, ~measured, "people")
 
     @property
+    def unlinked_attributes(self) -> pd.DataFrame:
+        """Pairs of attributes that no one person met, so that their association is unknown."""
+        population, first, second = np.nonzero(self._coverage.unlinked)
+        names = np.array(self._specification.q.attributes, object)
+        table = pd.DataFrame({"first": names[first], "second": names[second]})
+        if labels := self._specification.populations.labels:
+            table.insert(0, "group", pd.Index(labels)[population])
+        return table
+
+    @property
     def excess_parameters(self) -> str:
         """In words, where there are no more people than parameters; else empty."""
         specification = self._specification
-        n_own = specification.n_parameters_of_population
         cases = [(specification.n_parameters, self._n, "")]
-        for label, people in zip(
-            specification.populations.labels or (), self._people, strict=False
-        ):
+        n_own, labels = specification.n_parameters_of_population, specification.populations.labels
+        for label, people in zip(labels or (), self._people, strict=False):
             cases.append((n_own, round(people.sum()), f" in group {str(label)!r}"))
         descriptions = (
             f"{counted(count, 'parameter')} for {counted(n, 'person', 'people')}{where}"
@@ -200,32 +208,6 @@ class Diagnostics:
         ) & self._coverage.measured
         return np.compress(flat.any(axis=0), self._specification.q.attributes).tolist()
 
-    def cautions(self) -> list[str]:
-        """A sentence on each thing that the sample cannot support, though the fit has a number."""
-        sentences = []
-        if len(found := self.unmeasured_attributes):
-            sentences.append(
-                f"No item that requires {attribute_names(found)} was answered, so its prevalence, "
-                "its classifications and the class proportions are not estimable."
-            )
-        if excess := self.excess_parameters:
-            sentences.append(
-                f"There are {excess}, so the estimates follow the sample's noise and accuracy is "
-                "overstated. Use a structure, simpler item models or fewer attributes."
-            )
-        if len(found := self.boundary_prevalence):
-            sentences.append(
-                f"The prevalence of {attribute_names(found)} is at 0 or 1, so the test tells "
-                "nobody apart on it, however high its accuracy looks."
-            )
-        if len(found := self.boundary_slopes):
-            sentences.append(
-                f"The higher-order slope of {attribute_names(found)} is at its bound of "
-                f"{STEEPEST_SLOPE:g}: the attribute acts as a cut on the general ability, and the "
-                "slope is no estimate."
-            )
-        return sentences
-
     def findings(self) -> dict[str, str]:
         """One line on each problem, for people to read."""
         n_profiles, items = len(self._specification.profiles), self._specification.q.items
@@ -236,6 +218,7 @@ class Diagnostics:
             "Optima": self._describe_optima(),
             "Sample size": self.excess_parameters,
             "Not measured": attribute_names(self.unmeasured_attributes, "not estimable: "),
+            "Never together": pair_names(self.unlinked_attributes),
             "Boundary": _joined(
                 attribute_names(self.boundary_prevalence, "the prevalence of "),
                 _describe_estimates(self.boundary_items, self.boundary_classes),
@@ -362,6 +345,16 @@ def attribute_names(values: pd.Series, prefix: str = "") -> str:
     parts = [f"{listing(names)} in group {str(label)!r}" for label, names in by_group]
     hidden = len(parts) - _GROUPS_SHOWN
     return prefix + " and ".join(parts[:_GROUPS_SHOWN] + [f"{hidden} more groups"] * (hidden > 0))
+
+
+def pair_names(pairs: pd.DataFrame) -> str:
+    """Name the first of some pairs of attributes, and count the rest."""
+    if pairs.empty:
+        return ""
+    *group, first, second = pairs.iloc[0]
+    where = "".join(f" in group {str(label)!r}" for label in group)
+    others = f" (and {counted(len(pairs) - 1, 'more pair')})" if len(pairs) > 1 else ""
+    return f"{first!r} and {second!r}{where}{others}"
 
 
 def _describe(labels: pd.Index | list[str], noun: str, plural: str | None = None) -> str:

@@ -9,7 +9,7 @@ from cdmref.data.qmatrix import QMatrix
 from cdmref.data.reading import Table
 from cdmref.data.responses import Responses
 from cdmref.errors import InputError, choose, listing, whole_number
-from cdmref.estimation.cautions import warn_of_problems
+from cdmref.estimation.cautions import problems, warn_of
 from cdmref.estimation.estimator import METHODS, MOST_UPDATES, TOLERANCE, Algorithm, Estimator
 from cdmref.estimation.problem import Problem
 from cdmref.estimation.result import Fit
@@ -133,7 +133,7 @@ def fit(
     )
     estimator = Estimator(specification, chosen, prior, algorithm or Algorithm(), tol, max_iter)
     result = estimate(estimator, data, starts, seed, progress)
-    warn_of_problems(result)
+    warn_of(problems(result))
     return result
 
 

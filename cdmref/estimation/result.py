@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cdmref._kernels.layout import Flags, Floats
+from cdmref._kernels.layout import Floats
 from cdmref.data.people import Labels
 from cdmref.data.reading import Table
 from cdmref.data.responses import Responses
 from cdmref.errors import InputError, choose
 from cdmref.estimation.classification import EVEN_ODDS
-from cdmref.estimation.coverage import Coverage
+from cdmref.estimation.coverage import Answered, Coverage
 from cdmref.estimation.diagnostics import Diagnostics
 from cdmref.estimation.estimator import Algorithm, Estimator
 from cdmref.estimation.problem import Solution
@@ -50,7 +50,7 @@ class Fit:
         The number of people with at least one answer.
     seed
         The seed of the random starts.
-    digest, answered_items
+    digest, answered
         A fingerprint of the data, and the items that each group answered. They are given here only
         when the data are absent.
     estimator, solution, search
@@ -64,13 +64,12 @@ class Fit:
     n: int
     seed: int
     digest: str | None = None
-    answered_items: Flags | None = None
+    answered: Answered | None = None
 
     @cached_property
     def coverage(self) -> Coverage:
         """The items and attributes that each group met."""
-        stored = self.answered_items
-        answered = self.require_data().answered_items if stored is None else stored
+        answered = self.answered or Answered.by(self.require_data(), self.specification)
         return Coverage(self.specification, answered)
 
     @property
@@ -188,9 +187,9 @@ class Fit:
 
     @property
     def class_proportions(self) -> pd.Series:
-        """The share of the population with each profile; NaN unless it met every attribute."""
+        """The share of the population with each profile; NaN where that is not estimable."""
         shares = self.specification.split(self.solution.estimates)[2]
-        estimable = self.coverage.measured.all(axis=1, keepdims=True)
+        estimable = self.coverage.has_proportions[:, None]
         return self.specification.by_profile(np.where(estimable, shares, np.nan), "proportion")
 
     @property

@@ -3,6 +3,7 @@
 import inspect
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 from numbers import Real
 from typing import Any, Self
 
@@ -16,7 +17,7 @@ from cdmref.data.responses import Responses
 from cdmref.errors import InputError, choose, listing, warn_of_input
 from cdmref.estimation import classification
 from cdmref.estimation.classification import EVEN_ODDS, RULES, Rule
-from cdmref.estimation.coverage import Coverage
+from cdmref.estimation.coverage import Coverage, items_by_attribute
 from cdmref.model.profiles import bit_numbers
 from cdmref.model.specification import Specification
 from cdmref.model.structures import Kind, Structure
@@ -57,7 +58,8 @@ class Scoring:
     def profile_posterior(self) -> pd.DataFrame:
         """Person x profile posterior probabilities."""
         values = np.concatenate(list(classification.posteriors(*self._arguments)))
-        known = self._known().all(axis=1, keepdims=True)
+        estimable = self.coverage.has_proportions[self.data.population_of_pattern]
+        known = (estimable & self._known().any(axis=1))[:, None]
         return by_person(self.data, values, self._specification.profile_names.copy(), known)
 
     def classify(self, rule: str, threshold: float = EVEN_ODDS) -> tuple[pd.DataFrame, pd.Series]:
@@ -118,15 +120,17 @@ class Scoring:
     def _known(self, by_likelihood: bool = False) -> Flags:
         """Pattern x attribute: whether any answer bears on it.
 
-        Answers on other attributes do, through the class proportions, unless those are independent.
+        Answers on another attribute do if the fit knows how the two go together, unless the class
+        proportions are not used or make the attributes independent.
         """
-        if self.data.patterns.max() < MISSING and self.coverage.measured.all():
-            return np.ones((len(self.data.weights), 1), bool)
+        data = self.data
+        if data.patterns.max() < MISSING and self.coverage.measured.all():
+            return np.ones((len(data.weights), 1), bool)
+        met, linked = self.items_by_attribute > 0, self.coverage.linked
         if by_likelihood or self._specification.structure == Structure(Kind.INDEPENDENT):
-            answered = self.items_by_attribute > 0
-        else:
-            answered = self.data.patterns.min(axis=0)[:, None] < MISSING
-        return answered & self.coverage.measured[self.data.population_of_pattern]
+            linked = linked & np.eye(met.shape[1], dtype=bool)
+        groups = zip(pairwise(data.first_pattern), linked, strict=True)
+        return np.concatenate([met[first:end] @ own for (first, end), own in groups])
 
 
 def read_rule(rule: str, threshold: float = EVEN_ODDS) -> Rule:
@@ -160,12 +164,6 @@ def read_for(specification: Specification, responses: Table, reading: dict[str, 
     if data.group_labels != labels:
         raise InputError(f"The groups of these responses are not the fit's ({labels or 'none'}).")
     return data
-
-
-def items_by_attribute(specification: Specification, data: Responses) -> Integers:
-    """Pattern x attribute: how many items that require it were answered."""
-    required = specification.q.values.T.astype(bool)
-    return np.array([(data.patterns[items] < MISSING).sum(axis=0) for items in required]).T
 
 
 def by_person(

@@ -15,11 +15,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cdmref._kernels.layout import Flags, Floats
+from cdmref._kernels.layout import Floats
 from cdmref.data.people import as_whole_numbers
 from cdmref.data.qmatrix import read_q
 from cdmref.data.reading import Table
 from cdmref.errors import InputError
+from cdmref.estimation.coverage import Answered
 from cdmref.estimation.estimator import METHODS, Algorithm, Estimator
 from cdmref.estimation.problem import Solution
 from cdmref.estimation.result import Fit
@@ -65,7 +66,7 @@ def to_json(fit: Fit) -> str:
         "groups": fit.groups,
         "group_name": specification.populations.name,
         "free_items": fit.free_items,
-        "answered_items": fit.coverage.answered.tolist(),
+        "answered": {name: own.tolist() for name, own in fit.coverage.answered._asdict().items()},
         "item_probabilities": _nested(fit.item_probabilities),
         "class_proportions": _nested(fit.parameters.class_proportions),
         "prior": fit.prior and _prior_record(fit.prior),
@@ -158,7 +159,7 @@ def _upgraded(record: _Record) -> _Record:
     labels = record["groups"] and as_whole_numbers(pd.Index(record["groups"])).tolist()
     if labels and list(map(str, labels)) == record["groups"]:
         record = record | {"groups": labels}
-    return record | {"items": list(record["q"]), "group_name": None, "answered_items": None}
+    return record | {"items": list(record["q"]), "group_name": None, "answered": None}
 
 
 def _is_as_written(record: _Record, specification: Specification) -> bool:
@@ -181,11 +182,14 @@ def _orders(specification: Specification) -> _Record:
     return {"profiles": specification.profile_names.tolist(), "patterns": patterns}
 
 
-def _answered(record: _Record, specification: Specification, solution: Solution) -> Flags:
-    if (stored := record["answered_items"]) is not None:
-        return np.array(stored, bool).reshape(specification.units.shape)
+def _answered(record: _Record, specification: Specification, solution: Solution) -> Answered:
     wrong, right, _ = specification.split(solution.counts)  # a shared item's are of all groups
-    return np.add.reduceat(wrong + right, specification.first_group[:-1], axis=1) > 0
+    items = np.add.reduceat(wrong + right, specification.first_group[:-1], axis=1) > 0
+    at_most = Answered.together(items, specification)
+    if (stored := record["answered"]) is None:
+        return at_most
+    parts = at_most._asdict().items()
+    return Answered(*(np.array(stored[name], bool).reshape(own.shape) for name, own in parts))
 
 
 @cache

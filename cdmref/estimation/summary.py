@@ -101,5 +101,10 @@ def _items(fit: "Fit") -> pd.DataFrame:
 
 def _or_not_estimable(shares: pd.DataFrame) -> pd.DataFrame | str:
     if shares.isna().all(axis=None):
-        return "Not estimable, as nobody met every attribute."
-    return shares.map("{:.3f}".format, na_action="ignore").fillna("not estimable")
+        return "Not estimable; see the diagnostics."
+    return shares.map(share_text)
+
+
+def share_text(share: float) -> str:
+    """A share as reports show it."""
+    return "not estimable" if np.isnan(share) else f"{share:.3f}"

@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from cdmref._kernels.layout import Codes, Floats, Integers
+from cdmref._kernels.layout import Codes, Flags, Floats, Integers
 from cdmref.errors import choose, whole_number
+from cdmref.estimation.cautions import unsupported
 from cdmref.estimation.classification import RULES
 from cdmref.estimation.problem import Problem
 from cdmref.estimation.result import Fit
@@ -45,9 +46,12 @@ class ClassificationAccuracy(Result):
         ``prevalence``, ``accuracy``, ``consistency``, ``sensitivity`` and ``specificity``.
     by_profile
         Each true profile's ``share``, and the ``accuracy`` and ``consistency`` of its members.
+    note
+        Why these rates overstate what is known, if the fit's diagnostics give a reason.
 
     With groups of people the last two have a leading ``group`` level; the rest pool the groups.
-    A rate among nobody, where a share is exactly 0, is NaN.
+    A rate is NaN among nobody, where a share is exactly 0, and for what is not estimable in a
+    group. The pooled rates leave such a group out.
     """
 
     rule: str
@@ -58,15 +62,19 @@ class ClassificationAccuracy(Result):
     attribute_consistency: pd.Series
     by_attribute: pd.DataFrame
     by_profile: pd.DataFrame
+    note: str
 
     def summary(self) -> Display:
         """The rates for the whole profile and for each attribute."""
         whole = f"accuracy {self.profile:.3f}, consistency {self.profile_consistency:.3f}"
+        if np.isnan(self.profile):
+            whole = "not estimable"
         optimism = "not corrected; replications=20 corrects it"
         if self.replications:
             optimism = f"corrected from {counted(self.replications, 'replication')}"
+        facts = {"Whole profile": whole, "Optimism": optimism}
         return Display.of(
-            (f"Classification by {self.rule}", {"Whole profile": whole, "Optimism": optimism}),
+            (f"Classification by {self.rule}", facts | ({"Note": self.note} if self.note else {})),
             ("Attributes", self.by_attribute),
         )
 
@@ -137,10 +145,14 @@ def classification_accuracy(
             seeds = np.random.SeedSequence(seed).spawn(replications)
             found = _less_optimism(found, fit, rule, seeds, bar)
     sizes = found.people.sum(axis=1)
-    shares, weights = found.people / sizes[:, None], sizes / sizes.sum()
-    whole, pooled = weights @ found.whole, weights @ found.attributes.swapaxes(0, 1)
-    by_attribute = np.dstack([shares @ specification.profiles, found.attributes]).reshape(-1, 5)
-    by_profile = np.dstack([shares, found.profiles]).reshape(-1, 3)
+    shares = found.people / sizes[:, None]
+    measured, joint = fit.coverage.measured[..., None], fit.coverage.has_proportions[:, None]
+    whole, pooled = _pooled(found.whole, joint, sizes), _pooled(found.attributes, measured, sizes)
+    by_attribute = np.dstack([shares @ specification.profiles, found.attributes])
+    by_attribute = np.where(measured, by_attribute, np.nan).reshape(-1, 5)
+    by_profile = np.where(joint[..., None], np.dstack([shares, found.profiles]), np.nan).reshape(
+        -1, 3
+    )
     return ClassificationAccuracy(
         rule,
         replications,
@@ -152,7 +164,14 @@ def classification_accuracy(
             by_attribute, specification.for_each_population(columns), _BY_ATTRIBUTE.copy()
         ),
         pd.DataFrame(by_profile, specification.profile_index.copy(), _BY_PROFILE.copy()),
+        " ".join(unsupported(fit.diagnostics)),
     )
+
+
+def _pooled(rates: Floats, estimable: Flags, sizes: Floats) -> Floats:
+    """The mean over the people of those populations in which a rate is estimable."""
+    totals = np.tensordot(sizes, np.where(estimable, rates, 0.0), 1)
+    return ratio(totals, np.tensordot(sizes, estimable, 1))
 
 
 def _assign(fit: Fit, rule: str) -> Codes:

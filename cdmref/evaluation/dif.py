@@ -20,6 +20,7 @@ from cdmref.estimation import fitting
 from cdmref.estimation.estimator import Estimator
 from cdmref.estimation.problem import Problem
 from cdmref.estimation.result import Fit
+from cdmref.estimation.scoring import READING
 from cdmref.evaluation.by_profile import success_probabilities
 from cdmref.evaluation.stretches import stretches
 from cdmref.inference.adjustment import ADJUSTMENTS, adjust_p
@@ -38,14 +39,6 @@ type _Test = Callable[[Fit, dict[int, Flags], bool | None], list[tuple[float, in
 
 # Order constraints would make the tests' distributions mixtures, and VB has no likelihood ratio.
 _UNCONSTRAINED = {"EM": "EM", "EMM": "EM", "BM": "BM", "BMM": "BM", "VB": "BM"}
-_READING = (
-    "frequencies",
-    "sampling_weights",
-    "missing",
-    "id_column",
-    "item_column",
-    "answer_column",
-)
 _UNANSWERED = "needs answers from two groups, and both right and wrong ones"
 _UNIDENTIFIED = "the data do not identify its differences"
 _MOST_PRIOR_PEOPLE = 32
@@ -106,7 +99,7 @@ def dif(
     choose("adjustment", adjustment, ADJUSTMENTS)
     if "free_items" in options:
         raise InputError("dif frees every item but the anchors; give anchors, not free_items.")
-    reading = {name: options.pop(name) for name in _READING if name in options}
+    reading = {name: options.pop(name) for name in READING if name in options}
     data, checked_q = read_data(responses, q, groups=groups, **reading)
     if len(data.group_labels or ()) < 2:
         raise InputError("DIF compares groups of people, so groups must hold two labels or more.")
@@ -134,10 +127,16 @@ def dif(
         else (np.nan, 0, np.nan, "", _UNIDENTIFIED if item in found else _UNANSWERED)
         for item in studied
     ]
-    statistics, df, differences, easiest, notes = map(np.array, zip(*rows, strict=True))
+    *numbers, easiest, notes = zip(*rows, strict=True)
+    statistics, df, differences = map(np.array, numbers)
     p = special.chdtrc(df, statistics)
-    columns = {"statistic": statistics, "df": df, "p": p, "adjusted_p": adjust_p(p, adjustment)}
-    columns |= {"difference": differences, "easiest_for": easiest, "note": notes}
+    columns: dict[str, Any] = {
+        "statistic": statistics,
+        "df": df,
+        "p": p,
+        "adjusted_p": adjust_p(p, adjustment),
+    }
+    columns |= {"difference": differences, "easiest_for": list(easiest), "note": list(notes)}
     return pd.DataFrame(columns, pd.Index(fit.free_items, name="item"))
 
 
@@ -165,7 +164,7 @@ def _studied(anchors: FreeItems, items: tuple[str, ...]) -> list[str]:
     return [item for item in items if item not in names]
 
 
-def _effect(fit: Fit, item: int, answered: Flags) -> tuple[float, str]:
+def _effect(fit: Fit, item: int, answered: Flags) -> tuple[float, str | int]:
     specification = fit.specification
     success = success_probabilities(fit, slice(item, item + 1))[answered, 0]
     people = fit.solution.counts[2 * specification.n_cells :].reshape(len(answered), -1).sum(axis=0)

@@ -1,34 +1,27 @@
-"""Whether a Q-matrix lets the parameters be recovered, given enough people.
+"""Whether a Q-matrix lets the parameters be recovered, given enough people."""
 
-The conditions are those of Gu and Xu (2019) for DINA, Xu (2017) for the strict identifiability
-of G-DINA, and Gu and Xu (2021) for generic identifiability. They take Q as known and every
-profile as possible.
-"""
-
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
-from scipy.sparse.csgraph import maximum_bipartite_matching
 
 from cdmref._kernels.layout import Flags, Integers
-from cdmref.data.qmatrix import read_q
+from cdmref.data.qmatrix import QMatrix, read_q
 from cdmref.data.reading import Table
 from cdmref.errors import listing
+from cdmref.estimation.result import Fit
+from cdmref.evaluation.conditions import (
+    MEANINGS,
+    VERDICTS,
+    conditions,
+    single_attribute_items,
+    verdicts,
+)
 from cdmref.evaluation.result import Result, two_levels
 from cdmref.model.profiles import bit_numbers, spell
-from cdmref.model.structures import Hierarchy, read_structure
-from cdmref.tables import Display
-
-_MEANINGS = {
-    "complete": "each attribute has an item of its own",
-    "three items": "each attribute is required by three items or more",
-    "distinct": "without one own item each, no two attributes have the same column",
-    "twice complete": "each attribute has two items of its own",
-    "generically complete": "each attribute can be paired with a different item",
-    "two pairings and a cover": "two such pairings share no item; the rest cover all attributes",
-}
+from cdmref.model.structures import Hierarchy, Structure, read_structure
+from cdmref.tables import Display, counted
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -39,7 +32,8 @@ class QCheck(Result):
     ----------
     identifiable
         By model, ``strict`` (for all parameter values) and ``generic`` (for almost all):
-        ``"yes"``, ``"no"``, or ``"undecided"`` where the conditions do not settle it.
+        ``"yes"``, ``"no"``, or ``"undecided"`` where the conditions do not settle it. ``"local"``
+        means that no nearby values give the same answers, while distant ones are not ruled out.
     conditions
         Whether each condition ``holds``, its ``meaning``, and the attributes ``at_fault``.
     attributes
@@ -49,6 +43,8 @@ class QCheck(Result):
     indistinguishable
         By ``(model, profile)``, the first profile with the same probability on every item. It
         lists only the profiles that have such a twin.
+    scope
+        In an analysis, the items that were checked if some went unanswered; else empty.
     """
 
     identifiable: pd.DataFrame
@@ -57,6 +53,7 @@ class QCheck(Result):
     n_profiles: int
     distinguishable: pd.Series
     indistinguishable: pd.Series
+    scope: str = ""
 
     @property
     def complete(self) -> bool:
@@ -70,8 +67,9 @@ class QCheck(Result):
             for name, holds, meaning, fault in self.conditions.itertuples()
         }
         told_apart = [f"{count:,} of {self.n_profiles:,}" for count in self.distinguishable]
+        title = f"Identifiability from {self.scope}" if self.scope else "Identifiability"
         return Display.of(
-            ("Identifiability", self.identifiable.assign(**{"profiles told apart": told_apart})),
+            (title, self.identifiable.assign(**{"profiles told apart": told_apart})),
             ("Conditions", lines),
             ("Attributes", self.attributes),
         )
@@ -86,7 +84,7 @@ class QCheck(Result):
         }
 
 
-def check_q(q: Table, hierarchy: Hierarchy = None) -> QCheck:
+def check_q(q: Table | QMatrix, hierarchy: Hierarchy = None) -> QCheck:
     """Check a Q-matrix for completeness and identifiability, before any data are collected.
 
     Parameters
@@ -104,50 +102,110 @@ def check_q(q: Table, hierarchy: Hierarchy = None) -> QCheck:
     """
     checked = read_q(q)
     structure = read_structure("saturated", hierarchy, checked.attributes)
-    entries = checked.values.astype(bool)
-    faults = {
-        "complete": _own_items(entries) < 1,
-        "three items": entries.sum(axis=0) < 3,
-        "distinct": _repeated_columns(entries),
-        "twice complete": _own_items(entries) < 2,
-        "generically complete": _unpaired(entries, 1),
-    }
-    holds = {name: not fault.any() for name, fault in faults.items()}
-    holds["two pairings and a cover"] = _has_two_pairings_and_cover(entries)
-    at_fault = {name: listing(np.compress(own, checked.attributes)) for name, own in faults.items()}
-    conditions = [(holds[name], text, at_fault.get(name, "")) for name, text in _MEANINGS.items()]
+    return _check(checked.values.astype(bool), checked.attributes, structure)
 
-    profiles = structure.profiles(len(checked.attributes))
+
+def check_answered(fit: Fit) -> QCheck:
+    """Check the items that were answered; with groups, those of the group that is worst off."""
+    specification, answered, checks = fit.specification, fit.coverage.answered.items, []
+    entries, distinct = (
+        specification.q.values.astype(bool),
+        np.unique(answered, axis=0, return_index=True)[1],
+    )
+    for population in sorted(distinct):
+        items, scope = answered[population], ""
+        who = (
+            f"group {str(fit.groups[population])!r}"
+            if fit.groups and len(distinct) > 1
+            else "anyone"
+        )
+        if not items.all():
+            scope = f"the {counted(int(items.sum()), 'item')} that {who} answered"
+        check = _check(entries[items], specification.q.attributes, specification.structure)
+        checks.append(replace(check, scope=scope))
+    model = governing_model(fit)
+    return min(
+        checks, key=lambda own: (own.distinguishable[model], _strength(own.identifiable.loc[model]))
+    )
+
+
+def governing_model(fit: Fit) -> str:
+    """The model whose conditions apply to a fit: DINA, DINO or else GDINA."""
+    several = set(fit.models[fit.q.sum(axis="columns") > 1])
+    return several.pop() if several in ({"DINA"}, {"DINO"}) else "GDINA"
+
+
+def lost_identifiability(fit: Fit, suggested: Flags) -> str:
+    """A sentence on what another Q-matrix would lose; empty if nothing."""
+    answered, model = fit.coverage.answered.items.any(axis=0), governing_model(fit)
+    old, new = fit.specification.q.values.astype(bool)[answered], suggested[answered]
+    if np.array_equal(old, new):
+        return ""
+    n_items, attributes = new.sum(axis=0), fit.specification.q.attributes
+    before, after = (verdicts(own, conditions(own)[0])[model] for own in (old, new))
+    weaker = _strength(after) < _strength(before) and not fit.hierarchy
+    fewer = n_items < old.sum(axis=0)
+    if not weaker and not (fewer & (n_items < 2)).any():
+        return ""
+    causes = [
+        f"{words} would require {listing(np.compress(few, attributes))}"
+        for count, words in enumerate(["no item", "only one item", "only two items"])
+        if (few := fewer & (n_items == count)).any()
+    ]
+    if (
+        incomplete := (single_attribute_items(new) == 0)
+        & (single_attribute_items(old) > 0)
+        & (n_items > 0)
+    ).any():
+        causes.append(f"no item would require {listing(np.compress(incomplete, attributes))} alone")
+    loss = "loses" if after[1] == "no" else "loses its guarantee of"
+    kind = "strict identifiability" if after[1] == "yes" else "identifiability"
+    reasons = ": " + "; ".join(causes) if causes else ""
+    return (
+        f"With all the changes, the Q-matrix {loss} {kind}{reasons}. "
+        "Take up only some of them, and run check_q on the result."
+    )
+
+
+def _strength(found: Iterable[str]) -> list[int]:
+    """Orders pairs of a strict and a generic verdict, by the generic one first."""
+    return [VERDICTS.index(verdict) for verdict in found][::-1]
+
+
+def _check(entries: Flags, attributes: Sequence[str], structure: Structure) -> QCheck:
+    holds, faults = conditions(entries)
+    at_fault = {name: listing(np.compress(own, attributes)) for name, own in faults.items()}
+    rows = [(holds[name], text, at_fault.get(name, "")) for name, text in MEANINGS.items()]
+
+    profiles = structure.profiles(len(attributes))
     names, numbers = pd.Index(spell(profiles)), bit_numbers(profiles)
     used = _used_attributes(entries)
-    # DINO is DINA with every attribute reversed. Under G-DINA every attribute shows on some item.
+    # DINO is DINA with every attribute reversed. Under G-DINA every attribute of an item shows.
     twins, firsts, counts = [], [], {}
     for model, signs in (
         ("DINA", used[numbers]),
         ("DINO", used[::-1][numbers]),
-        ("GDINA", numbers),
+        ("GDINA", numbers & used[-1]),
     ):
         _, first, classes, sizes = np.unique_all(signs)
         twins.append(np.flatnonzero(sizes[classes] > 1))
         firsts.append(first[classes[twins[-1]]])
         counts[model] = len(first)
-    gates = _gate_verdicts(entries)
-    verdicts = {"DINA": gates, "DINO": gates, "GDINA": _saturated_verdicts(entries, holds)}
+    found = verdicts(entries, holds)
     if structure.prerequisites:
-        verdicts = {
-            model: (_verdict(False, count < len(names)),) * 2 for model, count in counts.items()
+        found = {
+            model: ("no", "no") if count < len(names) else ("undecided", "undecided")
+            for model, count in counts.items()
         }
-    models = pd.Index(list(verdicts), name="model")
-    attributes = {"items": entries.sum(axis=0), "own_items": _own_items(entries)}
+    models = pd.Index(list(found), name="model")
+    n_items = {"items": entries.sum(axis=0), "own_items": single_attribute_items(entries)}
     codes = np.repeat(np.arange(len(models)), list(map(len, twins))), np.concatenate(twins)
     return QCheck(
-        pd.DataFrame(list(verdicts.values()), models, ["strict", "generic"]),
+        pd.DataFrame(list(found.values()), models, ["strict", "generic"]),
         pd.DataFrame(
-            conditions,
-            pd.Index(list(_MEANINGS), name="condition"),
-            ["holds", "meaning", "at_fault"],
+            rows, pd.Index(list(MEANINGS), name="condition"), ["holds", "meaning", "at_fault"]
         ),
-        pd.DataFrame(attributes, pd.Index(checked.attributes, name="attribute")),
+        pd.DataFrame(n_items, pd.Index(attributes, name="attribute")),
         len(names),
         pd.Series(list(counts.values()), models, name="distinguishable"),
         pd.Series(
@@ -169,84 +227,3 @@ def _used_attributes(entries: Flags) -> Integers:
         halves = used.reshape(-1, 2, 2**attribute)
         halves[:, 1] |= halves[:, 0]
     return used
-
-
-def _verdict(proved: bool, refuted: bool) -> str:
-    return "yes" if proved else "no" if refuted else "undecided"
-
-
-def _saturated_verdicts(entries: Flags, holds: dict[str, bool]) -> tuple[str, str]:
-    # Two items can be enough for almost all values, as in Q = (10, 10, 01, 01); one never is.
-    refuted = bool(entries.sum(axis=0).min() < 2) or not holds["generically complete"]
-    return (
-        _verdict(
-            holds["twice complete"] and holds["three items"], refuted or not holds["three items"]
-        ),
-        _verdict(holds["two pairings and a cover"], refuted),
-    )
-
-
-def _gate_verdicts(entries: Flags) -> tuple[str, str]:
-    """DINO is DINA with every attribute and answer reversed, so the two share their verdicts."""
-    if _identifies_dina(entries):
-        return "yes", "yes"
-    n_items = entries.sum(axis=0)
-    if _own_items(entries).min() < 1 or n_items.min() < 2:
-        return "no", "no"
-    # An attribute with two items borrows strength from an attribute that neither requires.
-    proved = refuted = False
-    for attribute in np.flatnonzero(n_items == 2):
-        its_items = entries[:, attribute]
-        if entries[its_items].all(axis=1).any():
-            refuted = True
-        else:
-            proved |= _identifies_dina(np.delete(entries[~its_items], attribute, axis=1))
-    return "no", _verdict(proved, refuted)
-
-
-def _identifies_dina(entries: Flags) -> bool:
-    enough = _own_items(entries).min() >= 1 and entries.sum(axis=0).min() >= 3
-    return bool(enough and not _repeated_columns(entries).any())
-
-
-def _own_items(entries: Flags) -> Integers:
-    return entries[entries.sum(axis=1) == 1].sum(axis=0)
-
-
-def _repeated_columns(entries: Flags) -> Flags:
-    """Attributes whose column equals another's, once each has given up one item of its own."""
-    own = entries & (entries.sum(axis=1, keepdims=True) == 1)
-    rest = np.delete(entries, own.argmax(axis=0)[own.any(axis=0)], axis=0)
-    return (rest[:, :, None] == rest[:, None]).all(axis=0).sum(axis=0) > 1
-
-
-def _unpaired(entries: Flags, times: int) -> Flags:
-    """What is left over when each attribute is to be paired with so many items, no item twice."""
-    return maximum_bipartite_matching(sparse.csr_array(np.tile(entries, times))) < 0
-
-
-def _has_two_pairings_and_cover(entries: Flags) -> bool:
-    """Three pairings are enough, and two are needed. In between, an integer programme decides.
-
-    It has a variable for each 1 in Q: whether that item is paired with that attribute.
-    """
-    if not _unpaired(entries, 3).any():
-        return True
-    if _unpaired(entries, 2).any() or entries.sum(axis=0).min() < 3:
-        return False
-    from scipy.optimize import Bounds, LinearConstraint, milp  # slow to load, and rarely needed
-
-    items, attributes = np.nonzero(entries)
-    of_item = sparse.eye_array(entries.shape[0], format="csc")[:, items]
-    constraints = [
-        LinearConstraint(of_item, ub=1),
-        LinearConstraint(np.eye(entries.shape[1])[:, attributes], 2, 2),
-        LinearConstraint(entries[items].T.astype(float), ub=entries.sum(axis=0) - 1),
-    ]
-    found = milp(
-        np.zeros(len(items)),
-        integrality=np.ones_like(items),
-        bounds=Bounds(0, 1),
-        constraints=constraints,
-    )
-    return bool(found.success)

@@ -13,7 +13,8 @@ from cdmref.data.reading import Table
 from cdmref.data.responses import Responses
 from cdmref.errors import InputError, choose
 from cdmref.estimation.classification import RULES
-from cdmref.estimation.scoring import by_person, check_reading, items_by_attribute, of_person
+from cdmref.estimation.coverage import items_by_attribute
+from cdmref.estimation.scoring import by_person, check_reading, of_person
 from cdmref.evaluation.by_profile import item_groups, ratio
 from cdmref.evaluation.result import Result
 from cdmref.evaluation.stretches import stretches

@@ -7,10 +7,12 @@ import numpy as np
 import pandas as pd
 
 from cdmref._kernels.layout import Floats, Integers
-from cdmref.errors import choose, listing
+from cdmref.errors import InputError, choose, listing
+from cdmref.estimation.cautions import warn_of
 from cdmref.estimation.result import Fit
 from cdmref.evaluation import pvaf as variance
 from cdmref.evaluation.by_profile import ProfileCounts
+from cdmref.evaluation.identifiability import lost_identifiability
 from cdmref.evaluation.result import Result, two_levels
 from cdmref.evaluation.stepwise import Step, choose_stepwise
 from cdmref.evaluation.stretches import stretches
@@ -22,6 +24,7 @@ from cdmref.progress import Progress
 from cdmref.tables import Block, Display, counted
 
 _TIE = 1e-9
+_LEVEL = 0.05
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -35,6 +38,8 @@ class QValidation(Result):
         keeps its row.
     original, suggested
         The fit's Q-matrix and the suggested one.
+    note
+        What the suggested Q-matrix loses in identifiability; empty if nothing.
     """
 
     method: str
@@ -42,6 +47,7 @@ class QValidation(Result):
     pvaf: pd.Series
     original: pd.DataFrame
     suggested: pd.DataFrame
+    note: str
     _steps: tuple[Step, ...]
 
     @cached_property
@@ -93,8 +99,7 @@ class QValidation(Result):
             line = "With one attribute there is no other q-vector to suggest."
         if len(flat := self.items.index[self.items["original_pvaf"].isna()]):
             line += f" Item {listing(flat)} does not vary between profiles, and is not judged."
-        if len(lost := self.suggested.columns[~self.suggested.any()]):
-            line += f" With all of them, no item would require {listing(lost)}."
+        line = f"{line} {self.note}".strip()
         title = f"Q validation by {_TITLES[self.method]}, cutoff {self.cutoff:g}"
         sections: list[tuple[str, Block]] = [(title, line), ("Suggestions", changes)]
         return Display.of(*sections[: 2 if len(changes) else 1])
@@ -114,7 +119,7 @@ def validate_q(
     method: str = "pvaf",
     *,
     cutoff: float = 0.95,
-    level: float = 0.05,
+    level: float | None = None,
     progress: bool | None = None,
 ) -> QValidation:
     """Suggest a q-vector for each item. Nothing is refitted, and the fit is left as it is.
@@ -131,9 +136,14 @@ def validate_q(
         attributes until then only while a Wald test at ``level`` finds that they matter. It adds
         far fewer wrongly when the sample is small or the items are weak.
     cutoff, level
-        Each between 0 and 1.
+        Each between 0 and 1. ``level`` is for ``"wald"`` only, and 0.05 by default.
     progress
         ``None`` shows progress on long work in a terminal or notebook.
+
+    Warns
+    -----
+    FitWarning
+        If the suggested Q-matrix loses identifiability.
 
     Examples
     --------
@@ -144,7 +154,10 @@ def validate_q(
     """
     require_fit(fit)
     method = choose("method", method, {"pvaf": "pvaf", "wald": "wald", "stepwise": "wald"})
-    cutoff, level = share("cutoff", cutoff), share("level", level)
+    cutoff = share("cutoff", cutoff)
+    alpha = share("level", _LEVEL if level is None else level)
+    if level is not None and method != "wald":
+        raise InputError('level applies to method="wald" only; "pvaf" uses no test.')
     original, values = fit.q, fit.specification.q.values
     variance.check_size(fit.specification)
     with Progress("Weighing q-vectors", None, progress) as bar:
@@ -152,7 +165,7 @@ def validate_q(
         given, varying = bit_numbers(values), np.flatnonzero(~np.isnan(pvaf[:, -1]))
         best, steps = given.copy(), list[Step]()
         if method == "wald":
-            best[varying], steps = choose_stepwise(fit, pvaf, varying.tolist(), cutoff, level, bar)
+            best[varying], steps = choose_stepwise(fit, pvaf, varying.tolist(), cutoff, alpha, bar)
         else:
             best[varying] = _shortest(pvaf, cutoff)[varying]
     rows = np.arange(len(given))
@@ -164,12 +177,15 @@ def validate_q(
     codes = rows.astype(np.int32).repeat(len(bits)), np.tile(places, len(rows))
     index = two_levels(["item", "q_vector"], [original.index, names], codes)
     suggested = chosen[:, None] >> np.arange(values.shape[1]) & 1
+    if note := lost_identifiability(fit, suggested.astype(bool)):
+        warn_of([note])
     return QValidation(
         method,
         cutoff,
         pd.Series(pvaf.take(bits, axis=1).ravel(), index, name="pvaf", copy=False),
         original,
         pd.DataFrame(suggested, original.index, original.columns, copy=False),
+        note,
         tuple(steps),
     )
 

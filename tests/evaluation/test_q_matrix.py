@@ -20,14 +20,16 @@ def rows(text):
         ("10 01 10 01 10 01", "yes yes", "yes yes"),
         ("10 01 10 01 11", "yes yes", "yes yes"),
         ("10 01 11 11 11", "no undecided", "undecided yes"),
-        ("10 01 10 01", "no undecided", "no undecided"),
-        ("10 10 01 01 01", "no yes", "no undecided"),
+        ("10 01 10 01", "no yes", "no yes"),
+        ("100 100 010 010 001 001 011", "no yes", "no undecided"),
+        ("100 110 010 010 010 001 001 001", "no local", "no undecided"),
+        ("10 10 01 01 01", "no yes", "no yes"),
         ("10 11 01 01 01", "no no", "no undecided"),
         ("10 01 01 01", "no no", "no no"),
         ("11 11 11 11 11", "no no", "undecided yes"),
         ("11 11 11 11", "no no", "undecided undecided"),
         ("1 1 1", "yes yes", "yes yes"),
-        ("1 1", "no no", "no undecided"),
+        ("1 1", "no no", "no no"),
     ],
 )
 def test_verdicts(q, dina, gdina):
@@ -68,9 +70,21 @@ def test_generic_verdicts_agree_with_the_rank_of_the_model():
         verdicts = cdmref.check_q(q).identifiable["generic"]
         for model in ("DINA", "GDINA"):
             if verdicts[model] != "undecided":
-                assert locally_identified(q, model, rng) == (verdicts[model] == "yes"), (model, q)
+                assert locally_identified(q, model, rng) == (verdicts[model] != "no"), (model, q)
                 seen.add((model, verdicts[model]))
-    assert len(seen) == 4
+    assert len(seen) >= 4
+
+
+def test_every_case_of_an_attribute_with_two_items_agrees_with_the_rank_of_the_model():
+    rng, seen = np.random.default_rng(1), set()
+    for v, size in product(rows("00 10 01 11"), (3, 4, 5, 6)):
+        for rest in combinations_with_replacement(rows("010 001 011"), size):
+            q = np.array([[1, 0, 0], [1, *v], *rest])
+            if q.any(axis=0).all():
+                seen.add(verdict := cdmref.check_q(q).identifiable.loc["DINA", "generic"])
+                if verdict != "undecided":
+                    assert locally_identified(q, "DINA", rng) == (verdict != "no"), q
+    assert seen == {"yes", "local", "undecided", "no"}
 
 
 def test_two_pairings_and_a_cover_against_trying_all():

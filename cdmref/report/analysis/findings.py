@@ -6,10 +6,13 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from cdmref.estimation.cautions import unsupported
+from cdmref.estimation.diagnostics import attribute_names, pair_names
 from cdmref.estimation.result import Fit
+from cdmref.estimation.summary import group_title
 from cdmref.evaluation.accuracy import ClassificationAccuracy
 from cdmref.evaluation.hierarchy import HierarchyTest
-from cdmref.evaluation.identifiability import QCheck
+from cdmref.evaluation.identifiability import QCheck, governing_model
 from cdmref.evaluation.item_fit import ItemFit, worst_pairs
 from cdmref.evaluation.model_fit import ModelFit
 from cdmref.evaluation.q_validation import QValidation
@@ -63,26 +66,42 @@ def pair_name(label: tuple[str, ...]) -> str:
 
 
 def _q_check(check: QCheck, analysis: "Analysis") -> _Said:
-    fit = analysis.fit
-    several = set(fit.models[fit.q.sum(axis="columns") > 1])
-    model = several.pop() if several in ({"DINA"}, {"DINO"}) else "GDINA"
-    name, (strict, generic) = model.replace("GDINA", "G-DINA"), check.identifiable.loc[model]
-    if (distinct := fit.diagnostics.n_distinguishable_profiles) < check.n_profiles:
+    fit, model = analysis.fit, governing_model(analysis.fit)
+    found, name = fit.diagnostics, model.replace("GDINA", "G-DINA")
+    if names := attribute_names(found.unmeasured_attributes):
+        return PROBLEM, f"The model is not identified: no item was answered that requires {names}."
+    if names := pair_names(found.unlinked_attributes):
+        return PROBLEM, f"The model is not identified: nobody answered items on both {names}."
+    strict, generic = check.identifiable.loc[model]
+    subject = f"Q-matrix of {check.scope}" if check.scope else "Q-matrix"
+    distinct = min(found.n_distinguishable_profiles, check.distinguishable[model])
+    if distinct < check.n_profiles:
         return PROBLEM, (
-            f"Only {distinct:,} of {check.n_profiles:,} profiles can be told apart under these "
-            "item models, so some classifications are ties."
+            f"Only {distinct:,} of {check.n_profiles:,} profiles can be told apart by "
+            f"{check.scope or 'the items'} under these item models, so some classifications are "
+            "ties."
         )
     if strict == "yes":
-        return FINE, f"The Q-matrix is complete, and identifies the {name} model."
+        return FINE, f"The {subject} is complete, and identifies the {name} model."
     if generic == "yes":
-        return FINE, f"The Q-matrix identifies the {name} model for almost all parameter values."
+        return FINE, f"The {subject} identifies the {name} model for almost all parameter values."
     if fit.hierarchy:
         return NOTE, "All profiles can be told apart. The conditions do not cover a hierarchy."
     few = check.attributes.index[check.attributes["items"] < 3]
     cause = f" Fewer than three items require {_names(few)}." if len(few) else ""
-    if generic == "no":
-        return PROBLEM, f"The Q-matrix does not identify the {name} model.{cause}"
-    return REVIEW, f"The conditions do not show that Q identifies the {name} model.{cause}"
+    if generic == "local":
+        return REVIEW, f"The {subject} is only known to identify the {name} model locally.{cause}"
+    if generic == "undecided":
+        return (
+            REVIEW,
+            f"The conditions do not show that the {subject} identifies the {name} model.{cause}",
+        )
+    if (fit.coverage.calibrated != fit.coverage.answered.items).any():
+        return REVIEW, (
+            f"By itself the {subject} does not identify the {name} model, so the fit leans on the "
+            f"items that the groups share.{cause}"
+        )
+    return PROBLEM, f"The {subject} does not identify the {name} model.{cause}"
 
 
 def _fit(fit: Fit, _: "Analysis") -> _Said:
@@ -93,8 +112,11 @@ def _fit(fit: Fit, _: "Analysis") -> _Said:
         return PROBLEM, f"Mastering {_names(attributes)} does not make right answers likelier."
     n_best = int(found.optima["count"].iloc[0])
     text = f"Converged; {n_best} of {counted(found.n_starts, 'start')} reached this optimum."
-    worries = []
-    if silent := found.unanswered_items + found.constant_items:
+    worries = list(unsupported(found))
+    tone = PROBLEM if worries else REVIEW
+    if unanswered := found.unanswered_items:
+        worries.append(f"There are no answers to {_names(unanswered)}.")
+    if silent := found.constant_items:
         worries.append(f"The answers do not vary on {_names(silent)}.")
     if n_boundary := len(found.boundary_items) + len(found.boundary_classes):
         worries.append(f"{counted(n_boundary, 'estimate lies', 'estimates lie')} at 0 or 1.")
@@ -102,7 +124,7 @@ def _fit(fit: Fit, _: "Analysis") -> _Said:
         worries.append(f"An attribute lowers the probability on {_names(falling['item'])}.")
     if n_best == 1:
         worries.append("A better optimum may exist.")
-    return REVIEW if worries else FINE, " ".join([text, *worries])
+    return tone if worries else FINE, " ".join([text, *worries])
 
 
 def _model_fit(result: ModelFit, _: "Analysis") -> _Said:
@@ -136,6 +158,9 @@ def _item_fit(result: ItemFit, _: "Analysis") -> _Said:
 
 def _q_validation(result: QValidation, _: "Analysis") -> _Said:
     changes = result.changes
+    unjudged = result.items.index[result.items["original_pvaf"].isna()]
+    if changes.empty and len(unjudged):
+        return NOTE, f"No change is suggested, but the answers cannot judge {_names(unjudged)}."
     if changes.empty:
         return FINE, "The answers agree with every row of the Q-matrix."
     described = (
@@ -144,8 +169,8 @@ def _q_validation(result: QValidation, _: "Analysis") -> _Said:
     )
     return REVIEW, (
         f"A change is suggested for {counted(len(changes), 'item')}: {_names(described)}. "
-        "None has been applied."
-    )
+        f"None has been applied. {result.note}"
+    ).strip()
 
 
 def _selection(result: Selection, analysis: "Analysis") -> _Said:
@@ -161,15 +186,18 @@ def _selection(result: Selection, analysis: "Analysis") -> _Said:
 
 
 def _accuracy(result: ClassificationAccuracy, _: "Analysis") -> _Said:
-    each = result.attributes
-    tone = FINE if each.min() >= USABLE_ACCURACY else REVIEW
-    if len(each) == 1:
-        return tone, f"Mastery is classified rightly for {each.min():.0%} of people."
-    return tone, (
+    each = result.attributes.dropna()
+    text = (
         f"Attributes are classified rightly for {each.min():.0%} ({each.idxmin()}) to "
-        f"{each.max():.0%} ({each.idxmax()}) of people, and whole profiles for "
-        f"{result.profile:.0%}."
+        f"{each.max():.0%} ({each.idxmax()}) of people"
     )
+    if len(result.attributes) == 1:
+        text = f"Mastery is classified rightly for {each.min():.0%} of people"
+    elif pd.notna(result.profile):
+        text += f", and whole profiles for {result.profile:.0%}"
+    if result.note:
+        return REVIEW, f"{text}. Do not rely on this before reading the finding on the estimates."
+    return FINE if each.min() >= USABLE_ACCURACY else REVIEW, f"{text}."
 
 
 def _hierarchy(result: HierarchyTest, _: "Analysis") -> _Said:
@@ -179,15 +207,23 @@ def _hierarchy(result: HierarchyTest, _: "Analysis") -> _Said:
     return FINE, f"The data are consistent with the hierarchy ({test})."
 
 
-def _dif(table: pd.DataFrame, _: "Analysis") -> _Said:
+def _dif(table: pd.DataFrame, analysis: "Analysis") -> _Said:
     flagged, tested = table[table["adjusted_p"] < LEVEL].sort_values("p"), int(table["p"].count())
+    untested = table[table["p"].isna()].groupby("note", sort=False).groups
+    reasons = "".join(f" Not tested ({note}): {_names(items)}." for note, items in untested.items())
+    name = analysis.fit.specification.populations.name
+    subject = "DIF" if name is None else f"DIF by {name}"
+    if not tested:
+        return NOTE, f"{subject} cannot be tested on any item.{reasons}"
     if flagged.empty:
-        return FINE if tested else NOTE, f"No DIF is detected in {counted(tested, 'item')} tested."
+        return FINE, f"No {subject} is detected in {counted(tested, 'item')} tested.{reasons}"
     described = (
-        f"{item} (differs by {row['difference']:.2f}, easiest for {row['easiest_for']})"
-        for item, row in flagged.iterrows()
+        f"{item} (differs by {difference:.2f}, easiest for {group_title(analysis.fit, easiest)})"
+        for item, difference, easiest in flagged[["difference", "easiest_for"]].itertuples()
     )
-    return REVIEW, f"DIF in {len(flagged)} of {counted(tested, 'item')}: {_names(described)}."
+    return REVIEW, (
+        f"{subject} in {len(flagged)} of {counted(tested, 'item')}: {_names(described)}.{reasons}"
+    )
 
 
 _STEPS: dict[str, tuple[str, Callable[[Any, "Analysis"], _Said]]] = {

@@ -93,7 +93,7 @@ def _q_check(check: QCheck, analysis: "Analysis") -> _Blocks:
     told_apart = check.distinguishable.map(lambda count: f"{count:,} of {check.n_profiles:,}")
     yield _table(
         "Whether enough people would pin down the parameters: for all their values (strict), or "
-        "for almost all (generic).",
+        "for almost all (generic)." + f" This covers {check.scope}." * bool(check.scope),
         check.identifiable.assign(profiles_told_apart=told_apart),
     )
     yield _table(
@@ -160,7 +160,8 @@ def _q_validation(result: QValidation, _: "Analysis") -> _Blocks:
         yield _table(
             "Stepwise Wald tests suggest these rows. PVAF is the share of an item's variance "
             "between profiles that a row accounts for. Accept a change only if the item's content "
-            "bears it out; tables/q_validation_suggested.csv holds the Q-matrix with all of them.",
+            "bears it out; tables/q_validation_suggested.csv holds the Q-matrix with all of them. "
+            + result.note,
             readable(changes),
         )
         yield _figure(
@@ -205,16 +206,19 @@ def _selection(result: Selection, analysis: "Analysis") -> _Blocks:
 
 
 def _accuracy(result: ClassificationAccuracy, _: "Analysis") -> _Blocks:
+    whole = (
+        f"For whole profiles, accuracy is {result.profile:.3f} and consistency "
+        f"{result.profile_consistency:.3f}. "
+    )
     yield _table(
         "Accuracy is the share classified rightly, and consistency the share that a parallel test "
         "would classify alike. Sensitivity and specificity are the accuracy among masters and "
         f"among others. All are corrected for optimism, from {result.replications} simulated "
-        f"samples. For whole profiles, accuracy is {result.profile:.3f} and consistency "
-        f"{result.profile_consistency:.3f}.",
+        f"samples. {whole * pd.notna(result.profile)}{result.note}",
         result.by_attribute,
     )
-    largest = result.by_profile.sort_values("share", ascending=False)
-    yield _table("Accuracy by true profile, largest first", largest, folded=True)
+    if len(largest := result.by_profile.dropna(how="all").sort_values("share", ascending=False)):
+        yield _table("Accuracy by true profile, largest first", largest, folded=True)
 
 
 def _hierarchy(result: HierarchyTest, _: "Analysis") -> _Blocks:

@@ -17,7 +17,7 @@ from cdmref.estimation.summary import people_table
 from cdmref.evaluation.accuracy import ClassificationAccuracy, classification_accuracy
 from cdmref.evaluation.dif import dif
 from cdmref.evaluation.hierarchy import HierarchyTest, hierarchy_test
-from cdmref.evaluation.identifiability import QCheck, check_q
+from cdmref.evaluation.identifiability import QCheck, check_answered
 from cdmref.evaluation.item_fit import ItemFit, item_fit
 from cdmref.evaluation.model_fit import ModelFit, model_fit
 from cdmref.evaluation.q_validation import QValidation, validate_q
@@ -140,7 +140,7 @@ def analyze(
     results: dict[str, Any] = {}
     drawing: dict[str, Any] = {"seed": seed, "progress": False}
     steps: dict[str, Callable[[], object]] = {
-        "q_check": lambda: check_q(fit.q, fit.hierarchy),
+        "q_check": lambda: check_answered(fit),
         "q_validation": lambda: _validate(fit),
         "standard_errors": lambda: standard_errors(fit, progress=False),
         "selection": lambda: _select(fit),

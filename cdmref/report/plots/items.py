@@ -12,6 +12,7 @@ from matplotlib.lines import Line2D
 
 from cdmref.errors import InputError, listing
 from cdmref.estimation.result import Fit
+from cdmref.estimation.summary import group_title
 from cdmref.inference.intervals import standard_errors
 from cdmref.report.plots import style
 
@@ -38,7 +39,8 @@ def item_probabilities(
     intervals
         ``True`` for the 95% intervals of :func:`cdmref.standard_errors`, ``False`` for none, or a
         table like its result, with ``lower`` and ``upper``. A fit that was loaded without its
-        responses has none. An estimate without one has a hollow marker.
+        responses has none. An estimate without one has a hollow marker, and an item that nobody
+        answered has no marker.
 
     Examples
     --------
@@ -62,7 +64,7 @@ def item_probabilities(
     middles = (heights.cumsum() - heights / 2) / heights.sum()
     columns = np.unique((middles * n_columns).astype(int), return_inverse=True)[1]
     n_columns, n_rows = int(columns.max()) + 1, np.bincount(columns, heights).max()
-    groups = fit.groups if fit.groups and fit.free_items else ()
+    groups = [group_title(fit, label) for label in fit.groups or () if fit.free_items]
     figure = style.new_figure(
         "Probability of a right answer, by mastery of the item's attributes",
         1.3 + n_rows * _ROW_HEIGHT * max(1, 0.8 * len(groups)),
@@ -88,7 +90,8 @@ def choose_items(known: Sequence[str], items: Sequence[str] | None) -> list[str]
 
 def _estimates(fit: Fit, intervals: bool | pd.DataFrame) -> pd.DataFrame:
     """A row for each marker. ``series`` is 0 for a shared item, and else its group from 1."""
-    table = fit.item_probabilities.to_frame("estimate")
+    calibrated = fit.coverage.calibrated[:, fit.specification.item_of_group].ravel()
+    table = fit.item_probabilities.where(calibrated).to_frame("estimate")
     if intervals is True and fit.data is not None:
         intervals = standard_errors(fit)
     if isinstance(intervals, pd.DataFrame):

@@ -14,7 +14,7 @@ from cdmref.data.reading import Table
 from cdmref.errors import InputError, listing, whole_number
 from cdmref.estimation.classification import EVEN_ODDS
 from cdmref.estimation.result import Fit
-from cdmref.estimation.summary import side_by_side
+from cdmref.estimation.summary import share_text, side_by_side
 from cdmref.inference.subsets import only
 from cdmref.report.plots import style
 from cdmref.tables import counted
@@ -43,7 +43,7 @@ def class_proportions(fit: Fit, most: int = 32) -> Figure:
     """
     shares, title = side_by_side(fit, fit.class_proportions), "Profile proportions"
     if shares.isna().all(axis=None):
-        raise InputError("The class proportions are not estimable, as nobody met every attribute.")
+        raise InputError("The class proportions are not estimable; see fit.diagnostics.")
     if len(shares) > whole_number("most", most, least=1):
         largest = shares.mean(axis="columns").nlargest(most)
         title += f": the {most} largest of {len(shares):,}, together {largest.sum():.0%}"
@@ -132,10 +132,7 @@ def _bars(
             edgecolor="white",
             linewidth=0,
         )
-        texts = (
-            values.map("{:.3f}".format, na_action="ignore").astype(object).fillna("not estimable")
-        )
-        axes.bar_label(bars, texts.tolist(), padding=3, fontsize=8, bbox=_BACKING)
+        axes.bar_label(bars, list(map(share_text, values)), padding=3, fontsize=8, bbox=_BACKING)
         handles.append(bars[0])
     style.label_rows(axes, table.index.tolist())
     axes.set_xlabel(meaning)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from cdmref._kernels.layout import EMPTY_CELL, Flags
+from cdmref.estimation.classification import posteriors
 from cdmref.estimation.result import Fit
 from cdmref_validation.stress.problems import Problem
 
@@ -31,10 +32,13 @@ class Found:
 
 @dataclass(frozen=True)
 class Rule:
-    """Which ``rows`` may hold ``value`` in the ``columns``. A Series or a number has no column."""
+    """Which ``rows`` may hold ``value`` in the ``columns``. A Series or a number has no column.
+
+    Where ``columns`` is ``None``, any may.
+    """
 
     rows: Callable[[Found], Any]
-    columns: tuple[str | None, ...] = (None,)
+    columns: tuple[str | None, ...] | None = (None,)
     value: float = np.nan
 
 
@@ -79,7 +83,9 @@ def _empty_cell(found: Found) -> Flags:
 def _no_pvaf(found: Found) -> Flags:
     """Whether the item's posterior-weighted share right is the same in all occupied profiles."""
     problem, free_items = found.problem, found.fit.free_items
-    people, flat = found.fit.profile_posterior().to_numpy() * problem.weights[:, None], []
+    data, estimates = found.fit.require_data(), found.fit.solution.estimates
+    by_pattern = np.concatenate(list(posteriors(found.fit.specification, estimates, data)))
+    people, flat = by_pattern[data.pattern_of_person] * problem.weights[:, None], []
     people *= found.fit.n / people[problem.responses.notna().any(axis=1)].sum()  # as in the fit
     for item, answers in zip(problem.q.index, problem.responses.to_numpy().T, strict=True):
         squares = total = 0.0
@@ -93,11 +99,39 @@ def _no_pvaf(found: Found) -> Flags:
     return np.repeat(flat, len(found.value) // len(flat))
 
 
+def _attributes_met(found: Found) -> Flags:
+    """Row x attribute: whether an item that requires it was answered."""
+    return found.problem.responses.notna().to_numpy() @ found.problem.q.to_numpy(bool)
+
+
+def _unmeasured(found: Found) -> Flags:
+    """Group x attribute: whether nobody met it."""
+    return np.array([~_attributes_met(found)[own].any(axis=0) for own in found.problem.members])
+
+
+def _pair_unmet(found: Found) -> Flags:
+    """By group: whether some pair of attributes was met by no one person."""
+    met = _attributes_met(found)
+    return np.array([not (met[own].T @ met[own]).all() for own in found.problem.members])
+
+
+def _no_proportion(found: Found) -> Flags:
+    return _pair_unmet(found).repeat(len(found.value) // len(found.problem.members))
+
+
+def _no_evidence(found: Found) -> Flags:
+    """By row: an attribute unmet, or a fit with unknown class proportions or item probabilities."""
+    unknown = _pair_unmet(found).any() or _unanswered(found).any()
+    return ~_attributes_met(found).all(axis=1) | unknown
+
+
 def _no_m2(found: Found) -> bool:
     return bool(found.owner.note) and found.owner.df == 0
 
 
 _STANDARD_ERRORS = Rule(_no_standard_error, ("se", "lower", "upper"))
+_BY_ATTRIBUTE = Rule(lambda found: _unmeasured(found).ravel(), None)
+_PEOPLE = Rule(_no_evidence, None)
 _ITEM_TESTS = Rule(_no_item_test, ("statistic", "p", "p_adjusted"))
 _DIF = Rule(_no_dif_test, ("statistic", "p", "adjusted_p", "difference"))
 _PAIR_TESTS = (
@@ -109,6 +143,21 @@ _OF_M2 = "m2", "p", "m2_at_rank", "rmsea", "rmsea_interval"
 # By the function that returned a table, or by class and member.
 RULES = {
     "Fit.aicc": Rule(lambda found: found.owner.n < found.owner.n_parameters + 2, value=np.inf),
+    "Fit.prevalence": _BY_ATTRIBUTE,
+    "Fit.class_proportions": Rule(_no_proportion),
+    "Fit methods": _PEOPLE,
+    "save and load": _PEOPLE,
+    "NonparametricClassification.distance": Rule(lambda found: ~_attributes_met(found).any(axis=1)),
+    "ClassificationAccuracy.by_attribute": _BY_ATTRIBUTE,
+    "ClassificationAccuracy.by_profile": Rule(_no_proportion, None),
+    **{
+        f"ClassificationAccuracy.{member}": Rule(lambda found: _pair_unmet(found).all())
+        for member in ("profile", "profile_consistency")
+    },
+    **{
+        f"ClassificationAccuracy.{member}": Rule(lambda found: _unmeasured(found).all(axis=0))
+        for member in ("attributes", "attribute_consistency")
+    },
     "standard_errors": _STANDARD_ERRORS,
     "Analysis.standard_errors": _STANDARD_ERRORS,
     "item_tests": _ITEM_TESTS,

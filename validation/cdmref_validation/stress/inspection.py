@@ -15,7 +15,17 @@ from cdmref_validation.stress.explanations import RULES, Found
 from cdmref_validation.stress.problems import Problem
 
 # A fit's workings, which its other members present.
-_NOT_RESULTS = {"estimator", "specification", "solution", "search", "data", "prior", "algorithm"}
+_NOT_RESULTS = {
+    "estimator",
+    "specification",
+    "coverage",
+    "answered",
+    "solution",
+    "search",
+    "data",
+    "prior",
+    "algorithm",
+}
 NAN_IN_TEXT = re.compile(r"\bnan\b", re.IGNORECASE)
 
 
@@ -72,6 +82,6 @@ def _unexplained_cells(name: str, found: Found) -> Iterator[str]:
     if lacking.any() and (rule := RULES.get(name)):
         stated = np.isclose(values, rule.value, equal_nan=True)
         rows = np.asarray(rule.rows(found), bool).reshape(-1, 1)
-        lacking &= ~(stated & rows & [column in rule.columns for column in columns])
+        lacking &= ~(stated & rows & [column in (rule.columns or columns) for column in columns])
     for column in compress(columns, lacking.any(axis=0)):
         yield name if column is None else f"{name}[{column!r}]"
