@@ -286,9 +286,10 @@ class Fit:
         """The fitted people or new ones, read once for several tables."""
         check_reading(responses, reading)
         if responses is None:
-            return Scoring(self.coverage, self.solution.estimates, self.require_data())
-        data = read_for(self.specification, responses, reading)
-        return Scoring.of_new_people(self.coverage, self.solution.estimates, data)
+            data = self.require_data()
+        else:
+            data = read_for(self.specification, responses, reading)
+        return Scoring.of(self.coverage, self.solution.estimates, data)
 
     def summary(self) -> Display:
         """The fit at a glance, as text that a notebook shows as tables."""

@@ -38,7 +38,7 @@ class Scoring:
     data: Responses
 
     @classmethod
-    def of_new_people(cls, coverage: Coverage, estimates: Floats, data: Responses) -> Self:
+    def of(cls, coverage: Coverage, estimates: Floats, data: Responses) -> Self:
         """Set aside the answers to items of which the fit knows nothing."""
         if not coverage.usable_items.all():
             unusable = ~coverage.usable_items.T[:, data.population_of_pattern]

@@ -1,7 +1,6 @@
 """No result looks like evidence where the answers give none, and no argument is ignored."""
 
 import threading
-import warnings
 
 import numpy as np
 import pandas as pd

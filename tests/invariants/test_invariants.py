@@ -93,7 +93,7 @@ def states(labels):
 
 def success(fit):
     """Group x profile x item, looked up by label."""
-    profiles = by_group(fit.class_proportions)[0].index
+    profiles = by_group(fit.parameters.class_proportions)[0].index
     required = dict(zip(fit.q.index, fit.q.to_numpy(), strict=True))
     return np.array(
         [
@@ -115,7 +115,9 @@ def likelihood_of_the_estimates(problem, _):
     """What ascends is the likelihood of what is returned."""
     fit, answers, total = problem.fit(), problem.responses.to_numpy(), 0.0
     weights = problem.weights * ~np.isnan(answers).all(axis=1)
-    groups = zip(problem.members, success(fit), by_group(fit.class_proportions), strict=True)
+    groups = zip(
+        problem.members, success(fit), by_group(fit.parameters.class_proportions), strict=True
+    )
     for own, right, shares in groups:
         joint = (answers[own] == 1) @ np.log(right).T + (answers[own] == 0) @ np.log1p(-right).T
         total += weights[own] @ special.logsumexp(joint, axis=1, b=shares.to_numpy())
@@ -126,16 +128,20 @@ def likelihood_of_the_estimates(problem, _):
 
 def probabilities_and_proportions(problem, _):
     fit = problem.fit()
-    for values in (fit.item_probabilities, fit.class_proportions, fit.mastery().to_numpy()):
+    for values in (
+        fit.item_probabilities,
+        fit.parameters.class_proportions,
+        fit.mastery().stack().dropna(),
+    ):
         assert ((values >= 0) & (values <= 1)).all()
-    for shares in by_group(fit.class_proportions):
+    for shares in by_group(fit.parameters.class_proportions):
         assert shares.sum() == pytest.approx(1, abs=1e-12)
-    assert np.allclose(fit.profile_posterior().sum(axis=1), 1, rtol=0, atol=1e-12)
+    assert np.allclose(fit.profile_posterior().dropna().sum(axis=1), 1, rtol=0, atol=1e-12)
 
 
 def monotonicity(problem, _):
     fit = problem.fit()
-    profiles = states(by_group(fit.class_proportions)[0].index)
+    profiles = states(by_group(fit.parameters.class_proportions)[0].index)
     lower, upper = (profiles[:, None] <= profiles).all(axis=2).nonzero()
     right = success(fit)
     assert (right[:, upper] - right[:, lower]).min() >= -1e-9
@@ -143,7 +149,7 @@ def monotonicity(problem, _):
 
 def item_forms(problem, _):
     fit = problem.fit()
-    profiles, right = states(by_group(fit.class_proportions)[0].index), success(fit)
+    profiles, right = states(by_group(fit.parameters.class_proportions)[0].index), success(fit)
     models = np.broadcast_to(problem.model["model"], len(problem.q))
     for number, (item, required) in enumerate(problem.q.iterrows()):
         model, own, mastered = models[number], right[..., number], profiles[:, required == 1]
@@ -169,11 +175,14 @@ def structure_and_hierarchy(problem, _):
     for prerequisite, attribute in problem.model.get("hierarchy", ()):
         allowed = allowed[allowed[prerequisite] >= allowed[attribute]]
         for masters in (fit.mastery(), fit.classify(rule="MAP")):
-            assert (masters[prerequisite] >= masters[attribute] - 1e-12).all()
-    for shares in by_group(fit.class_proportions):
+            assert not (masters[prerequisite] < masters[attribute] - 1e-12).any()
+    for shares in by_group(fit.parameters.class_proportions):
         assert sorted(states(shares.index).tolist()) == allowed.to_numpy().tolist()
     if (structure := problem.model.get("structure")) is not None:
-        pairs = zip(*map(by_group, (fit.class_proportions, fit.structure_parameters)), strict=True)
+        pairs = zip(
+            *map(by_group, (fit.parameters.class_proportions, fit.structure_parameters)),
+            strict=True,
+        )
         for shares, terms in pairs:
             profiles = pd.DataFrame(states(shares.index), columns=attributes)
             odds = (higher_order if structure == "higher-order" else log_linear)(profiles, terms)
@@ -197,7 +206,7 @@ def without_hierarchy(fit, problem):
     every = problem.fit(hierarchy=None, max_iter=1, starts=1).parameters
     return cdm.Parameters(
         fit.item_probabilities.reindex(every.item_probabilities.index, fill_value=0.5),
-        fit.class_proportions.reindex(every.class_proportions.index, fill_value=0.0),
+        fit.parameters.class_proportions.reindex(every.class_proportions.index, fill_value=0.0),
     )
 
 
@@ -227,9 +236,13 @@ def assert_alike(first, second, rows):
     assert (first.n, first.n_parameters) == (second.n, second.n_parameters)
     assert second.objective == pytest.approx(first.objective, abs=rounding(first))
     assert second.loglik == pytest.approx(first.loglik, abs=1e3 * rounding(first))
-    assert np.allclose(second.prevalence[first.prevalence.index], first.prevalence, atol=1e-6)
+    assert np.allclose(
+        second.prevalence[first.prevalence.index], first.prevalence, atol=1e-6, equal_nan=True
+    )
     mastery = first.mastery()
-    assert np.allclose(second.mastery()[mastery.columns], mastery.iloc[rows], atol=1e-6)
+    assert np.allclose(
+        second.mastery()[mastery.columns], mastery.iloc[rows], atol=1e-6, equal_nan=True
+    )
 
 
 def assert_same_people(first, second, rows):
@@ -240,7 +253,7 @@ def assert_same_people(first, second, rows):
         first, second = first.fit(), second.fit()
         assert first.parameters == second.parameters
         assert (first.n, first.objective, first.bic) == (second.n, second.objective, second.bic)
-        assert np.array_equal(second.mastery(), first.mastery().iloc[rows])
+        assert np.array_equal(second.mastery(), first.mastery().iloc[rows], equal_nan=True)
 
 
 def take_rows(problem, rows):
@@ -284,7 +297,7 @@ def save_and_load(problem, _):
     fit.save("fit.json")
     loaded = cdm.load("fit.json", problem.responses, **problem.people)
     assert loaded.parameters == fit.parameters
-    assert np.allclose(loaded.mastery(), fit.mastery(), rtol=0, atol=1e-12)
+    assert np.allclose(loaded.mastery(), fit.mastery(), rtol=0, atol=1e-12, equal_nan=True)
     assert loaded.to_json() == fit.to_json()
     assert cdm.load("fit.json").parameters == fit.parameters
     for name in ("objective", "bic", "n_iter", "converged", "hierarchy", "free_items", "prior"):
