@@ -212,8 +212,10 @@ def _looked_up(given: pd.Series, wanted: pd.Index) -> pd.Series | None:
     """The value for each label, if they all have one. The label 7 is also the label "7"."""
     index = given.index
     if (index.dtype.kind in "iu") != (wanted.dtype.kind in "iu"):
-        index, wanted = (as_typed(each.to_series()).astype("str") for each in (index, wanted))
-    if not index.is_unique or (places := pd.Index(index).get_indexer(wanted)).min() < 0:
+        index, wanted = (
+            pd.Index(as_typed(own.to_series()), dtype="str") for own in (index, wanted)
+        )
+    if not index.is_unique or (places := index.get_indexer(wanted)).min() < 0:
         return None
     return given.iloc[places]
 

@@ -268,7 +268,9 @@ class Diagnostics:
 
     @property
     def _scoring(self) -> Scoring | None:
-        return self._data and Scoring(self._coverage, self._solution.estimates, self._data)
+        if self._data is None:
+            return None
+        return Scoring(self._coverage, self._solution.estimates, self._data)
 
     @cached_property
     def _right(self) -> Floats:

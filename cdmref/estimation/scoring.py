@@ -79,7 +79,7 @@ class Scoring:
         """All that a file of people holds."""
         (profiles, tied), data = self.classify(rule, threshold), self.data
         parts = [
-            profiles,
+            profiles.astype("Int64"),
             self.mastery().add_suffix(" probability"),
             tied.astype("Int64"),
             data.n_answered,
@@ -175,8 +175,7 @@ def by_person(
     )
     if np.all(known):
         return table
-    if by_pattern.dtype.kind != "f":
-        table = table.convert_dtypes()  # whole numbers and flags that can be missing
+    table = table.astype("boolean" if by_pattern.dtype == bool else float)
     return table.where(np.broadcast_to(known, by_pattern.shape)[data.pattern_of_person])
 
 

@@ -65,7 +65,9 @@ def _gate_verdicts(entries: Flags) -> tuple[str, str]:
     n_items = entries.sum(axis=0)
     if single_attribute_items(entries).min() < 1 or n_items.min() < 2:
         return "no", "no"
-    cases = {_with_two_items(entries, attribute) for attribute in np.flatnonzero(n_items == 2)}
+    cases = {
+        _with_two_items(entries, attribute) for attribute in np.flatnonzero(n_items == 2).tolist()
+    }
     return "no", next(
         (verdict for verdict in ("no", "yes", "local") if verdict in cases), "undecided"
     )

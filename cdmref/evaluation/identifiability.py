@@ -125,7 +125,7 @@ def check_answered(fit: Fit) -> QCheck:
         checks.append(replace(check, scope=scope))
     model = governing_model(fit)
     return min(
-        checks, key=lambda own: (own.distinguishable[model], _strength(own.identifiable.loc[model]))
+        checks, key=lambda own: (own.distinguishable[model], _strength(own.identifiable.T[model]))
     )
 
 

@@ -63,7 +63,7 @@ class NonparametricClassification(Result):
         }
         if n_blank := int((self.items_answered == 0).sum()):
             facts["Blank rows"] = f"{n_blank:,}, not classified"
-        masters = self.profiles.astype(float).mean().to_frame("masters")
+        masters = self.profiles.mean().to_frame("masters")
         return Display.of((f"Classification by {self.method}", facts), ("Share of rows", masters))
 
     def tables(self) -> dict[str, pd.DataFrame]:

@@ -81,7 +81,7 @@ def test_gnpc_takes_frequencies_hierarchies_and_blank_rows():
     repeated = responses.loc[responses.index.repeat(counts)].reset_index(drop=True)
     expected = cdmref.classify_nonparametric(repeated, Q, **options)
     pd.testing.assert_series_equal(found.ideal, expected.ideal)
-    assert (found.profiles["A1"] >= found.profiles["A2"]).all()
+    assert (found.profiles["A1"] >= found.profiles["A2"])[1:].all()
     assert found.tied.isna().tolist() == [True] + [False] * 59
     assert not found.profiles.loc[0].any()
 

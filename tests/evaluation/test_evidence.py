@@ -117,7 +117,7 @@ def test_groups_without_a_common_item_have_no_test_of_dif(responses):
     with pytest.warns(cdm.FitWarning, match="not estimable"):
         analysis = cdm.analyze(responses.assign(wave=1 + LATE), Q, groups="wave")
     found = findings(analysis)
-    assert found["dif"].text.startswith("DIF by wave cannot be tested on any item.")
+    assert found["dif"].text.startswith("By wave: DIF cannot be tested on any item.")
     assert "fine" not in {found[step].tone for step in ("q_check", "fit", "accuracy", "dif")}
 
 

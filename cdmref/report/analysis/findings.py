@@ -212,17 +212,17 @@ def _dif(table: pd.DataFrame, analysis: "Analysis") -> _Said:
     untested = table[table["p"].isna()].groupby("note", sort=False).groups
     reasons = "".join(f" Not tested ({note}): {_names(items)}." for note, items in untested.items())
     name = analysis.fit.specification.populations.name
-    subject = "DIF" if name is None else f"DIF by {name}"
+    by = "" if name is None else f"By {name}: "
     if not tested:
-        return NOTE, f"{subject} cannot be tested on any item.{reasons}"
+        return NOTE, f"{by}DIF cannot be tested on any item.{reasons}"
     if flagged.empty:
-        return FINE, f"No {subject} is detected in {counted(tested, 'item')} tested.{reasons}"
+        return FINE, f"{by}No DIF is detected in {counted(tested, 'item')} tested.{reasons}"
     described = (
         f"{item} (differs by {difference:.2f}, easiest for {group_title(analysis.fit, easiest)})"
         for item, difference, easiest in flagged[["difference", "easiest_for"]].itertuples()
     )
     return REVIEW, (
-        f"{subject} in {len(flagged)} of {counted(tested, 'item')}: {_names(described)}.{reasons}"
+        f"{by}DIF in {len(flagged)} of {counted(tested, 'item')}: {_names(described)}.{reasons}"
     )
 
 
