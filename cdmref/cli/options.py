@@ -3,7 +3,9 @@
 Command modules import nothing heavy until they run, so that ``--help`` is immediate.
 """
 
+import csv
 import inspect
+import os
 from collections.abc import Callable
 from dataclasses import dataclass, fields
 from functools import wraps
@@ -16,6 +18,7 @@ from cdmref.data.file import File
 from cdmref.errors import InputError, choose
 
 if TYPE_CHECKING:
+    from cdmref.data.qmatrix import QMatrix
     from cdmref.estimation.result import Fit
 
 Seed = Annotated[int, Option(help="Seed of everything random.")]
@@ -33,7 +36,10 @@ def _column(text: str) -> Any:
 
 
 def _reading(which: str) -> Any:
-    text = f"How to read {which}: table (sheet or R object), header, skip, encoding or separator."
+    text = (
+        f"How to read {which}: table (sheet or R object), header, skip, encoding, separator, "
+        "columns or drop (each NAME,NAME or FIRST:LAST)."
+    )
     return Option(metavar="OPTION=VALUE", help=f"{text} Repeatable.", rich_help_panel="Data")
 
 
@@ -71,6 +77,22 @@ class FitOptions:
         list[str] | None,
         Option(metavar="CODE", help="A code for no answer; repeatable.", rich_help_panel="Data"),
     ] = None
+    key: Annotated[
+        str | None,
+        Option(
+            metavar="ANSWERS|FILE|COLUMN",
+            help="Scores raw answers: such as ABDC in Q's order, a file, or a column of Q.",
+            rich_help_panel="Data",
+        ),
+    ] = None
+    by_position: Annotated[
+        bool,
+        Option(
+            "--by-position",
+            help="Match Q's rows to the columns in their order, whatever their names.",
+            rich_help_panel="Data",
+        ),
+    ] = False
     read: Annotated[list[str] | None, _reading("the responses")] = None
     read_q: ReadQ = None
     starts: Annotated[int | None, Option(help="By default, as many as the data call for.")] = None
@@ -79,20 +101,26 @@ class FitOptions:
     seed: Seed = 0
 
     @property
-    def inputs(self) -> tuple[Path, Path]:
+    def inputs(self) -> tuple[Path, ...]:
         """The files that no output may replace."""
-        return self.responses, self.q
+        is_file = self.key is not None and os.path.isfile(self.key)  # noqa: PTH113
+        return self.responses, self.q, *([Path(str(self.key))] if is_file else [])
 
     @property
-    def sources(self) -> tuple[File, File]:
+    def sources(self) -> "tuple[File, File | QMatrix]":
         """The responses and the Q-matrix, with their reading options."""
-        return with_reading(self.responses, self.read), with_reading(self.q, self.read_q)
+        from cdmref.data.qmatrix import QMatrix
+
+        responses, q = with_reading(self.responses, self.read), with_reading(self.q, self.read_q)
+        if self.key is None and not self.by_position:
+            return responses, q
+        return responses, QMatrix(q, key=self.key, by_position=self.by_position)
 
     def keywords(self) -> dict[str, Any]:
         """The options as :func:`cdmref.fit` takes them."""
         given = {each.name: getattr(self, each.name) for each in fields(self)[2:]}
         free = given.pop("free_item")
-        del given["read"], given["read_q"]
+        del given["read"], given["read_q"], given["key"], given["by_position"]
         return given | {
             "model": model_names(self.model),
             "hierarchy": [_pair(text) for text in self.hierarchy or ()],
@@ -130,7 +158,8 @@ def with_reading(path: Path, settings: list[str] | None) -> File:
         name = choose("reading option", name, {each.name: each.name for each in fields(File)[1:]})
         if not equals:
             raise InputError(f"The reading option {name} needs a value: {name}=VALUE.")
-        given[name] = value
+        is_list = name in ("columns", "drop")
+        given[name] = [*given.get(name, ()), *next(csv.reader([value]))] if is_list else value
     if "header" in given:
         given["header"] = choose("header", given["header"], {"true": True, "false": False})
     if given.get("skip", "").isdecimal():

@@ -8,17 +8,21 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from cdmref._kernels.layout import Flags
+from cdmref.data.answer_strings import find_strings, split_strings
 from cdmref.data.coding import is_understood, meaning
 from cdmref.data.file import advice
+from cdmref.data.key_rows import find_key_rows
 from cdmref.data.long_form import widen_responses
-from cdmref.data.matching import find_items
-from cdmref.data.names import labels
+from cdmref.data.matching import check_count, find_items
+from cdmref.data.names import headings, labels, texts
 from cdmref.data.people import Column, PerPerson, Rows, find_column, identify
-from cdmref.data.qmatrix import QMatrix, read_q
-from cdmref.data.reading import Cells, Table
+from cdmref.data.q_layouts import AnswerColumns, Layout
+from cdmref.data.qmatrix import QMatrix, layout_of, settle
+from cdmref.data.reading import Cells, Table, without_columns
 from cdmref.errors import InputError, warn_of_input
 
 _PER_PERSON = ("frequencies", "sampling_weights", "groups")
+_LONG_FORM = ("id_column", "item_column", "answer_column")
 
 
 class Roles(NamedTuple):
@@ -56,64 +60,104 @@ class Arranged(NamedTuple):
 
 
 def arrange(
-    cells: Cells, q: Table | QMatrix, roles: Roles, missing: Collection[object]
+    cells: Cells,
+    source: Table | QMatrix,
+    roles: Roles,
+    missing: Collection[object],
+    short_form: bool,
 ) -> Arranged:
-    """Give each column its part."""
-    table, blank = cells
-    if 0 in table.shape:
+    """Give each column its part, and leave out the rows that are no person."""
+    if 0 in cells.table.shape:
         raise InputError("The responses are empty. They need one row per person, below a header.")
-    positions = roles.positions(table)
-    unused: tuple[str, ...] = ()
-    rows = None
-    if roles.item_column is not None or roles.answer_column is not None:
-        rows = _rows(cells.filled(), positions)
-        table, positions, unused = _widened(cells.filled(), positions)
-        blank, q = None, read_q(q)  # the order in which items first appear must not name Q's rows
-    elif blank is not None and (positions or not isinstance(table.index, pd.RangeIndex)):
-        table, blank = cells.filled(), None  # a person would have an ID, a group or a weight
-    answers, columns = table, labels(table.columns)
-    if positions:
-        answers = table.iloc[:, np.delete(np.arange(table.shape[1]), list(positions.values()))]
-        columns = columns and labels(answers.columns)
-        if answers.empty:
-            raise InputError("The responses have no columns left for the items.")
-    if columns and missing and cells.blank is not None:
-        _refuse_answers_as_header(columns, missing)
-    q = read_q(q, columns)
-    answers, others = find_items(q, answers, columns)
-    if blank is not None and blank.any():
-        answers = Cells(answers, blank if others else _blank_end(blank)).filled()
-    rows = rows or _rows(table if positions else answers, positions)
-    if "id_column" in positions:
-        answers = answers.set_axis(identify(table.iloc[:, positions["id_column"]]))
+    positions = roles.positions(cells.table)
+    is_long = roles.item_column is not None or roles.answer_column is not None
+    if is_long:
+        long = cells.filled()
+        layout = layout_of(source, _answer_columns(long, positions))
+        given = Rows(long.index, long.iloc[:, positions["id_column"]])
+        cells, positions, unused = _widened(cells, positions, layout)
+    else:
+        layout, unused = layout_of(source), ()
+    table, aside = cells.table, {*positions.values(), *cells.dropped}
+    rest = without_columns(table, aside)
+    if rest.empty:
+        raise InputError("The responses have no columns left for the items.")
+    if cells.blank is not None:
+        _refuse_misjudged_header(rest, layout, missing)
+    q, answers, others = _find_answers(rest, layout, is_long, short_form)
+    named = np.delete(np.array(headings(table), object), list(aside))
+    unused += tuple(named[others])
+    cells.refuse_uncalculated(answers, "responses")
+    cells.refuse_uncalculated(table.iloc[:, list(positions.values())], "responses")
+
+    beside = [table.iloc[:, at] for at in aside] + [rest.iloc[:, at] for at in others]
+    if not isinstance(table.index, pd.RangeIndex):
+        beside.append(table.index.to_series())
+    is_no_person, key = find_key_rows(answers, beside, q.key)
+    if key != q.key:
+        q = settle(layout_of(q)._replace(key=key))
+    if is_long and is_no_person.any():
+        assert given.ids is not None
+        kept = ~given.ids.isin(table.iloc[is_no_person, positions["id_column"]]).to_numpy()
+        given = Rows(given.labels[kept], given.ids[kept])
+    if cells.blank is not None:
+        is_no_person |= cells.blank if beside else _blank_end(cells.blank)
+    if is_no_person.all():
+        raise InputError("The responses hold no people.")
+    if is_no_person.any():
+        table, answers = table[~is_no_person], answers[~is_no_person]
+        if cells.blank is not None and isinstance(cells.table.index, pd.RangeIndex):
+            table, answers = table.reset_index(drop=True), answers.reset_index(drop=True)
+
+    ids = table.iloc[:, positions["id_column"]] if "id_column" in positions else None
+    if ids is not None:
+        answers = answers.set_axis(identify(ids))
     values: list[Any] = [
         Column(table.iloc[:, positions[option]]) if option in positions else getattr(roles, option)
         for option in _PER_PERSON
     ]
-    return Arranged(q, answers, rows, unused + others, *values)
+    return Arranged(q, answers, given if is_long else Rows(table.index, ids), unused, *values)
 
 
-def _rows(table: pd.DataFrame, positions: dict[str, int]) -> Rows:
-    ids = table.iloc[:, positions["id_column"]] if "id_column" in positions else None
-    return Rows(table.index, ids)
+def _find_answers(
+    table: pd.DataFrame, layout: Layout, is_long: bool, short_form: bool
+) -> tuple[QMatrix, pd.DataFrame, list[int]]:
+    """Q with its names, the answers in its order, and the positions of the columns left over."""
+    (n_attributes, n_items), columns = layout.codes.shape, labels(table.columns)
+    if not is_long and (strings := find_strings(table, layout.items, n_items)) is not None:
+        others = [position for position in range(table.shape[1]) if position != strings]
+        return settle(layout), split_strings(table.iloc[:, strings], n_items), others
+    q = settle(layout, columns, ordered=not is_long)
+    if columns is None:
+        check_count(n_items, n_attributes, table)
+        return q, table, []
+    return q, *find_items(q.items, table, columns, q.key is None, short_form)
+
+
+def _answer_columns(table: pd.DataFrame, positions: dict[str, int]) -> AnswerColumns:
+    if not set(_LONG_FORM) <= set(positions):
+        raise InputError(
+            f"Responses with a row for each answer need all of {', '.join(_LONG_FORM)}."
+        )
+    names = {option: headings(table)[position] for option, position in positions.items()}
+    return AnswerColumns(names.pop("item_column"), list(names.values()))
 
 
 def _widened(
-    table: pd.DataFrame, positions: dict[str, int]
-) -> tuple[pd.DataFrame, dict[str, int], tuple[str, ...]]:
+    cells: Cells, positions: dict[str, int], layout: Layout
+) -> tuple[Cells, dict[str, int], tuple[str, ...]]:
     """The wide table, the positions of the named columns in it, and the columns left behind."""
-    needed = ("id_column", "item_column", "answer_column")
-    if not set(needed) <= set(positions):
-        raise InputError(f"Responses with a row for each answer need all of {', '.join(needed)}.")
-    if labels(table.columns) is None:
-        table = table.rename(columns=lambda position: f"V{position + 1}")
-    persons, items, answers = (table.iloc[:, positions[option]] for option in needed)
+    table = cells.filled().set_axis(headings(cells.table), axis="columns")
+    cells.refuse_uncalculated(table.iloc[:, list(positions.values())], "responses")
+    persons, items, answers = (table.iloc[:, positions[option]] for option in _LONG_FORM)
     carried = [option for option in _PER_PERSON if option in positions]
+    rest = without_columns(table, {*positions.values(), *cells.dropped})
+    others = [column for name, column in rest.items() if name not in (layout.attributes or ())]
     wide = widen_responses(
-        persons, items, answers, [table.iloc[:, positions[option]] for option in carried]
+        persons, items, answers, [table.iloc[:, positions[option]] for option in carried], others
     )
-    unused = tuple(map(str, table.columns.delete(list(positions.values()))))
-    return wide, {option: at for at, option in enumerate(["id_column", *carried])}, unused
+    moved = {option: at for at, option in enumerate(["id_column", *carried])}
+    return Cells(wide), moved, tuple(str(column.name) for column in others)
 
 
 def _blank_end(blank: Flags) -> Flags:
@@ -127,9 +171,17 @@ def _blank_end(blank: Flags) -> Flags:
     return end
 
 
-def _refuse_answers_as_header(columns: Collection[str], missing: Collection[object]) -> None:
-    declared = set(map(meaning, missing))
-    if all(is_understood(name) or meaning(name) in declared for name in columns):
+def _refuse_misjudged_header(
+    table: pd.DataFrame, layout: Layout, missing: Collection[object]
+) -> None:
+    columns, declared = labels(table.columns), set(map(meaning, missing))
+    if columns is None:
+        if layout.items and sorted(texts(table.iloc[0])) == sorted(layout.items):
+            raise InputError(
+                "The first row of the responses could be the items' names or a person's answers. "
+                f"If it holds names, use {advice('header', True)}."
+            )
+    elif declared and all(is_understood(name) or meaning(name) in declared for name in columns):
         raise InputError(
             "The first row of the responses holds only answers and missing codes, yet looks like "
             f"a header. If it is a person, use {advice('header', False)}."

@@ -1,14 +1,15 @@
 """A file, with whatever must be said about how to read it."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
+from typing import TYPE_CHECKING
 
 from cdmref.errors import InputError, listing, whole_number
 from cdmref.files import PathLike
 
-MEGABYTE = 1_000_000
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,10 @@ class File:
         How many lines of text, or rows of a sheet, to pass over first.
     encoding, separator
         Of a text file; by default they are detected. ``" "`` stands for any run of blanks.
+    columns, drop
+        The columns to read, or those to leave out: names, or ranges such as ``"E1:E28"``. Without
+        a header they are called ``V1``, ``V2`` and so on. A column that ``id_column`` or a like
+        option names is read in any case.
 
     Examples
     --------
@@ -45,8 +50,14 @@ class File:
     skip: int = field(default=0, kw_only=True)
     encoding: str | None = field(default=None, kw_only=True)
     separator: str | None = field(default=None, kw_only=True)
+    columns: str | Sequence[str] | None = field(default=None, kw_only=True)
+    drop: str | Sequence[str] | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
+        for option in ("columns", "drop"):
+            if (given := getattr(self, option)) is not None:
+                is_many = isinstance(given, Iterable) and not isinstance(given, str)
+                object.__setattr__(self, option, tuple(map(str, given if is_many else [given])))
         object.__setattr__(self, "skip", whole_number("skip", self.skip, least=0))
         if not isinstance(self.header, bool | None):
             raise InputError(f"header must be True or False, not {self.header!r}.")
@@ -57,19 +68,11 @@ class File:
     def __fspath__(self) -> str:
         return os.fspath(self.path)
 
-    def read(self, most_bytes: int) -> bytes:
-        """The file's content, unless there is too much of it."""
-        path = Path(self.path).expanduser()
-        # A pipe has no size, so the limit is applied to what is read as well.
-        if path.stat().st_size <= most_bytes:
-            with path.open("rb") as stream:
-                content = stream.read(-1 if path.is_file() else most_bytes + 1)
-            if len(content) <= most_bytes:
-                return content
-        raise InputError(
-            f"It is larger than {most_bytes // MEGABYTE} MB, the limit for this format. Save only "
-            "the columns that are needed, or distinct rows with a column of frequencies."
-        )
+    def read(self) -> "pd.DataFrame":
+        """The table, without its titles and blank rows. Labels such as ``00592`` stay text."""
+        from cdmref.data.reading import read_table, with_numbers
+
+        return with_numbers(read_table(self, "table"))
 
 
 def advice(option: str, value: object) -> str:
@@ -78,6 +81,11 @@ def advice(option: str, value: object) -> str:
         f"cdmref.File(path, {option}={value!r}) (on the command line, --read {option}={value} for "
         "the responses, --read-q for Q)"
     )
+
+
+def leaving_out(column: object) -> str:
+    """How to leave a column out, for a message."""
+    return f"drop it from the DataFrame, or use {advice('drop', str(column))}"
 
 
 def choose_table[T](tables: Mapping[str, T], file: File, kind: str) -> T:

@@ -8,7 +8,8 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from cdmref.data.coding import is_understood, meaning
+from cdmref.data.answer_strings import is_answer_string
+from cdmref.data.coding import is_absent, is_understood, meaning
 from cdmref.data.file import advice
 from cdmref.errors import InputError
 
@@ -30,17 +31,45 @@ def find_header(rows: Sequence[Row], stated: bool | None) -> Header:
     """Judge the first few rows that are not blank. ``stated`` is the user's word, if given."""
     lengths = Counter(map(len, reversed(rows)))
     width = max(lengths, key=lambda length: length * lengths[length])  # that of the most cells
-    full = [row for row in rows if len(row) == width]
-    columns = list(zip(*full, strict=True))
-    position = 0 if stated else None if stated is False else _header_row(rows, columns)
+    columns = _columns(rows, width)
+    judged = _with_raw_answers_as_ones(rows, columns)
+    position = 0 if stated else None if stated is False else _header_row(judged, width)
     if position is not None:
         return Header(_aligned(rows[position], columns), position + 1, width)
-    first = 0 if stated is False else _count_titles(rows, width)
+    first = 0 if stated is False else _count_titles(judged, width)
     return Header(None, first, width)
 
 
-def _header_row(rows: Sequence[Row], columns: Sequence[Row]) -> int | None:
+def _columns(rows: Sequence[Row], width: int) -> list[Row]:
+    return list(zip(*(row for row in rows if len(row) == width), strict=True))
+
+
+def _with_raw_answers_as_ones(rows: Sequence[Row], columns: Sequence[Row]) -> list[Row]:
+    """Letters, marks and strings of answers would otherwise pass for names."""
+    marks, lengths = set[str](), {}
+    for number, (_, *below) in enumerate(columns):
+        filled = [cell for cell in below if not is_absent(cell)]
+        own = [cell for cell in filled if len(cell) == 1 and not cell.isdigit()]
+        strings = Counter(len(cell) for cell in filled if is_answer_string(cell))
+        if 2 * len(own) > len(filled) and len(set(own)) < len(own):
+            marks.update(own)
+            lengths[number] = 1
+        elif 2 * strings.total() > len(filled):
+            lengths[number] = strings.most_common(1)[0][0]
+    return [
+        [
+            "1"
+            if len(cell) == lengths.get(number) and (cell in marks or is_answer_string(cell))
+            else cell
+            for number, cell in enumerate(row)
+        ]
+        for row in rows
+    ]
+
+
+def _header_row(rows: Sequence[Row], width: int) -> int | None:
     """The row above the data that names the most columns, unless that is a mere title."""
+    columns = _columns(rows, width)
     answering = [number for number, cells in enumerate(columns) if _holds_answers(cells)]
     n_names = []
     for row in rows:

@@ -1,17 +1,21 @@
 """From a table and its options to checked responses."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
+import numpy as np
 import pandas as pd
 
 from cdmref.data import people
+from cdmref.data.answer_strings import is_answer_string
 from cdmref.data.arranging import Roles, arrange
-from cdmref.data.coding import MissingCodes, answer_codes, declared_codes
+from cdmref.data.coding import MissingCodes, answer_codes, declared_codes, meaning
 from cdmref.data.people import PerPerson
-from cdmref.data.qmatrix import QMatrix, read_q
+from cdmref.data.qmatrix import QMatrix, layout_of, read_q, settle
+from cdmref.data.raw_answers import score
 from cdmref.data.reading import Table, read_cells
 from cdmref.data.responses import Responses, from_codes
-from cdmref.errors import listing, warn_of_input
+from cdmref.errors import InputError, listing, warn_of_input
 
 
 def read_data(
@@ -26,13 +30,21 @@ def read_data(
     item_column: str | None = None,
     answer_column: str | None = None,
     known_groups: people.Labels | None = None,
+    short_form: bool = False,
 ) -> tuple[Responses, QMatrix]:
     """Read responses and a Q-matrix, and match them to each other.
 
     The options are those of :func:`cdmref.fit`; ``known_groups`` are the labels of an earlier fit.
+    A ``short_form`` may lack items, which then count as unanswered.
     """
+    declared, scored = declared_codes(missing), None
     if isinstance(source, Responses):
-        q = read_q(q, source.items)
+        if declared or (id_column, item_column, answer_column) != (None, None, None):
+            raise InputError(
+                "These responses have been read already, so missing, id_column, item_column and "
+                "answer_column do not apply to them."
+            )
+        scored, q = source, _with_key_of(source, read_q(q, source.items))
         unchanged = frequencies is None and sampling_weights is None and groups is None
         if unchanged and q.items == source.items:
             return source, q
@@ -40,19 +52,20 @@ def read_data(
         sampling_weights = source.sampling_weights if sampling_weights is None else sampling_weights
         groups = source.groups if groups is None else groups
         source = source.to_frame()
-    declared = declared_codes(missing)
-    cells = read_cells(source, "responses")
+    cells = read_cells(_as_rows(source), "responses")
     frequencies, sampling_weights, groups = (
         people.as_column(cells.table, each) for each in (frequencies, sampling_weights, groups)
     )
     roles = Roles(id_column, item_column, answer_column, frequencies, sampling_weights, groups)
-    found = arrange(cells, q, roles, declared)
-    persons, is_text = found.answers.index, cells.blank is not None
+    found = arrange(cells, q, roles, declared, short_form)
+    q, persons, is_text = found.q, found.answers.index, cells.blank is not None
     persons = people.as_whole_numbers(persons) if is_text else persons
     who = people.People(persons, found.rows, from_frame=isinstance(source, pd.DataFrame))
     data = from_codes(
-        found.q.items,
-        answer_codes(found.answers, found.q.items, declared, is_text),
+        q.items,
+        answer_codes(found.answers, q.items, declared, is_text)
+        if q.key is None or scored
+        else score(found.answers, q.items, q.key, declared),
         persons,
         people.weights(who, found.frequencies, "frequencies"),
         people.weights(who, found.sampling_weights, "sampling_weights"),
@@ -61,8 +74,34 @@ def read_data(
     if found.unused:
         warn_of_input(
             f"The Q-matrix does not name column {listing(found.unused)} of the responses, so it "
-            "is not used. Add an item to Q; declare another column as id_column, groups, "
-            "frequencies or sampling_weights."
+            "is not used. If it is an item, add it to Q; if it names the people, give it as "
+            "id_column."
         )
-        data = replace(data, unused_columns=found.unused)
-    return data, found.q
+    return replace(data, unused_columns=found.unused, key=q.key), q
+
+
+def _with_key_of(data: Responses, q: QMatrix) -> QMatrix:
+    """A refit takes new answers as the first fit did: raw if that had a key, and else scored."""
+    if data.key is None and q.key is None:
+        return q
+    key = None if data.key is None else dict(zip(data.items, data.key, strict=True))
+    kept = settle(layout_of(q)._replace(key=key))
+    if q.key is not None and [*map(meaning, q.key)] != [*map(meaning, kept.key or ())]:
+        raise InputError(
+            "These responses have been scored already, and not with this key. Give the raw answers."
+        )
+    return kept
+
+
+def _as_rows(source: Table) -> Table:
+    """Make a table of one person's answers, or of a list with a string of answers for each."""
+    if isinstance(source, Mapping) and not any(map(pd.api.types.is_list_like, source.values())):
+        source = pd.Series(source, dtype=object)
+    is_list = isinstance(source, list | tuple) and not any(map(pd.api.types.is_list_like, source))
+    if is_list or (isinstance(source, np.ndarray) and source.ndim == 1 and not source.dtype.names):
+        source = pd.Series(source)
+    if not isinstance(source, pd.Series):
+        return source
+    if all(map(is_answer_string, source.dropna())) and source.notna().any():
+        return source.to_frame()
+    return source.to_frame().T

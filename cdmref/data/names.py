@@ -14,6 +14,13 @@ from cdmref.errors import InputError, listing
 # Text that a spreadsheet would run. It is written behind an apostrophe, which reading removes.
 FORMULA_START = r"'*[=+\-@\t\r]"
 
+# Headings, as ``fold`` leaves them.
+ITEM_HEADINGS = ("item", "items", "itemid", "itemname")
+KEY_HEADINGS = (
+    "key", "keys", "answerkey", "answer", "correct", "correctanswer", "correctoption",
+    "correctresponse", "rightanswer", "solution",
+)  # fmt: skip
+
 _GAP_IN_NUMBER = re.compile(r"(?<=\d)[\s_.]+(?=\d)")
 _GAP = re.compile(r"[\s_.\ufeff]+")
 
@@ -24,6 +31,16 @@ def labels(index: pd.Index) -> tuple[str, ...] | None:
         return tuple(map(str, cast(Any, index.array).__arrow_array__().to_pylist()))
     names = index.tolist()
     return None if names == list(range(len(names))) else tuple(map(str, names))
+
+
+def headings(table: pd.DataFrame) -> tuple[str, ...]:
+    """What a table's columns are called in options and messages. Unnamed, they are V1, V2, ..."""
+    return labels(table.columns) or tuple(f"V{number + 1}" for number in range(table.shape[1]))
+
+
+def texts(column: pd.Series) -> tuple[str, ...]:
+    """A short column of labels as text, an empty cell being ``""``."""
+    return tuple("" if pd.isna(cell) else str(cell) for cell in as_typed(column).tolist())
 
 
 def as_typed(column: pd.Series) -> pd.Series:
@@ -51,7 +68,7 @@ def locate(wanted: Sequence[str], columns: Sequence[str]) -> list[int | None]:
     """The position of each name among the columns: as typed if it is there, or else folded."""
     exact = {name: position for position, name in enumerate(columns)}
     names = set(wanted)
-    refuse_repeats([name for name in columns if name in names], "column", "responses")
+    refuse_repeats([name for name in columns if name in names], "column", "table")
     found = [exact.get(name) for name in wanted]
     if None not in found:
         return found
@@ -72,6 +89,11 @@ def locate(wanted: Sequence[str], columns: Sequence[str]) -> list[int | None]:
             )
         found[numbers[0]] = candidates[key][0]
     return found
+
+
+def are_among(names: Sequence[str], columns: Sequence[str]) -> bool:
+    """Whether every name is that of a column, if only when folded."""
+    return set(names) <= set(columns) or set(map(fold, names)) <= set(map(fold, columns))
 
 
 def refuse_repeats(names: Sequence[str], kind: str, where: str) -> None:

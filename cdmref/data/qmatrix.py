@@ -1,33 +1,71 @@
 """The Q-matrix: which attributes each item requires."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
-from cdmref._kernels.layout import RIGHT, Codes
-from cdmref.data.coding import encode, is_absent
-from cdmref.data.long_form import is_long_q, widen_q
-from cdmref.data.names import as_typed, fold, labels, refuse_repeats
-from cdmref.data.reading import Table, read_cells
+from cdmref._kernels.layout import Codes
+from cdmref.data.keys import KeySource, in_order, read_key
+from cdmref.data.matching import name_items
+from cdmref.data.names import refuse_repeats
+from cdmref.data.q_layouts import AnswerColumns, Layout, read_layout
+from cdmref.data.reading import Table
 from cdmref.errors import InputError, listing
 
 MAX_ATTRIBUTES = 20
 MAX_ATTRIBUTES_PER_ITEM = 10
 MAX_ITEMS_TIMES_PROFILES = 2**27
 
-_ITEM_HEADINGS = ("item", "items", "itemid", "itemname")
 
-
-@dataclass(frozen=True)
+# The folders of studies hold a fingerprint of this class's repr, so that must stay as it is.
+@dataclass(frozen=True, init=False)
 class QMatrix:
-    """A checked Q-matrix."""
+    """A Q-matrix with options. It serves wherever a Q-matrix is taken.
+
+    Parameters
+    ----------
+    source
+        A path, :class:`File`, DataFrame or array with a row for each item.
+    key
+        The right answer to each item, for responses that are not yet scored: a mapping or Series
+        by item; a sequence or a string such as ``"ABDC"``, in Q's order; a file; or the name of a
+        column of ``source``. A fit keeps the key, and scores new people's answers with it too.
+    by_position
+        Match Q's rows to the columns of the responses in their order, whatever their names. The
+        items are then called as in the responses.
+
+    Examples
+    --------
+    >>> import cdmref
+    >>> q = QMatrix([[1, 0], [0, 1], [1, 1]], key="BAD")
+    >>> answers = [["B", "A", "D"], ["B", "C", "A"], ["A", "A", None]]
+    >>> cdmref.classify_nonparametric(answers, q, "NPC").profiles.to_numpy().tolist()
+    [[1, 1], [1, 0], [0, 1]]
+    """
 
     items: tuple[str, ...]
     attributes: tuple[str, ...]
     entries: bytes  # item x attribute; bytes make the whole immutable and hashable
+    key: tuple[str, ...] | None = field(repr=False)
+    # Kept until the responses are known, as their columns may name the items.
+    _layout: Layout | None = field(repr=False, compare=False)
+
+    def __init__(
+        self, source: "Table | QMatrix", *, key: KeySource | None = None, by_position: bool = False
+    ) -> None:
+        if not isinstance(by_position, bool):
+            raise InputError(f"by_position must be True or False, not {by_position!r}.")
+        if isinstance(source, QMatrix):
+            layout = layout_of(source)
+            layout = layout if key is None else layout._replace(key=read_key(key))
+        else:
+            layout = read_layout(source, key)
+        layout = layout._replace(by_position=by_position or layout.by_position)
+        vars(self).update(vars(settle(layout)), _layout=layout)
 
     @property
     def values(self) -> Codes:
@@ -52,104 +90,45 @@ def read_q(source: Table | QMatrix, columns: Sequence[str] | None = None) -> QMa
     ``columns`` are the names in the responses, if they have any. They name the items of a
     Q-matrix that does not.
     """
-    if isinstance(source, QMatrix):
+    if isinstance(source, QMatrix) and source._layout is None and columns in (None, source.items):
         return source
-    cells = read_cells(source, "Q-matrix")
-    table = cells.filled()
-    if 0 in table.shape:
-        raise InputError("The Q-matrix is empty. It needs one row per item, below a header.")
-    codes = encode(table, text=cells.blank is not None)
-    only_entries = codes.max() <= RIGHT
-    if not only_entries and is_long_q(table):
-        table = widen_q(table)
-        codes = encode(table)
-    items, attributes = labels(table.index), labels(table.columns)
-    entries = list(range(len(codes)))
-    if not only_entries and (naming := _column_of_names(table, codes, items)) is not None:
-        names = as_typed(table.iloc[:, naming]).tolist()
-        items = tuple("" if pd.isna(name) else str(name) for name in names)
-        del entries[naming]
-        codes, attributes = codes[entries], attributes and tuple(attributes[at] for at in entries)
-    if items and "" in items:
-        raise InputError(f"Row {items.index('') + 1} of the Q-matrix has no item name.")
-    alike = items == columns
-    if (
-        items
-        and columns
-        and not alike
-        and _are_row_numbers(items)
-        and not _are_among(items, columns)
-    ):
-        items = None
-    if columns and not alike and _is_transposed(items, attributes, codes.shape, columns):
-        raise InputError(
-            "The Q-matrix looks transposed: its columns match the items. "
-            "It needs one row per item and one column per attribute."
-        )
-    if items is None and columns and len(columns) != len(table):
-        raise InputError(
-            f"The Q-matrix has {len(table)} unnamed rows but the responses have {len(columns)} "
-            f"columns ({listing(columns)}). Name the items in Q, or declare the columns that "
-            "are not items as id_column, groups, frequencies or sampling_weights."
-        )
-    items = items or tuple(columns or (f"I{number + 1}" for number in range(len(table))))
-    attributes = attributes or tuple(f"A{number + 1}" for number in range(len(codes)))
-    refuse_repeats(items, "item", "Q-matrix")
-    refuse_repeats(attributes, "attribute", "Q-matrix")
-    if not only_entries and codes.max() > RIGHT:
-        attribute, item = np.argwhere(codes > RIGHT)[0]
-        value = str(table.iat[item, entries[attribute]])
-        hint = " Write 0 where an attribute is not required." if is_absent(value) else ""
-        if codes[attribute].min() > RIGHT:
-            hint = " If that column is not an attribute, remove it."
-        raise InputError(
-            f"The Q-matrix holds {value!r} for item {items[item]!r} and attribute "
-            f"{attributes[attribute]!r}. Every entry must be 0 or 1.{hint}"
-        )
-    _check_size(items, codes)
-    _check_coverage(items, attributes, codes)
-    return QMatrix(items, attributes, codes.T.tobytes())
+    return settle(layout_of(source), columns)
 
 
-def _column_of_names(table: pd.DataFrame, codes: Codes, index: Sequence[str] | None) -> int | None:
-    """The column headed ``item``, or else the first if it holds names and the index does not."""
-    if len(codes) == 1:
-        return None
-    headed = [at for at, name in enumerate(table.columns) if fold(name) in _ITEM_HEADINGS]
-    if headed and codes[headed[0]].max() > RIGHT:
-        return headed[0]
-    if index is not None and isinstance(table.index[0], str) and not _are_row_numbers(index):
-        return None
-    # A stray value among an attribute's entries must not pass for a column of names.
-    n_entries = int(np.count_nonzero(codes[0] <= RIGHT))
-    if n_entries < len(table) and (2 * n_entries < len(table) or table.iloc[:, 0].is_unique):
-        return 0
-    return None
+def stored_q(
+    items: Sequence[str], attributes: Sequence[str], rows: ArrayLike, key: Sequence[str] | None
+) -> QMatrix:
+    """A Q-matrix that cdmref wrote, about which nothing needs to be guessed."""
+    entries = np.array(rows)
+    if entries.shape != (len(items), len(attributes)) or not np.isin(entries, (0, 1)).all():
+        raise InputError("The Q-matrix needs 0 or 1 for each item and attribute.")
+    answers = None if key is None else tuple(key)
+    return settle(Layout(tuple(items), tuple(attributes), entries.astype(np.uint8).T, answers))
 
 
-def _are_among(names: Sequence[str], columns: Sequence[str]) -> bool:
-    return set(names) <= set(columns) or set(map(fold, names)) <= set(map(fold, columns))
-
-
-def _are_row_numbers(items: Sequence[str]) -> bool:
-    """R and pandas write row numbers where there are no names."""
-    return any(
-        all(name == str(number) for number, name in enumerate(items, first)) for first in (0, 1)
+def layout_of(source: Table | QMatrix, answers: AnswerColumns | None = None) -> Layout:
+    """A Q-matrix as it was written."""
+    if not isinstance(source, QMatrix):
+        return read_layout(source, answers=answers)
+    return source._layout or Layout(
+        source.items, source.attributes, source.values.T, source.key, is_final=True
     )
 
 
-def _is_transposed(
-    items: Sequence[str] | None,
-    attributes: Sequence[str] | None,
-    shape: tuple[int, ...],
-    columns: Sequence[str],
-) -> bool:
-    n_attributes, n_items = shape
-    if _are_among(items, columns) if items else n_items == len(columns):
-        return False
-    if attributes and _are_among(attributes, columns):
-        return True
-    return not (items and attributes) and n_attributes == len(columns) != n_items
+def settle(layout: Layout, columns: Sequence[str] | None = None, ordered: bool = True) -> QMatrix:
+    """Give a Q-matrix its names, and check it. Columns not ``ordered`` come from a long table."""
+    codes, items = layout.codes, name_items(layout, columns, ordered)
+    attributes = layout.attributes or tuple(f"A{number + 1}" for number in range(len(codes)))
+    refuse_repeats(items, "item", "Q-matrix")
+    refuse_repeats(attributes, "attribute", "Q-matrix")
+    _check_size(items, codes)
+    _check_coverage(items, attributes, codes)
+    key = None if layout.key is None else in_order(layout.key, items, layout.items)
+    q = object.__new__(QMatrix)
+    vars(q).update(
+        items=items, attributes=attributes, entries=codes.T.tobytes(), key=key, _layout=None
+    )
+    return q
 
 
 def _check_size(items: Sequence[str], codes: Codes) -> None:

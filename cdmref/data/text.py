@@ -26,7 +26,8 @@ _SEPARATORS = [",", ";", "\t", "|", " "]
 # A few names among many digits are too little to tell code pages apart: offered more of them, the
 # detector takes German for Chinese. So only the commonest is offered, and its use is announced.
 _ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
-_SAMPLE_BYTES, _SAMPLE_LINES, _SAMPLE_LINE_LENGTH = 200_000, 3, 1000
+_NAME_ENCODING = f"Save it as UTF-8, or name its encoding, as in {advice('encoding', 'gbk')}."
+_SAMPLE_BYTES, _SAMPLE_LINES = 50_000, 20
 _ROWS_JUDGED = 20
 _MOST_CATEGORIES = 100  # a column with more distinct cells holds IDs or weights
 
@@ -54,60 +55,42 @@ def parse(content: bytes, separator: str, file: File) -> tuple[pd.DataFrame, Fla
 
 
 def _as_utf8(content: bytes, file: File) -> bytes:
-    import chardet
-
-    encoding = file.encoding
-    if encoding is None:
-        guess = chardet.detect(content, max_bytes=len(content) + 1, include_encodings=_ENCODINGS)
-        if (encoding := guess["encoding"]) is None:
-            raise InputError(
-                "It is not text, or holds control characters such as NUL. If it is a workbook or "
-                "a statistics program's file, give it that format's extension."
-            )
-        if not encoding.lower().startswith(("ascii", "utf")):
-            warn_of_input(
-                f"{file.path} is not Unicode, and was read as {encoding}. If names look wrong, "
-                f"save it as UTF-8 or name its encoding, as in {advice('encoding', 'gbk')}."
-            )
+    encoding = file.encoding or _encoding(content, file)
     try:
         text = io.TextIOWrapper(io.BytesIO(content), encoding).read()
     except (UnicodeError, LookupError) as error:
-        raise InputError(
-            f"Its encoding is not {encoding} ({error}). Save it as UTF-8, or name it, as in "
-            f"{advice('encoding', 'gbk')}."
-        ) from error
+        raise InputError(f"Its encoding is not {encoding} ({error}). {_NAME_ENCODING}") from error
     return text.removeprefix("\ufeff").encode()
 
 
-def _separator(content: bytes) -> str:
-    # The top of a file may be all title, so its end is sampled too.
-    lines = content[:_SAMPLE_BYTES].strip().split(b"\n", _SAMPLE_LINES)
-    if len(lines) > _SAMPLE_LINES:
-        rest = lines.pop() if len(content) <= _SAMPLE_BYTES else content[-_SAMPLE_BYTES:].rstrip()
-        lines += rest.rsplit(b"\n", _SAMPLE_LINES)[-_SAMPLE_LINES:]
-    sample = b"\n".join(line[:_SAMPLE_LINE_LENGTH] for line in lines).decode(errors="ignore")
-    # Rows of answers mostly hold just one candidate, and loading the detector takes 0.2 s.
-    in_answers = set(sample.partition("\n")[2]) & set(_SEPARATORS)
-    if len(in_answers) == 1 and all(in_answers <= set(line) for line in sample.split("\n")):
-        return in_answers.pop()
+def _encoding(content: bytes, file: File) -> str:
+    import chardet
 
+    encoding = chardet.detect(
+        content, max_bytes=len(content) + 1, include_encodings=_ENCODINGS, no_match_encoding=None
+    )["encoding"]
+    if encoding is None:
+        raise InputError(
+            f"It is not text in Unicode or Windows-1252. {_NAME_ENCODING} If it is a workbook or "
+            "a statistics program's file, give it that format's extension."
+        )
+    if not encoding.lower().startswith(("ascii", "utf")):
+        warn_of_input(
+            f"{file.path} is not Unicode, and was read as {encoding}. Do names look wrong? "
+            + _NAME_ENCODING
+        )
+    return encoding
+
+
+def _separator(content: bytes) -> str:
     import clevercsv
 
+    lines = content[:_SAMPLE_BYTES].decode(errors="ignore").strip().split("\n")[:_SAMPLE_LINES]
+    sample = "\n".join(lines).replace("'", "")  # an apostrophe never quotes a cell here
     dialect = clevercsv.Detector().detect(sample, delimiters=_SEPARATORS)
-    separators = _tied_separators(sample) if dialect is None else {dialect.delimiter}
-    if len(separators) != 1:
+    if dialect is None:
         raise InputError(f"Its separator is unclear. Use {advice('separator', ';')}.")
-    return separators.pop() or ","  # a single column has none
-
-
-def _tied_separators(sample: str) -> set[str | None]:
-    """CleverCSV gives no dialect when the best tie, even if they differ only in their quotes."""
-    from clevercsv.consistency import ConsistencyDetector
-    from clevercsv.potential_dialects import get_dialects
-
-    detector, dialects = ConsistencyDetector(), get_dialects(sample, delimiters=_SEPARATORS)
-    best = detector.get_best_dialects(detector.compute_consistency_scores(sample, dialects))
-    return {dialect.delimiter for dialect in best}
+    return dialect.delimiter or ","  # a single column has none
 
 
 def _single_blanks(content: bytes) -> bytes:

@@ -103,7 +103,7 @@ def test_q_without_a_header(text, write):
         (Q.to_numpy()[:2], "2 unnamed rows|transposed"),
         (Q[:0], "empty"),
         (np.ones((3, 40)), "40 attributes; the limit is 20"),
-        ("item,x,y\nz,1,\na,,1\n8a,1,1\n", "Write 0"),
+        ("item,x,y\nz,1,0\na,,1\n8a,1,1\n", "Write 0"),
         ("item,x,note\nz,1,easy\na,1,hard\n8a,1,new\n", "not an attribute, remove it"),
         ("item,x\nz,1\n,1\n8a,1\n", "Row 2 .* no item name"),
         ("8a,add\nz,add\na,take\n8a,take\n", "Add a header"),
@@ -126,7 +126,7 @@ def test_a_faulty_q_is_refused(q, message, write):
         (WIDE.T.add_prefix("person"), {}, "transposed"),
         (WIDE[:0], {}, "empty"),
         (WIDE[[]], {}, "empty"),
-        (WIDE["z"], {}, "1 dimensions"),
+        (np.ones((4, 3, 2)), {}, "3 dimensions"),
         (WIDE, {"groups": "school"}, "groups names the column 'school'"),
         (WIDE.assign(w=1), {"groups": "w", "frequencies": "w"}, "same column"),
         (WIDE, {"frequencies": [1, 2, 0.5, 1]}, "whole numbers"),
@@ -166,7 +166,7 @@ def test_long_responses(write, check):
         assert data.frequencies.tolist() == [2, 1, 1, 3]
     with pytest.warns(InputWarning, match="'w', 'new'"):
         check(write(LONG + "x,new,1,b,1\n"), **LONG_OPTIONS | {"frequencies": None})
-    with pytest.raises(InputError, match="no column for item 'I1'"):
+    with pytest.raises(InputError, match="Give Q a column 'item'"):
         read_data(path, Q.to_numpy(), **LONG_OPTIONS)
 
 

@@ -162,7 +162,7 @@ def test_a_single_item(write):
         ("z,a,8a\n1,0,1\n1,#REF!,1\n", "'#REF!' in row 2, item 'a'"),
         ("z,a,8a,a\n1,0,1,1\n", "'a' is repeated"),
         ("z,A,8a,a_\n1,0,1,1\n", "differ only by letter case"),
-        ("101\n011\n011\n", "run together|not told apart"),
+        ("1011\n0111\n0110\n", "4 answers run together"),
         (bytes(range(256)) * 4, "not text"),
     ],
 )

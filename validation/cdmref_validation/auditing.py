@@ -17,7 +17,13 @@ from cdmref_validation.candidate import Candidate, parameter_name
 from cdmref_validation.checks import PASS, number, overall, readable, run_checks, tabulate
 from cdmref_validation.estimates import Estimates
 from cdmref_validation.examination import AUDIT_CHECKS, Examination
-from cdmref_validation.reported import Coarseness, Reported, coarseness_of, read_estimates
+from cdmref_validation.reported import (
+    Coarseness,
+    Reported,
+    coarseness_of,
+    read_estimates,
+    spelled_as,
+)
 from cdmref_validation.statement import problem_of
 
 _CHECKS = [check for check, _ in AUDIT_CHECKS]
@@ -99,7 +105,7 @@ class Audit:
 
 def audit(
     responses: Table,
-    q: Table,
+    q: Table | cdmref.QMatrix,
     estimates: Reported,
     *,
     method: str = "EM",
@@ -142,6 +148,7 @@ def audit(
         warnings.simplefilter("ignore", FitWarning)
         brief: dict[str, Any] = options | {"starts": 1, "max_iter": 1}
         stated = cdmref.fit(responses, q, method=method, progress=progress, **brief)
+    reported = spelled_as(reported, stated.specification.q.items)
     try:
         stated.specification.unlabel(reported)
     except InputError as error:

@@ -1,11 +1,14 @@
 """Another program's estimates: reading them, and the rounding and clipping that they show."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Real
 
 import numpy as np
 import pandas as pd
 
+from cdmref.data.coding import is_absent
+from cdmref.data.names import headings, locate, texts
 from cdmref.data.reading import read_table
 from cdmref.errors import InputError, listing, whole_number
 from cdmref.files import PathLike
@@ -27,22 +30,37 @@ def read_estimates(source: Reported) -> Parameters:
     if isinstance(source, Parameters):
         return source
     table = read_table(source, "estimates")
-    if lacking := [name for name in _COLUMNS if list(table.columns).count(name) != 1]:
+    found = locate(_COLUMNS, headings(table))
+    if lacking := [name for name, at in zip(_COLUMNS, found, strict=True) if at is None]:
         raise InputError(
             f"The estimates need one column each named {listing(_COLUMNS)}; "
             f"check {listing(lacking)}."
         )
-    if not all(isinstance(pattern, str) for pattern in table["pattern"]):
-        raise InputError(
-            'The patterns must be text, such as "01". Pass the file\'s path, or read it with '
-            "dtype=str so that leading zeros are kept."
-        )
-    items = table["item"].astype("str").fillna("")
-    values = table["probability"].set_axis(pd.MultiIndex.from_arrays([items, table["pattern"]]))
-    classes = (items == "").to_numpy()
+    names, patterns, values = (table.iloc[:, at] for at in found if at is not None)
+    items = pd.Index(["" if is_absent(name) else name for name in texts(names)], dtype="str")
+    index = pd.MultiIndex.from_arrays([items, _with_zeros(items, patterns)])
+    if values.dtype.kind == "O":  # in a probability, a comma can only mark decimals
+        values = values.astype("str").str.replace(",", ".")
+    values, classes = values.set_axis(index), items == ""
     if not classes.any():
         raise InputError("The estimates hold no class proportions: rows whose item is empty.")
     return Parameters(values[~classes], values[classes].droplevel(0))
+
+
+def _with_zeros(items: pd.Index, patterns: pd.Series) -> list[str]:
+    """Restore the zeros that a spreadsheet drops. An item's pattern of ones shows the length."""
+    digits = [pattern.removesuffix(".0") for pattern in texts(patterns)]
+    lengths = pd.Series(list(map(len, digits))).groupby(items).transform("max")
+    return [pattern and pattern.zfill(n) for pattern, n in zip(digits, lengths, strict=True)]
+
+
+def spelled_as(reported: Parameters, items: Sequence[str]) -> Parameters:
+    """Give the estimates Q's spelling of the items. R writes ``Item 1`` as ``Item.1``."""
+    values = reported.item_probabilities
+    written = values.index.unique("item").astype("str").tolist()
+    found = zip(locate(items, written), items, strict=True)
+    spellings = {written[at]: item for at, item in found if at is not None}
+    return Parameters(values.rename(spellings, level="item"), reported.class_proportions)
 
 
 @dataclass(frozen=True)

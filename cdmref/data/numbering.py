@@ -1,0 +1,45 @@
+"""What the numbers in items' names, as in E1, E10 and E2, say about their order."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+
+_NUMBER = re.compile(r"([0-9]+)")
+
+
+def are_row_numbers(items: Sequence[str]) -> bool:
+    """R and pandas write row numbers where there are no names."""
+    return any(
+        all(name == str(number) for number, name in enumerate(items, first)) for first in (0, 1)
+    )
+
+
+def columns_numbered(items: Sequence[str], columns: Sequence[str]) -> tuple[str, ...] | None:
+    """For items that are numbers, the columns that are spelled alike but for those numbers."""
+    if not all(map(_NUMBER.fullmatch, items)):
+        return None
+    families = defaultdict[tuple[str, str], dict[int, str]](dict)
+    for name in columns:
+        for found in _NUMBER.finditer(name):
+            families[name[: found.start()], name[found.end() :]][int(found[0])] = name
+    numbers = [int(item) for item in items]
+    complete = [family for family in families.values() if family.keys() >= set(numbers)]
+    return tuple(complete[0][number] for number in numbers) if len(complete) == 1 else None
+
+
+def counted_order(columns: Sequence[str]) -> list[int] | None:
+    """The columns' positions in the order of their numbers, if those count without a gap."""
+    for numbers in zip(*(map(int, _NUMBER.findall(name)) for name in columns), strict=False):
+        if len(set(numbers)) == len(numbers) == max(numbers) - min(numbers) + 1:
+            return sorted(range(len(columns)), key=numbers.__getitem__)
+    return None
+
+
+def implied_order(columns: Sequence[str]) -> list[int]:
+    """The order that the names suggest: by their numbers if those count, or if sorted as text."""
+    positions = list(range(len(columns)))
+    if list(columns) in (sorted(columns), sorted(columns, key=str.casefold)):
+        stems = [_NUMBER.split(name)[0] for name in columns]
+        ranks = {stem: rank for rank, stem in enumerate(dict.fromkeys(stems))}
+        positions.sort(key=lambda at: (ranks[stems[at]], *map(int, _NUMBER.findall(columns[at]))))
+    return counted_order(columns) or positions

@@ -1,0 +1,167 @@
+"""Q-matrices that name each item's attributes: one on each row, or a list of them in a cell."""
+
+import re
+from collections.abc import Sequence, Set
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from cdmref.data.coding import USE_A_KEY, is_absent, is_understood, meaning
+from cdmref.data.file import advice
+from cdmref.data.long_form import MOST_ITEMS, number_labels
+from cdmref.data.names import fold, texts
+from cdmref.errors import InputError, listing
+
+_MOST_ATTRIBUTE_NAMES = 100  # spares memory; the true limit is checked on the wide table
+_BRACKETED = re.compile(r"(?:c?\(([^()]*)\)|\[(.*)\]|\{(.*)\})", re.DOTALL)
+_CERTAIN_MARK = re.compile(r"[;|\n]|~~")
+_NUMBERS = re.compile(r"\d+([\s,_+&/]+\d+)+")
+_QUOTED = re.compile(r"""'([^']*)'|"([^"]*)\"""")
+# These also occur within names, the last few of them often.
+_LIKELY_MARKS, _POSSIBLE_MARKS = (",", "+", "&", "/", " and "), (" ", "_", "-")
+_ATTRIBUTE_HEADING = re.compile(r"attr|skill|kc|compet|concept|knowledge|dimension|topic|domain")
+
+
+def with_lists_as_text(table: pd.DataFrame) -> pd.DataFrame:
+    """Write the Python lists in a table's cells as a file would hold them."""
+    cells = (cell for _, own in table.items() if own.dtype == object for cell in own)
+    return table.map(_written) if any(map(pd.api.types.is_list_like, cells)) else table
+
+
+def _written(cell: Any) -> Any:
+    if not pd.api.types.is_list_like(cell):
+        return cell
+    names = map(str, cell)
+    return f"[{';'.join(sorted(names) if isinstance(cell, Set) else names)}]"
+
+
+def names_attributes(items: pd.Series, body: pd.DataFrame) -> bool:
+    """Whether the columns beside the items hold names of attributes, and perhaps entries."""
+    # With two columns and no item repeated, the first could be a description.
+    if body.shape[1] != 1 and (body.shape[1] != 2 or items.is_unique):
+        return False
+    cells = [cell for cell in texts(body.iloc[:, 0].drop_duplicates()) if not is_absent(cell)]
+    strangers = [cell for cell in cells if not is_understood(cell)]
+    if any(map(_NUMBERS.fullmatch, strangers)) or any(map(_is_certain_list, cells)):
+        return True
+    return (
+        bool(cells) and all(isinstance(meaning(cell), str) for cell in cells) and cells == strangers
+    )
+
+
+def widen_q(items: pd.Series, body: pd.DataFrame) -> pd.DataFrame:
+    """Item by attribute, in order of appearance. A pair that is not listed is 0."""
+    (item, item_names), cells = number_labels(items), texts(body.iloc[:, 0])
+    lists = _lists(list(dict.fromkeys(cells)), items.is_unique)
+    attributes = list(dict.fromkeys(name for names in lists.values() for name in names))
+    if all(map(str.isdecimal, attributes)):
+        attributes.sort(key=int)
+    _refuse_other_tables(items, str(body.columns[0]), attributes, len(item_names))
+    entries = np.zeros((len(item_names), len(attributes)), object)
+    listed = set()
+    values = [1] * len(body) if body.shape[1] == 1 else body.iloc[:, 1].tolist()
+    for row, cell, value in zip(item.tolist(), cells, values, strict=True):
+        for name in lists[cell]:
+            if (row, name) in listed:
+                raise InputError(
+                    f"The Q-matrix lists item {str(item_names[row])!r} with attribute {name!r} "
+                    "twice."
+                )
+            listed.add((row, name))
+            entries[row, attributes.index(name)] = value
+    return pd.DataFrame(entries, item_names.astype(str), pd.Index(attributes, dtype=str))
+
+
+def _refuse_other_tables(
+    items: pd.Series, heading: str, attributes: Sequence[str], n_items: int
+) -> None:
+    if n_items > MOST_ITEMS or len(attributes) > _MOST_ATTRIBUTE_NAMES:
+        raise InputError(
+            f"Read as items with their attributes, the Q-matrix has {n_items:,} items and "
+            f"{len(attributes):,} attributes, which is too many. Is it the right table?"
+        )
+    listed = re.split(r"\s*[,;|]\s*", heading.strip("[](){}"))
+    if items.name in texts(items) or {heading, *listed} & set(attributes):
+        raise InputError(
+            "The first row of the Q-matrix looks like an item with its attributes. Add a header, "
+            f"or use {advice('header', False)}."
+        )
+    are_options = all(len(name) == 1 and name.isascii() and name.isalpha() for name in attributes)
+    if are_options and items.is_unique and not _ATTRIBUTE_HEADING.search(fold(heading)):
+        raise InputError(
+            f"This looks like an answer key, not a Q-matrix: each item has one of "
+            f"{listing(sorted(attributes))}. Give the Q-matrix, and {USE_A_KEY} If the letters are "
+            "attributes, head their column 'attribute'."
+        )
+    spellings: dict[str, str] = {}
+    for name in attributes:
+        if (other := spellings.setdefault(fold(name), name)) != name and len(name) > 1:
+            raise InputError(
+                f"The Q-matrix names attributes {other!r} and {name!r}, which differ only by "
+                "letter case or spacing. Spell one attribute one way."
+            )
+
+
+def _is_certain_list(cell: str) -> bool:
+    return bool(_BRACKETED.fullmatch(cell) or _CERTAIN_MARK.search(cell))
+
+
+def _lists(cells: Sequence[str], one_row_each: bool) -> dict[str, list[str]]:
+    """The names in each cell. The cells that hold a single name show what separates the others."""
+    found = {cell: _certain_split(cell) for cell in cells}
+    if any(map(_is_certain_list, cells)):
+        marks: tuple[str, ...] = () if any(map(_CERTAIN_MARK.search, cells)) else (",",)
+    else:
+        marks = _LIKELY_MARKS + _POSSIBLE_MARKS * one_row_each
+    for mark in marks:
+        names = {name for each in found.values() for name in each}
+        pieces = {name: _split(name.split(mark)) for name in names if mark in name}
+        if _separates(mark, pieces, names, one_row_each):
+            found = {
+                cell: [piece for name in each for piece in pieces.get(name, [name])]
+                for cell, each in found.items()
+            }
+    return found
+
+
+def _certain_split(cell: str) -> list[str]:
+    if is_absent(cell):
+        return []
+    if bracketed := _BRACKETED.fullmatch(cell):
+        cell = "".join(filter(None, bracketed.groups())).strip()
+        if cell.startswith(("'", '"')):
+            return _split(["".join(groups) for groups in _QUOTED.findall(cell)])
+    if _NUMBERS.fullmatch(cell):
+        return re.findall(r"\d+", cell)
+    if bracketed and not _CERTAIN_MARK.search(cell):
+        return _split(cell.split(","))
+    return _split(_CERTAIN_MARK.split(cell))
+
+
+def _split(pieces: Sequence[str]) -> list[str]:
+    return [piece.strip() for piece in pieces if piece.strip()]
+
+
+def _separates(
+    mark: str, pieces: dict[str, list[str]], names: set[str], one_row_each: bool
+) -> bool:
+    """Whether a mark separates names, rather than being a part of them."""
+    known = {name: [piece in names for piece in each] for name, each in pieces.items()}
+    if mark in _POSSIBLE_MARKS:
+        suspects = [name for name in pieces if all(known[name])]
+        is_plain = bool(suspects) and all(map(any, known.values()))
+    else:
+        every = [piece for each in pieces.values() for piece in each]
+        suspects = [
+            name
+            for name, each in pieces.items()
+            if one_row_each and any(every.count(piece) > 1 for piece in each)
+        ]
+        is_plain = any(map(any if one_row_each else all, known.values()))
+    if suspects and not is_plain:
+        raise InputError(
+            f"{min(suspects)!r} in the Q-matrix could be one attribute or a list of them. Separate "
+            "the attributes of an item with semicolons, or give a column for each attribute."
+        )
+    return is_plain
