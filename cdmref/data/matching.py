@@ -97,8 +97,9 @@ def find_items(
     found = locate(items, columns)
     others = sorted(set(range(len(columns))) - set(found))
     absent = [item for item, place in zip(items, found, strict=True) if place is None]
+    positions = [-1 if position is None else position for position in found]
     if not absent:
-        return table.iloc[:, found], others  # type: ignore[index]
+        return table.iloc[:, positions], others
     problem = f"The responses have no column for item {listing(absent)} of the Q-matrix."
     if short_form and len(absent) < len(items):
         for other in others:
@@ -109,7 +110,7 @@ def find_items(
                     f"{leaving_out(columns[other])}."
                 )
         counted = table.set_axis(range(len(columns)), axis="columns")
-        return counted.reindex(columns=[-1 if at is None else at for at in found]), others
+        return counted.reindex(columns=positions), others
     if others:
         problem += f" Columns that Q does not name: {listing(columns[at] for at in others)}."
     raise InputError(f"{problem} {_likely_mistake(absent, table, len(items), len(others))}")

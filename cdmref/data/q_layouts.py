@@ -153,7 +153,7 @@ def _one_row_per_item(names: pd.Series, body: pd.DataFrame) -> tuple[pd.Series, 
     """Of a table with a row for each answer, the columns that describe the items."""
     item, items = number_labels(names)
     first = np.unique(item, return_index=True)[1]
-    describing, marking = [], []
+    describing, marking = list[int](), list[int]()
     for position, (heading, column) in enumerate(body.items()):
         values, entries = pd.factorize(column)[0], _entries(column)
         varying = np.unique(item[values != values[first][item]])
@@ -175,7 +175,7 @@ def _one_row_per_item(names: pd.Series, body: pd.DataFrame) -> tuple[pd.Series, 
             "The Q-matrix has many rows for each item, and no column that is the same on all of "
             "them. Is it the table of responses?"
         )
-    return names.iloc[first], body.iloc[first, marking or describing]
+    return names.iloc[first], body.iloc[first].iloc[:, marking or describing]
 
 
 def _refuse_key_column(columns: Collection[str]) -> None:

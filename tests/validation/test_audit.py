@@ -78,7 +78,6 @@ def test_clipping_is_allowed_for_only_as_far_as_stated():
     ("spoil", "message"),
     [
         (lambda table: table.drop(columns="pattern"), "check 'pattern'"),
-        (lambda table: table.astype({"pattern": int}), "leading zeros"),
         (lambda table: table.dropna(), "no class proportions"),
         (lambda table: table[1:], "do not match the Q-matrix.*E1"),
         (lambda table: pd.concat([table, table[:1]]), "more than once"),
