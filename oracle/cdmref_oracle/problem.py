@@ -126,9 +126,13 @@ class Problem:
             )
             yield (own == 1).astype(float), (own == 0).astype(float), weights
 
+    def distinct(self) -> tuple[Indices, Indices]:
+        """One row for each distinct set of answers, and each row's place among those."""
+        return distinct_rows(block_keys(self.answers, _ITEMS_PER_KEY))
+
     def collapsed(self) -> Self:
         """The same problem with one row for each distinct set of answers."""
-        holders, ranks = distinct_rows(block_keys(self.answers, _ITEMS_PER_KEY))
+        holders, ranks = self.distinct()
         weights = np.bincount(ranks, self.row_weights)
         return replace(self, responses=self.responses.iloc[holders], weights=weights)
 

@@ -8,17 +8,17 @@ import numpy as np
 import nutpie
 import pandas as pd
 import xarray as xr
-from scipy.special import logsumexp, softmax
+from scipy.special import softmax
 
+from . import predictive
 from .coordinates import constrain, unconstrain
 from .design import Design
-from .expectation import log_joints, log_tables
 from .item_models import Floats
 from .models import build_model, model_coords, model_data
-from .problem import MISSING, Problem
-from .simulation import draw_answers
+from .problem import Problem
 
-_LEVELS = ("item", "pattern")
+# The options of a caller that needs the parameters alone.
+DRAWS_ONLY: dict[str, Any] = {"log_likelihood": False, "posterior_predictive": False}
 _START_JITTER = 0.3
 _SMALLEST_START_PROPORTION = 1e-3
 
@@ -62,12 +62,11 @@ def _labelled(problem: Problem, raw: xr.Dataset) -> xr.Dataset:
     by_group, _ = constrain(problem.design, problem.monotone, columns, np)
     items = by_group[problem.design.group_of_cell].T.reshape(*coordinates.shape[:2], -1)
     classes = softmax(raw["class_coordinates"].values, axis=-1)
-    labels = {n: ("cell", np.array(problem.cells.get_level_values(n).tolist())) for n in _LEVELS}
     variables = {
         "item_probabilities": (("chain", "draw", "cell"), items),
         "class_proportions": (("chain", "draw", "profile"), classes),
     }
-    coords = {"chain": raw["chain"], "draw": raw["draw"], **model_coords(problem), **labels}
+    coords = {"chain": raw["chain"], "draw": raw["draw"], **model_coords(problem)}
     return xr.Dataset(variables, coords, raw.attrs)
 
 
@@ -82,8 +81,8 @@ def sample_posterior(
     progress: bool = False,
     start: tuple[pd.Series, pd.Series] | None = None,
     target_accept: float = 0.8,
-    log_likelihood: bool = False,
-    posterior_predictive: bool = False,
+    log_likelihood: bool | None = None,
+    posterior_predictive: bool | None = None,
     predictive_draws: int = 50,
 ) -> xr.DataTree:
     """Sample the posterior with NUTS and a low-rank mass matrix. Judge the draws with `qualify`.
@@ -97,17 +96,20 @@ def sample_posterior(
         The sampler's settings; `draws` and `tune` are per chain.
     start : (item probabilities, class proportions), optional
         Chains start jittered around it. The default is monotone, which keeps labels in place.
-    log_likelihood : bool
-        Add each row's unweighted log-likelihood, as LOO needs it.
-    posterior_predictive : bool
-        Add responses of new people, for `predictive_draws` evenly spaced draws of each chain,
-        missing where the data are.
+    log_likelihood : bool, optional
+        Add each person's log-likelihood, for LOO. Whole weights count people; with other weights
+        it is undefined and left out. By default it is added, with fewer draws if the people are
+        many. `True` asks for every draw.
+    posterior_predictive : bool, optional
+        Add every answer drawn again, given the person's answers to earlier items, for
+        `predictive_draws` evenly spaced draws of each chain. By default it is added, for a random
+        part of the people if they are many. `True` asks for all.
 
     Returns
     -------
     DataTree
-        Its posterior holds `item_probabilities` over `cell` (with coordinates `item` and
-        `pattern`) and `class_proportions` over `profile`.
+        Its posterior holds `item_probabilities` over `cell` and `class_proportions` over
+        `profile`. Its `constant_data` give each cell's `item` and `pattern`.
 
     Examples
     --------
@@ -143,48 +145,25 @@ def sample_posterior(
         sampler.cancel()
         raise
     posterior = _labelled(problem, trace["posterior"].to_dataset())
+    rng = np.random.default_rng(seed)
+    rows = predictive.comparable_rows(problem, bool(posterior_predictive), rng)
+    levels = problem.cells.to_frame(index=False)
     groups = {
         "posterior": posterior.assign_attrs(seed=seed),
         "sample_stats": trace["sample_stats"].to_dataset(),
-        "observed_data": _responses(problem, _masked(problem, problem.answers), {}),
+        # As coordinates of the posterior, these would stop `az.summary`.
+        "constant_data": xr.Dataset(
+            {name: ("cell", level.tolist()) for name, level in levels.items()},
+            {"cell": posterior["cell"]},
+        ),
+        "observed_data": predictive.observed_answers(problem, rows),
     }
-    if log_likelihood:
-        groups["log_likelihood"] = _log_likelihood(problem, posterior)
-    if posterior_predictive:
-        kept = np.linspace(0, draws - 1, min(predictive_draws, draws)).astype(int)
-        groups["posterior_predictive"] = _predictive(problem, posterior.isel(draw=kept), seed)
+    if log_likelihood in (None, True) and (
+        by_person := predictive.log_likelihoods(problem, posterior, bool(log_likelihood))
+    ):
+        groups["log_likelihood"] = by_person
+    if posterior_predictive in (None, True):
+        groups["posterior_predictive"] = predictive.replicated_answers(
+            problem, rows, posterior, predictive_draws, rng
+        )
     return xr.DataTree.from_dict(groups)
-
-
-def _masked(problem: Problem, answers: Any) -> Any:
-    return np.where(problem.answers != MISSING, answers.astype(np.float32), np.nan)
-
-
-def _responses(problem: Problem, values: Any, leading: dict[str, Any]) -> xr.Dataset:
-    labels = {"person": problem.responses.index.to_numpy(), "item": problem.q.index.to_numpy()}
-    coords = dict(list({**leading, **labels}.items())[: values.ndim])
-    return xr.Dataset({"responses": (list(coords), values)}, coords)
-
-
-def _for_each_draw(problem: Problem, posterior: xr.Dataset, compute: Any) -> xr.Dataset:
-    items, classes = (posterior[name].values for name in posterior.data_vars)
-    values = np.array([list(map(compute, *chain)) for chain in zip(items, classes, strict=True)])
-    return _responses(problem, values, {name: posterior[name].values for name in ("chain", "draw")})
-
-
-def _log_likelihood(problem: Problem, posterior: xr.Dataset) -> xr.Dataset:
-    def by_person(items: Floats, classes: Floats) -> Any:
-        joints = log_joints(problem, log_tables(items, classes))
-        return np.concatenate([logsumexp(joint, axis=1) for joint in joints])
-
-    return _for_each_draw(problem, posterior, by_person)
-
-
-def _predictive(problem: Problem, posterior: xr.Dataset, seed: int) -> xr.Dataset:
-    rng = np.random.default_rng(seed)
-
-    def replicate(items: Floats, classes: Floats) -> Any:
-        answers = draw_answers(problem.design, items, classes, len(problem.answers), rng)
-        return _masked(problem, answers)
-
-    return _for_each_draw(problem, posterior, replicate)

@@ -124,12 +124,13 @@ def test_sampler_agrees_with_enumeration_and_labels_its_draws():
     assert (np.abs(mean - expected) < STANDARD_ERRORS * error).all()
 
     first = trace.posterior.isel(chain=0, draw=0)
-    items = pd.Series(first["item_probabilities"], [first["item"].values, first["pattern"].values])
+    cells = trace.constant_data.to_dataset().to_dataframe()
+    items = pd.Series(first["item_probabilities"], pd.MultiIndex.from_frame(cells))
     total = oracle.log_likelihood(problem, items, first["class_proportions"].to_series())
-    assert trace.log_likelihood["responses"].values[0, 0] @ [1, 3, 2] == pytest.approx(total)
+    assert trace.log_likelihood["responses"].values[0, 0].sum() == pytest.approx(total)
     replicated = trace.posterior_predictive["responses"]
-    assert replicated.sel(person="v", item="a").isnull().all()
-    assert set(np.unique(replicated.sel(person="u"))) == {0, 1}
+    assert "".join(replicated["person"][replicated["item"] == "a"].values) == "uww"
+    assert set(np.unique(replicated)) == {0, 1}
     # Six people cannot hold the labels in place.
     assert any("flipped" in reason for reason in oracle.qualify(problem, trace).failures)
     assert np.array_equal(draws_of(oracle.sample_posterior(problem, cores=1)), draws_of(trace))

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
@@ -124,12 +124,13 @@ def _named(fits: Fits) -> dict[str, Fit]:
 
 
 def _given(trace: "DataTree", candidates: Iterable[Candidate], digest: str) -> Draws:
+    from cdmref_oracle.models import model_coords  # loads PyMC
+
     problem = next(iter(candidates)).problem
     try:
-        labels: Any = trace["posterior"]["item_probabilities"]
-        cells = list(zip(labels["item"].values, labels["pattern"].values, strict=True))
+        cells = trace["posterior"]["item_probabilities"]["cell"].values.tolist()
     except (KeyError, TypeError, IndexError) as error:
         raise InputError("posterior must be a result of cdmref_validation.posterior.") from error
-    if cells != list(problem.cells) or trace.attrs.get(DIGEST, digest) != digest:
+    if cells != model_coords(problem)["cell"] or trace.attrs.get(DIGEST, digest) != digest:
         raise InputError("The posterior was sampled for other data or items than the fits'.")
     return Draws(problem, trace)

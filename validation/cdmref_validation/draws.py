@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 import cdmref_oracle as oracle
-from cdmref.errors import FitWarning, InputError, whole_number
+from cdmref.errors import FitWarning, InputError, warn_of_input, whole_number
 from cdmref.estimation.result import Fit
 from cdmref.parallel import thread_count
 from cdmref.progress import Progress
@@ -70,7 +70,9 @@ def sample(
     """Sample; if the draws do not qualify, do so once more, longer and with smaller steps."""
     if problem.hierarchy:
         raise InputError("The posterior does not cover a hierarchy; certify and audit do.")
-    options = {"cores": thread_count(), "seed": seed} | options
+    from cdmref_oracle.sampling import DRAWS_ONLY  # loads PyMC
+
+    options = {"cores": thread_count(), "seed": seed} | DRAWS_ONLY | options
     with Progress("Compiling and sampling the posterior", None, progress, at_once=True) as bar:
         for longer, acceptance in _ATTEMPTS:
             settings: dict[str, Any] = {
@@ -108,7 +110,8 @@ def posterior(
     Returns
     -------
     DataTree
-        As ArviZ takes it, with ``item_probabilities`` and ``class_proportions``.
+        As ArviZ takes it, with ``item_probabilities`` and ``class_proportions``. It has
+        what ``az.loo`` needs unless there are sampling weights, and what the predictive plots do.
 
     Warns
     -----
@@ -123,6 +126,7 @@ def posterior(
     >>> trace.posterior["item_probabilities"].shape
     (4, 1000, 10)
     """
+    options = {"log_likelihood": None, "posterior_predictive": None} | options
     return sample_for(fit, draws, seed, progress, **options).trace
 
 
@@ -147,7 +151,14 @@ def problem_to_sample(fit: Fit) -> oracle.Problem:
 def sample_for(fit: Fit, draws: int, seed: int, progress: bool | None, **options: Any) -> Draws:
     """Sample a fit's posterior, mark it with the data's fingerprint, and warn of poor draws."""
     seed, draws = whole_number("seed", seed, least=0), whole_number("draws", draws, least=10)
-    found = sample(problem_to_sample(fit), seed, draws, progress, **options)
+    problem, weights = problem_to_sample(fit), fit.require_data().sampling_weights
+    if weights is not None and np.ptp(weights[problem.row_weights > 0]) > 0:
+        if options.get("log_likelihood"):
+            warn_of_input(
+                "With sampling weights LOO would be wrong, so there is no log_likelihood."
+            )
+        options["log_likelihood"] = False
+    found = sample(problem, seed, draws, progress, **options)
     found.trace.attrs[DIGEST] = fit.require_data().digest
     if found.doubt:
         message = f"The posterior draws for {fit.method} cannot be trusted: {found.doubt}."

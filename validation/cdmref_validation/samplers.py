@@ -13,6 +13,7 @@ from cdmref.errors import InputError, whole_number
 from cdmref.estimation.result import Fit
 from cdmref.parallel import thread_count
 from cdmref.progress import Progress
+from cdmref_oracle.sampling import DRAWS_ONLY
 from cdmref_validation.draws import Draws, problem_to_sample
 
 if TYPE_CHECKING:
@@ -67,9 +68,9 @@ def compare_samplers(
         raise InputError(f"The straightforward model does not cover this fit. {error}") from error
     with Progress("Sampling both ways", 2, progress, at_once=True) as bar:
         began = time.perf_counter()
-        oracle.sample_posterior(problem, chains=1, draws=2, tune=2)  # only to compile
+        oracle.sample_posterior(problem, chains=1, draws=2, tune=2, **DRAWS_ONLY)  # to compile
         compiled = time.perf_counter()
-        trace = oracle.sample_posterior(problem, seed=seed, **settings)
+        trace = oracle.sample_posterior(problem, seed=seed, **settings, **DRAWS_ONLY)
         sampled = time.perf_counter()
         bar.advance()
         plain = pm.sample(

@@ -1,0 +1,135 @@
+"""What ArviZ needs besides the draws: people's log-likelihoods, and their answers drawn again."""
+
+import numpy as np
+import xarray as xr
+
+from .expectation import log_tables
+from .item_models import Floats, Indices
+from .problem import MISSING, Problem
+
+# What is given unasked. ArviZ's functions hold several copies of it.
+_MOST_LOG_LIKELIHOODS = 2**26
+_FEWEST_DRAWS = 400
+_MOST_ANSWERS = 2**18
+_ENTRIES_AT_ONCE = 2**17
+
+
+def head_counts(problem: Problem) -> Indices | None:
+    """How many people each row stands for, or `None` if the weights are not whole numbers."""
+    counts = problem.row_weights.round()
+    return counts.astype(np.intp) if np.allclose(problem.row_weights, counts, 1e-12, 0) else None
+
+
+def log_likelihoods(problem: Problem, posterior: xr.Dataset, whole: bool) -> xr.Dataset | None:
+    """Draw x person, with a row repeated for each of its people.
+
+    Unless it must be `whole`, a large table has fewer draws, and a huge one is `None`.
+    """
+    counts = head_counts(problem)
+    if counts is None:
+        return None
+    affordable = _MOST_LOG_LIKELIHOODS // counts.sum()
+    if not whole:
+        if affordable < _FEWEST_DRAWS:
+            return None
+        posterior = _thinned(posterior, affordable // posterior.sizes["chain"])
+    rows = np.repeat(np.arange(len(counts)), counts)
+    holders, pattern_of_row = problem.distinct()
+    log_right, log_wrong, log_classes = log_tables(*_by_draw(posterior))
+    values = np.empty((len(log_classes), len(holders)))
+    cell_of = problem.design.cell_of
+    step = max(_ENTRIES_AT_ONCE // max(cell_of.shape), 1)
+    for first in range(0, len(holders), step):
+        answers = problem.answers[holders[first : first + step]].T
+        right, wrong = (answers == 1).astype(float), (answers == 0).astype(float)
+        for draw, classes in enumerate(log_classes):
+            joint = log_right[draw, cell_of.T] @ right + log_wrong[draw, cell_of.T] @ wrong
+            joint += classes[:, None]
+            top = joint.max(axis=0)
+            values[draw, first : first + step] = top + np.log(np.exp(joint - top).sum(axis=0))
+    labels = problem.responses.index[rows]
+    person = labels.to_numpy() if labels.is_unique else np.arange(len(rows))
+    by_person = values.take(pattern_of_row[rows], axis=1)
+    return _over_draws(posterior, by_person, "person", {"person": person})
+
+
+def comparable_rows(problem: Problem, whole: bool, rng: np.random.Generator) -> Indices:
+    """The row of each person in an unweighted sample of the population that the weights describe.
+
+    With weights that are not counts, a row is kept with a probability in proportion to its weight.
+    Unless it must be `whole`, a large sample is cut down at random.
+    """
+    weights, counts = problem.row_weights, head_counts(problem)
+    if counts is None:
+        counts = (rng.random(len(weights)) * weights.max() < weights).astype(np.intp)
+    answers = counts @ (problem.answers != MISSING).sum(axis=1)
+    if answers > _MOST_ANSWERS and not whole:
+        counts = rng.binomial(counts, _MOST_ANSWERS / answers)
+    return np.repeat(np.arange(len(counts)), counts)
+
+
+def observed_answers(problem: Problem, rows: Indices) -> xr.Dataset:
+    """The answers of these rows in one dimension, item after item, without the missing ones."""
+    answers = problem.answers[rows].T
+    items, people = np.nonzero(answers != MISSING)
+    coords = {
+        "answer": np.arange(len(items)),
+        "person": ("answer", problem.responses.index.to_numpy()[rows[people]]),
+        "item": ("answer", problem.q.index.to_numpy()[items]),
+    }
+    return xr.Dataset({"responses": ("answer", answers[items, people])}, coords)
+
+
+def replicated_answers(
+    problem: Problem, rows: Indices, posterior: xr.Dataset, per_chain: int, rng: np.random.Generator
+) -> xr.Dataset:
+    """Draw each of `observed_answers` again, given the person's answers to the items before it.
+
+    These are the forecasts of a prequential check. Unlike the answers of new people, they stay
+    calibrated when earlier answers decide which items a person sees.
+    """
+    posterior = _thinned(posterior, per_chain)
+    probabilities, proportions = _by_draw(posterior)
+    observed = observed_answers(problem, rows)
+    # ArviZ takes the mean over draws as the forecast. Stratified uniforms keep the noise out of
+    # it, which would otherwise look like poor calibration.
+    n_draws = len(proportions)
+    strata = np.arange(n_draws, dtype=np.min_scalar_type(n_draws))
+    strata = rng.permuted(np.tile(strata, (observed.sizes["answer"], 1)), axis=1)
+    distinct, places = np.unique(rows, return_inverse=True)
+    answers = problem.answers[distinct].T
+    given = answers[:, places] != MISSING
+    values = np.empty((n_draws, len(strata)), np.int8)
+    for draw in range(n_draws):
+        table = probabilities[draw, problem.design.cell_of]
+        chances = _forecasts(answers, table, proportions[draw])[:, places][given]
+        values[draw] = strata[:, draw] + rng.random(len(strata)) < n_draws * chances
+    return _over_draws(posterior, values, "answer", dict(observed.coords))
+
+
+def _forecasts(answers: Indices, table: Floats, proportions: Floats) -> Floats:
+    """Item x row: P(right | the row's earlier answers), from a table of item x profile."""
+    beliefs = np.tile(proportions[:, None], answers.shape[1])
+    forecasts = np.empty(answers.shape)
+    for item, right in enumerate(table):
+        forecasts[item] = right @ beliefs
+        # A missing answer is -1, and takes the last column.
+        beliefs *= np.column_stack([1 - right, right, np.ones_like(right)])[:, answers[item]]
+        beliefs /= beliefs.sum(axis=0)
+    return forecasts
+
+
+def _thinned(posterior: xr.Dataset, per_chain: int) -> xr.Dataset:
+    draws = posterior.sizes["draw"]
+    return posterior.isel(draw=np.linspace(0, draws - 1, min(per_chain, draws)).astype(int))
+
+
+def _by_draw(posterior: xr.Dataset) -> tuple[Floats, Floats]:
+    items, classes = posterior["item_probabilities"], posterior["class_proportions"]
+    return np.concatenate(items.values), np.concatenate(classes.values)
+
+
+def _over_draws(posterior: xr.Dataset, values: np.ndarray, last: str, coords: dict) -> xr.Dataset:
+    leading = {name: posterior[name].values for name in ("chain", "draw")}
+    shaped = values.reshape(*map(len, leading.values()), -1)
+    return xr.Dataset({"responses": ((*leading, last), shaped)}, leading | coords)
