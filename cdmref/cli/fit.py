@@ -7,7 +7,7 @@ import typer
 from typer import Option
 
 from cdmref.cli.options import FitOptions, with_fit_options
-from cdmref.errors import choose
+from cdmref.errors import InputError
 from cdmref.files import check_outputs, write_files
 
 
@@ -20,20 +20,26 @@ def fit(
         Path | None, Option(help="Write each person's profile and mastery probabilities as CSV.")
     ] = None,
     rule: Annotated[str, Option(help="The rule of --classify: EAP, MAP or MLE.")] = "EAP",
+    threshold: Annotated[
+        float, Option(help="With EAP, the probability above which an attribute is mastered.")
+    ] = 0.5,
 ) -> None:
     """Fit a model and print its summary. Exits with 1 if the fit did not converge."""
-    from cdmref.estimation.classification import RULES
+    from cdmref.estimation.scoring import read_rule
     from cdmref.estimation.summary import people_table
     from cdmref.tables import spreadsheet_text
 
     check_outputs([save, classify], options.inputs)
-    choose("rule", rule, RULES)
+    if read_rule(rule, threshold) is not read_rule("EAP") and classify is None:
+        raise InputError(
+            "--rule and --threshold apply to --classify, which names the file to write."
+        )
     result = options.fit()
     texts = {}
     if save is not None:
         texts[save] = result.to_json()
     if classify is not None:
-        texts[classify] = spreadsheet_text(people_table(result, rule))
+        texts[classify] = spreadsheet_text(people_table(result, rule, threshold))
     write_files(texts)
     typer.echo(result.to_json().rstrip() if as_json else result.summary())
     raise typer.Exit(0 if result.converged else 1)

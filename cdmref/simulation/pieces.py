@@ -3,12 +3,12 @@
 Each analysis imports what it needs, since every worker process pays for every import.
 """
 
-import warnings
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from cdmref.errors import FitWarning, InputError
+from cdmref.errors import InputError
+from cdmref.estimation.cautions import without_fit_warnings
 from cdmref.estimation.estimator import Algorithm
 from cdmref.estimation.fitting import fit
 from cdmref.estimation.result import Fit
@@ -66,7 +66,7 @@ def _fitted(options: Options, data: Generated, seed: int) -> Fit:
             raise InputError(
                 f"{name} must be a table of cdmref.{build.__name__}'s options: {error}."
             ) from error
-    with warnings.catch_warnings(action="ignore", category=FitWarning):  # the rows say as much
+    with without_fit_warnings():  # the rows say as much
         return fit(data.sample.responses, data.sample.q, **given, seed=seed, progress=False)
 
 

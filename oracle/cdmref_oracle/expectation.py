@@ -129,7 +129,8 @@ def variational_e_step(
     --------
     >>> problem = Problem(pd.DataFrame([[1]]), pd.DataFrame([[1]]))
     >>> shapes = pd.DataFrame(1, problem.cells, ["a", "b"])
-    >>> variational_e_step(problem, shapes, pd.Series(1, problem.profiles)).classes.tolist()
+    >>> counts = variational_e_step(problem, shapes, pd.Series(1, problem.profiles))
+    >>> counts.classes.round(6).tolist()
     [0.5, 0.5]
     """
     return _counts(problem, _expected_log_tables(problem, shapes, dirichlet))

@@ -1,6 +1,5 @@
 """M-steps from expected counts, as convex programs in cvxpy."""
 
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
@@ -63,20 +62,21 @@ class MStep:
 
 
 def solve_quietly(program: Any, solver: str, **options: Any) -> str:
-    with warnings.catch_warnings():
-        # The status, which the caller reports, says the same.
-        warnings.filterwarnings("ignore", "(?s).*Solution may be inaccurate")
-        try:
-            # cvxpy also evaluates the objective, which may take log(0) on a face.
-            with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-                data, chain, inverse = program.get_problem_data(solver, solver_opts=options)
-                found = chain.solve_via_data(program, data, solver_opts=options)
-                # OSQP catches Ctrl-C itself, which cvxpy would pass on as a failure to solve.
-                if solver == cp.OSQP and found.info.status_val == _OSQP_INTERRUPTED:
-                    raise KeyboardInterrupt
-                program.unpack_results(found, chain, inverse)
-        except cp.SolverError:
-            return cp.SOLVER_ERROR
+    try:
+        # cvxpy also evaluates the objective, which may take log(0) on a face.
+        with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+            data, chain, inverse = program.get_problem_data(solver, solver_opts=options)
+            found = chain.solve_via_data(program, data, solver_opts=options)
+            # OSQP catches Ctrl-C itself, which cvxpy would pass on as a failure to solve.
+            if solver == cp.OSQP and found.info.status_val == _OSQP_INTERRUPTED:
+                raise KeyboardInterrupt
+            # `unpack_results` would warn of what the status says.
+            solution = chain.invert(found, inverse)
+            if solution.status in cp.settings.ERROR:
+                return cp.SOLVER_ERROR
+            program.unpack(solution)
+    except cp.SolverError:
+        return cp.SOLVER_ERROR
     return str(program.status)
 
 

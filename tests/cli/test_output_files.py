@@ -6,6 +6,7 @@ import shutil
 import stat
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 import cdmref
@@ -85,6 +86,15 @@ def test_a_read_only_file_is_refused(line, capsys):
     assert status(line) == 2
     assert "read-only" in capsys.readouterr().err
     assert snapshot() == before
+
+
+def test_options_of_a_classification_are_used_or_refused():
+    assert status("fit responses.csv q.csv --classify people.csv --threshold 0.99") == 0
+    mastered = cdmref.fit("responses.csv", "q.csv").mastery()["A1"] > 0.99
+    assert pd.read_csv("people.csv")["A1"].tolist() == mastered.astype(int).tolist()
+    for unused in "--threshold 0.9", "--rule MAP":
+        assert status(f"fit responses.csv q.csv {unused}") == 2
+    assert status("stress --replay 0 --folder out") == 2
 
 
 @posix

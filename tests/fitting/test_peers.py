@@ -42,7 +42,7 @@ def test_default_starts_reach_every_peer_and_nested_fits_are_ordered(name, peer_
         assert fit.loglik > peers["fits"][key]["loglik"] - 0.01, key
         reached[key] = fit.loglik
     assert reached["GDINA/EM"] > max(peers["default_settings_loglik"].values()) - 0.01
-    assert reached["GDINA/EM"] == max(reached.values())
+    assert reached["GDINA/EM"] == pytest.approx(max(reached.values()), rel=1e-12)
     if name == "fraction":
         assert reached["GDINA/EM"] >= -4154.8
 

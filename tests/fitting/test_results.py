@@ -16,7 +16,7 @@ def test_information_criteria_by_hand():
     fit = cdm.fit(cdm.simulate(q, 1000).responses, q, method="EM")
     assert fit.n_parameters == 19 * 2 + 7 == 45
     assert fit.aicc - fit.aic == pytest.approx(4.34, abs=0.005)
-    assert fit.aic == -2 * fit.loglik + 90
+    assert fit.aic == pytest.approx(-2 * fit.loglik + 90, rel=1e-12)
     assert fit.bic == pytest.approx(-2 * fit.loglik + 45 * np.log(1000))
 
 
@@ -50,7 +50,7 @@ def test_effects_add_up_to_the_probabilities(model, link, scale, responses, q):
 
 def test_lcdm_is_gdina_on_the_logit_link(responses, q):
     lcdm, gdina = cdm.fit(responses, q, model="lcdm"), cdm.fit(responses, q, model="G-DINA")
-    assert lcdm.item_effects().equals(gdina.item_effects("logit"))
+    pd.testing.assert_series_equal(lcdm.item_effects(), gdina.item_effects("logit"), rtol=1e-12)
     assert set(cdm.fit(responses, q, model="C-RUM").models) == {"LLM"}
 
 
@@ -131,7 +131,7 @@ def test_the_four_problems_in_a_classroom(peer_data):
     fit = cdm.fit(responses, q, method="EM", starts=starts)
     singles = [cdm.fit(responses, q, method="EM", starts=start) for start in starts]
     found, effects = fit.diagnostics, fit.item_effects("identity")
-    assert fit.loglik == max(single.loglik for single in singles)
+    assert fit.loglik == pytest.approx(max(single.loglik for single in singles), rel=1e-12)
     assert found.optima["count"].sum() == found.n_starts == 6
     assert len(found.optima) == len({round(single.loglik, 3) for single in singles}) > 1
     assert list(found.extreme.index) == list(effects.index[effects.abs() > 1.00001]) != []

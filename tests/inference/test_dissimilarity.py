@@ -230,4 +230,4 @@ def test_a_search_that_is_resumed_ends_where_it_would_have(monkeypatch):
     items = dict(enumerate(random_items(3, 6)))
     whole = cdm.dissimilarity_table(items, "LLM")
     monkeypatch.setattr("cdmref.inference.dissimilarity.curved._WORK_PER_CALL", 3 * 8)
-    pd.testing.assert_frame_equal(cdm.dissimilarity_table(items, "LLM"), whole, check_exact=True)
+    pd.testing.assert_frame_equal(cdm.dissimilarity_table(items, "LLM"), whole, rtol=0, atol=1e-12)

@@ -1,8 +1,10 @@
 """The stress run passes on sound code, and catches a planted crash, hang and NaN."""
 
 import copy
+import itertools
 import re
 import shlex
+import signal
 import time
 import warnings
 from dataclasses import replace
@@ -15,6 +17,7 @@ from cdmref.cli.main import main
 from cdmref.simulation import load_study, run_study
 from cdmref_validation.stress import running, steps
 from cdmref_validation.stress.inspection import unexplained
+from cdmref_validation.stress.outcomes import attempt
 from cdmref_validation.stress.problems import draw_problem
 
 pytestmark = pytest.mark.filterwarnings("ignore::cdmref.FitWarning")
@@ -99,6 +102,13 @@ def test_a_refusal_passes_unless_it_is_of_a_nan(message, outcome, only, monkeypa
     monkeypatch.setattr(cdm, "validate_q", lambda *_, **__: refuse(message))
     table = running.outcomes(run_study(running.stress_study(1, 0, 60), workers=1))
     assert table["outcome"].tolist() == ["fine", outcome]
+
+
+def test_a_hang_is_caught_on_a_system_without_alarms(monkeypatch):
+    monkeypatch.delattr(signal, "setitimer", raising=False)
+    monkeypatch.delattr(signal, "SIGALRM", raising=False)
+    assert attempt(lambda: (str(n) for n in itertools.count() if n < 0), 0.2).outcome == "hang"
+    assert attempt(list, 0.2).outcome == "fine"
 
 
 def test_a_problem_that_cannot_be_drawn_is_a_crash(monkeypatch, capsys):

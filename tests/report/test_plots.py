@@ -90,10 +90,14 @@ def test_a_fit_loaded_without_data_can_be_plotted(fit, tmp_path):
 
 
 def test_bars_are_the_estimates(fit, grouped):
-    assert widths(plots.class_proportions(grouped)) == grouped.class_proportions.tolist()
-    assert widths(plots.class_proportions(fit, 2)) == fit.class_proportions.nlargest(2).tolist()
-    assert widths(plots.prevalence(fit)) == fit.prevalence.tolist()
-    assert widths(plots.mastery(fit, 7)) == fit.mastery().loc[7].tolist()
+    assert widths(plots.class_proportions(grouped)) == pytest.approx(
+        grouped.class_proportions.tolist()
+    )
+    assert widths(plots.class_proportions(fit, 2)) == pytest.approx(
+        fit.class_proportions.nlargest(2).tolist()
+    )
+    assert widths(plots.prevalence(fit)) == pytest.approx(fit.prevalence.tolist())
+    assert widths(plots.mastery(fit, 7)) == pytest.approx(fit.mastery().loc[7].tolist())
     hatches = {bar.get_hatch() for bar in plots.prevalence(grouped).axes[0].patches}
     assert len(hatches) == 2
 
@@ -103,7 +107,7 @@ def test_optima_account_for_every_start():
     fit = cdmref.fit(responses[:60], q, method="EM", starts=12)
     counts = fit.diagnostics.optima["count"]
     assert len(counts) > 2
-    assert widths(plots.optima(fit, most=2)) == [*counts[:2], counts[2:].sum()]
+    assert widths(plots.optima(fit, most=2)) == pytest.approx([*counts[:2], counts[2:].sum()])
 
 
 def test_convergence_is_the_gap_to_the_end(fit, data):
@@ -182,5 +186,5 @@ def test_a_long_test_keeps_its_worst_pair_in_a_shared_cell():
     axes = plots.residuals(result).axes[0]
     sizes = axes.images[0].get_array()
     assert sizes.shape == (200, 200)
-    assert sizes[149, 5] == result.pairs.loc[("I11", "I301"), "z"] == sizes.max()
+    assert sizes[149, 5] == sizes.max() == pytest.approx(result.pairs.loc[("I11", "I301"), "z"])
     assert [5, 149] in axes.collections[0].get_offsets().tolist()

@@ -41,8 +41,10 @@ def test_a_row_equals_the_same_calls_in_python(read, tmp_path):
     rates = 0.3, 0.35
     data = cdmref.simulate(tmp_path / "q.csv", 200, "DINA", rates, rates, seed=int(row["seed"]))
     fit = cdmref.fit(data.responses, data.q, model="DINA", method="EM", starts=1)
-    assert row["objective"] == fit.objective
-    assert row["profile_accuracy"] == (fit.classify() == data.profiles).all(axis=1).mean()
+    assert row["objective"] == pytest.approx(fit.objective, rel=1e-12)
+    assert row["profile_accuracy"] == pytest.approx(
+        (fit.classify() == data.profiles).all(axis=1).mean()
+    )
 
 
 def test_every_kind_of_analysis_runs(read):

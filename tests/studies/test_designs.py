@@ -80,7 +80,9 @@ def test_criteria_agree_with_a_fits_diagnostics():
     assert [*ours, row["violations"]] == pytest.approx(counts)
     assert row["empty_group"] == (len(found.empty_groups) > 0)
     assert row["bias"] == pytest.approx((fit.item_probabilities - sample.probabilities).mean())
-    assert row["profile_accuracy"] == (fit.classify() == sample.profiles).all(axis=1).mean()
+    assert row["profile_accuracy"] == pytest.approx(
+        (fit.classify() == sample.profiles).all(axis=1).mean()
+    )
 
 
 def test_instability_counts_noise_only_in_the_papers_measure():

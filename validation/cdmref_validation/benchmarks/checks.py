@@ -55,7 +55,13 @@ def _sampled(case: Case) -> Iterator[Workload]:
         # So few draws never qualify, so the time is that of both attempts.
         with warnings.catch_warnings(action="ignore", category=cdmref.FitWarning):
             return cdmref_validation.posterior(
-                fit(), draws=_DRAWS, chains=_CHAINS, tune=_TUNE, progress=False
+                fit(),
+                draws=_DRAWS,
+                chains=_CHAINS,
+                tune=_TUNE,
+                progress=False,
+                log_likelihood=False,
+                posterior_predictive=False,
             )
 
     def mean() -> float:

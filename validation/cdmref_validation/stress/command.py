@@ -7,6 +7,7 @@ import typer
 from typer import Option
 
 from cdmref.cli.options import Seed
+from cdmref.errors import InputError
 
 
 def stress(
@@ -28,6 +29,10 @@ def stress(
     study = running.stress_study(problems, seed, limit)
     again = f"cdmref stress --seed {seed} --limit {limit:g} --replay"
     if replay is not None:
+        if not (folder is workers is None):
+            raise InputError(
+                "--replay runs one problem here, so it takes no --folder or --workers."
+            )
         table = running.outcomes(run_replication(study, {}, replay))
         typer.echo(f"{running.describe(table)}\n")
     else:

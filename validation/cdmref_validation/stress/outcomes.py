@@ -1,7 +1,9 @@
 """How one step ended."""
 
+import _thread
 import faulthandler
 import signal
+import threading
 import time
 import traceback
 import warnings
@@ -83,12 +85,39 @@ def _limited(limit: float) -> Iterator[None]:
         if spent[0] > limit or spent[1] > _IDLE_FACTOR * limit:
             raise _Overdue
 
-    handler = signal.signal(signal.SIGALRM, look)
     try:
         look()
-        signal.setitimer(signal.ITIMER_REAL, limit / _TICKS, limit / _TICKS)
+        with (_alarms if hasattr(signal, "setitimer") else _interruptions)(look, limit / _TICKS):
+            yield
+    finally:
+        faulthandler.cancel_dump_traceback_later()
+
+
+@contextmanager
+def _alarms(handle: Callable[..., None], seconds: float) -> Iterator[None]:
+    before = signal.signal(signal.SIGALRM, handle)
+    try:
+        signal.setitimer(signal.ITIMER_REAL, seconds, seconds)
         yield
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
-        signal.signal(signal.SIGALRM, handler)
-        faulthandler.cancel_dump_traceback_later()
+        signal.signal(signal.SIGALRM, before)
+
+
+@contextmanager
+def _interruptions(handle: Callable[..., None], seconds: float) -> Iterator[None]:
+    """For Windows, which has no alarms. Unlike those, these do not end a call that waits."""
+    ended = threading.Event()
+
+    def tick() -> None:
+        while not ended.wait(seconds):
+            _thread.interrupt_main(signal.SIGTERM)
+
+    before, ticker = signal.signal(signal.SIGTERM, handle), threading.Thread(target=tick)
+    try:
+        ticker.start()
+        yield
+    finally:
+        ended.set()
+        ticker.join()
+        signal.signal(signal.SIGTERM, before)

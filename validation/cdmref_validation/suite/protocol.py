@@ -3,7 +3,6 @@
 import copy
 import importlib
 import sys
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +11,8 @@ import pandas as pd
 
 import cdmref
 import cdmref_oracle as oracle
-from cdmref.errors import FitWarning, InputError
+from cdmref.errors import InputError
+from cdmref.estimation.cautions import without_fit_warnings
 from cdmref.estimation.result import Fit
 from cdmref.model.parameters import Parameters
 from cdmref.model.priors import Prior
@@ -73,9 +73,8 @@ def cdmref_estimator(request: Request) -> Fit:
     """cdmref with its defaults, or its textbook iteration where updates are counted."""
     counted = {"max_iter": request.updates, "algorithm": cdmref.Algorithm(False, orient=False)}
     options: dict = {} if request.updates is None else counted
-    with warnings.catch_warnings():
-        # The checks judge the fit, and an unfinished run is what was asked for.
-        warnings.simplefilter("ignore", FitWarning)
+    # The checks judge the fit, and an unfinished run is what was asked for.
+    with without_fit_warnings():
         return cdmref.fit(
             request.responses,
             request.q,
