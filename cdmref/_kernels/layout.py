@@ -39,6 +39,7 @@ class Structure(NamedTuple):
     terms: Floats  # log-linear term x profile; attribute x profile if there are nodes
     nodes: Floats  # abilities of a higher-order structure
     node_weights: Floats
+    bounds: Floats  # on the size of each parameter
 
 
 class Design(NamedTuple):

@@ -46,7 +46,7 @@ class StructureSpace(NamedTuple):
 def structure_space(structure: Structure) -> StructureSpace:
     """Allocate what the solver needs."""
     n_terms, n_profiles = structure.terms.shape
-    size = 2 * n_terms if len(structure.nodes) else n_terms
+    size = len(structure.bounds)
     shares, weighted = np.empty(n_profiles), np.empty(max(n_profiles, size))
     parameters, scores = np.empty((structure.n_populations, size)), np.empty((size, n_profiles))
     by_node = np.zeros((2 * n_terms + 3, -(-len(structure.nodes) // LANES) * LANES))
@@ -75,7 +75,7 @@ def smooth(
     settled, noise, radius = _SETTLED, _ROUNDING * math.sqrt(len(shares)), _LONGEST_STEP
     most = 0 if rough else min(_MAX_STEPS, _STEPS_TIMES_PROFILES // len(shares))
     for turn in range(max(most, _MAX_ROUGH_STEPS)):
-        _fill_information(len(structure.terms), space, parameters, shares)
+        _fill_information(structure.bounds, space, parameters, shares)
         previous, (length, longest, ridge) = length, _step_within(space, radius, _RIDGE)
         if rough and turn == 0:
             settled += _ROUGHLY_SETTLED * length
@@ -85,8 +85,8 @@ def smooth(
         copy(parameters, before)
         while True:
             for index in range(size):
-                limit = STEEPEST_SLOPE if index >= len(structure.terms) else math.inf
-                parameters[index] = min(max(before[index] + system[index, size], -limit), limit)
+                bound = structure.bounds[index]
+                parameters[index] = min(max(before[index] + system[index, size], -bound), bound)
             reached = _evaluate(structure, space, parameters, shares)
             if reached >= value - noise * abs(value) or longest < _ROUNDING:
                 break
@@ -97,9 +97,9 @@ def smooth(
 
 @inlined
 def _fill_information(
-    n_terms: int, space: StructureSpace, parameters: Floats, fitted: Floats
+    bounds: Floats, space: StructureSpace, parameters: Floats, fitted: Floats
 ) -> None:
-    """A slope that presses on its limit is left without a gradient."""
+    """A parameter that presses on its bound is left without a gradient."""
     matrix, scores, weighted, size = (
         space.information,
         space.scores,
@@ -121,8 +121,7 @@ def _fill_information(
             matrix[column, row] = matrix[row, column]
     for row in range(size):
         slope = matrix[row, size] = dot(space.shares, scores[row])
-        at_limit = row >= n_terms and abs(parameters[row]) >= STEEPEST_SLOPE
-        if at_limit and slope * parameters[row] > 0:
+        if abs(parameters[row]) >= bounds[row] and slope * parameters[row] > 0:
             for other in range(size + 1):
                 matrix[row, other] = 1.0 if other == row else 0.0
 

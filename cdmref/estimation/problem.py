@@ -16,7 +16,7 @@ from cdmref.estimation.estimator import CRITERIA, Estimator
 from cdmref.estimation.expectation import Expectation, lookups_per_update
 from cdmref.model.orientation import NO_EFFECT, mean_effects, mirror
 from cdmref.model.specification import Specification
-from cdmref.model.structures import restarted_parameters
+from cdmref.model.structures import restarted_parameters, with_rising_ability
 from cdmref.parallel import Threads, stop_if_cancelled
 
 # The compiled loop hands control back after about this many table look-ups (a few hundredths of
@@ -55,6 +55,8 @@ class Solution:
         Whether no attribute's mean effect is negative.
     dropped
         Whether the run was given up as hopeless.
+    structural
+        Population x parameter: those of the structure, which give the class proportions.
     """
 
     estimates: Floats
@@ -67,6 +69,7 @@ class Solution:
     oriented: bool
     dropped: bool
     trace: Floats
+    structural: Floats
 
 
 class _Workspace(NamedTuple):
@@ -125,7 +128,7 @@ class Problem:
 
     def as_start(self, solution: Solution) -> Start:
         """A solution, to start from again."""
-        return self.start_at(*self.specification.split(solution.estimates)[1:])
+        return Start(*self.specification.split(solution.estimates)[1:], solution.structural)
 
     def start_at(self, right: Floats, proportions: Floats) -> Start:
         """A start that may obey the model, and must then be kept."""
@@ -197,6 +200,7 @@ class Problem:
             oriented=bool(effects.min() >= -NO_EFFECT),
             dropped=bool(dropped),
             trace=trace,
+            structural=with_rising_ability(specification.design.structure, run.structural),
         )
 
     def _advance(self, tol: float, done: int, threads: Threads | None) -> list[Floats]:

@@ -1,6 +1,7 @@
 """The ways in which the parameters can move the moments, and what lies outside them."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 from scipy import linalg
@@ -101,7 +102,7 @@ class Span:
     """
 
     def __init__(self, fit: Fit, populations: list[Moments], scales: list[Floats]) -> None:
-        parameters = FreeParameters(fit.specification, fit.solution.estimates, items_only=True)
+        parameters = replace(FreeParameters.of(fit.specification, fit.solution), items_only=True)
         n_class_parameters = (fit.n_parameters - parameters.n_item_parameters) // len(populations)
         if (cells := sum(map(len, populations)) * n_class_parameters) > _MOST_CELLS:
             raise InputError(

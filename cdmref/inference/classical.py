@@ -44,6 +44,7 @@ class _Restricted:
     model: ItemModel
     loglik: float
     estimates: Floats
+    structural: Floats
 
     @property
     def cells(self) -> Integers:
@@ -123,7 +124,7 @@ def score_tests(
     saturated = Information.of(fit)
 
     def test(own: _Restricted) -> Outcome:
-        parameters = FreeParameters(fit.specification, own.estimates)
+        parameters = FreeParameters(fit.specification, own.estimates, own.structural)
         information = narrowed(replace(saturated, parameters=parameters), source)
         held, cells = parameters.cells_on_boundary.copy(), own.cells[None]
         held[cells] = False
@@ -187,7 +188,7 @@ def _restricted_fits(
         nearest = problem.maximise(reduced.join(*specification.split(counts)))
         solution = problem.solve(problem.start_at(*reduced.split(nearest)[1:]), threads=threads)
         estimates = specification.join(*reduced.split(solution.estimates))
-        return _Restricted(members, position, model, solution.loglik, estimates)
+        return _Restricted(members, position, model, solution.loglik, estimates, solution.structural)
 
     while True:  # every restart raises the likelihood
         refits, description = [], "Refitting with each item reduced"

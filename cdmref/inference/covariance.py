@@ -181,9 +181,7 @@ def narrowed(information: Information, source: Source) -> Information:
         moving = ~parameters.on_boundary[parameters.specification.n_cells :].reshape(moving.shape)
         if not information.prior_counts[-moving.size :].any():
             moving &= parameters.leaders == np.arange(len(parameters.specification.profiles))
-    parameters = FreeParameters(
-        parameters.specification, parameters.estimates, moving, source.knows_proportions
-    )
+    parameters = replace(parameters, moving=moving, items_only=source.knows_proportions)
     return replace(information, parameters=parameters, itemwise=source is Source.ITEMWISE)
 
 

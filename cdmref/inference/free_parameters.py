@@ -14,12 +14,12 @@ import numpy as np
 from scipy import sparse
 
 from cdmref._kernels.layout import CELLWISE, Flags, Floats, Integers
-from cdmref._kernels.structure import STEEPEST_SLOPE
+from cdmref.estimation.problem import Solution
 from cdmref.estimation.search import BOUNDARY
 from cdmref.inference.products import from_blocks
 from cdmref.model.item_models import ItemForm
 from cdmref.model.specification import Specification
-from cdmref.model.structures import Kind, structural_parameters
+from cdmref.model.structures import Kind, log_proportion_scores
 
 NO_PAIRS = np.empty((0, 2), np.int64)
 _TIE = 1e-8
@@ -60,14 +60,21 @@ def _first_parameter(specification: Specification) -> Integers:
 class FreeParameters:
     """The free parameters of a specification, at ``estimates`` in the kernels' layout.
 
+    ``structural`` are the structure's parameters behind them, by population.
     Of saturated proportions, only the ``moving`` ones (population x profile) are parameters; by
     default all. With ``items_only`` the proportions have no parameters under any structure.
     """
 
     specification: Specification
     estimates: Floats
+    structural: Floats
     moving: Flags | None = None
     items_only: bool = False
+
+    @classmethod
+    def of(cls, specification: Specification, solution: Solution) -> "FreeParameters":
+        """Those of a solution."""
+        return cls(specification, solution.estimates, solution.structural)
 
     def __len__(self) -> int:
         return self.jacobian.shape[1]
@@ -116,10 +123,11 @@ class FreeParameters:
                 size += len(pairs)
         return from_blocks(stacks, (len(self.values), size))
 
-    @property
+    @cached_property
     def profile_scores(self) -> Floats:
         """Population x profile x parameter of a structure: derivatives of the log proportions."""
-        return self._structure[1].swapaxes(1, 2)
+        structure = self.specification.design.structure
+        return log_proportion_scores(structure, self.structural, self.proportions).swapaxes(1, 2)
 
     @property
     def probability_jacobian(self) -> Floats:
@@ -206,9 +214,8 @@ class FreeParameters:
         stacks = [(own.parameters, own.parameters, rows) for own, rows in pairs]
         others = np.arange(self.n_item_parameters, len(self))[:, None]
         if self._has_structure:
-            parameters = self._structure[0]
-            is_slope = np.arange(parameters.shape[1]) >= self._n_terms
-            others = others[~(is_slope & (abs(parameters) >= STEEPEST_SLOPE)).ravel()]
+            bounds = self.specification.design.structure.bounds
+            others = others[(abs(self.structural) < bounds).ravel()]
         stacks.append((others, others, np.ones((len(others), 1, 1))))
         square = from_blocks(stacks, (len(self), len(self)))
         starts = np.unique(square.indptr)  # without the empty rows
@@ -266,14 +273,6 @@ class FreeParameters:
     def _has_structure(self) -> bool:
         return self._is_structured and not self.items_only
 
-    @property
-    def _n_terms(self) -> int:
-        return len(self.specification.design.structure.terms)
-
-    @cached_property
-    def _structure(self) -> tuple[Floats, Floats]:
-        return structural_parameters(self.specification.design.structure, self.proportions)
-
     def _structure_curvature(self, population: int, counts: Floats) -> Floats:
         """Sum over profiles of count x second derivatives of the proportion / proportion."""
         scores, shares = self.profile_scores[population], self.proportions[population]
@@ -285,7 +284,7 @@ class FreeParameters:
 
         # Proportions are weights / their total, and a weight is a sum over abilities.
         states, nodes = structure.terms.T, structure.nodes
-        intercepts, slopes = self._structure[0][population].reshape(2, -1)
+        intercepts, slopes = self.structural[population].reshape(2, -1)
         logits = intercepts + nodes[:, None] * slopes
         joint = np.exp(logits @ states.T - np.logaddexp(0, logits).sum(axis=1, keepdims=True))
         joint *= structure.node_weights[:, None]

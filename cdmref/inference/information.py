@@ -54,7 +54,7 @@ class Information:
     @classmethod
     def of(cls, fit: Fit) -> "Information":
         """The information at a fit's estimates."""
-        parameters = FreeParameters(fit.specification, fit.solution.estimates)
+        parameters = FreeParameters.of(fit.specification, fit.solution)
         return cls(parameters, fit.require_data(), fit.estimator.objective.prior_counts)
 
     @property

@@ -148,7 +148,7 @@ def _interval(
 
 
 def _notes(fit: Fit, quantities: _Quantities, estimates: Floats, errors: Floats) -> np.ndarray:
-    parameters = FreeParameters(fit.specification, fit.solution.estimates)
+    parameters = FreeParameters.of(fit.specification, fit.solution)
     n_cells = fit.specification.n_cells
     empty, tied = np.zeros((2, len(parameters.values)), bool)
     empty[:n_cells] = fit.solution.counts[: 2 * n_cells].reshape(2, -1).sum(axis=0) < EMPTY_CELL

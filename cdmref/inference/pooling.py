@@ -17,7 +17,7 @@ from cdmref._kernels.layout import Floats
 from cdmref.data.responses import Responses
 from cdmref.errors import InputError
 from cdmref.estimation.estimator import METHODS, Algorithm, Estimator
-from cdmref.estimation.problem import Problem, Solution
+from cdmref.estimation.problem import Problem, Solution, Start
 from cdmref.estimation.result import Fit
 from cdmref.estimation.starts import fixed_start
 from cdmref.inference.evidence import normal_likelihoods
@@ -83,10 +83,9 @@ def pool(fit: Fit, reduced: Sequence[ItemModel], progress: bool | None = False) 
     lower, middle, upper = (_beta(mode, _FIRST_CELL) for mode in (0.25, 0.5, 0.75))
     prior = Prior(lower, middle, upper, classes=1 + class_weight / len(saturated.profiles))
     estimator = Estimator(saturated, METHODS["BMM"], prior, Algorithm(), _TOLERANCE, _MOST_UPDATES)
-    problem, fitted = Problem(estimator, data), fit.specification.split(fit.solution.estimates)[1:]
-    starts = fixed_start(saturated), problem.start_at(*fitted)
-    solution = max(map(problem.solve, starts), key=lambda own: own.objective)
-    anchor = FreeParameters(saturated, solution.estimates)
+    starts = fixed_start(saturated), Problem(fit.estimator, data).as_start(fit.solution)
+    solution = max(map(Problem(estimator, data).solve, starts), key=lambda own: own.objective)
+    anchor = FreeParameters.of(saturated, solution)
     with Progress("Weighing the item models", _ROUNDS, progress) as bar:
         for _ in range(_ROUNDS):
             items, probabilities = _weigh(anchor, data, candidates)
@@ -97,12 +96,11 @@ def pool(fit: Fit, reduced: Sequence[ItemModel], progress: bool | None = False) 
             _, right, proportions = saturated.split(anchor.estimates)
             prior = _learnt_prior(saturated, right, proportions, class_weight)
             estimator = replace(estimator, specification=saturated.with_models(models), prior=prior)
-            problem = Problem(estimator, data)
-            solution = problem.solve(problem.start_at(right, proportions))
+            solution = Problem(estimator, data).solve(Start(right, proportions, anchor.structural))
             anchor = _as_saturated(estimator.specification, solution)
             bar.advance()
     # Monotonicity steadies the fit, but forced on items that clearly lack it, it biases the rest.
-    if len(FreeParameters(estimator.specification, solution.estimates).tied_edges):
+    if len(FreeParameters.of(estimator.specification, solution).tied_edges):
         free = Problem(replace(estimator, method=METHODS["BM"]), data)
         if (
             released := free.solve(free.as_start(solution))
@@ -144,7 +142,8 @@ def _weigh(
 
 def _as_saturated(specification: Specification, solution: Solution) -> FreeParameters:
     saturated = specification.saturated()
-    return FreeParameters(saturated, saturated.join(*specification.split(solution.estimates)))
+    estimates = saturated.join(*specification.split(solution.estimates))
+    return FreeParameters(saturated, estimates, solution.structural)
 
 
 def _beta(mode: float, weight: float) -> Shapes:

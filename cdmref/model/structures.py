@@ -18,7 +18,9 @@ from cdmref.model.profiles import all_profiles
 type Hierarchy = Iterable[tuple[str, str]] | None
 
 # An even grid integrates steep logistic curves far better than Gauss-Hermite points do.
-_ABILITIES = np.linspace(-6.0, 6.0, 81)
+_ABILITY_STEP, _FURTHEST_ABILITY = 0.15, 6.0
+# Of an attribute in a hierarchy: see ``Structure._abilities``.
+_LARGEST_INTERCEPT = 20.0
 _MOST_SCORES = 2**25  # parameters x profiles
 _MET = 1e-8  # the largest error in a proportion
 _LOGITS_PER_PROBIT = 1.7
@@ -82,13 +84,39 @@ class Structure:
                 f"the limit on terms x profiles is {_MOST_SCORES:,}."
             )
         columns: Floats = np.array([profiles[:, term].all(axis=1) for term in terms], float)
-        nodes = _ABILITIES[: len(_ABILITIES) * (self.kind is Kind.HIGHER_ORDER)].copy()
+        nodes = self._abilities() if self.kind is Kind.HIGHER_ORDER else np.empty(0)
         return layout.Structure(
             n_populations,
             columns.reshape(len(terms), len(profiles)),
             nodes,
             np.exp(-(nodes**2) / 2),
+            self.bounds(profiles.shape[1]),
         )
+
+    def bounds(self, n_attributes: int) -> Floats:
+        """On the size of each parameter. Only a higher-order structure has any."""
+        intercepts = np.full(len(self.terms(n_attributes)), math.inf)
+        if self.kind is not Kind.HIGHER_ORDER:
+            return intercepts
+        intercepts[self._linked] = _LARGEST_INTERCEPT
+        return np.append(intercepts, np.full(n_attributes, scoring.STEEPEST_SLOPE))
+
+    @property
+    def _linked(self) -> list[int]:
+        return sorted(set(chain.from_iterable(self.prerequisites)))
+
+    def _abilities(self) -> Floats:
+        """A grid that leaves out about 1e-9 of the people, whatever the parameters.
+
+        Under a hierarchy only the allowed profiles count. Were they improbable at all ordinary
+        abilities, their people would sit at the end of any grid. But the linked attributes can be
+        made all 0 or all 1 by changing half of them at most, and at an ability of zero each change
+        costs no more than the bound on an intercept. The grid reaches that much further down the
+        normal density.
+        """
+        least_log_share = -_LARGEST_INTERCEPT * (len(self._linked) // 2)
+        n_steps = round(math.sqrt(_FURTHEST_ABILITY**2 - 2 * least_log_share) / _ABILITY_STEP)
+        return _ABILITY_STEP * np.arange(-n_steps, n_steps + 1)
 
 
 def allowed_profiles(n_attributes: int, prerequisites: Iterable[tuple[int, int]]) -> Codes:
@@ -99,22 +127,36 @@ def allowed_profiles(n_attributes: int, prerequisites: Iterable[tuple[int, int]]
     return profiles
 
 
-def structural_parameters(
-    structure: layout.Structure, proportions: Floats
-) -> tuple[Floats, Floats]:
-    """The parameters behind fitted proportions, and the derivatives of the log proportions.
-
-    They are population x parameter, and population x parameter x profile.
-    """
+def log_proportion_scores(
+    structure: layout.Structure, parameters: Floats, proportions: Floats
+) -> Floats:
+    """Population x parameter x profile: the derivatives of the log proportions."""
     space, scores = scoring.structure_space(structure), []
+    space.parameters[:] = parameters
+    for population, shares in enumerate(proportions):
+        scoring.smooth(structure, space, population, shares.copy(), False)  # they are met already
+        scores.append(space.scores.copy())
+    return np.array(scores)
+
+
+def recovered_parameters(structure: layout.Structure, proportions: Floats) -> Floats:
+    """Population x parameter: those that come nearest to proportions given without any."""
+    space = scoring.structure_space(structure)
     scoring.reset(structure, space)
     if (better := restarted_parameters(structure, proportions)) is not None:
         space.parameters[:] = better
-    for population, shares in enumerate(proportions):
+    for population, shares in enumerate(proportions if space.parameters.size else ()):
         for _ in range(1 + len(shares) // _PROFILES_PER_CALL):  # each call's steps are limited
             scoring.smooth(structure, space, population, shares.copy(), False)
-        scores.append(space.scores.copy())
-    return space.parameters, np.array(scores)
+    return with_rising_ability(structure, space.parameters)
+
+
+def with_rising_ability(structure: layout.Structure, parameters: Floats) -> Floats:
+    """A copy in which higher-order slopes have a positive sum, as their common sign is arbitrary."""
+    turned = parameters.copy()
+    slopes = turned[:, len(structure.terms) :]
+    slopes *= np.copysign(1, slopes.sum(axis=1, keepdims=True))
+    return turned
 
 
 def restarted_parameters(structure: layout.Structure, proportions: Floats) -> Floats | None:
@@ -126,17 +168,15 @@ def restarted_parameters(structure: layout.Structure, proportions: Floats) -> Fl
         return None
     space, rng = scoring.structure_space(structure), np.random.default_rng(0)
     scoring.reset(structure, space)
-    usual = space.parameters.copy()
+    usual, bounds = space.parameters.copy(), structure.bounds
     found = usual.copy()
     for population, shares in enumerate(proportions):
         least = math.inf
         for start in chain([usual[population]], _other_starts(structure.terms, shares, rng)):
-            space.parameters[population], fitted = start, shares.copy()
+            space.parameters[population], fitted = start.clip(-bounds, bounds), shares.copy()
             scoring.smooth(structure, space, population, fitted, False)
             if (miss := abs(fitted - shares).max()) < least / 2:
                 if least < math.inf:
-                    slopes = space.parameters[population, len(structure.terms) :]
-                    slopes *= np.copysign(1, slopes.sum())  # the ability's direction is arbitrary
                     found[population] = space.parameters[population]
                 least = miss
             if least < _MET:

@@ -25,7 +25,10 @@ from .problem import Problem
 STRUCTURES = ("independent", "loglinear", "higher-order")
 # The higher-order model is defined on this grid of abilities, with slopes bounded in size.
 ABILITIES, STEEPEST_SLOPE = np.linspace(-6, 6, 81), 10.0
-FINE_ABILITIES = np.linspace(-9, 9, 1801)
+# A hierarchy can push the people with allowed profiles far out, so there the grid goes on, and the
+# intercepts of the attributes in it are bounded too.
+WIDE_ABILITIES, LARGEST_INTERCEPT = np.linspace(-24, 24, 321), 20.0
+FINE_ABILITIES = np.linspace(-24, 24, 4801)
 # The error in a proportion is about the square root of that in the objective.
 _CLARABEL = {"tol_gap_abs": 1e-13, "tol_gap_rel": 1e-13, "tol_feas": 1e-13}
 
@@ -97,13 +100,15 @@ class Structure:
             return names
         return pd.Index([f"{name} {role}" for role in ("intercept", "slope") for name in names])
 
-    def _evaluate(self, parameters: pd.Series, counts: Floats, abilities: Floats) -> Any:
+    def _evaluate(self, parameters: pd.Series, counts: Floats, abilities: Floats | None) -> Any:
         values = aligned(parameters, self.labels, "structural parameters")
+        if abilities is None:
+            abilities = WIDE_ABILITIES if self.problem.hierarchy else ABILITIES
         if self.name == "higher-order":
             return _higher_order_function()(values, counts, self.terms.to_numpy(), abilities)
         return _log_linear_function()(values, counts, self.terms.to_numpy())
 
-    def proportions(self, parameters: pd.Series, abilities: Floats = ABILITIES) -> pd.Series:
+    def proportions(self, parameters: pd.Series, abilities: Floats | None = None) -> pd.Series:
         """Give the class proportions that the parameters imply."""
         values, _ = self._evaluate(parameters, np.zeros(len(self.terms)), abilities)
         return pd.Series(values, self.problem.profiles)
@@ -111,12 +116,16 @@ class Structure:
     def gradient_step(self, parameters: pd.Series, class_gradient: pd.Series) -> pd.Series:
         """Carry a gradient by the proportions over to the parameters, by the chain rule.
 
-        The step along it stops at the bound on the slopes.
+        The step along it stops at the bounds of a higher-order structure.
         """
         counts = self.proportions(parameters) * self.problem.design.read_classes(class_gradient)
-        gradient = self._evaluate(parameters, counts.to_numpy(), ABILITIES)[1]
+        gradient = self._evaluate(parameters, counts.to_numpy(), None)[1]
         values = aligned(parameters, self.labels, "structural parameters")
-        bounds = np.where(np.arange(len(values)) < self.terms.shape[1], np.inf, STEEPEST_SLOPE)
+        bounds = np.full(len(values), np.inf)
+        if self.name == "higher-order":
+            linked = self.problem.q.columns.isin(np.ravel(self.problem.hierarchy))
+            intercepts, slopes = bounds.reshape(2, -1)
+            intercepts[linked], slopes[:] = LARGEST_INTERCEPT, STEEPEST_SLOPE
         return pd.Series(np.clip(gradient, -bounds - values, bounds - values), self.labels)
 
     def m_step(self, shares: pd.Series) -> pd.Series | None:

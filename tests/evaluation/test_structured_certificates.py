@@ -83,7 +83,7 @@ def test_stopping_early_is_caught_in_a_higher_order_fit():
 
 
 def test_a_coarse_quadrature_is_caught(monkeypatch):
-    monkeypatch.setattr(structures, "_ABILITIES", np.linspace(-3, 3, 5))
+    monkeypatch.setattr(structures, "_ABILITY_STEP", 1.5)
     q = pd.DataFrame(Q, columns=["x", "y", "z"])  # other names, so that no design is reused
     fit = cdmref.fit(responses(), q, structure="higher-order", starts=1)
     assert {"structure", "quadrature"} <= failures(StructuredCandidate.of(fit))

@@ -167,8 +167,8 @@ STRUCTURED_CHECKS: tuple[Check[StructuredCandidate], ...] = (
     ),
     Check(
         "quadrature",
-        "The 81 abilities of a higher-order structure give the proportions that 1,801 give: the "
-        "largest difference.",
+        "The abilities of a higher-order structure give the proportions that 4,801 from -24 to 24 "
+        "give: the largest difference.",
         1e-4,
         "It is a tenth of a proportion's standard error with 100,000 people. Ordinary slopes give "
         "1e-9; only several near their bound of 10 come close.",
