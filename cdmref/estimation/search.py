@@ -2,8 +2,9 @@
 
 A first round of independent starts all run to the end. If they disagree, and the number of starts
 was left open, further rounds mix fresh starts with jumps from the best optimum so far, until
-several rounds in a row bring nothing better. Rounds have fixed sizes and are judged in order, so
-the result does not depend on the number of threads.
+several rounds in a row bring nothing better. Agreement among a few starts proves little, so where
+starts are cheap the search does not end before 50 fresh ones. Rounds have fixed sizes and are
+judged in order, so the result does not depend on the number of threads.
 """
 
 import math
@@ -29,6 +30,8 @@ _FIRST_ROUND, _ROUND = 12, 8
 _LARGE_PROBLEM = 500_000  # look-ups in one update; rounds are then of four starts
 _MOST_IDLE_ROUNDS = 4
 _MOST_ROUNDS = 24
+_FRESH_STARTS = 50  # they miss an optimum that one start in ten reaches in under 1% of searches
+_CHEAP_SEARCH = 10**9  # look-ups, which take a second or two
 _HOPELESS_GAP = 1.0
 _SAME_OBJECTIVE = 1e-4
 _EQUALLY_GOOD = 1e-6
@@ -81,20 +84,34 @@ def search(
     with Threads() as threads, Progress("Fitting from each start", total, progress) as bar:
         tally = _Tally(problem, threads, bar)
         independent = tally.run(first, -math.inf)
-        idle = 0
-        for _ in range(_MOST_ROUNDS if starts is None else 0):
-            if idle >= min(len(tally.optima()) - 1, _MOST_IDLE_ROUNDS):
-                break
-            before, best = tally.best.objective, problem.as_start(tally.best)
+        if starts is None:
+            _search_on(problem, tally, rng, len(first), 4 if large else _ROUND)
+    return problem.at_point_estimates(tally.best), tally.summarise(independent)
+
+
+def _search_on(
+    problem: Problem, tally: "_Tally", rng: np.random.Generator, n_fresh: int, round_size: int
+) -> None:
+    """Run the rounds after the first, which had ``n_fresh`` starts."""
+    specification, idle = problem.specification, 0
+    enough_fresh = min(_FRESH_STARTS, tally.affordable_starts())
+    for _ in range(_MOST_ROUNDS):
+        before, best = tally.best.objective, problem.as_start(tally.best)
+        if idle < min(len(tally.optima()) - 1, _MOST_IDLE_ROUNDS):
             more = [
                 nearby_start(specification, best, rng, turn % 4 == 1)
                 if turn % 2
                 else random_start(specification, rng, turn % 4 == 0)
-                for turn in range(4 if large else _ROUND)
+                for turn in range(round_size)
             ]
-            tally.run(more, before - _HOPELESS_GAP)
-            idle = 0 if tally.best.objective > before + tally.resolution else idle + 1
-    return problem.at_point_estimates(tally.best), tally.summarise(independent)
+            n_fresh += round_size // 2
+        elif n_fresh < enough_fresh:
+            turns, n_fresh = range(n_fresh, enough_fresh), enough_fresh
+            more = [random_start(specification, rng, turn % 2 == 0) for turn in turns]
+        else:
+            return
+        tally.run(more, before - _HOPELESS_GAP)
+        idle = 0 if tally.best.objective > before + tally.resolution else idle + 1
 
 
 class _Tally:
@@ -105,7 +122,7 @@ class _Tally:
     def __init__(self, problem: Problem, threads: Threads, bar: Progress) -> None:
         self._problem, self._threads, self._bar = problem, threads, bar
         self._objectives: list[float] = []
-        self._n_starts = self._n_dropped = 0
+        self._n_starts = self._n_dropped = self._n_updates = 0
         # A looser tolerance leaves runs further from the optimum that they share.
         self.resolution = _SAME_OBJECTIVE + problem.data.n * problem.estimator.tol
 
@@ -117,11 +134,17 @@ class _Tally:
                 self.best = solution
             self._n_starts += 1
             self._n_dropped += solution.dropped
+            self._n_updates += solution.n_iter
             if solution.converged:
                 self._objectives.append(solution.objective)
             estimates.append(solution.estimates)
             self._bar.advance()
         return estimates
+
+    def affordable_starts(self) -> int:
+        """How many would be cheap, by the work that those so far took."""
+        work = self._n_updates * self._problem.lookups_per_update
+        return _CHEAP_SEARCH * self._n_starts // work
 
     def _beats_best(self, solution: Solution) -> bool:
         if self._problem.estimator.algorithm.orient and solution.oriented != self.best.oriented:
