@@ -1,7 +1,7 @@
 """People's answers, with their weights, matched to the items of a Q-matrix."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 
@@ -27,19 +27,21 @@ class Responses:
     pattern_of_person
         Each row's column in ``patterns``.
     frequencies, sampling_weights
-        By row, or ``None``. Sampling weights are rescaled to sum to ``n``.
+        By row, or ``None``. Sampling weights are rescaled to sum to the people of each group.
     weights
         Each pattern's weight in the likelihood.
     group_labels, first_pattern
         The groups of people (``None`` without any), and where each one's patterns start.
     n
-        The number of people with at least one answer.
+        The number of people with at least one answer, and a weight above zero.
     group_name
         The column that the groups came from, if they had one.
     unused_columns
         Columns of the table that neither Q nor an option names.
     key
         The answer key that scored them, if they were raw.
+    given_weights
+        The sampling weights before rescaling, which other groups would have to start from.
     """
 
     items: tuple[str, ...]
@@ -55,6 +57,7 @@ class Responses:
     group_name: str | None = None
     unused_columns: tuple[str, ...] = ()
     key: tuple[str, ...] | None = None
+    given_weights: Floats | None = None
 
     def to_frame(self) -> pd.DataFrame:
         """The answers as given: person x item, with NaN for missing."""
@@ -92,10 +95,15 @@ class Responses:
     @property
     def squared_weights(self) -> Floats:
         """Each pattern's sum of squared sampling weights, for the sandwich estimator."""
+        return self.weight_sums(2)
+
+    def weight_sums(self, power: int) -> Floats:
+        """Each pattern's sum of a power of its people's sampling weights."""
         if self.sampling_weights is None:
             return self.weights
-        squares = self.sampling_weights**2 * (1 if self.frequencies is None else self.frequencies)
-        return np.bincount(self.pattern_of_person, squares) * (self.weights > 0)
+        people = 1 if self.frequencies is None else self.frequencies
+        sums = np.bincount(self.pattern_of_person, people * self.sampling_weights**power)
+        return sums * (self.weights > 0)
 
     @cached_property
     def answers(self) -> Answers:
@@ -136,19 +144,42 @@ def from_codes(
     holders, pattern_of_person = collapse(codes, population)
     patterns = columns_of(codes, holders)
     first_pattern = population[holders].searchsorted(np.arange(n_populations + 1))
-    counts = (patterns.min(axis=0) < MISSING)[pattern_of_person].astype(float)
-    counts *= 1 if frequencies is None else frequencies
-    n = int(counts.sum())
-    if sampling_weights is not None and n > 0:
-        if counts @ sampling_weights == 0:
-            raise InputError("sampling_weights are zero for everyone who answered.")
-        sampling_weights = sampling_weights * (n / (counts @ sampling_weights))
-        counts = counts * sampling_weights
-    weights = np.bincount(pattern_of_person, counts)
-    for array in (pattern_of_person, frequencies, sampling_weights, weights):
+    for array in (pattern_of_person, frequencies, sampling_weights):
         if array is not None:
             array.flags.writeable = False
-    return Responses(
-        items, persons, patterns, pattern_of_person, frequencies, sampling_weights, weights,
-        group_labels, first_pattern, n, group_name,
+    data = Responses(
+        items, persons, patterns, pattern_of_person, frequencies, None, np.empty(0), group_labels,
+        first_pattern, 0, group_name, given_weights=sampling_weights,
     )  # fmt: skip
+    people = people_in_rows(data)
+    if sampling_weights is None:
+        return weighted(data, None, people)
+    if people.any() and not people @ sampling_weights:
+        raise InputError("sampling_weights are zero for everyone who answered.")
+    people *= sampling_weights > 0
+    return weighted(data, scaled_within(population, sampling_weights, people), people)
+
+
+def people_in_rows(data: Responses) -> Floats:
+    """How many people with an answer each row stands for."""
+    answered = (data.patterns.min(axis=0) < MISSING)[data.pattern_of_person]
+    return answered * (1.0 if data.frequencies is None else data.frequencies)
+
+
+def scaled_within(groups: Integers, weights: Floats, people: Floats) -> Floats:
+    """Weights that sum to the people of each group.
+
+    A group then tells as much as its number of people, whatever the size of its population.
+    """
+    sizes, totals = np.bincount(groups, people), np.bincount(groups, people * weights)
+    return weights * np.divide(sizes, totals, out=np.zeros(len(sizes)), where=totals > 0)[groups]
+
+
+def weighted(data: Responses, sampling_weights: Floats | None, people: Floats) -> Responses:
+    """The same answers, with so many people in each row and with these rescaled weights."""
+    by_row = people if sampling_weights is None else people * sampling_weights
+    weights = np.bincount(data.pattern_of_person, by_row)
+    for array in (sampling_weights, weights):
+        if array is not None:
+            array.flags.writeable = False
+    return replace(data, sampling_weights=sampling_weights, weights=weights, n=int(people.sum()))

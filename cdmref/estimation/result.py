@@ -15,6 +15,7 @@ from cdmref.data.responses import Responses
 from cdmref.errors import InputError, choose
 from cdmref.estimation.classification import EVEN_ODDS
 from cdmref.estimation.coverage import Answered, Coverage
+from cdmref.estimation.design_effect import mean_design_effect
 from cdmref.estimation.diagnostics import Diagnostics
 from cdmref.estimation.estimator import Algorithm, Estimator
 from cdmref.estimation.problem import Solution
@@ -26,7 +27,7 @@ from cdmref.model.links import LINKS
 from cdmref.model.parameters import Parameters
 from cdmref.model.priors import Prior
 from cdmref.model.specification import Specification
-from cdmref.model.structures import Kind, structural_parameters
+from cdmref.model.structures import Kind
 from cdmref.tables import Display
 
 
@@ -47,12 +48,12 @@ class Fit:
     data
         The responses; ``None`` in a fit that was loaded without them.
     n
-        The number of people with at least one answer.
+        The number of people with at least one answer, and a weight above zero.
     seed
         The seed of the random starts.
-    digest, answered
-        A fingerprint of the data, and the items that each group answered. They are given here only
-        when the data are absent.
+    digest, answered, saved_design_effect
+        A fingerprint of the data, the items that each group answered, and ``design_effect``. They
+        are given here only when the data are absent.
     estimator, solution, search
         The fit in the kernels' terms, for the analyses that build on it.
     """
@@ -65,6 +66,7 @@ class Fit:
     seed: int
     digest: str | None = None
     answered: Answered | None = None
+    saved_design_effect: float = 1.0
 
     @cached_property
     def coverage(self) -> Coverage:
@@ -157,22 +159,33 @@ class Fit:
         """Item effects and free class proportions."""
         return self.specification.n_parameters
 
+    @cached_property
+    def design_effect(self) -> float:
+        """The mean factor by which sampling weights inflate variances; 1 without any.
+
+        With d for this, the criteria below are design-based, after Lumley and Scott (2015).
+        """
+        if self.data is None:
+            return self.saved_design_effect
+        return mean_design_effect(self.estimator, self.solution.estimates, self.data)
+
     @property
     def aic(self) -> float:
-        """-2 loglik + 2 parameters."""
-        return -2 * self.loglik + 2 * self.n_parameters
+        """-2 loglik + 2 d x parameters."""
+        return -2 * self.loglik + 2 * self.design_effect * self.n_parameters
 
     @property
     def aicc(self) -> float:
-        """AIC corrected for small samples; infinite unless N exceeds the parameters by two."""
-        spare = self.n - self.n_parameters - 1
-        correction = 2 * self.n_parameters * (self.n_parameters + 1)
+        """AIC corrected for small samples; infinite unless N / d exceeds the parameters + 1."""
+        spare = self.n / self.design_effect - self.n_parameters - 1
+        correction = 2 * self.design_effect * self.n_parameters * (self.n_parameters + 1)
         return self.aic + correction / spare if spare > 0 else math.inf
 
     @property
     def bic(self) -> float:
-        """-2 loglik + log(N) x parameters."""
-        return -2 * self.loglik + math.log(self.n) * self.n_parameters
+        """-2 loglik + log(N / d) x d x parameters."""
+        effect = self.design_effect
+        return -2 * self.loglik + math.log(self.n / effect) * effect * self.n_parameters
 
     @property
     def parameters(self) -> Parameters:
@@ -205,10 +218,8 @@ class Fit:
         """Log-linear effects, or higher-order intercepts and slopes; empty if saturated."""
         specification = self.specification
         names = specification.structure.parameter_names(specification.q.attributes)
-        proportions = specification.split(self.solution.estimates)[2]
-        values, _ = structural_parameters(specification.design.structure, proportions)
         index = specification.for_each_population(pd.Index(names, dtype=str, name="term"))
-        return pd.Series(values.ravel(), index, name="estimate")
+        return pd.Series(self.solution.structural.flatten(), index, name="estimate")
 
     @property
     def prior_shapes(self) -> Shapes | None:

@@ -19,6 +19,7 @@ from cdmref._kernels.layout import Floats
 from cdmref.data.people import as_whole_numbers
 from cdmref.data.qmatrix import read_q
 from cdmref.data.reading import Table
+from cdmref.data.responses import Responses, people_in_rows, weighted
 from cdmref.errors import InputError
 from cdmref.estimation.coverage import Answered
 from cdmref.estimation.estimator import METHODS, Algorithm, Estimator
@@ -32,7 +33,7 @@ from cdmref.model.parameters import Parameters
 from cdmref.model.populations import read_populations
 from cdmref.model.priors import Prior
 from cdmref.model.specification import Specification, specify
-from cdmref.model.structures import read_structure
+from cdmref.model.structures import read_structure, recovered_parameters
 
 FORMAT = "cdmref-fit"
 FORMAT_VERSION = 2
@@ -53,6 +54,7 @@ def to_json(fit: Fit) -> str:
         "objective": fit.objective,
         "aic": fit.aic,
         "bic": fit.bic,
+        "design_effect": fit.design_effect,
         "n_parameters": fit.n_parameters,
         "converged": fit.converged,
         "n_iter": fit.n_iter,
@@ -69,6 +71,7 @@ def to_json(fit: Fit) -> str:
         "answered": {name: own.tolist() for name, own in fit.coverage.answered._asdict().items()},
         "item_probabilities": _nested(fit.item_probabilities),
         "class_proportions": _nested(fit.parameters.class_proportions),
+        "structure_parameters": solution.structural.tolist(),
         "prior": fit.prior and _prior_record(fit.prior),
         "algorithm": asdict(fit.algorithm),
         "tol": fit.estimator.tol,
@@ -116,6 +119,7 @@ def load(path: PathLike, responses: Table | None = None, **reading: Any) -> Fit:
         solution, search = _results(record, estimator.specification)
         answered = _answered(record, estimator.specification, solution)
         n, seed, digest = int(record["n"]), int(record["seed"]), str(record["data_digest"])
+        design_effect = float(record["design_effect"])
         is_in_order = (_is_as_written if is_first_version else _is_as_listed)(
             record, estimator.specification
         )
@@ -127,8 +131,10 @@ def load(path: PathLike, responses: Table | None = None, **reading: Any) -> Fit:
             "counts can no longer be matched to its items. Use the original file, or fit again."
         )
     if responses is None:
-        return Fit(estimator, solution, search, None, n, seed, digest, answered)
+        return Fit(estimator, solution, search, None, n, seed, digest, answered, design_effect)
     data = read_for(estimator.specification, responses, reading)
+    if data.digest != digest:
+        data = _weighted_as_one_sample(data)
     if data.digest != digest:
         raise InputError(
             f"These are not the responses that {path} was fitted to. If it used frequencies or "
@@ -159,7 +165,16 @@ def _upgraded(record: _Record) -> _Record:
     labels = record["groups"] and as_whole_numbers(pd.Index(record["groups"])).tolist()
     if labels and list(map(str, labels)) == record["groups"]:
         record = record | {"groups": labels}
-    return record | {"items": list(record["q"]), "group_name": None, "answered": None}
+    unknown = dict.fromkeys(("group_name", "answered", "structure_parameters"))
+    return record | unknown | {"items": list(record["q"]), "design_effect": 1.0}
+
+
+def _weighted_as_one_sample(data: Responses) -> Responses:
+    """Version 1's fits had their weights sum to all who answered, over all groups together."""
+    if (given := data.given_weights) is None:
+        return data
+    people = people_in_rows(data)
+    return weighted(data, given * (people.sum() / (people @ given)), people)
 
 
 def _is_as_written(record: _Record, specification: Specification) -> bool:
@@ -273,6 +288,9 @@ def _results(record: _Record, specification: Specification) -> tuple[Solution, S
         _flat(record["class_proportions"], specification.profile_index),
     )
     right, proportions = specification.unlabel(parameters)
+    structure = specification.design.structure
+    if (structural := record["structure_parameters"]) is None:
+        structural = recovered_parameters(structure, proportions)
     solution = Solution(
         estimates=specification.join(1 - right, right, proportions),
         source=_vector(specification, record["source_counts"]),
@@ -284,6 +302,7 @@ def _results(record: _Record, specification: Specification) -> tuple[Solution, S
         oriented=bool(record["oriented"]),
         dropped=False,
         trace=np.array(record["trace"], float),
+        structural=np.array(structural, float).reshape(len(proportions), len(structure.bounds)),
     )
     search = record["search"]
     optima = tuple(Optimum(**optimum) for optimum in search["optima"])

@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 
 from cdmref._kernels.layout import Floats, Integers
-from cdmref.data.responses import Responses
+from cdmref.data.responses import Responses, scaled_within
 from cdmref.errors import whole_number
 from cdmref.estimation.estimator import MOST_UPDATES, Algorithm
 from cdmref.estimation.problem import Problem
@@ -30,15 +30,19 @@ def bootstrap_estimates(fit: Fit, replications: int, seed: int, progress: bool |
     seeds = np.random.SeedSequence(whole_number("seed", seed, least=0)).spawn(replications)
     patterns, weights, counts = _kinds_of_people(data)
     groups = [slice(*ends) for ends in pairwise(patterns.searchsorted(data.first_pattern))]
+    populations = data.population_of_pattern[patterns]
 
     def replicate(own_seed: np.random.SeedSequence) -> Floats:
         rng = np.random.default_rng(own_seed)
-        drawn = [
-            rng.multinomial(int(counts[own].sum()), counts[own] / counts[own].sum())
-            for own in groups
-        ]
-        sums = np.bincount(patterns, np.concatenate(drawn) * weights, len(data.weights))
-        sample = only(data, np.flatnonzero(sums), sums * (data.n / sums.sum()))
+        drawn = np.concatenate(
+            [
+                rng.multinomial(int(counts[own].sum()), counts[own] / counts[own].sum())
+                for own in groups
+            ]
+        )
+        scaled = scaled_within(populations, weights, drawn)
+        sums = np.bincount(patterns, drawn * scaled, len(data.weights))
+        sample = only(data, np.flatnonzero(sums), sums)
         return Problem(estimator, sample).solve(start, threads=threads).estimates
 
     estimates = []

@@ -188,7 +188,9 @@ def _restricted_fits(
         nearest = problem.maximise(reduced.join(*specification.split(counts)))
         solution = problem.solve(problem.start_at(*reduced.split(nearest)[1:]), threads=threads)
         estimates = specification.join(*reduced.split(solution.estimates))
-        return _Restricted(members, position, model, solution.loglik, estimates, solution.structural)
+        return _Restricted(
+            members, position, model, solution.loglik, estimates, solution.structural
+        )
 
     while True:  # every restart raises the likelihood
         refits, description = [], "Refitting with each item reduced"

@@ -11,7 +11,7 @@ from cdmref._kernels.layout import Flags, Floats, Integers
 from cdmref.errors import choose
 from cdmref.estimation.result import Fit
 from cdmref.inference.bootstrap import bootstrap_estimates
-from cdmref.inference.free_parameters import NO_PAIRS, FreeParameters, units_by_form
+from cdmref.inference.free_parameters import NO_PAIRS, units_by_form
 from cdmref.inference.information import Information
 from cdmref.inference.inverse import Curvature, Inverse, itemwise_inverse, loadings
 from cdmref.inference.products import TILE, tiles

@@ -32,6 +32,7 @@ class _Quantities:
     evaluate: Callable[[Floats], Floats]  # of a vector in the kernels' layout
     gradients: sparse.csr_array  # quantity x value
     are_shares: bool = True
+    unmeasured: Flags | bool = False  # no answer bears on them
 
     def any_of(self, flagged: Flags) -> Flags:
         return self._sizes @ flagged.astype(float) > 0
@@ -119,6 +120,7 @@ def standard_errors(
         lower, upper = _interval(estimates, errors, level, quantities.are_shares)
     notes = _notes(fit, quantities, estimates, errors)
     spread = np.where((notes == "") | (notes == "tied"), [errors, lower, upper], np.nan)
+    estimates = np.where(quantities.unmeasured, np.nan, estimates)
     columns = {"estimate": estimates, **dict(zip(("se", "lower", "upper"), spread, strict=True))}
     table = pd.DataFrame({**columns, "note": notes}, quantities.index.copy())
     table.attrs["information"] = source.value
@@ -159,7 +161,7 @@ def _notes(fit: Fit, quantities: _Quantities, estimates: Floats, errors: Floats)
         else quantities.any_of(parameters.on_boundary)
     )
     problems = {
-        "no data": quantities.any_of(empty),
+        "no data": quantities.any_of(empty) | quantities.unmeasured,
         "boundary": boundary,
         "not identified": np.isnan(errors),
         "tied": quantities.any_of(tied),
@@ -167,9 +169,11 @@ def _notes(fit: Fit, quantities: _Quantities, estimates: Floats, errors: Floats)
     return np.select(list(problems.values()), list(problems), "")
 
 
-def _linear(fit: Fit, index: pd.Index, gradients: sparse.csr_array) -> _Quantities:
-    n_cells = fit.specification.n_cells
-    return _Quantities(index, lambda vector: gradients @ vector[n_cells:], gradients)
+def _linear(fit: Fit, reported: pd.Series, gradients: sparse.csr_array) -> _Quantities:
+    n_cells, unmeasured = fit.specification.n_cells, reported.isna().to_numpy()
+    return _Quantities(
+        reported.index, lambda vector: gradients @ vector[n_cells:], gradients, True, unmeasured
+    )
 
 
 def _selection(fit: Fit, positions: Integers) -> sparse.csr_array:
@@ -179,19 +183,19 @@ def _selection(fit: Fit, positions: Integers) -> sparse.csr_array:
 
 def _probabilities(fit: Fit, _: Link | None) -> _Quantities:
     cells = fit.specification.cell_of_group.ravel()
-    return _linear(fit, fit.specification.group_index, _selection(fit, cells))
+    return _linear(fit, fit.item_probabilities, _selection(fit, cells))
 
 
 def _proportions(fit: Fit, _: Link | None) -> _Quantities:
-    index = fit.specification.profile_index
-    return _linear(fit, index, _selection(fit, fit.specification.n_cells + np.arange(len(index))))
+    shares = fit.class_proportions
+    return _linear(fit, shares, _selection(fit, fit.specification.n_cells + np.arange(len(shares))))
 
 
 def _prevalence(fit: Fit, _: Link | None) -> _Quantities:
     specification = fit.specification
     by_profile = np.kron(np.eye(len(specification.populations)), specification.profiles.T)
     gradients = np.pad(by_profile, ((0, 0), (specification.n_cells, 0)))
-    return _linear(fit, fit.prevalence.index, sparse.csr_array(gradients))
+    return _linear(fit, fit.prevalence, sparse.csr_array(gradients))
 
 
 def _effects(fit: Fit, link: Link | None) -> _Quantities:

@@ -152,7 +152,7 @@ def recovered_parameters(structure: layout.Structure, proportions: Floats) -> Fl
 
 
 def with_rising_ability(structure: layout.Structure, parameters: Floats) -> Floats:
-    """A copy in which higher-order slopes have a positive sum, as their common sign is arbitrary."""
+    """A copy whose higher-order slopes have a positive sum: their common sign is arbitrary."""
     turned = parameters.copy()
     slopes = turned[:, len(structure.terms) :]
     slopes *= np.copysign(1, slopes.sum(axis=1, keepdims=True))

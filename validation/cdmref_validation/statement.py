@@ -34,6 +34,7 @@ def state_problem(
     frequencies: ArrayLike | None = None,
     sampling_weights: ArrayLike | None = None,
     hierarchy: Sequence[tuple[str, str]] = (),
+    groups: ArrayLike | None = None,
 ) -> oracle.Problem:
     """Give the problem that ``method`` is meant to solve.
 
@@ -43,7 +44,7 @@ def state_problem(
     >>> problem.monotone, problem.shapes["a"].tolist()
     (True, [1.5, 2.5])
     """
-    weights = _weights(responses, frequencies, sampling_weights)
+    weights = _weights(responses, frequencies, sampling_weights, groups)
     try:
         shapes, dirichlet = _priors(q, models, method, prior or Prior(), hierarchy)
         return oracle.Problem(
@@ -77,9 +78,16 @@ def common_problem(fit: Fit) -> oracle.Problem:
     """Give a fit's problem without its structure and groups."""
     data = fit.require_data()
     _refuse_too_large(len(data.persons), len(data.items), len(fit.class_proportions))
-    weights = data.frequencies, data.sampling_weights
+    weights = data.frequencies, data.given_weights
     return state_problem(
-        data.to_frame(), fit.q, fit.models, fit.method, fit.prior, *weights, fit.hierarchy
+        data.to_frame(),
+        fit.q,
+        fit.models,
+        fit.method,
+        fit.prior,
+        *weights,
+        fit.hierarchy,
+        data.groups,
     )
 
 
@@ -98,7 +106,10 @@ def _refuse_too_large(rows: int, items: int, profiles: int) -> None:
 
 
 def _weights(
-    responses: pd.DataFrame, frequencies: ArrayLike | None, sampling_weights: ArrayLike | None
+    responses: pd.DataFrame,
+    frequencies: ArrayLike | None,
+    sampling_weights: ArrayLike | None,
+    groups: ArrayLike | None,
 ) -> np.ndarray:
     people = responses.notna().any(axis="columns").to_numpy(float)
     if frequencies is not None:
@@ -106,7 +117,10 @@ def _weights(
     if sampling_weights is None:
         return people
     weights = people * np.asarray(sampling_weights, float)
-    return weights * (people.sum() / weights.sum())
+    rows = pd.DataFrame({"weight": weights, "people": np.where(weights > 0, people, 0.0)})
+    labels = np.zeros(len(rows)) if groups is None else np.asarray(groups)
+    totals = rows.groupby(labels).transform("sum")
+    return weights * (totals["people"] / totals["weight"]).to_numpy()
 
 
 def _priors(
