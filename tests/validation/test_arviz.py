@@ -9,9 +9,9 @@ from arviz_stats.helper_stats import isotonic_fit
 
 import cdmref
 import cdmref_oracle as oracle
-from cdmref.errors import InputWarning
+from cdmref.errors import InputError, InputWarning
 from cdmref_oracle import predictive
-from cdmref_validation import posterior
+from cdmref_validation import compare_to_posterior, posterior
 from cdmref_validation.statement import problem_of
 
 # The design of the docstrings' examples, so that its compiled model serves both.
@@ -67,6 +67,11 @@ def test_sampling_weights_give_no_loo_unless_they_are_equal():
         assert "log_likelihood" not in posterior(doubled, log_likelihood=True).children
     equal = posterior(fit(FEW, sampling_weights=[0.7] * 300))
     assert az.loo(equal).elpd == pytest.approx(az.loo(TRACES["rows"]()).elpd, abs=0.3)
+
+
+def test_options_for_sampling_are_refused_beside_a_posterior():
+    with pytest.raises(InputError, match="do not go with a posterior"):
+        compare_to_posterior(fit(FEW), TRACES["rows"](), draws=50)
 
 
 def miscalibration(trace):

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 type Fits = Fit | Iterable[Fit] | Mapping[str, Fit]
 
+_DRAWS = 1000
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Comparison:
@@ -65,7 +67,7 @@ def compare_to_posterior(
     fits: Fits,
     posterior: "DataTree | None" = None,
     *,
-    draws: int = 1000,
+    draws: int = _DRAWS,
     seed: int = 0,
     progress: bool | None = None,
 ) -> Comparison:
@@ -91,6 +93,8 @@ def compare_to_posterior(
     >>> compare_to_posterior(fits).passed
     True
     """
+    if posterior is not None and (draws, seed) != (_DRAWS, 0):
+        raise InputError("draws and seed are for sampling, so they do not go with a posterior.")
     named = _named(fits)
     candidates = {name: Candidate.of(fit) for name, fit in named.items()}
     first = next(iter(named.values()))
