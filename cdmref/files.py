@@ -30,7 +30,8 @@ def write_files(
 
     A file that exists keeps its owner, permissions and links; a new one gets at most ``mode``.
     The new contents reach the disk under scratch names before any old file moves. The old files
-    then leave, last first, and the new arrive in order, so even a kill does not mix the two.
+    then leave, last first, and the new arrive in order, so that a kill does not mix the two. Only
+    a file that no other can stand in for is overwritten.
     """
     remove = list(remove)
     check_outputs([*contents, *remove])
@@ -48,7 +49,7 @@ def write_files(
                 undoing.callback(_overwrite, path, path.read_bytes())
                 _overwrite(path, as_bytes(contents[path]))
         # A file alone is replaced in one step, and is never absent.
-        leaving = [*remove, *map(targets.__getitem__, staged)] if remove or len(targets) > 1 else []
+        leaving = [*map(targets.__getitem__, staged), *remove] if remove or len(targets) > 1 else []
         aside = {old: _hidden_beside(old, "old") for old in reversed(leaving) if old.exists()}
         for old, hidden in aside.items():
             undoing.callback(_put_back, hidden, old)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import xarray as xr
+from numpy.typing import NDArray
 
 from .expectation import log_tables
 from .item_models import Floats, Indices
@@ -28,7 +29,7 @@ def log_likelihoods(problem: Problem, posterior: xr.Dataset, whole: bool) -> xr.
     counts = head_counts(problem)
     if counts is None:
         return None
-    affordable = _MOST_LOG_LIKELIHOODS // counts.sum()
+    affordable = _MOST_LOG_LIKELIHOODS // int(counts.sum())
     if not whole:
         if affordable < _FEWEST_DRAWS:
             return None
@@ -107,7 +108,7 @@ def replicated_answers(
     return _over_draws(posterior, values, "answer", dict(observed.coords))
 
 
-def _forecasts(answers: Indices, table: Floats, proportions: Floats) -> Floats:
+def _forecasts(answers: NDArray[np.int8], table: Floats, proportions: Floats) -> Floats:
     """Item x row: P(right | the row's earlier answers), from a table of item x profile."""
     beliefs = np.tile(proportions[:, None], answers.shape[1])
     forecasts = np.empty(answers.shape)

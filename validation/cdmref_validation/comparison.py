@@ -132,8 +132,8 @@ def _given(trace: "DataTree", candidates: Iterable[Candidate], digest: str) -> D
 
     problem = next(iter(candidates)).problem
     try:
-        cells = trace["posterior"]["item_probabilities"]["cell"].values.tolist()
-    except (KeyError, TypeError, IndexError) as error:
+        cells = trace["posterior"].to_dataset()["cell"].values.tolist()
+    except (KeyError, TypeError, IndexError, AttributeError) as error:
         raise InputError("posterior must be a result of cdmref_validation.posterior.") from error
     if cells != model_coords(problem)["cell"] or trace.attrs.get(DIGEST, digest) != digest:
         raise InputError("The posterior was sampled for other data or items than the fits'.")
