@@ -5,7 +5,7 @@ Wang, "The EM Algorithm and Its Variants in Cognitive Diagnostic Models".
 """
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import compress
 
 import numpy as np
@@ -31,7 +31,6 @@ ROUNDING = 1e-8
 
 _UNSEEN_SHARE, _UNSEEN_PEOPLE = 0.0005, 0.5  # they round to 0.000, and to nobody
 _GROUPS_SHOWN = 4
-_NONE = pd.Series(dtype=float)
 _NEAR_BOUND = 0.999  # the likelihood is almost flat there, so a slope may stop just short
 
 
@@ -87,14 +86,13 @@ class Diagnostics:
         return self._by_attribute(sizes, ~measured, "people")
 
     @property
-    def unlinked_attributes(self) -> pd.DataFrame:
-        """Pairs of attributes that no one person met, so that their association is unknown."""
-        population, first, second = np.nonzero(self._coverage.unlinked)
-        names = np.array(self._specification.q.attributes, object)
-        table = pd.DataFrame({"first": names[first], "second": names[second]})
-        if labels := self._specification.populations.labels:
-            table.insert(0, "group", pd.Index(labels)[population])
-        return table
+    def unlinked_attributes(self) -> list[tuple[str | int, ...]]:
+        """Pairs of attributes that no one person met, each after its group if there are groups."""
+        names, labels = self._specification.q.attributes, self._specification.populations.labels
+        return [
+            (*(labels or ())[population : population + 1], names[first], names[second])
+            for population, first, second in np.argwhere(self._coverage.unlinked).tolist()
+        ]
 
     @property
     def excess_parameters(self) -> str:
@@ -295,7 +293,7 @@ class Diagnostics:
 
     def _by_attribute(self, values: Floats, kept: Flags, name: str) -> pd.Series:
         if not kept.any():  # every fit asks, and labelling is the slow part
-            return _NONE.rename(name)
+            return _empty(name).copy()
         return self._specification.by_attribute(values, name)[kept.ravel()]
 
     def _by_group(self, values: Floats, kept: Flags, name: str) -> pd.Series:
@@ -333,6 +331,11 @@ class Diagnostics:
         return "; ".join(parts)
 
 
+@cache
+def _empty(name: str) -> pd.Series:
+    return pd.Series(dtype=float, name=name)
+
+
 def on_boundary(values: Floats) -> Flags:
     return (values < BOUNDARY) | (values > 1 - BOUNDARY)
 
@@ -349,11 +352,11 @@ def attribute_names(values: pd.Series, prefix: str = "") -> str:
     return prefix + " and ".join(parts[:_GROUPS_SHOWN] + [f"{hidden} more groups"] * (hidden > 0))
 
 
-def pair_names(pairs: pd.DataFrame) -> str:
+def pair_names(pairs: list[tuple[str | int, ...]]) -> str:
     """Name the first of some pairs of attributes, and count the rest."""
-    if pairs.empty:
+    if not pairs:
         return ""
-    *group, first, second = pairs.iloc[0]
+    *group, first, second = pairs[0]
     where = "".join(f" in group {str(label)!r}" for label in group)
     others = f" (and {counted(len(pairs) - 1, 'more pair')})" if len(pairs) > 1 else ""
     return f"{first!r} and {second!r}{where}{others}"

@@ -90,6 +90,12 @@ class Fit:
         return self.specification.q.to_frame()
 
     @property
+    def key(self) -> pd.Series | None:
+        """Each item's right answer, if the responses were raw. New ones are then raw too."""
+        key = self.specification.q.key
+        return None if key is None else pd.Series(key, self.q.index, name="key")
+
+    @property
     def models(self) -> pd.Series:
         """Each item's model."""
         names = [model.name for model in self.specification.models]
@@ -257,8 +263,9 @@ class Fit:
         """Person x attribute posterior probabilities of mastery.
 
         ``responses`` are new people's, read with ``groups``, ``missing`` and ``id_column`` as in
-        :func:`cdmref.fit`; by default the fitted ones. Here and in the other tables of people, a
-        cell is empty where no answer bears on it, as for a person who answered nothing.
+        :func:`cdmref.fit`; by default the fitted ones. One person may be a Series or dict, and a
+        short form may lack items. Here and in the other tables of people, a cell is empty where no
+        answer bears on it, as for a person who answered nothing.
         """
         return self.scoring(responses, **reading).mastery()
 
@@ -299,7 +306,7 @@ class Fit:
         if responses is None:
             data = self.require_data()
         else:
-            data = read_for(self.specification, responses, reading)
+            data = read_for(self.specification, responses, reading, short_form=True)
         return Scoring.of(self.coverage, self.solution.estimates, data)
 
     def summary(self) -> Display:
@@ -315,7 +322,7 @@ class Fit:
         return to_json(self)
 
     def save(self, path: PathLike) -> None:
-        """Write the fit as JSON, for :func:`cdmref.load`."""
+        """Write the fit as JSON, for :func:`cdmref.load`. It holds the answer key, if any."""
         write_text(path, self.to_json())
 
     def require_data(self) -> Responses:

@@ -25,7 +25,7 @@ from cdmref.model.structures import Kind, Structure
 READING = tuple(
     name
     for name, parameter in inspect.signature(read_data).parameters.items()
-    if parameter.kind is parameter.KEYWORD_ONLY and name != "known_groups"
+    if parameter.kind is parameter.KEYWORD_ONLY and name not in ("known_groups", "short_form")
 )
 
 
@@ -157,10 +157,14 @@ def check_reading(responses: object, reading: dict[str, Any]) -> None:
         raise InputError(f"{listing(given)} says how to read responses, but none were given.")
 
 
-def read_for(specification: Specification, responses: Table, reading: dict[str, Any]) -> Responses:
+def read_for(
+    specification: Specification, responses: Table, reading: dict[str, Any], short_form: bool
+) -> Responses:
     """Read responses to the items, and in the groups, of an earlier fit."""
     labels = specification.populations.labels
-    data, _ = read_data(responses, specification.q, known_groups=labels, **reading)
+    data, _ = read_data(
+        responses, specification.q, known_groups=labels, short_form=short_form, **reading
+    )
     if data.group_labels != labels:
         raise InputError(f"The groups of these responses are not the fit's ({labels or 'none'}).")
     return data

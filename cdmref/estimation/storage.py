@@ -17,7 +17,7 @@ import pandas as pd
 
 from cdmref._kernels.layout import Floats
 from cdmref.data.people import as_whole_numbers
-from cdmref.data.qmatrix import read_q
+from cdmref.data.qmatrix import stored_q
 from cdmref.data.reading import Table
 from cdmref.data.responses import Responses, people_in_rows, weighted
 from cdmref.errors import InputError
@@ -62,6 +62,7 @@ def to_json(fit: Fit) -> str:
         "attributes": specification.q.attributes,
         **_orders(specification),
         "q": dict(zip(specification.q.items, specification.q.values.tolist(), strict=True)),
+        "key": specification.q.key,
         "models": fit.models.to_dict(),
         "structure": fit.structure,
         "hierarchy": fit.hierarchy,
@@ -132,7 +133,7 @@ def load(path: PathLike, responses: Table | None = None, **reading: Any) -> Fit:
         )
     if responses is None:
         return Fit(estimator, solution, search, None, n, seed, digest, answered, design_effect)
-    data = read_for(estimator.specification, responses, reading)
+    data = read_for(estimator.specification, responses, reading, short_form=False)
     if data.digest != digest:
         data = _weighted_as_one_sample(data)
     if data.digest != digest:
@@ -165,7 +166,7 @@ def _upgraded(record: _Record) -> _Record:
     labels = record["groups"] and as_whole_numbers(pd.Index(record["groups"])).tolist()
     if labels and list(map(str, labels)) == record["groups"]:
         record = record | {"groups": labels}
-    unknown = dict.fromkeys(("group_name", "answered", "structure_parameters"))
+    unknown = dict.fromkeys(("key", "group_name", "answered", "structure_parameters"))
     return record | unknown | {"items": list(record["q"]), "design_effect": 1.0}
 
 
@@ -262,7 +263,7 @@ def _vector(specification: Specification, record: _Record) -> Floats:
 
 def _estimator(record: _Record) -> Estimator:
     rows = [record["q"][item] for item in record["items"]]
-    q = read_q(pd.DataFrame(rows, record["items"], record["attributes"]))
+    q = stored_q(record["items"], record["attributes"], rows, record["key"])
     prior = None
     if stored := record["prior"]:
         items = {key if isinstance(key, str) else tuple(key): own for key, own in stored["items"]}

@@ -68,6 +68,8 @@ def facts(fit: "Fit") -> dict[str, str]:
             parts.append(f"{share:.1%} of answers missing")
         if data.sampling_weights is not None:
             parts.append("sampling weights")
+    if q.key is not None:
+        parts.append("scored with an answer key")
     facts = {"Data": ", ".join(parts)}
     if fit.groups is not None:
         name = fit.specification.populations.name

@@ -47,7 +47,7 @@ _REFIT_TOLERANCE = 1e-6  # leaves a statistic within about 1e-4 of its limit
 
 def dif(
     responses: Table | Responses,
-    q: Table,
+    q: Table | QMatrix,
     groups: PerPerson = None,
     *,
     test: str = "wald",

@@ -1,7 +1,9 @@
 """No result looks like evidence where the answers give none, and no argument is ignored."""
 
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
+import matplotlib
 import numpy as np
 import pandas as pd
 import pytest
@@ -248,3 +250,12 @@ def test_an_analysis_silences_no_other_thread(responses, monkeypatch):
     finally:
         finish.set()
         worker.join()
+
+
+def test_plots_from_two_threads_leave_the_users_settings(responses, monkeypatch):
+    fit = cdm.fit(responses, Q)
+    monkeypatch.setitem(matplotlib.rcParams, "font.size", 17)
+    with ThreadPoolExecutor(2) as pool:
+        figures = list(pool.map(cdm.plots.prevalence, [fit] * 12))
+    assert matplotlib.rcParams["font.size"] == 17
+    assert {figure.axes[0].xaxis.label.get_size() for figure in figures} == {9}

@@ -1,5 +1,7 @@
 """People's groups and weights go with the right rows, and their labels keep their type."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -102,3 +104,17 @@ def test_leading_zeros_keep_a_column_text(frame, tmp_path):
 def test_row_names_in_a_file_are_numbers_too(frame, tmp_path):
     frame.set_index("id")[Q.index].to_csv(tmp_path / "r.csv", index_label="")
     assert read_data(tmp_path / "r.csv", Q)[0].persons.tolist() == frame["id"].tolist()
+
+
+def test_one_person_and_a_short_form_are_scored(frame, tmp_path):
+    answers = frame[Q.index]
+    fit = cdm.fit(answers, Q)
+    for person in answers.iloc[3], answers.iloc[3].to_dict():
+        np.testing.assert_allclose(fit.mastery(person), fit.mastery().iloc[[3]])
+    assert fit.classify(answers.iloc[3]).index.tolist() == [3]
+    with warnings.catch_warnings(action="ignore", category=cdm.InputWarning):
+        short = fit.mastery(answers[["x", "u", "v"]])
+    np.testing.assert_allclose(short, fit.mastery(answers.assign(w=np.nan, y=np.nan, z=np.nan)))
+    fit.save(tmp_path / "fit.json")
+    with pytest.raises(cdm.InputError, match="no column"):
+        cdm.load(tmp_path / "fit.json", answers[["x", "u", "v"]])

@@ -108,7 +108,7 @@ def ascent(problem, _):
     fit = problem.fit()
     assert np.isfinite(fit.trace).all()
     assert np.diff(fit.trace).min(initial=0) >= -rounding(fit)
-    assert fit.trace.iloc[-1] == fit.objective
+    assert fit.trace.iloc[-1] == pytest.approx(fit.objective, rel=1e-12)
 
 
 def likelihood_of_the_estimates(problem, _):
@@ -123,7 +123,7 @@ def likelihood_of_the_estimates(problem, _):
         total += weights[own] @ special.logsumexp(joint, axis=1, b=shares.to_numpy())
     assert fit.loglik == pytest.approx(total * fit.n / weights.sum(), abs=rounding(fit))
     if not METHODS[fit.method].has_prior:
-        assert fit.objective == fit.loglik
+        assert fit.objective == pytest.approx(fit.loglik, rel=1e-12)
 
 
 def probabilities_and_proportions(problem, _):

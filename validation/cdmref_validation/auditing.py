@@ -1,6 +1,5 @@
 """Judging estimates that another program made."""
 
-import warnings
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,7 +7,8 @@ import pandas as pd
 
 import cdmref
 from cdmref.data.reading import Table
-from cdmref.errors import FitWarning, InputError
+from cdmref.errors import InputError
+from cdmref.estimation.cautions import without_fit_warnings
 from cdmref.estimation.estimator import MOST_UPDATES, Algorithm
 from cdmref.estimation.fitting import estimate
 from cdmref.estimation.result import Fit
@@ -143,9 +143,8 @@ def audit(
     """
     reported = read_estimates(estimates)
     coarseness = coarseness_of(reported, decimals, clip)
-    with warnings.catch_warnings():
+    with without_fit_warnings():
         # One update reads and checks everything, so that a refusal comes before the long search.
-        warnings.simplefilter("ignore", FitWarning)
         brief: dict[str, Any] = options | {"starts": 1, "max_iter": 1}
         stated = cdmref.fit(responses, q, method=method, progress=progress, **brief)
     reported = spelled_as(reported, stated.specification.q.items)

@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 
+from cdmref.data.qmatrix import QMatrix
 from cdmref.data.reading import Table
 from cdmref.data.responses import Responses
 from cdmref.errors import InputError
@@ -112,7 +113,7 @@ class Analysis(Result):
 
 def analyze(
     responses: Table | Responses,
-    q: Table,
+    q: Table | QMatrix,
     *,
     seed: int = 0,
     progress: bool | None = None,

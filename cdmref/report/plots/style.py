@@ -5,6 +5,7 @@ differ in marker, dash or hatch as well as in colour, so that they survive a mon
 """
 
 import io
+import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import wraps
@@ -23,6 +24,9 @@ INK, MUTED, FAINT = "#1a1a1a", "#666666", "#e3e3e3"
 WIDTH = 6.5  # inches, as are all sizes
 ROW_HEIGHT = 0.2
 
+_DRAWING = (
+    threading.RLock()
+)  # rcParams are the process's, and two threads would restore them wrongly
 _TALLEST = 400
 _LONGEST_NAME = 32
 _NOTEBOOK_DOTS_PER_INCH = 192
@@ -90,7 +94,7 @@ def styled[**P](draw: Callable[P, Figure]) -> Callable[P, Figure]:
 
     @wraps(draw)
     def drawn(*arguments: P.args, **keywords: P.kwargs) -> Figure:
-        with matplotlib.style.context(["default", _SETTINGS]):
+        with _DRAWING, matplotlib.style.context(["default", _SETTINGS]):
             figure = draw(*arguments, **keywords)
             for text in figure.findobj(Text):
                 text.set_parse_math(False)

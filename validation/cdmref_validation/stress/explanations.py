@@ -147,6 +147,9 @@ RULES = {
     "Fit.class_proportions": Rule(_no_proportion),
     "Fit methods": _PEOPLE,
     "save and load": _PEOPLE,
+    "NonparametricClassification.profiles": Rule(
+        lambda found: ~_attributes_met(found).all(axis=1), None
+    ),
     "NonparametricClassification.distance": Rule(lambda found: ~_attributes_met(found).any(axis=1)),
     "ClassificationAccuracy.by_attribute": _BY_ATTRIBUTE,
     "ClassificationAccuracy.by_profile": Rule(_no_proportion, None),
