@@ -24,6 +24,7 @@ from cdmref.model.effects import item_effects
 from cdmref.model.links import IDENTITY
 from cdmref.model.orientation import NO_EFFECT, mean_effects
 from cdmref.model.specification import Specification
+from cdmref.model.structures import Kind
 from cdmref.tables import Display, counted
 
 UNSTABLE_VARIATION = 0.3
@@ -43,7 +44,6 @@ class Diagnostics:
     _search: Search
     _data: Responses | None
     _n: int
-    _slopes: Floats | None  # population x attribute, of a higher-order structure
 
     @property
     def converged(self) -> bool:
@@ -74,7 +74,9 @@ class Diagnostics:
     def boundary_slopes(self) -> pd.Series:
         """Higher-order slopes that stopped at their bound."""
         measured = self._coverage.measured
-        slopes = np.zeros(measured.shape) if self._slopes is None else self._slopes
+        if self._specification.structure.kind is not Kind.HIGHER_ORDER:
+            return _empty("slope").copy()
+        slopes = self._solution.structural[:, measured.shape[1] :]  # they follow the intercepts
         steep = abs(slopes) > _NEAR_BOUND * STEEPEST_SLOPE
         return self._by_attribute(slopes, steep & measured, "slope")
 

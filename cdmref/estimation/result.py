@@ -27,7 +27,6 @@ from cdmref.model.links import LINKS
 from cdmref.model.parameters import Parameters
 from cdmref.model.priors import Prior
 from cdmref.model.specification import Specification
-from cdmref.model.structures import Kind
 from cdmref.tables import Display
 
 
@@ -244,11 +243,7 @@ class Fit:
     @cached_property
     def diagnostics(self) -> Diagnostics:
         """Boundary, extreme and unstable estimates, the optima found, and other problems."""
-        slopes = None
-        if self.specification.structure.kind is Kind.HIGHER_ORDER:
-            by_term = self.structure_parameters.to_numpy()
-            slopes = by_term.reshape(len(self.specification.populations), 2, -1)[:, 1]
-        return Diagnostics(self.coverage, self.solution, self.search, self.data, self.n, slopes)
+        return Diagnostics(self.coverage, self.solution, self.search, self.data, self.n)
 
     def item_effects(self, link: str | None = None) -> pd.Series:
         """Intercepts, main effects and interactions by ``(item, term)``.

@@ -62,10 +62,10 @@ def _table(table: pd.DataFrame, number: str = "{:.3f}", index: bool = True) -> M
 
 
 def _image(figure: "Figure", description: str) -> Markup:
-    import matplotlib.style  # loaded already, as there is a figure
+    from cdmref.report.plots import style  # Matplotlib is loaded already, as there is a figure
 
     picture = io.BytesIO()
-    with matplotlib.style.context("default"):
+    with style.settings():
         if engine := figure.get_layout_engine():  # left to savefig, it costs a further drawing
             figure.set_dpi(_DOTS_PER_INCH)
             engine.execute(figure)

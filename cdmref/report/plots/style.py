@@ -6,7 +6,8 @@ differ in marker, dash or hatch as well as in colour, so that they survive a mon
 
 import io
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import wraps
 from typing import Any
@@ -24,9 +25,7 @@ INK, MUTED, FAINT = "#1a1a1a", "#666666", "#e3e3e3"
 WIDTH = 6.5  # inches, as are all sizes
 ROW_HEIGHT = 0.2
 
-_DRAWING = (
-    threading.RLock()
-)  # rcParams are the process's, and two threads would restore them wrongly
+_DRAWING = threading.RLock()
 _TALLEST = 400
 _LONGEST_NAME = 32
 _NOTEBOOK_DOTS_PER_INCH = 192
@@ -86,6 +85,13 @@ def look(series: int) -> Look:
     return Look(*(each[series % len(each)] for each in choices))
 
 
+@contextmanager
+def settings(*changes: dict[str, Any]) -> Iterator[None]:
+    """Matplotlib's defaults with some changes. They are the process's, so threads take turns."""
+    with _DRAWING, matplotlib.style.context(["default", *changes]):
+        yield
+
+
 def styled[**P](draw: Callable[P, Figure]) -> Callable[P, Figure]:
     """Draw in the shared style, and keep all text literal: ``$x$`` is a name, not a formula.
 
@@ -94,7 +100,7 @@ def styled[**P](draw: Callable[P, Figure]) -> Callable[P, Figure]:
 
     @wraps(draw)
     def drawn(*arguments: P.args, **keywords: P.kwargs) -> Figure:
-        with _DRAWING, matplotlib.style.context(["default", _SETTINGS]):
+        with settings(_SETTINGS):
             figure = draw(*arguments, **keywords)
             for text in figure.findobj(Text):
                 text.set_parse_math(False)
