@@ -7,6 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import repeat
 
 from cdmref.data.answer_strings import is_answer_string
 from cdmref.data.coding import is_absent, is_understood, meaning
@@ -15,6 +16,7 @@ from cdmref.errors import InputError
 
 type Row = Sequence[str]
 
+_MARK = re.compile(r"\D|yes|no", re.IGNORECASE)
 _PADDED = re.compile(r"0\d")  # 01 is a name, though its value is an answer's
 
 
@@ -46,25 +48,24 @@ def _columns(rows: Sequence[Row], width: int) -> list[Row]:
 
 def _with_raw_answers_as_ones(rows: Sequence[Row], columns: Sequence[Row]) -> list[Row]:
     """Letters, marks and strings of answers would otherwise pass for names."""
-    marks, lengths = set[str](), {}
-    for number, (_, *below) in enumerate(columns):
-        filled = [cell for cell in below if not is_absent(cell)]
-        own = [cell for cell in filled if len(cell) == 1 and not cell.isdigit()]
-        strings = Counter(len(cell) for cell in filled if is_answer_string(cell))
-        if 2 * len(own) > len(filled) and len(set(own)) < len(own):
-            marks.update(own)
-            lengths[number] = 1
-        elif 2 * strings.total() > len(filled):
-            lengths[number] = strings.most_common(1)[0][0]
+    bodies = [[cell for cell in cells[1:] if not is_absent(cell)] for cells in columns]
+    marks = {cell for body in bodies for cell in body if _MARK.fullmatch(cell)}
+    answers = dict(enumerate(map(_raw_answers, columns, bodies, repeat(marks))))
     return [
-        [
-            "1"
-            if len(cell) == lengths.get(number) and (cell in marks or is_answer_string(cell))
-            else cell
-            for number, cell in enumerate(row)
-        ]
+        ["1" if cell in answers.get(number, ()) else cell for number, cell in enumerate(row)]
         for row in rows
     ]
+
+
+def _raw_answers(cells: Row, body: Row, marks: set[str]) -> set[str]:
+    """The raw answers in a column, if most of its ``body``, below the first cell, is such."""
+    chosen = [cell for cell in body if cell in marks]
+    if 2 * len(chosen) > len(body) and len(set(chosen)) < len(chosen):
+        return marks
+    lengths = [len(cell) for cell in body if is_answer_string(cell)]
+    if 2 * len(lengths) > len(body):
+        return {cell for cell in cells if is_answer_string(cell) and len(cell) in lengths}
+    return set()
 
 
 def _header_row(rows: Sequence[Row], width: int) -> int | None:

@@ -55,6 +55,8 @@ def in_order(key: Key, items: Sequence[str], written: Sequence[str] | None) -> t
         names, answers = list(key), list(key.values())
         found = locate(written if written and are_among(written, names) else items, names)
         key = tuple("" if position is None else answers[position] for position in found)
+    elif len(key) == 1 < len(items):  # a file's only cell
+        key = _from_text(key[0])
     if len(key) != len(items):
         raise InputError(
             f"The key has {len(key)} answers ({listing(key)}) but the Q-matrix has {len(items)} "
@@ -99,8 +101,6 @@ def _from_table(table: pd.DataFrame) -> Key:
             answers = tuple(row[keyed[0]] for row in rows)
             items = [row[naming] for row in rows]
             return answers if naming == keyed[0] else key_by_item(items, answers)
-    if grid.size == 1:
-        return _from_text(grid.item())
     for side in sides:
         if side.shape[1] == 1:
             return tuple(side[:, 0])

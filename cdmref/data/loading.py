@@ -102,6 +102,5 @@ def _as_rows(source: Table) -> Table:
         source = pd.Series(source)
     if not isinstance(source, pd.Series):
         return source
-    if all(map(is_answer_string, source.dropna())) and source.notna().any():
-        return source.to_frame()
-    return source.to_frame().T
+    are_strings = 2 * sum(map(is_answer_string, source)) > source.count()
+    return source.to_frame() if are_strings else source.to_frame().T

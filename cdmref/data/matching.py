@@ -27,8 +27,7 @@ def name_items(q: Layout, columns: Sequence[str] | None, ordered: bool) -> tuple
     """What Q's rows are called: by their own names, or else as the columns that go with them."""
     items, n_items = None if q.by_position else q.items, q.codes.shape[1]
     if not columns:
-        keyed = tuple(q.key) if isinstance(q.key, dict) and len(q.key) == n_items else None
-        return q.items or keyed or tuple(f"I{number + 1}" for number in range(n_items))
+        return q.items or tuple(f"I{number + 1}" for number in range(n_items))
     if items and (q.is_final or are_among(items, columns)):
         return items
     if items:

@@ -12,6 +12,7 @@ from cdmref._kernels.layout import Codes
 from cdmref.data.keys import KeySource, in_order, read_key
 from cdmref.data.matching import name_items
 from cdmref.data.names import refuse_repeats
+from cdmref.data.numbering import are_row_numbers
 from cdmref.data.q_layouts import AnswerColumns, Layout, read_layout
 from cdmref.data.reading import Table
 from cdmref.errors import InputError, listing
@@ -65,7 +66,10 @@ class QMatrix:
         else:
             layout = read_layout(source, key)
         layout = layout._replace(by_position=by_position or layout.by_position)
-        vars(self).update(vars(settle(layout)), _layout=layout)
+        # A key by item may use names that only the responses will bring.
+        waits = isinstance(layout.key, dict) and are_row_numbers(layout.items or ())
+        checked = settle(layout._replace(key=None) if waits else layout)
+        vars(self).update(vars(checked), _layout=layout)
 
     @property
     def values(self) -> Codes:

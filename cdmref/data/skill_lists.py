@@ -110,14 +110,12 @@ def _is_certain_list(cell: str) -> bool:
 def _lists(cells: Sequence[str], one_row_each: bool) -> dict[str, list[str]]:
     """The names in each cell. The cells that hold a single name show what separates the others."""
     found = {cell: _certain_split(cell) for cell in cells}
-    if any(map(_is_certain_list, cells)):
-        marks: tuple[str, ...] = () if any(map(_CERTAIN_MARK.search, cells)) else (",",)
-    else:
-        marks = _LIKELY_MARKS + _POSSIBLE_MARKS * one_row_each
-    for mark in marks:
+    # Where lists are marked beyond doubt, or items recur, a comma more often belongs to a name.
+    expects_lists = one_row_each and not any(map(_is_certain_list, cells))
+    for mark in _LIKELY_MARKS + _POSSIBLE_MARKS * expects_lists:
         names = {name for each in found.values() for name in each}
         pieces = {name: _split(name.split(mark)) for name in names if mark in name}
-        if _separates(mark, pieces, names, one_row_each):
+        if _separates(mark, pieces, names, expects_lists):
             found = {
                 cell: [piece for name in each for piece in pieces.get(name, [name])]
                 for cell, each in found.items()
@@ -144,7 +142,7 @@ def _split(pieces: Sequence[str]) -> list[str]:
 
 
 def _separates(
-    mark: str, pieces: dict[str, list[str]], names: set[str], one_row_each: bool
+    mark: str, pieces: dict[str, list[str]], names: set[str], expects_lists: bool
 ) -> bool:
     """Whether a mark separates names, rather than being a part of them."""
     known = {name: [piece in names for piece in each] for name, each in pieces.items()}
@@ -156,9 +154,9 @@ def _separates(
         suspects = [
             name
             for name, each in pieces.items()
-            if one_row_each and any(every.count(piece) > 1 for piece in each)
+            if expects_lists and any(every.count(piece) > 1 for piece in each)
         ]
-        is_plain = any(map(any if one_row_each else all, known.values()))
+        is_plain = any(map(any if expects_lists else all, known.values()))
     if suspects and not is_plain:
         raise InputError(
             f"{min(suspects)!r} in the Q-matrix could be one attribute or a list of them. Separate "

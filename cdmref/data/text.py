@@ -138,7 +138,7 @@ def _cells(content: bytes, start: int, separator: str, width: int, skipped: int)
         line = skipped + content.count(b"\n", 0, place) + 1
         raise InputError(
             f"Line {line} has {row.actual_columns} cells where the others have {width}: "
-            f"{row.text[:60]!r}. Complete or remove it; a missing answer is written NA."
+            f"{row.text[:60]!r}. Remove a footer; in a row of data, write NA for no answer."
         ) from error
     columns = table.columns
     del table  # so that each column's chunks are freed as soon as they are joined
