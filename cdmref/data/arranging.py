@@ -70,6 +70,8 @@ def arrange(
     if 0 in cells.table.shape:
         raise InputError("The responses are empty. They need one row per person, below a header.")
     positions = roles.positions(cells.table)
+    if positions:
+        cells.refuse_uncalculated(cells.table.iloc[:, list(positions.values())], "responses")
     is_long = roles.item_column is not None or roles.answer_column is not None
     if is_long:
         long = cells.filled()
@@ -85,10 +87,9 @@ def arrange(
     if cells.blank is not None:
         _refuse_misjudged_header(rest, layout, missing)
     q, answers, others = _find_answers(rest, layout, is_long, short_form)
-    named = np.delete(np.array(headings(table), object), list(aside))
-    unused += tuple(named[others])
+    if others:
+        unused += tuple(np.delete(np.array(headings(table), object), list(aside))[others])
     cells.refuse_uncalculated(answers, "responses")
-    cells.refuse_uncalculated(table.iloc[:, list(positions.values())], "responses")
 
     beside = [table.iloc[:, at] for at in aside] + [rest.iloc[:, at] for at in others]
     if not isinstance(table.index, pd.RangeIndex):
@@ -148,7 +149,6 @@ def _widened(
 ) -> tuple[Cells, dict[str, int], tuple[str, ...]]:
     """The wide table, the positions of the named columns in it, and the columns left behind."""
     table = cells.filled().set_axis(headings(cells.table), axis="columns")
-    cells.refuse_uncalculated(table.iloc[:, list(positions.values())], "responses")
     persons, items, answers = (table.iloc[:, positions[option]] for option in _LONG_FORM)
     carried = [option for option in _PER_PERSON if option in positions]
     rest = without_columns(table, {*positions.values(), *cells.dropped})

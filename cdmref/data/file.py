@@ -77,8 +77,9 @@ class File:
 
 def advice(option: str, value: object) -> str:
     """How to give a reading option, for a message."""
+    typed = ",".join(value) if isinstance(value, list) else value
     return (
-        f"cdmref.File(path, {option}={value!r}) (on the command line, --read {option}={value} for "
+        f"cdmref.File(path, {option}={value!r}) (on the command line, --read {option}={typed} for "
         "the responses, --read-q for Q)"
     )
 

@@ -24,7 +24,7 @@ _SPELLED_OUT = re.compile(r"[^\W_]+|[^,;]*([,;][^,;]*)+|[^\W_]+(\s+[^\W_]+)+")
 def read_key(source: KeySource) -> Key:
     """The right answers, as text."""
     if isinstance(source, str) and not os.path.exists(source) and _SPELLED_OUT.fullmatch(source):  # noqa: PTH110
-        return _from_text(source)
+        return (source,)
     if isinstance(source, str | os.PathLike):
         return _from_file(source if isinstance(source, File) else File(source))
     if isinstance(source, Mapping):
@@ -55,8 +55,8 @@ def in_order(key: Key, items: Sequence[str], written: Sequence[str] | None) -> t
         names, answers = list(key), list(key.values())
         found = locate(written if written and are_among(written, names) else items, names)
         key = tuple("" if position is None else answers[position] for position in found)
-    elif len(key) == 1 < len(items):  # a file's only cell
-        key = _from_text(key[0])
+    elif len(key) == 1 < len(items):
+        key = _split(key[0], len(items))
     if len(key) != len(items):
         raise InputError(
             f"The key has {len(key)} answers ({listing(key)}) but the Q-matrix has {len(items)} "
@@ -70,12 +70,12 @@ def in_order(key: Key, items: Sequence[str], written: Sequence[str] | None) -> t
     return key
 
 
-def _from_text(text: str) -> tuple[str, ...]:
+def _split(text: str, n_items: int) -> tuple[str, ...]:
+    """The answers in ``"A, B, D"``, ``"cat dog hen"`` or ``"ABD"``."""
     if re.search("[,;]", text):
         return tuple(answer.strip() for answer in re.split("[,;]", text))
     words = text.split()
-    are_words = len(words) > 1 and all(fold(word) in ("true", "false") for word in words)
-    return tuple(words if are_words else "".join(words))
+    return tuple(words if len(words) == n_items else "".join(words))
 
 
 def _from_file(file: File) -> Key:

@@ -49,7 +49,7 @@ def read_data(
         if unchanged and q.items == source.items:
             return source, q
         frequencies = source.frequencies if frequencies is None else frequencies
-        sampling_weights = source.sampling_weights if sampling_weights is None else sampling_weights
+        sampling_weights = source.given_weights if sampling_weights is None else sampling_weights
         groups = source.groups if groups is None else groups
         source = source.to_frame()
     cells = read_cells(_as_rows(source), "responses")

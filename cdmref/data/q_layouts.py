@@ -8,7 +8,7 @@ import pandas as pd
 
 from cdmref._kernels.layout import MISSING, RIGHT, WRONG, Codes
 from cdmref.data.coding import UNKNOWN, USE_A_KEY, distinct_meanings, encode, is_absent
-from cdmref.data.file import leaving_out
+from cdmref.data.file import advice, leaving_out
 from cdmref.data.keys import Key, KeySource, key_by_item, read_key
 from cdmref.data.long_form import number_labels
 from cdmref.data.names import ITEM_HEADINGS, KEY_HEADINGS, fold, headings, labels, locate, texts
@@ -63,7 +63,8 @@ def read_layout(
         table = without_columns(table, _positions(table, answers.others))
     if table.empty:
         raise InputError("The Q-matrix has no columns left for the attributes.")
-    table = with_lists_as_text(table)
+    if cells.blank is None and table.to_numpy().dtype == object:
+        table = with_lists_as_text(table)
     codes = encode(table, text=cells.blank is not None)
     if item_column is None and codes.max() <= RIGHT:
         layout = Layout(labels(table.index), labels(table.columns), codes)
@@ -134,7 +135,7 @@ def _laid_out(names: pd.Series | None, body: pd.DataFrame, on_answer_rows: bool)
     codes = np.array([_entries(column) for _, column in body.items()])
     if names is not None:
         _refuse_footer(names, codes)
-        if codes.max() == UNKNOWN and names_attributes(names, body):
+        if names_attributes(names, body):
             body = widen_q(names, body)
             items, codes = tuple(body.index), np.array([_entries(own) for _, own in body.items()])
     if not (codes == WRONG).any():  # only what is required is marked
@@ -205,7 +206,12 @@ def _refuse_entry(items: tuple[str, ...] | None, body: pd.DataFrame, codes: Code
     attribute, item = np.argwhere(codes == codes.max())[0]
     value, heading = texts(body.iloc[:, attribute])[item], headings(body)[attribute]
     hint = ""
-    if 2 * np.count_nonzero(codes[attribute] == UNKNOWN) > len(body):
+    if not (codes <= RIGHT).any():
+        hint = (
+            " To name each item's attributes instead, give just two columns, as in "
+            f"{advice('columns', ['item', 'skills'])}."
+        )
+    elif 2 * np.count_nonzero(codes[attribute] == UNKNOWN) > len(body):
         hint = f" If that column is not an attribute, remove it: {leaving_out(heading)}."
     elif item == len(body) - 1 and 2 * np.count_nonzero(codes[:, item] > RIGHT) > len(codes):
         hint = " If that row holds totals or a note, remove it."

@@ -50,8 +50,10 @@ def refuse_several_sittings(
     for column in columns:
         if (times := _as_times(column)) is None:
             continue
+        dated = (times.notna() & ~times.isin(["", "NA"])).to_numpy()
+        n_sittings = _n_pairs(person[dated], times[dated])
         # A sitting holds several answers, where a response time goes with one.
-        if person.max() + 1 < _n_pairs(person, times) <= len(person) / 2:
+        if len(pd.unique(person[dated])) < n_sittings <= dated.sum() / 2:
             raise InputError(
                 f"The column {column.name!r} shows that people answered at several times, and one "
                 f"profile cannot describe them all. {_advice(column.name)} If the answers do "

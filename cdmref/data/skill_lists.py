@@ -21,6 +21,10 @@ _QUOTED = re.compile(r"""'([^']*)'|"([^"]*)\"""")
 # These also occur within names, the last few of them often.
 _LIKELY_MARKS, _POSSIBLE_MARKS = (",", "+", "&", "/", " and "), (" ", "_", "-")
 _ATTRIBUTE_HEADING = re.compile(r"attr|skill|kc|compet|concept|knowledge|dimension|topic|domain")
+_UNCLEAR = (
+    "{!r} in the Q-matrix could be one attribute or a list of them. Separate the attributes of an "
+    "item with semicolons, or give a column for each attribute."
+)
 
 
 def with_lists_as_text(table: pd.DataFrame) -> pd.DataFrame:
@@ -94,6 +98,9 @@ def _refuse_other_tables(
             f"{listing(sorted(attributes))}. Give the Q-matrix, and {USE_A_KEY} If the letters are "
             "attributes, head their column 'attribute'."
         )
+    for name in attributes:
+        if re.fullmatch(r"\d+\.\d+", name) and set(name.split(".")) <= set(attributes):
+            raise InputError(_UNCLEAR.format(name))  # a spreadsheet may have turned 1,2 into 1.2
     spellings: dict[str, str] = {}
     for name in attributes:
         if (other := spellings.setdefault(fold(name), name)) != name and len(name) > 1:
@@ -158,8 +165,5 @@ def _separates(
         ]
         is_plain = any(map(any if expects_lists else all, known.values()))
     if suspects and not is_plain:
-        raise InputError(
-            f"{min(suspects)!r} in the Q-matrix could be one attribute or a list of them. Separate "
-            "the attributes of an item with semicolons, or give a column for each attribute."
-        )
+        raise InputError(_UNCLEAR.format(min(suspects)))
     return is_plain

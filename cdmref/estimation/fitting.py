@@ -55,6 +55,7 @@ def fit(
     q
         A path, DataFrame or array with a row for each item, named by its index or by a leading
         column. Named items are matched to the responses by name, others by position.
+        :class:`QMatrix` adds an answer key, for responses that are not yet scored.
     model
         ``"GDINA"``, ``"LCDM"``, ``"DINA"``, ``"DINO"``, ``"ACDM"``, ``"LLM"`` or ``"RRUM"``; or
         one of them for each item, in Q's order or by name.

@@ -95,5 +95,7 @@ def _probabilities(given: object, what: str, levels: list[str], name: str) -> pd
     inside = (values >= 0) & (values <= 1)
     if not inside.all():
         first = int(inside.argmin())
-        raise InputError(f"{what} holds {series.iloc[first]} at {index[first]}: not in [0, 1].")
+        raise InputError(
+            f"{what} holds {str(series.iloc[first])!r} at {index[first]!r}: not in [0, 1]."
+        )
     return pd.Series(values, index, name=name, copy=True)

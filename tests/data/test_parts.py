@@ -121,7 +121,7 @@ def test_other_columns_are_no_sittings(long):
     table = long.assign(
         section=["grammar"] * 280 + ["words"] * 280,
         time=np.random.default_rng(0).integers(3, 20, 560),
-        at=pd.date_range("2025-09-03 10:00", periods=560, freq="s"),
+        at=pd.date_range("2025-09-03 10:00", periods=560, freq="s").where(long["value"] == 1),
         wave=long["id"] % 2,
     )
     with pytest.warns(InputWarning, match="'section', 'time', 'at', 'wave'"):

@@ -30,6 +30,8 @@ def read_estimates(source: Reported) -> Parameters:
     if isinstance(source, Parameters):
         return source
     table = read_table(source, "estimates")
+    if table.empty:
+        raise InputError("The estimates are empty. They need a row for each probability.")
     found = locate(_COLUMNS, headings(table))
     if lacking := [name for name, at in zip(_COLUMNS, found, strict=True) if at is None]:
         raise InputError(
