@@ -6,23 +6,19 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from cdmref.data.coding import is_understood
+from cdmref.data.file import advice
 from cdmref.data.names import as_typed, headings, locate, texts
 from cdmref.errors import InputError
 
 _STRING = re.compile(r"[0-9.* _-]{3,}|[A-HTX.* _-]{3,}|[a-htx.* _-]{3,}")
+_ONE_CELL = re.compile(r"[01]\.0+|-\d+")  # an answer with decimals, or a code for no answer
 _CHARACTERS = pd.CategoricalDtype(pd.Index([chr(code) for code in range(128)], dtype=object))
 _ROWS_JUDGED = 20
 
 
 def is_answer_string(cell: object) -> bool:
     """Whether a cell could be three answers or more, run together."""
-    return (
-        isinstance(cell, str)
-        and _STRING.fullmatch(cell) is not None
-        and not is_understood(cell)
-        and not re.fullmatch(r"-\d+", cell)  # a code for no answer
-    )
+    return isinstance(cell, str) and bool(_STRING.fullmatch(cell)) and not _ONE_CELL.fullmatch(cell)
 
 
 def find_strings(table: pd.DataFrame, items: Sequence[str] | None, n_items: int) -> int | None:
@@ -41,6 +37,11 @@ def find_strings(table: pd.DataFrame, items: Sequence[str] | None, n_items: int)
 
 def split_strings(column: pd.Series, n_items: int) -> pd.DataFrame:
     """A column for each item, in Q's order."""
+    if isinstance(column.name, str) and re.fullmatch(r"[\d.]{3,}.*", column.name):
+        raise InputError(
+            f"The heading {column.name!r} looks like a person's answers. If it is, use "
+            f"{advice('header', False)}."
+        )
     strings = as_typed(column).astype("str").fillna("").replace("NA", "")
     lengths = strings.str.len().to_numpy()
     faulty = ((lengths != n_items) & (lengths > 0)) | ~strings.str.isascii().to_numpy(bool)

@@ -14,7 +14,7 @@ from cdmref.data.file import advice
 from cdmref.data.key_rows import find_key_rows
 from cdmref.data.long_form import widen_responses
 from cdmref.data.matching import check_count, find_items
-from cdmref.data.names import headings, labels, texts
+from cdmref.data.names import are_among, headings, labels, texts
 from cdmref.data.people import Column, PerPerson, Rows, find_column, identify
 from cdmref.data.q_layouts import AnswerColumns, Layout
 from cdmref.data.qmatrix import QMatrix, layout_of, settle
@@ -23,6 +23,7 @@ from cdmref.errors import InputError, warn_of_input
 
 _PER_PERSON = ("frequencies", "sampling_weights", "groups")
 _LONG_FORM = ("id_column", "item_column", "answer_column")
+_ROWS_JUDGED = 20
 
 
 class Roles(NamedTuple):
@@ -174,15 +175,20 @@ def _blank_end(blank: Flags) -> Flags:
 def _refuse_misjudged_header(
     table: pd.DataFrame, layout: Layout, missing: Collection[object]
 ) -> None:
-    columns, declared = labels(table.columns), set(map(meaning, missing))
-    if columns is None:
+    if (columns := labels(table.columns)) is None:
         if layout.items and sorted(texts(table.iloc[0])) == sorted(layout.items):
             raise InputError(
                 "The first row of the responses could be the items' names or a person's answers. "
                 f"If it holds names, use {advice('header', True)}."
             )
-    elif declared and all(is_understood(name) or meaning(name) in declared for name in columns):
+        return
+    if layout.items and are_among(layout.items, columns):
+        return
+    cells = set(map(meaning, missing))
+    if layout.key is not None:
+        cells.update(map(meaning, table.head(_ROWS_JUDGED).to_numpy().ravel()))
+    if cells and all(is_understood(name) or meaning(name) in cells for name in columns):
         raise InputError(
             "The first row of the responses holds only answers and missing codes, yet looks like "
-            f"a header. If it is a person, use {advice('header', False)}."
+            f"a header. If it is a person, use {advice('header', False)}; if not, name Q's items."
         )

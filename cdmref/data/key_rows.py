@@ -12,15 +12,15 @@ from cdmref.data.names import texts
 from cdmref.errors import InputError, warn_of_input
 
 _KEY = (
-    r"((answer|scoring|master|test)[ _.-]?)?key([ _.-]+\w)?|answers|solutions?"
+    r"((answer|scoring|master|test)[ _.-]?)?key([ _.-]*(form|version)?[ _.-]+\w|\d)?|answers?|solutions?"
     r"|(correct|right)([ _.-]?(answer|response|option)s?)?"
 )
 _POINTS = (
     r"((total|max(imum)?)[ _.-]*)?((point|pt|mark|score)s?[ _.-]?(possible|available)"
     r"|possible([ _.-]?(point|mark|score)s?)?)|max(imum)?[ _.-]*(point|pt|mark|score)s?"
-    r"|maximum|out[ _.-]?of|points|full[ _.-]?marks"
+    r"|maximum|out[ _.-]?of|(total[ _.-]?)?points|full[ _.-]?marks"
 )
-_LABEL = rf"[ _*#(<\[-]*({_KEY}|{_POINTS})[ _*#)>\]:-]*"
+_LABEL = rf"[ _*#(<\[-]*({_KEY}|{_POINTS})( \(.*)?[ _*#)>\]:-]*"
 _SURNAME = "Key"
 _MOST_ROWS = 8  # in a column of remarks, the same words can stand beside any number of people
 

@@ -25,7 +25,7 @@ def read_key(source: KeySource) -> Key:
     """The right answers, as text."""
     if isinstance(source, str) and not os.path.exists(source) and _SPELLED_OUT.fullmatch(source):  # noqa: PTH110
         return (source,)
-    if isinstance(source, str | os.PathLike):
+    if isinstance(source, str | os.PathLike) and source:
         return _from_file(source if isinstance(source, File) else File(source))
     if isinstance(source, Mapping):
         source = pd.Series(source, dtype=object).rename(index=str)

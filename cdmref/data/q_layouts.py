@@ -183,8 +183,8 @@ def _refuse_key_column(columns: Collection[str]) -> None:
     for name in columns:
         if fold(name) in KEY_HEADINGS:
             raise InputError(
-                f"This is an answer key, not a Q-matrix: its column is headed {name!r}. Give the "
-                f"Q-matrix, and {USE_A_KEY}"
+                f"This is an answer key, not a Q-matrix: its column is headed {name!r}. Beside "
+                f"the Q-matrix, {USE_A_KEY}"
                 if len(columns) == 1
                 else f"The column {name!r} of the Q-matrix looks like an answer key. To score "
                 f"with it, use cdmref.QMatrix(q, key={name!r}), or --key on the command line. If "
@@ -206,7 +206,9 @@ def _refuse_entry(items: tuple[str, ...] | None, body: pd.DataFrame, codes: Code
     attribute, item = np.argwhere(codes == codes.max())[0]
     value, heading = texts(body.iloc[:, attribute])[item], headings(body)[attribute]
     hint = ""
-    if not (codes <= RIGHT).any():
+    if len(codes) == 1 and value.isdecimal():
+        hint = " If the numbers name attributes, write them as lists: [1], [2] or [1, 2]."
+    elif not (codes == RIGHT).any():
         hint = (
             " To name each item's attributes instead, give just two columns, as in "
             f"{advice('columns', ['item', 'skills'])}."

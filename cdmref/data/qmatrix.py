@@ -67,7 +67,10 @@ class QMatrix:
             layout = read_layout(source, key)
         layout = layout._replace(by_position=by_position or layout.by_position)
         # A key by item may use names that only the responses will bring.
-        waits = isinstance(layout.key, dict) and are_row_numbers(layout.items or ())
+        names = layout.items or ("0",)
+        waits = (
+            are_row_numbers(names) and isinstance(layout.key, dict) and names[0] not in layout.key
+        )
         checked = settle(layout._replace(key=None) if waits else layout)
         vars(self).update(vars(checked), _layout=layout)
 

@@ -1,6 +1,7 @@
 """Q-matrices that name each item's attributes: one on each row, or a list of them in a cell."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence, Set
 from typing import Any
 
@@ -21,6 +22,8 @@ _QUOTED = re.compile(r"""'([^']*)'|"([^"]*)\"""")
 # These also occur within names, the last few of them often.
 _LIKELY_MARKS, _POSSIBLE_MARKS = (",", "+", "&", "/", " and "), (" ", "_", "-")
 _ATTRIBUTE_HEADING = re.compile(r"attr|skill|kc|compet|concept|knowledge|dimension|topic|domain")
+_KEY_HEADING = re.compile(r"key|^ans|answ|corr|solut|resp|option|choice")
+_PLURAL = re.compile(r"s\)?$|list", re.IGNORECASE)
 _UNCLEAR = (
     "{!r} in the Q-matrix could be one attribute or a list of them. Separate the attributes of an "
     "item with semicolons, or give a column for each attribute."
@@ -57,11 +60,12 @@ def names_attributes(items: pd.Series, body: pd.DataFrame) -> bool:
 def widen_q(items: pd.Series, body: pd.DataFrame) -> pd.DataFrame:
     """Item by attribute, in order of appearance. A pair that is not listed is 0."""
     (item, item_names), cells = number_labels(items), texts(body.iloc[:, 0])
-    lists = _lists(list(dict.fromkeys(cells)), items.is_unique)
+    heading = str(body.columns[0])
+    lists = _lists(list(dict.fromkeys(cells)), items.is_unique, heading)
     attributes = list(dict.fromkeys(name for names in lists.values() for name in names))
     if all(map(str.isdecimal, attributes)):
         attributes.sort(key=int)
-    _refuse_other_tables(items, str(body.columns[0]), attributes, len(item_names))
+    _refuse_other_tables(items, heading, attributes, len(item_names))
     entries = np.zeros((len(item_names), len(attributes)), object)
     listed = set()
     values = [1] * len(body) if body.shape[1] == 1 else body.iloc[:, 1].tolist()
@@ -92,10 +96,11 @@ def _refuse_other_tables(
             f"or use {advice('header', False)}."
         )
     are_options = all(len(name) == 1 and name.isascii() and name.isalpha() for name in attributes)
-    if are_options and items.is_unique and not _ATTRIBUTE_HEADING.search(fold(heading)):
+    is_key = are_options or _KEY_HEADING.search(fold(heading))
+    if is_key and items.is_unique and not _ATTRIBUTE_HEADING.search(fold(heading)):
         raise InputError(
             f"This looks like an answer key, not a Q-matrix: each item has one of "
-            f"{listing(sorted(attributes))}. Give the Q-matrix, and {USE_A_KEY} If the letters are "
+            f"{listing(sorted(attributes))}. Beside the Q-matrix, {USE_A_KEY} If these are "
             "attributes, head their column 'attribute'."
         )
     for name in attributes:
@@ -114,15 +119,15 @@ def _is_certain_list(cell: str) -> bool:
     return bool(_BRACKETED.fullmatch(cell) or _CERTAIN_MARK.search(cell))
 
 
-def _lists(cells: Sequence[str], one_row_each: bool) -> dict[str, list[str]]:
+def _lists(cells: Sequence[str], one_row_each: bool, heading: str) -> dict[str, list[str]]:
     """The names in each cell. The cells that hold a single name show what separates the others."""
     found = {cell: _certain_split(cell) for cell in cells}
     # Where lists are marked beyond doubt, or items recur, a comma more often belongs to a name.
     expects_lists = one_row_each and not any(map(_is_certain_list, cells))
     for mark in _LIKELY_MARKS + _POSSIBLE_MARKS * expects_lists:
         names = {name for each in found.values() for name in each}
-        pieces = {name: _split(name.split(mark)) for name in names if mark in name}
-        if _separates(mark, pieces, names, expects_lists):
+        pieces = {name: _split(name.split(mark)) for name in names if mark in name.strip(mark)}
+        if _separates(mark, pieces, names, expects_lists, bool(_PLURAL.search(heading))):
             found = {
                 cell: [piece for name in each for piece in pieces.get(name, [name])]
                 for cell, each in found.items()
@@ -149,21 +154,21 @@ def _split(pieces: Sequence[str]) -> list[str]:
 
 
 def _separates(
-    mark: str, pieces: dict[str, list[str]], names: set[str], expects_lists: bool
+    mark: str, pieces: dict[str, list[str]], names: set[str], expects_lists: bool, is_plural: bool
 ) -> bool:
     """Whether a mark separates names, rather than being a part of them."""
     known = {name: [piece in names for piece in each] for name, each in pieces.items()}
+    if not expects_lists:
+        return any(map(all, known.values()))
     if mark in _POSSIBLE_MARKS:
         suspects = [name for name in pieces if all(known[name])]
         is_plain = bool(suspects) and all(map(any, known.values()))
     else:
-        every = [piece for each in pieces.values() for piece in each]
-        suspects = [
-            name
-            for name, each in pieces.items()
-            if expects_lists and any(every.count(piece) > 1 for piece in each)
-        ]
-        is_plain = any(map(any if expects_lists else all, known.values()))
+        counts = Counter(piece for each in pieces.values() for piece in each)
+        sharing = [name for name, each in pieces.items() if max(map(counts.__getitem__, each)) > 1]
+        is_announced = is_plural and mark == ","
+        suspects = list(pieces) if is_announced else sharing
+        is_plain = any(map(any, known.values())) or (is_announced and bool(sharing))
     if suspects and not is_plain:
         raise InputError(_UNCLEAR.format(min(suspects)))
     return is_plain

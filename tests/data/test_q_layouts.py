@@ -78,7 +78,13 @@ def test_a_pair_of_numbers_is_no_decimal():
     ],
 )
 def test_marks_within_names_are_kept(cells, attributes):
-    assert read_q(listed(cells)).attributes == attributes
+    assert read_q(listed(cells, "skill")).attributes == attributes
+
+
+def test_a_plural_heading_announces_lists():
+    assert read_q(listed(["add, sub", "sub, mul"])).attributes == ("add", "sub", "mul")
+    with pytest.raises(InputError, match="one attribute or a list"):
+        read_q(listed(["add, sub", "mul"]))
 
 
 @pytest.mark.parametrize(
@@ -94,7 +100,7 @@ def test_marks_within_names_are_kept(cells, attributes):
 )
 def test_unclear_lists_are_refused(cells, message):
     with pytest.raises(InputError, match=message):
-        read_q(listed(cells))
+        read_q(listed(cells, "skill"))
 
 
 @pytest.mark.parametrize(
@@ -102,6 +108,7 @@ def test_unclear_lists_are_refused(cells, message):
     [
         ("key", "ABDCA"),
         ("Correct Answer", ["cat", "dog", "cat"]),
+        ("Correct_Ans", ["A", "BC", "D"]),
         ("key", [1, 1, 1]),
         ("answer", [True, False, True]),
         ("key", [3, 1, 2]),
@@ -205,7 +212,7 @@ def test_numbers_in_names_decide_or_the_call_is_refused(arrange, ecpe, write):
         assert checked == read_q(q)
         np.testing.assert_array_equal(data.to_frame(), responses)
     for source in (q.to_numpy(), write(numbered.rename_axis(None).to_csv())):
-        with pytest.raises(InputError, match="not in the order of their numbers.*by_position"):
+        with pytest.raises(InputError, match=r"not in the order of their numbers.*by_position"):
             read_data(mixed, source)
         assert read_data(responses, source)[1].items == tuple(responses)
 

@@ -251,6 +251,21 @@ def test_answers_run_together(write):
         assert_scored(write(strings.to_csv(sep=" ", header=False)), q, id_column="V1")
 
 
+@pytest.mark.parametrize(
+    "first", ["0000001", "0000000", "1.00000", "1010101", ".......", "0.1.0.1"]
+)
+def test_a_first_string_is_no_header(first, write):
+    data, _ = read_data(write(f"{first}\n0000000\n0000001\n1101100\n"), Q)
+    assert data.to_frame().shape == (4, 7)
+
+
+def test_a_first_row_of_distinct_options_must_be_declared(write):
+    path, q = write("1,2,3\n1,2,2\n3,1,3\n"), QMatrix([[1]] * 3, key="123")
+    with pytest.raises(InputError, match="header=False"):
+        read_data(path, q)
+    assert read_data(File(path, header=False), q)[0].n == 3
+
+
 def test_strings_that_lost_their_zeros_are_refused():
     with pytest.raises(InputError, match=r"'110101'.*leading zeros"):
         read_data(pd.DataFrame({"answers": [1010101, 110101]}), Q)
