@@ -12,8 +12,8 @@ from cdmref.data.names import texts
 from cdmref.errors import InputError, warn_of_input
 
 _KEY = (
-    r"((answer|scoring|master|test)[ _.-]?)?key([ _.-]*(form|version)?[ _.-]+\w|\d)?|answers?|solutions?"
-    r"|(correct|right)([ _.-]?(answer|response|option)s?)?"
+    r"((answer|scoring|master|test)[ _.-]?)?key([ _.-]*(form|version)?[ _.-]+\w|\d)?"
+    r"|answers?|solutions?|(correct|right)([ _.-]?(answer|response|option)s?)?"
 )
 _POINTS = (
     r"((total|max(imum)?)[ _.-]*)?((point|pt|mark|score)s?[ _.-]?(possible|available)"

@@ -88,8 +88,8 @@ class Cells(NamedTuple):
             if name == UNCALCULATED or np.any(cells == UNCALCULATED):
                 raise InputError(
                     f"The workbook of the {what} has formulas without stored values, in column "
-                    f"{name!r}. Open it in a spreadsheet program, which calculates them, and save "
-                    "it again."
+                    f"{name!r}. Open it in a spreadsheet program, recalculate it, and save it "
+                    "again."
                 )
 
 

@@ -126,7 +126,7 @@ def _lists(cells: Sequence[str], one_row_each: bool, heading: str) -> dict[str, 
     expects_lists = one_row_each and not any(map(_is_certain_list, cells))
     for mark in _LIKELY_MARKS + _POSSIBLE_MARKS * expects_lists:
         names = {name for each in found.values() for name in each}
-        pieces = {name: _split(name.split(mark)) for name in names if mark in name.strip(mark)}
+        pieces = {name: own for name in names if len(own := _split(name.split(mark))) > 1}
         if _separates(mark, pieces, names, expects_lists, bool(_PLURAL.search(heading))):
             found = {
                 cell: [piece for name in each for piece in pieces.get(name, [name])]
