@@ -46,7 +46,8 @@ def _no_standard_error(found: Found) -> Flags:
     """An effect is on the boundary through a probability; any other estimate must be there."""
     notes, estimates = found.value["note"].to_numpy(), found.value["estimate"].to_numpy()
     near = (np.minimum(estimates, 1 - estimates) < _BOUNDARY) | ("term" in found.value.index.names)
-    return (notes == "boundary") & near | np.isin(notes, ("no data", "not identified"))
+    unidentified = (notes == "not identified") & ~np.isnan(estimates)
+    return (notes == "boundary") & near & ~np.isnan(estimates) | unidentified | (notes == "no data")
 
 
 def _no_item_test(found: Found) -> Flags:
@@ -125,11 +126,15 @@ def _no_evidence(found: Found) -> Flags:
     return ~_attributes_met(found).all(axis=1) | unknown
 
 
+def _too_few_people(found: Found) -> bool:
+    return bool(found.owner.n / found.owner.design_effect <= found.owner.n_parameters + 1)
+
+
 def _no_m2(found: Found) -> bool:
     return bool(found.owner.note) and found.owner.df == 0
 
 
-_STANDARD_ERRORS = Rule(_no_standard_error, ("se", "lower", "upper"))
+_STANDARD_ERRORS = Rule(_no_standard_error, ("estimate", "se", "lower", "upper"))
 _BY_ATTRIBUTE = Rule(lambda found: _unmeasured(found).ravel(), None)
 _PEOPLE = Rule(_no_evidence, None)
 _ITEM_TESTS = Rule(_no_item_test, ("statistic", "p", "p_adjusted"))
@@ -142,7 +147,7 @@ _OF_M2 = "m2", "p", "m2_at_rank", "rmsea", "rmsea_interval"
 
 # By the function that returned a table, or by class and member.
 RULES = {
-    "Fit.aicc": Rule(lambda found: found.owner.n < found.owner.n_parameters + 2, value=np.inf),
+    "Fit.aicc": Rule(_too_few_people, value=np.inf),
     "Fit.prevalence": _BY_ATTRIBUTE,
     "Fit.class_proportions": Rule(_no_proportion),
     "Fit methods": _PEOPLE,
