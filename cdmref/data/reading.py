@@ -85,7 +85,7 @@ class Cells(NamedTuple):
         if not self.has_uncalculated:
             return
         for name, cells in [("row names", part.index), *part.items()]:
-            if name == UNCALCULATED or np.any(cells == UNCALCULATED):
+            if name == UNCALCULATED or UNCALCULATED in cells.tolist():
                 raise InputError(
                     f"The workbook of the {what} has formulas without stored values, in column "
                     f"{name!r}. Open it in a spreadsheet program, recalculate it, and save it "
