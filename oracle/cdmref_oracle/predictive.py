@@ -12,7 +12,8 @@ from .problem import MISSING, Problem
 _MOST_LOG_LIKELIHOODS = 2**26
 _FEWEST_DRAWS = 400
 _MOST_ANSWERS = 2**18
-_ENTRIES_AT_ONCE = 2**17
+_ENTRIES_AT_ONCE = 2**20
+_PATTERNS_AT_ONCE = 512
 
 
 def head_counts(problem: Problem) -> Indices | None:
@@ -36,18 +37,7 @@ def log_likelihoods(problem: Problem, posterior: xr.Dataset, whole: bool) -> xr.
         posterior = _thinned(posterior, affordable // posterior.sizes["chain"])
     rows = np.repeat(np.arange(len(counts)), counts)
     holders, pattern_of_row = problem.distinct()
-    log_right, log_wrong, log_classes = log_tables(*_by_draw(posterior))
-    values = np.empty((len(log_classes), len(holders)))
-    cell_of = problem.design.cell_of
-    step = max(_ENTRIES_AT_ONCE // max(cell_of.shape), 1)
-    for first in range(0, len(holders), step):
-        answers = problem.answers[holders[first : first + step]].T
-        right, wrong = (answers == 1).astype(float), (answers == 0).astype(float)
-        for draw, classes in enumerate(log_classes):
-            joint = log_right[draw, cell_of.T] @ right + log_wrong[draw, cell_of.T] @ wrong
-            joint += classes[:, None]
-            top = joint.max(axis=0)
-            values[draw, first : first + step] = top + np.log(np.exp(joint - top).sum(axis=0))
+    values = _pattern_log_likelihoods(problem, problem.answers[holders], posterior)
     labels = problem.responses.index[rows]
     person = labels.to_numpy() if labels.is_unique else np.arange(len(rows))
     by_person = values.take(pattern_of_row[rows], axis=1)
@@ -106,6 +96,25 @@ def replicated_answers(
         chances = _forecasts(answers, table, proportions[draw])[:, places][given]
         values[draw] = strata[:, draw] + rng.random(len(strata)) < n_draws * chances
     return _over_draws(posterior, values, "answer", dict(observed.coords))
+
+
+def _pattern_log_likelihoods(
+    problem: Problem, patterns: NDArray[np.int8], posterior: xr.Dataset
+) -> Floats:
+    """Draw x response pattern, from one matrix product for a block of each."""
+    log_right, log_wrong, log_classes = log_tables(*_by_draw(posterior))
+    cells = problem.design.cell_of.T
+    values = np.empty((len(log_classes), len(patterns)))
+    step = max(_ENTRIES_AT_ONCE // (len(cells) * _PATTERNS_AT_ONCE), 1)
+    for first in range(0, len(patterns), _PATTERNS_AT_ONCE):
+        own = slice(first, first + _PATTERNS_AT_ONCE)
+        given = np.hstack([patterns[own] == 1, patterns[own] == 0]).T.astype(float)
+        for draws in (slice(start, start + step) for start in range(0, len(values), step)):
+            table = np.concatenate([log_right[draws, cells], log_wrong[draws, cells]], axis=2)
+            joint = np.tensordot(table, given, 1) + log_classes[draws, :, None]
+            top = joint.max(axis=1)
+            values[draws, own] = top + np.log(np.exp(joint - top[:, None]).sum(axis=1))
+    return values
 
 
 def _forecasts(answers: NDArray[np.int8], table: Floats, proportions: Floats) -> Floats:
