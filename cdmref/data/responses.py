@@ -172,7 +172,7 @@ def scaled_within(groups: Integers, weights: Floats, people: Floats) -> Floats:
     A group then tells as much as its number of people, whatever the size of its population.
     """
     sizes, totals = np.bincount(groups, people), np.bincount(groups, people * weights)
-    return weights * np.divide(sizes, totals, out=np.zeros(len(sizes)), where=totals > 0)[groups]
+    return np.multiply(weights, (sizes / np.where(totals > 0, totals, np.inf))[groups], dtype=float)
 
 
 def weighted(data: Responses, sampling_weights: Floats | None, people: Floats) -> Responses:

@@ -76,7 +76,7 @@ def hierarchy_test(
     """Test a fit's hierarchy, with its structure, against free proportions on all profiles.
 
     Both models are fitted by maximum likelihood, monotone if the fit is. Replicates keep the
-    groups and the missing answers of the data.
+    groups of the data, and skip items as its people with the same profile do.
 
     Parameters
     ----------

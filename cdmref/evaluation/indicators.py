@@ -15,7 +15,6 @@ class Indicators:
         self._patterns = patterns
         self._incomplete = np.flatnonzero(patterns.max(axis=1) == MISSING)
         self.n_rows = len(patterns) + len(self._incomplete) + 1
-        self.complete = len(self._incomplete) == 0
         self.answered_row = np.full(len(patterns), self.n_rows - 1)
         self.answered_row[self._incomplete] = np.arange(len(patterns), self.n_rows - 1)
 

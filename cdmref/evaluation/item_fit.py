@@ -21,6 +21,9 @@ from cdmref.tables import Display, counted
 
 _PAIRS_SHOWN = 10
 _LEVEL = 0.05
+# Multiple tests reach far into the tails, where the normal curve needs this many in every cell.
+_ENOUGH_IN_CELL = 50
+_EMPTY_CELL = 0.5  # people, so that a log odds ratio stays finite
 _MEASURES = ("n", "observed", "expected", "rmsd", "discrimination", "gdi")
 _TESTS = ("z", "p", "adjusted_p")
 _PAIR_COLUMNS = pd.Index(
@@ -35,15 +38,15 @@ class ItemFit(Result):
     Attributes
     ----------
     items
-        By item: the people who answered (``n``); the ``observed`` and ``expected`` shares right;
+        By item: the people who answered (``n``); their ``observed`` and ``expected`` shares right;
         ``rmsd``; ``discrimination``, which is P(all attributes) - P(none); ``gdi``, the variance
         of the probability over the population; and ``misfitting_pairs``, the number of its pairs
         with an adjusted p below .05.
     pairs
         By ``(item, other)``: ``n``; the ``observed`` and ``expected`` correlations and their
         ``residual``, with ``z``, ``p`` and ``adjusted_p``; and the residual ``log_odds`` ratio,
-        with ``log_odds_z``, ``log_odds_p`` and ``log_odds_adjusted_p``. A pair with an empty cell
-        has only ``n`` and ``expected``.
+        with ``log_odds_z``, ``log_odds_p`` and ``log_odds_adjusted_p``. A pair that has no
+        correlation, or an empty cell that is expected to be empty, has only ``n`` and ``expected``.
     """
 
     items: pd.DataFrame
@@ -58,7 +61,7 @@ class ItemFit(Result):
             f"at the {_LEVEL:.0%} level (adjustment: {self.adjustment})."
         )
         if left_out := len(self.pairs) - tested:
-            line += f" {left_out:,} more cannot be tested, for an empty cell."
+            line += f" {left_out:,} more have no answers to compare."
         shown = worst_pairs(self, _PAIRS_SHOWN)
         return Display.of(
             ("Item fit", self.items.astype({"n": int})),
@@ -85,7 +88,9 @@ def item_fit(fit: Fit, adjustment: str = "holm", *, progress: bool | None = None
 
     A pair's correlation (on Fisher's scale) and log odds ratio are tested as in Chen, de la Torre
     and Zhang (2013), among those who answered both. Expected values are exact, not simulated. The
-    tests take the parameters as known, which makes them conservative.
+    tests take the parameters as known, which makes them conservative. With missing answers, the
+    expected values allow for who answered, as under adaptive routing. Where a table is too sparse
+    for those tests, both give way to its likelihood ratio.
 
     An item's RMSD is the root mean square, over the profiles of those who answered it, of the
     difference between its fitted probability and the posterior-weighted share right.
@@ -141,13 +146,39 @@ def item_fit(fit: Fit, adjustment: str = "holm", *, progress: bool | None = None
 def _pair_tests(own: Margins) -> Floats:
     """n; the observed, expected and residual correlation, and z; the log odds ratio, and its z."""
     observed, expected = own.observed_correlations, own.expected_correlations
-    sizes = own.effective_sizes(own.sizes, *own.pairs)
-    gaps = np.arctanh(observed) - np.arctanh(np.where(own.usable, expected, np.nan))
-    excess = np.where(own.usable, own.observed, np.nan) / own.expected
-    log_odds = np.log(excess[0, 0] * excess[1, 1] / (excess[0, 1] * excess[1, 0]))
-    z = gaps * np.sqrt(np.maximum(sizes - 3, 0))
-    log_odds_z = log_odds * np.sqrt(sizes / (1 / own.expected).sum(axis=(0, 1)))
+    tables = np.where(own.testable, own.people * ratio(own.observed, own.sizes), np.nan)
+    fitted = own.people * own.expected
+    excess = np.where(tables == 0, np.minimum(fitted, _EMPTY_CELL), tables) / fitted
+    log_odds = np.log(_odds_ratios(excess))
+    with np.errstate(divide="ignore", invalid="ignore"):  # in sparse tables, which are done anew
+        z = (np.arctanh(observed) - np.arctanh(expected)) * np.sqrt(own.people - 3)
+        log_odds_z = log_odds / np.sqrt((1 / fitted).sum(axis=(0, 1)))
+    sparse = np.minimum(tables, fitted).min(axis=(0, 1)) < _ENOUGH_IN_CELL
+    z[sparse] = log_odds_z[sparse] = _signed_roots(tables[..., sparse], fitted[..., sparse])
     return np.array([own.sizes, observed, expected, observed - expected, z, log_odds, log_odds_z])
+
+
+def _odds_ratios(tables: Floats) -> Floats:
+    return tables[0, 0] * tables[1, 1] / (tables[0, 1] * tables[1, 0])
+
+
+def _signed_roots(tables: Floats, fitted: Floats) -> Floats:
+    """Of each table's likelihood ratio against the one with its margins and the fitted odds."""
+    rows, columns, odds = tables.sum(axis=1), tables.sum(axis=0), _odds_ratios(fitted)
+    null, spread = np.empty_like(tables), rows.prod(axis=0) + columns.prod(axis=0)
+    for first, second in np.ndindex(2, 2):
+        # Each cell is the root of its own quadratic, as subtraction would lose a tiny one.
+        own, row, column = odds if first == second else 1 / odds, rows[first], columns[second]
+        rest = rows[1 - first] - column
+        middle = rest + own * (row + column)
+        root = np.sqrt(rest**2 + own**2 * (row - column) ** 2 + 2 * own * spread)
+        null[first, second] = np.where(
+            middle > 0,
+            ratio(2 * own * row * column, middle + root, 0.0),
+            ratio(root - middle, 2 * (1 - own), 0.0),
+        )
+    deviances = 2 * special.kl_div(tables, null).sum(axis=(0, 1))
+    return np.sign(tables[1, 1] - null[1, 1]) * np.sqrt(np.maximum(deviances, 0.0))
 
 
 def _p_values(z: Floats, adjustment: str) -> tuple[Floats, Floats]:
@@ -162,11 +193,13 @@ def _item_measures(fit: Fit, counts: ProfileCounts, items: slice) -> Floats:
     sizes, means = answered.sum(axis=2), np.vecdot(success, shares)
     squares = ratio((right - success * answered) ** 2, answered, 0.0)
     known = np.where(sizes > 0, 1.0, np.nan)
+    everyone = counts.people / counts.people.sum(axis=1, keepdims=True)
+    selection = np.vecdot(success, ratio(answered, sizes[..., None], 0.0) - everyone[:, None])
     return np.array(
         [
             sizes.round(6),  # posteriors sum to one only up to rounding
             right.sum(axis=2) / (sizes * known),
-            means * known,
+            (means + selection) * known,
             np.sqrt(squares.sum(axis=2) / (sizes * known)),
             (success[..., -1] - success[..., 0]) * known,
             np.vecdot((success - means[..., None]) ** 2, shares) * known,

@@ -5,41 +5,43 @@ from their derivatives by the parameters, M2 = e'x, where x solves PVPx = Pe. It
 any consistent estimator, with the moments less the rank of the derivatives as degrees of freedom.
 
 Conjugate gradients find x without factoring V. They need few steps, because P removes the
-directions in which V is large: those that the profiles explain.
+directions in which V is large: those that the profiles explain. Missing answers need more, which
+is in ``adjusted_m2``.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import pairwise
 
 import numpy as np
 
 from cdmref._kernels.layout import Floats
 from cdmref.errors import InputError
 from cdmref.estimation.result import Fit
+from cdmref.evaluation import adjusted_m2
 from cdmref.evaluation.by_profile import posterior_stretches
-from cdmref.evaluation.moment_covariance import MomentCovariance, Product
-from cdmref.evaluation.moment_derivatives import Span, check_size
+from cdmref.evaluation.moment_covariance import MomentCovariance
+from cdmref.evaluation.moment_derivatives import Span, check_size, require_df
 from cdmref.evaluation.moments import Moments
 from cdmref.evaluation.pairs import Margins
 
 _TOLERANCE = 1e-12  # of the squared residual, relative to M2 + 1
 _MOST_STEPS = 2000  # it takes about 15, and up to 150 on very long tests
 # With J items and N people, M2 can fall short by a few times J / N standard deviations.
+_MOST_STEPS_IN_PRODUCT = 2**33  # items^2 x profiles
 _LONG_TEST, _PEOPLE_PER_ITEM = 8200, 3  # the first is in items and pairs
 _SINGULAR = "M2 is undefined: the fit makes some answers certain."
 
 
 @dataclass(frozen=True)
 class M2:
-    """The statistic, with the moments less the rank (``df``) and less the parameters.
+    """The statistic, with the moments less the rank of their derivatives as ``df``.
 
     ``people`` is the mean effective number of people behind a moment.
     """
 
     statistic: float
     df: int
-    nominal_df: int
     people: float
 
 
@@ -50,36 +52,49 @@ def m2(fit: Fit, margins: list[Margins]) -> M2:
     if min(map(len, populations)) == 0:
         raise InputError("M2 needs, in every group, an item with both right and wrong answers.")
     people = float(np.concatenate([own.people for own in populations]).mean())
-    n_moments = sum(map(len, populations))
+    if is_complete := all(own.is_complete for own in margins):
+        _check_length(populations, people)
+    else:
+        adjusted_m2.check_size(fit, populations)
+    pairs = zip(populations, _variance_shares(fit), strict=True)
+    covariances = [MomentCovariance(*own) for own in pairs]
+    if any(own.is_singular for own in covariances):
+        raise InputError(_SINGULAR)
+    compute = _plain_m2 if is_complete else adjusted_m2.adjusted_m2
+    return M2(*compute(fit, populations, covariances), people)
+
+
+def _check_length(populations: list[Moments], people: float) -> None:
+    n_moments, (size, n_profiles) = sum(map(len, populations)), populations[0].centred.shape
     needed = _PEOPLE_PER_ITEM * math.sqrt(2 * n_moments)
     if max(map(len, populations)) > _LONG_TEST and people < needed:
         raise InputError(
             f"M2 is not chi-square with so few people: {n_moments:,} items and pairs need "
             f"{math.ceil(needed):,} behind each, and have {math.floor(people):,}."
         )
-    pairs = zip(populations, _variance_shares(fit), strict=True)
-    covariances = [MomentCovariance(*own) for own in pairs]
-    plans = [own.plan() for own in covariances]
-    if any(own.is_singular for own in covariances):
-        raise InputError(_SINGULAR)
-    span = Span(fit, populations, [own.scales for own in covariances])
-    if span.rank >= n_moments:
+    if size**2 * n_profiles > _MOST_STEPS_IN_PRODUCT:
         raise InputError(
-            f"M2 has no degrees of freedom: the parameters can reproduce all {n_moments:,} "
-            "means of items and pairs. It needs more items or a simpler model."
+            f"M2 is too large here, with {size - 1:,} items and {n_profiles:,} profiles. The limit "
+            f"on items squared x profiles is {_MOST_STEPS_IN_PRODUCT:,}."
         )
+
+
+def _plain_m2(
+    fit: Fit, populations: list[Moments], covariances: list[MomentCovariance]
+) -> tuple[float, int]:
+    span = Span(fit, populations, [own.scales for own in covariances])
+    df = require_df(sum(map(len, populations)), span.rank)
     scales = np.concatenate([own.scales for own in covariances])
-    ends = np.cumsum([0, *(len(own.scales) for own in covariances)]).tolist()
-    parts = [(slice(*own), plan()) for own, plan in zip(pairwise(ends), plans, strict=True)]
+    ends = np.cumsum([len(own.scales) for own in covariances])[:-1]
 
     def product(vector: Floats) -> Floats:
-        return scales * np.concatenate([times(scales[own] * vector[own]) for own, times in parts])
+        parts = zip(covariances, np.split(scales * vector, ends), strict=True)
+        return scales * np.concatenate([own.times(part) for own, part in parts])
 
-    statistic = _solve(product, span, scales * np.concatenate([m.residuals for m in populations]))
-    return M2(statistic, n_moments - span.rank, n_moments - span.n_parameters, people)
+    return _solve(product, span, scales * np.concatenate([m.residuals for m in populations])), df
 
 
-def _solve(product: Product, span: Span, residuals: Floats) -> float:
+def _solve(product: Callable[[Floats], Floats], span: Span, residuals: Floats) -> float:
     """Projecting the residuals themselves keeps rounding from adding up."""
     span.remove(residuals)
     span.remove(residuals)  # most of them may have gone, and left their rounding behind

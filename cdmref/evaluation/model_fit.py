@@ -9,13 +9,13 @@ from scipy import special
 
 from cdmref.errors import InputError
 from cdmref.estimation.result import Fit
-from cdmref.evaluation.m2 import M2, m2
-from cdmref.evaluation.pairs import margins
+from cdmref.evaluation.m2 import m2
+from cdmref.evaluation.pairs import Margins, margins
 from cdmref.evaluation.result import Result, p_text
 from cdmref.inference.refitting import require_fit
 from cdmref.parallel import one_blas_thread
 from cdmref.progress import Progress
-from cdmref.tables import Display, counted
+from cdmref.tables import Display
 
 _TAIL = 0.05  # RMSEA has a 90% interval, by custom
 
@@ -28,16 +28,14 @@ class ModelFit(Result):
     ----------
     m2, df, p
         The test that the model reproduces the means of all items and pairs of items.
-    m2_at_rank, df_at_rank
-        The same test as computed. They differ only if some parameters, such as the prevalence of an
-        attribute with single-attribute items only, leave no trace in those means:
-        see :func:`cdmref.model_fit`.
     rmsea, rmsea_interval
         The misfit for each degree of freedom and person, with its 90% interval.
     srmsr
         The root mean square difference between observed and expected correlations.
+    srmsr_beyond_chance
+        The same, without the share that sampling noise would give a true model.
     n_pairs, n_pairs_left_out
-        The pairs of items used, and those with an empty cell in their table, over all groups.
+        The pairs of items used, and those that can show nothing, over all groups.
     note
         Why there is no M2, in which case it, ``p`` and RMSEA are NaN; otherwise empty.
     """
@@ -45,11 +43,10 @@ class ModelFit(Result):
     m2: float
     df: int
     p: float
-    m2_at_rank: float
-    df_at_rank: int
     rmsea: float
     rmsea_interval: tuple[float, float]
     srmsr: float
+    srmsr_beyond_chance: float
     n_pairs: int
     n_pairs_left_out: int
     note: str
@@ -61,18 +58,15 @@ class ModelFit(Result):
     def facts(self) -> dict[str, str]:
         """The lines of the summary."""
         facts = {"M2": self.note or f"{self.m2:.2f} on {self.df:,} df, {p_text(self.p)}"}
-        if hidden := self.df_at_rank - self.df:
-            facts["At rank"] = (
-                f"{self.m2_at_rank:.2f} on {self.df_at_rank:,} df, with the same p: items and "
-                f"pairs do not show {counted(hidden, 'parameter')}"
-            )
         if not self.note:
             lower, upper = self.rmsea_interval
             facts["RMSEA"] = f"{self.rmsea:.4f} (90% interval {lower:.4f} to {upper:.4f})"
-        facts["SRMSR"] = f"{self.srmsr:.4f}" if self.n_pairs else "no pair of items can be used"
+        facts["SRMSR"] = f"{self.srmsr:.4f} ({self.srmsr_beyond_chance:.4f} beyond chance)"
+        if math.isnan(self.srmsr):
+            facts["SRMSR"] = "no pair of items has a correlation"
         facts["Item pairs"] = f"{self.n_pairs:,}"
         if self.n_pairs_left_out:
-            facts["Item pairs"] += f"; {self.n_pairs_left_out:,} more left out for an empty cell"
+            facts["Item pairs"] += f"; {self.n_pairs_left_out:,} more have no answers to compare"
         return facts
 
     def tables(self) -> dict[str, pd.DataFrame]:
@@ -86,16 +80,15 @@ class ModelFit(Result):
 def model_fit(fit: Fit, *, progress: bool | None = None) -> ModelFit:
     """Test a fit by M2, and measure its misfit by RMSEA and SRMSR.
 
-    Answers may be missing by design or completely at random. Sampling weights may depend on
-    people's profiles. A pair of items is left out if a cell of its table is empty, as when nobody
-    saw both, and the degrees of freedom follow.
+    The statistic is chi-square on the number of means less the rank of their derivatives (Maydeu-
+    Olivares and Joe, 2005). Answers may be missing at random, as under booklets, adaptive routing
+    or a stop rule: the means then allow for who answered, and M2 is adjusted to have the mean and
+    variance of that chi-square. A pair is left out if nobody answered both items, if an item does
+    not vary, or if an empty cell is expected to be empty.
 
-    The statistic is chi-square on the number of means less the rank of their derivatives. Other
-    programs subtract the number of parameters, which can be more. So that the figures compare,
-    ``m2`` is the value with the same p on that customary ``df``, whenever that is positive.
-
-    RMSEA is sqrt(max(M2 - df, 0) / (n df)), at rank. Here n is the mean effective number of people
-    behind an item or pair, which is N for one group with complete, unweighted data.
+    RMSEA is sqrt(max(M2 - df, 0) / (n df)). Here n is the mean effective number of people behind
+    an item or pair, which is N for one group with complete, unweighted data. In SRMSR a pair counts
+    as the share of its group that answered it.
 
     Examples
     --------
@@ -107,17 +100,13 @@ def model_fit(fit: Fit, *, progress: bool | None = None) -> ModelFit:
     require_fit(fit)
     populations = margins(fit)
     with Progress("Computing M2", None, progress):
-        residuals = np.concatenate(
-            [own.observed_correlations - own.expected_correlations for own in populations]
-        )
-        used = residuals[~np.isnan(residuals)]
-        srmsr = math.sqrt(used @ used / len(used)) if len(used) else math.nan
-        pairs = srmsr, len(used), len(residuals) - len(used)
+        usable = np.concatenate([own.usable for own in populations])
+        pairs = *_srmsr(fit, populations), int(usable.sum()), int((~usable).sum())
         try:
             test = m2(fit, populations)
         except InputError as reason:
             nan = math.nan
-            return ModelFit(nan, 0, nan, nan, 0, nan, (nan, nan), *pairs, str(reason))
+            return ModelFit(nan, 0, nan, nan, (nan, nan), *pairs, str(reason))
     statistic, df = test.statistic, test.df
     excesses = (
         max(statistic - df, 0.0),
@@ -126,17 +115,26 @@ def model_fit(fit: Fit, *, progress: bool | None = None) -> ModelFit:
     )
     rmsea, lower, upper = (math.sqrt(excess / (test.people * df)) for excess in excesses)
     p = float(special.chdtrc(df, statistic))
-    m2_value, m2_df = _customary(test, p)
-    return ModelFit(m2_value, m2_df, p, statistic, df, rmsea, (lower, upper), *pairs, "")
+    return ModelFit(statistic, df, p, rmsea, (lower, upper), *pairs, "")
 
 
-def _customary(test: M2, p: float) -> tuple[float, int]:
-    if not 0 < test.nominal_df < test.df:
-        return test.statistic, test.df
-    if 0 < p < 1:
-        return float(special.chdtri(test.nominal_df, p)), test.nominal_df
-    # So far out in a tail that p has no digits left, keep the excess over the df.
-    return max(test.statistic - (test.df - test.nominal_df), 0.0), test.nominal_df
+def _srmsr(fit: Fit, populations: list[Margins]) -> tuple[float, float]:
+    """SRMSR, and what is left of it without sampling noise.
+
+    A correlation r of n people has a variance of about (1 - r^2)^2 / n. The parameters take up
+    their share of that noise, as in a regression.
+    """
+    squares = noise = total = n_means = 0.0
+    for own in populations:
+        tested, sizes = own.testable, own.sizes[own.testable]
+        expected, shares = own.expected_correlations[tested], sizes / own.weights.sum()
+        squares += float(shares @ (own.observed_correlations[tested] - expected) ** 2)
+        noise += float(shares @ ((1 - expected**2) ** 2 / own.people[tested]))
+        total, n_means = total + shares.sum(), n_means + len(sizes) + own.varying.sum()
+    if not total:
+        return math.nan, math.nan
+    beyond = squares - noise * max(1 - fit.n_parameters / n_means, 0.0)
+    return math.sqrt(squares / total), math.sqrt(max(beyond, 0.0) / total)
 
 
 def _noncentrality(statistic: float, df: int, below: float) -> float:

@@ -6,24 +6,19 @@ from dataclasses import replace
 import numpy as np
 from scipy import linalg
 
-from cdmref._kernels.layout import CELLWISE, Floats, Integers
+from cdmref._kernels.layout import CELLWISE, Floats
 from cdmref.errors import InputError
 from cdmref.estimation.result import Fit
 from cdmref.evaluation.by_profile import item_groups, ratio
 from cdmref.evaluation.kernels import add_rows
 from cdmref.evaluation.moments import Moments
-from cdmref.evaluation.stretches import inner_products, stretches
+from cdmref.evaluation.stretches import inner_products, pivoted_root, stretches
 from cdmref.inference.free_parameters import FreeParameters
-from cdmref.inference.products import tiles
 from cdmref.model.specification import Specification
 from cdmref.model.structures import Kind
 
 _MOST_PARAMETERS = 10_000  # their inner products take 0.8 GB
 _MOST_CELLS = 2**26  # moments x class parameters
-# A derivative counts towards the rank if this share of its squared length is new.
-_NEW_DIRECTION = 1e-12
-_PIVOTS_AT_ONCE = 768
-_WEAKEST_PIVOT = 0.01  # relative to the best that waits for a later turn
 
 
 def check_size(specification: Specification) -> None:
@@ -33,6 +28,16 @@ def check_size(specification: Specification) -> None:
             f"M2 is too large here: the model has {specification.n_parameters:,} parameters, and "
             f"the limit is {_MOST_PARAMETERS:,}. A structure or simpler item models have fewer."
         )
+
+
+def require_df(n_moments: int, rank: int) -> int:
+    """The degrees of freedom that derivatives of this rank leave, if there are any."""
+    if rank >= n_moments:
+        raise InputError(
+            f"M2 has no degrees of freedom: the parameters can reproduce all {n_moments:,} "
+            "means of items and pairs. It needs more items or a simpler model."
+        )
+    return n_moments - rank
 
 
 class _Derivatives:
@@ -53,9 +58,9 @@ class _Derivatives:
         self._by_item = np.concatenate(blocks) * scales[self._positions]  # parameter x other item
         self._by_class = _class_derivatives(parameters, population, moments)
         self._by_class *= scales[:, None]
-        self.n_class_parameters = self._by_class.shape[1]
-        self._first_class = parameters.n_item_parameters + population * self.n_class_parameters
-        owns.append(slice(self._first_class, self._first_class + self.n_class_parameters))
+        n_class_parameters = self._by_class.shape[1]
+        self._first_class = parameters.n_item_parameters + population * n_class_parameters
+        owns.append(slice(self._first_class, self._first_class + n_class_parameters))
         self.columns = np.concatenate([np.arange(own.start, own.stop) for own in owns])
 
     def along(self, vector: Floats) -> Floats:
@@ -96,10 +101,7 @@ class _Derivatives:
 
 
 class Span:
-    """The span of the derivatives of all populations' scaled moments, which stand end to end.
-
-    ``n_parameters`` leaves out the item parameters that move no moment at all.
-    """
+    """The span of the derivatives of all populations' scaled moments, which stand end to end."""
 
     def __init__(self, fit: Fit, populations: list[Moments], scales: list[Floats]) -> None:
         parameters = replace(FreeParameters.of(fit.specification, fit.solution), items_only=True)
@@ -117,12 +119,10 @@ class Span:
             part.add_products(products)
             first += len(own)
         lengths = np.sqrt(products.diagonal())
-        moving = np.count_nonzero(lengths[: parameters.n_item_parameters])
-        self.n_parameters = int(moving) + len(scales) * part.n_class_parameters
         reciprocals = ratio(np.ones(len(lengths)), lengths, 0.0)
         products *= reciprocals
         products *= reciprocals[:, None]
-        self._root, self._basis = _pivoted_root(products)
+        self._root, self._basis = pivoted_root(products)
         self._root *= lengths[self._basis]
         self._size, self.rank = len(lengths), len(self._basis)
 
@@ -176,42 +176,3 @@ def _class_derivatives(parameters: FreeParameters, population: int, moments: Mom
     for own in stretches(len(moments), len(proportions)):
         derivatives[own] = change(moments.between(own))
     return derivatives
-
-
-def _pivoted_root(products: Floats) -> tuple[Floats, Integers]:
-    """The Cholesky factor of the inner products of a basis among some vectors, and that basis.
-
-    LAPACK takes the strongest few hundred at a time, as all at once could take it many seconds.
-    """
-    size, left, basis, rows = len(products), np.arange(len(products)), [], []
-    while True:
-        order = np.argsort(-products.diagonal(), kind="stable")
-        chosen, waiting = order[:_PIVOTS_AT_ONCE], order[_PIVOTS_AT_ONCE:]
-        weakest = _WEAKEST_PIVOT * products.diagonal()[waiting].max(initial=0.0)
-        factor, pivots, rank, _ = linalg.lapack.dpstrf(
-            products[chosen][:, chosen], tol=max(weakest, _NEW_DIRECTION)
-        )
-        chosen, rest = np.split(chosen[pivots - 1], [rank])
-        row = np.zeros((rank, size))
-        row[:, left[chosen]] = factor = np.triu(factor[:rank, :rank])
-        basis.append(left[chosen])
-        rows.append(row)
-        if not len(waiting):
-            break
-        rest = np.concatenate([rest, waiting])
-        ahead = linalg.blas.dtrsm(1.0, factor, products[chosen][:, rest], trans_a=1)
-        row[:, left[rest]] = ahead
-        alive = products.diagonal()[rest] - (ahead**2).sum(axis=0) > _NEW_DIRECTION
-        if not alive.any():
-            break
-        rest, ahead = rest[alive], ahead[:, alive]
-        remaining = np.empty((len(rest), len(rest)))
-        for own in tiles(len(rest), _PIVOTS_AT_ONCE):
-            remaining[own] = products[rest[own]].take(rest, axis=1) - ahead[:, own].T @ ahead
-        products, left = remaining, left[rest]
-    whole = np.concatenate(basis)
-    root, done = np.empty((len(whole), len(whole)), order="F"), 0
-    for row in rows:
-        root[done : done + len(row)] = row.take(whole, axis=1)
-        done += len(row)
-    return root, whole

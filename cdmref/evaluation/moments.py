@@ -1,7 +1,7 @@
 """The means of items and pairs that M2 compares with their expectations.
 
 Second moments are products of answers centred on their fitted means. That changes nothing in
-complete data; in booklets it keeps the noise of each booklet's own means out of the residuals.
+complete data; in booklets it keeps the noise of each booklet's own means out of the moments.
 """
 
 from functools import cached_property
@@ -24,17 +24,16 @@ class Moments:
     sizes, people
         The weighted and the effective number of people behind it.
     expected, residuals
-        Its expectation, and the observed mean less that.
+        Its expectation, and with complete answers the observed mean less that.
     """
 
     def __init__(self, margins: Margins) -> None:
         self.margins = margins
-        items, usable, means = np.arange(len(margins.means)), margins.usable, margins.means
-        wrong, right = np.einsum("aaj->aj", margins.tables(items, items))
-        singles = np.flatnonzero((wrong > 0) & (right > 0))
+        usable, means, (wrong, right) = margins.usable, margins.means, margins.item_counts
+        singles = np.flatnonzero(margins.varying)
         first, second = (each[usable] for each in margins.pairs)
         self.first = np.concatenate([singles, first])
-        self.second = np.concatenate([np.full_like(singles, len(items)), second])
+        self.second = np.concatenate([np.full_like(singles, len(means)), second])
         self.sizes = np.concatenate([(wrong + right)[singles], margins.sizes[usable]])
         self.people = margins.effective_sizes(
             self.sizes, self.first, np.concatenate([singles, second])
@@ -56,11 +55,10 @@ class Moments:
         position[self.first, self.second] = position[self.second, self.first] = np.arange(len(self))
         return position
 
-    @cached_property
+    @property
     def centred(self) -> Floats:
         """Item x profile: the expected centred answer."""
-        own = self.margins.success - self.margins.means[:, None]
-        return np.concatenate([own, np.ones((1, own.shape[1]))])
+        return self.margins.completion.centred
 
     @cached_property
     def noise(self) -> Floats:

@@ -5,15 +5,18 @@ from functools import cached_property
 
 import numpy as np
 
-from cdmref._kernels.layout import PROBABILITY_FLOOR, Codes, Flags, Floats, Integers
+from cdmref._kernels.layout import MISSING, PROBABILITY_FLOOR, Codes, Flags, Floats, Integers
 from cdmref.errors import InputError
 from cdmref.estimation.result import Fit
 from cdmref.evaluation.by_profile import ratio, success_probabilities
+from cdmref.evaluation.completion import Completion
 from cdmref.evaluation.indicators import Indicators
 from cdmref.evaluation.stretches import inner_products
 
 _MOST_PAIRS = 2**23  # over all groups; 4,096 items in one
 _ROUNDING = 1e-11  # a cell with a smaller share of the people is what subtraction leaves of zero
+_NEGLIGIBLE_CELL = 0.01  # expected people
+_LEAST_EXPECTED = 0.5  # see ``expected``
 _SIGNS = np.array([[1.0, -1.0], [-1.0, 1.0]])[..., None]
 
 
@@ -24,13 +27,15 @@ class Margins:
     Attributes
     ----------
     patterns, weights, squared_weights
-        Its distinct answers (item x pattern), with their weights.
+        Its distinct answers (item x pattern) that have a weight, and those weights.
     success, proportions
         The fitted item x profile probabilities of a right answer, and class proportions.
     pairs
         The first and the second item of each pair.
     """
 
+    fit: Fit
+    population: int
     patterns: Codes
     weights: Floats
     squared_weights: Floats
@@ -47,6 +52,34 @@ class Margins:
     def means(self) -> Floats:
         """Each item's expected share right."""
         return self.success @ self.proportions
+
+    @cached_property
+    def n_answered(self) -> Integers:
+        """How many items each pattern answers."""
+        return np.count_nonzero(self.patterns != MISSING, axis=0)
+
+    @cached_property
+    def is_complete(self) -> bool:
+        """Whether everyone answered the same items."""
+        return not ((self.patterns.max(axis=1) == MISSING) & self.item_counts.any(axis=0)).any()
+
+    @cached_property
+    def completion(self) -> Completion:
+        """The means of items and pairs, allowing for who answered them."""
+        rows = np.append(self.indicators.answered_row, -1)
+        together = self._counts[rows[:, None], rows]
+        return Completion(self.fit, self.population, self.success, self.proportions, together)
+
+    @cached_property
+    def item_counts(self) -> Floats:
+        """Answer x item: weighted people."""
+        items = np.arange(len(self.patterns))
+        return np.einsum("aaj->aj", self.tables(items, items))
+
+    @cached_property
+    def varying(self) -> Flags:
+        """The items with both right and wrong answers."""
+        return self.item_counts.min(axis=0) > 0
 
     def tables(self, first: Integers, second: Integers) -> Floats:
         """First answer x second answer x pair: weighted people who gave both."""
@@ -78,9 +111,25 @@ class Margins:
         return self.observed.sum(axis=(0, 1))
 
     @cached_property
+    def people(self) -> Floats:
+        """The effective number of them."""
+        return self.effective_sizes(self.sizes, *self.pairs)
+
+    @cached_property
     def usable(self) -> Flags:
-        """The pairs with someone in all four cells."""
-        return self.observed.min(axis=(0, 1)) > 0
+        """The pairs of varying items that anyone answered, but for a rightly empty cell.
+
+        An empty cell that the fit expects to be full is evidence, and its pair is kept.
+        """
+        first, second = self.pairs
+        negligible = self.sizes * self._in_population < _NEGLIGIBLE_CELL
+        rightly_empty = (negligible & (self.observed == 0)).any(axis=(0, 1))
+        return self.varying[first] & self.varying[second] & ~rightly_empty
+
+    @cached_property
+    def testable(self) -> Flags:
+        """The usable pairs that have a correlation: both items vary among their own people."""
+        return self.usable & (_spreads(self.observed) > 0)
 
     @cached_property
     def covariances(self) -> Floats:
@@ -95,23 +144,40 @@ class Margins:
 
     @cached_property
     def expected(self) -> Floats:
-        """First answer x second answer x pair: probabilities."""
-        shares, (first, second) = np.array([1 - self.means, self.means]), self.pairs
-        tables = shares.take(first, axis=1)[:, None] * shares.take(second, axis=1)
-        return np.maximum(tables + _SIGNS * self.covariances, PROBABILITY_FLOOR**2)
+        """First answer x second answer x pair: probabilities, among those who answered both.
+
+        With missing answers, that is the observed table less the completed residuals. Their noise
+        could empty a thin cell, so it keeps half a person, or half of its plain expectation.
+        """
+        if self.is_complete:
+            return self._in_population
+        (first, second), completion = self.pairs, self.completion
+        shares, signs = np.array([1 - self.means, self.means]), np.array([[-1.0], [1.0]])
+        of_first, of_second = (
+            signs * completion.residuals[item, -1] * completion.shares[other, item]
+            for item, other in ((first, second), (second, first))
+        )
+        residuals = _SIGNS * completion.residuals[self.pairs]
+        residuals += of_first[:, None] * shares[:, second] + shares[:, None, first] * of_second
+        least = _LEAST_EXPECTED * np.minimum(self.sizes * self._in_population, 1.0)
+        people = np.maximum(self.observed - residuals, least)
+        return ratio(people, people.sum(axis=(0, 1)) * self.testable, self._in_population)
 
     @cached_property
     def expected_correlations(self) -> Floats:
-        """Each pair's."""
-        spreads, (first, second) = np.sqrt(self.means * (1 - self.means)), self.pairs
-        return self.covariances / (spreads[first] * spreads[second])
+        """Each pair's, among those who answered both."""
+        return _correlations(self.expected, True)
 
     @cached_property
     def observed_correlations(self) -> Floats:
-        """Each pair's; NaN if it is not usable."""
-        (neither, second), (first, both) = self.observed
-        variances = (neither + second) * (first + both) * (neither + first) * (second + both)
-        return ratio(neither * both - first * second, np.sqrt(variances) * self.usable)
+        """Each pair's; NaN if it is not testable."""
+        return _correlations(self.observed, self.testable)
+
+    @cached_property
+    def _in_population(self) -> Floats:
+        shares, (first, second) = np.array([1 - self.means, self.means]), self.pairs
+        tables = shares.take(first, axis=1)[:, None] * shares.take(second, axis=1)
+        return np.maximum(tables + _SIGNS * self.covariances, PROBABILITY_FLOOR**2)
 
     @cached_property
     def _counts(self) -> Floats:
@@ -129,6 +195,16 @@ class Margins:
         )
 
 
+def _spreads(tables: Floats) -> Floats:
+    """The product of the two items' standard deviations, on the scale of the table squared."""
+    return np.sqrt(tables.sum(axis=0).prod(axis=0) * tables.sum(axis=1).prod(axis=0))
+
+
+def _correlations(tables: Floats, defined: Flags | bool) -> Floats:
+    (neither, second), (first, both) = tables
+    return ratio(neither * both - first * second, _spreads(tables) * defined)
+
+
 def margins(fit: Fit) -> list[Margins]:
     """The margins of each population."""
     data, proportions = fit.require_data(), fit.specification.split(fit.solution.estimates)[2]
@@ -142,6 +218,10 @@ def margins(fit: Fit) -> list[Margins]:
     success, squares, found = success_probabilities(fit), data.squared_weights, []
     for population, shares in enumerate(proportions):
         own = slice(*data.first_pattern[population : population + 2])
-        people = data.patterns[:, own], data.weights[own], squares[own]
-        found.append(Margins(*people, success[population], shares, (first, second)))
+        patterns, counted = data.patterns[:, own], data.weights[own] > 0
+        patterns = patterns if counted.all() else patterns.compress(counted, axis=1)
+        people = patterns, data.weights[own][counted], squares[own][counted]
+        found.append(
+            Margins(fit, population, *people, success[population], shares, (first, second))
+        )
     return found

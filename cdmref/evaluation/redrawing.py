@@ -1,11 +1,11 @@
-"""New answers from the same people's groups, booklets and weights, for a parametric bootstrap."""
+"""New answers from the same groups, weights and design, for a parametric bootstrap."""
 
 import numpy as np
 
-from cdmref._kernels.layout import MISSING
 from cdmref.data.responses import Responses, from_codes
 from cdmref.errors import InputError
 from cdmref.estimation.problem import Start
+from cdmref.inference.booklets import skip_like_peers
 from cdmref.model.distributions import draw_profiles
 from cdmref.model.drawing import draw_answers
 from cdmref.model.specification import Specification
@@ -30,22 +30,24 @@ def redraw(
     """Give everyone a new profile and new answers."""
     weights = () if data.sampling_weights is None else (data.sampling_weights,)
     rows = np.lexsort((*weights, data.pattern_of_person))  # so the order given does not matter
+    rows = rows[data.weights[data.pattern_of_person[rows]] > 0]
+    if data.sampling_weights is not None:
+        rows = rows[data.sampling_weights[rows] > 0]
     if data.frequencies is not None:
         rows = np.repeat(rows, data.frequencies[rows].astype(np.int64))
-    patterns, parts = data.pattern_of_person[rows], []
-    population = data.population_of_pattern[patterns]
+    population, parts = data.population_of_pattern[data.pattern_of_person[rows]], []
+    estimates = specification.join(1 - truth.right, truth.right, truth.proportions)
+    positions = np.arange(len(specification.profiles))
     for own, size in enumerate(np.bincount(population).tolist()):
         stop_if_cancelled()
-        profiles = draw_profiles(specification.profiles, truth.proportions[own], size, rng)
+        drawn = draw_profiles(positions, truth.proportions[own], size, rng)
+        profiles = specification.profiles.take(drawn, axis=0)
         parts.append(draw_answers(specification, truth.right[own], profiles, rng))
-    codes = np.hstack(parts)
+        skip_like_peers(specification, estimates, data, own, drawn, parts[-1], rng)
     stop_if_cancelled()
-    for item in np.flatnonzero(data.patterns.max(axis=1) == MISSING):
-        stop_if_cancelled()
-        np.putmask(codes[item], data.patterns[item].take(patterns) == MISSING, MISSING)
     return from_codes(
         data.items,
-        codes,
+        np.hstack(parts),
         sampling_weights=None if data.sampling_weights is None else data.sampling_weights[rows],
         group_labels=data.group_labels,
         population=population,

@@ -40,7 +40,7 @@ def bootstrap_estimates(fit: Fit, replications: int, seed: int, progress: bool |
                 for own in groups
             ]
         )
-        scaled = scaled_within(populations, weights, drawn)
+        scaled = scaled_within(populations, weights, drawn.astype(float))
         sums = np.bincount(patterns, drawn * scaled, len(data.weights))
         sample = only(data, np.flatnonzero(sums), sums)
         return Problem(estimator, sample).solve(start, threads=threads).estimates

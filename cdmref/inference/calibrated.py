@@ -13,8 +13,9 @@ from dataclasses import replace
 import numpy as np
 from scipy import special
 
-from cdmref._kernels.layout import MISSING, Floats
+from cdmref._kernels.layout import Floats
 from cdmref.data.responses import Responses
+from cdmref.inference.booklets import skip_like_peers
 from cdmref.inference.evidence import NormalLikelihood, normal_likelihoods
 from cdmref.inference.free_parameters import FreeParameters
 from cdmref.inference.restrictions import Outcome, Projection
@@ -89,8 +90,8 @@ def _expected_answers(
 ) -> Responses:
     """Simulated people whose weighted scores have the expected information as outer product.
 
-    Rare profiles are drawn more often and weighted less. Each person skips the items that a random
-    person of the same group skipped.
+    Rare profiles are drawn more often and weighted less. Each person skips the items that a real
+    person of the same group and profile skipped.
     """
     specification = anchor.specification
     size = np.clip(_PEOPLE_PER_CELL * specification.n_cells, _FEWEST_PEOPLE, _MOST_PEOPLE)
@@ -100,11 +101,9 @@ def _expected_answers(
         own = slice(*data.first_pattern[population : population + 2])
         people = data.weights[own].sum()
         counts = np.ceil(size / len(proportions) * (shares + shares.mean()) / 2).astype(np.int64)
-        profiles = np.repeat(specification.profiles, counts, axis=0)
-        codes = draw_answers(specification, right[population], profiles, rng)
-        if (skipped := data.patterns[:, own] == MISSING).any():
-            like = rng.choice(skipped.shape[1], len(profiles), p=data.weights[own] / people)
-            codes[skipped[:, like]] = MISSING
+        drawn = np.repeat(np.arange(len(counts)), counts)
+        codes = draw_answers(specification, right[population], specification.profiles[drawn], rng)
+        skip_like_peers(specification, anchor.estimates, data, population, drawn, codes, rng)
         answers.append(codes)
         weights.append(np.repeat(people * shares / counts, counts))
     return replace(

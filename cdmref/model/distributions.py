@@ -5,7 +5,7 @@ from functools import cache, partial
 from statistics import NormalDist
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from cdmref._kernels.layout import Codes, Floats
 from cdmref.model.correlations import correlation_factor
@@ -22,7 +22,9 @@ _MOST_POINTS, _MOST_NUMBERS = 1024, 2**24
 _NUMBERS_AT_ONCE = 2**15  # points x profiles
 
 
-def draw_profiles(profiles: Codes, proportions: Floats, n: int, rng: np.random.Generator) -> Codes:
+def draw_profiles[T: np.generic](
+    profiles: NDArray[T], proportions: Floats, n: int, rng: np.random.Generator
+) -> NDArray[T]:
     """Draw people from a population, by inverting its distribution function."""
     below = (proportions / proportions.sum()).cumsum()
     below /= below[-1]

@@ -116,7 +116,7 @@ class Structure:
         """
         least_log_share = -_LARGEST_INTERCEPT * (len(self._linked) // 2)
         n_steps = round(math.sqrt(_FURTHEST_ABILITY**2 - 2 * least_log_share) / _ABILITY_STEP)
-        return _ABILITY_STEP * np.arange(-n_steps, n_steps + 1)
+        return _ABILITY_STEP * np.arange(-n_steps, n_steps + 1, dtype=float)
 
 
 def allowed_profiles(n_attributes: int, prerequisites: Iterable[tuple[int, int]]) -> Codes:

@@ -123,7 +123,9 @@ class Structure:
         values = aligned(parameters, self.labels, "structural parameters")
         bounds = np.full(len(values), np.inf)
         if self.name == "higher-order":
-            linked = self.problem.q.columns.isin(np.ravel(self.problem.hierarchy))
+            linked = self.problem.q.columns.isin(
+                [name for pair in self.problem.hierarchy for name in pair]
+            )
             intercepts, slopes = bounds.reshape(2, -1)
             intercepts[linked], slopes[:] = LARGEST_INTERCEPT, STEEPEST_SLOPE
         return pd.Series(np.clip(gradient, -bounds - values, bounds - values), self.labels)

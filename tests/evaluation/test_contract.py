@@ -124,7 +124,8 @@ def comparison(fit, truth):
 
 def model_fit(fit, truth):
     found = cdmref.model_fit(fit)
-    assert found.df == 78 * len(fit.groups or [0]) - fit.n_parameters
+    hidden = found.df - (78 * len(fit.groups or [0]) - fit.n_parameters)
+    assert 0 <= hidden <= 2  # parameters that leave no trace in items and pairs
     assert UNLIKELY < found.p < 1 - UNLIKELY
     assert found.srmsr < 0.06
     return found

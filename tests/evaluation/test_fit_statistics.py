@@ -5,7 +5,7 @@ from itertools import combinations, product
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import linalg, stats
+from scipy import linalg, optimize, stats
 
 import cdmref
 
@@ -46,11 +46,9 @@ def m2_by_enumeration(fit, responses, weights):
         return np.column_stack([(answers - means)[:, own].prod(axis=1) for own in SETS])
 
     table, observed = moments(ANSWERS), moments(responses.to_numpy(float))
-    seen, expected = ~np.isnan(observed), joint @ table
-    sizes = weights @ seen
-    residuals = weights @ np.nan_to_num(observed) / sizes - expected
-    covariance = (table - expected).T @ ((table - expected) * joint[:, None])
-    covariance *= (seen.T * weights) @ seen / np.outer(sizes, sizes)
+    expected = joint @ table
+    residuals = weights @ observed / weights.sum() - expected
+    covariance = (table - expected).T @ ((table - expected) * joint[:, None]) / weights.sum()
     moved = [chances(items + step, classes) for step in np.eye(len(items))]
     moved += [chances(items, classes + step) for step in np.diff(np.eye(len(classes)), axis=0)]
     complement = linalg.null_space((np.array(moved) - joint) @ table)
@@ -58,20 +56,17 @@ def m2_by_enumeration(fit, responses, weights):
     return left @ np.linalg.solve(complement.T @ covariance @ complement, left), len(left)
 
 
-@pytest.mark.parametrize("design", ["complete", "booklets", "scattered"])
+@pytest.mark.parametrize("design", ["complete", "follow-up", "copy"])
 @pytest.mark.parametrize("method", ["EM", "BMM"])
 def test_m2_is_the_textbook_statistic(design, method):
-    responses, rng = simulate(), np.random.default_rng(0)
-    absent = {
-        "complete": np.zeros(responses.shape, bool),
-        "booklets": np.arange(len(responses))[:, None] % 3 == np.arange(len(Q)) % 3,
-        "scattered": rng.random(responses.shape) < 0.2,
-    }[design]
-    responses, counts = responses.mask(absent), rng.integers(1, 4, len(responses))
+    responses = simulate()
+    if design != "complete":  # an empty cell, or two
+        responses["I2"] = responses["I1"] & (responses["I2"] | (design == "copy"))
+    counts = np.random.default_rng(0).integers(1, 4, len(responses))
     fit = fitted(responses, method=method, frequencies=counts)
     found, (statistic, df) = cdmref.model_fit(fit), m2_by_enumeration(fit, responses, counts)
-    assert (found.df, found.df_at_rank) == (len(SETS) - fit.n_parameters, df)
-    assert found.m2_at_rank == pytest.approx(statistic, rel=1e-8)
+    assert (found.df, found.n_pairs_left_out) == (df, 0)
+    assert found.m2 == pytest.approx(statistic, rel=1e-8)
     assert found.p == pytest.approx(stats.chi2.sf(statistic, df))
 
 
@@ -80,7 +75,7 @@ def test_groups_with_all_items_free_add_up():
     both = pd.concat([first, second], ignore_index=True)
     joint = cdmref.model_fit(fitted(both, groups=both.index >= len(first), free_items="all"))
     parts = [cdmref.model_fit(fitted(each)) for each in (first, second)]
-    assert joint.m2_at_rank == pytest.approx(sum(part.m2_at_rank for part in parts), rel=1e-5)
+    assert joint.m2 == pytest.approx(sum(part.m2 for part in parts), rel=1e-5)
     assert joint.df == sum(part.df for part in parts)
 
 
@@ -90,21 +85,19 @@ def test_unequal_weights_count_as_fewer_people():
     twice = pd.concat([responses] * 2, ignore_index=True)
     plain = fitted(twice)
     weighted = fitted(twice, sampling_weights=np.repeat([1, 3], len(responses)))
-    m2 = [cdmref.model_fit(fit).m2_at_rank for fit in (weighted, plain)]
+    m2 = [cdmref.model_fit(fit).m2 for fit in (weighted, plain)]
     assert m2[0] == pytest.approx(0.8 * m2[1], rel=1e-5)
     z = [cdmref.item_fit(fit).pairs["log_odds_z"].to_numpy() for fit in (weighted, plain)]
     assert z[0] == pytest.approx(0.8**0.5 * z[1], abs=1e-5)
 
 
-def test_hidden_parameters_change_the_df_but_not_p():
+def test_hidden_parameters_cost_no_df():
     """Pairs of single-attribute items show neither the prevalences nor a three-way interaction."""
     data = cdmref.simulate(np.tile(np.eye(3, dtype=int), (4, 1)), 1000)
     fit = cdmref.fit(data.responses, data.q, starts=1)
     found = cdmref.model_fit(fit)
-    assert (found.df, found.df_at_rank) == (78 - fit.n_parameters, 78 - fit.n_parameters + 4)
+    assert found.df == 78 - fit.n_parameters + 4
     assert stats.chi2.sf(found.m2, found.df) == pytest.approx(found.p)
-    assert stats.chi2.sf(found.m2_at_rank, found.df_at_rank) == pytest.approx(found.p)
-    assert "do not show 4 parameters" in repr(found)
 
 
 def test_dependent_items_are_found():
@@ -119,19 +112,56 @@ def test_dependent_items_are_found():
     assert pairs.loc[("I1", "I2"), "adjusted_p"] < 1e-3
 
 
-@pytest.mark.parametrize("fault", ["never together", "empty cell"])
-def test_a_pair_without_a_full_table_is_left_out(fault):
+def test_a_pair_that_nobody_answered_is_left_out():
     responses = simulate().astype(float)
-    whole = cdmref.model_fit(fitted(responses))
-    if fault == "never together":
-        responses.loc[::2, "I1"] = responses.loc[1::2, "I2"] = np.nan
-    else:
-        responses.loc[(responses["I1"] == 0) & (responses["I2"] == 1), "I2"] = np.nan
+    responses.loc[::2, "I1"] = responses.loc[1::2, "I2"] = np.nan
     fit = fitted(responses)
     found, pairs = cdmref.model_fit(fit), cdmref.item_fit(fit).pairs
-    assert (found.df, found.n_pairs, found.n_pairs_left_out) == (whole.df - 1, 27, 1)
+    assert (found.df, found.n_pairs, found.n_pairs_left_out) == (35 - fit.n_parameters, 27, 1)
     assert np.isfinite([found.m2, found.srmsr]).all()
     assert pairs.index[pairs["p"].isna()].tolist() == [("I1", "I2")]
+
+
+@pytest.mark.parametrize("dependence", ["follow-up", "copy"])
+def test_an_empty_cell_that_should_be_full_is_the_strongest_evidence(dependence):
+    responses = simulate(1000)
+    responses["I2"] = responses["I1"] & (responses["I2"] | (dependence == "copy"))
+    analysis = cdmref.analyze(responses, Q, starts=1)
+    assert analysis.model_fit.n_pairs_left_out == 0
+    assert analysis.model_fit.p < 1e-6
+    assert {each.step: each.tone for each in analysis.findings}["model_fit"] == "problem"
+    assert np.isfinite(analysis.item_fit.pairs.to_numpy()).all()
+    # One changed answer fills a cell, and must change little.
+    responses.loc[responses["I1"].idxmin(), "I2"] = True
+    nearly = cdmref.model_fit(cdmref.fit(responses, Q, starts=1))
+    assert nearly.m2 == pytest.approx(analysis.model_fit.m2, rel=0.1)
+
+
+def test_an_empty_cell_that_the_fit_expects_is_left_out():
+    """Maximum likelihood makes a profile of those who solve these two."""
+    responses = simulate()
+    fit = fitted(responses.assign(I8=responses["I7"]))
+    pairs = cdmref.item_fit(fit).pairs
+    assert pairs.loc[("I7", "I8"), "expected"] == pytest.approx(1, abs=1e-4)
+    assert pairs.index[pairs["p"].isna()].tolist() == [("I7", "I8")]
+    assert cdmref.model_fit(fit).n_pairs_left_out == 1
+
+
+def test_a_sparse_table_is_tested_by_its_likelihood_ratio():
+    responses = simulate(60)
+    fit = fitted(responses, method="BMM")
+    joint = chances(fit.item_probabilities, fit.class_proportions)
+    expected = np.bincount(ANSWERS[:, :2] @ [2, 1], joint)
+    observed = np.bincount(responses[["I1", "I2"]] @ [2, 1])
+    signs = np.array([1, -1, -1, 1])
+    shift = optimize.brentq(
+        lambda step: signs @ np.log((observed + step * signs) / expected),
+        1e-9 - observed[[0, 3]].min(),
+        observed[[1, 2]].min() - 1e-9,
+    )
+    z = -np.sign(shift) * np.sqrt(2 * observed @ np.log(observed / (observed + shift * signs)))
+    found = cdmref.item_fit(fit).pairs.loc[("I1", "I2")]
+    assert found[["z", "log_odds_z"]].tolist() == pytest.approx([z, z])
 
 
 @pytest.mark.parametrize("answer", [1.0, np.nan])
@@ -164,8 +194,8 @@ def test_item_measures_by_hand():
     found, posterior = cdmref.item_fit(fit), fit.profile_posterior()
     observed = responses.corr().stack()[found.pairs.index]
     assert found.pairs["observed"].to_numpy() == pytest.approx(observed.to_numpy())
-    residuals = found.pairs["residual"]
-    assert cdmref.model_fit(fit).srmsr == pytest.approx(np.sqrt((residuals**2).mean()))
+    squares = np.average(found.pairs["residual"] ** 2, weights=found.pairs["n"])
+    assert cdmref.model_fit(fit).srmsr == pytest.approx(np.sqrt(squares))
 
     answers, probabilities = responses["I7"].dropna(), fit.item_probabilities["I7"]
     people = posterior.loc[answers.index]
@@ -174,7 +204,11 @@ def test_item_measures_by_hand():
     assert row["n"] == len(answers)
     assert row["rmsd"] == pytest.approx(np.sqrt(gaps**2 @ people.mean()))
     assert row["discrimination"] == pytest.approx(probabilities["11"] - probabilities["00"])
-    joint = chances(fit.item_probabilities, fit.class_proportions)
+
+
+def test_expected_correlations_by_hand():
+    fit = fitted(simulate(400), model="DINA")
+    found, joint = cdmref.item_fit(fit), chances(fit.item_probabilities, fit.class_proportions)
     covariance = np.cov(ANSWERS.T, aweights=joint, ddof=0)
     expected = covariance[0, 6] / np.sqrt(covariance[0, 0] * covariance[6, 6])
     assert found.pairs.loc[("I1", "I7"), "expected"] == pytest.approx(expected)

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import cdmref
-from cdmref.evaluation import accuracy, moment_derivatives, stretches
+from cdmref.evaluation import accuracy, completion, stretches
 from cdmref.report.analysis import folder, layout
 
 Q = np.array([[1, 0, 0], [0, 1, 0], [0, 0, 1]] * 3 + [[1, 1, 0], [1, 0, 1], [0, 1, 1], [1, 1, 1]])
@@ -66,7 +66,8 @@ def test_short_stretches_change_nothing(missing, monkeypatch):
     monkeypatch.setattr(stretches, "_FEWEST_TERMS", 7)
     monkeypatch.setattr("cdmref.evaluation.pvaf._FEWEST_ITEMS", 1)
     monkeypatch.setattr(accuracy, "_CELLS_AT_ONCE", 50)
-    monkeypatch.setattr(moment_derivatives, "_PIVOTS_AT_ONCE", 9)
+    monkeypatch.setattr(stretches, "_PIVOTS_AT_ONCE", 9)
+    monkeypatch.setattr(completion, "_MOST_PATTERNS", 40)
     assert_same(whole, evaluate(), rtol=1e-7)
 
 
@@ -75,7 +76,7 @@ def test_m2_holds_on_a_test_too_long_for_its_covariance():
     found = cdmref.model_fit(
         cdmref.fit(cdmref.simulate(ring(150, 3), 3000).responses, ring(150, 3))
     )
-    assert found.df_at_rank == 150 * 151 // 2 - (2 * 150 + 7) + 4
+    assert found.df == 150 * 151 // 2 - (2 * 150 + 7) + 4
     assert 0.001 < found.p < 0.999
     assert (
         "need 452 behind each, and have 200" in cdmref.model_fit(rough_fit(ring(150, 3), 200)).note
@@ -133,7 +134,7 @@ def test_scattered_answers_on_a_long_test_keep_srmsr():
     responses = cdmref.simulate(ring(300, 1), 2000).responses
     responses = responses.mask(np.random.default_rng(0).random(responses.shape) < 0.2)
     found = cdmref.model_fit(cdmref.fit(responses, ring(300, 1), starts=1))
-    assert "8,200 items and pairs" in found.note
+    assert "11,000 items and pairs" in found.note
     assert found.srmsr < 0.05
 
 

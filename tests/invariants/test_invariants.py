@@ -115,13 +115,15 @@ def likelihood_of_the_estimates(problem, _):
     """What ascends is the likelihood of what is returned."""
     fit, answers, total = problem.fit(), problem.responses.to_numpy(), 0.0
     weights = problem.weights * ~np.isnan(answers).all(axis=1)
+    people = problem.people.get("frequencies", 1) * (weights > 0)
     groups = zip(
         problem.members, success(fit), by_group(fit.parameters.class_proportions), strict=True
     )
     for own, right, shares in groups:
         joint = (answers[own] == 1) @ np.log(right).T + (answers[own] == 0) @ np.log1p(-right).T
-        total += weights[own] @ special.logsumexp(joint, axis=1, b=shares.to_numpy())
-    assert fit.loglik == pytest.approx(total * fit.n / weights.sum(), abs=rounding(fit))
+        logs = special.logsumexp(joint, axis=1, b=shares.to_numpy())
+        total += people[own].sum() * np.average(logs, weights=weights[own])
+    assert fit.loglik == pytest.approx(total, abs=rounding(fit))
     if not METHODS[fit.method].has_prior:
         assert fit.objective == pytest.approx(fit.loglik, rel=1e-12)
 

@@ -128,21 +128,22 @@ def _fit(fit: Fit, _: "Analysis") -> _Said:
 
 
 def _model_fit(result: ModelFit, _: "Analysis") -> _Said:
-    srmsr = f"SRMSR {result.srmsr:.3f}"
+    srmsr = f"SRMSR {result.srmsr:.3f} ({result.srmsr_beyond_chance:.3f} beyond chance)"
     if result.note:
-        return NOTE, result.note + f" {srmsr}." * bool(result.n_pairs)
+        return NOTE, result.note + f" {srmsr}." * (result.srmsr >= 0)
     test = f"M2 = {result.m2:.1f} on {result.df:,} df, {p_text(result.p)}"
     sizes = f"RMSEA {result.rmsea:.3f}, {srmsr}"
     if result.p >= LEVEL:
-        return FINE, f"No misfit is detected ({test}; {sizes})."
-    if max(result.rmsea, result.srmsr) < CLOSE_FIT:
+        return FINE, f"No misfit is detected ({test}): {sizes}."
+    if max(result.rmsea, result.srmsr_beyond_chance) < CLOSE_FIT:
         return REVIEW, f"The model does not fit exactly ({test}), but the misfit is small: {sizes}."
     return PROBLEM, f"The model does not fit ({test}), and the misfit is not small: {sizes}."
 
 
 def _item_fit(result: ItemFit, _: "Analysis") -> _Said:
-    tested, items = counted(int(result.pairs["z"].count()), "pair"), result.items
-    text = f"None of {tested} of items misfits."
+    n_tested, items = int(result.pairs["z"].count()), result.items
+    tested = counted(n_tested, "pair")
+    text = f"None of {tested} of items misfits." if n_tested else "No pair of items can be tested."
     if n_misfits := int((result.pairs["adjusted_p"] < LEVEL).sum()):
         worst = worst_pairs(result, 1)
         text = (
@@ -153,7 +154,7 @@ def _item_fit(result: ItemFit, _: "Analysis") -> _Said:
     weak = items.index[items["discrimination"] < WEAK_ITEM].get_level_values("item")
     if len(weak):
         text += f" Discrimination is below {WEAK_ITEM} on {_names(weak)}."
-    return REVIEW if n_misfits or len(weak) else FINE, text
+    return REVIEW if n_misfits or len(weak) else FINE if n_tested else NOTE, text
 
 
 def _q_validation(result: QValidation, _: "Analysis") -> _Said:

@@ -127,7 +127,8 @@ def _model_fit(result: ModelFit, _: "Analysis") -> _Blocks:
     yield _Block(
         "M2 tests whether the model reproduces the shares right on all items and pairs. In a large "
         "sample it finds even slight misfit, so read it with RMSEA and SRMSR, which measure the "
-        f"size. Values below {CLOSE_FIT} are customarily called a close fit.",
+        f"size. Values below {CLOSE_FIT} are customarily called a close fit. Chance alone raises "
+        "SRMSR, most where few people met a pair, so the finding goes by what lies beyond it.",
         facts=result.facts(),
     )
 

@@ -13,10 +13,11 @@ import numpy as np
 from cdmref._kernels.layout import EMPTY_CELL, Flags
 from cdmref.estimation.classification import posteriors
 from cdmref.estimation.result import Fit
+from cdmref.evaluation.by_profile import success_probabilities
 from cdmref_validation.stress.problems import Problem
 
 _BOUNDARY = 1e-5
-_EMPTY_SHARE = 1e-11
+_EMPTY_SHARE, _NEGLIGIBLE_PEOPLE = 1e-11, 0.01
 _NO_VARIANCE = 1e-10
 
 
@@ -71,14 +72,23 @@ def _unanswered(found: Found) -> Flags:
     return np.concatenate([missing[own].all(axis=0) for own in found.problem.members])
 
 
-def _empty_cell(found: Found) -> Flags:
-    """By group and pair of items: whether one of the four pairs of answers has no weight."""
-    answers, empty = found.problem.responses.to_numpy(), []
-    for own in found.problem.members:
+def _untestable(found: Found) -> Flags:
+    """By group and pair: whether an item is constant in it, or an empty cell is expected to be."""
+    answers, fit, flags = found.problem.responses.to_numpy(), found.fit, []
+    successes, shares = success_probabilities(fit), fit.specification.split(fit.solution.estimates)
+    sizes = np.bincount(fit.require_data().population_of_pattern, fit.require_data().weights)
+    groups = zip(found.problem.members, successes, shares[2], sizes, strict=True)
+    for own, right, proportions, size in groups:
         given, weights = [answers[own] == 0, answers[own] == 1], found.problem.weights[own]
-        least = np.einsum("p,apj,bpk->abjk", weights / weights.sum(), given, given).min(axis=(0, 1))
-        empty.append(least[np.triu_indices(len(least), 1)] < _EMPTY_SHARE)
-    return np.concatenate(empty)
+        weights = weights * np.any(given, axis=(0, 2))
+        tables = np.einsum("p,apj,bpk->abjk", weights / weights.sum(), given, given)
+        expected = np.einsum("c,ajc,bkc->abjk", proportions, *[[1 - right, right]] * 2)
+        people = tables.sum(axis=(0, 1)) * size
+        empty = tables < _EMPTY_SHARE
+        constant = empty.all(axis=0).any(axis=0) | empty.all(axis=1).any(axis=0)
+        rightly_empty = (empty & (people * expected < _NEGLIGIBLE_PEOPLE)).any(axis=(0, 1))
+        flags.append((constant | rightly_empty)[np.triu_indices(len(right), 1)])
+    return np.concatenate(flags)
 
 
 def _no_pvaf(found: Found) -> Flags:
@@ -143,7 +153,8 @@ _PAIR_TESTS = (
     *("observed", "residual", "z", "p", "adjusted_p"),
     *("log_odds", "log_odds_z", "log_odds_p", "log_odds_adjusted_p"),
 )
-_OF_M2 = "m2", "p", "m2_at_rank", "rmsea", "rmsea_interval"
+_NO_SRMSR = Rule(lambda found: _untestable(found).all())
+_OF_M2 = "m2", "p", "rmsea", "rmsea_interval"
 
 # By the function that returned a table, or by class and member.
 RULES = {
@@ -174,8 +185,9 @@ RULES = {
     "dif": _DIF,
     "Analysis.dif": _DIF,
     **{f"ModelFit.{member}": Rule(_no_m2) for member in _OF_M2},
-    "ModelFit.srmsr": Rule(lambda found: _empty_cell(found).all()),
-    "ItemFit.pairs": Rule(_empty_cell, _PAIR_TESTS),
+    "ModelFit.srmsr": _NO_SRMSR,
+    "ModelFit.srmsr_beyond_chance": _NO_SRMSR,
+    "ItemFit.pairs": Rule(_untestable, _PAIR_TESTS),
     "ItemFit.items": Rule(_unanswered, ("observed", "expected", "rmsd", "discrimination", "gdi")),
     "QValidation.pvaf": Rule(_no_pvaf),
     "QValidation.items": Rule(_no_pvaf, ("original_pvaf", "suggested_pvaf")),

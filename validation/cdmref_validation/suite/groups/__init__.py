@@ -15,6 +15,7 @@ _MODULES = (
     "structures",
     "inference",
     "analyses",
+    "missing",
     "bugs",
 )
 

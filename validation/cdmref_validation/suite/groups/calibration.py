@@ -13,6 +13,7 @@ from scipy import special
 
 import cdmref_oracle as oracle
 from cdmref.model.priors import Prior
+from cdmref_oracle.sampling import DRAWS_ONLY
 from cdmref_validation.candidate import parameter_name
 from cdmref_validation.checks import Check, Measurement
 from cdmref_validation.draws import Draws
@@ -54,7 +55,9 @@ def _rank(
     answers = answers.mask(rng.random(answers.shape) < _MISSING_SHARE)
     own = replace(problem, responses=answers, weights=None)
     seed = int(rng.integers(2**32))
-    trace = oracle.sample_posterior(own, chains=1, cores=1, tune=_TUNE, draws=_DRAWS, seed=seed)
+    trace = oracle.sample_posterior(
+        own, chains=1, cores=1, tune=_TUNE, draws=_DRAWS, seed=seed, **DRAWS_ONLY
+    )
     draws = _quantities(own, Draws(own, trace).values[::_THINNING])
     true = _quantities(own, np.concatenate([truth.items, truth.classes])[None])
     return ((draws < true).sum(axis=0) + rng.random(draws.shape[1])) / (len(draws) + 1)

@@ -1,12 +1,12 @@
 """The exact certificate, for attribute structures, hierarchies and groups of people."""
 
-import warnings
 from functools import partial
 from itertools import product
 
 import numpy as np
 
 import cdmref
+from cdmref.estimation.cautions import without_fit_warnings
 from cdmref_validation.structured import STRUCTURED_CHECKS
 from cdmref_validation.structured_candidate import StructuredCandidate
 from cdmref_validation.suite.group import Cases, Group, Trial
@@ -42,8 +42,7 @@ def _cases(trial: Trial) -> Cases[StructuredCandidate]:
     groups = None if free_items is None else np.arange(len(sample.responses)) % 2
 
     def fit(method: str) -> StructuredCandidate:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", cdmref.FitWarning)  # the checks judge the fit
+        with without_fit_warnings():  # the checks judge the fit
             result = cdmref.fit(
                 sample.responses,
                 sample.q,

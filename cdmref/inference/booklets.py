@@ -1,0 +1,49 @@
+"""Which items simulated people get to see."""
+
+import numpy as np
+
+from cdmref._kernels.layout import MISSING, Codes, Floats, Integers
+from cdmref.data.responses import Responses
+from cdmref.estimation.classification import posteriors
+from cdmref.inference.subsets import only
+from cdmref.model.specification import Specification
+from cdmref.parallel import stop_if_cancelled
+
+_LEAST_POSTERIOR = 1e-200  # so that a profile that nobody can have gets anyone's items
+
+
+def skip_like_peers(
+    specification: Specification,
+    estimates: Floats,
+    data: Responses,
+    population: int,
+    profiles: Integers,
+    codes: Codes,
+    rng: np.random.Generator,
+) -> None:
+    """Blank in item x person ``codes`` what a real person with the same profile did not answer.
+
+    Under routing or a stop rule, the items that people see depend on their profiles. So each
+    simulated person copies a real one, drawn by the posterior probability of their profile, whose
+    position is in ``profiles``.
+    """
+    first, end = data.first_pattern[population : population + 2]
+    peers = only(data, first + np.flatnonzero(data.weights[first:end]), data.weights)
+    incomplete = np.flatnonzero(peers.patterns.max(axis=1) == MISSING)
+    if not len(incomplete):
+        return
+    chosen, totals = np.zeros(len(profiles), np.int64), np.zeros(len(specification.profiles))
+    done = 0
+    for posterior in posteriors(specification, estimates, peers):
+        count, n_profiles = posterior.shape
+        below = ((posterior.T + _LEAST_POSTERIOR) * peers.weights[done : done + count]).cumsum(1)
+        totals += below[:, -1]
+        # A stretch takes over its share of the choices so far. One search serves all profiles.
+        anew = np.flatnonzero(rng.random(len(profiles)) < (below[:, -1] / totals)[profiles])
+        ladder = (below / below[:, -1:] + np.arange(n_profiles)[:, None]).ravel()
+        places = ladder.searchsorted(profiles[anew] + rng.random(len(anew)), "right")
+        chosen[anew] = done + np.minimum(places - profiles[anew] * count, count - 1)
+        done += count
+    for item in incomplete:
+        stop_if_cancelled()
+        np.putmask(codes[item], peers.patterns[item].take(chosen) == MISSING, MISSING)
