@@ -69,6 +69,14 @@ def test_sampling_weights_give_no_loo_unless_they_are_equal():
     assert az.loo(equal).elpd == pytest.approx(az.loo(TRACES["rows"]()).elpd, abs=0.3)
 
 
+def test_a_weighted_posterior_is_as_wide_as_the_sandwich():
+    weights = np.random.default_rng(0).lognormal(0, 1, len(DATA.responses))
+    weighted = fit(DATA.responses, sampling_weights=weights)
+    spreads = posterior(weighted).posterior["item_probabilities"].std(("chain", "draw")).values
+    assert weighted.design_effect > 2
+    assert (spreads / cdmref.standard_errors(weighted)["se"]).mean() == pytest.approx(1, abs=0.1)
+
+
 def test_options_for_sampling_are_refused_beside_a_posterior():
     with pytest.raises(InputError, match="do not go with a posterior"):
         compare_to_posterior(fit(FEW), TRACES["rows"](), draws=50)

@@ -1,7 +1,7 @@
 """Posterior draws that are fit to judge estimates by."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 import cdmref_oracle as oracle
+from cdmref.data.responses import people_in_rows
 from cdmref.errors import FitWarning, InputError, warn_of_input, whole_number
 from cdmref.estimation.result import Fit
 from cdmref.parallel import thread_count
@@ -91,9 +92,10 @@ def posterior(
 ) -> "DataTree":
     """Sample the posterior of a fit's model, prior and data with PyMC.
 
-    It is monotone for EMM and BMM, and flat wherever the fit has no prior. The estimates play no
-    part. Draws that do not qualify (R-hat, effective size, divergences, label flips) are replaced
-    once by twice as many.
+    It is monotone for EMM and BMM, and flat wherever the fit has no prior. Sampling weights are
+    divided by the fit's design effect, so that the spread is that of the effective sample; the
+    estimates play no other part. Draws that do not qualify (R-hat, effective size, divergences,
+    label flips) are replaced once by twice as many.
 
     Parameters
     ----------
@@ -145,14 +147,25 @@ def problem_to_sample(fit: Fit) -> oracle.Problem:
                     f"The posterior is too large to sample: the limit on {what} is {most:,}, and "
                     f"this fit has {size:,}."
                 )
-    return problem_of(fit)
+    problem = problem_of(fit)
+    if not _has_unequal_weights(fit):
+        return problem
+    # A weighted likelihood claims the precision of N people, but has that of N / design effect.
+    return replace(problem, weights=problem.row_weights / fit.design_effect)
+
+
+def _has_unequal_weights(fit: Fit) -> bool:
+    data = fit.require_data()
+    if (weights := data.sampling_weights) is None:
+        return False
+    return bool(np.ptp(weights[people_in_rows(data) * weights > 0]) > 0)
 
 
 def sample_for(fit: Fit, draws: int, seed: int, progress: bool | None, **options: Any) -> Draws:
     """Sample a fit's posterior, mark it with the data's fingerprint, and warn of poor draws."""
     seed, draws = whole_number("seed", seed, least=0), whole_number("draws", draws, least=10)
-    problem, weights = problem_to_sample(fit), fit.require_data().sampling_weights
-    if weights is not None and np.ptp(weights[problem.row_weights > 0]) > 0:
+    problem = problem_to_sample(fit)
+    if _has_unequal_weights(fit):
         if options.get("log_likelihood"):
             warn_of_input(
                 "With sampling weights LOO would be wrong, so there is no log_likelihood."
