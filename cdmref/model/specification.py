@@ -209,6 +209,7 @@ class Specification:
     @cached_property
     def design(self) -> Design:
         """All of this as the kernels take it."""
+        structure = self._kernel_structure  # first, as it may refuse before memory is taken
         forms = [self.forms[item] for item in self.item_of_unit]
         classes, groups = self._classes
         first_class = len(groups) * np.arange(len(self.populations))[:, None]
@@ -231,7 +232,7 @@ class Specification:
             bits_of_cell=np.concatenate([form.bits_of_cell for form in forms]),
             class_of_profile=(classes + first_class).astype(np.uint32).ravel(),
             cell_of_class=np.ascontiguousarray(cells),
-            structure=self._kernel_structure,
+            structure=structure,
         )
 
     @_for_any_models

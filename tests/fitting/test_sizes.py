@@ -65,7 +65,7 @@ def test_groups_are_cut_like_one_population(log_joint):
     total = 0.0
     for group in range(3):
         own = cdm.Parameters(
-            result.item_probabilities.xs(str(group)), result.class_proportions.xs(str(group))
+            result.item_probabilities.xs(group), result.class_proportions.xs(group)
         )
         joint = log_joint(own, case.responses[groups == group], case.q).to_numpy()
         total += logsumexp(joint, axis=1).sum()

@@ -121,7 +121,7 @@ def test_wholly_free_groups_equal_separate_fits(mixed):
     alone = cdmref.fit(mixed.responses[1::2], mixed.q, **options)
     for of in ("probabilities", "proportions", "effects"):
         both, one = (cdmref.standard_errors(fit, of=of)["se"] for fit in (joint, alone))
-        np.testing.assert_allclose(both.xs("1"), one, rtol=1e-5)
+        np.testing.assert_allclose(both.xs(1), one, rtol=1e-5)
 
 
 def test_whitening_inverts_the_covariance(mixed_fit):

@@ -156,7 +156,10 @@ def test_a_folder_resumes_the_same_run_only(tmp_path):
 
 def test_a_worker_process_gives_the_same_results():
     options = {"only": "certificates", "condition": SMALL, "case": "BMM"}
-    assert validate(workers=2, **options).results.equals(validate(workers=1, **options).results)
+    apart, here = (validate(workers=count, **options).results for count in (2, 1))
+    # The values are rounding errors, so they and the place of the largest can differ.
+    assert apart.drop(columns=["value", "detail"]).equals(here.drop(columns=["value", "detail"]))
+    assert apart["value"].to_numpy() == pytest.approx(here["value"].to_numpy(), abs=1e-9)
 
 
 @pytest.mark.parametrize(
