@@ -156,6 +156,23 @@ def test_harder_data_get_more_starts(responses, q, peer_data):
     assert hard.optima["count"].sum() + hard.n_dropped_starts == hard.n_starts
 
 
+def test_the_default_search_meets_an_optimum_that_one_start_in_ten_reaches():
+    q = [[1, 0, 0], [0, 1, 0], [0, 0, 1], [1, 1, 0], [1, 0, 1], [0, 1, 1], [1, 1, 1]] * 2
+    responses = cdm.simulate(q, 150, "DINA", 0.25, 0.25, "higher-order", 8).responses
+    options = {"model": "DINO", "method": "EM"}
+    best = cdm.fit(responses, q, starts=300, **options).diagnostics.optima.iloc[0]
+    assert 15 < best["count"] < 45
+    missed = {
+        starts: sum(
+            cdm.fit(responses, q, starts=starts, seed=seed, **options).loglik
+            < best["objective"] - 1e-3
+            for seed in range(20)
+        )
+        for starts in (None, 12)
+    }
+    assert missed[None] <= 1 < missed[12]
+
+
 def test_profiles_that_cannot_be_told_apart():
     responses, q = cdm.example("fraction")
     fit, other = (cdm.fit(responses, q, model="DINA", method="EM", seed=seed) for seed in (0, 1))
