@@ -92,10 +92,9 @@ def arrange(
         unused += tuple(np.delete(np.array(headings(table), object), list(aside))[others])
     cells.refuse_uncalculated(answers, "responses")
 
-    beside = [table.iloc[:, at] for at in aside] + [rest.iloc[:, at] for at in others]
-    if not isinstance(table.index, pd.RangeIndex):
-        beside.append(table.index.to_series())
-    is_no_person, key = find_key_rows(answers, beside, q.key)
+    names, beside = _beside_answers(table, positions.get("id_column"), aside)
+    beside += [rest.iloc[:, at] for at in others]
+    is_no_person, key = find_key_rows(answers, names, beside, q.key)
     if key != q.key:
         q = settle(layout_of(q)._replace(key=key))
     if is_long and is_no_person.any():
@@ -103,7 +102,7 @@ def arrange(
         kept = ~given.ids.isin(table.iloc[is_no_person, positions["id_column"]]).to_numpy()
         given = Rows(given.labels[kept], given.ids[kept])
     if cells.blank is not None:
-        is_no_person |= cells.blank if beside else _blank_end(cells.blank)
+        is_no_person |= _blank_end(cells.blank) if names is None and not beside else cells.blank
     if is_no_person.all():
         raise InputError("The responses hold no people.")
     if is_no_person.any():
@@ -119,6 +118,17 @@ def arrange(
         for option in _PER_PERSON
     ]
     return Arranged(q, answers, given if is_long else Rows(table.index, ids), unused, *values)
+
+
+def _beside_answers(
+    table: pd.DataFrame, id_position: int | None, aside: Collection[int]
+) -> tuple[pd.Series | None, list[pd.Series]]:
+    """What names the rows, if anything does, and the other columns that were set aside."""
+    index = [] if isinstance(table.index, pd.RangeIndex) else [table.index.to_series()]
+    others = [table.iloc[:, at] for at in aside if at != id_position]
+    if id_position is None:
+        return next(iter(index), None), others
+    return table.iloc[:, id_position], others + index
 
 
 def _find_answers(

@@ -12,6 +12,7 @@ from itertools import repeat
 from cdmref.data.answer_strings import is_answer_string
 from cdmref.data.coding import is_absent, is_understood, meaning
 from cdmref.data.file import advice
+from cdmref.data.row_labels import is_row_label
 from cdmref.errors import InputError
 
 type Row = Sequence[str]
@@ -38,8 +39,14 @@ def find_header(rows: Sequence[Row], stated: bool | None) -> Header:
     position = 0 if stated else None if stated is False else _header_row(judged, width)
     if position is not None:
         return Header(_aligned(rows[position], columns), position + 1, width)
-    first = 0 if stated is False else _count_titles(judged, width)
-    return Header(None, first, width)
+    if stated is False:
+        return Header(None, 0, width)
+    if is_row_label(rows[0][0]) and _header_row(judged[1:], width) is not None:
+        raise InputError(
+            f"The row {rows[0][0]!r} stands above the header. Move it below the header, or pass "
+            f"over it, as in {advice('skip', 1)}."
+        )
+    return Header(None, _count_titles(judged, width), width)
 
 
 def _columns(rows: Sequence[Row], width: int) -> list[Row]:

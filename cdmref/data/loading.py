@@ -72,10 +72,15 @@ def read_data(
         *people.populations(who, found.groups, known_groups, is_text and isinstance(groups, str)),
     )
     if found.unused:
+        advised = (
+            "If it is an item, add it to Q; if it names the people, give it as id_column."
+            if item_column is None
+            else "All of a person's answers count as one sitting: if it tells sittings apart, fit "
+            "one at a time."
+        )
         warn_of_input(
             f"The Q-matrix does not name column {listing(found.unused)} of the responses, so it "
-            "is not used. If it is an item, add it to Q; if it names the people, give it as "
-            "id_column."
+            f"is not used. {advised}"
         )
     return replace(data, unused_columns=found.unused, key=q.key), q
 

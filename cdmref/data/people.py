@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from cdmref._kernels.layout import Floats, Integers
 from cdmref.data.coding import is_absent
-from cdmref.data.names import as_typed, fold, labels, locate
+from cdmref.data.names import as_typed, fold, headings, labels, locate
 from cdmref.errors import InputError, listing, warn_of_input
 
 type PerPerson = str | ArrayLike | None
@@ -46,10 +46,9 @@ class Column(NamedTuple):
 
 def find_column(table: pd.DataFrame, name: object, option: str) -> int:
     """The position of the column that an option names. Without a header they are V1, V2, ..."""
-    columns = labels(table.columns)
-    if columns is None:
-        columns = tuple(f"V{number + 1}" for number in range(table.shape[1]))
-        name = f"V{name + 1}" if isinstance(name, int) else name  # a DataFrame's own label
+    columns = headings(table)
+    if isinstance(name, int) and labels(table.columns) is None:
+        name = f"V{name + 1}"  # a DataFrame's own label
     (position,) = locate([str(name)], columns)
     if position is None:
         raise InputError(

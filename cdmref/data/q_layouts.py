@@ -1,5 +1,6 @@
 """From the ways in which people lay out a Q-matrix to its names and its entries."""
 
+import re
 from collections.abc import Collection
 from typing import NamedTuple
 
@@ -7,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from cdmref._kernels.layout import MISSING, RIGHT, WRONG, Codes
-from cdmref.data.coding import UNKNOWN, USE_A_KEY, distinct_meanings, encode, is_absent
+from cdmref.data.coding import UNKNOWN, USE_A_KEY, distinct_meanings, encode, is_absent, meaning
 from cdmref.data.file import advice, leaving_out
 from cdmref.data.keys import Key, KeySource, key_by_item, read_key
 from cdmref.data.long_form import number_labels
@@ -20,8 +21,10 @@ from cdmref.errors import InputError
 _ENTRIES: dict[float | str, int] = {
     **dict.fromkeys([1.0, "true", "x", "yes", "y", "*", *"\u00d7✓✔✗✘√•●"], RIGHT),
     **dict.fromkeys([0.0, "false", "no", "n"], WRONG),
-    "": MISSING,
+    **dict.fromkeys(["", "-", "\u2013"], MISSING),
 }
+_ALSO_ATTRIBUTES = ("solution", "answer", "correct", "keys")
+_POINTS_HEADING = re.compile(r"(max|total)?(points?|pts|marks?|score)|max|total|sum|weight")
 _ROWS_PER_ITEM_IN_RESPONSES = 10  # no Q-matrix by step or by option has so many
 
 
@@ -67,6 +70,7 @@ def read_layout(
         table = with_lists_as_text(table)
     codes = encode(table, text=cells.blank is not None)
     if item_column is None and codes.max() <= RIGHT:
+        _refuse_other_columns(table)
         layout = Layout(labels(table.index), labels(table.columns), codes)
         names = None
     else:
@@ -74,7 +78,6 @@ def read_layout(
             _split_names(table, codes) if item_column is None else (item_column, True, table)
         )
         layout = _laid_out(names, body, item_column is not None)._replace(is_headed=is_headed)
-    _refuse_key_column(layout.attributes or ())
     if layout.items and "" in layout.items:
         raise InputError(f"Row {layout.items.index('') + 1} of the Q-matrix has no item name.")
     if key_column is None:
@@ -130,7 +133,7 @@ def _laid_out(names: pd.Series | None, body: pd.DataFrame, on_answer_rows: bool)
         is_long = len(names) >= _ROWS_PER_ITEM_IN_RESPONSES * names.nunique()
         if on_answer_rows or (is_long and not names_attributes(names, body)):
             names, body = _one_row_per_item(names, body)
-    _refuse_key_column(labels(body.columns) or ())
+    _refuse_other_columns(body)
     items = None if names is None else texts(names)
     codes = np.array([_entries(column) for _, column in body.items()])
     if names is not None:
@@ -179,17 +182,33 @@ def _one_row_per_item(names: pd.Series, body: pd.DataFrame) -> tuple[pd.Series, 
     return names.iloc[first], body.iloc[first].iloc[:, marking or describing]
 
 
-def _refuse_key_column(columns: Collection[str]) -> None:
-    for name in columns:
-        if fold(name) in KEY_HEADINGS:
+def _refuse_other_columns(body: pd.DataFrame) -> None:
+    """Refuse a key or the items' points, whose cells could pass for an attribute's entries."""
+    for at, name in enumerate(labels(body.columns) or ()):
+        heading, is_alone = fold(name), body.shape[1] == 1
+        if heading in KEY_HEADINGS and is_alone:
             raise InputError(
                 f"This is an answer key, not a Q-matrix: its column is headed {name!r}. Beside "
                 f"the Q-matrix, {USE_A_KEY}"
-                if len(columns) == 1
-                else f"The column {name!r} of the Q-matrix looks like an answer key. To score "
-                f"with it, use cdmref.QMatrix(q, key={name!r}), or --key on the command line. If "
-                f"the answers are scored already, {leaving_out(name)}."
             )
+        if heading in KEY_HEADINGS and not (heading in _ALSO_ATTRIBUTES and _fits_in(body, at)):
+            raise InputError(
+                f"The column {name!r} of the Q-matrix looks like an answer key. To score with it, "
+                f"use cdmref.QMatrix(q, key={name!r}), or --key on the command line. If it is an "
+                f"attribute, rename it. If the answers are scored already, {leaving_out(name)}."
+            )
+        is_points = _POINTS_HEADING.fullmatch(heading) and not is_alone
+        if is_points and np.isin(_entries(body.iloc[:, at]), (RIGHT, UNKNOWN)).all():
+            raise InputError(
+                f"The column {name!r} of the Q-matrix looks like the items' points or totals. If "
+                f"it is an attribute, rename it; if not, {leaving_out(name)}."
+            )
+
+
+def _fits_in(body: pd.DataFrame, position: int) -> bool:
+    """Whether a column is written as the others are, which a key of letters or TRUE is not."""
+    written = [set(distinct_meanings(column)[1]) for _, column in body.items()]
+    return written.pop(position) <= set[float | str]([0, 1]).union(*written)
 
 
 def _refuse_footer(names: pd.Series, codes: Codes) -> None:
@@ -206,7 +225,7 @@ def _refuse_entry(items: tuple[str, ...] | None, body: pd.DataFrame, codes: Code
     attribute, item = np.argwhere(codes == codes.max())[0]
     value, heading = texts(body.iloc[:, attribute])[item], headings(body)[attribute]
     hint = ""
-    if len(codes) == 1 and value.isdecimal():
+    if len(codes) == 1 and isinstance(meaning(value), float):
         hint = " If the numbers name attributes, write them as lists: [1], [2] or [1, 2]."
     elif not (codes == RIGHT).any():
         hint = (

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from cdmref._kernels.layout import Integers
+from cdmref.data.coding import is_absent, meaning
 from cdmref.data.file import leaving_out
 from cdmref.data.names import texts
 from cdmref.errors import InputError
@@ -17,8 +18,11 @@ from cdmref.errors import InputError
 _TIME_HEADING = re.compile(
     r"(wave|occasion|sitting|session|admin(istration)?|visit|round|cycle|phase|period|t|time|when"
     r"|timepoint|date|day|week|month|season|term|quarter|(se|tri)mester|year|prepost|retest"
-    r"|measurement|welle|(mess)?zeitpunkt|vague|ola|onda)s?"
+    r"|timestamp|moment|measurement|welle|(mess)?zeitpunkt|mzp|testung|vague|ola|onda)s?"
 )
+# Beside these words, "time" is how long an answer took.
+_DURATION = re.compile(r"response|reaction|answer|item|spent|taken|elapsed|limit|sec(ond)?s?|ms")
+_MUTE_HEADING = re.compile(r"(?!rt)[a-z]{1,2}|(v|x|var)\d+", re.IGNORECASE)
 _TIME = re.compile(
     r"(spring|summer|autumn|fall|winter|baseline|[bme]oy|before|after)\b.*|follow.?up.*"
     r"|(pre|mid|post|delayed|re)(.?test)?\W?\d*|(t|w|time|wave|week|day|term|year).?\d+"
@@ -27,6 +31,9 @@ _TIME = re.compile(
 )
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _TIME_OF_DAY = r"[ T]\d\d?:\d\d.*"
+_ISO_MOMENT = re.compile(r"\d{4}-\d\d-\d\d" + _TIME_OF_DAY)
+_LONGEST_SITTING = 12 * 3600  # seconds
+_SECONDS_SINCE_1970 = re.compile(r"[12]\d{9}(\.\d+)?")
 _MOST_NUMBERED_SITTINGS = 8  # a column headed "time" with more values holds response times
 _VALUES_JUDGED = 100
 
@@ -48,16 +55,16 @@ def refuse_several_sittings(
         name = min(telling, key=pd.Series.nunique).name
         raise InputError(f"{problem} The column {name!r} tells the answers apart. {_advice(name)}")
     for column in columns:
-        if (times := _as_times(column)) is None:
+        if (times := _as_times(column, person)) is None:
             continue
         dated = (times.notna() & ~times.isin(["", "NA"])).to_numpy()
         n_sittings = _n_pairs(person[dated], times[dated])
         # A sitting holds several answers, where a response time goes with one.
         if len(pd.unique(person[dated])) < n_sittings <= dated.sum() / 2:
             raise InputError(
-                f"The column {column.name!r} shows that people answered at several times, and one "
-                f"profile cannot describe them all. {_advice(column.name)} If the answers do "
-                f"belong to one sitting, {leaving_out(column.name)}."
+                f"The column {column.name!r} shows that people may have answered at several times, "
+                f"and one profile cannot describe them all. {_advice(column.name)} If the answers "
+                f"do belong to one sitting, {leaving_out(column.name)}."
             )
 
 
@@ -73,15 +80,31 @@ def _n_pairs(numbers: Integers, column: pd.Series) -> int:
     return len(pd.unique(numbers * len(distinct) + codes))
 
 
-def _as_times(column: pd.Series) -> pd.Series | None:
-    """The column, with days for moments, if its heading or its values speak of time."""
+def _as_times(column: pd.Series, person: Integers) -> pd.Series | None:
+    """Each answer's sitting, if the column's heading or its values speak of time."""
     spread = column.iloc[np.linspace(0, len(column) - 1, _VALUES_JUDGED).astype(int)]
-    sample = {text for text in texts(spread) if text}
+    sample = {text for text in texts(spread) if not is_absent(text)}
+    if not sample:
+        return None
+    words = [word.lower() for word in _WORD.findall(str(column.name))]
+    is_headed = any(map(_TIME_HEADING.fullmatch, words))
+    if is_headed and all(map(_SECONDS_SINCE_1970.fullmatch, sample)):
+        return _by_clock(pd.to_numeric(column.astype("str"), errors="coerce"), person)
+    if all(map(_ISO_MOMENT.match, sample)):
+        moments = pd.to_datetime(column.astype("str"), errors="coerce", utc=True, format="ISO8601")
+        return _by_clock((moments - moments.min()).dt.total_seconds(), person)
     if any(re.search(_TIME_OF_DAY, text) for text in sample):
         return column.astype("str").str.replace(_TIME_OF_DAY, "", regex=True)
-    if sample and all(_TIME.fullmatch(text.lower().replace("_", " ")) for text in sample):
+    if all(_TIME.fullmatch(text.lower().replace("_", " ")) for text in sample):
         return column
-    words = _WORD.findall(str(column.name))
-    is_headed = any(_TIME_HEADING.fullmatch(word.lower()) for word in words)
     is_measure = len(sample) > _MOST_NUMBERED_SITTINGS and any(text[0].isdigit() for text in sample)
-    return column if is_headed and not is_measure else None
+    if is_measure or ("time" in words and any(map(_DURATION.fullmatch, words))):
+        return None
+    # Under a heading that says nothing, 1 and 2 could as well number sittings as parts of a test.
+    counts = set(map(meaning, sample)) == set(range(1, len(sample) + 1))
+    return column if is_headed or (counts and _MUTE_HEADING.fullmatch(str(column.name))) else None
+
+
+def _by_clock(seconds: pd.Series, person: Integers) -> pd.Series:
+    """Counted from each person's first answer, so that a sitting may run past midnight."""
+    return (seconds - seconds.groupby(person).transform("min")) // _LONGEST_SITTING

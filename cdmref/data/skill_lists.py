@@ -2,7 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence, Set
+from collections.abc import Collection, Sequence, Set
+from itertools import permutations
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,8 @@ from cdmref.data.names import fold, texts
 from cdmref.errors import InputError, listing
 
 _MOST_ATTRIBUTE_NAMES = 100  # spares memory; the true limit is checked on the wide table
+_MOST_ITEMS_WITH_AN_ATTRIBUTE_EACH = 4
+_NUMERAL = re.compile(r"\d+|[IVX]+")  # 12 and III are no lists of 1 and 2, or of I and II
 _BRACKETED = re.compile(r"(?:c?\(([^()]*)\)|\[(.*)\]|\{(.*)\})", re.DOTALL)
 _CERTAIN_MARK = re.compile(r"[;|\n]|~~")
 _NUMBERS = re.compile(r"\d+([\s,_+&/]+\d+)+")
@@ -22,7 +25,7 @@ _QUOTED = re.compile(r"""'([^']*)'|"([^"]*)\"""")
 # These also occur within names, the last few of them often.
 _LIKELY_MARKS, _POSSIBLE_MARKS = (",", "+", "&", "/", " and "), (" ", "_", "-")
 _ATTRIBUTE_HEADING = re.compile(r"attr|skill|kc|compet|concept|knowledge|dimension|topic|domain")
-_KEY_HEADING = re.compile(r"key|^ans|answ|corr|solut|resp|option|choice")
+_KEY_HEADING = re.compile(r"key|^ans|answ|corr|solut|resp|option|choice|right")
 _PLURAL = re.compile(r"s\)?$|list", re.IGNORECASE)
 _UNCLEAR = (
     "{!r} in the Q-matrix could be one attribute or a list of them. Separate the attributes of an "
@@ -62,6 +65,8 @@ def widen_q(items: pd.Series, body: pd.DataFrame) -> pd.DataFrame:
     (item, item_names), cells = number_labels(items), texts(body.iloc[:, 0])
     heading = str(body.columns[0])
     lists = _lists(list(dict.fromkeys(cells)), items.is_unique, heading)
+    if items.is_unique and _are_q_vectors(lists.values()):
+        return pd.DataFrame([lists[cell] for cell in cells], item_names.astype(str))
     attributes = list(dict.fromkeys(name for names in lists.values() for name in names))
     if all(map(str.isdecimal, attributes)):
         attributes.sort(key=int)
@@ -81,6 +86,12 @@ def widen_q(items: pd.Series, body: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(entries, item_names.astype(str), pd.Index(attributes, dtype=str))
 
 
+def _are_q_vectors(lists: Collection[list[str]]) -> bool:
+    """Whether the cells hold entries, as in ``[1, 0, 1]``, and not the attributes 0 and 1."""
+    lengths = set(map(len, lists))
+    return len(lengths) == 1 and min(lengths) > 1 and set().union(*lists) <= {"0", "1"}
+
+
 def _refuse_other_tables(
     items: pd.Series, heading: str, attributes: Sequence[str], n_items: int
 ) -> None:
@@ -96,16 +107,19 @@ def _refuse_other_tables(
             f"or use {advice('header', False)}."
         )
     are_options = all(len(name) == 1 and name.isascii() and name.isalpha() for name in attributes)
-    is_key = are_options or _KEY_HEADING.search(fold(heading))
+    all_differ = len(attributes) >= n_items > _MOST_ITEMS_WITH_AN_ATTRIBUTE_EACH
+    is_key = are_options or all_differ or _KEY_HEADING.search(fold(heading))
     if is_key and items.is_unique and not _ATTRIBUTE_HEADING.search(fold(heading)):
         raise InputError(
             f"This looks like an answer key, not a Q-matrix: each item has one of "
             f"{listing(sorted(attributes))}. Beside the Q-matrix, {USE_A_KEY} If these are "
             "attributes, head their column 'attribute'."
         )
+    # AB may be A and B, and a spreadsheet may have turned 1,2 into 1.2.
+    joined = {gap.join(pair) for pair in permutations(attributes, 2) for gap in ("", " ", ".")}
     for name in attributes:
-        if re.fullmatch(r"\d+\.\d+", name) and set(name.split(".")) <= set(attributes):
-            raise InputError(_UNCLEAR.format(name))  # a spreadsheet may have turned 1,2 into 1.2
+        if name in joined and items.is_unique and not _NUMERAL.fullmatch(name):
+            raise InputError(_UNCLEAR.format(name))
     spellings: dict[str, str] = {}
     for name in attributes:
         if (other := spellings.setdefault(fold(name), name)) != name and len(name) > 1:

@@ -92,6 +92,9 @@ def long():
         ("wave", "one", "two"),
         ("TestOccasion", 1, 2),
         ("time", 0, 1),
+        ("x", 1, 2),
+        ("V4", 1, 2),
+        ("timestamp", 1_756_893_600, 1_775_035_800),
         ("x", "autumn", "spring"),
         ("x", "Pretest", "Posttest"),
         ("x", "T1", "T2"),
@@ -128,6 +131,25 @@ def test_other_columns_are_no_sittings(long):
         np.testing.assert_array_equal(
             read_data(table, Q, **LONG_FORM)[0].to_frame(), RESPONSES[:20]
         )
+
+
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [
+        ("part", np.repeat([1, 2], 280)),
+        ("block", np.repeat([1, 2], 280)),
+        ("response_time", np.arange(560) // 20 % 3 + 1),
+        ("rt", np.arange(560) // 20 % 3 + 1),
+        ("at", pd.date_range("2025-09-03 23:55", periods=560, freq="s")),
+        ("timestamp", 1_756_943_700 + np.arange(560)),
+    ],
+)
+def test_parts_durations_and_midnight_divide_no_sitting(name, values, long, write):
+    table = long.assign(**{name: values})
+    for source in (table, write(table.to_csv(index=False))):
+        with pytest.warns(InputWarning, match=f"'{name}'.* count as one sitting"):
+            data, _ = read_data(source, Q, **LONG_FORM)
+        np.testing.assert_array_equal(data.to_frame(), RESPONSES[:20])
 
 
 def workbook(path, rows, stored=""):

@@ -60,6 +60,11 @@ def test_numbered_skills_come_in_the_order_of_their_numbers(cells):
     assert q.values.tolist() == [[0, 0, 1], [1, 0, 0], [0, 1, 0], [1, 1, 1]]
 
 
+def test_q_vectors_in_a_cell_are_entries():
+    for rows in (ENTRIES, [[1, 0], [0, 1], [1, 0]]):
+        assert read_q(listed(list(map(str, rows)), "q")).values.tolist() == rows
+
+
 def test_a_pair_of_numbers_is_no_decimal():
     assert read_q(listed(["1", "2", "1,2"])).values.tolist() == [[1, 0], [0, 1], [1, 1]]
 
@@ -73,6 +78,8 @@ def test_a_pair_of_numbers_is_no_decimal():
         (["ratio, rate", "area", "ratio, rate; area"], ("ratio, rate", "area")),
         (["add", "sub", "add, sub", "add; sub"], ("add", "sub")),
         (["x", "y", "x"], ("x", "y")),
+        (["I", "II", "III"], ("I", "II", "III")),
+        (["solution", "plan", "solution"], ("solution", "plan")),
         (["a1;b1", "b1;c1", "a1;c1"], ("a1", "b1", "c1")),
         (["read/write", "speak", "read/write, speak"], ("read/write", "speak")),
     ],
@@ -92,6 +99,8 @@ def test_a_plural_heading_announces_lists():
     [
         (["read, literal", "read, infer"], "one attribute or a list"),
         (["add", "sub", "add sub", "take away"], "one attribute or a list"),
+        (["A", "B", "AB"], "one attribute or a list"),
+        (["add up", "take away", "add up take away"], "one attribute or a list"),
         (["add", "Add;sub"], "differ only by letter case"),
         (["1", "2", "1.2", "1,2,3"], "one attribute or a list"),
         (["[1]", "[]", "[2]"], "'t2' requires no attribute"),
@@ -113,6 +122,7 @@ def test_unclear_lists_are_refused(cells, message):
         ("answer", [True, False, True]),
         ("key", [3, 1, 2]),
         ("Lösung", "abdca"),
+        ("Lösung", ["Rome", "blue", "oak", "seven", "Mars"]),
     ],
 )
 def test_an_answer_key_is_no_q_matrix(heading, cells, write):
@@ -126,6 +136,30 @@ def test_attributes_may_be_letters():
     assert read_q(listed(list("ABA"), "attribute")).attributes == ("A", "B")
 
 
+@pytest.mark.parametrize("name", ["solution", "Answer", "points"])
+def test_an_attribute_may_have_the_name_of_another_column(name, write):
+    table = Q.rename(columns={"mul": name})
+    for source in (table, write(table.to_csv()), write(table.map(["", "X"].__getitem__).to_csv())):
+        q = read_q(source)
+        assert (q.attributes, q.values.tolist()) == (("add", "sub", name), ENTRIES)
+
+
+@pytest.mark.parametrize(
+    ("name", "cells", "message"),
+    [
+        ("solution", list("ABDCA"), "answer key"),
+        ("Answer", [True, False, True, True, False], "answer key"),
+        ("Points", 1, "points or totals"),
+        ("Total", Q.sum(axis="columns"), "points or totals"),
+    ],
+)
+def test_other_columns_of_q_are_named(name, cells, message, write):
+    table = Q.assign(**{name: cells})
+    for source in (table, write(table.to_csv())):
+        with pytest.raises(InputError, match=f"'{name}' .* {message}"):
+            read_q(source)
+
+
 @pytest.mark.parametrize("key", ["ABDCA", [1, 0, 1, 1, 0]])
 def test_a_column_with_the_key_is_no_attribute(key):
     with pytest.raises(InputError, match=r"QMatrix\(q, key='key'\)"):
@@ -133,7 +167,7 @@ def test_a_column_with_the_key_is_no_attribute(key):
 
 
 @pytest.mark.parametrize(
-    ("yes", "no"), [("X", ""), ("x", "0"), ("✓", ""), ("1", ""), ("Yes", "No")]
+    ("yes", "no"), [("X", ""), ("x", "0"), ("✓", ""), ("1", ""), ("X", "-"), ("Yes", "No")]
 )
 def test_marks_and_blanks(yes, no, write):
     marked = Q.map([no, yes].__getitem__)
@@ -221,6 +255,18 @@ def test_some_items_sorted_as_text_are_refused_too(ecpe):
     responses, q = ecpe
     with pytest.raises(InputError, match="not in the order of their numbers"):
         read_data(responses[["E1", "E12", "E2", "E4"]], q.loc[["E1", "E2", "E4", "E12"]].to_numpy())
+
+
+@pytest.mark.parametrize("names", ["E1 E4 E2 E6 E7", "1a 1b 10 2 3", "Q1_1 Q1_2 Q10_1 Q2_1 Q3_1"])
+def test_numbers_with_gaps_or_parts_imply_an_order(names):
+    with pytest.raises(InputError, match="not in the order of their numbers"):
+        read_data(pd.DataFrame([[1, 0, 1, 1, 0]], columns=names.split()), ENTRIES)
+
+
+@pytest.mark.parametrize("names", ["E1 E2 E4 E6 E7", "1a 1b 2 3 10", "A1 B1 A2 B2 A3"])
+def test_names_in_their_natural_order_go_by_position(names):
+    responses = pd.DataFrame([[1, 0, 1, 1, 0]], columns=names.split())
+    assert read_data(responses, ENTRIES)[1].items == tuple(responses)
 
 
 def test_codes_of_items_imply_no_order():

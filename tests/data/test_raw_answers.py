@@ -216,7 +216,9 @@ def test_a_key_row_scores_the_answers(kind, label, place, write):
             assert len(assert_scored(source, Q, **options).key) == 7
 
 
-@pytest.mark.parametrize("label", ["    Points Possible", "Max points", "KEY"])
+@pytest.mark.parametrize(
+    "label", ["    Points Possible", "Max points", "KEY", "Max", "Marks", "Lösung", "Weight"]
+)
 def test_a_row_of_points_is_no_person(label, write):
     table = with_row(SCORES, label, [1] * 7).assign(school=[None, *"ab" * 30])
     with pytest.warns(InputWarning, match="is not a person"):
@@ -236,9 +238,74 @@ def test_a_key_row_must_agree_with_the_key():
         read_data(with_row(raw(), "KEY", KEY[::-1]), QMatrix(Q, key=KEY))
 
 
-@pytest.mark.parametrize(("name", "place"), [("Max", 0), ("Keyes", 0), ("Key", 20)])
+@pytest.mark.parametrize(
+    ("name", "place"), [("Max", 0), ("Min", 60), ("Points", 0), ("Keyes", 0), ("Key", 20)]
+)
 def test_people_with_like_names_stay(name, place):
     assert read_data(with_row(SCORES, name, "1001101", place), Q)[0].n == 61
+
+
+@pytest.mark.parametrize(
+    ("label", "cells"),
+    [
+        ("Overall average", SCORES.mean()),
+        ("Average", SCORES.mean().round()),
+        ("Median", SCORES.median()),
+        ("Sum", SCORES.sum()),
+        ("SD", SCORES.std()),
+        ("Min", SCORES.min()),
+        ("% correct", SCORES.mean().map("{:.0%}".format)),
+    ],
+)
+def test_a_row_of_statistics_is_no_person(label, cells, write):
+    for answers, q in [(SCORES, Q), (raw(), QMatrix(Q, key=KEY))]:
+        table = with_row(answers, label, cells, 60)
+        for source, options in [(table, {}), (write(table.to_csv()), {"id_column": "id"})]:
+            with pytest.warns(InputWarning, match="Row 61 .* is not a person"):
+                assert_scored(source, q, **options)
+
+
+@pytest.mark.parametrize(("label", "cells"), [("Points", "1" * 7), ("KEY", KEY)])
+def test_a_row_above_the_header_is_named(label, cells, write):
+    path = write(",".join([label, *cells]) + "\n" + raw().to_csv(index_label="id"))
+    with pytest.raises(InputError, match=f"'{label}' stands above the header.*skip=1"):
+        read_data(path, QMatrix(Q, key=KEY), id_column="id")
+    assert_scored(File(path, skip=1), QMatrix(Q, key=KEY), id_column="id")
+
+
+def among_names(table):
+    return table.rename(lambda name: name.translate(str.maketrans("0123456789", "aeioubcdfg")))
+
+
+def test_a_perfect_max_among_names_is_unclear_only_at_an_end():
+    assert read_data(among_names(with_row(SCORES, "Max", [1] * 7, 20)), Q)[0].n == 61
+    with pytest.raises(InputError, match=r"'Max'.* could be a person"):
+        read_data(among_names(with_row(SCORES, "Max", [1] * 7)), Q)
+
+
+@pytest.mark.parametrize("place", [0, 60])
+def test_a_key_under_another_label_is_told_from_numbered_ids(place):
+    for table, q in [
+        (with_row(SCORES, "Mrs Lee", [1] * 7, place), Q),
+        (with_row(raw(), "Mrs Lee", KEY, place), QMatrix(Q, key=KEY)),
+        (with_row(raw(*KINDS["truth"]), "Mrs Lee", KINDS["truth"][1], place), Q),
+    ]:
+        with pytest.raises(InputError, match=r"'Mrs Lee'.* could be a person"):
+            read_data(table, q)
+        assert read_data(among_names(table), q)[0].n == 61
+    assert read_data(with_row(SCORES, "Mrs Lee", "1001101", place), Q)[0].n == 61
+
+
+@pytest.mark.parametrize("category", ["points", "average", "solution", "right", "key"])
+def test_a_category_of_people_is_no_label(category):
+    table = SCORES.assign(arm=[category] * 5 + ["other"] * 55)
+    assert assert_scored(table, Q, groups="arm").n == 60
+
+
+def test_a_few_people_keep_their_category_and_their_ids():
+    few = SCORES[:3].assign(level=["low", "average", "high"])
+    assert read_data(few, Q, groups="level")[0].n == 3
+    assert_scored(SCORES.rename("key{}".format), Q)
 
 
 def test_answers_run_together(write):
