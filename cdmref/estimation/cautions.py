@@ -9,8 +9,9 @@ from pathlib import Path
 
 from cdmref._kernels.structure import STEEPEST_SLOPE
 from cdmref.errors import FitWarning, listing
-from cdmref.estimation.diagnostics import Diagnostics, attribute_names, pair_names
+from cdmref.estimation.diagnostics import Diagnostics
 from cdmref.estimation.result import Fit
+from cdmref.estimation.wording import dependent_names, names_by_group, pair_names
 
 _OWN_FILES = (f"{Path(__file__).parents[1]}{os.sep}",)
 _silenced = ContextVar("silenced", default=False)
@@ -40,6 +41,8 @@ def problems(fit: Fit) -> Iterator[str]:
         yield f"{fit.method} did not converge within max_iter={fit.estimator.max_iter} updates."
     if items := found.unanswered_items:
         yield f"Nobody answered item {listing(items)}, so it is not estimable."
+    if names := names_by_group(found.unanswered_in_group):
+        yield f"Nobody answered the free item {names}, so it is not estimable there."
     if items := found.constant_items:
         yield f"Everyone gave the same answer to item {listing(items)}."
     if attributes := found.uninformative_attributes:
@@ -52,7 +55,7 @@ def problems(fit: Fit) -> Iterator[str]:
 
 def unsupported(found: Diagnostics) -> Iterator[str]:
     """A sentence on each estimate that the sample cannot support."""
-    if names := attribute_names(found.unmeasured_attributes):
+    if names := names_by_group(found.unmeasured_attributes):
         yield (
             f"No item was answered that requires {names}, so its prevalence, its classifications "
             "and the class proportions are not estimable."
@@ -67,12 +70,19 @@ def unsupported(found: Diagnostics) -> Iterator[str]:
             f"There are {excess}, so the estimates follow the sample's noise and accuracy is "
             "overstated. Use a structure, simpler item models or fewer attributes."
         )
-    if names := attribute_names(found.boundary_prevalence):
+    if pairs := dependent_names(found.dependent_items):
+        yield (
+            f"Item {pairs}, as with a copy or a follow-up item. The fit has taken that for mastery "
+            "of an attribute that they share, so it may pass tests of fit, and accuracy is "
+            "overstated. Drop one of the two, or mark the follow-up as missing where it was out of "
+            "reach."
+        )
+    if names := names_by_group(found.boundary_prevalence):
         yield (
             f"The prevalence of {names} is at 0 or 1, so the test tells nobody apart on it, "
             "however high its accuracy looks."
         )
-    if names := attribute_names(found.boundary_slopes):
+    if names := names_by_group(found.boundary_slopes):
         yield (
             f"The higher-order slope of {names} is at its bound of {STEEPEST_SLOPE:g}, so it is no "
             "estimate: the attribute acts as a cut on the general ability."

@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from cdmref._kernels.layout import MISSING, Flags, Integers
+from cdmref._kernels.layout import MISSING, Flags, Floats, Integers
 from cdmref.data.responses import Responses
 from cdmref.model.specification import Specification
 from cdmref.model.structures import Kind
@@ -89,6 +89,14 @@ class Coverage:
     @property
     def _both_measured(self) -> Flags:
         return self.measured[:, :, None] & self.measured[:, None]
+
+
+def effective_sizes(data: Responses) -> Floats:
+    """By population, as many unweighted people as would be as precise: (Σ w)² / Σ w²."""
+    sums, squares = np.add.reduceat(
+        [data.weights, data.squared_weights], data.first_pattern[:-1], 1
+    )
+    return sums**2 / squares
 
 
 def items_by_attribute(specification: Specification, data: Responses) -> Integers:

@@ -16,10 +16,12 @@ from cdmref._kernels.structure import STEEPEST_SLOPE
 from cdmref.data.responses import Responses
 from cdmref.errors import listing
 from cdmref.estimation.classification import RULES
-from cdmref.estimation.coverage import Coverage
+from cdmref.estimation.coverage import Coverage, effective_sizes
+from cdmref.estimation.dependence import dependent_pairs
 from cdmref.estimation.problem import Solution
 from cdmref.estimation.scoring import Scoring
 from cdmref.estimation.search import BOUNDARY, Search
+from cdmref.estimation.wording import dependent_names, names_by_group, pair_names
 from cdmref.model.effects import item_effects
 from cdmref.model.links import IDENTITY
 from cdmref.model.orientation import NO_EFFECT, mean_effects
@@ -31,7 +33,6 @@ UNSTABLE_VARIATION = 0.3
 ROUNDING = 1e-8
 
 _UNSEEN_SHARE, _UNSEEN_PEOPLE = 0.0005, 0.5  # they round to 0.000, and to nobody
-_GROUPS_SHOWN = 4
 _NEAR_BOUND = 0.999  # the likelihood is almost flat there, so a slope may stop just short
 
 
@@ -98,18 +99,27 @@ class Diagnostics:
 
     @property
     def excess_parameters(self) -> str:
-        """In words, where there are no more people than parameters; else empty."""
-        specification = self._specification
-        cases = [(specification.n_parameters, self._n, "")]
+        """In words, where the effective sample is no larger than the parameters; else empty."""
+        specification, sizes = self._specification, self._people.sum(axis=1)
+        effective = sizes if self._data is None else effective_sizes(self._data)
+        cases = [(specification.n_parameters, self._n, effective.sum(), "")]
         n_own, labels = specification.n_parameters_of_population, specification.populations.labels
-        for label, people in zip(labels or (), self._people, strict=False):
-            cases.append((n_own, round(people.sum()), f" in group {str(label)!r}"))
+        for label, size, worth in zip(labels or (), sizes, effective, strict=False):
+            cases.append((n_own, round(size), worth, f" in group {str(label)!r}"))
         descriptions = (
             f"{counted(count, 'parameter')} for {counted(n, 'person', 'people')}{where}"
-            for count, n, where in cases
-            if count >= n
+            + f", whose unequal weights make them worth {worth:,.0f}" * (n > count)
+            for count, n, worth, where in cases
+            if count >= round(worth)
         )
         return next(descriptions, "")
+
+    @property
+    def dependent_items(self) -> list[tuple[str, str]]:
+        """Pairs on one attribute where the first is right only if the second is; needs the data."""
+        if self._data is None:
+            return []
+        return dependent_pairs(self._specification, self._right, self._data)
 
     @property
     def extreme(self) -> pd.Series:
@@ -196,8 +206,18 @@ class Diagnostics:
         return self._items_with_kinds_of_answer(0)
 
     @property
+    def unanswered_in_group(self) -> pd.Series:
+        """The size of each group that did not answer a free item which others did."""
+        calibrated = self._coverage.calibrated
+        if not (unseen := ~calibrated & calibrated.any(axis=0)).any():
+            return _empty("people").copy()
+        index = self._specification.for_each_population(self._specification.q.to_frame().index)
+        sizes = self._people.sum(axis=1).repeat(unseen.shape[1])
+        return pd.Series(sizes, index, name="people")[unseen.ravel()]
+
+    @property
     def constant_items(self) -> list[str]:
-        """Items with the same answer from everyone."""
+        """Items with the same answer from everyone, whatever their group."""
         return self._items_with_kinds_of_answer(1)
 
     @property
@@ -217,21 +237,26 @@ class Diagnostics:
             + f" after {counted(self._solution.n_iter, 'update')}",
             "Optima": self._describe_optima(),
             "Sample size": self.excess_parameters,
-            "Not measured": attribute_names(self.unmeasured_attributes, "not estimable: "),
+            "Not measured": names_by_group(self.unmeasured_attributes, "not estimable: "),
             "Never together": pair_names(self.unlinked_attributes),
             "Boundary": _joined(
-                attribute_names(self.boundary_prevalence, "the prevalence of "),
+                names_by_group(self.boundary_prevalence, "the prevalence of "),
                 _describe_estimates(self.boundary_items, self.boundary_classes),
             ),
             "Extreme": _joined(
-                attribute_names(self.boundary_slopes, "at its bound, the higher-order slope of "),
+                names_by_group(self.boundary_slopes, "at its bound, the higher-order slope of "),
                 _describe(self.extreme.index, "effect", "effects"),
             ),
             "Unstable": _joined(_describe_estimates(self.unstable_items, self.unstable_classes)),
             "Not monotone": _describe(list(dict.fromkeys(items[item] for item in falling)), "item"),
             "Not estimable": _describe(self.empty_groups.index, "empty group"),
-            "No answers": _describe(self.unanswered_items, "item"),
+            "No answers": _joined(
+                _describe(self.unanswered_items, "item"),
+                names_by_group(self.unanswered_in_group),
+                otherwise="",
+            ),
             "One answer only": _describe(self.constant_items, "item"),
+            "Dependent items": dependent_names(self.dependent_items),
             "No positive effect": _describe(self.uninformative_attributes, "attribute"),
         }
         if (distinct := self.n_distinguishable_profiles) < n_profiles:
@@ -307,12 +332,11 @@ class Diagnostics:
     @cached_property
     def _kinds_of_answer(self) -> Integers:
         specification = self._specification
-        by_cell = self._solution.counts[: 2 * specification.n_cells].reshape(2, -1)
-        given = np.add.reduceat(by_cell, specification.first_cell[:-1], axis=1) > 0
-        return given.sum(axis=0)[specification.units]
+        by_group = np.sum(specification.split(self._solution.counts)[:2], axis=1)
+        return (np.add.reduceat(by_group, specification.first_group[:-1], axis=1) > 0).sum(axis=0)
 
     def _items_with_kinds_of_answer(self, kinds: int) -> list[str]:
-        found = (self._kinds_of_answer == kinds).any(axis=0)
+        found = self._kinds_of_answer == kinds
         return list(compress(self._specification.q.items, found.tolist()))
 
     def _describe_optima(self) -> str:
@@ -342,28 +366,6 @@ def on_boundary(values: Floats) -> Flags:
     return (values < BOUNDARY) | (values > 1 - BOUNDARY)
 
 
-def attribute_names(values: pd.Series, prefix: str = "") -> str:
-    """Name the attributes that label some values, each with its group of people if it has one."""
-    if values.empty:
-        return ""
-    if values.index.nlevels == 1:
-        return prefix + listing(values.index)
-    by_group = values.reset_index(level="attribute").groupby("group", sort=False)["attribute"]
-    parts = [f"{listing(names)} in group {str(label)!r}" for label, names in by_group]
-    hidden = len(parts) - _GROUPS_SHOWN
-    return prefix + " and ".join(parts[:_GROUPS_SHOWN] + [f"{hidden} more groups"] * (hidden > 0))
-
-
-def pair_names(pairs: list[tuple[str | int, ...]]) -> str:
-    """Name the first of some pairs of attributes, and count the rest."""
-    if not pairs:
-        return ""
-    *group, first, second = pairs[0]
-    where = "".join(f" in group {str(label)!r}" for label in group)
-    others = f" (and {counted(len(pairs) - 1, 'more pair')})" if len(pairs) > 1 else ""
-    return f"{first!r} and {second!r}{where}{others}"
-
-
 def _describe(labels: pd.Index | list[str], noun: str, plural: str | None = None) -> str:
     names = (" ".join(map(str, label)) if isinstance(label, tuple) else label for label in labels)
     count = len(labels)
@@ -380,5 +382,5 @@ def _describe_estimates(items: pd.Series | None, classes: pd.Series | None) -> s
     return "; ".join(filter(None, parts))
 
 
-def _joined(*parts: str) -> str:
-    return "; ".join(filter(None, parts)) or "none"
+def _joined(*parts: str, otherwise: str = "none") -> str:
+    return "; ".join(filter(None, parts)) or otherwise

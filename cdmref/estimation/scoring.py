@@ -64,15 +64,19 @@ class Scoring:
 
     def classify(self, rule: str, threshold: float = EVEN_ODDS) -> tuple[pd.DataFrame, pd.Series]:
         """Each person's profile, and whether it was a tie."""
-        profiles, tied, known = self._decide(read_rule(rule, threshold))
+        profiles, tied, known = self.decide(read_rule(rule, threshold))
         return (
             by_person(self.data, profiles.astype(np.int64), self._attributes, known),
             of_person(self.data, tied, "tied", known.any(axis=1)),
         )
 
+    def decide(self, rule: Rule) -> tuple[Codes, Flags, Flags]:
+        """By pattern: its profile, whether that was a tie, and the attributes that are reported."""
+        return *rule(*self._arguments), self._known(by_likelihood=rule is RULES["MLE"])
+
     def n_tied(self, rule: str) -> int:
         """How many rows have a classification that was a tie."""
-        _, tied, known = self._decide(RULES[rule])
+        _, tied, known = self.decide(RULES[rule])
         return int((tied & known.any(axis=1))[self.data.pattern_of_person].sum())
 
     def table(self, rule: str, threshold: float) -> pd.DataFrame:
@@ -113,9 +117,6 @@ class Scoring:
                 _, first, merged, _ = np.unique_all(bit_numbers(specification.profiles * measured))
                 shares[:] = np.bincount(first[merged], shares, len(shares)).clip(PROBABILITY_FLOOR)
         return specification, estimates, self.data
-
-    def _decide(self, rule: Rule) -> tuple[Codes, Flags, Flags]:
-        return *rule(*self._arguments), self._known(by_likelihood=rule is RULES["MLE"])
 
     def _known(self, by_likelihood: bool = False) -> Flags:
         """Pattern x attribute: whether any answer bears on it.

@@ -67,7 +67,7 @@ def facts(fit: "Fit") -> dict[str, str]:
         if share := (data.patterns == MISSING).mean(axis=0) @ data.weights / fit.n:
             parts.append(f"{share:.1%} of answers missing")
         if data.sampling_weights is not None:
-            parts.append("sampling weights")
+            parts.append(f"sampling weights (design effect {fit.design_effect:.2f})")
     if q.key is not None:
         parts.append("scored with an answer key")
     facts = {"Data": ", ".join(parts)}

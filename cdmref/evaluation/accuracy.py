@@ -12,6 +12,7 @@ from cdmref.estimation.cautions import unsupported
 from cdmref.estimation.classification import RULES
 from cdmref.estimation.problem import Problem
 from cdmref.estimation.result import Fit
+from cdmref.estimation.scoring import Scoring
 from cdmref.evaluation.by_profile import posterior_stretches, ratio
 from cdmref.evaluation.kernels import add_rows
 from cdmref.evaluation.redrawing import check_size, redraw
@@ -51,7 +52,7 @@ class ClassificationAccuracy(Result):
 
     With groups of people the last two have a leading ``group`` level; the rest pool the groups.
     A rate is NaN among nobody, where a share is exactly 0, and for what is not estimable in a
-    group. The pooled rates leave such a group out.
+    group. Every rate is among the people who are classified on its attributes.
     """
 
     rule: str
@@ -95,6 +96,7 @@ class _Rates:
     profiles: Floats  # accuracy, consistency
     whole: Floats  # the same over all profiles, by population
     people: Floats
+    classified: Floats  # population x attribute, and last the whole profile: the people in a rate
 
 
 @one_blas_thread()
@@ -139,7 +141,7 @@ def classification_accuracy(
     if replications:
         check_size(fit.require_data())
     with Progress("Measuring accuracy", 1 + replications, progress) as bar:
-        found = _rates(fit, _assign(fit, rule))
+        found = _rates(fit, *_assign(fit, rule))
         bar.advance()
         if replications:
             seeds = np.random.SeedSequence(seed).spawn(replications)
@@ -147,7 +149,8 @@ def classification_accuracy(
     sizes = found.people.sum(axis=1)
     shares = found.people / sizes[:, None]
     measured, joint = fit.coverage.measured[..., None], fit.coverage.has_proportions[:, None]
-    whole, pooled = _pooled(found.whole, joint, sizes), _pooled(found.attributes, measured, sizes)
+    whole = _pooled(found.whole, joint * found.classified[:, -1:])
+    pooled = _pooled(found.attributes, found.classified[:, :-1, None])
     by_attribute = np.dstack([shares @ specification.profiles, found.attributes])
     by_attribute = np.where(measured, by_attribute, np.nan).reshape(-1, 5)
     by_profile = np.where(joint[..., None], np.dstack([shares, found.profiles]), np.nan).reshape(
@@ -168,18 +171,36 @@ def classification_accuracy(
     )
 
 
-def _pooled(rates: Floats, estimable: Flags, sizes: Floats) -> Floats:
-    """The mean over the people of those populations in which a rate is estimable."""
-    totals = np.tensordot(sizes, np.where(estimable, rates, 0.0), 1)
-    return ratio(totals, np.tensordot(sizes, estimable, 1))
+def _pooled(rates: Floats, people: Floats) -> Floats:
+    """The mean over the populations, each by the people behind its rate."""
+    return ratio(np.where(people > 0, rates * people, 0.0).sum(axis=0), people.sum(axis=0))
 
 
-def _assign(fit: Fit, rule: str) -> Codes:
-    return RULES[rule](fit.specification, fit.solution.estimates, fit.require_data())[0]
+def _assign(fit: Fit, rule: str) -> tuple[Codes, Flags]:
+    """Pattern x attribute: the profiles of ``fit.classify``, and which cells it fills."""
+    scoring = Scoring(fit.coverage, fit.solution.estimates, fit.require_data())
+    chosen, _, known = scoring.decide(RULES[rule])
+    return chosen, np.broadcast_to(known, chosen.shape)
 
 
-def _rates(fit: Fit, chosen: Codes) -> _Rates:
-    """How good a choice of profile for each pattern is, if the fit is true."""
+def _rates(fit: Fit, chosen: Codes, known: Flags) -> _Rates:
+    """How good a choice of profile for each pattern is where it is reported, if the fit is true."""
+    data, rates = fit.require_data(), _rates_of_all(fit, chosen)
+    for column, classified in enumerate([*known.T, known.all(axis=1)]):
+        if classified[data.weights > 0].all():
+            continue
+        among = _rates_of_all(
+            replace(fit, data=replace(data, weights=data.weights * classified)), chosen
+        )
+        rates.classified[:, column] = among.classified[:, column]
+        if column < known.shape[1]:
+            rates.attributes[:, column] = among.attributes[:, column]
+        else:
+            rates = replace(rates, profiles=among.profiles, whole=among.whole)
+    return rates
+
+
+def _rates_of_all(fit: Fit, chosen: Codes) -> _Rates:
     profiles, n_populations = fit.specification.profiles, len(fit.specification.populations)
     numbers, n_attributes = bit_numbers(profiles), profiles.shape[1]
     exact, squares, people = np.zeros((3, n_populations, len(profiles)))
@@ -197,10 +218,15 @@ def _rates(fit: Fit, chosen: Codes) -> _Rates:
     correct, holders = (verdicts * states[:, None]).sum(axis=2), people @ states
     repeated = ratio((verdicts**2).sum(axis=0), people[:, :, None], 0.0).sum(axis=1)
     sizes, (specificity, sensitivity) = people.sum(axis=1, keepdims=True), ratio(correct, holders)
-    by_attribute = correct.sum(axis=0) / sizes, repeated / sizes, sensitivity, specificity
+    by_attribute = (
+        *ratio(np.array([correct.sum(axis=0), repeated]), sizes),
+        sensitivity,
+        specificity,
+    )
     agreeing = np.dstack([exact, ratio(squares, people, 0.0)])
     by_profile = ratio(agreeing, people[:, :, None])
-    return _Rates(np.dstack(by_attribute), by_profile, agreeing.sum(axis=1) / sizes, people)
+    whole, classified = ratio(agreeing.sum(axis=1), sizes), sizes.repeat(n_attributes + 1, axis=1)
+    return _Rates(np.dstack(by_attribute), by_profile, whole, people, classified)
 
 
 def _less_optimism(
@@ -213,10 +239,10 @@ def _less_optimism(
 
     def replicate(seed: np.random.SeedSequence) -> list[Floats]:
         sample = redraw(specification, truth, data, np.random.default_rng(seed))
-        known = replace(fit, data=sample)
-        refitted = replace(known, solution=Problem(estimator, sample).solve(truth, threads=threads))
+        true = replace(fit, data=sample, answered=fit.coverage.answered)
+        refitted = replace(true, solution=Problem(estimator, sample).solve(truth, threads=threads))
         chosen = _assign(refitted, rule)
-        claimed, actual = _rates(refitted, chosen), _rates(known, chosen)
+        claimed, actual = _rates(refitted, *chosen), _rates(true, *chosen)
         return [getattr(claimed, name) - getattr(actual, name) for name in _CORRECTED]
 
     totals, counts = (

@@ -11,7 +11,7 @@ from cdmref.errors import InputError, choose, listing
 from cdmref.estimation.cautions import warn_of
 from cdmref.estimation.result import Fit
 from cdmref.evaluation import pvaf as variance
-from cdmref.evaluation.by_profile import ProfileCounts
+from cdmref.evaluation.by_profile import ProfileCounts, item_groups
 from cdmref.evaluation.identifiability import lost_identifiability
 from cdmref.evaluation.result import Result, two_levels
 from cdmref.evaluation.stepwise import Step, choose_stepwise
@@ -25,6 +25,7 @@ from cdmref.tables import Block, Display, counted
 
 _TIE = 1e-9
 _LEVEL = 0.05
+_FEWEST_ANSWERS = 10  # expected, in a reduced pattern
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -39,7 +40,8 @@ class QValidation(Result):
     original, suggested
         The fit's Q-matrix and the suggested one.
     note
-        What the suggested Q-matrix loses in identifiability; empty if nothing.
+        What the suggested Q-matrix loses in identifiability, and which items keep their q-vectors
+        for want of answers; empty if there is neither.
     """
 
     method: str
@@ -161,7 +163,8 @@ def validate_q(
     original, values = fit.q, fit.specification.q.values
     variance.check_size(fit.specification)
     with Progress("Weighing q-vectors", None, progress) as bar:
-        pvaf = variance.proportions_of_variance(fit.specification, ProfileCounts(fit), bar)
+        counts = ProfileCounts(fit)
+        pvaf = variance.proportions_of_variance(fit.specification, counts, bar)
         given, varying = bit_numbers(values), np.flatnonzero(~np.isnan(pvaf[:, -1]))
         best, steps = given.copy(), list[Step]()
         if method == "wald":
@@ -171,6 +174,8 @@ def validate_q(
     rows = np.arange(len(given))
     same_length = np.bitwise_count(best) == np.bitwise_count(given)
     chosen = np.where(same_length & (abs(pvaf[rows, best] - pvaf[rows, given]) < _TIE), given, best)
+    unseen = [item for item in np.flatnonzero(given & ~chosen) if _is_unseen(fit, counts, item)]
+    chosen[unseen] = given[unseen]
 
     names, bits, _ = _q_vectors(values.shape[1])
     places = np.arange(len(bits), dtype=np.int32)
@@ -179,6 +184,11 @@ def validate_q(
     suggested = chosen[:, None] >> np.arange(values.shape[1]) & 1
     if note := lost_identifiability(fit, suggested.astype(bool)):
         warn_of([note])
+    if unseen:
+        note = (
+            f"{note} Item {listing(original.index[unseen])} is not judged: too few people with "
+            "some pattern of its attributes answered it to show that one can be dropped."
+        ).strip()
     return QValidation(
         method,
         cutoff,
@@ -188,6 +198,20 @@ def validate_q(
         note,
         tuple(steps),
     )
+
+
+def _is_unseen(fit: Fit, counts: ProfileCounts, item: int) -> bool:
+    """Whether missing answers leave a reduced pattern too few people to show what is required.
+
+    Under a stop rule only masters reach the last items, which then seem to need no attribute.
+    """
+    groups = item_groups(fit.specification)[item]
+    answered, everyone = (
+        np.bincount(groups, people.sum(axis=0))
+        for people in (counts.answers(slice(item, item + 1))[1][:, 0], counts.people)
+    )
+    # Fewer than half of its people, less one, so that an empty pattern is not put down to this.
+    return bool((answered < np.minimum(everyone / 2 - 1, _FEWEST_ANSWERS)).any())
 
 
 @lru_cache(maxsize=4)

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from cdmref.estimation.cautions import unsupported
-from cdmref.estimation.diagnostics import attribute_names, pair_names
+from cdmref.estimation.coverage import effective_sizes
 from cdmref.estimation.result import Fit
 from cdmref.estimation.summary import group_title
+from cdmref.estimation.wording import names_by_group, pair_names
 from cdmref.evaluation.accuracy import ClassificationAccuracy
 from cdmref.evaluation.hierarchy import HierarchyTest
 from cdmref.evaluation.identifiability import QCheck, governing_model
@@ -44,12 +45,15 @@ class Finding:
 
 def find(analysis: "Analysis") -> list[Finding]:
     """A finding for each step, in the order of the report."""
-    findings = []
+    findings, too_few = [], analysis.fit.diagnostics.excess_parameters
     for step, (title, describe) in _STEPS.items():
         if (result := getattr(analysis, step)) is None:
             findings.append(Finding(step, title, SKIPPED, analysis.skipped[step]))
-        else:
-            findings.append(Finding(step, title, *describe(result, analysis)))
+            continue
+        tone, text = describe(result, analysis)
+        if tone == FINE and too_few and step != "q_check":
+            tone, text = NOTE, f"{text} With so few people, that shows little."
+        findings.append(Finding(step, title, tone, text))
     return findings
 
 
@@ -68,7 +72,7 @@ def pair_name(label: tuple[str, ...]) -> str:
 def _q_check(check: QCheck, analysis: "Analysis") -> _Said:
     fit, model = analysis.fit, governing_model(analysis.fit)
     found, name = fit.diagnostics, model.replace("GDINA", "G-DINA")
-    if names := attribute_names(found.unmeasured_attributes):
+    if names := names_by_group(found.unmeasured_attributes):
         return PROBLEM, f"The model is not identified: no item was answered that requires {names}."
     if names := pair_names(found.unlinked_attributes):
         return PROBLEM, f"The model is not identified: nobody answered items on both {names}."
@@ -116,6 +120,8 @@ def _fit(fit: Fit, _: "Analysis") -> _Said:
     tone = PROBLEM if worries else REVIEW
     if unanswered := found.unanswered_items:
         worries.append(f"There are no answers to {_names(unanswered)}.")
+    if names := names_by_group(found.unanswered_in_group):
+        worries.append(f"There are no answers to {names}.")
     if silent := found.constant_items:
         worries.append(f"The answers do not vary on {_names(silent)}.")
     if n_boundary := len(found.boundary_items) + len(found.boundary_classes):
@@ -162,6 +168,8 @@ def _q_validation(result: QValidation, _: "Analysis") -> _Said:
     unjudged = result.items.index[result.items["original_pvaf"].isna()]
     if changes.empty and len(unjudged):
         return NOTE, f"No change is suggested, but the answers cannot judge {_names(unjudged)}."
+    if changes.empty and result.note:
+        return NOTE, f"No change is suggested. {result.note}"
     if changes.empty:
         return FINE, "The answers agree with every row of the Q-matrix."
     described = (
@@ -175,7 +183,11 @@ def _q_validation(result: QValidation, _: "Analysis") -> _Said:
 
 
 def _selection(result: Selection, analysis: "Analysis") -> _Said:
-    chosen = result.models[result.tests.index.unique("item")].value_counts()
+    found = analysis.fit.diagnostics
+    silent = found.unanswered_items + found.constant_items
+    judged = result.tests.index.unique("item").difference(silent, sort=False)
+    if (chosen := result.models[judged].value_counts()).empty:
+        return NOTE, "No item on several attributes has both right and wrong answers."
     text = (
         f"For the {counted(int(chosen.sum()), 'item')} on several attributes the data favour "
         f"{', '.join(f'{model} ({count})' for model, count in chosen.items())}."
@@ -217,7 +229,13 @@ def _dif(table: pd.DataFrame, analysis: "Analysis") -> _Said:
     if not tested:
         return NOTE, f"{by}DIF cannot be tested on any item.{reasons}"
     if flagged.empty:
-        return FINE, f"{by}No DIF is detected in {counted(tested, 'item')} tested.{reasons}"
+        text = f"{by}No DIF is detected in {counted(tested, 'item')} tested."
+        # DIF frees the items, so a group that suits the fit may be too small for it.
+        smallest = round(effective_sizes(analysis.fit.require_data()).min())
+        if smallest <= table["df"].sum() / (len(analysis.fit.groups or ()) - 1):
+            people = counted(smallest, "person", "people")
+            return NOTE, f"{text} That shows little of a group that counts as {people}.{reasons}"
+        return FINE, text + reasons
     described = (
         f"{item} (differs by {difference:.2f}, easiest for {group_title(analysis.fit, easiest)})"
         for item, difference, easiest in flagged[["difference", "easiest_for"]].itertuples()

@@ -1,0 +1,43 @@
+"""How diagnostics name what they found."""
+
+import pandas as pd
+
+from cdmref.errors import listing
+from cdmref.tables import counted
+
+_GROUPS_SHOWN = 4
+
+
+def names_by_group(values: pd.Series, prefix: str = "") -> str:
+    """Name the attributes or items that label some values, each with its group if it has one."""
+    if values.empty:
+        return ""
+    if values.index.nlevels == 1:
+        return prefix + listing(values.index)
+    by_group = values.index.to_frame(index=False).groupby("group", sort=False)[
+        values.index.names[1]
+    ]
+    parts = [f"{listing(names)} in group {str(label)!r}" for label, names in by_group]
+    hidden = len(parts) - _GROUPS_SHOWN
+    return prefix + " and ".join(parts[:_GROUPS_SHOWN] + [f"{hidden} more groups"] * (hidden > 0))
+
+
+def pair_names(pairs: list[tuple[str | int, ...]]) -> str:
+    """Name the first of some pairs of attributes, and count the rest."""
+    if not pairs:
+        return ""
+    *group, first, second = pairs[0]
+    where = "".join(f" in group {str(label)!r}" for label in group)
+    return f"{first!r} and {second!r}{where}{_other_pairs(len(pairs) - 1)}"
+
+
+def dependent_names(pairs: list[tuple[str, str]]) -> str:
+    """Describe the first of some pairs of dependent items, and count the rest."""
+    if not pairs:
+        return ""
+    (item, other), more = pairs[0], _other_pairs(len(pairs) - 1)
+    return f"{item!r} is hardly ever right unless {other!r} is{more}"
+
+
+def _other_pairs(count: int) -> str:
+    return f" (and {counted(count, 'more pair')})" if count else ""
