@@ -72,10 +72,9 @@ def unsupported(found: Diagnostics) -> Iterator[str]:
         )
     if pairs := dependent_names(found.dependent_items):
         yield (
-            f"Item {pairs}, as with a copy or a follow-up item. The fit has taken that for mastery "
-            "of an attribute that they share, so it may pass tests of fit, and accuracy is "
-            "overstated. Drop one of the two, or mark the follow-up as missing where it was out of "
-            "reach."
+            f"Item {pairs}, as with a copy or a follow-up item. If so, the fit has taken that for "
+            "mastery of their attribute: it may pass tests of fit, and accuracy is overstated. "
+            "Drop one of the two, or mark the follow-up as missing where it was out of reach."
         )
     if names := names_by_group(found.boundary_prevalence):
         yield (

@@ -16,7 +16,7 @@ from cdmref.model.specification import Specification
 
 _CANDIDATES = 8  # the items with the least guessing, and as many with the least slipping
 _FEWEST_EXPECTED = 15  # people; chance leaves so full a cell empty less than once in a million
-_HARDLY_ANY = 0.05  # of those expected
+_HARDLY_ANY = 0.02  # of those expected
 
 
 def dependent_pairs(

@@ -44,10 +44,16 @@ def side_by_side(fit: "Fit", values: pd.Series) -> pd.DataFrame:
     return pd.DataFrame({group_title(fit, label): values.xs(label) for label in fit.groups})
 
 
-def group_title(fit: "Fit", label: object) -> str:
+def group_title(fit: "Fit | None", label: object) -> str:
     """A group's name in a report. A bare number would not say what it counts."""
-    name = fit.specification.populations.name or "group"
+    name = (fit and fit.specification.populations.name) or "group"
     return label if isinstance(label, str) else f"{name} {label}"
+
+
+def estimable_structure(fit: "Fit") -> pd.DataFrame:
+    """The structure's parameters, in the groups whose class proportions are estimable."""
+    estimable, table = fit.coverage.has_proportions, fit.structure_parameters.to_frame()
+    return table[estimable.repeat(len(table) // len(estimable))]
 
 
 def people_table(fit: "Fit", rule: str = "EAP", threshold: float = EVEN_ODDS) -> pd.DataFrame:

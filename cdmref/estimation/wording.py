@@ -15,7 +15,7 @@ def names_by_group(values: pd.Series, prefix: str = "") -> str:
     if values.index.nlevels == 1:
         return prefix + listing(values.index)
     by_group = values.index.to_frame(index=False).groupby("group", sort=False)[
-        values.index.names[1]
+        str(values.index.names[1])
     ]
     parts = [f"{listing(names)} in group {str(label)!r}" for label, names in by_group]
     hidden = len(parts) - _GROUPS_SHOWN

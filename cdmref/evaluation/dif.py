@@ -115,10 +115,8 @@ def dif(
     if run is _wald:
         _check_size(data, checked_q, free, options)
     fit = fitting.fit(data, checked_q, free_items=free, method=method, progress=progress, **options)
-    specification, studied = fit.specification, fit.specification.populations.free_items
-    by_group = np.array(specification.split(fit.solution.counts)[:2])
-    given = np.add.reduceat(by_group, specification.first_group[:-1], axis=2) > 0
-    answered, varies = given.any(axis=0), given.any(axis=1).all(axis=0)
+    studied, answered = fit.specification.populations.free_items, fit.coverage.answered.items
+    varies = ~np.isin(checked_q.items, fit.diagnostics.constant_items)
     tested = {i: answered[:, i] for i in studied if answered[:, i].sum() > 1 and varies[i]}
     found = dict(zip(tested, run(fit, tested, progress), strict=True))
     rows = [

@@ -174,7 +174,8 @@ def validate_q(
     rows = np.arange(len(given))
     same_length = np.bitwise_count(best) == np.bitwise_count(given)
     chosen = np.where(same_length & (abs(pvaf[rows, best] - pvaf[rows, given]) < _TIE), given, best)
-    unseen = [item for item in np.flatnonzero(given & ~chosen) if _is_unseen(fit, counts, item)]
+    dropping = np.flatnonzero(given & ~chosen).tolist()
+    unseen = [item for item in dropping if _is_unseen(fit, counts, item)]
     chosen[unseen] = given[unseen]
 
     names, bits, _ = _q_vectors(values.shape[1])

@@ -113,3 +113,13 @@ def test_no_dif_shows_little_of_a_small_group():
 def test_items_without_answers_favour_no_model():
     responses = draw(600).responses.assign(I13=np.nan, I14=1)
     assert findings(responses)["selection"].text.startswith("For the 4 items")
+
+
+def test_a_report_names_numbered_groups_and_omits_a_structure_that_is_not_estimable():
+    responses = draw(600).responses.astype(float).assign(grade=np.arange(600) % 2 + 4)
+    responses.loc[responses["grade"] == 5, Q.index[Q["C"] == 1]] = np.nan
+    with without_fit_warnings():
+        analysis = cdm.analyze(responses, Q, groups="grade", structure="loglinear", starts=1)
+    assert analysis.tables()["structure"].index.unique("group").tolist() == [4]
+    assert "(grade 4)" in analysis.to_html()
+    assert cdm.plots.residuals(analysis.item_fit).axes[1].get_title("left") == "group 5"

@@ -63,10 +63,10 @@ def _names(names: Iterable[object]) -> str:
     return ", ".join(shown[:_NAMES_SHOWN]) + (f" and {hidden} more" if hidden > 0 else "")
 
 
-def pair_name(label: tuple[str, ...]) -> str:
+def pair_name(fit: Fit, label: tuple[str, ...]) -> str:
     """Name a pair of items, and its group of people if it has one."""
     *group, first, second = label
-    return f"{first} with {second}" + "".join(f" ({name})" for name in group)
+    return f"{first} with {second}" + "".join(f" ({group_title(fit, name)})" for name in group)
 
 
 def _q_check(check: QCheck, analysis: "Analysis") -> _Said:
@@ -146,7 +146,7 @@ def _model_fit(result: ModelFit, _: "Analysis") -> _Said:
     return PROBLEM, f"The model does not fit ({test}), and the misfit is not small: {sizes}."
 
 
-def _item_fit(result: ItemFit, _: "Analysis") -> _Said:
+def _item_fit(result: ItemFit, analysis: "Analysis") -> _Said:
     n_tested, items = int(result.pairs["z"].count()), result.items
     tested = counted(n_tested, "pair")
     text = f"None of {tested} of items misfits." if n_tested else "No pair of items can be tested."
@@ -154,8 +154,8 @@ def _item_fit(result: ItemFit, _: "Analysis") -> _Said:
         worst = worst_pairs(result, 1)
         text = (
             f"Misfit in {n_misfits:,} of {tested} of items. The worst is "
-            f"{pair_name(worst.index[0])}, which correlate {worst['observed'].iloc[0]:.2f} "
-            f"where {worst['expected'].iloc[0]:.2f} is expected."
+            f"{pair_name(analysis.fit, worst.index[0])}, which correlate "
+            f"{worst['observed'].iloc[0]:.2f} where {worst['expected'].iloc[0]:.2f} is expected."
         )
     weak = items.index[items["discrimination"] < WEAK_ITEM].get_level_values("item")
     if len(weak):

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from cdmref.errors import InputError
 from cdmref.estimation.result import Fit
-from cdmref.estimation.summary import facts
+from cdmref.estimation.summary import estimable_structure, facts
 from cdmref.evaluation.accuracy import ClassificationAccuracy
 from cdmref.evaluation.hierarchy import HierarchyTest
 from cdmref.evaluation.identifiability import QCheck
@@ -109,12 +109,8 @@ def _fit(fit: Fit, analysis: "Analysis") -> _Blocks:
     yield _Block("", facts=fit.diagnostics.findings())
     yield _figure("", prevalence, fit)
     yield _figure("", class_proportions, fit)
-    if fit.structure != "saturated":
-        yield _table(
-            f"Parameters of the {fit.structure} structure",
-            fit.structure_parameters.to_frame(),
-            True,
-        )
+    if len(structure := estimable_structure(fit)):
+        yield _table(f"Parameters of the {fit.structure} structure", structure, folded=True)
     if (errors := analysis.standard_errors) is None:
         yield _Block(f"There are no standard errors. {analysis.skipped['standard_errors']}")
         yield _figure("", item_probabilities, fit, None, False)
@@ -133,7 +129,7 @@ def _model_fit(result: ModelFit, _: "Analysis") -> _Blocks:
     )
 
 
-def _item_fit(result: ItemFit, _: "Analysis") -> _Blocks:
+def _item_fit(result: ItemFit, analysis: "Analysis") -> _Blocks:
     yield _figure(
         "Items that go together more than expected may share a stimulus or an unlisted attribute.",
         residuals,
@@ -143,7 +139,7 @@ def _item_fit(result: ItemFit, _: "Analysis") -> _Blocks:
     if len(worst):
         yield _table(
             "The correlations furthest from expectation, with p-values adjusted by Holm's method.",
-            worst.set_axis(list(map(pair_name, worst.index))),
+            worst.set_axis([pair_name(analysis.fit, label) for label in worst.index]),
         )
     items = (
         result.items.round({"n": 0})

@@ -14,7 +14,7 @@ from cdmref.errors import InputError
 from cdmref.estimation import fitting
 from cdmref.estimation.cautions import without_fit_warnings
 from cdmref.estimation.result import Fit
-from cdmref.estimation.summary import people_table
+from cdmref.estimation.summary import estimable_structure, people_table
 from cdmref.evaluation.accuracy import ClassificationAccuracy, classification_accuracy
 from cdmref.evaluation.dif import dif
 from cdmref.evaluation.hierarchy import HierarchyTest, hierarchy_test
@@ -77,8 +77,8 @@ class Analysis(Result):
             "class_proportions": fit.class_proportions.to_frame(),
             "prevalence": fit.prevalence.to_frame(),
         }
-        if fit.structure != "saturated":
-            tables["structure"] = fit.structure_parameters.to_frame()
+        if len(structure := estimable_structure(fit)):
+            tables["structure"] = structure
         for step, result in vars(self).items():
             if isinstance(result, Result):
                 tables |= {f"{step}_{name}": table for name, table in result.tables().items()}

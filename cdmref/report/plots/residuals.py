@@ -11,6 +11,7 @@ from matplotlib.lines import Line2D
 from cdmref._kernels.layout import Flags, Floats
 from cdmref.errors import InputError, choose
 from cdmref.estimation.result import Fit
+from cdmref.estimation.summary import group_title
 from cdmref.evaluation.item_fit import ItemFit, item_fit
 from cdmref.report.plots import style
 
@@ -72,7 +73,7 @@ def residuals(fit: Fit | ItemFit, statistic: str = "correlation") -> Figure:
         sizes, marked = _cells(own_z, own_misfits, len(items), step)
         image = _triangle(axes, sizes, marked, cell_points)
         _label(axes, items[:-1:step].tolist(), items[1::step].tolist(), cell_points)
-        axes.set_title(style.short(group))
+        axes.set_title(style.short(group_title(None, group)))
         used |= {mark for mark, chosen in marked.items() if chosen.any()}
     figure.colorbar(
         image,
