@@ -87,9 +87,8 @@ def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path] = ()) -
 
 
 def refuse_read_only(path: Path) -> None:
-    """Respect the mark of a file or folder even where the system would not, as for root."""
-    # Windows marks folders as read-only for other purposes.
-    marked = not path.stat().st_mode & _ANYONE_WRITES and (os.name == "posix" or path.is_file())
+    """Respect a file's mark even where the system would not, as for root."""
+    marked = path.is_file() and not path.stat().st_mode & _ANYONE_WRITES
     if marked or not os.access(path, os.W_OK):
         raise InputError(f"Cannot write to {path}: it is read-only.")
 

@@ -13,6 +13,8 @@ from cdmref.data.patterns import collapse, columns_of, tabulate
 from cdmref.data.people import Labels
 from cdmref.errors import InputError
 
+_EQUAL_WEIGHTS = 1e-9  # what the rounding of their sum leaves
+
 
 @dataclass(frozen=True, eq=False)
 class Responses:
@@ -28,6 +30,7 @@ class Responses:
         Each row's column in ``patterns``.
     frequencies, sampling_weights
         By row, or ``None``. Sampling weights are rescaled to sum to the people of each group.
+        If that makes them equal, or zero, they become frequencies.
     weights
         Each pattern's weight in the likelihood.
     group_labels, first_pattern
@@ -157,7 +160,11 @@ def from_codes(
     if people.any() and not people @ sampling_weights:
         raise InputError("sampling_weights are zero for everyone who answered.")
     people *= sampling_weights > 0
-    return weighted(data, scaled_within(population, sampling_weights, people), people)
+    scaled = scaled_within(population, sampling_weights, people)
+    if not np.allclose(scaled[people > 0], 1.0, rtol=_EQUAL_WEIGHTS, atol=0.0):
+        return weighted(data, scaled, people)
+    # Equal weights only say who is in the sample, and every method for unweighted data applies.
+    return weighted(replace(data, frequencies=people), None, people)
 
 
 def people_in_rows(data: Responses) -> Floats:
@@ -172,7 +179,7 @@ def scaled_within(groups: Integers, weights: Floats, people: Floats) -> Floats:
     A group then tells as much as its number of people, whatever the size of its population.
     """
     sizes, totals = np.bincount(groups, people), np.bincount(groups, people * weights)
-    return np.multiply(weights, (sizes / np.where(totals > 0, totals, np.inf))[groups], dtype=float)
+    return np.asarray(weights * (sizes / np.where(totals > 0, totals, np.inf))[groups], float)
 
 
 def weighted(data: Responses, sampling_weights: Floats | None, people: Floats) -> Responses:

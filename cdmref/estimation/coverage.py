@@ -86,6 +86,21 @@ class Coverage:
         """Population x item: whether the fit can interpret a new answer."""
         return self.calibrated & ~(~self.measured @ self.specification.q.values.T.astype(bool))
 
+    @cached_property
+    def n_parameters(self) -> int:
+        """Those of the answered items, and of each group's proportions of the attributes it met."""
+        specification, structure = self.specification, self.specification.structure
+        items = np.take(specification.item_of_unit, np.unique(specification.units[self.calibrated]))
+        count = sum(len(specification.forms[item].effects) for item in items.tolist())
+        for met in self.measured:
+            if structure.kind is Kind.SATURATED:
+                profiles = specification.profiles
+                count += len(profiles if met.all() else np.unique(profiles[:, met], axis=0)) - 1
+            else:
+                n_terms = sum(met[list(term)].all() for term in structure.terms(len(met)))
+                count += int(n_terms) * (2 if structure.kind is Kind.HIGHER_ORDER else 1)
+        return count
+
     @property
     def _both_measured(self) -> Flags:
         return self.measured[:, :, None] & self.measured[:, None]

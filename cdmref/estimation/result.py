@@ -161,8 +161,8 @@ class Fit:
 
     @property
     def n_parameters(self) -> int:
-        """Item effects and free class proportions."""
-        return self.specification.n_parameters
+        """Item effects and free class proportions, but for those that no answer bears on."""
+        return self.coverage.n_parameters
 
     @cached_property
     def design_effect(self) -> float:

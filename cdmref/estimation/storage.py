@@ -5,7 +5,7 @@ JSON's objects have no order, so whatever has one is also given as a list.
 
 import json
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import cache, reduce
 from importlib.metadata import version
 from operator import getitem
@@ -135,7 +135,7 @@ def load(path: PathLike, responses: Table | None = None, **reading: Any) -> Fit:
         return Fit(estimator, solution, search, None, n, seed, digest, answered, design_effect)
     data = read_for(estimator.specification, responses, reading, short_form=False)
     if data.digest != digest:
-        data = _weighted_as_one_sample(data)
+        data = _weighted_as_one_sample(data, n)
     if data.digest != digest:
         raise InputError(
             f"These are not the responses that {path} was fitted to. If it used frequencies or "
@@ -170,12 +170,12 @@ def _upgraded(record: _Record) -> _Record:
     return record | unknown | {"items": list(record["q"]), "design_effect": 1.0}
 
 
-def _weighted_as_one_sample(data: Responses) -> Responses:
-    """Version 1's fits had their weights sum to all who answered, over all groups together."""
+def _weighted_as_one_sample(data: Responses, n: int) -> Responses:
+    """Version 1's fits had their weights sum to all n who answered, over all groups together."""
     if (given := data.given_weights) is None:
         return data
     people = people_in_rows(data)
-    return weighted(data, given * (people.sum() / (people @ given)), people)
+    return replace(weighted(data, given * (n / (people @ given)), people), n=n)
 
 
 def _is_as_written(record: _Record, specification: Specification) -> bool:

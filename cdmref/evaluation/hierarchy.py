@@ -13,6 +13,7 @@ import pandas as pd
 
 from cdmref.data.responses import Responses
 from cdmref.errors import InputError, whole_number
+from cdmref.estimation.coverage import Coverage
 from cdmref.estimation.problem import Problem, Solution, Start
 from cdmref.estimation.result import Fit
 from cdmref.estimation.starts import fixed_start
@@ -102,6 +103,12 @@ def hierarchy_test(
     data, narrow, monotone = fit.require_data(), fit.specification, fit.estimator.method.monotone
     if not fit.hierarchy:
         raise InputError("This fit has no hierarchy to test. Give cdmref.fit one with hierarchy=.")
+    earlier, later = np.transpose(narrow.structure.prerequisites)
+    if not fit.coverage.answered.attribute_pairs[:, earlier, later].any():
+        raise InputError(
+            "The hierarchy cannot be tested: nobody answered items on both an attribute and its "
+            "prerequisite."
+        )
     if data.sampling_weights is not None:
         raise InputError(
             "The hierarchy test draws new samples, which it cannot do under sampling weights: they "
@@ -139,7 +146,9 @@ def hierarchy_test(
                 break
     stopped = as_large == _ENOUGH_AS_LARGE
     p = as_large / len(drawn) if stopped else (as_large + 1) / (replications + 1)
-    proportions = wide.by_profile(wide.split(saturated.estimates)[2], "proportion")
+    estimable = Coverage(wide, fit.coverage.answered).has_proportions[:, None]
+    shares = np.where(estimable, wide.split(saturated.estimates)[2], np.nan)
+    proportions = wide.by_profile(shares, "proportion")
     allowed = proportions.index.get_level_values("profile").isin(narrow.profile_names)
     return HierarchyTest(statistic, p, pd.Series(drawn, name="statistic"), proportions[~allowed])
 

@@ -88,7 +88,7 @@ def model_fit(fit: Fit, *, progress: bool | None = None) -> ModelFit:
 
     RMSEA is sqrt(max(M2 - df, 0) / (n df)). Here n is the mean effective number of people behind
     an item or pair, which is N for one group with complete, unweighted data. In SRMSR a pair counts
-    as the share of its group that answered it.
+    by its effective number of people.
 
     Examples
     --------
@@ -126,11 +126,11 @@ def _srmsr(fit: Fit, populations: list[Margins]) -> tuple[float, float]:
     """
     squares = noise = total = n_means = 0.0
     for own in populations:
-        tested, sizes = own.testable, own.sizes[own.testable]
-        expected, shares = own.expected_correlations[tested], sizes / own.weights.sum()
-        squares += float(shares @ (own.observed_correlations[tested] - expected) ** 2)
-        noise += float(shares @ ((1 - expected**2) ** 2 / own.people[tested]))
-        total, n_means = total + shares.sum(), n_means + len(sizes) + own.varying.sum()
+        tested = own.testable
+        expected, people = own.expected_correlations[tested], own.people[tested]
+        squares += float(people @ (own.observed_correlations[tested] - expected) ** 2)
+        noise += float(((1 - expected**2) ** 2).sum())
+        total, n_means = total + people.sum(), n_means + len(people) + own.varying.sum()
     if not total:
         return math.nan, math.nan
     beyond = squares - noise * max(1 - fit.n_parameters / n_means, 0.0)

@@ -105,14 +105,15 @@ class Span:
 
     def __init__(self, fit: Fit, populations: list[Moments], scales: list[Floats]) -> None:
         parameters = replace(FreeParameters.of(fit.specification, fit.solution), items_only=True)
-        n_class_parameters = (fit.n_parameters - parameters.n_item_parameters) // len(populations)
+        size = fit.specification.n_parameters
+        n_class_parameters = (size - parameters.n_item_parameters) // len(populations)
         if (cells := sum(map(len, populations)) * n_class_parameters) > _MOST_CELLS:
             raise InputError(
                 f"M2 is too large here: the items and pairs x the parameters of the class "
                 f"proportions are {cells:,}, and the limit is {_MOST_CELLS:,}."
             )
         self._parts: list[tuple[slice, _Derivatives]] = []
-        products, first = np.zeros((fit.n_parameters,) * 2), 0
+        products, first = np.zeros((size, size)), 0
         for population, own in enumerate(scales):
             part = _Derivatives(parameters, population, populations[population], own)
             self._parts.append((slice(first, first + len(own)), part))

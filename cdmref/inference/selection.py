@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
 import pandas as pd
 
 from cdmref.errors import InputError, choose, whole_number
@@ -38,7 +39,8 @@ class Selection:
     tests
         As from :func:`cdmref.item_tests`: the calibrated tests, or the paper's Wald tests.
     probabilities
-        Item x model posterior probabilities; ``None`` under the paper's rule.
+        Item x model posterior probabilities; ``None`` under the paper's rule. An item that nobody
+        answered has none, and stays saturated.
     fit
         The fit with the chosen models.
     """
@@ -144,8 +146,13 @@ def select_models(
     probabilities.index = pd.Index(
         [saturated.q.items[item] for item in probabilities.index], name="item"
     )
+    # The other items' odds are no evidence on an item that nobody answered.
+    unanswered = fit.diagnostics.unanswered_items
+    probabilities[probabilities.index.isin(unanswered)] = np.nan
+    chosen_models = zip(saturated.q.items, pooled.estimator.specification.models, strict=True)
+    kept = [_SATURATED if item in unanswered else own.name for item, own in chosen_models]
     estimator = Estimator(
-        pooled.estimator.specification,
+        saturated.with_models(item_models(kept, saturated.q.items)),
         METHODS["BMM" if fit.estimator.method.monotone else "BM"],
         pooled.estimator.prior if prior is None else prior,
         Algorithm(),

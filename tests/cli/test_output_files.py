@@ -105,7 +105,7 @@ def test_saving_a_fit_refuses_what_the_command_does():
     os.mkfifo("pipe")
     for path, cause in [
         (mine("fit.json", 0o444), "read-only"),
-        ("closed/fit.json", "read-only"),
+        *[("closed/fit.json", "read-only")] * (not os.access("closed", os.W_OK)),
         ("pipe", "a folder or a device"),
         ("loop", "symbolic links"),
     ]:

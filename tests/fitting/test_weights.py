@@ -1,7 +1,5 @@
 """Sampling weights mean what they mean in a survey."""
 
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -97,7 +95,7 @@ def test_weights_alone_do_not_make_aic_choose_the_larger_model():
         options = {"method": "EM", "sampling_weights": weights, "starts": 1}
         small, big = (cdm.fit(responses, Q, model=name, **options) for name in ("DINA", "GDINA"))
         larger["design-based"] += big.aic < small.aic
-        larger["plain"] += replace(big, data=None).aic < replace(small, data=None).aic
+        larger["plain"] += big.loglik - big.n_parameters > small.loglik - small.n_parameters
     assert larger["design-based"] <= 2 < larger["plain"]
 
 

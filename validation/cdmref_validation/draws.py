@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 
 import cdmref_oracle as oracle
-from cdmref.data.responses import people_in_rows
 from cdmref.errors import FitWarning, InputError, warn_of_input, whole_number
 from cdmref.estimation.result import Fit
 from cdmref.parallel import thread_count
@@ -148,24 +147,17 @@ def problem_to_sample(fit: Fit) -> oracle.Problem:
                     f"this fit has {size:,}."
                 )
     problem = problem_of(fit)
-    if not _has_unequal_weights(fit):
+    if fit.require_data().sampling_weights is None:
         return problem
     # A weighted likelihood claims the precision of N people, but has that of N / design effect.
     return replace(problem, weights=problem.row_weights / fit.design_effect)
-
-
-def _has_unequal_weights(fit: Fit) -> bool:
-    data = fit.require_data()
-    if (weights := data.sampling_weights) is None:
-        return False
-    return bool(np.ptp(weights[people_in_rows(data) * weights > 0]) > 0)
 
 
 def sample_for(fit: Fit, draws: int, seed: int, progress: bool | None, **options: Any) -> Draws:
     """Sample a fit's posterior, mark it with the data's fingerprint, and warn of poor draws."""
     seed, draws = whole_number("seed", seed, least=0), whole_number("draws", draws, least=10)
     problem = problem_to_sample(fit)
-    if _has_unequal_weights(fit):
+    if fit.require_data().sampling_weights is not None:
         if options.get("log_likelihood"):
             warn_of_input(
                 "With sampling weights LOO would be wrong, so there is no log_likelihood."

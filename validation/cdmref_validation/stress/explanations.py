@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from cdmref._kernels.layout import EMPTY_CELL, Flags
+from cdmref._kernels.layout import Flags
 from cdmref.estimation.classification import posteriors
 from cdmref.estimation.result import Fit
 from cdmref.evaluation.by_profile import success_probabilities
@@ -97,13 +97,16 @@ def _no_pvaf(found: Found) -> Flags:
     data, estimates = found.fit.require_data(), found.fit.solution.estimates
     by_pattern = np.concatenate(list(posteriors(found.fit.specification, estimates, data)))
     people, flat = by_pattern[data.pattern_of_person] * problem.weights[:, None], []
-    people *= found.fit.n / people[problem.responses.notna().any(axis=1)].sum()  # as in the fit
+    for own in problem.members:  # as in the fit
+        counted = own & problem.responses.notna().any(axis=1).to_numpy()
+        people[own] *= problem.people.get("frequencies", np.ones(len(own)))[counted].sum()
+        people[own] /= problem.weights[counted].sum()
     for item, answers in zip(problem.q.index, problem.responses.to_numpy().T, strict=True):
         squares = total = 0.0
         for own in problem.members if item in free_items else [problem.weights > 0]:
             right, wrong = (answers[own] == 1) @ people[own], (answers[own] == 0) @ people[own]
-            if (seen := (right + wrong > 0) & (people[own].sum(axis=0) >= EMPTY_CELL)).any():
-                rates, sizes = right[seen] / (right + wrong)[seen], people[own].sum(axis=0)[seen]
+            if (seen := right + wrong > 0).any():
+                rates, sizes = right[seen] / (right + wrong)[seen], (right + wrong)[seen]
                 squares += sizes @ (rates - np.average(rates, weights=sizes)) ** 2
                 total += sizes.sum()
         flat.append(squares <= _NO_VARIANCE * total)
@@ -128,6 +131,16 @@ def _pair_unmet(found: Found) -> Flags:
 
 def _no_proportion(found: Found) -> Flags:
     return _pair_unmet(found).repeat(len(found.value) // len(found.problem.members))
+
+
+def _no_whole_profile(found: Found) -> Flags:
+    """By group: also if no one person met every attribute, which some rules need."""
+    whole = _attributes_met(found).all(axis=1)
+    return _pair_unmet(found) | [not whole[own].any() for own in found.problem.members]
+
+
+def _nobody_answered(found: Found) -> Flags:
+    return found.problem.responses[found.problem.weights > 0].isna().all()[found.value.index].values
 
 
 def _no_evidence(found: Found) -> Flags:
@@ -168,9 +181,16 @@ RULES = {
     ),
     "NonparametricClassification.distance": Rule(lambda found: ~_attributes_met(found).any(axis=1)),
     "ClassificationAccuracy.by_attribute": _BY_ATTRIBUTE,
-    "ClassificationAccuracy.by_profile": Rule(_no_proportion, None),
+    "ClassificationAccuracy.by_profile": Rule(
+        lambda found: _no_whole_profile(found).repeat(
+            len(found.value) // len(found.problem.members)
+        ),
+        None,
+    ),
+    "HierarchyTest.excluded": Rule(_no_proportion),
+    "Selection.probabilities": Rule(_nobody_answered, None),
     **{
-        f"ClassificationAccuracy.{member}": Rule(lambda found: _pair_unmet(found).all())
+        f"ClassificationAccuracy.{member}": Rule(lambda found: _no_whole_profile(found).all())
         for member in ("profile", "profile_consistency")
     },
     **{
