@@ -179,7 +179,7 @@ def scaled_within(groups: Integers, weights: Floats, people: Floats) -> Floats:
     A group then tells as much as its number of people, whatever the size of its population.
     """
     sizes, totals = np.bincount(groups, people), np.bincount(groups, people * weights)
-    return np.asarray(weights * (sizes / np.where(totals > 0, totals, np.inf))[groups], float)
+    return weights * (sizes / np.where(totals > 0, totals, np.inf))[groups].astype(np.float64)
 
 
 def weighted(data: Responses, sampling_weights: Floats | None, people: Floats) -> Responses:
