@@ -170,7 +170,7 @@ def from_codes(
 def people_in_rows(data: Responses) -> Floats:
     """How many people with an answer each row stands for."""
     answered = (data.patterns.min(axis=0) < MISSING)[data.pattern_of_person]
-    return answered * (1.0 if data.frequencies is None else data.frequencies)
+    return np.where(answered, 1.0 if data.frequencies is None else data.frequencies, 0.0)
 
 
 def scaled_within(groups: Integers, weights: Floats, people: Floats) -> Floats:
@@ -179,7 +179,7 @@ def scaled_within(groups: Integers, weights: Floats, people: Floats) -> Floats:
     A group then tells as much as its number of people, whatever the size of its population.
     """
     sizes, totals = np.bincount(groups, people), np.bincount(groups, people * weights)
-    return weights * (sizes / np.where(totals > 0, totals, np.inf))[groups].astype(np.float64)
+    return weights * (sizes / np.where(totals > 0, totals, np.inf))[groups]
 
 
 def weighted(data: Responses, sampling_weights: Floats | None, people: Floats) -> Responses:

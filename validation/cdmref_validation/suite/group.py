@@ -81,3 +81,15 @@ def condition_label(condition: Condition) -> str:
     'n=50 model=DINA'
     """
     return " ".join(f"{factor}={level}" for factor, level in condition.items()) or "all"
+
+
+def by_level(factors: Sequence[str], plan: Sequence[Sequence[Any]]) -> dict[str, list[Condition]]:
+    """Conditions from rows of the factors' values and the replications at quick and full level."""
+    return {
+        level: [
+            {**dict(zip(factors, row, strict=False)), "replications": row[position]}
+            for row in plan
+            if row[position]
+        ]
+        for position, level in enumerate(LEVELS, len(factors))
+    }

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from cdmref.estimation.cautions import without_fit_warnings
 from cdmref.simulation import Condition
 from cdmref_validation.checks import FAIL, Result
 from cdmref_validation.suite.group import Group, Trial
@@ -31,7 +32,9 @@ class Worker:
             if self.case not in (None, case):
                 continue
             try:
-                yield from ({"case": case} | row for row in self._rows(group, build()))
+                with without_fit_warnings():  # the checks judge the fits
+                    rows = list(self._rows(group, build()))
+                yield from ({"case": case} | row for row in rows)
             except NotImplementedError as error:
                 # Only a user's estimator may decline: from cdmref this would be a fault.
                 verdict = FAIL if self.estimator is None else DECLINED

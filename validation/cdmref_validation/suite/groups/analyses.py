@@ -9,7 +9,7 @@ import pandas as pd
 from cdmref_validation.checks import Check, Measurement
 from cdmref_validation.studies.selection.design import LEVEL
 from cdmref_validation.suite.experiments import EXPERIMENTS
-from cdmref_validation.suite.group import Captioned, Cases, Exhibit, Group, Trial
+from cdmref_validation.suite.group import Captioned, Cases, Exhibit, Group, Trial, by_level
 
 _ENOUGH_TESTS = 900  # the rejection rate then has a standard error of 0.007
 
@@ -180,14 +180,7 @@ GROUP = Group(
     "Groups of 1,000 people answer 30 items of medium quality on five attributes, or in short "
     "designs 10 items on three. In booklets a third of the answers are missing by design.",
     _CHECKS,
-    {
-        level: [
-            {"analysis": analysis, "design": design, "replications": replications[position]}
-            for analysis, design, *replications in _PLAN
-            if replications[position]
-        ]
-        for position, level in enumerate(("quick", "full"))
-    },
+    by_level(("analysis", "design"), _PLAN),
     _cases,
     exhibit=Exhibit(_record, _show),
 )

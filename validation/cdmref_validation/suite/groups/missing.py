@@ -8,10 +8,9 @@ import pandas as pd
 
 import cdmref
 from cdmref._kernels.layout import Flags, Floats
-from cdmref.estimation.cautions import without_fit_warnings
 from cdmref_validation.checks import Check, Measurement
 from cdmref_validation.studies.selection.design import ERROR_RATES, LEVEL
-from cdmref_validation.suite.group import Captioned, Cases, Exhibit, Group, Trial
+from cdmref_validation.suite.group import Captioned, Cases, Exhibit, Group, Trial, by_level
 from cdmref_validation.suite.scenarios import Q_MATRICES
 
 type Rates = dict[str, Measurement]
@@ -76,8 +75,7 @@ def fitted(design: str, rng: np.random.Generator, items: str = "GDINA") -> cdmre
     if items in _DEPENDENCE:
         answers[:, 1] = _DEPENDENCE[items](answers[:, 0], answers[:, 1])
     answers[DESIGNS[design](answers)] = np.nan
-    with without_fit_warnings():
-        return cdmref.fit(answers, q, starts=1, tol=1e-6, progress=False)
+    return cdmref.fit(answers, q, starts=1, tol=1e-6, progress=False)
 
 
 def _rejects(p: float) -> float:
@@ -231,14 +229,7 @@ GROUP = Group(
     "1,000 people meet 20 items of medium quality on three attributes, under two-stage routing, a "
     "stop rule, or steps that follow a failure. In blocks, 1,400 people each meet 12 of 42 items.",
     _CHECKS,
-    {
-        level: [
-            {"design": design, "items": items, "replications": replications[position]}
-            for design, items, *replications in _PLAN
-            if replications[position]
-        ]
-        for position, level in enumerate(("quick", "full"))
-    },
+    by_level(("design", "items"), _PLAN),
     _cases,
     exhibit=Exhibit(_record, _show),
 )

@@ -6,7 +6,6 @@ from itertools import product
 import numpy as np
 
 import cdmref
-from cdmref.estimation.cautions import without_fit_warnings
 from cdmref_validation.structured import STRUCTURED_CHECKS
 from cdmref_validation.structured_candidate import StructuredCandidate
 from cdmref_validation.suite.group import Cases, Group, Trial
@@ -42,21 +41,20 @@ def _cases(trial: Trial) -> Cases[StructuredCandidate]:
     groups = None if free_items is None else np.arange(len(sample.responses)) % 2
 
     def fit(method: str) -> StructuredCandidate:
-        with without_fit_warnings():  # the checks judge the fit
-            result = cdmref.fit(
-                sample.responses,
-                sample.q,
-                model=sample.model,
-                method=method,
-                prior=by_method(sample, method).prior,
-                sampling_weights=sample.sampling_weights,
-                structure=condition["structure"],
-                hierarchy=_HIERARCHIES[condition["hierarchy"]],
-                groups=groups,
-                free_items=free_items,
-                starts=1,
-                progress=False,
-            )
+        result = cdmref.fit(
+            sample.responses,
+            sample.q,
+            model=sample.model,
+            method=method,
+            prior=by_method(sample, method).prior,
+            sampling_weights=sample.sampling_weights,
+            structure=condition["structure"],
+            hierarchy=_HIERARCHIES[condition["hierarchy"]],
+            groups=groups,
+            free_items=free_items,
+            starts=1,
+            progress=False,
+        )
         return StructuredCandidate.of(result)
 
     conjugate = condition["structure"] == "saturated"
