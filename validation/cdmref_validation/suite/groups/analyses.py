@@ -26,7 +26,7 @@ _PLAN = (
     ("DIF", "wald higher-order", 0, 100),
     ("DIF", "lr higher-order", 0, 40),
     ("DIF", "wald anchors RRUM", 0, 100),
-    ("DIF", "wald weighted", 0, 60),
+    ("DIF", "wald weighted", 0, 240),
     ("hierarchy", "short", 0, 900),
     ("accuracy", "uniform", 20, 100),
     ("accuracy", "higher-order", 0, 100),
