@@ -142,8 +142,8 @@ _CHECKS = (
         "M2 level",
         "M2 rejects a true model 3% to 8% of the time at .05: the distance of the rate from .055.",
         0.025,
-        "Unadjusted, it rejects a quarter of the time under routing.",
-        2e-4,
+        "Chance moves the rate by about .005. Means that ignore routing move it by .2.",
+        5e-3,  # its true rates are .04 to .05
         centre=0.055,
     ),
     _check(
@@ -181,8 +181,8 @@ _CHECKS = (
         "The same where answers are missing.",
         0.9,
         "With few other answers to go by, the fit can turn two attributes into that pair, and then "
-        "does reproduce it. That, or a pair that few people meet, hides up to 3% of the cases.",
-        1e-4,
+        "does reproduce it. That, or a pair that few people meet, hides up to 5% of the cases.",
+        1e-3,
     ),
     _check(
         "item test level",
