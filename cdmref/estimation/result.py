@@ -50,9 +50,11 @@ class Fit:
         The number of people with at least one answer, and a weight above zero.
     seed
         The seed of the random starts.
-    digest, answered, saved_design_effect
-        A fingerprint of the data, the items that each group answered, and ``design_effect``. They
-        are given here only when the data are absent.
+    digest, answered
+        A fingerprint of the data, and the items that each group answered. They are given here only
+        when the data are absent.
+    saved_design_effect
+        The ``design_effect`` of a fit that was loaded.
     estimator, solution, search
         The fit in the kernels' terms, for the analyses that build on it.
     """
@@ -65,7 +67,7 @@ class Fit:
     seed: int
     digest: str | None = None
     answered: Answered | None = None
-    saved_design_effect: float = 1.0
+    saved_design_effect: float | None = None
 
     @cached_property
     def coverage(self) -> Coverage:
@@ -170,9 +172,9 @@ class Fit:
 
         With d for this, the criteria below are design-based, after Lumley and Scott (2015).
         """
-        if self.data is None:
+        if self.saved_design_effect is not None:
             return self.saved_design_effect
-        return mean_design_effect(self.estimator, self.solution.estimates, self.data)
+        return mean_design_effect(self.estimator, self.solution.estimates, self.require_data())
 
     @property
     def aic(self) -> float:

@@ -141,7 +141,7 @@ def load(path: PathLike, responses: Table | None = None, **reading: Any) -> Fit:
             f"These are not the responses that {path} was fitted to. If it used frequencies or "
             "sampling weights, give them again; to score new people, use fit.classify(responses)."
         )
-    return Fit(estimator, solution, search, data, n, seed)
+    return Fit(estimator, solution, search, data, n, seed, saved_design_effect=design_effect)
 
 
 def _read_record(path: Path) -> _Record:

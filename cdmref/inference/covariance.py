@@ -224,9 +224,7 @@ class Inversion:
     def _source(self) -> Source:
         if self.source is not Source.AUTO:
             return self.source
-        return (
-            Source.OBSERVED if self.information.data.sampling_weights is None else Source.SANDWICH
-        )
+        return Source.OBSERVED if self.information.data.given_weights is None else Source.SANDWICH
 
     @cached_property
     def _inverse(self) -> Inverse:

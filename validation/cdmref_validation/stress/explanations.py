@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from cdmref._kernels.layout import Flags
+from cdmref._kernels.layout import EMPTY_CELL, Flags
 from cdmref.estimation.classification import posteriors
 from cdmref.estimation.result import Fit
 from cdmref.evaluation.by_profile import success_probabilities
@@ -105,7 +105,7 @@ def _no_pvaf(found: Found) -> Flags:
         squares = total = 0.0
         for own in problem.members if item in free_items else [problem.weights > 0]:
             right, wrong = (answers[own] == 1) @ people[own], (answers[own] == 0) @ people[own]
-            if (seen := right + wrong > 0).any():
+            if (seen := right + wrong >= EMPTY_CELL).any():
                 rates, sizes = right[seen] / (right + wrong)[seen], (right + wrong)[seen]
                 squares += sizes @ (rates - np.average(rates, weights=sizes)) ** 2
                 total += sizes.sum()

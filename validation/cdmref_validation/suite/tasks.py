@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -32,7 +33,8 @@ class Worker:
             if self.case not in (None, case):
                 continue
             try:
-                with without_fit_warnings():  # the checks judge the fits
+                # The checks judge our own fits, but a user's estimator may have something to say.
+                with nullcontext() if group.takes_estimator else without_fit_warnings():
                     rows = list(self._rows(group, build()))
                 yield from ({"case": case} | row for row in rows)
             except NotImplementedError as error:
