@@ -15,6 +15,7 @@ _MOST_ATTRIBUTES = 16  # the work grows as 3^K
 _MOST_CELLS = 2**26  # items x q-vectors
 _FEWEST_ITEMS = 16  # enough for vector instructions
 _NO_VARIANCE = 1e-12
+_LEAST_EXPOSURE = 0.5
 
 
 def check_size(specification: Specification) -> None:
@@ -34,22 +35,26 @@ def proportions_of_variance(
     """Item x q-vector (by bit number): the variance of the success rate between its groups.
 
     It is a share of the variance between all profiles, and NaN for an item that has none;
-    empty profiles hardly count. A profile's rate and weight come from those who answered, as
-    routing may keep an item from a profile. An item that differs between populations has the mean
-    of its variances within them.
+    empty profiles hardly count. A profile's rate comes from those who answered, and its weight from
+    everyone. Where routing shows it the item less than half as often as others, that rate is noisy,
+    and the weight falls in proportion. An item that differs between populations has the mean of its
+    variances within them.
     """
     n_items, n_attributes = specification.q.values.shape
     pvaf, is_free = np.empty((n_items, 2**n_attributes)), np.zeros(n_items, bool)
     is_free[list(specification.populations.free_items)] = True
     places = bit_numbers(specification.profiles)
     for own in stretches(n_items, 2**n_attributes, _FEWEST_ITEMS):
-        found = np.array(counts.answers(own))
+        right, answered = counts.answers(own)
+        found = np.array([right, answered, np.broadcast_to(counts.people[:, None], right.shape)])
         # A shared item is counted once, with the first population.
         found[:, 0] += found[:, 1:].sum(axis=1) * ~is_free[own, None]
         found[:, 1:] *= is_free[own, None]
-        squares, total = np.zeros((2**n_attributes, found.shape[2])), np.zeros(found.shape[2])
-        for right, people in found.swapaxes(0, 1)[: None if is_free[own].any() else 1]:
-            rates, size = ratio(right, people, 0.0), people.sum(axis=1)
+        squares, total = np.zeros((2**n_attributes, right.shape[1])), np.zeros(right.shape[1])
+        for right, answered, people in found.swapaxes(0, 1)[: None if is_free[own].any() else 1]:
+            exposure = ratio(answered.sum(axis=1), people.sum(axis=1), 0.0)[:, None]
+            people = np.minimum(people, ratio(answered, _LEAST_EXPOSURE * exposure, 0.0))
+            rates, size = ratio(right, answered, 0.0), people.sum(axis=1)
             rates -= ratio(np.vecdot(rates, people), size, 0.0)[:, None]
             deviations, sizes = np.zeros((2, 2 * len(squares), len(total)))
             deviations[len(squares) + places] = (rates * people).T
