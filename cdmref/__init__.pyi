@@ -1,6 +1,5 @@
 from . import plots as plots
 from .data.example import example as example
-from .data.file import File as File
 from .data.qmatrix import QMatrix as QMatrix
 from .errors import FitWarning as FitWarning
 from .errors import InputError as InputError
@@ -27,6 +26,7 @@ from .inference.intervals import standard_errors as standard_errors
 from .inference.item_tests import item_tests as item_tests
 from .inference.selection import Selection as Selection
 from .inference.selection import select_models as select_models
+from .io.file import File as File
 from .model.drawing import Simulation as Simulation
 from .model.drawing import simulate as simulate
 from .model.parameters import Parameters as Parameters

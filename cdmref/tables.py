@@ -8,7 +8,7 @@ from typing import Self
 
 import pandas as pd
 
-from cdmref.data.names import FORMULA_START
+from cdmref.io.names import FORMULA_START
 
 type Block = str | Mapping[str, str] | pd.DataFrame
 

@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from cdmref.data.file import File
 from cdmref.errors import InputError, choose
+from cdmref.io.file import File
 
 if TYPE_CHECKING:
     from cdmref.data.qmatrix import QMatrix

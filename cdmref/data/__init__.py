@@ -1,1 +1,1 @@
-"""Responses, Q-matrices and the files that they come in."""
+"""The checked inputs of a model: responses and the Q-matrix."""

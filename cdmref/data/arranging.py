@@ -7,19 +7,19 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from cdmref._kernels.layout import Flags
-from cdmref.data.answer_strings import find_strings, split_strings
-from cdmref.data.coding import is_understood, meaning
-from cdmref.data.file import advice
-from cdmref.data.key_rows import find_key_rows
-from cdmref.data.long_form import widen_responses
-from cdmref.data.matching import check_count, find_items
-from cdmref.data.names import are_among, headings, labels, texts
-from cdmref.data.people import Column, PerPerson, Rows, find_column, identify
-from cdmref.data.q_layouts import AnswerColumns, Layout
+from cdmref.arrays import Flags
 from cdmref.data.qmatrix import QMatrix, layout_of, settle
-from cdmref.data.reading import Cells, Table, without_columns
 from cdmref.errors import InputError, warn_of_input
+from cdmref.io.answer_strings import find_strings, split_strings
+from cdmref.io.coding import is_understood, meaning
+from cdmref.io.file import advice
+from cdmref.io.key_rows import find_key_rows
+from cdmref.io.long_form import widen_responses
+from cdmref.io.matching import check_count, find_items
+from cdmref.io.names import are_among, headings, labels, texts
+from cdmref.io.people import Column, PerPerson, Rows, find_column, identify
+from cdmref.io.q_layouts import AnswerColumns, Layout
+from cdmref.io.reading import Cells, Table, without_columns
 
 _PER_PERSON = ("frequencies", "sampling_weights", "groups")
 _LONG_FORM = ("id_column", "item_column", "answer_column")

@@ -6,16 +6,16 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from cdmref.data import people
-from cdmref.data.answer_strings import is_answer_string
 from cdmref.data.arranging import Roles, arrange
-from cdmref.data.coding import MissingCodes, answer_codes, declared_codes, meaning
-from cdmref.data.people import PerPerson
 from cdmref.data.qmatrix import QMatrix, layout_of, read_q, settle
-from cdmref.data.raw_answers import score
-from cdmref.data.reading import Table, read_cells
 from cdmref.data.responses import Responses, from_codes
 from cdmref.errors import InputError, listing, warn_of_input
+from cdmref.io import people
+from cdmref.io.answer_strings import is_answer_string
+from cdmref.io.coding import MissingCodes, answer_codes, declared_codes, meaning
+from cdmref.io.people import PerPerson
+from cdmref.io.raw_answers import score
+from cdmref.io.reading import Table, read_cells
 
 
 def read_data(

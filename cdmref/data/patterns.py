@@ -5,19 +5,10 @@ from functools import lru_cache
 
 import numpy as np
 
-from cdmref._kernels.lanes import LANES
-from cdmref._kernels.layout import (
-    FIRST_LEAF,
-    MISSING,
-    ONES,
-    WEIGHTS,
-    Answers,
-    Codes,
-    Floats,
-    Indices,
-    Integers,
-)
-from cdmref._kernels.patterns import append_digits, gather_rows, grow_tries, rank
+from cdmref._engine.lanes import LANES
+from cdmref._engine.layout import FIRST_LEAF, ONES, WEIGHTS, Answers
+from cdmref._engine.patterns import append_digits, gather_rows, grow_tries, rank
+from cdmref.arrays import MISSING, Codes, Floats, Indices, Integers
 from cdmref.parallel import share_rows, stop_if_cancelled
 
 # Measured costs in one E-step, in units of looking up one table row for one pattern.

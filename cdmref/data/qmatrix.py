@@ -8,14 +8,14 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from cdmref._kernels.layout import Codes
-from cdmref.data.keys import KeySource, in_order, read_key
-from cdmref.data.matching import name_items
-from cdmref.data.names import refuse_repeats
-from cdmref.data.numbering import are_row_numbers
-from cdmref.data.q_layouts import AnswerColumns, Layout, read_layout
-from cdmref.data.reading import Table
+from cdmref.arrays import Codes
 from cdmref.errors import InputError, listing
+from cdmref.io.keys import KeySource, in_order, read_key
+from cdmref.io.matching import name_items
+from cdmref.io.names import refuse_repeats
+from cdmref.io.numbering import are_row_numbers
+from cdmref.io.q_layouts import AnswerColumns, Layout, read_layout
+from cdmref.io.reading import Table
 
 MAX_ATTRIBUTES = 20
 MAX_ATTRIBUTES_PER_ITEM = 10

@@ -8,10 +8,11 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 
-from cdmref._kernels.layout import MISSING, Answers, Codes, Flags, Floats, Integers
+from cdmref._engine.layout import Answers
+from cdmref.arrays import MISSING, Codes, Flags, Floats, Integers
 from cdmref.data.patterns import collapse, columns_of, tabulate
-from cdmref.data.people import Labels
 from cdmref.errors import InputError
+from cdmref.io.people import Labels
 
 _EQUAL_WEIGHTS = 1e-9  # what the rounding of their sum leaves
 

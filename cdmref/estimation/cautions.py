@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 
-from cdmref._kernels.structure import STEEPEST_SLOPE
+from cdmref._engine.structure import STEEPEST_SLOPE
 from cdmref.errors import FitWarning, listing
 from cdmref.estimation.diagnostics import Diagnostics
 from cdmref.estimation.result import Fit

@@ -5,10 +5,10 @@ from functools import partial
 
 import numpy as np
 
-from cdmref._kernels import tiles
-from cdmref._kernels.lanes import LANES
-from cdmref._kernels.layout import Codes, Flags, Floats, Integers
-from cdmref._kernels.posterior import fill_posteriors, find_modes
+from cdmref._engine import tiles
+from cdmref._engine.lanes import LANES
+from cdmref._engine.posterior import fill_posteriors, find_modes
+from cdmref.arrays import Codes, Flags, Floats, Integers
 from cdmref.data.patterns import tabulate
 from cdmref.data.responses import Responses
 from cdmref.model.specification import Specification

@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from cdmref._kernels.layout import MISSING, Flags, Floats, Integers
+from cdmref.arrays import MISSING, Flags, Floats, Integers
 from cdmref.data.responses import Responses
 from cdmref.model.specification import Specification
 from cdmref.model.structures import Kind

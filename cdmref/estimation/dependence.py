@@ -10,7 +10,7 @@ from itertools import product
 
 import numpy as np
 
-from cdmref._kernels.layout import MISSING, RIGHT, WRONG, Floats
+from cdmref.arrays import MISSING, RIGHT, WRONG, Floats
 from cdmref.data.responses import Responses
 from cdmref.model.specification import Specification
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from cdmref._kernels.layout import Floats
+from cdmref.arrays import Floats
 from cdmref.data.responses import Responses
 from cdmref.estimation.estimator import Estimator
 from cdmref.estimation.problem import Problem

@@ -11,8 +11,9 @@ from itertools import compress
 import numpy as np
 import pandas as pd
 
-from cdmref._kernels.layout import EMPTY_CELL, MISSING, Flags, Floats, Integers
-from cdmref._kernels.structure import STEEPEST_SLOPE
+from cdmref._engine.layout import EMPTY_CELL
+from cdmref._engine.structure import STEEPEST_SLOPE
+from cdmref.arrays import MISSING, Flags, Floats, Integers
 from cdmref.data.responses import Responses
 from cdmref.errors import listing
 from cdmref.estimation.classification import RULES

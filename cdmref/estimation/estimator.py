@@ -7,8 +7,8 @@ from numbers import Real
 
 import numpy as np
 
-from cdmref._kernels import loop
-from cdmref._kernels.layout import CELLWISE, Objective
+from cdmref._engine import loop
+from cdmref._engine.layout import CELLWISE, Objective
 from cdmref.errors import InputError, choose, listing, whole_number
 from cdmref.model.priors import Prior, PriorShapes, spell_out
 from cdmref.model.specification import Specification

@@ -4,9 +4,10 @@ import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from cdmref._kernels import estep
-from cdmref._kernels.lanes import LANES
-from cdmref._kernels.layout import Answers, Design, Floats
+from cdmref._engine import estep
+from cdmref._engine.lanes import LANES
+from cdmref._engine.layout import Answers, Design
+from cdmref.arrays import Floats
 from cdmref.data.patterns import ROW_COST
 from cdmref.parallel import Threads, in_turn
 

@@ -2,11 +2,8 @@
 
 import numpy as np
 
-from cdmref.data.coding import MissingCodes
 from cdmref.data.loading import read_data
-from cdmref.data.people import PerPerson
 from cdmref.data.qmatrix import QMatrix
-from cdmref.data.reading import Table
 from cdmref.data.responses import Responses
 from cdmref.errors import InputError, choose, listing, whole_number
 from cdmref.estimation.cautions import problems, warn_of
@@ -14,6 +11,9 @@ from cdmref.estimation.estimator import METHODS, MOST_UPDATES, TOLERANCE, Algori
 from cdmref.estimation.problem import Problem
 from cdmref.estimation.result import Fit
 from cdmref.estimation.search import Starts, search
+from cdmref.io.coding import MissingCodes
+from cdmref.io.people import PerPerson
+from cdmref.io.reading import Table
 from cdmref.model.item_models import ModelNames, item_models
 from cdmref.model.populations import FreeItems, read_populations
 from cdmref.model.priors import Prior

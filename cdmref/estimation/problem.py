@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cdmref._kernels import estep, loop, mstep, structure
-from cdmref._kernels.layout import Floats
+from cdmref._engine import estep, loop, mstep, structure
+from cdmref.arrays import Floats
 from cdmref.data.responses import Responses
 from cdmref.estimation.estimator import CRITERIA, Estimator
 from cdmref.estimation.expectation import Expectation, lookups_per_update

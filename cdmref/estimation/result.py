@@ -8,9 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cdmref._kernels.layout import Floats
-from cdmref.data.people import Labels
-from cdmref.data.reading import Table
+from cdmref.arrays import Floats
 from cdmref.data.responses import Responses
 from cdmref.errors import InputError, choose
 from cdmref.estimation.classification import EVEN_ODDS
@@ -22,6 +20,8 @@ from cdmref.estimation.problem import Solution
 from cdmref.estimation.scoring import Scoring, check_reading, read_for
 from cdmref.estimation.search import Search
 from cdmref.files import PathLike, write_text
+from cdmref.io.people import Labels
+from cdmref.io.reading import Table
 from cdmref.model.effects import item_effects
 from cdmref.model.links import LINKS
 from cdmref.model.parameters import Parameters

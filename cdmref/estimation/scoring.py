@@ -10,14 +10,15 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from cdmref._kernels.layout import MISSING, PROBABILITY_FLOOR, Codes, Flags, Floats, Integers
+from cdmref._engine.layout import PROBABILITY_FLOOR
+from cdmref.arrays import MISSING, Codes, Flags, Floats, Integers
 from cdmref.data.loading import read_data
-from cdmref.data.reading import Table
 from cdmref.data.responses import Responses
 from cdmref.errors import InputError, choose, listing, warn_of_input
 from cdmref.estimation import classification
 from cdmref.estimation.classification import EVEN_ODDS, RULES, Rule
 from cdmref.estimation.coverage import Coverage, items_by_attribute
+from cdmref.io.reading import Table
 from cdmref.model.profiles import bit_numbers
 from cdmref.model.specification import Specification
 from cdmref.model.structures import Kind, Structure

@@ -14,7 +14,7 @@ from functools import partial
 
 import numpy as np
 
-from cdmref._kernels.layout import Floats
+from cdmref.arrays import Floats
 from cdmref.errors import InputError, whole_number
 from cdmref.estimation.problem import Problem, Solution, Start
 from cdmref.estimation.starts import fixed_start, nearby_start, random_start

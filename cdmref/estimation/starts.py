@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cdmref._kernels.layout import Floats
+from cdmref.arrays import Floats
 from cdmref.estimation.problem import Start
 from cdmref.model.specification import Specification
 

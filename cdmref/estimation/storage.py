@@ -15,10 +15,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cdmref._kernels.layout import Floats
-from cdmref.data.people import as_whole_numbers
+from cdmref.arrays import Floats
 from cdmref.data.qmatrix import stored_q
-from cdmref.data.reading import Table
 from cdmref.data.responses import Responses, people_in_rows, weighted
 from cdmref.errors import InputError
 from cdmref.estimation.coverage import Answered
@@ -28,6 +26,8 @@ from cdmref.estimation.result import Fit
 from cdmref.estimation.scoring import check_reading, read_for
 from cdmref.estimation.search import Optimum, Search
 from cdmref.files import PathLike
+from cdmref.io.people import as_whole_numbers
+from cdmref.io.reading import Table
 from cdmref.model.item_models import item_models
 from cdmref.model.parameters import Parameters
 from cdmref.model.populations import read_populations

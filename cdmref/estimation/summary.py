@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from cdmref._kernels.layout import MISSING
+from cdmref.arrays import MISSING
 from cdmref.errors import listing
 from cdmref.estimation.classification import EVEN_ODDS
 from cdmref.model.priors import describe_prior

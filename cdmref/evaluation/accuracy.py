@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from cdmref._kernels.layout import Codes, Flags, Floats, Integers
+from cdmref.arrays import Codes, Flags, Floats, Integers
 from cdmref.errors import choose, whole_number
 from cdmref.estimation.cautions import unsupported
 from cdmref.estimation.classification import RULES

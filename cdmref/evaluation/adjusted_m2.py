@@ -14,7 +14,7 @@ import numpy as np
 from scipy import linalg
 from scipy.linalg import blas
 
-from cdmref._kernels.layout import Floats
+from cdmref.arrays import Floats
 from cdmref.errors import InputError
 from cdmref.estimation.result import Fit
 from cdmref.evaluation.by_profile import ratio

@@ -6,7 +6,7 @@ from functools import lru_cache
 import numpy as np
 from scipy.linalg import blas
 
-from cdmref._kernels.layout import Floats, Indices
+from cdmref.arrays import Floats, Indices
 from cdmref.estimation.classification import posteriors
 from cdmref.estimation.result import Fit
 from cdmref.evaluation.indicators import Indicators

@@ -5,7 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from cdmref._kernels.layout import EMPTY_CELL, Floats, Integers
+from cdmref._engine.layout import EMPTY_CELL
+from cdmref.arrays import Floats, Integers
 from cdmref.evaluation.completion import Completion, Piece
 from cdmref.evaluation.kernels import add_known_profile, add_rows, complete_products, multiply_pairs
 from cdmref.evaluation.moments import Moments

@@ -20,7 +20,7 @@ from functools import cached_property
 
 import numpy as np
 
-from cdmref._kernels.layout import MISSING, RIGHT, Floats, Integers
+from cdmref.arrays import MISSING, RIGHT, Floats, Integers
 from cdmref.estimation.classification import posteriors
 from cdmref.estimation.result import Fit
 from cdmref.evaluation.by_profile import ratio

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import maximum_bipartite_matching
 
-from cdmref._kernels.layout import Flags, Integers
+from cdmref.arrays import Flags, Integers
 
 VERDICTS = ("no", "undecided", "local", "yes")  # from the weakest
 MEANINGS = {

@@ -9,11 +9,10 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from cdmref._kernels.layout import CELLWISE, Flags, Floats
+from cdmref._engine.layout import CELLWISE
+from cdmref.arrays import Flags, Floats
 from cdmref.data.loading import read_data
-from cdmref.data.people import PerPerson
 from cdmref.data.qmatrix import QMatrix
-from cdmref.data.reading import Table
 from cdmref.data.responses import Responses
 from cdmref.errors import InputError, choose, listing
 from cdmref.estimation import fitting
@@ -26,6 +25,8 @@ from cdmref.evaluation.stretches import stretches
 from cdmref.inference.adjustment import ADJUSTMENTS, adjust_p
 from cdmref.inference.covariance import covariance
 from cdmref.inference.information import require_room
+from cdmref.io.people import PerPerson
+from cdmref.io.reading import Table
 from cdmref.model.item_models import ItemForm, item_models
 from cdmref.model.populations import FreeItems, read_populations
 from cdmref.model.priors import Prior

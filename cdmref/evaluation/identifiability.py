@@ -6,9 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from cdmref._kernels.layout import Flags, Integers
+from cdmref.arrays import Flags, Integers
 from cdmref.data.qmatrix import QMatrix, read_q
-from cdmref.data.reading import Table
 from cdmref.errors import listing
 from cdmref.estimation.result import Fit
 from cdmref.evaluation.conditions import (
@@ -19,6 +18,7 @@ from cdmref.evaluation.conditions import (
     verdicts,
 )
 from cdmref.evaluation.result import Result, two_levels
+from cdmref.io.reading import Table
 from cdmref.model.profiles import bit_numbers, spell
 from cdmref.model.structures import Hierarchy, Structure, read_structure
 from cdmref.tables import Display, counted

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cdmref._kernels.layout import MISSING, RIGHT, Codes, Floats
+from cdmref.arrays import MISSING, RIGHT, Codes, Floats
 
 
 class Indicators:

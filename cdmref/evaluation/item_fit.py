@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from cdmref._kernels.layout import Floats
+from cdmref.arrays import Floats
 from cdmref.errors import choose
 from cdmref.estimation.result import Fit
 from cdmref.evaluation.by_profile import ProfileCounts, ratio, success_probabilities

@@ -1,7 +1,8 @@
 """The compiled loops of the evaluations."""
 
-from cdmref._kernels.compiling import kernel
-from cdmref._kernels.layout import EMPTY_CELL, Floats, Integers
+from cdmref._engine.compiling import kernel
+from cdmref._engine.layout import EMPTY_CELL
+from cdmref.arrays import Floats, Integers
 
 
 @kernel

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cdmref._kernels.layout import Floats
+from cdmref.arrays import Floats
 from cdmref.errors import InputError
 from cdmref.estimation.result import Fit
 from cdmref.evaluation import adjusted_m2

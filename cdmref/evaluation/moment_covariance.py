@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from cdmref._kernels.layout import MISSING, Flags, Floats
+from cdmref.arrays import MISSING, Flags, Floats
 from cdmref.data.patterns import collapse
 from cdmref.evaluation.moments import Moments
 from cdmref.evaluation.stretches import inner_products

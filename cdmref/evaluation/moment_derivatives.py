@@ -6,7 +6,8 @@ from dataclasses import replace
 import numpy as np
 from scipy import linalg
 
-from cdmref._kernels.layout import CELLWISE, Floats
+from cdmref._engine.layout import CELLWISE
+from cdmref.arrays import Floats
 from cdmref.errors import InputError
 from cdmref.estimation.result import Fit
 from cdmref.evaluation.by_profile import item_groups, ratio

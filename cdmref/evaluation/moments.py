@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from cdmref._kernels.layout import Floats, Integers
+from cdmref.arrays import Floats, Integers
 from cdmref.evaluation.pairs import Margins
 
 

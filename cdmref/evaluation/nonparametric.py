@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cdmref._kernels.layout import MISSING, Floats, Integers
+from cdmref.arrays import MISSING, Floats, Integers
 from cdmref.data.loading import read_data
 from cdmref.data.qmatrix import QMatrix
-from cdmref.data.reading import Table
 from cdmref.data.responses import Responses
 from cdmref.errors import InputError, choose
 from cdmref.estimation.classification import RULES
@@ -18,6 +17,7 @@ from cdmref.estimation.scoring import by_person, check_reading, of_person
 from cdmref.evaluation.by_profile import item_groups, ratio
 from cdmref.evaluation.result import Result
 from cdmref.evaluation.stretches import stretches
+from cdmref.io.reading import Table
 from cdmref.model.item_models import item_models
 from cdmref.model.profiles import bit_numbers
 from cdmref.model.specification import Specification, specify

@@ -5,7 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from cdmref._kernels.layout import MISSING, PROBABILITY_FLOOR, Codes, Flags, Floats, Integers
+from cdmref._engine.layout import PROBABILITY_FLOOR
+from cdmref.arrays import MISSING, Codes, Flags, Floats, Integers
 from cdmref.errors import InputError
 from cdmref.estimation.result import Fit
 from cdmref.evaluation.by_profile import ratio, success_probabilities

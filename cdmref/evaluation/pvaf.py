@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cdmref._kernels.layout import Floats
+from cdmref.arrays import Floats
 from cdmref.errors import InputError
 from cdmref.evaluation.by_profile import ProfileCounts, ratio
 from cdmref.evaluation.kernels import sum_squares_by_q_vector

@@ -6,7 +6,7 @@ from functools import cached_property, lru_cache
 import numpy as np
 import pandas as pd
 
-from cdmref._kernels.layout import Floats, Integers
+from cdmref.arrays import Floats, Integers
 from cdmref.errors import InputError, choose, listing
 from cdmref.estimation.cautions import warn_of
 from cdmref.estimation.result import Fit

@@ -12,7 +12,8 @@ from dataclasses import dataclass, field
 import numpy as np
 from scipy import special
 
-from cdmref._kernels.layout import EMPTY_CELL, PROBABILITY_FLOOR, RIGHT, WRONG, Floats, Integers
+from cdmref._engine.layout import EMPTY_CELL, PROBABILITY_FLOOR
+from cdmref.arrays import RIGHT, WRONG, Floats, Integers
 from cdmref.data.qmatrix import MAX_ATTRIBUTES_PER_ITEM
 from cdmref.estimation.result import Fit
 from cdmref.evaluation.by_profile import posterior_stretches

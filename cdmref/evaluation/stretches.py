@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy.linalg import blas, lapack
 
-from cdmref._kernels.layout import Floats, Integers
+from cdmref.arrays import Floats, Integers
 from cdmref.inference.products import tiles
 
 _CELLS_AT_ONCE = 2**17  # a few such arrays fit in the cache

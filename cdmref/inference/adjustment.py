@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cdmref._kernels.layout import Floats
+from cdmref.arrays import Floats
 from cdmref.errors import choose
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cdmref._kernels.layout import MISSING, Codes, Floats, Integers
+from cdmref.arrays import MISSING, Codes, Floats, Integers
 from cdmref.data.responses import Responses
 from cdmref.estimation.classification import posteriors
 from cdmref.inference.subsets import only

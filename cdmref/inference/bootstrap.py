@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from cdmref._kernels.layout import Floats, Integers
+from cdmref.arrays import Floats, Integers
 from cdmref.data.responses import Responses, scaled_within
 from cdmref.errors import whole_number
 from cdmref.estimation.estimator import MOST_UPDATES, Algorithm

@@ -13,7 +13,7 @@ from dataclasses import replace
 import numpy as np
 from scipy import special
 
-from cdmref._kernels.layout import Floats
+from cdmref.arrays import Floats
 from cdmref.data.responses import Responses
 from cdmref.inference.booklets import skip_like_peers
 from cdmref.inference.evidence import NormalLikelihood, normal_likelihoods

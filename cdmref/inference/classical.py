@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from cdmref._kernels.layout import Floats, Integers
+from cdmref.arrays import Floats, Integers
 from cdmref.errors import InputError
 from cdmref.estimation.fitting import estimate
 from cdmref.estimation.problem import Problem

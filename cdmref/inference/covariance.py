@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from cdmref._kernels.layout import Flags, Floats, Integers
+from cdmref.arrays import Flags, Floats, Integers
 from cdmref.errors import choose
 from cdmref.estimation.result import Fit
 from cdmref.inference.bootstrap import bootstrap_estimates

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cdmref._kernels.layout import Floats
+from cdmref.arrays import Floats
 from cdmref.data.responses import Responses
 from cdmref.inference.covariance import Covariance, Inversion, Source
 from cdmref.inference.free_parameters import FreeParameters

@@ -13,7 +13,8 @@ from itertools import pairwise
 import numpy as np
 from scipy import sparse
 
-from cdmref._kernels.layout import CELLWISE, Flags, Floats, Integers
+from cdmref._engine.layout import CELLWISE
+from cdmref.arrays import Flags, Floats, Integers
 from cdmref.estimation.problem import Solution
 from cdmref.estimation.search import BOUNDARY
 from cdmref.inference.products import from_blocks

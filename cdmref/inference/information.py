@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from cdmref._kernels.layout import MISSING, Floats
+from cdmref.arrays import MISSING, Floats
 from cdmref.data.responses import Responses
 from cdmref.errors import InputError
 from cdmref.estimation.problem import Problem

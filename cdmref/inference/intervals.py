@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse, special
 
-from cdmref._kernels.layout import EMPTY_CELL, Flags, Floats, Integers
+from cdmref._engine.layout import EMPTY_CELL
+from cdmref.arrays import Flags, Floats, Integers
 from cdmref.errors import InputError, choose
 from cdmref.estimation.result import Fit
 from cdmref.estimation.search import BOUNDARY

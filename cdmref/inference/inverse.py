@@ -11,7 +11,7 @@ from functools import partial
 import numpy as np
 from scipy import linalg, sparse
 
-from cdmref._kernels.layout import Floats
+from cdmref.arrays import Floats
 from cdmref.inference.free_parameters import Units
 from cdmref.inference.products import Matrix, dense, folded_product, from_blocks, product, tiles
 from cdmref.parallel import Threads

@@ -12,8 +12,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from cdmref._kernels import structure as scoring
-from cdmref._kernels.layout import Floats
+from cdmref._engine import structure as scoring
+from cdmref.arrays import Floats
 from cdmref.data.responses import Responses
 from cdmref.errors import InputError
 from cdmref.estimation.estimator import METHODS, Algorithm, Estimator

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from cdmref._kernels.layout import Floats, Integers
+from cdmref.arrays import Floats, Integers
 from cdmref.parallel import Threads
 
 type Matrix = Floats | sparse.csr_array

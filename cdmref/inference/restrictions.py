@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
-from cdmref._kernels.layout import Floats, Integers
+from cdmref.arrays import Floats, Integers
 from cdmref.errors import InputError
 from cdmref.inference.covariance import Covariance
 from cdmref.inference.information import Information

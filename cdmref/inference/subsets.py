@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from cdmref._kernels.layout import MISSING, Floats, Integers
+from cdmref.arrays import MISSING, Floats, Integers
 from cdmref.data.patterns import collapse
 from cdmref.data.responses import Responses
 

@@ -13,8 +13,8 @@ from itertools import combinations_with_replacement
 
 import numpy as np
 
-from cdmref._kernels.lanes import LANES
-from cdmref._kernels.layout import MISSING, RIGHT, WRONG, Codes, Floats, Indices, Integers
+from cdmref._engine.lanes import LANES
+from cdmref.arrays import MISSING, RIGHT, WRONG, Codes, Floats, Indices, Integers
 from cdmref.data.responses import Responses
 from cdmref.estimation.classification import posteriors
 from cdmref.inference.free_parameters import FreeParameters, units_by_form

@@ -5,7 +5,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from cdmref._kernels.layout import Integers
+from cdmref.arrays import Integers
 from cdmref.model.item_models import ItemForm
 from cdmref.model.specification import Specification
 

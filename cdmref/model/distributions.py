@@ -7,7 +7,7 @@ from statistics import NormalDist
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from cdmref._kernels.layout import Codes, Floats
+from cdmref.arrays import Codes, Floats
 from cdmref.model.correlations import correlation_factor
 from cdmref.model.profiles import all_profiles, bit_numbers
 

@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from cdmref._kernels.layout import Codes, Floats, Integers
+from cdmref.arrays import Codes, Floats, Integers
 from cdmref.data.qmatrix import QMatrix, read_q
-from cdmref.data.reading import Table
 from cdmref.errors import InputError, choose, whole_number
+from cdmref.io.reading import Table
 from cdmref.model.distributions import DISTRIBUTIONS, People, draw_profiles
 from cdmref.model.item_models import ModelNames, item_models
 from cdmref.model.parameters import Parameters

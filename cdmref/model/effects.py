@@ -5,7 +5,8 @@ from itertools import product
 import numpy as np
 import pandas as pd
 
-from cdmref._kernels.layout import CELLWISE, Floats
+from cdmref._engine.layout import CELLWISE
+from cdmref.arrays import Floats
 from cdmref.model.item_models import ITEM_MODELS
 from cdmref.model.links import Link
 from cdmref.model.specification import Specification

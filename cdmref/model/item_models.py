@@ -9,7 +9,8 @@ from itertools import compress
 import numpy as np
 import pandas as pd
 
-from cdmref._kernels.layout import CELLWISE, Codes, Floats, Integers
+from cdmref._engine.layout import CELLWISE
+from cdmref.arrays import Codes, Floats, Integers
 from cdmref.errors import InputError, choose, listing
 from cdmref.model.links import IDENTITY, LOG, LOGIT, Link
 from cdmref.model.profiles import bit_numbers

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cdmref._kernels import layout
-from cdmref._kernels.layout import Floats
+from cdmref._engine import layout
+from cdmref.arrays import Floats
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ right way when its mean effect, over the items that require it, is positive.
 
 import numpy as np
 
-from cdmref._kernels.layout import Flags, Floats, Integers
+from cdmref.arrays import Flags, Floats, Integers
 from cdmref.model.profiles import bit_numbers
 from cdmref.model.specification import Specification
 

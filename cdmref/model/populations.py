@@ -3,8 +3,8 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from cdmref.data.people import Labels
 from cdmref.errors import InputError, listing
+from cdmref.io.people import Labels
 
 type FreeItems = str | Collection[str] | None
 

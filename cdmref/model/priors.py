@@ -9,7 +9,7 @@ from types import MappingProxyType
 import numpy as np
 import pandas as pd
 
-from cdmref._kernels.layout import Floats
+from cdmref.arrays import Floats
 from cdmref.errors import InputError
 from cdmref.model.specification import Specification, in_order
 

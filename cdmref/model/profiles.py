@@ -4,7 +4,7 @@ from functools import cache
 
 import numpy as np
 
-from cdmref._kernels.layout import Codes, Flags, Integers
+from cdmref.arrays import Codes, Flags, Integers
 
 
 @cache

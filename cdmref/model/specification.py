@@ -14,8 +14,9 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 
-from cdmref._kernels import layout
-from cdmref._kernels.layout import CELLWISE, Codes, Design, Flags, Floats, Indices, Integers
+from cdmref._engine import layout
+from cdmref._engine.layout import CELLWISE, Design
+from cdmref.arrays import Codes, Flags, Floats, Indices, Integers
 from cdmref.data.qmatrix import MAX_ITEMS_TIMES_PROFILES, QMatrix
 from cdmref.errors import InputError, listing
 from cdmref.model.item_models import ITEM_MODELS, ItemForm, ItemModel, item_form

@@ -9,9 +9,10 @@ from itertools import chain, combinations
 
 import numpy as np
 
-from cdmref._kernels import layout
-from cdmref._kernels import structure as scoring
-from cdmref._kernels.layout import PROBABILITY_FLOOR, Codes, Floats
+from cdmref._engine import layout
+from cdmref._engine import structure as scoring
+from cdmref._engine.layout import PROBABILITY_FLOOR
+from cdmref.arrays import Codes, Floats
 from cdmref.errors import InputError, choose, listing
 from cdmref.model.profiles import all_profiles
 

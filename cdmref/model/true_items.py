@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cdmref._kernels.layout import Floats
+from cdmref.arrays import Floats
 from cdmref.errors import InputError, choose
 from cdmref.model.batches import batches
 from cdmref.model.item_models import ItemForm, Terms

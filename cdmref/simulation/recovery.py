@@ -8,7 +8,8 @@ from functools import cache
 
 import numpy as np
 
-from cdmref._kernels.layout import EMPTY_CELL, Floats
+from cdmref._engine.layout import EMPTY_CELL
+from cdmref.arrays import Floats
 from cdmref.estimation.diagnostics import ROUNDING, on_boundary
 from cdmref.estimation.problem import Solution
 from cdmref.model.batches import batches

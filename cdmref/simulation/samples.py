@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from cdmref._kernels.layout import Codes, Floats
+from cdmref.arrays import Codes, Floats
 from cdmref.data.qmatrix import QMatrix, read_q
 from cdmref.data.responses import Responses, from_codes
 from cdmref.errors import choose

@@ -171,7 +171,7 @@ def test_the_callers_arrays_are_untouched(check):
 
 def test_libraries_are_imported_only_when_needed():
     code = (
-        "import sys, cdmref, cdmref.data.reading as reading; reading.read_table([[1]], 'table');"
+        "import sys, cdmref, cdmref.io.reading as reading; reading.read_table([[1]], 'table');"
         "print(*(name for name in sys.argv[1:] if name in sys.modules))"
     )
     libraries = [

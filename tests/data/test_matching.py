@@ -40,7 +40,7 @@ def test_unused_columns_are_named(check):
     with pytest.warns(InputWarning, match="'age', 'extra'") as caught:
         data = check(WIDE.assign(age=[9, 10, 9, 11], extra=1))
     assert data.unused_columns == ("age", "extra")
-    assert "cdmref/data" not in caught[0].filename
+    assert "cdmref/" not in caught[0].filename
 
 
 def test_names_that_differ_by_case_are_matched_exactly():

@@ -8,7 +8,7 @@ import cdmref
 from cdmref import File, InputError, InputWarning
 from cdmref.data.loading import read_data
 from cdmref.data.qmatrix import read_q
-from cdmref.data.reading import MAX_FILE_BYTES, read_table
+from cdmref.io.reading import MAX_FILE_BYTES, read_table
 from cdmref.tables import spreadsheet_text
 
 pytestmark = pytest.mark.filterwarnings("error::cdmref.errors.InputWarning")

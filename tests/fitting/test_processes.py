@@ -9,7 +9,7 @@ import pytest
 KERNEL = """
 import sys
 import numpy as np
-from cdmref._kernels.compiling import kernel, lengthy
+from cdmref._engine.compiling import kernel, lengthy
 
 @kernel
 @lengthy
@@ -23,7 +23,7 @@ print(total(np.array([1, 2], sys.argv[1])), sum(total.stats.cache_misses.values(
 
 FORKING = """
 import multiprocessing
-from cdmref._kernels.compiling import kernel
+from cdmref._engine.compiling import kernel
 
 @kernel
 def twice(value):

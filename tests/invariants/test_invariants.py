@@ -18,11 +18,11 @@ from hypothesis.internal.constants_ast import Constants
 from scipy import special
 
 import cdmref as cdm
-from cdmref.data import people
 from cdmref.data.responses import Responses
 from cdmref.estimation import fitting, search, storage
 from cdmref.estimation.estimator import METHODS, Estimator
 from cdmref.estimation.problem import Start
+from cdmref.io import people
 from cdmref.model.specification import Specification
 from cdmref_validation.stress.problems import draw_problem
 

@@ -6,12 +6,12 @@ from typing import Any
 import pandas as pd
 
 import cdmref
-from cdmref.data.reading import Table
 from cdmref.errors import InputError
 from cdmref.estimation.cautions import without_fit_warnings
 from cdmref.estimation.estimator import MOST_UPDATES, Algorithm
 from cdmref.estimation.fitting import estimate
 from cdmref.estimation.result import Fit
+from cdmref.io.reading import Table
 from cdmref.tables import Display
 from cdmref_validation.candidate import Candidate, parameter_name
 from cdmref_validation.checks import PASS, number, overall, readable, run_checks, tabulate

@@ -7,11 +7,11 @@ from numbers import Real
 import numpy as np
 import pandas as pd
 
-from cdmref.data.coding import is_absent
-from cdmref.data.names import headings, locate, texts
-from cdmref.data.reading import read_table
 from cdmref.errors import InputError, listing, whole_number
 from cdmref.files import PathLike
+from cdmref.io.coding import is_absent
+from cdmref.io.names import headings, locate, texts
+from cdmref.io.reading import read_table
 from cdmref.model.parameters import Parameters
 
 type Reported = PathLike | pd.DataFrame | Parameters

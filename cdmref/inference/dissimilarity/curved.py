@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cdmref._kernels.layout import Floats
+from cdmref.arrays import Floats
 from cdmref.inference.dissimilarity.kernels.layout import MOST_KNOTS, RESOLUTION, Problem, Space
 from cdmref.inference.dissimilarity.kernels.search import N_STATES, search_items
 from cdmref.model.item_models import ItemForm

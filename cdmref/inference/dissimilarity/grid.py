@@ -6,7 +6,7 @@ from numbers import Real
 import numpy as np
 import pandas as pd
 
-from cdmref._kernels.layout import Floats
+from cdmref.arrays import Floats
 from cdmref.errors import InputError
 from cdmref.inference.dissimilarity.solving import Solver
 from cdmref.inference.restrictions import REDUCED_MODELS

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import sparse
 from scipy.optimize import linprog
 
-from cdmref._kernels.layout import Floats
+from cdmref.arrays import Floats
 from cdmref.model.item_models import ItemForm
 
 # HiGHS's default of 1e-7 would overlook differences between estimates near 0 or 1.

@@ -5,7 +5,8 @@ from numbers import Real
 
 import numpy as np
 
-from cdmref._kernels.layout import CELLWISE, IDENTITY, Floats
+from cdmref._engine.layout import CELLWISE, IDENTITY
+from cdmref.arrays import Floats
 from cdmref.errors import InputError, whole_number
 from cdmref.inference.dissimilarity.curved import ALLOWANCE, solve_curved
 from cdmref.inference.dissimilarity.linear import solve_linear

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cdmref._kernels.compiling import inlined, kernel, subroutine
-from cdmref._kernels.lanes import LANES, Lanes, add, load, multiply, repeat, store
-from cdmref._kernels.layout import RIGHT, WRONG, Codes, Floats, Indices, Integers
+from cdmref._engine.compiling import inlined, kernel, subroutine
+from cdmref._engine.lanes import LANES, Lanes, add, load, multiply, repeat, store
+from cdmref.arrays import RIGHT, WRONG, Codes, Floats, Indices, Integers
 
 ROWS = 4  # with ``LANES`` columns, as many sums as the registers hold
 _TILE = 64

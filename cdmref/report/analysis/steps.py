@@ -8,7 +8,6 @@ from typing import Any
 import pandas as pd
 
 from cdmref.data.qmatrix import QMatrix
-from cdmref.data.reading import Table
 from cdmref.data.responses import Responses
 from cdmref.errors import InputError
 from cdmref.estimation import fitting
@@ -27,6 +26,7 @@ from cdmref.files import PathLike
 from cdmref.inference.comparison import compare
 from cdmref.inference.intervals import standard_errors
 from cdmref.inference.selection import Selection, select_models
+from cdmref.io.reading import Table
 from cdmref.progress import Progress
 from cdmref.report.analysis import folder
 from cdmref.report.analysis.findings import Finding, find

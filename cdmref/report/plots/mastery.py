@@ -10,12 +10,12 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from cdmref.data.reading import Table
 from cdmref.errors import InputError, listing, whole_number
 from cdmref.estimation.classification import EVEN_ODDS
 from cdmref.estimation.result import Fit
 from cdmref.estimation.summary import share_text, side_by_side
 from cdmref.inference.subsets import only
+from cdmref.io.reading import Table
 from cdmref.report.plots import style
 from cdmref.tables import counted
 

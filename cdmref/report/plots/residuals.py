@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 from matplotlib.lines import Line2D
 
-from cdmref._kernels.layout import Flags, Floats
+from cdmref.arrays import Flags, Floats
 from cdmref.errors import InputError, choose
 from cdmref.estimation.result import Fit
 from cdmref.estimation.summary import group_title

@@ -12,10 +12,10 @@ from unittest import mock
 import numpy as np
 
 import cdmref
-from cdmref._kernels.compiling import inlined, kernel
-from cdmref._kernels.estep import CHOOSE_ALL
-from cdmref._kernels.lanes import LANES, Lanes, add, load, multiply, repeat, store, total
-from cdmref._kernels.layout import Floats
+from cdmref._engine.compiling import inlined, kernel
+from cdmref._engine.estep import CHOOSE_ALL
+from cdmref._engine.lanes import LANES, Lanes, add, load, multiply, repeat, store, total
+from cdmref.arrays import Floats
 from cdmref.estimation.expectation import Expectation
 from cdmref.estimation.problem import Problem
 from cdmref_validation.benchmarks.cases import Case, simulated

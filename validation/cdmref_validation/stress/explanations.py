@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from cdmref._kernels.layout import EMPTY_CELL, Flags
+from cdmref._engine.layout import EMPTY_CELL
+from cdmref.arrays import Flags
 from cdmref.estimation.classification import posteriors
 from cdmref.estimation.result import Fit
 from cdmref.evaluation.by_profile import success_probabilities

@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 import cdmref
-from cdmref._kernels.layout import Floats
+from cdmref.arrays import Floats
 from cdmref.estimation.estimator import METHODS
 from cdmref.model.item_models import ITEM_MODELS, Terms
 from cdmref.model.structures import Kind, read_structure

@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cdmref._kernels.compiling import inlined
-from cdmref._kernels.layout import LOGIT, Floats, Integers
+from cdmref._engine.compiling import inlined
+from cdmref._engine.layout import LOGIT
+from cdmref.arrays import Floats, Integers
 
 # Predictors that differ by less than this are taken as equal.
 RESOLUTION = 1e-9

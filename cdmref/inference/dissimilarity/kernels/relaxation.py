@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from cdmref._kernels.compiling import inlined, subroutine
-from cdmref._kernels.layout import Floats
+from cdmref._engine.compiling import inlined, subroutine
+from cdmref.arrays import Floats
 from cdmref.inference.dissimilarity.kernels.layout import (
     HIGH,
     LOW,

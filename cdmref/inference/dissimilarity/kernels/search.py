@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from cdmref._kernels.compiling import kernel, subroutine
-from cdmref._kernels.layout import Floats
-from cdmref._kernels.linear import copy, dot
+from cdmref._engine.compiling import kernel, subroutine
+from cdmref._engine.linear import copy, dot
+from cdmref.arrays import Floats
 from cdmref.inference.dissimilarity.kernels.layout import (
     HIGH,
     LOW,

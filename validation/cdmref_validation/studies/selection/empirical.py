@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 import cdmref
-from cdmref._kernels.layout import Codes
+from cdmref.arrays import Codes
 from cdmref.data.loading import read_data
 from cdmref.data.qmatrix import QMatrix
 from cdmref.data.responses import Responses

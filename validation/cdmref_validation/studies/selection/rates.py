@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from cdmref._kernels.layout import Floats
+from cdmref.arrays import Floats
 from cdmref.estimation.result import Fit
 from cdmref.model.item_models import item_form, item_model
 from cdmref.simulation import Condition, Study, StudyResult

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 import cdmref
-from cdmref._kernels.layout import Flags, Floats
+from cdmref.arrays import Flags, Floats
 from cdmref_validation.checks import Check, Measurement
 from cdmref_validation.studies.selection.design import ERROR_RATES, LEVEL
 from cdmref_validation.suite.group import Captioned, Cases, Exhibit, Group, Trial, by_level

@@ -1,0 +1,173 @@
+"""How kernels are compiled and cached."""
+
+import hashlib
+import inspect
+import io
+import os
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cache, partial
+from pathlib import Path
+from typing import Any, cast
+
+import numba
+from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.core.compiler import Compiler
+from numba.core.compiler_lock import global_compiler_lock
+
+from cdmref import arrays
+from cdmref.parallel import stop_if_cancelled
+from cdmref.progress import announce
+
+# Kernels allocate nothing, so they do without reference counts, whose atomic operations
+# would make threads that share a data set wait for each other.
+_OPTIONS = {
+    "nogil": True,
+    "_nrt": False,
+    "error_model": "numpy",
+    "fastmath": {"contract"},
+    "no_cfunc_wrapper": True,
+}
+_CHECKSUM_BYTES = 4
+
+
+class _CheckedFiles(IndexDataCacheFile):
+    """The files of a cache. Each ends in a checksum, and counts as absent if that is wrong."""
+
+    def save(self, key: Any, data: Any) -> None:
+        # A new index uses the old file names again, so each file says what it was compiled for.
+        super().save(key, (key, data))
+
+    def load(self, key: Any) -> Any:
+        stored_key, data = super().load(key) or (None, None)
+        return data if stored_key == key else None
+
+    def _load_index(self) -> Any:
+        return super()._load_index() if _is_intact(self._index_path) else {}
+
+    def _load_data(self, name: str) -> Any:
+        return super()._load_data(name) if _is_intact(self._data_path(name)) else None
+
+    @contextmanager
+    def _open_for_write(self, path: str) -> Iterator[io.BytesIO]:
+        yield (content := io.BytesIO())
+        # A full disk costs the next process a compilation, and this one nothing.
+        with suppress(OSError), super()._open_for_write(path) as file:
+            file.write(_with_checksum(content.getvalue()))
+
+
+def _with_checksum(content: bytes) -> bytes:
+    return content + zlib.crc32(content).to_bytes(_CHECKSUM_BYTES)
+
+
+def _is_intact(path: str) -> bool:
+    try:
+        stored = Path(path).read_bytes()
+    except OSError:
+        return False
+    content = stored[:-_CHECKSUM_BYTES]
+    return bool(content) and stored == _with_checksum(content)
+
+
+class _Cache(FunctionCache):
+    """Numba's cache on disk."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        self._cache_file = _CheckedFiles(
+            self.cache_path, self._impl.filename_base, self._impl.locator.get_source_stamp()
+        )
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        # Numba would first import all that compiling needs, SciPy included, for half a second.
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, context)
+
+    def holds(self, signature: Any, context: Any) -> bool:
+        return self._cache_file.load(self._index_key(signature, context.codegen())) is not None
+
+
+def kernel[F: Callable[..., Any]](function: F) -> F:
+    """Compile a function that Python calls, and keep the machine code on disk."""
+    # Numba files its cache under this name and watches only the function's own file, so a
+    # change to a callee elsewhere would otherwise go unnoticed.
+    function.__qualname__ += f"_{_source_digest(Path(inspect.getfile(function)).parent)}"
+    dispatcher = numba.njit(**_OPTIONS)(function)
+    if not numba.config.DISABLE_JIT:
+        dispatcher._cache = _Cache(function)
+        dispatcher.compile = partial(_load_or_compile, dispatcher, dispatcher.compile)
+    return cast(F, dispatcher)
+
+
+def lengthy[F: Callable[..., Any]](function: F) -> F:
+    """Mark a kernel that compiles for so long that users must be told."""
+    vars(function)["is_lengthy"] = True
+    return function
+
+
+@cache
+def _source_digest(folder: Path) -> str:
+    shared = Path(arrays.__file__), *Path(__file__).parent.glob("*.py")
+    sources = sorted({*folder.glob("*.py"), *shared})
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:12]
+
+
+def _load_or_compile(dispatcher: Any, compile_: Callable[[Any], Any], signature: Any) -> Any:
+    """Of processes that start together one compiles, and the others load what it stored.
+
+    Unlocked, two of them could also store different signatures under the same file name.
+    """
+    if dispatcher._cache.holds(signature, dispatcher.targetctx):
+        return compile_(signature)
+    if getattr(dispatcher.py_func, "is_lengthy", False):
+        announce("Compiling cdmref for this machine. This happens once, and takes about 30 s.")
+    with global_compiler_lock, _lock(dispatcher._cache.cache_path, os.getpid()):
+        return compile_(signature)
+
+
+@cache
+def _lock(folder: str, process: int) -> Any:
+    """A kernel that compiles another takes the same lock again; a forked child needs its own."""
+    from filelock import FileLock
+
+    return FileLock(Path(folder, "compiling.lock"))
+
+
+class _SubroutineCompiler(Compiler):
+    """Leaves optimising to the kernel, as Numba would repeat it at every level of the calls."""
+
+    def define_pipelines(self) -> Any:
+        stop_if_cancelled()
+        library = self.state.targetctx.codegen().create_library("subroutine")
+        library.enable_object_caching()
+        library._optimize_final_module = lambda: None
+        self.state.library = library
+        return super().define_pipelines()
+
+
+def _internal[F: Callable[..., Any]](function: F, **options: object) -> F:
+    dispatcher = numba.njit(
+        no_cpython_wrapper=True, pipeline_class=_SubroutineCompiler, **{**_OPTIONS, **options}
+    )(function)
+    # Numba would compile a new copy for each constant that a caller passes.
+    template = dispatcher.get_call_template
+    dispatcher.get_call_template = lambda given, keywords: template(
+        tuple(map(numba.types.unliteral, given)), keywords
+    )
+    return cast(F, dispatcher)
+
+
+def subroutine[F: Callable[..., Any]](function: F) -> F:
+    """Compile a function that only kernels call."""
+    return _internal(function)
+
+
+def inlined[F: Callable[..., Any]](function: F) -> F:
+    """Compile a function into each of its callers, where constant arguments cost nothing."""
+    return _internal(function, forceinline=True)
+
+
+def summing[F: Callable[..., Any]](function: F) -> F:
+    """Compile a subroutine whose sums may be reordered into vector instructions."""
+    return _internal(function, fastmath={"contract", "reassoc"})

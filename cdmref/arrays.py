@@ -1,0 +1,12 @@
+"""The kinds of array, and the codes of an answer."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+type Floats = NDArray[np.float64]
+type Integers = NDArray[np.int64]
+type Indices = NDArray[np.uint32]
+type Codes = NDArray[np.uint8]
+type Flags = NDArray[np.bool_]
+
+WRONG, RIGHT, MISSING = 0, 1, 2

@@ -1,0 +1,190 @@
+"""Turning the cells of a table into wrong, right and missing."""
+
+from collections.abc import Collection, Sequence
+from functools import lru_cache
+from typing import NoReturn
+
+import numpy as np
+import pandas as pd
+
+from cdmref.arrays import MISSING, RIGHT, WRONG, Codes
+from cdmref.errors import InputError
+from cdmref.parallel import share_rows
+
+type MissingCodes = float | str | Collection[float | str]
+type _Meanings = Collection[float | str]
+
+UNKNOWN = 3
+USE_A_KEY = "give the answer key: cdmref.QMatrix(q, key=...), or --key on the command line."
+
+_HIGHEST_SCORE = 6  # 7, 8 and 9 are the customary codes for no answer
+_WORDS = {"": MISSING, "na": MISSING, "nan": MISSING, ".": MISSING, "true": RIGHT, "false": WRONG}
+_LONG_TABLE = 10_000  # rows; below this, looking at the columns' types costs more than it saves
+
+
+def encode(table: pd.DataFrame, missing: Collection[object] = (), text: bool = False) -> Codes:
+    """Code each cell, column by row. A value that is not understood becomes ``UNKNOWN``.
+
+    Tables known to be ``text``, and long ones that may be, are coded a column at a time, so that
+    no cell becomes a Python object.
+    """
+    declared = {meaning(code) for code in missing}
+    if text or (len(table) > _LONG_TABLE and not _is_plain_numbers(table)):
+        return np.array([_encode_column(column, declared) for _, column in table.items()])
+    values = table.to_numpy()
+    codes = np.empty(values.shape[::-1], np.uint8)
+
+    def encode_rows(rows: slice) -> None:
+        codes[:, rows] = _encode_array(values[rows], declared).T
+
+    share_rows(encode_rows, *values.shape)
+    return codes
+
+
+def answer_codes(
+    table: pd.DataFrame, items: Sequence[str], missing: Collection[object], text: bool
+) -> Codes:
+    """Code responses that are already scored, item by person, or say which cell is no score."""
+    if any(map(is_answer, missing)):
+        raise InputError("0 and 1 are answers; they cannot be declared missing.")
+    codes = encode(table, missing, text)
+    if codes.max() == UNKNOWN:
+        refuse_unknown(table, items, codes, f"; answers must be 0 or 1.{_cause(table, codes)}")
+    return codes
+
+
+def refuse_unknown(
+    table: pd.DataFrame, items: Sequence[str], codes: Codes, explanation: str
+) -> NoReturn:
+    """Name the first cell that is not understood."""
+    row, item = _first_unknown(codes)
+    value = str(table.iat[row, item]).removesuffix(".0")
+    person = "" if isinstance(table.index, pd.RangeIndex) else f" ({str(table.index[row])!r})"
+    raise InputError(
+        f"The responses hold {value!r} in row {row + 1}{person}, item {items[item]!r}{explanation} "
+        f"Only if {value!r} means no answer, declare it with missing=[{value!r}] (--missing on "
+        "the command line)."
+    )
+
+
+def declared_codes(missing: MissingCodes) -> list[object]:
+    """The user's codes for no answer."""
+    return [missing] if isinstance(missing, str) or not np.iterable(missing) else list(missing)
+
+
+def distinct_meanings(column: pd.Series) -> tuple[np.ndarray, list[float | str]]:
+    """Each cell's position among the column's distinct values, and what those mean."""
+    positions, distinct = _factorize(column)
+    meanings = [*map(meaning, distinct.tolist()), ""]  # an empty cell's position is -1
+    return positions.astype(np.min_scalar_type(-len(meanings))), meanings
+
+
+def is_answer(value: object) -> bool:
+    """Whether a value is read as wrong or right."""
+    return _code(meaning(value), ()) in (WRONG, RIGHT)
+
+
+def is_absent(value: object) -> bool:
+    """Whether a value means no answer without being declared."""
+    return _code(meaning(value), ()) == MISSING
+
+
+def is_understood(value: object) -> bool:
+    """Whether a value is read as wrong, right or missing without being declared."""
+    return _code(meaning(value), ()) != UNKNOWN
+
+
+def meaning(value: object) -> float | str:
+    """A cell's number, or else its text without letter case."""
+    return _meaning_of_text(str(value))
+
+
+@lru_cache(maxsize=1024)
+def _meaning_of_text(typed: str) -> float | str:
+    text = typed.strip().casefold()
+    try:
+        return text if text in _WORDS else float(text.replace(",", "."))
+    except ValueError:
+        return text
+
+
+def _code(meant: float | str, declared: _Meanings) -> int:
+    if meant in declared:
+        return MISSING
+    if isinstance(meant, str):
+        return _WORDS.get(meant, UNKNOWN)
+    return int(meant) if meant in (0, 1) else UNKNOWN
+
+
+def _is_plain_numbers(table: pd.DataFrame) -> bool:
+    first, *others = table.dtypes.unique()
+    return not others and isinstance(first, np.dtype) and first.kind in "biuf"
+
+
+def _factorize(values: np.ndarray | pd.Series) -> tuple[np.ndarray, np.ndarray | pd.Index]:
+    try:
+        return pd.factorize(values)
+    except TypeError as error:
+        raise InputError(f"Each cell must hold a single value ({error}).") from error
+
+
+def _encode_array(values: np.ndarray, declared: _Meanings) -> Codes:
+    if values.dtype.kind not in "biuf":
+        positions, distinct = _factorize(values.ravel())
+        return _look_up(positions, distinct.tolist(), declared).reshape(values.shape)
+    codes = (values == 1).view(np.uint8)
+    other = values != codes
+    if other.any():
+        absent = np.isnan(values)
+        for code in declared:
+            absent |= isinstance(code, float) and values == code
+        codes += UNKNOWN * other.view(np.uint8) - (UNKNOWN - MISSING) * absent.view(np.uint8)
+    return codes
+
+
+def _encode_column(column: pd.Series, declared: _Meanings) -> Codes:
+    values = column.array
+    if isinstance(values, pd.Categorical):
+        return _look_up(values.codes, values.categories.tolist(), declared)
+    if isinstance(column.dtype, np.dtype):
+        return _encode_array(column.to_numpy(), declared)
+    positions, distinct = values.factorize()
+    return _look_up(positions, distinct.tolist(), declared)
+
+
+def _look_up(positions: np.ndarray, distinct: list[object], declared: _Meanings) -> Codes:
+    codes = [_code(meaning(value), declared) for value in distinct]
+    return np.array([*codes, MISSING], np.uint8)[positions]  # an empty cell's position is -1
+
+
+def _first_unknown(codes: Codes) -> tuple[int, int]:
+    row = int((codes.max(axis=0) == UNKNOWN).argmax())
+    return row, int(codes[:, row].argmax())
+
+
+def _cause(table: pd.DataFrame, codes: Codes) -> str:
+    """What the first cell that is no score is likely to be, judged with the others of its item."""
+    row, item = _first_unknown(codes)
+    if len(codes) > 2 and row in (0, len(table) - 1) and _stands_out(codes, row):
+        return f" If that row holds {'totals' if row else 'labels or a key'}, remove it."
+    value = meaning(table.iat[row, item])
+    if isinstance(value, str):
+        is_option = value.isalpha() and not (codes[item] <= RIGHT).any()
+        return f" If they are the options that people chose, {USE_A_KEY}" if is_option else ""
+    if not 0 < value <= _HIGHEST_SCORE:
+        return ""
+    if codes.min() > WRONG and value % 1 == 0:
+        return (
+            f" If they are the numbers of the options that people chose, {USE_A_KEY} If they are "
+            "coded 1/2 for wrong/right, subtract 1 from each."
+        )
+    return (
+        " This looks like partial credit, which these models do not take: score each item 0 or 1, "
+        "for instance 1 for full credit and 0 for less."
+    )
+
+
+def _stands_out(codes: Codes, row: int) -> bool:
+    """Whether most of a row is not understood, though the rest of the table is."""
+    unknown = codes == UNKNOWN
+    return bool(unknown.sum() == unknown[:, row].sum() > len(codes) / 2)

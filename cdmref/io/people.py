@@ -1,0 +1,251 @@
+"""What is known of each person besides the answers: an ID, a group and weights."""
+
+from collections import defaultdict
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from cdmref.arrays import Floats, Integers
+from cdmref.errors import InputError, listing, warn_of_input
+from cdmref.io.coding import is_absent
+from cdmref.io.names import as_typed, fold, headings, labels, locate
+
+type PerPerson = str | ArrayLike | None
+type Labels = tuple[str | int, ...]
+
+_THOUSANDS = r"[1-9]\d{0,2},\d{3}"
+_WHOLE_NUMBER = r"(0|-?[1-9][0-9]{0,17})(\.0)?"  # 007 is a name, and more digits could overflow
+
+
+class Rows(NamedTuple):
+    """The index and the ID column of the responses as given, perhaps with a row for each answer."""
+
+    labels: pd.Index
+    ids: pd.Series | None = None
+
+
+class People(NamedTuple):
+    """The people's names, and the rows that they came from.
+
+    Only the rows ``from_frame`` can be told by a counting index: those of a file or an array may
+    have been filtered or sorted since a Series was taken.
+    """
+
+    names: pd.Index
+    rows: Rows
+    from_frame: bool
+
+
+class Column(NamedTuple):
+    """A value for each person that was read with the answers, and so is in their order."""
+
+    values: pd.Series
+
+
+def find_column(table: pd.DataFrame, name: object, option: str) -> int:
+    """The position of the column that an option names. Without a header they are V1, V2, ..."""
+    columns = headings(table)
+    if isinstance(name, int) and labels(table.columns) is None:
+        name = f"V{name + 1}"  # a DataFrame's own label
+    (position,) = locate([str(name)], columns)
+    if position is None:
+        raise InputError(
+            f"{option} names the column {name!r}, but the responses have only {listing(columns)}."
+        )
+    return position
+
+
+def identify(column: pd.Series) -> pd.Index:
+    """People's IDs, as typed."""
+    ids = pd.Index(as_typed(column), name=column.name if isinstance(column.name, str) else "id")
+    if len(ids.unique()) < len(ids):
+        repeated = listing(ids[ids.duplicated()].unique())
+        warn_of_input(f"The ID {repeated} is repeated. Each row is taken for another person.")
+    return ids
+
+
+def as_whole_numbers(texts: pd.Index) -> pd.Index:
+    """Labels read as text become integers if they all are whole numbers, as pandas reads them."""
+    if texts.dtype.kind != "O" or not all(
+        part.astype("str").str.fullmatch(_WHOLE_NUMBER).all() for part in (texts[:1], texts)
+    ):
+        return texts
+    return texts.astype("str").str.removesuffix(".0").astype("int64[pyarrow]").astype("int64")
+
+
+def as_column(table: pd.DataFrame, given: PerPerson) -> PerPerson:
+    """The name of the table's column that a Series repeats, or else what was given."""
+    if not isinstance(given, pd.Series) or not isinstance(given.name, str):
+        return given
+    if table.columns.tolist().count(given.name) != 1:
+        return given
+    column = table[given.name]
+    own = given if column.index.equals(given.index) else _looked_up(given, column.index)
+    is_same = any(each is not None and _are_alike(each, column) for each in (own, given))
+    return given.name if is_same else given
+
+
+def populations(
+    people: People, given: ArrayLike | Column | None, known: Labels | None, typed_in: bool
+) -> tuple[Labels | None, Integers | None, str | None]:
+    """The groups' labels, each person's position among them, and the name of their column.
+
+    Labels that were ``typed_in`` a text file or a sheet are checked for slips.
+    """
+    if given is None:
+        if known is not None:
+            raise InputError(f"The fit has groups ({listing(known)}), so give groups here too.")
+        return None, None, None
+    column = _per_person(people, given, "groups")
+    codes, distinct = pd.factorize(as_typed(column))
+    texts = [str(label).strip() for label in distinct]
+    absent = [is_absent(text) if typed_in else not text for text in texts]
+    if (blank := np.array([*absent, True])[codes]).any():
+        raise InputError(
+            f"groups has no label in row {blank.argmax() + 1}. Give that person a group, or leave "
+            "the row out."
+        )
+    if typed_in:
+        _refuse_respellings(texts)
+    numbered = typed_in or not any(isinstance(label, str) for label in distinct)
+    names = as_whole_numbers(pd.Index(texts)).tolist() if numbered else texts
+    found = known or tuple(sorted(set(names)))
+    position = {str(name): number for number, name in enumerate(found)}
+    numbers = [
+        position.get(text, position.get(str(name))) for text, name in zip(texts, names, strict=True)
+    ]
+    if None in numbers:
+        strangers = (name for name, number in zip(names, numbers, strict=True) if number is None)
+        raise InputError(
+            f"groups holds {listing(strangers)}, but the fit has only {listing(found)}."
+        )
+    heading = column.name if isinstance(column.name, str) else None
+    return found, np.array(numbers, np.int64)[codes], heading
+
+
+def weights(people: People, given: ArrayLike | Column | None, option: str) -> Floats | None:
+    """Frequencies or sampling weights."""
+    if given is None:
+        return None
+    cells = _per_person(people, given, option)
+    numbers = cells if cells.dtype.kind in "biuf" else _numbers(cells.astype("str"), option)
+    values = numbers.to_numpy(float, copy=True, na_value=np.nan)
+    usable = np.isfinite(values) & (values >= 0)
+    if not usable.all():
+        row = int(usable.argmin())
+        raise InputError(
+            f"{option} holds {str(cells.iloc[row])!r} in row {row + 1}; "
+            "each must be a finite number, zero or more."
+        )
+    if option == "frequencies" and (values != values.round()).any():
+        raise InputError(
+            "frequencies must be whole numbers; give survey weights as sampling_weights."
+        )
+    return values
+
+
+def _per_person(people: People, given: ArrayLike | Column, option: str) -> pd.Series:
+    """Values in the people's order."""
+    if isinstance(given, Column):
+        return given.values
+    values = _by_index(people, given, option) if isinstance(given, pd.Series) else given
+    n_people, ids = len(people.names), people.rows.ids
+    if np.shape(values) not in ((n_people,), people.rows.labels.shape):
+        raise InputError(
+            f"{option} needs one value for each of the {n_people} rows of the responses, "
+            f"not shape {np.shape(values)}."
+        )
+    values = values if isinstance(values, pd.Series) else pd.Series(np.asanyarray(values))
+    if ids is None or len(values) == n_people:
+        return values
+    return values.iloc[first_rows(pd.factorize(ids)[0], ids, values.rename(option))]
+
+
+def first_rows(person: Integers, ids: pd.Series, *columns: pd.Series) -> Integers:
+    """Each person's first row, where there is one for each answer. No column may vary in them."""
+    first = np.unique(person, return_index=True)[1]
+    for column in columns:
+        values = pd.factorize(column)[0]
+        if (differs := values != values[first][person]).any():
+            raise InputError(
+                f"Person {str(ids.iloc[int(differs.argmax())])!r} has more than one value of "
+                f"{column.name!r}. It must be the same in all of a person's rows."
+            )
+    return first
+
+
+def _by_index(people: People, given: pd.Series, option: str) -> pd.Series:
+    """Match a Series to the rows. Its index may hold their labels or their IDs, or only count."""
+    (rows, ids), index = people.rows, given.index
+    by_id = None if ids is None else _looked_up(given, pd.Index(as_typed(ids)))
+    are_labelled = people.from_frame or labels(rows) is not None
+    if ids is not None and index.name is not None and index.name == ids.name != rows.name:
+        readings = [by_id]
+    elif index.equals(rows):
+        return given
+    elif index.name is None and labels(index) is None:  # it only counts
+        if are_labelled and (by_row := _looked_up(given, rows)) is not None:
+            return by_row
+        is_long = len(given) == len(people.names) < len(rows)
+        return by_id if is_long and by_id is not None else given
+    elif are_labelled or ids is not None:
+        by_row = _looked_up(given, rows) if are_labelled or len(given) == len(rows) else None
+        readings = [by_id, by_row]
+    else:
+        readings = [given, _looked_up(given, rows)]
+    found = [reading for reading in readings if reading is not None]
+    if not found and ids is None and labels(rows) is None:
+        return given
+    if not found or not all(_are_alike(found[0], other) for other in found[1:]):
+        problem = "can be matched in two ways to" if found else "does not match"
+        raise InputError(
+            f"The index of {option} {problem} the rows of the responses. Name a column of the "
+            "responses, index the Series by id_column, or give its .to_numpy() to go by position."
+        )
+    return found[0]
+
+
+def _looked_up(given: pd.Series, wanted: pd.Index) -> pd.Series | None:
+    """The value for each label, if they all have one. The label 7 is also the label "7"."""
+    index = given.index
+    if (index.dtype.kind in "iu") != (wanted.dtype.kind in "iu"):
+        index, wanted = (
+            pd.Index(as_typed(own.to_series()), dtype="str") for own in (index, wanted)
+        )
+    if not index.is_unique or (places := index.get_indexer(wanted)).min() < 0:
+        return None
+    return given.iloc[places]
+
+
+def _are_alike(first: pd.Series, second: pd.Series) -> bool:
+    """Whether two Series hold the same values in the same order, as numbers or as text."""
+    if first.dtype != second.dtype:
+        first, second = first.astype("str"), second.astype("str")
+    return bool(first.array.equals(second.array))
+
+
+def _numbers(texts: pd.Series, option: str) -> pd.Series:
+    """Numbers with a decimal point, or throughout with a decimal comma."""
+    with_comma = texts[texts.str.contains(",", regex=False)]
+    if len(with_comma):
+        if with_comma.str.fullmatch(_THOUSANDS).all() or texts.str.contains(".", regex=False).any():
+            raise InputError(
+                f"{option} holds {with_comma.iloc[0]!r}, whose comma could mark decimals or "
+                "thousands. Write the numbers with a decimal point and no other mark."
+            )
+        texts = texts.str.replace(",", ".")
+    return pd.to_numeric(texts, errors="coerce")
+
+
+def _refuse_respellings(names: list[str]) -> None:
+    spellings = defaultdict(list)
+    for name in names:
+        spellings[fold(name)].append(name)
+    for alike in spellings.values():
+        if len(alike) > 1:
+            raise InputError(
+                f"groups holds {listing(alike)}, which differ only by letter case or spacing. "
+                "Spell one group one way, and different groups differently."
+            )

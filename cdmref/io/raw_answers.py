@@ -1,0 +1,102 @@
+"""Scoring raw answers with a key.
+
+Whatever differs from the key would count as wrong, so a cell must first be a possible answer:
+a code for no answer, or a table that is scored already, is refused.
+"""
+
+import re
+from collections.abc import Collection, Sequence
+
+import numpy as np
+import pandas as pd
+
+from cdmref.arrays import MISSING, RIGHT, WRONG, Codes
+from cdmref.errors import InputError, listing
+from cdmref.io.coding import UNKNOWN, distinct_meanings, is_absent, meaning, refuse_unknown
+
+type _Meaning = float | str
+
+_TRUTH: dict[_Meaning, bool] = {
+    **dict.fromkeys([1.0, "true", "t", "yes", "y"], True),
+    **dict.fromkeys([0.0, "false", "f", "no", "n"], False),
+}
+_ONLY_TRUTH = ("true", "false", "t", "yes", "no")  # 1 and F may be options among others
+_LETTERS: Sequence[_Meaning] = tuple("abcdefghijklmnopqrstuvwxyz")
+_NUMBERS: Sequence[_Meaning] = tuple(map(float, range(1, 10)))
+_USUAL_OPTIONS = 5
+_NO_OPEN_ANSWER = re.compile(r"#.*|-99+\.0")  # a spreadsheet's error, or a code for no answer
+_PEOPLE_TO_JUDGE_A_KEY = 10
+_SCORED_ALREADY = (
+    "The responses look scored already, but a key takes raw answers, and so does a fit that was "
+    "made with one."
+)
+
+
+def score(
+    table: pd.DataFrame, items: Sequence[str], key: Sequence[str], missing: Collection[object]
+) -> Codes:
+    """Code raw answers, item by person."""
+    right, declared = [meaning(answer) for answer in key], set(map(meaning, missing))
+    if clashing := [answer for answer in key if meaning(answer) in declared]:
+        raise InputError(f"{clashing[0]!r} is in the key; it cannot be declared missing.")
+    columns = [distinct_meanings(column) for _, column in table.items()]
+    given = [{each for each in own if not is_absent(each)} - declared for _, own in columns]
+    options = _options(right, set().union(*given))
+    codes = np.empty(table.shape[::-1], np.uint8)
+    for item, (positions, meanings) in enumerate(columns):
+        scores = _scores(right[item], given[item], options)
+        codes[item] = np.array([scores.get(each, MISSING) for each in meanings])[positions]
+    chosen = set().union(*(own for own, it in zip(given, right, strict=True) if it not in _TRUTH))
+    looks_scored = bool(chosen) and chosen <= {0.0, 1.0, "true", "false"}
+    if looks_scored and (codes.max() == UNKNOWN or len(table) >= _PEOPLE_TO_JUDGE_A_KEY):
+        raise InputError(_SCORED_ALREADY)
+    if codes.max() == UNKNOWN:
+        refuse_unknown(table, items, codes, ", which is not an option like those in the key.")
+    _refuse_another_key(codes, items)
+    return codes
+
+
+def _options(right: Sequence[_Meaning], given: set[_Meaning]) -> set[_Meaning]:
+    """The letters and numbers from the first option up to a gap. Codes such as 9 lie beyond it."""
+    options = set(right) & {0.0}
+    for series in (_LETTERS, _NUMBERS):
+        keyed = [series.index(each) + 1 for each in right if each in series and each != "t"]
+        count = max([_USUAL_OPTIONS, *keyed])
+        while count < len(series) and series[count] in given:
+            count += 1
+        options.update(series[:count])
+    if any(isinstance(each, float) and each not in options for each in right):
+        return options - {0.0, *_NUMBERS}  # the numbers are open answers, as in arithmetic
+    return options
+
+
+def _scores(right: _Meaning, given: set[_Meaning], options: set[_Meaning]) -> dict[_Meaning, int]:
+    """The code of each answer that was given to one item."""
+    if right in _ONLY_TRUTH or (right in _TRUTH and given <= _TRUTH.keys()):
+        return {
+            each: int(_TRUTH[each] == _TRUTH[right]) if each in _TRUTH else UNKNOWN
+            for each in given
+        }
+    return {
+        each: RIGHT if each == right else WRONG if _is_possible(each, right, options) else UNKNOWN
+        for each in given
+    }
+
+
+def _is_possible(answer: _Meaning, right: _Meaning, options: set[_Meaning]) -> bool:
+    if right not in options:
+        return not _NO_OPEN_ANSWER.fullmatch(str(answer))
+    if isinstance(answer, str) and isinstance(right, str):  # several marks are a wrong answer
+        marks = set(answer) - set(" ,;()")
+        return bool(marks) and marks <= options
+    return isinstance(answer, float) and isinstance(right, float) and answer in options
+
+
+def _refuse_another_key(codes: Codes, items: Sequence[str]) -> None:
+    answered = np.count_nonzero(codes < MISSING, axis=1) >= _PEOPLE_TO_JUDGE_A_KEY
+    unsolved = answered & ~(codes == RIGHT).any(axis=1)
+    if 2 * unsolved.sum() > answered.sum():
+        raise InputError(
+            f"Nobody gave the key's answer to item {listing(np.compress(unsolved, items))}. Check "
+            "that the key belongs to these responses, and writes the answers as they do."
+        )
