@@ -3,6 +3,7 @@
 import html
 import re
 import textwrap
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Self
 
@@ -44,6 +45,23 @@ class Display(str):
 
     def _repr_html_(self) -> str:
         return self.html
+
+
+class Result(ABC):
+    """Shows its summary in a terminal or a notebook.
+
+    A dataclass needs ``repr=False``, or its generated ``__repr__`` takes the place of this one.
+    """
+
+    @abstractmethod
+    def summary(self) -> Display:
+        """The result at a glance."""
+
+    def __repr__(self) -> str:
+        return str(self.summary())
+
+    def _repr_html_(self) -> str:
+        return self.summary().html
 
 
 def counted(count: int, noun: str, plural: str | None = None) -> str:

@@ -16,7 +16,7 @@ from cdmref.estimation.scoring import Scoring
 from cdmref.evaluation.by_profile import posterior_stretches, ratio
 from cdmref.evaluation.kernels import add_rows
 from cdmref.evaluation.redrawing import check_size, redraw
-from cdmref.evaluation.result import Result
+from cdmref.evaluation.result import Evaluation
 from cdmref.inference.refitting import require_fit
 from cdmref.inference.subsets import only
 from cdmref.model.profiles import bit_numbers
@@ -32,7 +32,7 @@ _CORRECTED = ("attributes", "profiles", "whole")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class ClassificationAccuracy(Result):
+class ClassificationAccuracy(Evaluation):
     """The result of :func:`cdmref.classification_accuracy`.
 
     Attributes

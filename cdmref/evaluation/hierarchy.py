@@ -18,7 +18,7 @@ from cdmref.estimation.problem import Problem, Solution, Start
 from cdmref.estimation.result import Fit
 from cdmref.estimation.starts import fixed_start
 from cdmref.evaluation.redrawing import check_size, redraw
-from cdmref.evaluation.result import Result, p_text
+from cdmref.evaluation.result import Evaluation, p_text
 from cdmref.inference.refitting import likelihood_estimator, maximum_likelihood, require_fit
 from cdmref.model.profiles import bit_numbers
 from cdmref.model.specification import Specification, specify
@@ -34,7 +34,7 @@ _PROFILES_SHOWN = 8
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class HierarchyTest(Result):
+class HierarchyTest(Evaluation):
     """The result of :func:`cdmref.hierarchy_test`.
 
     Attributes

@@ -17,7 +17,7 @@ from cdmref.evaluation.conditions import (
     single_attribute_items,
     verdicts,
 )
-from cdmref.evaluation.result import Result, two_levels
+from cdmref.evaluation.result import Evaluation, two_levels
 from cdmref.io.reading import Table
 from cdmref.model.profiles import bit_numbers, spell
 from cdmref.model.structures import Hierarchy, Structure, read_structure
@@ -25,7 +25,7 @@ from cdmref.tables import Display, counted
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class QCheck(Result):
+class QCheck(Evaluation):
     """The result of :func:`cdmref.check_q`.
 
     Attributes

@@ -11,7 +11,7 @@ from cdmref.errors import choose
 from cdmref.estimation.result import Fit
 from cdmref.evaluation.by_profile import ProfileCounts, ratio, success_probabilities
 from cdmref.evaluation.pairs import Margins, margins
-from cdmref.evaluation.result import Result, two_levels
+from cdmref.evaluation.result import Evaluation, two_levels
 from cdmref.evaluation.stretches import stretches
 from cdmref.inference.adjustment import ADJUSTMENTS, adjust_p
 from cdmref.inference.refitting import require_fit
@@ -32,7 +32,7 @@ _PAIR_COLUMNS = pd.Index(
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class ItemFit(Result):
+class ItemFit(Evaluation):
     """The result of :func:`cdmref.item_fit`. With groups, both tables lead with ``group``.
 
     Attributes

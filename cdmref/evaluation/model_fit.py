@@ -11,7 +11,7 @@ from cdmref.errors import InputError
 from cdmref.estimation.result import Fit
 from cdmref.evaluation.m2 import m2
 from cdmref.evaluation.pairs import Margins, margins
-from cdmref.evaluation.result import Result, p_text
+from cdmref.evaluation.result import Evaluation, p_text
 from cdmref.inference.refitting import require_fit
 from cdmref.parallel import one_blas_thread
 from cdmref.progress import Progress
@@ -21,7 +21,7 @@ _TAIL = 0.05  # RMSEA has a 90% interval, by custom
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class ModelFit(Result):
+class ModelFit(Evaluation):
     """The result of :func:`cdmref.model_fit`.
 
     Attributes

@@ -15,7 +15,7 @@ from cdmref.estimation.classification import RULES
 from cdmref.estimation.coverage import items_by_attribute
 from cdmref.estimation.scoring import by_person, check_reading, of_person
 from cdmref.evaluation.by_profile import item_groups, ratio
-from cdmref.evaluation.result import Result
+from cdmref.evaluation.result import Evaluation
 from cdmref.evaluation.stretches import stretches
 from cdmref.io.reading import Table
 from cdmref.model.item_models import item_models
@@ -29,7 +29,7 @@ _TIE = 1e-9
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class NonparametricClassification(Result):
+class NonparametricClassification(Evaluation):
     """The result of :func:`cdmref.classify_nonparametric`.
 
     Attributes

@@ -13,7 +13,7 @@ from cdmref.estimation.result import Fit
 from cdmref.evaluation import pvaf as variance
 from cdmref.evaluation.by_profile import ProfileCounts, item_groups
 from cdmref.evaluation.identifiability import lost_identifiability
-from cdmref.evaluation.result import Result, two_levels
+from cdmref.evaluation.result import Evaluation, two_levels
 from cdmref.evaluation.stepwise import Step, choose_stepwise
 from cdmref.evaluation.stretches import stretches
 from cdmref.inference.intervals import share
@@ -29,7 +29,7 @@ _FEWEST_ANSWERS = 10  # expected, in a reduced pattern
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class QValidation(Result):
+class QValidation(Evaluation):
     """The result of :func:`cdmref.validate_q`.
 
     Attributes

@@ -1,31 +1,21 @@
 """What the results of all evaluations can do."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from typing import Any
 
 import pandas as pd
 
-from cdmref.tables import Display
+from cdmref.tables import Result
 
 _SMALLEST_P = 0.001
 
 
-class Result(ABC):
-    """Shows its summary in a terminal or a notebook, and gives its numbers as tidy tables."""
-
-    @abstractmethod
-    def summary(self) -> Display:
-        """The result at a glance."""
+class Evaluation(Result):
+    """A result that also gives its numbers as tidy tables."""
 
     @abstractmethod
     def tables(self) -> dict[str, pd.DataFrame]:
         """Every table by name, with one observation to a row."""
-
-    def __repr__(self) -> str:
-        return str(self.summary())
-
-    def _repr_html_(self) -> str:
-        return self.summary().html
 
 
 def two_levels(names: list[str], levels: Any, codes: Any) -> pd.MultiIndex:

@@ -22,14 +22,14 @@ from cdmref.inference.restrictions import REDUCED_MODELS, item_sets, reduced_mod
 from cdmref.model.item_models import item_model, item_models
 from cdmref.model.priors import Prior
 from cdmref.parallel import one_blas_thread
-from cdmref.tables import Display
+from cdmref.tables import Display, Result
 
 _RULES = {name: name for name in ("pooled", "wald-simplest")}
 _SATURATED = "GDINA"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Selection:
+class Selection(Result):
     """The result of :func:`cdmref.select_models`.
 
     Attributes
@@ -65,12 +65,6 @@ class Selection:
         if self.probabilities is not None:
             table.insert(1, "probability", self.probabilities.max(axis=1))
         return Display.of((title, table))
-
-    def __repr__(self) -> str:
-        return str(self.summary())
-
-    def _repr_html_(self) -> str:
-        return self.summary().html
 
 
 @one_blas_thread()

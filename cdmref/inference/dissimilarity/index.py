@@ -14,11 +14,11 @@ from cdmref.inference.restrictions import REDUCED_MODELS
 from cdmref.model.item_models import ItemForm, item_form, item_model
 from cdmref.model.profiles import spell
 from cdmref.progress import Progress
-from cdmref.tables import Display
+from cdmref.tables import Display, Result
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Dissimilarity:
+class Dissimilarity(Result):
     """The result of :func:`cdmref.dissimilarity`.
 
     Attributes
@@ -55,12 +55,6 @@ class Dissimilarity:
         }
         title = f"Dissimilarity from the closest {'monotone ' * self.monotone}{self.model} item"
         return Display.of((title, facts), ("Success probabilities", table))
-
-    def __repr__(self) -> str:
-        return str(self.summary())
-
-    def _repr_html_(self) -> str:
-        return self.summary().html
 
 
 def dissimilarity(

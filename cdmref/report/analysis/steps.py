@@ -21,7 +21,7 @@ from cdmref.evaluation.identifiability import QCheck, check_answered
 from cdmref.evaluation.item_fit import ItemFit, item_fit
 from cdmref.evaluation.model_fit import ModelFit, model_fit
 from cdmref.evaluation.q_validation import QValidation, validate_q
-from cdmref.evaluation.result import Result
+from cdmref.evaluation.result import Evaluation
 from cdmref.files import PathLike
 from cdmref.inference.comparison import compare
 from cdmref.inference.intervals import standard_errors
@@ -36,7 +36,7 @@ _ACCURACY_REPLICATIONS = 20
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Analysis(Result):
+class Analysis(Evaluation):
     """The result of :func:`cdmref.analyze`.
 
     Each attribute is what the function of that step returns. A step that does not apply is
@@ -80,7 +80,7 @@ class Analysis(Result):
         if len(structure := estimable_structure(fit)):
             tables["structure"] = structure
         for step, result in vars(self).items():
-            if isinstance(result, Result):
+            if isinstance(result, Evaluation):
                 tables |= {f"{step}_{name}": table for name, table in result.tables().items()}
         if self.selection is not None:
             tables["selected_models"] = self.selection.models.to_frame()
