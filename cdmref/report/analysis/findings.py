@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 
@@ -19,10 +19,8 @@ from cdmref.evaluation.model_fit import ModelFit
 from cdmref.evaluation.q_validation import QValidation
 from cdmref.evaluation.result import p_text
 from cdmref.inference.selection import Selection
+from cdmref.report.analysis.outcomes import Outcomes
 from cdmref.tables import counted
-
-if TYPE_CHECKING:
-    from cdmref.report.analysis.steps import Analysis
 
 FINE, REVIEW, PROBLEM, NOTE, SKIPPED = "fine", "review", "problem", "note", "skipped"
 
@@ -43,7 +41,7 @@ class Finding:
     text: str
 
 
-def find(analysis: "Analysis") -> list[Finding]:
+def find(analysis: Outcomes) -> list[Finding]:
     """A finding for each step, in the order of the report."""
     findings, too_few = [], analysis.fit.diagnostics.excess_parameters
     for step, (title, describe) in _STEPS.items():
@@ -69,7 +67,7 @@ def pair_name(fit: Fit, label: tuple[str, ...]) -> str:
     return f"{first} with {second}" + "".join(f" ({group_title(fit, name)})" for name in group)
 
 
-def _q_check(check: QCheck, analysis: "Analysis") -> _Said:
+def _q_check(check: QCheck, analysis: Outcomes) -> _Said:
     fit, model = analysis.fit, governing_model(analysis.fit)
     found, name = fit.diagnostics, model.replace("GDINA", "G-DINA")
     if names := names_by_group(found.unmeasured_attributes):
@@ -108,7 +106,7 @@ def _q_check(check: QCheck, analysis: "Analysis") -> _Said:
     return PROBLEM, f"The {subject} does not identify the {name} model.{cause}"
 
 
-def _fit(fit: Fit, _: "Analysis") -> _Said:
+def _fit(fit: Fit, _: Outcomes) -> _Said:
     found = fit.diagnostics
     if not fit.converged:
         return PROBLEM, "The fit did not converge, so nothing below should be relied on."
@@ -133,7 +131,7 @@ def _fit(fit: Fit, _: "Analysis") -> _Said:
     return tone if worries else FINE, " ".join([text, *worries])
 
 
-def _model_fit(result: ModelFit, _: "Analysis") -> _Said:
+def _model_fit(result: ModelFit, _: Outcomes) -> _Said:
     srmsr = f"SRMSR {result.srmsr:.3f} ({result.srmsr_beyond_chance:.3f} beyond chance)"
     if result.note:
         return NOTE, result.note + f" {srmsr}." * (result.srmsr >= 0)
@@ -146,7 +144,7 @@ def _model_fit(result: ModelFit, _: "Analysis") -> _Said:
     return PROBLEM, f"The model does not fit ({test}), and the misfit is not small: {sizes}."
 
 
-def _item_fit(result: ItemFit, analysis: "Analysis") -> _Said:
+def _item_fit(result: ItemFit, analysis: Outcomes) -> _Said:
     n_tested, items = int(result.pairs["z"].count()), result.items
     tested = counted(n_tested, "pair")
     text = f"None of {tested} of items misfits." if n_tested else "No pair of items can be tested."
@@ -163,7 +161,7 @@ def _item_fit(result: ItemFit, analysis: "Analysis") -> _Said:
     return REVIEW if n_misfits or len(weak) else FINE if n_tested else NOTE, text
 
 
-def _q_validation(result: QValidation, _: "Analysis") -> _Said:
+def _q_validation(result: QValidation, _: Outcomes) -> _Said:
     changes = result.changes
     unjudged = result.items.index[result.items["original_pvaf"].isna()]
     if changes.empty and len(unjudged):
@@ -182,7 +180,7 @@ def _q_validation(result: QValidation, _: "Analysis") -> _Said:
     ).strip()
 
 
-def _selection(result: Selection, analysis: "Analysis") -> _Said:
+def _selection(result: Selection, analysis: Outcomes) -> _Said:
     found = analysis.fit.diagnostics
     silent = found.unanswered_items + found.constant_items
     judged = result.tests.index.unique("item").difference(silent, sort=False)
@@ -198,7 +196,7 @@ def _selection(result: Selection, analysis: "Analysis") -> _Said:
     return NOTE, text
 
 
-def _accuracy(result: ClassificationAccuracy, _: "Analysis") -> _Said:
+def _accuracy(result: ClassificationAccuracy, _: Outcomes) -> _Said:
     each = result.attributes.dropna()
     text = (
         f"Attributes are classified rightly for {each.min():.0%} ({each.idxmin()}) to "
@@ -213,14 +211,14 @@ def _accuracy(result: ClassificationAccuracy, _: "Analysis") -> _Said:
     return FINE if each.min() >= USABLE_ACCURACY else REVIEW, f"{text}."
 
 
-def _hierarchy(result: HierarchyTest, _: "Analysis") -> _Said:
+def _hierarchy(result: HierarchyTest, _: Outcomes) -> _Said:
     test = f"likelihood ratio {result.statistic:.1f}, bootstrap {p_text(result.p)}"
     if result.p <= LEVEL:
         return PROBLEM, f"The data contradict the hierarchy ({test})."
     return FINE, f"The data are consistent with the hierarchy ({test})."
 
 
-def _dif(table: pd.DataFrame, analysis: "Analysis") -> _Said:
+def _dif(table: pd.DataFrame, analysis: Outcomes) -> _Said:
     flagged, tested = table[table["adjusted_p"] < LEVEL].sort_values("p"), int(table["p"].count())
     untested = table[table["p"].isna()].groupby("note", sort=False).groups
     reasons = "".join(f" Not tested ({note}): {_names(items)}." for note, items in untested.items())
@@ -245,7 +243,7 @@ def _dif(table: pd.DataFrame, analysis: "Analysis") -> _Said:
     )
 
 
-_STEPS: dict[str, tuple[str, Callable[[Any, "Analysis"], _Said]]] = {
+_STEPS: dict[str, tuple[str, Callable[[Any, Outcomes], _Said]]] = {
     "q_check": ("Identifiability", _q_check),
     "fit": ("Estimates", _fit),
     "model_fit": ("Model fit", _model_fit),

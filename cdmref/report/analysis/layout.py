@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 from matplotlib.figure import Figure
@@ -17,16 +17,14 @@ from cdmref.evaluation.item_fit import ItemFit, worst_pairs
 from cdmref.evaluation.model_fit import ModelFit
 from cdmref.evaluation.q_validation import QValidation
 from cdmref.inference.selection import Selection
-from cdmref.report.analysis.findings import CLOSE_FIT, LEVEL, SKIPPED, pair_name
+from cdmref.report.analysis.findings import CLOSE_FIT, LEVEL, SKIPPED, find, pair_name
 from cdmref.report.analysis.folder import MOST_ROWS
+from cdmref.report.analysis.outcomes import Outcomes
 from cdmref.report.page import render
 from cdmref.report.plots.items import item_probabilities
 from cdmref.report.plots.mastery import class_proportions, prevalence
 from cdmref.report.plots.mesa import mesa
 from cdmref.report.plots.residuals import residuals
-
-if TYPE_CHECKING:
-    from cdmref.report.analysis.steps import Analysis
 
 _MOST_ROWS, _MOST_PAIRS, _MOST_MESAS = 200, 12, 16
 _SMALLEST_P = 0.001
@@ -46,9 +44,9 @@ class _Block:
 type _Blocks = Iterator[_Block]
 
 
-def lay_out(analysis: "Analysis") -> str:
+def lay_out(analysis: Outcomes) -> str:
     """The report as HTML."""
-    fit, findings = analysis.fit, analysis.findings
+    fit, findings = analysis.fit, find(analysis)
     sections = [
         (each, list(_SECTIONS[each.step](getattr(analysis, each.step), analysis)))
         for each in findings
@@ -89,7 +87,7 @@ def _figure(caption: str, draw: Callable[..., Figure], *arguments: Any) -> _Bloc
         return _Block(f"The figure of plots.{draw.__name__} is left out. {reason}")
 
 
-def _q_check(check: QCheck, analysis: "Analysis") -> _Blocks:
+def _q_check(check: QCheck, analysis: Outcomes) -> _Blocks:
     told_apart = check.distinguishable.map(lambda count: f"{count:,} of {check.n_profiles:,}")
     yield _table(
         "Whether enough people would pin down the parameters: for all their values (strict), or "
@@ -105,7 +103,7 @@ def _q_check(check: QCheck, analysis: "Analysis") -> _Blocks:
     yield _table("The conditions behind these verdicts", conditions, folded=True)
 
 
-def _fit(fit: Fit, analysis: "Analysis") -> _Blocks:
+def _fit(fit: Fit, analysis: Outcomes) -> _Blocks:
     yield _Block("", facts=fit.diagnostics.findings())
     yield _figure("", prevalence, fit)
     yield _figure("", class_proportions, fit)
@@ -119,7 +117,7 @@ def _fit(fit: Fit, analysis: "Analysis") -> _Blocks:
     yield _table("Item probabilities with their standard errors", errors, folded=True)
 
 
-def _model_fit(result: ModelFit, _: "Analysis") -> _Blocks:
+def _model_fit(result: ModelFit, _: Outcomes) -> _Blocks:
     yield _Block(
         "M2 tests whether the model reproduces the shares right on all items and pairs. In a large "
         "sample it finds even slight misfit, so read it with RMSEA and SRMSR, which measure the "
@@ -129,7 +127,7 @@ def _model_fit(result: ModelFit, _: "Analysis") -> _Blocks:
     )
 
 
-def _item_fit(result: ItemFit, analysis: "Analysis") -> _Blocks:
+def _item_fit(result: ItemFit, analysis: Outcomes) -> _Blocks:
     yield _figure(
         "Items that go together more than expected may share a stimulus or an unlisted attribute.",
         residuals,
@@ -149,7 +147,7 @@ def _item_fit(result: ItemFit, analysis: "Analysis") -> _Blocks:
     yield _table("Share right, RMSD and discrimination of each item", items, folded=True)
 
 
-def _q_validation(result: QValidation, _: "Analysis") -> _Blocks:
+def _q_validation(result: QValidation, _: Outcomes) -> _Blocks:
     def readable(table: pd.DataFrame) -> pd.DataFrame:
         return table.rename(columns=lambda name: name.replace("pvaf", "PVAF"))
 
@@ -178,7 +176,7 @@ def _q_validation(result: QValidation, _: "Analysis") -> _Blocks:
         )
 
 
-def _selection(result: Selection, analysis: "Analysis") -> _Blocks:
+def _selection(result: Selection, analysis: Outcomes) -> _Blocks:
     p = result.tests["p"].unstack().add_prefix("p ")
     choices = {"fitted": analysis.fit.models, "favoured": result.models}
     if result.probabilities is not None:
@@ -202,7 +200,7 @@ def _selection(result: Selection, analysis: "Analysis") -> _Blocks:
         yield _Block(f"The two sets are not compared. {analysis.skipped['comparison']}")
 
 
-def _accuracy(result: ClassificationAccuracy, _: "Analysis") -> _Blocks:
+def _accuracy(result: ClassificationAccuracy, _: Outcomes) -> _Blocks:
     whole = (
         f"For whole profiles, accuracy is {result.profile:.3f} and consistency "
         f"{result.profile_consistency:.3f}. "
@@ -218,7 +216,7 @@ def _accuracy(result: ClassificationAccuracy, _: "Analysis") -> _Blocks:
         yield _table("Accuracy by true profile, largest first", largest, folded=True)
 
 
-def _hierarchy(result: HierarchyTest, _: "Analysis") -> _Blocks:
+def _hierarchy(result: HierarchyTest, _: Outcomes) -> _Blocks:
     yield _table(
         "The shares that a fit without the hierarchy gives to the profiles that it forbids. The "
         f"test compares the two fits here and in {len(result.replicates)} samples drawn under it.",
@@ -226,7 +224,7 @@ def _hierarchy(result: HierarchyTest, _: "Analysis") -> _Blocks:
     )
 
 
-def _dif(table: pd.DataFrame, _: "Analysis") -> _Blocks:
+def _dif(table: pd.DataFrame, _: Outcomes) -> _Blocks:
     caption = (
         "Wald tests of whether people with the same profile answer alike in every group, adjusted "
         "by Holm's method. The difference is that in the probability of a right answer, averaged "
@@ -237,7 +235,7 @@ def _dif(table: pd.DataFrame, _: "Analysis") -> _Blocks:
     yield _table("Every item's test", table, folded=True)
 
 
-_SECTIONS: dict[str, Callable[[Any, "Analysis"], _Blocks]] = {
+_SECTIONS: dict[str, Callable[[Any, Outcomes], _Blocks]] = {
     "q_check": _q_check,
     "fit": _fit,
     "model_fit": _model_fit,

@@ -14,12 +14,12 @@ from cdmref.estimation import fitting
 from cdmref.estimation.cautions import without_fit_warnings
 from cdmref.estimation.result import Fit
 from cdmref.estimation.summary import estimable_structure, people_table
-from cdmref.evaluation.accuracy import ClassificationAccuracy, classification_accuracy
+from cdmref.evaluation.accuracy import classification_accuracy
 from cdmref.evaluation.dif import dif
 from cdmref.evaluation.hierarchy import HierarchyTest, hierarchy_test
-from cdmref.evaluation.identifiability import QCheck, check_answered
-from cdmref.evaluation.item_fit import ItemFit, item_fit
-from cdmref.evaluation.model_fit import ModelFit, model_fit
+from cdmref.evaluation.identifiability import check_answered
+from cdmref.evaluation.item_fit import item_fit
+from cdmref.evaluation.model_fit import model_fit
 from cdmref.evaluation.q_validation import QValidation, validate_q
 from cdmref.evaluation.result import Evaluation
 from cdmref.files import PathLike
@@ -30,32 +30,20 @@ from cdmref.io.reading import Table
 from cdmref.progress import Progress
 from cdmref.report.analysis import folder
 from cdmref.report.analysis.findings import Finding, find
+from cdmref.report.analysis.outcomes import Outcomes
 from cdmref.tables import Display
 
 _ACCURACY_REPLICATIONS = 20
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Analysis(Evaluation):
+class Analysis(Outcomes, Evaluation):
     """The result of :func:`cdmref.analyze`.
 
     Each attribute is what the function of that step returns. A step that does not apply is
     ``None``, and ``skipped`` gives the reason under its name. ``comparison`` sets the selected
     item models beside the fitted ones.
     """
-
-    fit: Fit
-    q_check: QCheck | None
-    q_validation: QValidation | None
-    standard_errors: pd.DataFrame | None
-    selection: Selection | None
-    comparison: pd.DataFrame | None
-    model_fit: ModelFit | None
-    item_fit: ItemFit | None
-    accuracy: ClassificationAccuracy | None
-    hierarchy_test: HierarchyTest | None
-    dif: pd.DataFrame | None
-    skipped: pd.Series
 
     @property
     def findings(self) -> list[Finding]:
