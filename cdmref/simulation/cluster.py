@@ -86,8 +86,8 @@ def _replicate(
 
 @cache
 def _prepare_worker(release: str) -> None:
-    if (own := version("cdmref")) != release:
-        raise InputError(f"A Dask worker has cdmref {own}, but this is cdmref {release}.")
+    if (installed := version("cdmref")) != release:
+        raise InputError(f"A Dask worker has cdmref {installed}, but this is cdmref {release}.")
     # Not undone afterwards: the worker's other threads may still be running replications.
     os.environ[THREADS_VARIABLE] = "1"
     threadpool_limits(1)

@@ -5,17 +5,17 @@ import signal
 import sys
 import threading
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import lru_cache
 from multiprocessing import Pipe
-from multiprocessing.connection import wait
+from multiprocessing.connection import Connection, wait
 from typing import Any
 
 from threadpoolctl import ThreadpoolController
 
 from cdmref.simulation.replication import Outcome, Replicator, pack
 from cdmref.simulation.study import Study, Task
-from cdmref.simulation.worker import serve
+from cdmref.simulation.worker import prepare, serve
 
 THREADS_VARIABLE = "CDMREF_THREADS"
 _ONE_THREAD = dict.fromkeys(
@@ -51,53 +51,59 @@ def in_this_process(study: Study, tasks: Sequence[Task]) -> Generator[Outcome]:
 
 
 def in_processes(study: Study, tasks: Sequence[Task], workers: int | None) -> Generator[Outcome]:
-    """Run the tasks in worker processes that last for the whole run, one per core by default."""
+    """Run the tasks in worker processes that last for the whole run, one per core by default.
+
+    Each worker gets one call, which reads its tasks from a pipe. With a call for each task, loky
+    would replace a worker whose caches grow, and could not say which task had ended one.
+    """
     if not tasks:
         return
     # Unlike the standard library's, its processes do not run the main script again.
-    from joblib.externals.loky import cpu_count
-    from joblib.externals.loky.backend.process import LokyProcess
-    from joblib.externals.loky.backend.utils import kill_process_tree
+    from joblib.externals.loky import ProcessPoolExecutor, cpu_count
 
-    pickled, processes, connections = pack(study), [], []
-    lifeline, held_end = Pipe(duplex=False)
-    try:
-        for _ in range(min(workers or cpu_count(), len(tasks))):
-            ours, theirs = Pipe()
-            connections.append(ours)
-            process = LokyProcess(target=serve, args=(pickled, theirs, lifeline), env=_ONE_THREAD)
-            with theirs:
-                process.start()
-            processes.append(process)
-        yield from _hand_out(iter(tasks), connections)
-        for process in processes:
-            process.join()
-    finally:
-        for process in processes:
-            if process.is_alive():
-                kill_process_tree(process)
-        for connection in (lifeline, held_end, *connections):
-            connection.close()
+    pickled, count = pack(study), min(workers or cpu_count(), len(tasks))
+    with ExitStack() as stack:
+        lifeline, _held_end = map(stack.enter_context, Pipe(duplex=False))
+        pipes = [tuple(map(stack.enter_context, Pipe())) for _ in range(count)]
+        ours, theirs = zip(*pipes, strict=True)
+        executor = ProcessPoolExecutor(
+            count, initializer=prepare, initargs=(theirs, lifeline), env=_ONE_THREAD
+        )
+        stack.callback(executor.shutdown, kill_workers=True)
+        for number in range(count):
+            executor.submit(serve, number, pickled)
+        _hang_up(theirs)
+        yield from _hand_out(iter(tasks), ours)
+        _hang_up(ours)
+        executor.shutdown()
 
 
-def _hand_out(tasks: Iterator[Task], connections: list[Any]) -> Generator[Outcome]:
+def _hang_up(connections: Sequence[Connection]) -> None:
+    for connection in connections:
+        connection.close()
+
+
+def _hand_out(tasks: Iterator[Task], connections: Sequence[Any]) -> Generator[Outcome]:
     """Give each worker one task at a time, so that none waits behind a slow one."""
     running: dict[Any, Task] = {}
 
     def assign(connection: Any) -> None:
-        if (task := next(tasks, None)) is None:
-            connection.close()
-            return
-        running[connection] = task
-        with suppress(ConnectionError):  # a dead worker shows when its answer is read
-            connection.send(task)
+        if (task := next(tasks, None)) is not None:
+            running[connection] = task
+            with suppress(ConnectionError):  # a dead worker shows when its answer is read
+                connection.send(task)
 
     for connection in connections:
         assign(connection)
     while running:
-        errors = []
+        errors, lost = [], []
         for connection in wait(list(running)):
-            answer = _receive(connection, running.pop(connection))
+            task = running.pop(connection)
+            try:
+                answer = connection.recv()
+            except (EOFError, OSError):
+                lost.append(f"replication {task.replication} of {task.condition}")
+                continue
             if isinstance(answer, BaseException):
                 errors.append(answer)
             else:
@@ -105,17 +111,12 @@ def _hand_out(tasks: Iterator[Task], connections: list[Any]) -> Generator[Outcom
                 yield answer
         if errors:
             raise errors[0]
-
-
-def _receive(connection: Any, task: Task) -> Outcome | BaseException:
-    try:
-        return connection.recv()
-    except (EOFError, OSError):
-        return WorkerError(
-            "A worker process died, perhaps by a crash in compiled code or a lack of memory. "
-            f"Under way: replication {task.replication} of {task.condition}. If the run has a "
-            "folder, finished replications are kept there and running it again resumes."
-        )
+        if lost:
+            raise WorkerError(
+                "A worker process died, perhaps by a crash in compiled code or a lack of memory. "
+                f"Under way: {'; '.join(lost)}. If the run has a folder, finished replications "
+                "are kept there and running it again resumes."
+            )
 
 
 @lru_cache(maxsize=1)

@@ -1,5 +1,6 @@
 """Real worker processes, and real signals."""
 
+import multiprocessing
 import os
 import signal
 import subprocess
@@ -125,13 +126,13 @@ def test_workers_use_one_thread_and_keep_their_caches(monkeypatch):
             "pid": os.getpid(),
             "calls": len(cache),
             "blas": max((pool["num_threads"] for pool in threadpool_info()), default=1),
-            "own": os.environ["CDMREF_THREADS"],
+            "threads": os.environ["CDMREF_THREADS"],
         }
 
     study = Study("toy", generate=lambda *_: None, analyses={"a": report}, replications=12)
     rows = run_study(study).rows
     assert os.getpid() not in set(rows["pid"])
-    assert (set(rows["blas"]), set(rows["own"])) == ({1}, {"1"})
+    assert (set(rows["blas"]), set(rows["threads"])) == ({1}, {"1"})
     assert rows.groupby("pid")["calls"].max().sum() == 12
 
 
@@ -142,3 +143,30 @@ def test_a_study_that_cannot_reach_workers_is_refused():
         run_study(study, workers=2)
     with pytest.raises(InputError, match="workers must be"):
         run_study(study, workers=0)
+
+
+def test_a_study_that_workers_cannot_load_is_refused():
+    class Unloadable:
+        def __reduce__(self):
+            return int, ("no number",)
+
+    lost = Unloadable()
+    study = Study("toy", generate=lambda *_: lost, analyses={"a": print}, replications=6)
+    with pytest.raises(InputError, match=r"cannot load the study.*no number"):
+        run_study(study, workers=3)
+    assert not multiprocessing.active_children()
+
+
+def test_a_worker_whose_cache_grows_large_is_not_replaced():
+    cache = []
+
+    def report(data, condition, seed):
+        if len(cache) == 1:  # loky replaces a worker that grows by 300 MB between two calls
+            cache.append(np.ones(40_000_000))
+            time.sleep(1.1)
+        else:
+            cache.append(None)
+        return {"pid": os.getpid()}
+
+    study = Study("toy", generate=lambda *_: None, analyses={"a": report}, replications=12)
+    assert run_study(study, workers=2).rows["pid"].nunique() <= 2
