@@ -85,7 +85,7 @@ def wald_tests(
             projection = Projection.of(whitening, values, values, members.design(model), model)
             results = projection.statistics.tolist(), projection.degrees_of_freedom.tolist()
             for item, statistic, df, is_maximum in zip(members.items, *results, valid, strict=True):
-                yield _checked(Outcome(item, model, statistic, df), is_maximum)
+                yield _checked(Outcome(item, model, statistic, df), members, is_maximum)
 
 
 def likelihood_ratio_tests(
@@ -135,7 +135,7 @@ def score_tests(
         projection = Projection.of(found.whitenings(cells), stepped, at, design, own.model)
         statistics = projection.statistics / design_effects(information, found, cells)
         outcome = own.outcome(statistics[0], projection.degrees_of_freedom[0])
-        return _checked(outcome, found.is_maximum)
+        return _checked(outcome, own.members, found.is_maximum)
 
     with Progress("Score tests", len(refits), progress) as bar:
         for own in refits:
@@ -156,8 +156,9 @@ def _require_time(fit: Fit, models: Sequence[ItemModel], source: Source) -> None
         )
 
 
-def _checked(outcome: Outcome, is_maximum: bool) -> Outcome:
-    return outcome if is_maximum else outcome._replace(statistic=np.nan, note=_NEGATIVE)
+def _checked(outcome: Outcome, members: ItemSet, is_maximum: bool) -> Outcome:
+    df = members.degrees_of_freedom(outcome.model)
+    return outcome if is_maximum else outcome._replace(statistic=np.nan, df=df, note=_NEGATIVE)
 
 
 def _restricted_fits(

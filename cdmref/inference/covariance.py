@@ -11,10 +11,11 @@ from cdmref.arrays import Flags, Floats, Integers
 from cdmref.errors import choose
 from cdmref.estimation.result import Fit
 from cdmref.inference.bootstrap import bootstrap_estimates
+from cdmref.inference.factorisation import Curvature, Factorisation
 from cdmref.inference.free_parameters import NO_PAIRS, units_by_form
 from cdmref.inference.information import Information
-from cdmref.inference.inverse import Curvature, Inverse, itemwise_inverse, loadings
-from cdmref.inference.products import TILE, tiles
+from cdmref.inference.inverse import Inverse, itemwise_inverse, spectral_inverse
+from cdmref.inference.products import tiles
 from cdmref.parallel import one_blas_thread
 
 
@@ -122,9 +123,9 @@ class Covariance:
 
         known, flat = np.zeros((2, rows.shape[0] // size, size, size))
         for inverse in self.inverses:
-            left = inverse.times(rows) if self.middle else loadings(rows, inverse.root)
+            left = inverse.times(rows) if self.middle else inverse.loadings(rows)
             known += within_sets(left, self.middle.folded(left) if self.middle else left)
-            left = loadings(rows, inverse.flat)
+            left = inverse.flat_loadings(rows)
             flat += within_sets(left, left)
         return (known + known.mT) / 2, flat
 
@@ -166,7 +167,7 @@ def covariance(
     needed = narrowed(Information.of(fit), source)
     inversion = Inversion(needed, source, needed.parameters.cells_on_boundary & hold_items)
     ties = needed.parameters.tied_edges if fit.estimator.method.monotone else NO_PAIRS
-    return inversion.with_ties(ties) if len(ties) else inversion.covariance()
+    return inversion.with_ties(ties) if len(ties) else inversion.even_at_a_saddle()
 
 
 def narrowed(information: Information, source: Source) -> Information:
@@ -198,14 +199,19 @@ class Inversion:
 
     def covariance(self, released: Integers = NO_PAIRS[:, 0]) -> Covariance:
         """``released`` are held cells of saturated items, which vary after all."""
-        source, inverse = self._source, self._inverse
-        if inverse.is_maximum or self.source is not Source.AUTO:
-            inverse = self._release(inverse, self._curvature, released)
+        source, inverse = self._source, self._release(self._inverse, released)
         if self.source is Source.AUTO and not inverse.is_maximum:
-            inverse = self._release(self._fallback, self._outer, released)
+            inverse = self._release(self._fallback, released)
             source = source if source is Source.SANDWICH else Source.OUTER
         parameters = self.information.parameters
         return Covariance(source, parameters.jacobian, (inverse,), self._middle, parameters.twins)
+
+    def even_at_a_saddle(self) -> Covariance:
+        """``covariance``, which with negative information treats those directions as flat."""
+        if (found := self.covariance()).is_maximum:
+            return found
+        directions = self.information.parameters.directions(self.held, NO_PAIRS)
+        return replace(found, inverses=(spectral_inverse(self._curvature, directions),))
 
     def with_ties(self, ties: Integers) -> Covariance:
         """The mean of the covariances with the ties free and with them held.
@@ -213,7 +219,7 @@ class Inversion:
         If the truth lies on a constraint, that is the mean squared error, as the constraint is
         active half the time.
         """
-        free, tied = self.covariance(), self._invert(self._curvature, ties)
+        free, tied = self.even_at_a_saddle(), self._invert(self._curvature, ties)
         if not tied.is_maximum:
             return free
         if free.inverses[0].n_flat > tied.n_flat:  # only the constraints determine the estimates
@@ -234,23 +240,21 @@ class Inversion:
     def _fallback(self) -> Inverse:
         return self._invert(self._outer, NO_PAIRS)
 
-    def _release(self, inverse: Inverse, curvature: Curvature, cells: Integers) -> Inverse:
+    def _release(self, inverse: Inverse, cells: Integers) -> Inverse:
         if not len(cells):
             return inverse
         size = len(self.information.parameters)
-        if inverse.flat and size <= TILE:  # which directions are flat is best judged all at once
-            held = self.held.copy()
-            held[cells] = False
-            return replace(self, held=held)._invert(curvature, NO_PAIRS)
         further = np.ones(len(cells)), cells, np.arange(len(cells) + 1)
-        return inverse.extended(curvature, sparse.csr_array(further, (len(cells), size)))
+        return inverse.extended(sparse.csr_array(further, (len(cells), size)))
 
     def _invert(self, curvature: Curvature, ties: Integers) -> Inverse:
         parameters = self.information.parameters
         if self.information.itemwise:
             kinds = units_by_form(parameters.specification)
             return itemwise_inverse(curvature, kinds, parameters.item_directions(self.held, ties))
-        return Inverse().extended(curvature, parameters.directions(self.held, ties))
+        return Inverse.of(
+            Factorisation.empty(curvature).extended(parameters.directions(self.held, ties))
+        )
 
     @cached_property
     def _curvature(self) -> Curvature:

@@ -1,47 +1,22 @@
 """Inverting an information matrix that may be singular, or even negative in some directions.
 
-The directions in which the parameters may move are taken a tile at a time. Each tile is made
-conjugate to those before it, and then split by its curvature. That costs what a Cholesky
-inverse does, holds only a triangle, and lets directions be added later.
+With the matrix scaled to a diagonal of about one, eigenvectors below ``FLAT`` are flat, and the
+inverse is taken over the others. ``spectral_inverse`` is that definition as it stands.
+``Inverse.of`` gives the same from a factorisation, at about the cost of a Cholesky inverse.
 """
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property
 
 import numpy as np
 from scipy import linalg, sparse
 
 from cdmref.arrays import Floats
+from cdmref.inference.factorisation import FLAT, Curvature, Factorisation
 from cdmref.inference.free_parameters import Units
-from cdmref.inference.products import Matrix, dense, folded_product, from_blocks, product, tiles
-from cdmref.parallel import Threads
-
-# Information is scaled to a diagonal of about one. A direction with less than this is flat: a
-# ridge of the likelihood shows curvature of up to this size at the default tolerance.
-_FLAT = 1e-6
-# Without negative information, no term between two of an inverse's directions can exceed this.
-_STRONGEST_COUPLING = 2.0
-
-
-@dataclass(frozen=True, eq=False)
-class Curvature:
-    """The information of the data and of a prior, and by parameter the size to judge it by."""
-
-    of_data: Matrix
-    of_prior: sparse.csr_array | None
-    scales: Floats
-
-    def times(self, rows: Matrix) -> Floats:
-        """``rows @`` the sum."""
-        result = product(rows, self.of_data)
-        if self.of_prior is not None:
-            result += product(rows, self.of_prior)
-        return result
-
-    def folded(self, rows: Floats) -> Floats:
-        """What stands for ``times`` in quadratic forms: see ``folded_product``."""
-        result = folded_product(rows, self.of_data)
-        return result if self.of_prior is None else result + product(rows, self.of_prior)
+from cdmref.inference.products import Matrix, dense, from_blocks, panel_product, product
+from cdmref.inference.spectrum import Spectrum, across, combined, weak_spectrum
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,90 +26,115 @@ class Inverse:
     Attributes
     ----------
     root
-        The inverse is the sum of ``panel @ panel.T``.
+        The inverse is the sum of ``panel @ panel.T``, after the correction.
     flat
         Where the information is singular or negative. Each has the length of a standard error at
         the limit of flatness.
     is_maximum
         Whether no direction has negative information.
+    correction
+        ``(left, right)``: each panel of the root lacks ``left @ right.T @ panel``, which takes the
+        flat directions out of it. Adding that would fill the panels' triangle.
+    factorisation
+        From which ``extended`` goes on.
     """
 
     root: tuple[Matrix, ...] = ()
     flat: tuple[Matrix, ...] = ()
     is_maximum: bool = True
+    correction: tuple[Floats, Floats] | None = None
+    factorisation: Factorisation | None = None
+
+    @classmethod
+    def of(cls, factorisation: Factorisation) -> "Inverse":
+        """If some information is negative, the result says so and holds no directions."""
+        if not (factorisation.weak.size or factorisation.null.size):
+            return cls(factorisation.firm, factorisation=factorisation)
+        if factorisation.is_plainly_negative:
+            return cls(is_maximum=False)
+        factorisation = factorisation.with_null_apart()
+        if (spectrum := weak_spectrum(factorisation)) is None:
+            return cls(is_maximum=False)
+        root = factorisation.firm + (spectrum.curved,) * (spectrum.curved.size > 0)
+        flat = np.hstack([factorisation.null, spectrum.flat])
+        if not flat.size:
+            return cls(root, factorisation=factorisation)
+        curvature, left = factorisation.curvature, -flat
+        if spectrum.flat.size:
+            lengthening = _lengthening(root, spectrum, curvature.scales)
+            left[:, -spectrum.flat.shape[1] :] += curvature.without(flat, lengthening)
+        correction = left, flat * curvature.scales[:, None]
+        flat /= np.sqrt(FLAT)
+        return cls(root, (flat,), True, correction, factorisation)
 
     @property
     def n_flat(self) -> int:
         """How many directions are flat."""
         return sum(panel.shape[1] for panel in self.flat)
 
+    def extended(self, directions: sparse.csr_array) -> "Inverse":
+        """The inverse over these directions too, which are the rows. A saddle stays one."""
+        if not self.is_maximum:
+            return self
+        assert self.factorisation is not None
+        return Inverse.of(self.factorisation.extended(directions))
+
     def times(self, rows: Matrix) -> Floats:
         """``rows @`` the inverse."""
         result = np.zeros(rows.shape)
-        for panel in self.root:
-            along = _along(rows, panel)
+        for panel, along in zip(self.root, self._along_root(rows), strict=True):
             if sparse.issparse(along) or dense(along).any():
                 result[:, : panel.shape[0]] += product(along, panel.T)
+        if self.correction:
+            left, right = self.correction
+            result += product(product(result, right), left.T)
         return result
 
-    def extended(self, curvature: Curvature, directions: sparse.csr_array) -> "Inverse":
-        """The inverse over these directions too, which are the rows."""
-        inverse, cuts = self, tiles(directions.shape[0])
-        with Threads() as threads:
-            for own in cuts:
-                tile = directions if len(cuts) == 1 else directions[own]
-                height = directions.shape[1] if own == cuts[-1] else int(tile.indices.max()) + 1
-                inverse = inverse._with_tile(curvature, tile, height, threads)
-        return inverse
+    def loadings(self, rows: sparse.csr_array) -> Floats:
+        """A factor of ``rows @`` the inverse ``@ rows.T``."""
+        return _side_by_side(rows.shape[0], self._along_root(rows))
 
-    def _with_tile(
-        self, curvature: Curvature, tile: sparse.csr_array, height: int, threads: Threads
-    ) -> "Inverse":
-        height = max([height, *(panel.shape[0] for panel in self.root + self.flat)])
-        rows, axes = curvature.times(tile), np.zeros((height, tile.shape[0]))
-        axes[tile.indices, np.arange(tile.shape[0]).repeat(np.diff(tile.indptr))] = tile.data
-        block = tile @ rows.T
-        # On a long test, most items tell nothing of each other.
-        coupled = [panel for panel in self.root if rows[:, : panel.shape[0]].any()]
-        shares = list(threads.map(partial(_along, rows), coupled))
+    def flat_loadings(self, rows: sparse.csr_array) -> Floats:
+        """``rows @`` the flat directions, less some columns of zeros."""
+        return _side_by_side(rows.shape[0], (panel_product(rows, panel) for panel in self.flat))
 
-        def conjugate(own: slice) -> None:
-            for panel, share in zip(coupled, shares, strict=True):
-                part = dense(panel[own])
-                axes[own][: len(part)] -= part @ share.T
+    def _along_root(self, rows: Matrix) -> Iterator[Matrix]:
+        if not self.correction:
+            return (panel_product(rows, panel) for panel in self.root)
+        left, right = self.correction
+        weights = product(rows, left)
+        if 4 * len(weights) < self.n_flat:  # then it costs less to correct the rows
+            corrected = dense(rows) + product(weights, right.T)
+            return (panel_product(corrected, panel) for panel in self.root)
+        pairs = zip(self.root, self._overlaps, strict=True)
+        return (panel_product(rows, panel) + weights @ overlap for panel, overlap in pairs)
 
-        list(threads.map(conjugate, tiles(height) if coupled else []))
-        for share in shares:
-            block -= share @ share.T
-        top = 0 if coupled else int(tile.indices.min())
-        mixing, n_flat, is_maximum = _split(block, axes[top:], curvature.scales[top:height])
-        for coupling in threads.map(partial(_along, rows), self.flat):
-            is_maximum &= bool(abs(coupling.T @ mixing).max() < _STRONGEST_COUPLING)
-        flat, root = (
-            (np.ascontiguousarray(own),) if own.size else () for own in np.hsplit(axes, [n_flat])
-        )
-        return Inverse(self.root + root, self.flat + flat, self.is_maximum and is_maximum)
+    @cached_property
+    def _overlaps(self) -> list[Matrix]:
+        assert self.correction is not None
+        return [panel_product(self.correction[1].T, panel) for panel in self.root]
 
 
-def _split(block: Floats, axes: Floats, scales: Floats) -> tuple[Floats, int, bool]:
-    """Replace the axes by conjugate combinations of them, the flat ones first.
+def _lengthening(root: tuple[Floats, ...], spectrum: Spectrum, scales: Floats) -> Floats:
+    """V B T, which makes up for the information that the root V loses with the flat directions X.
 
-    Returns the combinations, how many are flat, and whether none is negative.
+    With B = V'SX and eigenvalues L, the information in V - X B' is I - B L B'. Its inverse square
+    root is I + B T B', where T = (W + W W)^-1 L and W = (I - L B'B)^(1/2).
     """
-    factor, failure = linalg.lapack.dpotrf(block)
-    if not failure:
-        mixing = linalg.lapack.dtrtri(factor)[0]
-        root = linalg.blas.dtrmm(1.0, mixing, axes.T, trans_a=1).T
-        # The trace of the scaled inverse bounds its largest eigenvalue.
-        if scales @ np.vecdot(root, root) < 1 / _FLAT:
-            axes[:] = root
-            return mixing, 0, True
-    scaled = axes * np.sqrt(scales)[:, None]
-    curvatures, mixing = linalg.eigh(block, scaled.T @ scaled, check_finite=False)
-    mixing /= np.sqrt(np.maximum(curvatures, _FLAT))
-    for own in tiles(len(axes)):
-        axes[own] = axes[own] @ mixing
-    return mixing, int((curvatures <= _FLAT).sum()), bool(curvatures[0] > -_FLAT)
+    overlaps = across(root, spectrum.flat * scales[:, None])
+    eigenvalues = np.diag(spectrum.eigenvalues)
+    square = np.eye(len(eigenvalues)) - eigenvalues @ overlaps.T @ overlaps
+    middle = np.linalg.solve(linalg.sqrtm(square).real + square, eigenvalues)
+    return combined(root, overlaps @ middle, len(scales))
+
+
+def spectral_inverse(curvature: Curvature, directions: sparse.csr_array) -> Inverse:
+    """From all eigenvectors. That takes ten times as long, but serves for negative information."""
+    products = dense(directions * curvature.scales @ directions.T)
+    eigenvalues, mixing = linalg.eigh(directions @ curvature.times(directions).T, products)
+    axes = directions.T @ (mixing / np.sqrt(np.maximum(eigenvalues, FLAT)))
+    flat, root = np.hsplit(axes, [int((eigenvalues <= FLAT).sum())])
+    return Inverse((root.copy(),), (flat.copy(),), bool(eigenvalues[0] > -FLAT))
 
 
 def itemwise_inverse(curvature: Curvature, kinds: list[Units], directions: list[Floats]) -> Inverse:
@@ -142,30 +142,25 @@ def itemwise_inverse(curvature: Curvature, kinds: list[Units], directions: list[
     matrix, roots, flats = curvature.of_data, [], []
     matrix = matrix if curvature.of_prior is None else matrix + curvature.of_prior
     for units, rows in zip(kinds, directions, strict=True):
-        own = units.parameters
-        left, right = np.broadcast_arrays(own[:, :, None], own[:, None])
+        parameters = units.parameters
+        left, right = np.broadcast_arrays(parameters[:, :, None], parameters[:, None])
         blocks = np.asarray(matrix[left.ravel(), right.ravel()]).reshape(rows.shape)
-        sizes = np.matvec(rows**2, curvature.scales[own])
+        sizes = np.matvec(rows**2, curvature.scales[parameters])
         rows = rows / np.sqrt(np.where(sizes > 0, sizes, 1.0))[..., None]
         curvatures, mixing = np.linalg.eigh(rows @ blocks @ rows.mT)
-        axes = rows.mT @ mixing / np.sqrt(np.maximum(curvatures, _FLAT))[:, None]
-        curved = (curvatures > _FLAT)[:, None]
-        roots.append((own, own, axes * curved))
-        flats.append((own, own, axes * ~curved))
+        axes = rows.mT @ mixing / np.sqrt(np.maximum(curvatures, FLAT))[:, None]
+        curved = (curvatures > FLAT)[:, None]
+        roots.append((parameters, parameters, axes * curved))
+        flats.append((parameters, parameters, axes * ~curved))
     root, flat = (from_blocks(stacks, matrix.shape) for stacks in (roots, flats))
     return Inverse((root,), (flat,) * (flat.nnz > 0))
 
 
-def loadings(rows: sparse.csr_array, panels: tuple[Matrix, ...]) -> Floats:
-    """``rows @`` the panels side by side, less some columns of zeros."""
-    parts = [np.empty((rows.shape[0], 0))]
-    for panel in panels:
-        part = _along(rows, panel)
+def _side_by_side(n_rows: int, parts: Iterable[Matrix]) -> Floats:
+    """Less some columns of zeros."""
+    columns = [np.empty((n_rows, 0))]
+    for part in parts:
         if isinstance(part, sparse.csr_array) and part.shape[1] > 4 * part.shape[0]:
             part = part[:, np.unique(part.indices)]
-        parts.append(dense(part))
-    return np.hstack(parts)
-
-
-def _along(rows: Matrix, panel: Matrix) -> Matrix:
-    return (rows if rows.shape[1] == panel.shape[0] else rows[:, : panel.shape[0]]) @ panel
+        columns.append(dense(part))
+    return np.hstack(columns)

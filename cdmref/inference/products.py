@@ -14,8 +14,9 @@ type Matrix = Floats | sparse.csr_array
 TILE = 768  # of rows or columns: a product with one takes a fraction of a second
 
 
-def tiles(count: int, size: int = TILE) -> list[slice]:
-    """Cut a range into stretches."""
+def tiles(count: int, size: int | None = None) -> list[slice]:
+    """Cut a range into pieces, by default of ``TILE``."""
+    size = size or TILE
     return [slice(first, min(first + size, count)) for first in range(0, count, size)]
 
 
@@ -29,7 +30,12 @@ def product(left: Matrix, right: Matrix | sparse.csc_array) -> Floats:
     if sparse.issparse(left) or sparse.issparse(right) or right.shape[1] <= TILE:
         return dense(left @ right)
     with Threads() as threads:
-        return np.hstack(list(threads.map(lambda own: left @ right[:, own], tiles(right.shape[1]))))
+        return np.hstack(list(threads.map(lambda cut: left @ right[:, cut], tiles(right.shape[1]))))
+
+
+def panel_product(rows: Matrix, panel: Matrix) -> Any:
+    """``rows @ panel``, for a panel that leaves out its last rows, which are zero."""
+    return (rows if rows.shape[1] == panel.shape[0] else rows[:, : panel.shape[0]]) @ panel
 
 
 def folded_product(rows: Floats, symmetric: Matrix) -> Floats:
@@ -40,9 +46,9 @@ def folded_product(rows: Floats, symmetric: Matrix) -> Floats:
     if not isinstance(symmetric, np.ndarray) or len(symmetric) <= TILE:
         return product(rows, symmetric)
 
-    def columns(own: slice) -> Floats:
-        above = rows[:, : own.start] @ symmetric[: own.start, own]
-        return rows[:, own] @ symmetric[own, own] + 2 * above
+    def columns(cut: slice) -> Floats:
+        above = rows[:, : cut.start] @ symmetric[: cut.start, cut]
+        return rows[:, cut] @ symmetric[cut, cut] + 2 * above
 
     with Threads() as threads:
         return np.hstack(list(threads.map(columns, tiles(len(symmetric)))))
@@ -56,9 +62,9 @@ def from_blocks(
     A stack is the rows of its blocks (block x row), their columns, and block x row x column.
     """
     entries = [(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0))]
-    for own_rows, own_columns, blocks in stacks:
+    for block_rows, block_columns, blocks in stacks:
         block, row, column = kept = blocks.nonzero()
-        entries.append((own_rows[block, row], own_columns[block, column], blocks[kept]))
+        entries.append((block_rows[block, row], block_columns[block, column], blocks[kept]))
     rows, columns, data = map(np.concatenate, zip(*entries, strict=True))
     order = rows.argsort(kind="stable")
     starts = rows[order].searchsorted(np.arange(shape[0] + 1))

@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import lru_cache
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection, wait
-from typing import Any
+from typing import cast
 
 from threadpoolctl import ThreadpoolController
 
@@ -83,11 +83,11 @@ def _hang_up(connections: Sequence[Connection]) -> None:
         connection.close()
 
 
-def _hand_out(tasks: Iterator[Task], connections: Sequence[Any]) -> Generator[Outcome]:
+def _hand_out(tasks: Iterator[Task], connections: Sequence[Connection]) -> Generator[Outcome]:
     """Give each worker one task at a time, so that none waits behind a slow one."""
-    running: dict[Any, Task] = {}
+    running: dict[Connection, Task] = {}
 
-    def assign(connection: Any) -> None:
+    def assign(connection: Connection) -> None:
         if (task := next(tasks, None)) is not None:
             running[connection] = task
             with suppress(ConnectionError):  # a dead worker shows when its answer is read
@@ -97,7 +97,7 @@ def _hand_out(tasks: Iterator[Task], connections: Sequence[Any]) -> Generator[Ou
         assign(connection)
     while running:
         errors, lost = [], []
-        for connection in wait(list(running)):
+        for connection in cast("list[Connection]", wait(list(running))):
             task = running.pop(connection)
             try:
                 answer = connection.recv()

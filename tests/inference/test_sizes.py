@@ -5,10 +5,9 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import sparse
 
 import cdmref
-from cdmref.inference import inverse, products, sums
+from cdmref.inference import products, sums
 from cdmref.inference.covariance import Inversion, Source
 from cdmref.inference.information import Information
 from cdmref.inference.subsets import by_booklet
@@ -16,14 +15,7 @@ from cdmref.inference.subsets import by_booklet
 
 @pytest.fixture
 def small_tiles(monkeypatch):
-    def shrink():
-        for module in (inverse, sums, products):
-            monkeypatch.setattr(module, "tiles", lambda count, size=16, cut=cut: cut(count, size))
-        monkeypatch.setattr(products, "TILE", 16)
-        monkeypatch.setattr("cdmref.inference.covariance.TILE", 16)
-
-    cut = products.tiles
-    return shrink
+    return lambda: monkeypatch.setattr(products, "TILE", 16)
 
 
 def in_booklets(answers, n_booklets):
@@ -56,13 +48,6 @@ def test_tiles_find_that_there_are_fewer_people_than_parameters(mixed, small_til
     assert "not identified" in whole["note"].tolist()
     small_tiles()
     pd.testing.assert_frame_equal(cdmref.standard_errors(fit, "outer"), whole, rtol=1e-6)
-
-
-def test_a_flat_direction_that_a_later_one_bends_is_no_maximum():
-    saddle = inverse.Curvature(np.array([[0.0, 0.1], [0.1, 1.0]]), None, np.ones(2))
-    first, second = (sparse.csr_array(row[None]) for row in np.eye(2))
-    found = inverse.Inverse().extended(saddle, first)
-    assert (found.is_maximum, found.extended(saddle, second).is_maximum) == (True, False)
 
 
 def test_releasing_cells_equals_never_holding_them(ecpe_fit):
