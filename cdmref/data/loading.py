@@ -69,7 +69,9 @@ def read_data(
         persons,
         people.weights(who, found.frequencies, "frequencies"),
         people.weights(who, found.sampling_weights, "sampling_weights"),
-        *people.populations(who, found.groups, known_groups, is_text and isinstance(groups, str)),
+        *people.group_membership(
+            who, found.groups, known_groups, is_text and isinstance(groups, str)
+        ),
     )
     if found.unused:
         advised = (

@@ -1,4 +1,8 @@
-"""Reading an answer key."""
+"""Reading an answer key: the right answer to each item, which scores raw answers.
+
+In ``cdmref.io`` a *key* is always that. A *key row* holds it among the responses, and a *key
+column* in the Q-matrix.
+"""
 
 import os
 import re
@@ -45,7 +49,9 @@ def key_by_item(items: Sequence[str], answers: Sequence[str]) -> dict[str, str]:
     key: dict[str, str] = {}
     for item, answer in zip(items, answers, strict=True):
         if answer and meaning(key.setdefault(item, answer)) != meaning(answer):
-            raise InputError(f"The key gives item {item!r} both {key[item]!r} and {answer!r}.")
+            raise InputError(
+                f"The answer key gives item {item!r} both {key[item]!r} and {answer!r}."
+            )
     return key
 
 
@@ -59,12 +65,12 @@ def in_order(key: Key, items: Sequence[str], written: Sequence[str] | None) -> t
         key = _split(key[0], len(items))
     if len(key) != len(items):
         raise InputError(
-            f"The key has {len(key)} answers ({listing(key)}) but the Q-matrix has {len(items)} "
-            "items. If a file or a column of Q was meant, check its name."
+            f"The answer key has {len(key)} answers ({listing(key)}) but the Q-matrix has "
+            f"{len(items)} items. If a file or a column of Q was meant, check its name."
         )
     if lacking := [item for item, answer in zip(items, key, strict=True) if is_absent(answer)]:
         raise InputError(
-            f"The key has no answer for item {listing(lacking)}. For an item that is scored "
+            f"The answer key has no answer for item {listing(lacking)}. For an item that is scored "
             "already, give 1."
         )
     return key
@@ -96,11 +102,11 @@ def _from_table(table: pd.DataFrame) -> Key:
     sides = (grid, grid.T)
     for first, *rows in sides:
         folded = [fold(cell) for cell in first]
-        if rows and (keyed := [at for at, name in enumerate(folded) if name in KEY_HEADINGS]):
-            naming = next((at for at, name in enumerate(folded) if name in ITEM_HEADINGS), 0)
-            answers = tuple(row[keyed[0]] for row in rows)
-            items = [row[naming] for row in rows]
-            return answers if naming == keyed[0] else key_by_item(items, answers)
+        if rows and (key_columns := [at for at, name in enumerate(folded) if name in KEY_HEADINGS]):
+            item_column = next((at for at, name in enumerate(folded) if name in ITEM_HEADINGS), 0)
+            answers = tuple(row[key_columns[0]] for row in rows)
+            items = [row[item_column] for row in rows]
+            return answers if item_column == key_columns[0] else key_by_item(items, answers)
     for side in sides:
         if side.shape[1] == 1:
             return tuple(side[:, 0])

@@ -39,9 +39,9 @@ def widen_responses(
     cells = np.full((len(names), len(ids)), -1, np.min_scalar_type(-len(distinct) - 1))
     cells[item, person] = codes
     first = first_rows(person, persons, *carried)
-    own = [column.array.take(first) for column in (persons, *carried)]
+    by_person = [column.array.take(first) for column in (persons, *carried)]
     by_item = [pd.Categorical.from_codes(row, dtype=dtype) for row in cells]
-    table = pd.DataFrame(dict(enumerate([*own, *by_item])), copy=False)
+    table = pd.DataFrame(dict(enumerate([*by_person, *by_item])), copy=False)
     headings = [column.name for column in (persons, *carried)]
     return table.set_axis([*headings, *map(str, names)], axis="columns")
 

@@ -80,14 +80,14 @@ def locate(wanted: Sequence[str], columns: Sequence[str]) -> list[int | None]:
     for number, name in enumerate(wanted):
         if name not in exact and fold(name) in candidates:
             seekers[fold(name)].append(number)
-    for key, numbers in seekers.items():
-        if len(numbers) > 1 or len(candidates[key]) > 1:
+    for folded, numbers in seekers.items():
+        if len(numbers) > 1 or len(candidates[folded]) > 1:
             raise InputError(
                 f"Cannot tell how {listing(wanted[each] for each in numbers)} goes with column "
-                f"{listing(columns[each] for each in candidates[key])}: the names differ only by "
-                "letter case or spacing. Spell them exactly alike."
+                f"{listing(columns[each] for each in candidates[folded])}: the names differ only "
+                "by letter case or spacing. Spell them exactly alike."
             )
-        found[numbers[0]] = candidates[key][0]
+        found[numbers[0]] = candidates[folded][0]
     return found
 
 

@@ -38,15 +38,17 @@ def counted_order(columns: Sequence[str]) -> list[int] | None:
 def implied_order(columns: Sequence[str]) -> list[int]:
     """The order that the names suggest: by their numbers if those count, or if sorted as text."""
     positions, parts = list(range(len(columns))), [_NUMBER.split(name) for name in columns]
-    as_text = (sorted(columns, key=key) for key in (str, str.casefold, _NUMBER.split))
+    as_text = (sorted(columns, key=order) for order in (str, str.casefold, _NUMBER.split))
     if list(columns) in as_text or _count_with_gaps(parts):
-        ranks = {stem: rank for rank, stem in enumerate(dict.fromkeys(own[0] for own in parts))}
+        ranks = {
+            stem: rank for rank, stem in enumerate(dict.fromkeys(pieces[0] for pieces in parts))
+        }
         positions.sort(key=lambda at: (ranks[parts[at][0]], *map(int, parts[at][1::2])))
     return counted_order(columns) or positions
 
 
 def _count_with_gaps(parts: Sequence[list[str]]) -> bool:
     """Whether names differ only by a number, as in a test of which at most half was left out."""
-    if len({tuple(own[::2]) for own in parts}) > 1 or len(parts[0][1::2]) != 1:
+    if len({tuple(pieces[::2]) for pieces in parts}) > 1 or len(parts[0][1::2]) != 1:
         return False
-    return max(int(own[1]) for own in parts) <= 2 * len(parts)
+    return max(int(pieces[1]) for pieces in parts) <= 2 * len(parts)

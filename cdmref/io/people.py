@@ -82,12 +82,12 @@ def as_column(table: pd.DataFrame, given: PerPerson) -> PerPerson:
     if table.columns.tolist().count(given.name) != 1:
         return given
     column = table[given.name]
-    own = given if column.index.equals(given.index) else _looked_up(given, column.index)
-    is_same = any(each is not None and _are_alike(each, column) for each in (own, given))
+    aligned = given if column.index.equals(given.index) else _looked_up(given, column.index)
+    is_same = any(each is not None and _are_alike(each, column) for each in (aligned, given))
     return given.name if is_same else given
 
 
-def populations(
+def group_membership(
     people: People, given: ArrayLike | Column | None, known: Labels | None, typed_in: bool
 ) -> tuple[Labels | None, Integers | None, str | None]:
     """The groups' labels, each person's position among them, and the name of their column.
@@ -212,7 +212,7 @@ def _looked_up(given: pd.Series, wanted: pd.Index) -> pd.Series | None:
     index = given.index
     if (index.dtype.kind in "iu") != (wanted.dtype.kind in "iu"):
         index, wanted = (
-            pd.Index(as_typed(own.to_series()), dtype="str") for own in (index, wanted)
+            pd.Index(as_typed(ids.to_series()), dtype="str") for ids in (index, wanted)
         )
     if not index.is_unique or (places := index.get_indexer(wanted)).min() < 0:
         return None

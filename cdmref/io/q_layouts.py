@@ -140,7 +140,10 @@ def _laid_out(names: pd.Series | None, body: pd.DataFrame, on_answer_rows: bool)
         _refuse_footer(names, codes)
         if names_attributes(names, body):
             body = widen_q(names, body)
-            items, codes = tuple(body.index), np.array([_entries(own) for _, own in body.items()])
+            items, codes = (
+                tuple(body.index),
+                np.array([_entries(column) for _, column in body.items()]),
+            )
     if not (codes == WRONG).any():  # only what is required is marked
         codes[codes == MISSING] = WRONG
     if codes.max() > RIGHT:

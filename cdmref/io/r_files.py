@@ -63,10 +63,10 @@ def _tables(value: Any, name: str, convert: _Convert) -> Iterator[tuple[str, Any
         if "data.frame" in classes:
             yield name, value
         else:
-            keys = convert(attributes["names"]) if "names" in attributes else count(1)
-            members = list(zip(keys, value.value, strict=False))
-    for key, member in members:
-        yield from _tables(member, f"{name}${key}" if name else str(key), convert)
+            labels = convert(attributes["names"]) if "names" in attributes else count(1)
+            members = list(zip(labels, value.value, strict=False))
+    for label, member in members:
+        yield from _tables(member, f"{name}${label}" if name else str(label), convert)
 
 
 def _pairs(node: Any, convert: _Convert) -> Iterator[tuple[str, Any]]:

@@ -1,4 +1,4 @@
-"""Scoring raw answers with a key.
+"""Scoring raw answers with an answer key.
 
 Whatever differs from the key would count as wrong, so a cell must first be a possible answer:
 a code for no answer, or a table that is scored already, is refused.
@@ -27,8 +27,8 @@ _USUAL_OPTIONS = 5
 _NO_OPEN_ANSWER = re.compile(r"#.*|-99+\.0")  # a spreadsheet's error, or a code for no answer
 _PEOPLE_TO_JUDGE_A_KEY = 10
 _SCORED_ALREADY = (
-    "The responses look scored already, but a key takes raw answers, and so does a fit that was "
-    "made with one."
+    "The responses look scored already, but an answer key takes raw answers, and so does a fit "
+    "that was made with one."
 )
 
 
@@ -38,20 +38,26 @@ def score(
     """Code raw answers, item by person."""
     right, declared = [meaning(answer) for answer in key], set(map(meaning, missing))
     if clashing := [answer for answer in key if meaning(answer) in declared]:
-        raise InputError(f"{clashing[0]!r} is in the key; it cannot be declared missing.")
+        raise InputError(f"{clashing[0]!r} is in the answer key; it cannot be declared missing.")
     columns = [distinct_meanings(column) for _, column in table.items()]
-    given = [{each for each in own if not is_absent(each)} - declared for _, own in columns]
+    given = [
+        {each for each in meanings if not is_absent(each)} - declared for _, meanings in columns
+    ]
     options = _options(right, set().union(*given))
     codes = np.empty(table.shape[::-1], np.uint8)
     for item, (positions, meanings) in enumerate(columns):
         scores = _scores(right[item], given[item], options)
         codes[item] = np.array([scores.get(each, MISSING) for each in meanings])[positions]
-    chosen = set().union(*(own for own, it in zip(given, right, strict=True) if it not in _TRUTH))
+    chosen = set().union(
+        *(answers for answers, it in zip(given, right, strict=True) if it not in _TRUTH)
+    )
     looks_scored = bool(chosen) and chosen <= {0.0, 1.0, "true", "false"}
     if looks_scored and (codes.max() == UNKNOWN or len(table) >= _PEOPLE_TO_JUDGE_A_KEY):
         raise InputError(_SCORED_ALREADY)
     if codes.max() == UNKNOWN:
-        refuse_unknown(table, items, codes, ", which is not an option like those in the key.")
+        refuse_unknown(
+            table, items, codes, ", which is not an option like those in the answer key."
+        )
     _refuse_another_key(codes, items)
     return codes
 
@@ -60,8 +66,8 @@ def _options(right: Sequence[_Meaning], given: set[_Meaning]) -> set[_Meaning]:
     """The letters and numbers from the first option up to a gap. Codes such as 9 lie beyond it."""
     options = set(right) & {0.0}
     for series in (_LETTERS, _NUMBERS):
-        keyed = [series.index(each) + 1 for each in right if each in series and each != "t"]
-        count = max([_USUAL_OPTIONS, *keyed])
+        ranks = [series.index(each) + 1 for each in right if each in series and each != "t"]
+        count = max([_USUAL_OPTIONS, *ranks])
         while count < len(series) and series[count] in given:
             count += 1
         options.update(series[:count])
@@ -97,6 +103,6 @@ def _refuse_another_key(codes: Codes, items: Sequence[str]) -> None:
     unsolved = answered & ~(codes == RIGHT).any(axis=1)
     if 2 * unsolved.sum() > answered.sum():
         raise InputError(
-            f"Nobody gave the key's answer to item {listing(np.compress(unsolved, items))}. Check "
-            "that the key belongs to these responses, and writes the answers as they do."
+            f"Nobody gave the right answer to item {listing(np.compress(unsolved, items))}. Check "
+            "that the answer key belongs to these responses, and writes the answers as they do."
         )

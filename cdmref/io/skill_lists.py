@@ -25,7 +25,7 @@ _QUOTED = re.compile(r"""'([^']*)'|"([^"]*)\"""")
 # These also occur within names, the last few of them often.
 _LIKELY_MARKS, _POSSIBLE_MARKS = (",", "+", "&", "/", " and "), (" ", "_", "-")
 _ATTRIBUTE_HEADING = re.compile(r"attr|skill|kc|compet|concept|knowledge|dimension|topic|domain")
-_KEY_HEADING = re.compile(r"key|^ans|answ|corr|solut|resp|option|choice|right")
+_HINT_OF_A_KEY = re.compile(r"key|^ans|answ|corr|solut|resp|option|choice|right")
 _PLURAL = re.compile(r"s\)?$|list", re.IGNORECASE)
 _UNCLEAR = (
     "{!r} in the Q-matrix could be one attribute or a list of them. Separate the attributes of an "
@@ -35,7 +35,7 @@ _UNCLEAR = (
 
 def with_lists_as_text(table: pd.DataFrame) -> pd.DataFrame:
     """Write the Python lists in a table's cells as a file would hold them."""
-    cells = (cell for _, own in table.items() if own.dtype == object for cell in own)
+    cells = (cell for _, column in table.items() if column.dtype == object for cell in column)
     return table.map(_written) if any(map(pd.api.types.is_list_like, cells)) else table
 
 
@@ -108,7 +108,7 @@ def _refuse_other_tables(
         )
     are_options = all(len(name) == 1 and name.isascii() and name.isalpha() for name in attributes)
     all_differ = len(attributes) >= n_items > _MOST_ITEMS_WITH_AN_ATTRIBUTE_EACH
-    is_key = are_options or all_differ or _KEY_HEADING.search(fold(heading))
+    is_key = are_options or all_differ or _HINT_OF_A_KEY.search(fold(heading))
     if is_key and items.is_unique and not _ATTRIBUTE_HEADING.search(fold(heading)):
         raise InputError(
             f"This looks like an answer key, not a Q-matrix: each item has one of "
@@ -140,7 +140,7 @@ def _lists(cells: Sequence[str], one_row_each: bool, heading: str) -> dict[str, 
     expects_lists = one_row_each and not any(map(_is_certain_list, cells))
     for mark in _LIKELY_MARKS + _POSSIBLE_MARKS * expects_lists:
         names = {name for each in found.values() for name in each}
-        pieces = {name: own for name in names if len(own := _split(name.split(mark))) > 1}
+        pieces = {name: split for name in names if len(split := _split(name.split(mark))) > 1}
         if _separates(mark, pieces, names, expects_lists, bool(_PLURAL.search(heading))):
             found = {
                 cell: [piece for name in each for piece in pieces.get(name, [name])]
@@ -155,7 +155,7 @@ def _certain_split(cell: str) -> list[str]:
     if bracketed := _BRACKETED.fullmatch(cell):
         cell = "".join(filter(None, bracketed.groups())).strip()
         if cell.startswith(("'", '"')):
-            return _split(["".join(groups) for groups in _QUOTED.findall(cell)])
+            return _split(["".join(captures) for captures in _QUOTED.findall(cell)])
     if _NUMBERS.fullmatch(cell):
         return re.findall(r"\d+", cell)
     if bracketed and not _CERTAIN_MARK.search(cell):

@@ -151,8 +151,8 @@ def _frame(cells: list[Any], header: Header, separator: str) -> tuple[pd.DataFra
     ends = np.cumsum([len(part) for part in parts]).tolist()
     texts = _tidy(pa.concat_arrays(parts))
     _refuse_swallowed_rows(texts[ends[0] :], separator, header.width)
-    own = [texts[first:last] for first, last in pairwise(ends)]
-    few = [each.to_pylist() if len(each) <= _MOST_CATEGORIES else None for each in own]
+    by_column = [texts[first:last] for first, last in pairwise(ends)]
+    few = [each.to_pylist() if len(each) <= _MOST_CATEGORIES else None for each in by_column]
     categories = list(dict.fromkeys(text for each in few if each for text in each))
     code_of = {text: code for code, text in enumerate(categories)}
     dtype = pd.CategoricalDtype(pd.Index(categories, dtype=object))
@@ -166,7 +166,7 @@ def _frame(cells: list[Any], header: Header, separator: str) -> tuple[pd.DataFra
         blank &= empty.any() and empty.take(positions)
         used.append(not empty.all())
         if distinct is None:
-            columns.append(pd.array(own[number].take(column.indices), dtype="str"))
+            columns.append(pd.array(by_column[number].take(column.indices), dtype="str"))
         else:
             codes = np.array([code_of[text] for text in distinct], np.int32).take(positions)
             columns.append(pd.Categorical.from_codes(codes, dtype=dtype, validate=False))

@@ -147,7 +147,7 @@ def test_a_key_in_a_column_of_q(write):
         (BY_ITEM | {"t2": ["A", "B"]}, "one right answer"),
         (pd.Series(["A", "B"], ["t1", "t1"]), "both 'A' and 'B'"),
         (7, "key must give"),
-        ("answers", "Nobody gave the key's answer"),
+        ("answers", "Nobody gave the right answer"),
         ("1234123", "not an option"),
     ],
 )

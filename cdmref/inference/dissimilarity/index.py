@@ -28,9 +28,9 @@ class Dissimilarity(Result):
     lower_bound
         No item of the model comes closer than this.
     probabilities
-        The closest probabilities found, by pattern. Others may be just as close.
+        The closest probabilities found, by reduced pattern. Others may be just as close.
     target
-        The probabilities that were approximated, by pattern.
+        The probabilities that were approximated, by reduced pattern.
     """
 
     model: str
@@ -68,14 +68,14 @@ def dissimilarity(
 ) -> Dissimilarity:
     """How far an item's success probabilities are from the closest item of a model.
 
-    The index is the least sum, over patterns, of |given probability - model's probability|
+    The index is the least sum, over reduced patterns, of |given probability - model's probability|
     (Ma, Iaconangelo and de la Torre, 2016). It is a linear programme except for LLM and R-RUM,
     which are solved globally by branch and bound.
 
     Parameters
     ----------
     probabilities
-        A probability for every pattern, in any order: a mapping, or a Series such as
+        A probability for every reduced pattern, in any order: a mapping, or a Series such as
         ``fit.item_probabilities["E1"]``.
     model
         The approximating item model.

@@ -169,7 +169,7 @@ def _q_validation(result: QValidation, _: Outcomes) -> _Said:
     if changes.empty and result.note:
         return NOTE, f"No change is suggested. {result.note}"
     if changes.empty:
-        return FINE, "The answers agree with every row of the Q-matrix."
+        return FINE, "The answers agree with every q-vector of the Q-matrix."
     described = (
         f"{item} ({'; '.join(f'{verb} {row[verb]}' for verb in ('add', 'drop') if row[verb])})"
         for item, row in changes.iterrows()

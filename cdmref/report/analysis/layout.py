@@ -153,14 +153,14 @@ def _q_validation(result: QValidation, _: Outcomes) -> _Blocks:
 
     if len(changes := result.changes):
         yield _table(
-            "Stepwise Wald tests suggest these rows. PVAF is the share of an item's variance "
-            "between profiles that a row accounts for. Accept a change only if the item's content "
-            "bears it out; tables/q_validation_suggested.csv holds the Q-matrix with all of them. "
-            + result.note,
+            "Stepwise Wald tests suggest these q-vectors. PVAF is the share of an item's variance "
+            "between profiles that a q-vector accounts for. Accept a change only if the item's "
+            "content bears it out; tables/q_validation_suggested.csv holds the Q-matrix with all "
+            f"of them. {result.note}",
             readable(changes),
         )
         yield _figure(
-            "The right row lies where the climb ends. Digits stand for "
+            "The right q-vector lies where the climb ends. Digits stand for "
             f"{', '.join(result.original.columns)}."
             + f" The first {_MOST_MESAS} items are shown."
             * (len(changes) > _MOST_MESAS),
@@ -168,7 +168,7 @@ def _q_validation(result: QValidation, _: Outcomes) -> _Blocks:
             result,
             changes.index[:_MOST_MESAS],
         )
-    yield _table("Every item's row and PVAF", readable(result.items), folded=True)
+    yield _table("Every item's q-vector and PVAF", readable(result.items), folded=True)
     if len(result.pvaf) > MOST_ROWS:
         yield _Block(
             f"The table of every q-vector's PVAF is not saved: it has {len(result.pvaf):,} rows, "
