@@ -103,7 +103,8 @@ class Inverse:
             return (panel_product(rows, panel) for panel in self.root)
         left, right = self.correction
         weights = product(rows, left)
-        if 4 * len(weights) < self.n_flat:  # then it costs less to correct the rows
+        rank = sum(panel.shape[1] for panel in self.root)
+        if 4 * len(weights) < min(self.n_flat, rank):  # then it costs less to correct the rows
             corrected = dense(rows) + product(weights, right.T)
             return (panel_product(corrected, panel) for panel in self.root)
         pairs = zip(self.root, self._overlaps, strict=True)
