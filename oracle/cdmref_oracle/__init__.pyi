@@ -5,7 +5,6 @@ from .autodiff import gradient as gradient
 from .autodiff import hessian as hessian
 from .autodiff import log_likelihood as log_likelihood
 from .autodiff import objective as objective
-from .design import ParameterValues as ParameterValues
 from .enumeration import Enumeration as Enumeration
 from .enumeration import enumerate_posterior as enumerate_posterior
 from .enumeration import mean_field_kl as mean_field_kl
@@ -16,6 +15,9 @@ from .expectation import person_posteriors as person_posteriors
 from .expectation import variational_e_step as variational_e_step
 from .expectation import variational_person_posteriors as variational_person_posteriors
 from .expectation import variational_update as variational_update
+from .free_parameters import FreeParameters as FreeParameters
+from .item_models import ItemModel as ItemModel
+from .labels import ParameterValues as ParameterValues
 from .maximisation import MStep as MStep
 from .maximisation import m_step as m_step
 from .maximisation import m_step_objective as m_step_objective
@@ -29,6 +31,7 @@ from .populations import Populations as Populations
 from .priors import modal_prior as modal_prior
 from .priors import variational_prior as variational_prior
 from .problem import Problem as Problem
+from .problem import StructureModel as StructureModel
 from .problem import rescale_sampling_weights as rescale_sampling_weights
 from .qualification import Qualification as Qualification
 from .qualification import qualify as qualify

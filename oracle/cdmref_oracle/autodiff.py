@@ -4,58 +4,65 @@ Data and index arrays are inputs, so each function is built once in a process an
 problem. They run on NumPy, which takes no compiler and next to no time to build.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import cache, partial, reduce
+from functools import cache
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pymc as pm
-import pytensor
 import pytensor.tensor as pt
-from pytensor.compile.mode import Mode
 from pytensor.gradient import disconnected_grad
-from pytensor.link.vm import VMLinker
 
-from .design import ParameterValues, joint_index
-from .item_models import Floats, Indices
-from .problem import Problem
-
-Tensor = Any
-
-
-def numpy_function(inputs: list[Tensor], outputs: Tensor) -> Callable[..., Any]:
-    mode = Mode(VMLinker(use_cloop=False, c_thunks=False), "fast_compile")
-    return pytensor.function(inputs, outputs, mode=mode)
+from .arrays import Floats, Indices, Tensor
+from .labels import ParameterValues, joint_index
+from .log_priors import log_prior_of
+from .problem import N_CATEGORIES, Problem
+from .tracing import numpy_function
 
 
 def _data_inputs() -> list[Tensor]:
-    return [pt.dmatrix("right"), pt.dmatrix("wrong"), pt.dvector("weights"), pt.lmatrix("cell_of")]
+    indicators, weights = pt.dtensor3("indicators"), pt.dvector("weights")
+    return [indicators, weights, pt.lmatrix("places"), pt.lscalar("group")]
 
 
-def _over_rows(
-    function: Callable[..., Any], problem: Problem, cell_of: Indices, *arguments: Any
+def _data(problem: Problem, places: Indices) -> Iterator[tuple[Any, ...]]:
+    """Those inputs for each batch. `places` is group x item x profile."""
+    for batch in problem.batches():
+        yield batch.indicators, batch.weights, places[batch.group], batch.group
+
+
+def _summed(
+    function: Callable[..., Any], data: Iterable[tuple[Any, ...]], *arguments: Any
 ) -> list[Any]:
-    """Add up a function's outputs over the stretches of a problem's rows."""
-    parts = (function(*arguments, *stretch, cell_of) for stretch in problem.stretches())
-    return reduce(lambda total, part: list(map(np.add, total, part)), parts)
+    """Add up a function's outputs over the batches of a problem's rows."""
+    totals: list[Any] = []
+    for outputs in (function(*arguments, *batch) for batch in data):
+        totals = list(map(np.add, totals, outputs)) if totals else outputs
+    return totals
 
 
-def _log_mixture(log_right: Tensor, log_wrong: Tensor, mixing: Tensor, data: Tensor) -> Tensor:
+def _log_mixture(by_category: list[Tensor], mixing: Tensor, data: Tensor) -> Tensor:
     """sum_i w_i log sum_c mixing_c prod_j P(x_ij | c), differentiable at an empty class too."""
-    right, wrong, weights, cell_of = data
-    conditional = pt.dot(right, log_right[cell_of]) + pt.dot(wrong, log_wrong[cell_of])
+    indicators, weights, places, group = data
+    terms = (pt.dot(indicators[answer], logs[places]) for answer, logs in enumerate(by_category))
+    conditional = pt.add(*terms)
     shift = disconnected_grad(conditional.max(axis=1))
-    scaled = pt.dot(pt.exp(conditional - shift[:, None]), mixing)
+    scaled = pt.dot(pt.exp(conditional - shift[:, None]), mixing[group])
     return pt.dot(weights, shift + pt.log(scaled))
 
 
 def _log_likelihood_graph() -> tuple[list[Tensor], Tensor]:
-    probabilities, proportions, data = pt.dvector("items"), pt.dvector("classes"), _data_inputs()
+    probabilities, proportions, data = pt.dvector("items"), pt.dmatrix("classes"), _data_inputs()
     answer = pm.Bernoulli.dist(p=probabilities)
-    total = _log_mixture(pm.logp(answer, 1), pm.logp(answer, 0), proportions, data)
-    return [probabilities, proportions, *data], total
+    by_category = [pm.logp(answer, category) for category in range(N_CATEGORIES)]
+    return [probabilities, proportions, *data], _log_mixture(by_category, proportions, data)
+
+
+def _flat_gradient(total: Tensor, inputs: list[Tensor]) -> Tensor:
+    by_pattern, by_class = pt.grad(total, inputs[:2])
+    return pt.concatenate([by_pattern, by_class.ravel()])
 
 
 @cache
@@ -67,15 +74,15 @@ def _log_likelihood_function() -> Callable[..., Any]:
 @cache
 def _gradient_function() -> Callable[..., Any]:
     inputs, total = _log_likelihood_graph()
-    return numpy_function(inputs, pt.grad(total, inputs[:2]))
+    return numpy_function(inputs, [_flat_gradient(total, inputs)])
 
 
 @cache
 def _hessian_product_function() -> Callable[..., Any]:
     inputs, total = _log_likelihood_graph()
     direction = pt.dvector("direction")
-    slope = pt.dot(pt.concatenate(pt.grad(total, inputs[:2])), direction)
-    return numpy_function([direction, *inputs], [pt.concatenate(pt.grad(slope, inputs[:2]))])
+    slope = pt.dot(_flat_gradient(total, inputs), direction)
+    return numpy_function([direction, *inputs], [_flat_gradient(slope, inputs)])
 
 
 @cache
@@ -92,23 +99,40 @@ def _dirichlet_function() -> Callable[..., Any]:
     return numpy_function([value, shapes], [total, pt.grad(total, value)])
 
 
-def item_prior(problem: Problem, probabilities: Floats) -> tuple[float, Floats]:
-    """Evaluate the log density of the Beta priors, if there are any, and its gradient by cell."""
-    by_cell = np.zeros(len(probabilities))
-    if problem.shapes is None:
-        return 0.0, by_cell
-    cells = problem.design.representatives
-    density, by_cell[cells] = _beta_function()(probabilities[cells], *problem.group_shapes)
-    return float(density), by_cell
+def _conjugate_priors(
+    problem: Problem, probabilities: Floats, proportions: Floats
+) -> tuple[float, Floats]:
+    """The log density of the Beta and Dirichlet priors that there are, and its gradient."""
+    total, design = 0.0, problem.design
+    by_pattern, by_class = np.zeros_like(probabilities), np.zeros_like(proportions)
+    if problem.shapes is not None:
+        places, shapes = design.representatives[design.free], problem.group_shapes[:, design.free]
+        total, by_pattern[places] = _beta_function()(probabilities[places], *shapes)
+    for group, shapes in enumerate(problem.concentrations.reshape(proportions.shape)):
+        if problem.dirichlet is not None:
+            # PyMC's derivative is 0/0 at an empty class with shape 1, where the density is flat.
+            with np.errstate(divide="ignore", invalid="ignore"):
+                density, slope = _dirichlet_function()(proportions[group], shapes)
+            total, by_class[group] = total + density, np.where(shapes == 1, 0.0, slope)
+    return float(total), np.append(by_pattern, by_class)
 
 
-def _class_prior(problem: Problem, proportions: Floats) -> tuple[float, Floats]:
-    if problem.dirichlet is None:
-        return 0.0, np.zeros(len(proportions))
-    # PyMC's derivative is 0/0 at an empty class with shape 1, where the density is flat.
-    with np.errstate(divide="ignore", invalid="ignore"):
-        density, slope = _dirichlet_function()(proportions, problem.concentrations)
-    return float(density), np.where(problem.concentrations == 1, 0.0, slope)
+def smooth_gradient(problem: Problem, probabilities: Floats, proportions: Floats) -> Floats:
+    """Of the objective without a user's log-prior, by reduced pattern and then by class."""
+    data = _data(problem, problem.design.pattern_of)
+    [slopes] = _summed(_gradient_function(), data, probabilities, proportions)
+    return slopes + _conjugate_priors(problem, probabilities, proportions)[1]
+
+
+def hessian_products(
+    problem: Problem, probabilities: Floats, proportions: Floats, directions: Floats
+) -> Floats:
+    """Multiply each row of `directions` by the log-likelihood's Hessian."""
+    product, total = _hessian_product_function(), np.zeros_like(directions)
+    for batch in _data(problem.collapsed(), problem.design.pattern_of):
+        for row, direction in zip(total, directions, strict=True):
+            row += product(direction, probabilities, proportions, *batch)[0]
+    return total
 
 
 def log_likelihood(
@@ -124,7 +148,8 @@ def log_likelihood(
     -1.3863
     """
     point = problem.design.read_estimates(item_probabilities, class_proportions)
-    return float(_over_rows(_log_likelihood_function(), problem, problem.design.cell_of, *point)[0])
+    data = _data(problem, problem.design.pattern_of)
+    return float(_summed(_log_likelihood_function(), data, *point)[0])
 
 
 def objective(
@@ -132,7 +157,8 @@ def objective(
 ) -> float:
     """Give the log-likelihood plus the normalised log densities of the priors that are given.
 
-    There is one Beta density for each group. Monotone constraints do not renormalise them.
+    There is one Beta density for each latent group that is not held. Monotone constraints do not
+    renormalise them. A user's log-prior is added as it is.
 
     Examples
     --------
@@ -142,7 +168,9 @@ def objective(
     -0.2877
     """
     items, classes = problem.design.read_estimates(item_probabilities, class_proportions)
-    priors = item_prior(problem, items)[0] + _class_prior(problem, classes)[0]
+    priors = _conjugate_priors(problem, items, classes)[0]
+    if prior := log_prior_of(problem):
+        priors += prior.value(prior.arguments(items[problem.design.representatives], classes))
     return log_likelihood(problem, item_probabilities, class_proportions) + priors
 
 
@@ -150,6 +178,8 @@ def gradient(
     problem: Problem, item_probabilities: pd.Series, class_proportions: pd.Series
 ) -> ParameterValues:
     """Differentiate the objective, taking every probability and proportion as free.
+
+    Where a user's log-prior has a kink, as the lasso does at zero, this is the middle subgradient.
 
     Examples
     --------
@@ -160,10 +190,13 @@ def gradient(
     """
     design = problem.design
     items, classes = design.read_estimates(item_probabilities, class_proportions)
-    by_cell, by_class = _over_rows(_gradient_function(), problem, design.cell_of, items, classes)
-    return design.label(
-        by_cell + item_prior(problem, items)[1], by_class + _class_prior(problem, classes)[1]
-    )
+    by_pattern, by_class = np.split(smooth_gradient(problem, items, classes), [len(items)])
+    if prior := log_prior_of(problem):
+        values = items[design.representatives]
+        slopes = prior.by_values(prior.slopes(prior.arguments(values, classes))[0], values)
+        by_pattern[design.representatives] += slopes[: len(values)]
+        by_class += slopes[len(values) :]
+    return design.label(by_pattern, by_class)
 
 
 def hessian(
@@ -181,10 +214,8 @@ def hessian(
     (4, 4)
     """
     point = problem.design.read_estimates(item_probabilities, class_proportions)
-    index = joint_index(problem.cells, problem.profiles)
-    product = partial(_over_rows, _hessian_product_function(), problem.collapsed())
-    rows = [product(problem.design.cell_of, way, *point)[0] for way in np.eye(len(index))]
-    return pd.DataFrame(np.array(rows), index, index)
+    index = joint_index(problem.cells, problem.design.classes)
+    return pd.DataFrame(hessian_products(problem, *point, np.eye(len(index))), index, index)
 
 
 def _dirichlet_terms(shapes: Tensor, prior: Tensor) -> tuple[Tensor, Tensor]:
@@ -202,15 +233,17 @@ def _dirichlet_terms(shapes: Tensor, prior: Tensor) -> tuple[Tensor, Tensor]:
 def _elbo_functions() -> tuple[Callable[..., Any], Callable[..., Any]]:
     """The ELBO's sum over rows, and the divergences that it loses, each with its gradient."""
     shapes, prior_shapes = pt.dmatrices("shapes", "prior_shapes")
-    dirichlet, prior_dirichlet = pt.dvectors("dirichlet", "prior_dirichlet")
-    own, data = [shapes, dirichlet], _data_inputs()
+    dirichlet, prior_dirichlet = pt.dmatrices("dirichlet", "prior_dirichlet")
+    held, variables, data = pt.dmatrix("held"), [shapes, dirichlet], _data_inputs()
     log_answer, item_divergence = _dirichlet_terms(shapes, prior_shapes)
-    log_class, class_divergence = _dirichlet_terms(dirichlet, prior_dirichlet)
-    fit = _log_mixture(log_answer[0], log_answer[1], pt.exp(log_class), data)
+    log_class, class_divergence = _dirichlet_terms(dirichlet.T, prior_dirichlet.T)
+    log_right, log_wrong = (pt.where(pt.isnan(held), log_answer, held)[side] for side in (0, 1))
+    fit = _log_mixture([log_wrong, log_right], pt.exp(log_class.T), data)
     lost = item_divergence + class_divergence
+    priors = [prior_shapes, prior_dirichlet]
     return (
-        numpy_function([*own, *data], [fit, *pt.grad(fit, own)]),
-        numpy_function([*own, prior_shapes, prior_dirichlet], [lost, *pt.grad(lost, own)]),
+        numpy_function([*variables, held, *data], [fit, *pt.grad(fit, variables)]),
+        numpy_function([*variables, *priors], [lost, *pt.grad(lost, variables)]),
     )
 
 
@@ -219,13 +252,14 @@ def _elbo_and_elasticities(
 ) -> tuple[float, Floats, Floats]:
     problem.require_conjugate()
     design, (fit, lost) = problem.design, _elbo_functions()
-    by_group, by_class = design.read_shapes(shapes), design.read_concentrations(dirichlet)
-    total, group_slope, class_slope = map(
+    beta, by_class = design.read_shapes(shapes), design.read_concentrations(dirichlet)
+    held = np.array([np.log(design.held), np.log1p(-design.held)])
+    total, beta_slope, class_slope = map(
         np.subtract,
-        _over_rows(fit, problem, design.group_of_cell[design.cell_of], by_group, by_class),
-        lost(by_group, by_class, problem.group_shapes, problem.concentrations),
+        _summed(fit, _data(problem, design.latent_group_of), beta, by_class, held),
+        lost(beta, by_class, problem.group_shapes, problem.concentrations.reshape(by_class.shape)),
     )
-    return float(total), by_group * group_slope, by_class * class_slope
+    return float(total), beta * beta_slope, by_class * class_slope
 
 
 def elbo(problem: Problem, shapes: pd.DataFrame, dirichlet: pd.Series) -> float:
@@ -271,9 +305,11 @@ def elbo_gradient(problem: Problem, shapes: pd.DataFrame, dirichlet: pd.Series) 
     >>> elbo_gradient(problem, shapes, pd.Series(2.0, problem.profiles)).largest < 1e-12
     True
     """
-    _, by_group, by_class = _elbo_and_elasticities(problem, shapes, dirichlet)
-    by_cell = by_group.T[problem.design.group_of_cell]
+    _, by_latent_group, by_class = _elbo_and_elasticities(problem, shapes, dirichlet)
+    design = problem.design
     return ElboGradient(
-        pd.DataFrame(by_cell / problem.n, problem.cells, ["a", "b"]),
-        pd.Series(by_class / problem.n, problem.profiles),
+        pd.DataFrame(
+            by_latent_group.T[design.latent_group_of_pattern] / problem.n, problem.cells, ["a", "b"]
+        ),
+        pd.Series(by_class.ravel() / problem.n, design.classes),
     )

@@ -1,153 +1,186 @@
 """A bijection between unconstrained numbers and the item probabilities that a model allows.
 
-The prior is a density over *free* probabilities: one per group, or, for an additive item, those
-of no attribute and of each single attribute. They are placed in turn, each at
-lower + (upper - lower) sigmoid(z), with bounds that depend only on earlier ones. The Jacobian is
-therefore triangular: the product of the widths and the sigmoids' slopes.
+The prior is a density over *free* probabilities: those of each block's `basis`. They are placed in
+turn, each at lower + (upper - lower) sigmoid(z), with bounds that depend only on earlier ones. The
+Jacobian is therefore triangular: the product of the widths and the sigmoids' slopes.
 """
 
+from collections import defaultdict
 from collections.abc import Callable
-from typing import Any
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, Self
 
 import numpy as np
 import pytensor.tensor as pt
 from scipy.special import expit, logit
 
-from .design import Design, Item
-from .item_models import IDENTITY, LOG, LOGIT, Floats, Indices, Link
+from .arrays import Floats, Indices, Tensor
+from .blocks import Block
+from .design import Design
+from .elimination import successive_bounds
+from .links import Link
 
-Tensor = Any
 Place = Callable[[Indices, Tensor, Tensor], Tensor]
+# Rows (a, c) of a . y + c, and the latent groups whose predictors are y.
+Sums = tuple[Floats, Indices]
 # A start on a bound would be infinitely far out.
 _START_MARGIN = 0.02
+# A predictor this large stands for no bound.
+_FAR = 60.0
+_NO_ROOM = 1e-13
+_ZERO = 1e-9
 
 
-def _link(link: Link, p: Tensor, xp: Any) -> Tensor:
-    if link is IDENTITY:
-        return p
-    return xp.log(p) if link is LOG else xp.log(p) - xp.log1p(-p)
+@dataclass(frozen=True)
+class _Bounds:
+    """For some latent groups, sums of earlier predictors: latent group x sum x term."""
+
+    sources: Indices
+    weights: Floats
+    constants: Floats
+
+    @classmethod
+    def of(cls, listed: list[Sums], position: Indices, filler: float) -> Self:
+        n_sums = max(1, *(len(rows) for rows, _ in listed))
+        width = max(np.count_nonzero(rows[:, :-1], axis=1).max(initial=0) for rows, _ in listed)
+        sources = np.zeros((len(listed), n_sums, width), np.intp)
+        weights, constants = np.zeros(sources.shape), np.full(sources.shape[:2], filler)
+        for place, (rows, latent_groups) in enumerate(listed):
+            constants[place, : len(rows)] = rows[:, -1]
+            for number, row in enumerate(rows[:, :-1]):
+                terms = np.flatnonzero(row)
+                sources[place, number, : len(terms)] = position[latent_groups[terms]]
+                weights[place, number, : len(terms)] = row[terms]
+        return cls(sources, weights, constants)
+
+    def extreme(self, predictors: Tensor, which: str) -> Tensor:
+        """The "max" or "min" of each latent group's sums."""
+        sums: Tensor = self.constants
+        if self.sources.size:
+            terms = predictors[..., self.sources.ravel()] * self.weights.ravel()
+            terms = terms.reshape((-1, *self.sources.shape)[2 - predictors.ndim :])
+            sums = terms.sum(axis=-1) + sums
+        return sums[..., 0] if self.constants.shape[1] == 1 else getattr(sums, which)(axis=-1)
 
 
-def _unlink(link: Link, predictor: Tensor, xp: Any) -> Tensor:
-    if link is IDENTITY:
-        return predictor
-    return xp.exp(predictor) if link is LOG else 1 / (1 + xp.exp(-predictor))
+@dataclass(frozen=True)
+class _Step:
+    """Latent groups that are placed at once. Without an `upper` bound they equal the `lower`."""
+
+    link: Link
+    latent_groups: Indices
+    lower: _Bounds
+    upper: _Bounds | None
 
 
-class _Walk:
-    """The probabilities placed so far, in NumPy or in PyTensor (`xp`)."""
-
-    def __init__(self, design: Design, place: Place, xp: Any) -> None:
-        self.place, self.xp = place, xp
-        self.position = np.full(len(design.representatives), -1)
-        self.values: Tensor = None
-
-    def __getitem__(self, groups: Any) -> Tensor:
-        return self.values[self.position[groups]]
-
-    def record(self, groups: Indices, values: Tensor) -> None:
-        self.position[groups] = self.position.max() + 1 + np.arange(len(groups))
-        self.values = values if self.values is None else self.xp.concatenate([self.values, values])
-
-    def free(self, groups: Any, lower: Tensor, upper: Tensor) -> None:
-        groups = np.asarray(groups)
-        self.record(groups, self.place(groups, lower, upper))
+@lru_cache(maxsize=64)
+def _eliminated(inequalities: bytes, width: int) -> list[tuple[Floats, Floats]]:
+    return successive_bounds(np.frombuffer(inequalities).reshape(-1, width))
 
 
-def _walk_lattices(walk: _Walk, items: list[Item]) -> None:
-    """Monotone items: the top group, then level by level above the largest parent."""
-    tops = [item.groups.stop - 1 for item in items]
-    walk.free(tops, walk[[item.groups.start for item in items]], 1.0)
-    saturated = [item for item in items if not item.model.merged]
-    for level in range(1, max((item.model.n_attributes for item in saturated), default=0)):
-        rows = []
-        for item in saturated:
-            for group, mastered in enumerate(item.model.patterns[:-1], item.groups.start):
-                if mastered.sum() == level:
-                    below = group - item.model.singles[mastered == 1]
-                    rows.append([group, item.groups.stop - 1, *below])
-        groups, top, *parents = np.array(rows).T
-        lower = walk[parents[0]]
-        for parent in parents[1:]:
-            lower = walk.xp.maximum(lower, walk[parent])
-        walk.free(groups, lower, walk[top])
-
-
-def _walk_additive(walk: _Walk, items: list[Item], link: Link, monotone: bool) -> None:
-    """Each single attribute in the room that the earlier effects leave; then the other groups."""
-    xp = walk.xp
-    for step in range(max(item.model.n_attributes for item in items)):
-        wide = [item for item in items if item.model.n_attributes > step]
-        base = walk[[item.groups.start for item in wide]]
-        singles = np.array([item.groups.start + item.model.singles[: step + 1] for item in wide])
-        lower, upper = 0.0, 1.0
-        if link is not LOGIT and step:
-            effects = [_link(link, walk[s], xp) - _link(link, base, xp) for s in singles.T[:-1]]
-            upper = _unlink(link, link.highest - sum(xp.maximum(e, 0) for e in effects), xp)
-            if link is IDENTITY:
-                lower = -sum(xp.minimum(e, 0) for e in effects)
-        walk.free(singles[:, -1], base if monotone else lower, upper)
-
-    free = [item.groups.start + np.append(0, item.model.singles) for item in items]
-    starts = np.cumsum([0, *map(len, free)])
-    groups, rows = [], []
-    for item, start in zip(items, starts[:-1], strict=True):
-        for pattern, mastered in enumerate(item.model.patterns):
-            if mastered.sum() > 1:
-                row = np.zeros(starts[-1])
-                row[start : start + len(mastered) + 1] = [1 - mastered.sum(), *mastered]
-                groups.append(item.groups.start + pattern)
-                rows.append(row)
-    predictor = xp.dot(np.array(rows), _link(link, walk[np.concatenate(free)], xp))
-    walk.record(np.array(groups), _unlink(link, predictor, xp))
-
-
-def _walk(design: Design, monotone: bool, place: Place, xp: Any) -> Tensor:
-    design.require_all_profiles()
-    walk = _Walk(design, place, xp)
-    unbounded = [
-        np.arange(i.groups.start, i.groups.stop)[: 1 if monotone or i.model.additive else None]
-        for i in design.items
+def _block_bounds(block: Block, monotone: bool) -> list[tuple[int, Floats, Floats | None]]:
+    """Each latent group in the order of placing, with its bounds in the predictors of all."""
+    size, basis = len(block.matrix), block.basis
+    if block.saturated and not monotone:
+        return [(place, np.zeros((1, size + 1)), np.eye(1, size + 1, size)) for place in basis]
+    if block.saturated:  # the two ends first, which the data pin down best
+        basis = np.concatenate([basis[:1], basis[1:][-1:], basis[1:-1]])
+    inverse = np.linalg.inv(block.matrix[basis])
+    effects = np.column_stack([inverse, -inverse @ block.offset[basis]])
+    rows, limits = block.constraints(monotone, block.link.lowest, block.link.highest)
+    inequalities = rows @ effects
+    inequalities[:, -1] -= limits
+    try:
+        bounds = _eliminated(inequalities.tobytes(), len(basis) + 1)
+    except ValueError as error:
+        raise ValueError(f"{block.name!r} is too large to sample: {error}.") from None
+    spread = np.eye(size + 1)[np.append(basis, size)]
+    implied = block.matrix @ effects @ spread + np.outer(block.offset, spread[-1])
+    implied[:, :-1] *= np.abs(implied[:, :-1]) > _ZERO
+    return [
+        *((at, low @ spread, high @ spread) for at, (low, high) in zip(basis, bounds, strict=True)),
+        *((at, implied[at : at + 1], None) for at in np.setdiff1d(np.arange(size), basis)),
     ]
-    walk.free(np.concatenate(unbounded), 0.0, 1.0)
-    if monotone and (items := [item for item in design.items if not item.model.additive]):
-        _walk_lattices(walk, items)
-    for link in (IDENTITY, LOGIT, LOG):
-        if items := [i for i in design.items if i.model.additive and i.model.link is link]:
-            _walk_additive(walk, items, link, monotone)
-    return walk[np.arange(len(walk.position))]
+
+
+@lru_cache(maxsize=16)
+def _steps(design: Design, monotone: bool) -> list[_Step]:
+    """Place together all latent groups of a link that wait for equally many earlier steps."""
+    waiting = defaultdict(list)
+    for block in (block.simplest for block in design.blocks):
+        depths = np.zeros(len(block.matrix))
+        for place, lower, upper in _block_bounds(block, monotone):
+            depths[place] = np.inf
+            if upper is not None:
+                depths[place] = 1 + depths[np.vstack([lower, upper])[:, :-1].any(axis=0)].max(
+                    initial=0
+                )
+            waiting[depths[place], block.link].append((block.latent_groups, place, lower, upper))
+    steps, position = [], np.full(len(design.held), -1)
+    for (depth, link), entries in sorted(waiting.items(), key=lambda pair: pair[0][0]):
+        placed = np.array([members[place] for members, place, _, _ in entries])
+        lowest = _Bounds.of([(lower, members) for members, _, lower, _ in entries], position, -_FAR)
+        uppers: list[Any] = [(upper, members) for members, _, _, upper in entries]
+        highest = _Bounds.of(uppers, position, _FAR) if depth < np.inf else None
+        steps.append(_Step(link, placed, lowest, highest))
+        position[placed] = position.max() + 1 + np.arange(len(placed))
+    return steps
+
+
+def _walk(design: Design, monotone: bool, place: Place, empty: Tensor, xp: Any) -> Tensor:
+    """Give every latent group's probability. `empty` has the leading axes and no columns."""
+    steps, held = _steps(design, monotone), np.flatnonzero(~np.isnan(design.held))
+    probabilities, predictors = [], empty
+    for step in steps:
+        values = step.link.inverse(step.lower.extreme(predictors, "max"))
+        if step.upper is not None:
+            upper = step.link.inverse(step.upper.extreme(predictors, "min"))
+            values = place(step.latent_groups, values, upper)
+            placed = step.link.forward(values)
+            predictors = placed if predictors is empty else xp.concatenate([predictors, placed], -1)
+        probabilities.append(values)
+    if len(held):
+        probabilities.append(design.held[held] + empty.sum(axis=-1, keepdims=True))
+    order = np.argsort(np.concatenate([*(step.latent_groups for step in steps), held]))
+    return xp.concatenate(probabilities, -1)[..., order]
 
 
 def constrain(
     design: Design, monotone: bool, coordinates: Tensor, xp: Any = pt
 ) -> tuple[Tensor, Tensor]:
-    """Give the probability of each group, and the log Jacobian.
+    """Give the probability of each latent group, and the log Jacobian.
 
-    With NumPy as `xp`, the coordinates may have a column for each of several points.
+    With NumPy as `xp`, the coordinates may have a row for each of several points.
     """
     shares: Tensor = expit(coordinates) if xp is np else pt.sigmoid(coordinates)
-    terms, used = [(xp.log(shares) + xp.log1p(-shares)).sum(axis=0)], 0
+    terms, used = [(xp.log(shares) + xp.log1p(-shares)).sum(axis=-1)], 0
 
-    def place(groups: Indices, lower: Tensor, upper: Tensor) -> Tensor:
+    def place(latent_groups: Indices, lower: Tensor, upper: Tensor) -> Tensor:
         nonlocal used
-        used += len(groups)
-        if not isinstance(width := upper - lower, float):
-            terms.append(xp.log(width).sum(axis=0))
-        return lower + width * shares[used - len(groups) : used]
+        used += len(latent_groups)
+        terms.append(xp.log(upper - lower).sum(axis=-1))
+        return lower + (upper - lower) * shares[..., used - len(latent_groups) : used]
 
-    probabilities = _walk(design, monotone, place, xp)
+    probabilities = _walk(design, monotone, place, coordinates[..., :0], xp)
     return probabilities, sum(terms)
 
 
-def unconstrain(design: Design, monotone: bool, by_group: Floats) -> Floats:
-    """Give the coordinates of an interior point near the given group probabilities."""
-    coordinates = []
+def unconstrain(design: Design, monotone: bool, by_latent_group: Floats) -> Floats:
+    """Give the coordinates of an interior point near the given probabilities."""
+    coordinates = [np.empty(0)]
 
-    def place(groups: Indices, lower: Tensor, upper: Tensor) -> Floats:
-        shares = (by_group[groups] - lower) / (upper - lower)
+    def place(latent_groups: Indices, lower: Floats, upper: Floats) -> Floats:
+        if (pinned := upper - lower <= _NO_ROOM * upper).any():
+            label = design.patterns[design.representatives[latent_groups[pinned][0]]]
+            raise ValueError(
+                f"The constraints leave the probability of {label} a single value, so it has no "
+                "posterior density. Fix it at that value."
+            )
+        shares = (by_latent_group[latent_groups] - lower) / (upper - lower)
         shares = np.clip(shares, _START_MARGIN, 1 - _START_MARGIN)
         coordinates.append(logit(shares))
         return lower + (upper - lower) * shares
 
-    _walk(design, monotone, place, np)
+    _walk(design, monotone, place, np.empty(0), np)
     return np.concatenate(coordinates)

@@ -1,208 +1,337 @@
-"""Profiles, cells and groups of a whole test, and the labels that go with them."""
+"""The profiles, reduced patterns, latent groups and blocks of a whole test, with their labels."""
 
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Hashable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
 import numpy as np
 import pandas as pd
 
+from .arrays import Flags, Floats, Indices
+from .blocks import FLOOR, Block
 from .item_models import (
     MODELS,
-    Floats,
-    Indices,
+    ItemForm,
     ItemModel,
     Prerequisites,
     binary_rows,
-    item_model,
+    item_form,
+    named_model,
     obeying,
     spell,
 )
+from .labels import ParameterValues, aligned, positions, positive
+from .links import LINKS
 
 MAX_ATTRIBUTES = 16
-ModelNames = str | Sequence[str] | pd.Series
+Models = str | ItemModel | Sequence[str | ItemModel] | pd.Series
 Hierarchy = Sequence[tuple[Hashable, Hashable]]
 
 
 @dataclass(frozen=True)
-class ParameterValues:
-    """A number for each item probability, by (item, pattern), and each class, by profile."""
+class Item:
+    """An item, with its place among one group's reduced patterns."""
 
-    items: pd.Series
-    classes: pd.Series
-
-    @property
-    def largest(self) -> float:
-        """The largest absolute value; NaN if any value is NaN."""
-        return float(np.abs(np.concatenate([self.items, self.classes])).max())
-
-    def worst(self, count: int = 5) -> pd.Series:
-        """The largest values in size, by (item, pattern). Classes have the item ""."""
-        index = joint_index(self.items.index, self.classes.index)
-        values = pd.Series(np.concatenate([self.items, self.classes]), index=index)
-        return values.sort_values(key=np.abs, ascending=False, na_position="first").head(count)
+    name: Hashable
+    form: ItemForm
+    attributes: Indices
+    patterns: slice
 
 
 @dataclass(frozen=True)
-class Item:
-    """An item, with its place among the test's cells and groups."""
+class _Version:
+    """An item as some groups of people meet it: a free item has a version for each group.
 
-    name: Hashable
-    model: ItemModel
-    attributes: Indices
-    cells: slice
-    groups: slice
+    `patterns` are its places among all reduced patterns, with a row for each of those groups.
+    """
+
+    item: Item
+    where: str
+    patterns: Indices
+    latent_groups: Indices
+    known: bool
 
 
 @dataclass(frozen=True)
 class Design:
-    """A Q-matrix and item models. A *cell* is one pattern of one item."""
+    """A Q-matrix with its item models, groups of people and fixed probabilities.
+
+    Every group lists every reduced pattern of every item. Those with one probability, within an
+    item or between groups, are one latent group. A latent group is held, or belongs to a block.
+    """
 
     item_names: tuple[Hashable, ...]
+    attribute_names: tuple[Hashable, ...]
     q_rows: tuple[tuple[int, ...], ...]
-    model_names: tuple[str, ...]
+    models: tuple[ItemModel, ...]
     prerequisites: Prerequisites = ()
+    group_labels: tuple[Hashable, ...] = ()
+    free_items: frozenset[Hashable] = frozenset()
+    fixed: tuple[tuple[int, float], ...] = ()  # (place among the reduced patterns, probability)
+
+    @property
+    def n_groups(self) -> int:
+        return len(self.group_labels) or 1
 
     @cached_property
     def items(self) -> tuple[Item, ...]:
-        items, cell, group = [], 0, 0
-        for name, row, model_name in zip(
-            self.item_names, self.q_rows, self.model_names, strict=True
-        ):
-            model = item_model(model_name, sum(row), self._implied_within(row))
-            cells = slice(cell, cell + len(model.patterns))
-            groups = slice(group, group + len(model.representatives))
-            items.append(Item(name, model, np.flatnonzero(row), cells, groups))
-            cell, group = cells.stop, groups.stop
+        items, first = [], 0
+        for name, row, model in zip(self.item_names, self.q_rows, self.models, strict=True):
+            form = item_form(model, sum(row), self._implied_within(row))
+            patterns = slice(first, first := first + len(form.patterns))
+            items.append(Item(name, form, np.flatnonzero(row), patterns))
         return tuple(items)
 
     def _implied_within(self, row: tuple[int, ...]) -> Prerequisites:
         """Read off the profiles which of an item's attributes never come without which."""
         if not self.prerequisites:
             return ()
-        own = self.mastery[:, np.flatnonzero(row)]
-        pairs = np.argwhere((1 - own).T @ own == 0).tolist()
+        required = self.mastery[:, np.flatnonzero(row)]
+        pairs = np.argwhere((1 - required).T @ required == 0).tolist()
         return tuple((first, second) for first, second in pairs if first != second)
 
     @cached_property
     def mastery(self) -> Indices:
         """Profile x attribute."""
-        return obeying(binary_rows(len(self.q_rows[0])), self.prerequisites)
+        return obeying(binary_rows(len(self.attribute_names)), self.prerequisites)
 
     @cached_property
     def profiles(self) -> pd.Index:
         return pd.Index(spell(self.mastery), name="profile")
 
     @cached_property
-    def cells(self) -> pd.MultiIndex:
-        labels = [(item.name, text) for item in self.items for text in spell(item.model.patterns)]
-        return pd.MultiIndex.from_tuples(labels, names=["item", "pattern"])
+    def classes(self) -> pd.Index:
+        return self.in_each_group(self.profiles)
 
     @cached_property
-    def cell_of(self) -> Indices:
-        """Item x profile: the cell in which that profile answers that item."""
-        return np.array(
-            [
-                item.cells.start + item.model.pattern_of(self.mastery[:, item.attributes])
-                for item in self.items
+    def patterns(self) -> pd.MultiIndex:
+        labels = [(item.name, text) for item in self.items for text in spell(item.form.patterns)]
+        return self.in_each_group(pd.MultiIndex.from_tuples(labels, names=["item", "pattern"]))
+
+    def in_each_group[T: pd.Index](self, index: T) -> T | pd.MultiIndex:
+        """Repeat labels under a leading level `group`, if there are groups."""
+        if not self.group_labels:
+            return index
+        parts = index.to_frame().to_numpy(object).tolist()
+        labels = [(group, *part) for group in self.group_labels for part in parts]
+        return pd.MultiIndex.from_tuples(labels, names=["group", *index.names])
+
+    @cached_property
+    def _places(self) -> Indices:
+        """Group x one group's reduced pattern: its place among all."""
+        return np.arange(len(self.patterns)).reshape(self.n_groups, -1)
+
+    @cached_property
+    def pattern_of(self) -> Indices:
+        """Group x item x profile: the reduced pattern in which that profile answers that item."""
+        within = [
+            item.patterns.start + item.form.pattern_of(self.mastery[:, item.attributes])
+            for item in self.items
+        ]
+        return self._places[:, np.array(within)]
+
+    @cached_property
+    def _given(self) -> Floats:
+        given = np.full(len(self.patterns), np.nan)
+        for place, probability in self.fixed:
+            given[place] = probability
+        return given
+
+    @cached_property
+    def _versions(self) -> list[_Version]:
+        versions, first = [], 0
+        for item in self.items:
+            places = self._places[:, item.patterns]
+            by_group = zip(self.group_labels, places[:, None], strict=False)
+            parts = [(f" in {label}", rows) for label, rows in by_group]
+            for where, patterns in parts if item.name in self.free_items else [("", places)]:
+                met = item
+                # With every pattern given, an item need not obey its model.
+                if known := bool((~np.isnan(self._given[patterns])).any(axis=0).all()):
+                    within = self._implied_within(self.q_rows[self.item_names.index(item.name)])
+                    met = replace(
+                        item, form=item_form(MODELS["GDINA"], len(item.attributes), within)
+                    )
+                latent_groups = np.arange(first, first := first + len(met.form.matrix))
+                versions.append(_Version(met, where, patterns, latent_groups, known))
+        return versions
+
+    @cached_property
+    def latent_group_of_pattern(self) -> Indices:
+        found = np.empty(len(self.patterns), np.intp)
+        for version in self._versions:
+            found[version.patterns] = version.latent_groups[
+                version.item.form.latent_group_of_pattern
             ]
-        )
+        return found
 
     @cached_property
-    def group_of_cell(self) -> Indices:
-        return np.concatenate([i.groups.start + i.model.group_of_pattern for i in self.items])
+    def latent_group_of(self) -> Indices:
+        """Group x item x profile."""
+        return self.latent_group_of_pattern[self.pattern_of]
 
     @cached_property
     def representatives(self) -> Indices:
-        """The cell that stands for each group."""
-        return np.concatenate([i.cells.start + i.model.representatives for i in self.items])
+        """The reduced pattern that stands for each latent group."""
+        return np.concatenate([v.patterns[0, v.item.form.representatives] for v in self._versions])
 
-    def sum_by_group(self, by_cell: Floats) -> Floats:
-        return np.bincount(self.group_of_cell, by_cell).astype(float)
+    @cached_property
+    def _blocks_and_held(self) -> tuple[tuple[Block, ...], Floats]:
+        held = np.full(len(self.representatives), np.nan)
+        np.fmax.at(held, self.latent_group_of_pattern, self._given)
+        members: dict[tuple[Hashable, str, bool], list[_Version]] = {}
+        for version in self._versions:
+            if not version.known:
+                model = version.item.form.model
+                owner = model.name if model.shared else version.item.name
+                members.setdefault((owner, version.where, model.shared), []).append(version)
+        blocks = []
+        for (owner, where, _), versions in members.items():
+            whole = self._block(owner, where, versions)
+            block, held[whole.latent_groups] = whole.holding(held[whole.latent_groups])
+            blocks += [block] if block.matrix.size else []
+        return tuple(blocks), held
 
-    def read_cells(self, values: pd.Series, what: str = "item probabilities") -> Floats:
-        return aligned(values, self.cells, what)
+    def _block(self, owner: Hashable, where: str, versions: list[_Version]) -> Block:
+        """Stack the items' design matrices, with one column for each name of a term."""
+        columns: dict[tuple[str, int], int] = {}
+        model, placed, first = versions[0].item.form.model, [], 0
+        for version in versions:
+            form = version.item.form
+            attributes = [self.attribute_names[each] for each in version.item.attributes]
+            keys = [
+                (term, 0 if model.shared else place)
+                for place, term in enumerate(form.term_names(attributes))
+            ]
+            placed.append((first, form, [columns.setdefault(key, len(columns)) for key in keys]))
+            first += len(form.matrix)
+        matrix, is_intercept = np.zeros((first, len(columns))), np.ones(len(columns), bool)
+        for start, form, places in placed:
+            rows = matrix[start : start + len(form.matrix)]
+            np.add.at(rows.T, places, form.matrix.T)
+            is_intercept &= (rows == rows[0]).all(axis=0)
+        return Block(
+            f"{owner}{where}" if where else owner,
+            LINKS[model.link],
+            np.concatenate([version.latent_groups for version in versions]),
+            matrix,
+            np.zeros(first),
+            [(owner, term) for term, _ in columns],
+            is_intercept,
+            np.empty(0),
+            np.concatenate([start + form.edges for start, form, _ in placed]),
+        )
+
+    @property
+    def blocks(self) -> tuple[Block, ...]:
+        return self._blocks_and_held[0]
+
+    @property
+    def held(self) -> Floats:
+        """By latent group: its probability if that is fixed or follows from fixed ones, or NaN."""
+        return self._blocks_and_held[1]
+
+    @cached_property
+    def free(self) -> Indices:
+        """The latent groups that are not held."""
+        return np.flatnonzero(np.isnan(self.held))
+
+    @cached_property
+    def ordered_pairs(self) -> Indices:
+        """Rows (lower, higher) of reduced patterns that monotonicity orders."""
+        pairs = np.concatenate(
+            [v.patterns[:, v.item.form.steps[:, :2]].reshape(-1, 2) for v in self._versions]
+        )
+        return pairs[np.isnan(self.held)[self.latent_group_of_pattern[pairs]].any(axis=1)]
+
+    @cached_property
+    def _contrasts(self) -> Floats:
+        contrasts = np.zeros((self._places.shape[1], len(self.attribute_names)))
+        for item in self.items:
+            lower, higher, attribute = item.form.steps.T
+            share, column = 1 / np.bincount(attribute)[attribute], item.attributes[attribute]
+            contrasts[item.patterns.start + lower, column] = -share
+            contrasts[item.patterns.start + higher, column] = share
+        return contrasts / np.maximum(np.sum(self.q_rows, axis=0), 1)
+
+    def mean_effects(self, probabilities: Floats) -> Floats:
+        """Group x attribute: what mastery adds to the probability, averaged over the items.
+
+        It is zero for an attribute that a held probability bears on, which cannot be mirrored.
+        Any leading axes of the probabilities by reduced pattern are kept.
+        """
+        is_held = ~np.isnan(self.held)[self.latent_group_of_pattern].reshape(self._places.shape)
+        anchored = np.array([is_held[:, item.patterns].any() for item in self.items]) @ self.q_rows
+        by_group = probabilities.reshape(*probabilities.shape[:-1], *self._places.shape)
+        return by_group @ (self._contrasts * (anchored == 0))
+
+    def sum_by_latent_group(self, by_pattern: Floats) -> Floats:
+        return np.bincount(self.latent_group_of_pattern, by_pattern).astype(float)
+
+    def for_all_groups[T: (pd.Series, pd.DataFrame)](self, values: T, n_levels: int) -> T:
+        """Let values that have only `n_levels` levels, and so name no group, hold in each."""
+        if not self.group_labels or values.index.nlevels > n_levels:
+            return values
+        return pd.concat(dict.fromkeys(self.group_labels, values))
+
+    def read_patterns(self, values: pd.Series, what: str = "item probabilities") -> Floats:
+        return aligned(self.for_all_groups(values, 2), self.patterns, what)
 
     def read_classes(self, values: pd.Series, what: str = "class proportions") -> Floats:
-        return aligned(values, self.profiles, what)
+        """Give group x profile."""
+        found = aligned(self.for_all_groups(values, 1), self.classes, what)
+        return found.reshape(self.n_groups, -1)
 
     def read_shapes(self, shapes: pd.DataFrame, what: str = "Beta shapes") -> Floats:
-        """Give the rows a and b, with a column for each group."""
+        """Give the rows a and b, with a column for each latent group. A held one has ones."""
         if not {"a", "b"} <= set(shapes.columns):
             raise ValueError(f"The {what} need the columns 'a' and 'b'.")
-        by_cell = np.array([self.read_cells(shapes[side], what) for side in "ab"])
-        return positive(by_cell, what)[:, self.representatives]
+        shapes = self.for_all_groups(shapes, 2)
+        rows = positions(shapes.index, self.patterns, what)[self.representatives[self.free]]
+        found = np.ones((2, len(self.held)))
+        for side, name in zip(found, "ab", strict=True):
+            given = shapes[name].iloc[rows]
+            side[self.free] = aligned(given, given.index, what)
+        return positive(found, what)
 
     def read_concentrations(self, values: pd.Series, what: str = "Dirichlet shapes") -> Floats:
         return positive(self.read_classes(values, what), what)
 
     def read_estimates(self, items: pd.Series, classes: pd.Series) -> tuple[Floats, Floats]:
         """Align estimates at which the log-likelihood and its gradient are finite."""
-        probabilities, proportions = self.read_cells(items), self.read_classes(classes)
-        outside = (probabilities <= 0) | (probabilities >= 1)
+        probabilities, proportions = self.read_patterns(items), self.read_classes(classes)
+        outside: Flags = (probabilities <= 0) | (probabilities >= 1)
         if outside.any():
             raise ValueError(
-                f"The probability of {self.cells[outside][0]} is {probabilities[outside][0]}; "
+                f"The probability of {self.patterns[outside][0]} is {probabilities[outside][0]}; "
                 "it must lie strictly between 0 and 1."
             )
-        if (proportions < 0).any() or not proportions.any():
+        if (proportions < 0).any() or not proportions.any(axis=1).all():
             raise ValueError("Class proportions must not be negative, nor all zero.")
         return probabilities, proportions
 
-    def label(self, by_cell: Floats, by_class: Floats) -> ParameterValues:
-        return ParameterValues(pd.Series(by_cell, self.cells), pd.Series(by_class, self.profiles))
+    def label(self, by_pattern: Floats, by_class: Floats) -> ParameterValues:
+        items = pd.Series(by_pattern, self.patterns)
+        return ParameterValues(items, pd.Series(by_class.ravel(), self.classes))
 
-    def require_all_profiles(self) -> None:
-        if self.prerequisites:
-            raise ValueError("The oracle's prior and posterior draws do not cover hierarchies.")
-
-    def require_conjugate(self) -> None:
-        for item in self.items:
-            if item.model.additive:
-                raise ValueError(f"Item {item.name!r} is additive, so no Beta prior is conjugate.")
-
-
-def joint_index(cells: pd.Index, profiles: pd.Index) -> pd.MultiIndex:
-    """Label cells and then classes by (item, pattern); classes have the item ""."""
-    labels = [*cells, *(("", profile) for profile in profiles)]
-    return pd.MultiIndex.from_tuples(labels, names=["item", "pattern"])
-
-
-def positive(values: Floats, what: str) -> Floats:
-    if (values <= 0).any():
-        raise ValueError(f"The {what} must be positive.")
-    return values
-
-
-def positions(given: pd.Index, wanted: pd.Index, what: str) -> Indices:
-    """Find each wanted label among the given ones, which must be the same set."""
-    if given.equals(wanted):
-        return np.arange(len(wanted))
-    place = {label: position for position, label in enumerate(given)}
-    if len(place) < len(given):
-        raise ValueError(f"The {what} repeat the label {given[given.duplicated()][0]!r}.")
-    try:
-        found = np.array([place.pop(label) for label in wanted])
-    except KeyError as missing:
-        raise ValueError(f"The {what} lack the label {missing}.") from None
-    if place:
-        raise ValueError(f"The {what} have the unknown label {next(iter(place))!r}.")
-    return found
-
-
-def aligned(values: pd.Series, wanted: pd.Index, what: str) -> Floats:
-    """Put labelled finite numbers in the order of `wanted`."""
-    ordered = values.to_numpy(dtype=float)[positions(values.index, wanted, what)]
-    if not np.isfinite(ordered).all():
-        raise ValueError(f"The {what} are not finite at {wanted[~np.isfinite(ordered)][0]!r}.")
-    return ordered
+    def label_shapes(self, by_latent_group: Floats) -> pd.DataFrame:
+        """From the rows a and b. A held latent group has none."""
+        shapes = np.where(np.isnan(self.held), by_latent_group, np.nan)
+        return pd.DataFrame(shapes.T[self.latent_group_of_pattern], self.patterns, ["a", "b"])
 
 
 _shared_design = lru_cache(maxsize=64)(Design)
 
 
-def design_of(q: pd.DataFrame, models: ModelNames = "GDINA", hierarchy: Hierarchy = ()) -> Design:
-    """Check a Q-matrix and its models. Equal designs share their cached tables."""
+def design_of(
+    q: pd.DataFrame,
+    models: Models = "GDINA",
+    hierarchy: Hierarchy = (),
+    group_labels: Sequence[Hashable] = (),
+    free_items: Collection[Hashable] = (),
+    fixed: pd.Series | None = None,
+) -> Design:
+    """Check a Q-matrix and what goes with it. Equal designs share their cached tables."""
     entries = q.to_numpy()
     if q.empty or not np.isin(entries, (0, 1)).all():
         raise ValueError("The Q-matrix must hold only 0 and 1, with a row for each item.")
@@ -212,17 +341,40 @@ def design_of(q: pd.DataFrame, models: ModelNames = "GDINA", hierarchy: Hierarch
         raise ValueError(f"The Q-matrix repeats the item {q.index[q.index.duplicated()][0]!r}.")
     if not entries.any(axis=1).all():
         raise ValueError(f"Item {q.index[~entries.any(axis=1)][0]!r} requires no attribute.")
-    if isinstance(models, pd.Series):
-        models = models.iloc[positions(models.index, q.index, "models")].tolist()
-    given = [models] * len(q) if isinstance(models, str) else list(models)
-    if len(given) != len(q):
-        raise ValueError(f"There are {len(given)} models for {len(q)} items.")
-    names = tuple(name.upper().replace("-", "") for name in given)
-    if unknown := sorted(set(names) - set(MODELS)):
-        raise ValueError(f"Unknown item model {unknown[0]!r}; choose from {', '.join(MODELS)}.")
-    attributes: list[Hashable] = list(q.columns)
+    if strangers := [name for name in free_items if name not in q.index]:
+        raise ValueError(f"The free item {strangers[0]!r} is not in the Q-matrix.")
+    attributes: tuple[Hashable, ...] = tuple(q.columns)
     if strangers := [name for pair in hierarchy for name in pair if name not in attributes]:
         raise ValueError(f"The hierarchy names the unknown attribute {strangers[0]!r}.")
-    pairs = tuple((attributes.index(first), attributes.index(then)) for first, then in hierarchy)
-    rows = tuple(map(tuple, entries.astype(int).tolist()))
-    return _shared_design(tuple(q.index), rows, names, pairs)
+    parts = (
+        tuple(q.index),
+        attributes,
+        tuple(map(tuple, entries.astype(int).tolist())),
+        _read_models(models, q.index),
+        tuple((attributes.index(first), attributes.index(then)) for first, then in hierarchy),
+        tuple(group_labels),
+        frozenset(free_items if len(group_labels) else ()),
+    )
+    design = _shared_design(*parts)
+    return design if fixed is None else _shared_design(*parts, _read_fixed(design, fixed))
+
+
+def _read_models(models: Models, items: pd.Index) -> tuple[ItemModel, ...]:
+    if isinstance(models, pd.Series):
+        models = models.iloc[positions(models.index, items, "models")].tolist()
+    given = [models] * len(items) if isinstance(models, str | ItemModel) else list(models)
+    if len(given) != len(items):
+        raise ValueError(f"There are {len(given)} models for {len(items)} items.")
+    return tuple(named_model(model) if isinstance(model, str) else model for model in given)
+
+
+def _read_fixed(design: Design, fixed: pd.Series) -> tuple[tuple[int, float], ...]:
+    place = {label: position for position, label in enumerate(design.patterns)}
+    found = []
+    for label, probability in design.for_all_groups(fixed, 2).items():
+        if label not in place:
+            raise ValueError(f"The fixed probabilities have the unknown label {label!r}.")
+        if not 0 <= probability <= 1:
+            raise ValueError(f"The fixed probability of {label!r} is {probability}.")
+        found.append((place[label], min(max(float(probability), FLOOR), 1 - FLOOR)))
+    return tuple(sorted(found))

@@ -7,9 +7,12 @@ from math import comb
 
 import cvxpy as cp
 import numpy as np
+import pandas as pd
 from scipy.optimize import minimize
 
-from .item_models import IDENTITY, MODELS, Floats, ItemModel, item_model, spell
+from .arrays import Floats
+from .design import Design, design_of
+from .links import IDENTITY
 
 # A probability of 0 or 1 has no finite predictor, so the search aims this close to it.
 _EDGE = 1e-12
@@ -37,17 +40,18 @@ def linear_dissimilarity(
     >>> round(linear_dissimilarity(item, "ACDM").value, 6)
     0.56
     """
-    item, target = _read(probabilities, model)
+    design, target = _read(probabilities, model)
+    item = design.blocks[0].simplest
     if item.link is not IDENTITY:
         raise ValueError(f"The index is not convex for {model}: use searched_dissimilarity.")
     effects = cp.Variable(item.matrix.shape[1])
-    fitted = item.matrix[item.group_of_pattern] @ effects
+    fitted = item.matrix[design.latent_group_of_pattern] @ effects
     rows, limits = item.constraints(monotone, 0.0, 1.0)
     problem = cp.Problem(cp.Minimize(cp.norm1(fitted - target)), [rows @ effects >= limits])
     problem.solve(solver=cp.CLARABEL)
     if problem.status != cp.OPTIMAL:
         raise RuntimeError(f"Clarabel ended with status {problem.status}.")
-    return _approximation(item, target, fitted.value)
+    return _approximation(design, target, fitted.value)
 
 
 def searched_dissimilarity(
@@ -70,8 +74,9 @@ def searched_dissimilarity(
     >>> round(searched_dissimilarity(item, "RRUM").value, 6)
     0.15
     """
-    item, target = _read(probabilities, model)
-    if not item.additive:
+    design, target = _read(probabilities, model)
+    item = design.blocks[0].simplest
+    if item.saturated or len(item.terms) != len(design.attribute_names) + 1:
         raise ValueError(f"{model} is not additive on this item: use linear_dissimilarity.")
     if item.link is IDENTITY:
         raise ValueError(f"The index is convex for {model}: use linear_dissimilarity.")
@@ -79,25 +84,24 @@ def searched_dissimilarity(
 
     def fitted(effects: Floats) -> Floats:
         mains = np.maximum(effects[..., 1:], 0) if monotone else effects[..., 1:]
-        predictors = effects[..., :1] + mains @ item.patterns.T
+        predictors = effects[..., :1] + mains @ design.mastery.T
         excess = np.maximum(predictors.max(axis=-1, keepdims=True) - item.link.highest, 0)
         return item.link.probabilities(predictors - excess)
 
     def distance(effects: Floats) -> Floats:
         return np.abs(fitted(effects) - target).sum(axis=-1)
 
-    corners = _corners(item, target, monotone, random)
+    corners = _corners(design, target, monotone, random)
     best = corners[np.argsort(distance(corners))[:starts]]
     origins = np.vstack([best, random.normal(0, 2, best.shape)])
     ends = [minimize(distance, origin, method="Nelder-Mead").x for origin in origins]
-    return _approximation(item, target, fitted(min(ends, key=lambda end: float(distance(end)))))
+    return _approximation(design, target, fitted(min(ends, key=lambda end: float(distance(end)))))
 
 
-def _corners(
-    item: ItemModel, target: Floats, monotone: bool, random: np.random.Generator
-) -> Floats:
+def _corners(design: Design, target: Floats, monotone: bool, random: np.random.Generator) -> Floats:
+    [item] = design.blocks
     rows, limits = item.constraints(monotone, item.link.lowest, item.link.highest)
-    rows = np.vstack([item.matrix, rows])
+    rows = np.vstack([item.matrix[design.latent_group_of_pattern], rows])
     limits = np.concatenate([item.link.forward(np.clip(target, _EDGE, 1 - _EDGE)), limits])
     size = rows.shape[1]
     if comb(len(rows), size) <= _MOST_SUBSETS:
@@ -108,20 +112,19 @@ def _corners(
     return np.linalg.solve(rows[subsets], limits[subsets][..., None])[..., 0]
 
 
-def _read(probabilities: Mapping[str, float], model: str) -> tuple[ItemModel, Floats]:
-    if model not in MODELS:
-        raise ValueError(f"Unknown item model {model!r}. Choose from {', '.join(MODELS)}.")
+def _read(probabilities: Mapping[str, float], model: str) -> tuple[Design, Floats]:
+    """A test of that one item, whose profiles are its reduced patterns."""
     given = dict(probabilities)
-    item = item_model(model, max(len(given).bit_length() - 1, 1))
-    patterns = spell(item.patterns)
+    design = design_of(pd.DataFrame([[1] * max(len(given).bit_length() - 1, 1)]), model)
+    patterns = list(design.profiles)
     if set(given) != set(patterns):
         raise ValueError("Give one probability for each pattern, such as '00', '10', '01', '11'.")
     target = np.array([given[pattern] for pattern in patterns], float)
     if not ((target >= 0) & (target <= 1)).all():
         raise ValueError("Probabilities must lie in [0, 1].")
-    return item, target
+    return design, target
 
 
-def _approximation(item: ItemModel, target: Floats, fitted: Floats) -> Approximation:
-    by_pattern = dict(zip(spell(item.patterns), fitted.tolist(), strict=True))
+def _approximation(design: Design, target: Floats, fitted: Floats) -> Approximation:
+    by_pattern = dict(zip(design.profiles, fitted.tolist(), strict=True))
     return Approximation(float(np.abs(fitted - target).sum()), by_pattern)

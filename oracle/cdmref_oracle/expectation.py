@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 from scipy.special import digamma, softmax
 
-from .item_models import Floats
-from .problem import Problem
+from .arrays import Floats
+from .problem import N_CATEGORIES, Batch, Problem
 
-LogTables = tuple[Floats, Floats, Floats]
+# Category x reduced pattern, and group x profile.
+LogTables = tuple[Floats, Floats]
 
 
 @dataclass(frozen=True)
@@ -31,45 +32,48 @@ class VariationalShapes:
 
 
 def log_tables(probabilities: Floats, proportions: Floats) -> LogTables:
-    """log p and log(1 - p) by cell, and the log class proportions."""
+    """The logarithms of each answer's probability, and of the class proportions."""
     with np.errstate(divide="ignore"):
-        return np.log(probabilities), np.log1p(-probabilities), np.log(proportions)
-
-
-def log_joints(problem: Problem, tables: LogTables) -> Iterator[Floats]:
-    """Person x profile: log P(answers, profile), for each of the problem's stretches."""
-    log_right, log_wrong = (table[problem.design.cell_of] for table in tables[:2])
-    for right, wrong, _ in problem.stretches():
-        yield right @ log_right + wrong @ log_wrong + tables[2]
+        return np.array([np.log1p(-probabilities), np.log(probabilities)]), np.log(proportions)
 
 
 def _expected_log_tables(problem: Problem, shapes: pd.DataFrame, dirichlet: pd.Series) -> LogTables:
     problem.require_conjugate()
-    a, b = problem.design.read_shapes(shapes)[:, problem.design.group_of_cell]
-    classes = problem.design.read_concentrations(dirichlet)
-    both = digamma(a + b)
-    return digamma(a) - both, digamma(b) - both, digamma(classes) - digamma(classes.sum())
+    design = problem.design
+    beta, classes = design.read_shapes(shapes)[::-1], design.read_concentrations(dirichlet)
+    held = log_tables(design.held, classes)[0]
+    answers = np.where(np.isnan(held), digamma(beta) - digamma(beta.sum(axis=0)), held)
+    by_class = digamma(classes) - digamma(classes.sum(axis=1, keepdims=True))
+    return answers[:, design.latent_group_of_pattern], by_class
+
+
+def _by_batch(problem: Problem, tables: LogTables) -> Iterator[tuple[Batch, Floats]]:
+    """Each batch, with its rows' posteriors over the profiles."""
+    by_profile = [tables[0][:, places] for places in problem.design.pattern_of]
+    for batch in problem.batches():
+        conditional = sum(map(np.matmul, batch.indicators, by_profile[batch.group]))
+        yield batch, softmax(conditional + tables[1][batch.group], axis=1)
 
 
 def _posteriors(problem: Problem, tables: LogTables) -> pd.DataFrame:
-    posterior = softmax(np.vstack([*log_joints(problem, tables)]), axis=1)
-    return pd.DataFrame(posterior, problem.responses.index, problem.profiles)
+    posteriors = np.empty((len(problem.answers), len(problem.profiles)))
+    for batch, posterior in _by_batch(problem, tables):
+        posteriors[batch.rows] = posterior
+    return pd.DataFrame(posteriors, problem.responses.index, problem.profiles)
 
 
 def _counts(problem: Problem, tables: LogTables) -> ExpectedCounts:
-    cell_of = problem.design.cell_of
-    answers, people = np.zeros((2, *cell_of.shape)), np.zeros(len(problem.profiles))
-    for (right, wrong, weights), joint in zip(
-        problem.stretches(), log_joints(problem, tables), strict=True
-    ):
-        weighted = softmax(joint, axis=1) * weights[:, None]
-        answers[0] += right.T @ weighted
-        answers[1] += wrong.T @ weighted
-        people += weighted.sum(axis=0)
-    successes, failures = (
-        pd.Series(np.bincount(cell_of.ravel(), side.ravel()), problem.cells) for side in answers
+    design = problem.design
+    answers, people = np.zeros((N_CATEGORIES, *design.pattern_of.shape)), np.zeros_like(tables[1])
+    for batch, posterior in _by_batch(problem, tables):
+        weighted = posterior * batch.weights[:, None]
+        answers[:, batch.group] += batch.indicators.mT @ weighted
+        people[batch.group] += weighted.sum(axis=0)
+    failures, successes = (
+        pd.Series(np.bincount(design.pattern_of.ravel(), counts.ravel()), design.patterns)
+        for counts in answers
     )
-    return ExpectedCounts(successes, failures, pd.Series(people, problem.profiles))
+    return ExpectedCounts(successes, failures, pd.Series(people.ravel(), design.classes))
 
 
 def person_posteriors(
@@ -137,19 +141,17 @@ def variational_e_step(
 
 
 def read_counts(problem: Problem, counts: ExpectedCounts) -> tuple[Floats, Floats]:
-    """Align counts: successes and failures as two rows by cell, and people by profile."""
-    design = problem.design
-    answers = np.array(
-        [design.read_cells(side, "expected counts") for side in (counts.successes, counts.failures)]
-    )
+    """Give successes and failures as two rows by latent group, and group x profile of people."""
+    design, sides = problem.design, (counts.successes, counts.failures)
+    answers = np.array([design.read_patterns(side, "expected counts") for side in sides])
     classes = design.read_classes(counts.classes, "class counts")
     if (answers < 0).any() or (classes < 0).any():
         raise ValueError("Expected counts must not be negative.")
-    return answers, classes
+    return np.array([design.sum_by_latent_group(side) for side in answers]), classes
 
 
 def variational_update(problem: Problem, counts: ExpectedCounts) -> VariationalShapes:
-    """Add each group's expected counts to its prior shapes.
+    """Add each latent group's expected counts to its prior shapes.
 
     Examples
     --------
@@ -161,8 +163,7 @@ def variational_update(problem: Problem, counts: ExpectedCounts) -> VariationalS
     problem.require_conjugate()
     design = problem.design
     answers, classes = read_counts(problem, counts)
-    by_group = problem.group_shapes + np.array([design.sum_by_group(side) for side in answers])
     return VariationalShapes(
-        pd.DataFrame(by_group.T[design.group_of_cell], problem.cells, ["a", "b"]),
-        pd.Series(problem.concentrations + classes, problem.profiles),
+        design.label_shapes(problem.group_shapes + answers),
+        pd.Series(problem.concentrations + classes.ravel(), design.classes),
     )

@@ -7,13 +7,14 @@ import numpy as np
 from scipy.linalg import qr, solve_triangular
 from scipy.optimize import lsq_linear, nnls
 
-from .item_models import Floats
+from .arrays import Flags, Floats
 
 _OPTIMAL = 1e-11
 _NNLS_PASSES = 30
 _BVLS_TOLERANCE = 1e-14
 # The last NNLS residual is -1 / (1 + |x|^2) for a solution x, and zero if there is none.
 _INFEASIBLE_RESIDUAL = 1e-14
+_SPANNED = 1e-9
 
 
 def nonnegative_fit(columns: Floats, target: Floats) -> Floats:
@@ -62,3 +63,18 @@ def constrained_fit(matrix: Floats, target: Floats, rows: Floats, limits: Floats
     turned = rows @ transform
     correction = shortest_solution(turned, limits - turned @ free)
     return None if correction is None else transform @ (free + correction)
+
+
+def independent_columns(matrix: Floats) -> Flags:
+    """Flag the columns that the earlier ones do not span, by Gram-Schmidt."""
+    n_rows, n_columns = matrix.shape
+    triangular = not (np.triu(matrix, 1).any() and np.tril(matrix, -1).any())
+    if n_rows == n_columns and triangular and matrix.diagonal().all():
+        return np.ones(n_columns, bool)
+    basis, kept = np.empty((0, n_rows)), np.zeros(n_columns, bool)
+    for place, column in enumerate(matrix.T):
+        rest = column - (basis @ column) @ basis
+        rest -= (basis @ rest) @ basis  # a second pass removes the rounding of the first
+        if (size := np.linalg.norm(rest)) > _SPANNED * np.linalg.norm(column):
+            basis, kept[place] = np.vstack([basis, rest / size]), True
+    return kept

@@ -5,9 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from .item_models import Floats, ItemModel
-from .least_squares import orthonormalise, shortest_solution
+from .arrays import Floats
+from .blocks import Block
+from .least_squares import shortest_solution
 from .problem import Problem
+from .structures import structure_of
 
 RESOLUTION = 1e-13
 _BISECTIONS = 16
@@ -22,48 +24,50 @@ class Feasibility:
     ----------
     model : Series
         By (item, pattern): the probability less that of the nearest member of the item's model,
-        nearest in the largest absolute difference. Values outside [0, 1] show here.
+        nearest in the largest absolute difference. Values outside [0, 1] show here, and so do
+        departures from fixed probabilities and from what groups or items share.
     monotone : Series
         By (item, pattern): how far it falls below a pattern with one attribute fewer. All zero
         unless the problem is monotone.
     simplex : float
         The larger of |sum - 1| and the most negative class proportion.
+    structure : Series
+        By profile: the proportion less that which the structure gives.
     """
 
     model: pd.Series
     monotone: pd.Series
     simplex: float
+    structure: pd.Series
 
     @property
     def largest(self) -> float:
-        return float(np.max([self.model.abs().max(), self.monotone.max(), self.simplex]))
+        parts = self.model, self.monotone, [self.simplex], self.structure
+        return float(np.abs(np.concatenate(parts)).max())
 
 
-def nearest_effects(model: ItemModel, probabilities: Floats, monotone: bool) -> Floats:
-    """Find the effects of an additive item that come nearest to the given probabilities.
+def nearest_effects(block: Block, probabilities: Floats, monotone: bool) -> Floats:
+    """Find the effects of a block that come nearest to the given probabilities.
 
-    Bisects on the half-width e of link(p - e) <= matrix @ effects <= link(p + e). Judging on the
+    Bisects on the half-width e of link(p - e) <= predictor <= link(p + e). Judging on the
     probability scale lets a probability that was floored after the link stand for any lower one.
     """
-    link, matrix = model.link, model.matrix
-    inside = np.clip(probabilities, RESOLUTION, 1 - RESOLUTION)
-    slope = link.slope(inside)
-    basis, transform = orthonormalise(slope[:, None] * matrix)
-    centre = transform @ (basis.T @ (slope * link.forward(inside)))
+    link, inside = block.link, np.clip(probabilities, RESOLUTION, 1 - RESOLUTION)
+    centre = block.effects(inside)
 
     def within(width: float) -> Floats | None:
         with np.errstate(divide="ignore"):
             lowest, highest = link.forward(np.clip([inside - width, inside + width], 0, 1))
-        rows, limits = model.constraints(monotone, lowest, highest)
+        rows, limits = block.constraints(monotone, lowest, highest)
         shift = shortest_solution(rows, limits - rows @ centre)
         if shift is None:
             return None
-        distance = np.abs(link.probabilities(matrix @ (centre + shift)) - inside).max()
+        distance = np.abs(block.probabilities(centre + shift) - inside).max()
         return centre + shift if distance <= _BAND_SLACK * width + RESOLUTION else None
 
     if (exact := within(RESOLUTION)) is not None:
         return exact
-    best = np.append(link.forward(0.5), np.zeros(model.n_attributes))
+    best = block.effects(np.full_like(inside, 0.5))
     too_narrow, wide_enough = RESOLUTION, 0.5
     for _ in range(_BISECTIONS):
         width = np.sqrt(too_narrow * wide_enough)
@@ -74,20 +78,28 @@ def nearest_effects(model: ItemModel, probabilities: Floats, monotone: bool) -> 
     return best
 
 
-def _nearest_member(model: ItemModel, probabilities: Floats) -> Floats:
-    if model.additive:
-        effects = nearest_effects(model, probabilities, monotone=False)
-        return model.link.probabilities(model.matrix @ effects)
-    lowest, highest = np.full(len(model.matrix), np.inf), np.full(len(model.matrix), -np.inf)
-    np.minimum.at(lowest, model.group_of_pattern, probabilities)
-    np.maximum.at(highest, model.group_of_pattern, probabilities)
-    return model.link.probabilities((lowest + highest) / 2)[model.group_of_pattern]
+def _nearest_member(problem: Problem, by_pattern: Floats) -> Floats:
+    design = problem.design
+    lowest, highest = np.full(len(design.held), np.inf), np.full(len(design.held), -np.inf)
+    np.minimum.at(lowest, design.latent_group_of_pattern, by_pattern)
+    np.maximum.at(highest, design.latent_group_of_pattern, by_pattern)
+    nearest = design.held.copy()
+    for block in design.blocks:
+        middle = (lowest[block.latent_groups] + highest[block.latent_groups]) / 2
+        effects = middle if block.saturated else nearest_effects(block, middle, monotone=False)
+        nearest[block.latent_groups] = block.simplest.probabilities(effects)
+    return nearest[design.latent_group_of_pattern]
 
 
 def feasibility(
-    problem: Problem, item_probabilities: pd.Series, class_proportions: pd.Series
+    problem: Problem,
+    item_probabilities: pd.Series,
+    class_proportions: pd.Series,
+    structure_parameters: pd.Series | None = None,
 ) -> Feasibility:
-    """Measure the distance from the item models, from monotonicity and from the simplex.
+    """Measure the distance from the item models, monotonicity, the simplex and the structure.
+
+    Without `structure_parameters`, those that come nearest to the proportions are sought.
 
     Examples
     --------
@@ -97,17 +109,20 @@ def feasibility(
     0.1
     """
     design = problem.design
-    probabilities = design.read_cells(item_probabilities)
-    proportions = design.read_classes(class_proportions)
-    off_model, shortfall = np.zeros((2, len(probabilities)))
-    for item in design.items:
-        own = probabilities[item.cells]
-        off_model[item.cells] = own - _nearest_member(item.model, own)
-        if problem.monotone:
-            lower, higher, _ = item.model.edges.T
-            np.maximum.at(shortfall, item.cells.start + higher, own[lower] - own[higher])
+    probabilities = design.read_patterns(item_probabilities)
+    implied = proportions = design.read_classes(class_proportions)
+    shortfall = np.zeros_like(probabilities)
+    if problem.monotone:
+        lower, higher = design.ordered_pairs.T
+        np.maximum.at(shortfall, higher, probabilities[lower] - probabilities[higher])
+    if structure := structure_of(problem):
+        implied = structure.implied(structure.read(structure_parameters, proportions))
+    gaps = design.label(
+        probabilities - _nearest_member(problem, probabilities), proportions - implied
+    )
     return Feasibility(
-        pd.Series(off_model, design.cells),
-        pd.Series(shortfall, design.cells),
-        float(max(abs(proportions.sum() - 1), -proportions.min())),
+        gaps.items,
+        pd.Series(shortfall, design.patterns),
+        float(max(np.abs(proportions.sum(axis=1) - 1).max(), -proportions.min())),
+        gaps.classes,
     )

@@ -1,7 +1,7 @@
 """The marginal log-likelihood as one PyTensor operation, which is where sampling spends its time.
 
-Items are cut into blocks. Each distinct set of answers to a block (a *piece*) gets its likelihood
-once, so a response pattern costs one product per block and no exponential. The tests hold the
+Items are cut into runs. Each distinct set of answers to a run (a *piece*) gets its likelihood
+once, so a response pattern costs one product per run and no exponential. The tests hold the
 value and the gradient to those of `autodiff`, which come from PyMC's own densities.
 """
 
@@ -17,26 +17,28 @@ from pytensor.graph.basic import Apply
 from pytensor.graph.op import Op
 from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_default_op_cache_key
 
-from .item_models import Floats, Indices
-from .problem import MISSING, Problem, block_keys, distinct_rows
+from .arrays import Floats, Indices
+from .problem import MISSING, Problem, answer_keys, distinct_rows
 
-_BLOCK_ITEMS = 7
+_RUN_ITEMS = 7
 # Each piece is scaled to a sum of one, and their product again this often, against underflow.
-_BLOCKS_BETWEEN_RESCALINGS = 16
+_RUNS_BETWEEN_RESCALINGS = 16
 
 
 def mixture_data(problem: Problem) -> dict[str, Any]:
-    """Collapse the responses to weighted distinct patterns, each a row of pieces."""
+    """Collapse the responses to weighted distinct response patterns, each a row of pieces."""
     counted = problem.row_weights > 0
-    keys = block_keys(problem.answers[counted], _BLOCK_ITEMS)
-    n_blocks = keys.shape[1]
-    keys = keys * n_blocks + np.arange(n_blocks)
+    keys, n_items = answer_keys(problem.answers[counted], _RUN_ITEMS), len(problem.q)
+    groups = np.arange(problem.design.n_groups)[:, None]
+    first_items = groups * n_items + np.arange(0, n_items, _RUN_ITEMS)
+    runs = np.arange(first_items.size).reshape(first_items.shape)
+    keys = keys * runs.size + runs[problem.group_of_row[counted]]
     found = np.flatnonzero(np.bincount(keys.ravel("K")))
-    digits = (found // n_blocks)[:, None] // 3 ** np.arange(_BLOCK_ITEMS)[::-1] % 3
+    digits = (found // runs.size)[:, None] // 3 ** np.arange(_RUN_ITEMS)[::-1] % 3
     piece_of = np.searchsorted(found, keys)
-    holders, pattern_of = distinct_rows(piece_of)
+    holders, pattern_of = distinct_rows([problem.group_of_row[counted], *piece_of.T])
     return {
-        "pieces": np.column_stack([digits + MISSING, found % n_blocks * _BLOCK_ITEMS]),
+        "pieces": np.column_stack([digits + MISSING, first_items.ravel()[found % runs.size]]),
         "response_patterns": np.ascontiguousarray(piece_of[holders]),
         "pattern_weights": np.bincount(pattern_of, problem.row_weights[counted]),
     }
@@ -45,16 +47,20 @@ def mixture_data(problem: Problem) -> dict[str, Any]:
 def _value_and_gradient(
     table: Floats, proportions: Floats, pieces: Indices, patterns: Indices, weights: Floats
 ) -> tuple[Floats, Floats, Floats]:
-    """`table` is item x profile; a piece is its answers, then the number of its first item."""
+    """`table` is item x profile, for one group after another, and `proportions` group x profile.
+
+    A piece is its answers, then the row of its first item.
+    """
     n_items, n_classes = table.shape
+    group_items = n_items // len(proportions)
     likelihood = np.empty((len(pieces), n_classes))
     mass = np.zeros((len(pieces), n_classes))
     log_scale = np.empty(len(pieces))
     for piece in range(len(pieces)):
         for c in range(n_classes):
             likelihood[piece, c] = 1.0
-        for offset in range(_BLOCK_ITEMS):
-            answer, item = pieces[piece, offset], pieces[piece, _BLOCK_ITEMS] + offset
+        for offset in range(_RUN_ITEMS):
+            answer, item = pieces[piece, offset], pieces[piece, _RUN_ITEMS] + offset
             if answer != MISSING:
                 for c in range(n_classes):
                     likelihood[piece, c] *= (1 - answer) + (2 * answer - 1) * table[item, c]
@@ -68,15 +74,16 @@ def _value_and_gradient(
     total = 0.0
     joint = np.empty(n_classes)
     for row in range(len(patterns)):
+        group = pieces[patterns[row, 0], _RUN_ITEMS] // group_items
         for c in range(n_classes):
-            joint[c] = proportions[c]
+            joint[c] = proportions[group, c]
         log_marginal = 0.0
-        for block in range(patterns.shape[1]):
-            piece = patterns[row, block]
+        for run in range(patterns.shape[1]):
+            piece = patterns[row, run]
             log_marginal += log_scale[piece]
             for c in range(n_classes):
                 joint[c] *= likelihood[piece, c]
-            if (block + 1) % _BLOCKS_BETWEEN_RESCALINGS == 0:
+            if (run + 1) % _RUNS_BETWEEN_RESCALINGS == 0:
                 scale = 0.0
                 for c in range(n_classes):
                     scale += joint[c]
@@ -88,23 +95,24 @@ def _value_and_gradient(
             marginal += joint[c]
         total += weights[row] * (log_marginal + np.log(marginal))
         share = weights[row] / marginal
-        for block in range(patterns.shape[1]):
-            piece = patterns[row, block]
+        for run in range(patterns.shape[1]):
+            piece = patterns[row, run]
             for c in range(n_classes):
                 mass[piece, c] += share * joint[c]
 
     counts = np.zeros((2, n_items, n_classes))
-    by_class = np.zeros(n_classes)
+    by_class = np.zeros(proportions.shape)
     for piece in range(len(pieces)):
-        first = pieces[piece, _BLOCK_ITEMS]
-        for offset in range(_BLOCK_ITEMS):
+        first = pieces[piece, _RUN_ITEMS]
+        for offset in range(_RUN_ITEMS):
             answer = pieces[piece, offset]
             if answer != MISSING:
                 for c in range(n_classes):
                     counts[answer, first + offset, c] += mass[piece, c]
-        if first == 0:
+        if first % group_items == 0:
+            group = first // group_items
             for c in range(n_classes):
-                by_class[c] += mass[piece, c] / proportions[c]
+                by_class[group, c] += mass[piece, c] / proportions[group, c]
     by_entry = np.empty((n_items, n_classes))
     for item in range(n_items):
         for c in range(n_classes):
@@ -142,5 +150,5 @@ class MixtureLogLikelihood(Op):
 @register_funcify_default_op_cache_key(MixtureLogLikelihood)
 def _to_numba(op: Any, **kwargs: Any) -> tuple[Any, int]:
     # The checksum keeps PyTensor's disk cache from outliving a change to the loop.
-    source = f"{_BLOCK_ITEMS} {_BLOCKS_BETWEEN_RESCALINGS}{inspect.getsource(_value_and_gradient)}"
+    source = f"{_RUN_ITEMS} {_RUNS_BETWEEN_RESCALINGS}{inspect.getsource(_value_and_gradient)}"
     return numba_njit(_value_and_gradient, error_model="numpy"), zlib.crc32(source.encode())

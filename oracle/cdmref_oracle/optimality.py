@@ -1,7 +1,8 @@
 """First-order optimality of a point estimate, from the gradient of the objective.
 
-Both measures assume a feasible estimate; `feasibility` checks that. They take a `gradient` in
-place of the problem's own where that is a sum over several groups of people.
+Both measures assume a feasible estimate; `feasibility` checks that. They take a `gradient` that is
+already computed. Under a structure, `classes` in their results is by structural parameter, and the
+`structure_parameters` are sought if they are not given.
 """
 
 from collections.abc import Callable
@@ -9,13 +10,17 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
+from scipy.optimize import lsq_linear
 
 from . import autodiff
-from .design import ParameterValues
-from .item_models import Floats, ItemModel
-from .least_squares import constrained_fit, nonnegative_fit, orthonormalise
+from .arrays import Floats
+from .blocks import Block
+from .free_parameters import FreeParameters
+from .labels import ParameterValues
+from .least_squares import constrained_fit, nonnegative_fit, orthonormalise, shortest_solution
 from .membership import nearest_effects
 from .problem import Problem
+from .structures import structure_of
 
 ACTIVE_WITHIN = 1e-8
 # Keeps the search direction computable for probabilities far below any estimator's floor.
@@ -25,50 +30,58 @@ _PREDICTOR_MOVES = np.arange(0.25, 60, 0.25)
 _STEP_FRACTIONS = np.append(0.5 ** np.arange(8), 0.0)
 
 
+def _least_subgradient(parameters: FreeParameters, slopes: Floats) -> Floats:
+    """At kinks of the log-prior, the subgradient that the active constraints best cancel."""
+    if not len(kinks := parameters.kinks / parameters.problem.n):
+        return slopes
+    active = np.vstack([parameters.bounds_reached(ACTIVE_WITHIN), parameters.ties(ACTIVE_WITHIN)])
+    columns = np.vstack([kinks @ parameters.jacobian, active]).T
+    is_kink = np.arange(columns.shape[1]) < len(kinks)
+    bounds = np.where(is_kink, -1.0, 0.0), np.where(is_kink, 1.0, np.inf)
+    multiples = lsq_linear(columns, -slopes @ parameters.jacobian, bounds, "bvls", tol=1e-15).x
+    return slopes + multiples[is_kink] @ kinks
+
+
 def _measure(
-    problem: Problem,
-    item_probabilities: pd.Series,
-    class_proportions: pd.Series,
-    for_item: Callable[[ItemModel, Floats, Floats, bool], Floats],
+    parameters: FreeParameters,
+    for_block: Callable[[Block, Floats, Floats, bool], Floats],
     for_classes: Callable[[Floats, Floats], Floats],
     gradient: ParameterValues | None,
 ) -> ParameterValues:
-    design = problem.design
-    probabilities, proportions = design.read_estimates(item_probabilities, class_proportions)
-    gradient = gradient or autodiff.gradient(problem, item_probabilities, class_proportions)
-    cell_slope = design.read_cells(gradient.items, "gradient")
-    class_slope = design.read_classes(gradient.classes, "gradient")
-    values = probabilities[design.representatives]
-    slopes = design.sum_by_group(cell_slope) / problem.n
-    by_group = np.concatenate(
-        [
-            for_item(item.model, values[item.groups], slopes[item.groups], problem.monotone)
-            for item in design.items
-        ]
-    )
-    by_class = for_classes(proportions, class_slope / problem.n)
-    return design.label(by_group[design.group_of_cell], by_class)
+    problem, design = parameters.problem, parameters.problem.design
+    point = parameters.item_probabilities, parameters.class_proportions
+    probabilities, proportions = design.read_estimates(*point)
+    gradient = gradient or autodiff.gradient(problem, *point)
+    if gradient.items.isna().any() or gradient.classes.isna().any():
+        return design.label(probabilities * np.nan, proportions * np.nan)
+    by_pattern = design.read_patterns(gradient.items, "gradient")
+    slopes = np.append(by_pattern, design.read_classes(gradient.classes, "gradient"))
+    slopes = parameters.by_value(slopes) / problem.n
+    if problem.log_prior is not None:
+        slopes = _least_subgradient(parameters, slopes)
+    values, found = probabilities[design.representatives], np.zeros(len(design.held))
+    for block in design.blocks:
+        places = block.latent_groups
+        found[places] = for_block(block.simplest, values[places], slopes[places], problem.monotone)
+    items = pd.Series(found[design.latent_group_of_pattern], design.patterns)
+    class_slopes = slopes[len(values) :].reshape(proportions.shape)
+    if structure := structure_of(problem):
+        structural = structure.read(parameters.structure_parameters, proportions)
+        return ParameterValues(items, structure.label(structure.steps(structural, class_slopes)))
+    by_class = np.concatenate(list(map(for_classes, proportions, class_slopes)))
+    return ParameterValues(items, pd.Series(by_class, design.classes))
 
 
-def _active_rows(model: ItemModel, values: Floats, within: float) -> Floats:
-    if not model.additive:
-        return model.order_rows[model.order_rows @ values <= within]
-    lower, higher, attribute = model.edges.T
-    gains = np.zeros(model.n_attributes)
-    np.maximum.at(gains, attribute, values[higher] - values[lower])
-    return model.order_rows[gains <= within]
-
-
-def _item_kkt(
-    model: ItemModel, values: Floats, slope: Floats, monotone: bool, within: float
+def _block_kkt(
+    block: Block, values: Floats, slope: Floats, monotone: bool, within: float
 ) -> Floats:
     variance = values * (1 - values)
     scaled = variance * slope
-    active = _active_rows(model, values, within) if monotone else model.order_rows[:0]
-    if not model.additive:
+    active = block.active_rows(values, within) if monotone else block.matrix[:0]
+    if block.saturated:
         return scaled + nonnegative_fit((active * variance).T, -scaled)
     # Whatever is normal to the model is absorbed by the multipliers of its equality constraints.
-    basis, transform = orthonormalise((model.link.slope(values) / variance)[:, None] * model.matrix)
+    basis, transform = orthonormalise((block.link.slope(values) / variance)[:, None] * block.matrix)
     tangent = basis.T @ scaled
     return basis @ (tangent + nonnegative_fit((active @ transform).T, -tangent))
 
@@ -83,12 +96,14 @@ def kkt_residual(
     class_proportions: pd.Series,
     active_within: float = ACTIVE_WITHIN,
     gradient: ParameterValues | None = None,
+    structure_parameters: pd.Series | None = None,
 ) -> ParameterValues:
     """Give what the constraints' multipliers leave of the scaled gradient.
 
     For items this is p(1 - p)(g + multipliers) / N, with non-negative multipliers by NNLS on the
     monotone edges whose ends differ by at most `active_within`. For classes it is
     pi (g - pi . g) / N. The scaling vanishes at 0 and 1, where `projected_gradient` takes over.
+    At a kink of a user's log-prior, g is the subgradient that leaves least.
 
     Examples
     --------
@@ -97,23 +112,25 @@ def kkt_residual(
     >>> kkt_residual(problem, items, classes).largest < 1e-12
     True
     """
-    for_item = partial(_item_kkt, within=active_within)
-    return _measure(problem, item_probabilities, class_proportions, for_item, _class_kkt, gradient)
+    parameters = FreeParameters(
+        problem, item_probabilities, class_proportions, structure_parameters
+    )
+    return _measure(parameters, partial(_block_kkt, within=active_within), _class_kkt, gradient)
 
 
-def _additive_step(model: ItemModel, values: Floats, slope: Floats, monotone: bool) -> Floats:
+def _curved_step(block: Block, values: Floats, slope: Floats, monotone: bool) -> Floats:
     """Project on the linearised model, then follow that direction on the model itself.
 
     The point kept is the one nearest to p + g / N. Since it is a true member of the model, the
     linearisation cannot promise a move that the curved link does not allow.
     """
-    link, matrix = model.link, model.matrix
-    effects = nearest_effects(model, values, monotone)
-    predictor = matrix @ effects
+    link, matrix = block.link, block.matrix
+    effects = nearest_effects(block, values, monotone)
+    predictor = matrix @ effects + block.offset
     start = link.probabilities(predictor)
     rate = np.maximum(link.slope(start), _SMALLEST_SLOPE)
     highest = link.highest if np.isfinite(link.highest) else predictor + (1 - start) / rate
-    rows, limits = model.constraints(monotone, predictor - start / rate, highest)
+    rows, limits = block.constraints(monotone, predictor - start / rate, highest)
     room = np.minimum(limits - rows @ effects, 0.0)
     direction = constrained_fit(rate[:, None] * matrix, slope, rows, room)
     if direction is None:
@@ -125,13 +142,17 @@ def _additive_step(model: ItemModel, values: Floats, slope: Floats, monotone: bo
     return steps[np.argmax(steps @ slope - (steps**2).sum(axis=1) / 2)]
 
 
-def _item_step(model: ItemModel, values: Floats, slope: Floats, monotone: bool) -> Floats:
-    if model.additive:
-        return _additive_step(model, values, slope, monotone)
+def _block_step(block: Block, values: Floats, slope: Floats, monotone: bool) -> Floats:
+    if not block.saturated:
+        return _curved_step(block, values, slope, monotone)
     target = values + slope
+    if monotone and len(block.held):
+        rows, limits = block.constraints(monotone, 0.0, 1.0)
+        move = shortest_solution(rows, limits - rows @ target)
+        return slope + (np.nan if move is None else move)
     if monotone:
         # Moreau's decomposition; clipping an isotonic fit gives the bounded isotonic fit.
-        target = target + nonnegative_fit(model.order_rows.T, -target)
+        target = target + nonnegative_fit(block.order[0].T, -target)
     return np.clip(target, 0, 1) - values
 
 
@@ -146,6 +167,7 @@ def projected_gradient(
     item_probabilities: pd.Series,
     class_proportions: pd.Series,
     gradient: ParameterValues | None = None,
+    structure_parameters: pd.Series | None = None,
 ) -> ParameterValues:
     """Give project(x + g / N) - x, the gradient step that the constraints allow.
 
@@ -158,6 +180,7 @@ def projected_gradient(
     >>> projected_gradient(problem, items, classes).items.round(3).tolist()
     [0.667, 0.5]
     """
-    return _measure(
-        problem, item_probabilities, class_proportions, _item_step, _class_step, gradient
+    parameters = FreeParameters(
+        problem, item_probabilities, class_proportions, structure_parameters
     )
+    return _measure(parameters, _block_step, _class_step, gradient)

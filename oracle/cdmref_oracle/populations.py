@@ -1,17 +1,16 @@
-"""Several groups of people, each with its own class proportions, who share some of the items."""
+"""A problem with groups of people, seen one group at a time."""
 
 from collections.abc import Collection, Hashable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from .autodiff import elbo, gradient, item_prior, objective
-from .design import ParameterValues
-from .enumeration import dirichlet_divergence
+from .autodiff import elbo, gradient, objective
 from .expectation import ExpectedCounts
-from .item_models import Floats, Indices
+from .labels import ParameterValues
 from .problem import Problem
 
 Point = tuple[pd.Series, pd.Series]
@@ -19,7 +18,7 @@ Point = tuple[pd.Series, pd.Series]
 
 @dataclass(frozen=True, eq=False)
 class Populations:
-    """A problem whose rows fall into groups. Estimates are given as mappings by group.
+    """`Problem(..., groups=groups, free_items=free_items)`, for estimates in mappings by group.
 
     Parameters
     ----------
@@ -42,6 +41,10 @@ class Populations:
     problem: Problem
     groups: pd.Series
     free_items: Collection[Hashable] = ()
+
+    @cached_property
+    def _whole(self) -> Problem:
+        return replace(self.problem, groups=self.groups, free_items=self.free_items)
 
     @cached_property
     def parts(self) -> dict[Hashable, Problem]:
@@ -71,89 +74,60 @@ class Populations:
         }
         items = [whole.design.items[position] for position in source.values()]
         q = whole.q.iloc[list(source.values())].set_axis(list(source))
-        models = [whole.design.model_names[position] for position in source.values()]
+        models = [item.form.model for item in items]
         blank = pd.DataFrame(1, [0], q.index)
         pooled = replace(whole, responses=blank, q=q, models=models, weights=[whole.n], shapes=None)
         if whole.shapes is None:
             return pooled
-        by_cell = whole.group_shapes.T[whole.design.group_of_cell]
-        shapes = np.concatenate([by_cell[item.cells] for item in items])
-        return replace(pooled, shapes=pd.DataFrame(shapes, pooled.cells, ["a", "b"]))
+        by_pattern = whole.design.label_shapes(whole.group_shapes)
+        shapes = pd.concat([by_pattern.iloc[item.patterns] for item in items])
+        return replace(pooled, shapes=shapes.set_axis(pooled.cells))
 
     def _name(self, item: Hashable, label: Hashable) -> Hashable:
         return f"{item} in {label}" if item in self.free_items else item
 
-    @cached_property
-    def _places(self) -> dict[Hashable, Indices]:
-        """Where each group's cells lie among the pooled ones."""
-        place = {cell: position for position, cell in enumerate(self.pooled.cells)}
-        return {
-            label: np.array([place[self._name(i, label), text] for i, text in self.problem.cells])
-            for label in self.parts
-        }
+    def _table(self, values: Mapping[Hashable, pd.Series]) -> pd.DataFrame:
+        """Pooled reduced pattern x group; NaN where the pattern is another group's."""
+        table = pd.DataFrame(np.nan, self.pooled.cells, range(len(self.parts)))
+        for column, label in enumerate(self.parts):
+            labels = [(self._name(item, label), pattern) for item, pattern in self.problem.cells]
+            table.loc[labels, column] = self.problem.design.read_patterns(values[label])
+        return table
 
     def total(self, values: Mapping[Hashable, pd.Series]) -> pd.Series:
-        """Add the groups' values by (item, pattern) onto the pooled cells."""
-        sums: Floats = np.zeros(len(self.pooled.cells))
-        for label, places in self._places.items():
-            sums[places] += self.problem.design.read_cells(values[label])
-        return pd.Series(sums, self.pooled.cells)
+        """Add the groups' values by (item, pattern) onto the pooled items."""
+        return self._table(values).sum(axis="columns")
 
     def pool(self, values: Mapping[Hashable, pd.Series]) -> pd.Series:
-        """Give each pooled cell the value of the last group that has it."""
-        pooled: Floats = np.zeros(len(self.pooled.cells))
-        for label, places in self._places.items():
-            pooled[places] = self.problem.design.read_cells(values[label])
-        return pd.Series(pooled, self.pooled.cells)
+        """Give each pooled pattern the value of the last group that has it."""
+        return self._table(values).ffill(axis="columns").iloc[:, -1].rename(None)
 
     def disagreement(self, values: Mapping[Hashable, pd.Series]) -> pd.Series:
-        """Give, by pooled cell, how far the groups' values lie from the pooled one in all."""
-        pooled, read = self.pool(values).to_numpy(), self.problem.design.read_cells
-        gaps = {
-            label: pd.Series(np.abs(read(values[label]) - pooled[places]), self.problem.cells)
-            for label, places in self._places.items()
-        }
-        return self.total(gaps)
+        """Give, by pooled pattern, how far the groups' values lie from the pooled one in all."""
+        return self._table(values).sub(self.pool(values), axis="index").abs().sum(axis="columns")
 
     def pool_counts(self, counts: Mapping[Hashable, ExpectedCounts]) -> ExpectedCounts:
         """Add up the groups' expected counts."""
         return ExpectedCounts(
-            self.total({label: own.successes for label, own in counts.items()}),
-            self.total({label: own.failures for label, own in counts.items()}),
-            pd.DataFrame([own.classes for own in counts.values()]).sum(),
+            self.total({label: each.successes for label, each in counts.items()}),
+            self.total({label: each.failures for label, each in counts.items()}),
+            pd.DataFrame([each.classes for each in counts.values()]).sum(),
         )
-
-    def _item_prior(self, points: Mapping[Hashable, Point]) -> tuple[float, Floats]:
-        items = self.pool({label: point[0] for label, point in points.items()})
-        return item_prior(self.pooled, items.to_numpy())
 
     def objective(self, points: Mapping[Hashable, Point]) -> float:
         """Give the log-likelihood plus the normalised log densities of the priors."""
-        parts = sum(objective(part, *points[label]) for label, part in self.parts.items())
-        return parts + self._item_prior(points)[0]
+        return objective(self._whole, *_stacked(points))
 
     def gradients(self, points: Mapping[Hashable, Point]) -> dict[Hashable, ParameterValues]:
         """Differentiate the objective by the pooled items, and by each group's proportions."""
-        own = {label: gradient(part, *points[label]) for label, part in self.parts.items()}
-        items = self.total({label: each.items for label, each in own.items()})
-        items += self._item_prior(points)[1]
-        return {label: ParameterValues(items, each.classes) for label, each in own.items()}
+        found = gradient(self._whole, *_stacked(points))
+        items = self.total({label: found.items.loc[label] for label in self.parts})
+        return {label: ParameterValues(items, found.classes.loc[label]) for label in self.parts}
 
     def elbo(self, shapes: Mapping[Hashable, tuple[pd.DataFrame, pd.Series]]) -> float:
-        """Give the full ELBO, from each group's Beta and Dirichlet shapes.
-
-        The groups' own ELBOs each subtract the divergence of all their items from the prior. It
-        is put back, and then subtracted once for each pooled item.
-        """
-        total = 0.0
-        for label, part in self.parts.items():
-            with_prior = replace(part, shapes=self.problem.shapes)
-            total += elbo(with_prior, *shapes[label]) + _divergence(with_prior, shapes[label][0])
-        sides = {s: self.pool({label: own[0][s] for label, own in shapes.items()}) for s in "ab"}
-        return total - _divergence(self.pooled, pd.DataFrame(sides))
+        """Give the full ELBO, from each group's Beta and Dirichlet shapes."""
+        return elbo(self._whole, *_stacked(shapes))
 
 
-def _divergence(problem: Problem, shapes: pd.DataFrame) -> float:
-    """KL(Beta(shapes) || prior), summed over the items."""
-    own, prior = problem.design.read_shapes(shapes), problem.group_shapes
-    return float(dirichlet_divergence(own.T, prior.T).sum())
+def _stacked(pairs: Mapping[Hashable, tuple[Any, Any]]) -> list[Any]:
+    return [pd.concat({label: pair[side] for label, pair in pairs.items()}) for side in (0, 1)]

@@ -1,12 +1,13 @@
-"""What ArviZ needs besides the draws: people's log-likelihoods, and their answers drawn again."""
+"""What the draws say of people: their log-likelihoods, mastery, and answers drawn again."""
+
+from collections.abc import Iterator
 
 import numpy as np
 import xarray as xr
-from numpy.typing import NDArray
 
+from .arrays import Answers, Floats, Indices
 from .expectation import log_tables
-from .item_models import Floats, Indices
-from .problem import MISSING, Problem
+from .problem import MISSING, Problem, indicators
 
 # What is given unasked. ArviZ's functions hold several copies of it.
 _MOST_LOG_LIKELIHOODS = 2**26
@@ -14,6 +15,8 @@ _FEWEST_DRAWS = 400
 _MOST_ANSWERS = 2**18
 _ENTRIES_AT_ONCE = 2**20
 _PATTERNS_AT_ONCE = 512
+# The Monte Carlo error of a person's mastery is about a twentieth of its spread over the draws.
+_MASTERY_DRAWS = 400
 
 
 def head_counts(problem: Problem) -> Indices | None:
@@ -37,11 +40,29 @@ def log_likelihoods(problem: Problem, posterior: xr.Dataset, whole: bool) -> xr.
         posterior = _thinned(posterior, affordable // posterior.sizes["chain"])
     rows = np.repeat(np.arange(len(counts)), counts)
     holders, pattern_of_row = problem.distinct()
-    values = _pattern_log_likelihoods(problem, problem.answers[holders], posterior)
+    values = np.empty((posterior.sizes["chain"] * posterior.sizes["draw"], len(holders)))
+    for draws, patterns, scaled, log_scale in _joints(problem, holders, posterior):
+        values[draws, patterns] = log_scale + np.log(scaled.sum(axis=1))
     labels = problem.responses.index[rows]
     person = labels.to_numpy() if labels.is_unique else np.arange(len(rows))
     by_person = values.take(pattern_of_row[rows], axis=1)
     return _over_draws(posterior, by_person, "person", {"person": person})
+
+
+def mastery(problem: Problem, posterior: xr.Dataset) -> xr.Dataset:
+    """Person x attribute: the mean over evenly spaced draws of P(mastery | answers, parameters).
+
+    It is NaN for a person who answered nothing.
+    """
+    posterior = _thinned(posterior, -(-_MASTERY_DRAWS // posterior.sizes["chain"]))
+    holders, pattern_of_row = problem.distinct()
+    sums = np.zeros((len(holders), len(problem.profiles)))
+    for _, patterns, scaled, _ in _joints(problem, holders, posterior):
+        sums[patterns] += (scaled / scaled.sum(axis=1, keepdims=True)).sum(axis=0).T
+    means = sums @ problem.design.mastery / sums.sum(axis=1, keepdims=True)
+    means[(problem.answers[holders] == MISSING).all(axis=1)] = np.nan
+    coords = {"person": problem.responses.index.to_numpy(), "attribute": posterior["attribute"]}
+    return xr.Dataset({"mastery": (("person", "attribute"), means[pattern_of_row])}, coords)
 
 
 def comparable_rows(problem: Problem, whole: bool, rng: np.random.Generator) -> Indices:
@@ -80,7 +101,7 @@ def replicated_answers(
     calibrated when earlier answers decide which items a person sees.
     """
     posterior = _thinned(posterior, per_chain)
-    probabilities, proportions = _by_draw(posterior)
+    probabilities, proportions = _by_draw(problem, posterior)
     observed = observed_answers(problem, rows)
     # ArviZ takes the mean over draws as the forecast. Stratified uniforms keep the noise out of
     # it, which would otherwise look like poor calibration.
@@ -91,33 +112,40 @@ def replicated_answers(
     answers = problem.answers[distinct].T
     given = answers[:, places] != MISSING
     values = np.empty((n_draws, len(strata)), np.int8)
+    groups, forecasts = problem.group_of_row[distinct], np.empty(answers.shape)
+    members = [groups == group for group in range(len(proportions[0]))]
     for draw in range(n_draws):
-        table = probabilities[draw, problem.design.cell_of]
-        chances = _forecasts(answers, table, proportions[draw])[:, places][given]
+        for group, people in enumerate(members):
+            table = probabilities[draw, problem.design.pattern_of[group]]
+            forecasts[:, people] = _forecasts(answers[:, people], table, proportions[draw, group])
+        chances = forecasts[:, places][given]
         values[draw] = strata[:, draw] + rng.random(len(strata)) < n_draws * chances
     return _over_draws(posterior, values, "answer", dict(observed.coords))
 
 
-def _pattern_log_likelihoods(
-    problem: Problem, patterns: NDArray[np.int8], posterior: xr.Dataset
-) -> Floats:
-    """Draw x response pattern, from one matrix product for a block of each."""
-    log_right, log_wrong, log_classes = log_tables(*_by_draw(posterior))
-    cells = problem.design.cell_of.T
-    values = np.empty((len(log_classes), len(patterns)))
-    step = max(_ENTRIES_AT_ONCE // (len(cells) * _PATTERNS_AT_ONCE), 1)
-    for first in range(0, len(patterns), _PATTERNS_AT_ONCE):
-        own = slice(first, first + _PATTERNS_AT_ONCE)
-        given = np.hstack([patterns[own] == 1, patterns[own] == 0]).T.astype(float)
-        for draws in (slice(start, start + step) for start in range(0, len(values), step)):
-            table = np.concatenate([log_right[draws, cells], log_wrong[draws, cells]], axis=2)
-            joint = np.tensordot(table, given, 1) + log_classes[draws, :, None]
-            top = joint.max(axis=1)
-            values[draws, own] = top + np.log(np.exp(joint - top[:, None]).sum(axis=1))
-    return values
+def _joints(
+    problem: Problem, rows: Indices, posterior: xr.Dataset
+) -> Iterator[tuple[slice, Indices, Floats, Floats]]:
+    """For some draws and rows at a time: P(answers, profile), scaled, and the log scale.
+
+    It is draw x profile x row, and comes from one matrix product.
+    """
+    log_answers, log_classes = log_tables(*_by_draw(problem, posterior))
+    step = max(_ENTRIES_AT_ONCE // (len(problem.profiles) * _PATTERNS_AT_ONCE), 1)
+    for group, places in enumerate(problem.design.pattern_of):
+        members = np.flatnonzero(problem.group_of_row[rows] == group)
+        for some in np.split(members, range(_PATTERNS_AT_ONCE, len(members), _PATTERNS_AT_ONCE)):
+            given = np.hstack(indicators(problem.answers[rows[some]])).T
+            for draws in (slice(start, start + step) for start in range(0, len(log_classes), step)):
+                table = np.concatenate([logs[draws, places.T] for logs in log_answers], axis=2)
+                joint = np.tensordot(table, given, 1)
+                joint += log_classes[draws, group, :, None]
+                top = joint.max(axis=1)
+                joint -= top[:, None]
+                yield draws, some, np.exp(joint, out=joint), top
 
 
-def _forecasts(answers: NDArray[np.int8], table: Floats, proportions: Floats) -> Floats:
+def _forecasts(answers: Answers, table: Floats, proportions: Floats) -> Floats:
     """Item x row: P(right | the row's earlier answers), from a table of item x profile."""
     beliefs = np.tile(proportions[:, None], answers.shape[1])
     forecasts = np.empty(answers.shape)
@@ -134,9 +162,11 @@ def _thinned(posterior: xr.Dataset, per_chain: int) -> xr.Dataset:
     return posterior.isel(draw=np.linspace(0, draws - 1, min(per_chain, draws)).astype(int))
 
 
-def _by_draw(posterior: xr.Dataset) -> tuple[Floats, Floats]:
-    items, classes = posterior["item_probabilities"], posterior["class_proportions"]
-    return np.concatenate(items.values), np.concatenate(classes.values)
+def _by_draw(problem: Problem, posterior: xr.Dataset) -> tuple[Floats, Floats]:
+    """Draw x reduced pattern, and draw x group x profile."""
+    items, classes = posterior["item_probabilities"].values, posterior["class_proportions"].values
+    by_class = classes.reshape(-1, problem.design.n_groups, len(problem.profiles))
+    return items.reshape(len(by_class), -1), by_class
 
 
 def _over_draws(posterior: xr.Dataset, values: np.ndarray, last: str, coords: dict) -> xr.Dataset:

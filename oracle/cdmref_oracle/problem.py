@@ -1,22 +1,50 @@
-"""What is to be estimated: data, item models, priors and constraints."""
+"""What is to be estimated: data, item models, groups, a structure, priors and constraints."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-from .design import Design, Hierarchy, ModelNames, aligned, design_of, positions
-from .item_models import Floats, Indices
+from .arrays import Answers, Floats, Indices, Tensor
+from .design import Design, Hierarchy, Models, design_of
+from .labels import aligned, positions
 
+STRUCTURES = ("saturated", "independent", "loglinear", "higher-order")
+# An answer is held as the number of its category, and a missing one belongs to none.
+N_CATEGORIES = 2
 MISSING = -1
 _ENTRIES_AT_ONCE = 2**20  # rows x profiles, or rows x items
 # Fewer rows would not repay laying out an item x profile table for them.
 _LEAST_ROWS_AT_ONCE = 128
 _ITEMS_PER_KEY = 20
+
+
+@dataclass(frozen=True, eq=False)
+class StructureModel:
+    """A user's model of the class proportions: softmax(log_weights(parameters, profiles)).
+
+    `terms` name the parameters, and `profiles` is a 0/1 matrix of floats. Searches begin at
+    `start`, and `bounds` limit the parameters' sizes.
+    """
+
+    name: str
+    terms: Sequence[str]
+    log_weights: Callable[[Tensor, Floats], Tensor]
+    start: ArrayLike = 0.0
+    bounds: ArrayLike = np.inf
+
+
+class Batch(NamedTuple):
+    """Some rows of one group. `indicators` is category x row x item, and 1 for the answer given."""
+
+    group: int
+    rows: Indices
+    indicators: Floats
+    weights: Floats
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,19 +57,33 @@ class Problem:
         Person x item: 0, 1 or NaN. Columns are matched to the rows of `q` by name.
     q : DataFrame
         Item x attribute.
-    models : str, sequence or Series
-        GDINA, LCDM, DINA, DINO, ACDM, LLM or RRUM: one for all items, or one for each.
+    models : str, ItemModel, sequence or Series
+        GDINA, LCDM, LCDM2, DINA, DINO, ACDM, LLM, RRUM, NIDA, NIDO or an `ItemModel`: one for all
+        items, or one for each.
     weights : Series or array, optional
         Frequencies or rescaled sampling weights. A row with no answers counts for nothing.
     shapes : DataFrame, optional
-        Beta priors: columns `a` and `b` by (item, pattern). DINA and DINO use the all-zero
-        pattern's row for the lower group and the all-one row for the upper, once each.
+        Beta priors: columns `a` and `b` by (item, pattern). A latent group has one prior: that of
+        its first pattern or, if it holds the pattern of all ones, of that.
     dirichlet : Series, optional
-        The prior on the class proportions, by profile.
+        The prior on each group's class proportions, by profile.
     monotone : bool
         Whether mastering an attribute may never lower a probability.
     hierarchy : sequence of pairs
         (prerequisite, attribute). Only the profiles and patterns that obey them exist.
+    groups : array, optional
+        A label for each row, by position. Each group has its own class proportions, and estimates
+        have a leading level `group`.
+    free_items : collection
+        The items that have their own probabilities and priors in each group.
+    structure : str or StructureModel
+        The model of the class proportions: saturated, independent, loglinear or higher-order.
+    fixed : Series, optional
+        Probabilities to hold, by (item, pattern). They have no prior. An item with every pattern
+        given is free of its model and of monotonicity.
+    log_prior : function, optional
+        What the objective adds, as NumPy code of a point with the members `effects`, `terms`,
+        `is_intercept`, `probabilities`, `proportions` and `n`.
 
     Notes
     -----
@@ -58,31 +100,41 @@ class Problem:
 
     responses: pd.DataFrame = field(repr=False)
     q: pd.DataFrame = field(repr=False)
-    models: ModelNames = "GDINA"
+    models: Models = "GDINA"
     weights: pd.Series | ArrayLike | None = field(default=None, repr=False)
     shapes: pd.DataFrame | None = field(default=None, repr=False)
     dirichlet: pd.Series | None = field(default=None, repr=False)
     monotone: bool = False
     hierarchy: Hierarchy = ()
+    groups: ArrayLike | None = field(default=None, repr=False)
+    free_items: Collection[Hashable] = ()
+    structure: str | StructureModel = "saturated"
+    fixed: pd.Series | None = field(default=None, repr=False)
+    log_prior: Callable[[Any], Tensor] | None = None
 
     design: Design = field(init=False, repr=False)
-    answers: NDArray[np.int8] = field(init=False, repr=False)
+    answers: Answers = field(init=False, repr=False)
+    group_of_row: Indices = field(init=False, repr=False)
     row_weights: Floats = field(init=False, repr=False)
-    group_shapes: Floats = field(init=False, repr=False)
-    concentrations: Floats = field(init=False, repr=False)
+    group_shapes: Floats = field(init=False, repr=False)  # the rows a and b, by latent group
+    concentrations: Floats = field(init=False, repr=False)  # by class, one group after another
 
     def __post_init__(self) -> None:
-        design = design_of(self.q, self.models, self.hierarchy)
+        if not isinstance(self.structure, StructureModel) and self.structure not in STRUCTURES:
+            raise ValueError(f"Unknown structure {self.structure!r}; choose from {STRUCTURES}.")
+        group_of_row, labels = _read_groups(self.groups, len(self.responses))
+        design = design_of(self.q, self.models, self.hierarchy, labels, self.free_items, self.fixed)
         answers = _read_answers(self.responses, self.q.index)
         group_shapes = np.ones((2, len(design.representatives)))
         if self.shapes is not None:
             group_shapes = design.read_shapes(self.shapes)
-        concentrations = np.ones(len(design.profiles))
+        concentrations = np.ones(len(design.classes))
         if self.dirichlet is not None:
-            concentrations = design.read_concentrations(self.dirichlet)
+            concentrations = design.read_concentrations(self.dirichlet).ravel()
         derived = {
             "design": design,
             "answers": answers,
+            "group_of_row": group_of_row,
             "row_weights": _read_weights(self.responses, self.weights),
             "group_shapes": group_shapes,
             "concentrations": concentrations,
@@ -97,8 +149,8 @@ class Problem:
 
     @property
     def cells(self) -> pd.MultiIndex:
-        """Every (item, pattern)."""
-        return self.design.cells
+        """Every reduced pattern, as (item, pattern) or (group, item, pattern)."""
+        return self.design.patterns
 
     @property
     def profiles(self) -> pd.Index:
@@ -115,46 +167,66 @@ class Problem:
         """Row x item: 1 for a wrong answer."""
         return (self.answers == 0).astype(float)
 
-    def stretches(self) -> Iterator[tuple[Floats, Floats, Floats]]:
-        """`right`, `wrong` and the weights of some rows at a time, so that tables stay small."""
-        widest = max(self.design.cell_of.shape)
+    def batches(self) -> Iterator[Batch]:
+        """Some rows at a time, so that tables stay small."""
+        widest = max(len(self.q), len(self.profiles))
         step = max(_ENTRIES_AT_ONCE // widest, _LEAST_ROWS_AT_ONCE)
-        for first in range(0, len(self.answers), step):
-            own, weights = (
-                self.answers[first : first + step],
-                self.row_weights[first : first + step],
-            )
-            yield (own == 1).astype(float), (own == 0).astype(float), weights
+        for group in range(self.design.n_groups):
+            members = np.flatnonzero(self.group_of_row == group)
+            for rows in np.split(members, range(step, len(members), step)):
+                yield Batch(group, rows, indicators(self.answers[rows]), self.row_weights[rows])
+
+    def stretches(self) -> Iterator[tuple[Floats, Floats, Floats]]:
+        """`right`, `wrong` and the weights of each of the `batches`."""
+        return ((each.indicators[1], each.indicators[0], each.weights) for each in self.batches())
 
     def distinct(self) -> tuple[Indices, Indices]:
-        """One row for each distinct set of answers, and each row's place among those."""
-        return distinct_rows(block_keys(self.answers, _ITEMS_PER_KEY))
+        """One row for each response pattern of each group, and each row's place among those."""
+        keys = answer_keys(self.answers, _ITEMS_PER_KEY)
+        return distinct_rows([self.group_of_row, *keys.T])
 
     def collapsed(self) -> Self:
-        """The same problem with one row for each distinct set of answers."""
+        """The same problem with one row for each response pattern of each group."""
         holders, ranks = self.distinct()
-        weights = np.bincount(ranks, self.row_weights)
-        return replace(self, responses=self.responses.iloc[holders], weights=weights)
+        return replace(
+            self,
+            responses=self.responses.iloc[holders],
+            weights=np.bincount(ranks, self.row_weights),
+            groups=None if self.groups is None else np.asarray(self.groups)[holders],
+        )
 
     def require_conjugate(self) -> None:
         """Refuse a problem whose complete-data posterior is not Beta and Dirichlet."""
         if self.monotone:
             raise ValueError("Monotone constraints make the Beta priors non-conjugate.")
-        self.design.require_conjugate()
+        if self.structure != "saturated" or self.log_prior is not None:
+            raise ValueError("With a structure or a log-prior, no prior is conjugate.")
+        for block in self.design.blocks:
+            if not block.saturated:
+                raise ValueError(
+                    f"{block.name!r} has fewer effects than latent groups, so no Beta prior is "
+                    "conjugate."
+                )
 
 
-def block_keys(answers: NDArray[np.int8], size: int) -> Indices:
-    """Row x block of `size` items: its answers as a number in base 3, from missing to right."""
+def indicators(answers: Answers) -> Floats:
+    """Category x row x item: 1 for the answer given."""
+    return np.equal.outer(np.arange(N_CATEGORIES, dtype=np.int8), answers).astype(float)
+
+
+def answer_keys(answers: Answers, size: int) -> Indices:
+    """Row x run of `size` items: its answers as the digits of one number, missing being zero."""
     keys = np.zeros((-(-answers.shape[1] // size), len(answers)), np.intp)
     for item, column in enumerate(answers.T):
-        keys[item // size] += 3 ** (size - 1 - item % size) * (column.astype(np.intp) - MISSING)
+        place_value = (N_CATEGORIES + 1) ** (size - 1 - item % size)
+        keys[item // size] += place_value * (column.astype(np.intp) - MISSING)
     return keys.T
 
 
-def distinct_rows(keys: Indices) -> tuple[Indices, Indices]:
-    """One row of each kind, in lexical order, and each row's place among those."""
-    ranks = np.zeros(len(keys), np.intp)
-    for column in keys.T:
+def distinct_rows(columns: Sequence[Indices]) -> tuple[Indices, Indices]:
+    """From two or more columns: one row of each kind, in lexical order, and each row's place."""
+    ranks = columns[0]
+    for column in columns[1:]:
         _, ranks = np.unique(ranks * (column.max() + 1) + column, return_inverse=True)
     holders = np.empty(ranks.max() + 1, np.intp)
     holders[ranks] = np.arange(len(ranks))
@@ -174,17 +246,26 @@ def rescale_sampling_weights(responses: pd.DataFrame, weights: pd.Series | Array
     return pd.Series(counted * n_answered / counted.sum(), responses.index)
 
 
-def _read_answers(responses: pd.DataFrame, items: pd.Index) -> NDArray[np.int8]:
+def _read_groups(groups: ArrayLike | None, n_rows: int) -> tuple[Indices, list[Hashable]]:
+    if groups is None:
+        return np.zeros(n_rows, np.intp), []
+    numbers, labels = pd.factorize(np.asarray(groups), sort=True)
+    if len(numbers) != n_rows or (numbers < 0).any():
+        raise ValueError(f"The groups need a label for each of the {n_rows} rows.")
+    return numbers, labels.tolist()
+
+
+def _read_answers(responses: pd.DataFrame, items: pd.Index) -> Answers:
     order = positions(responses.columns, items, "responses' columns")
     answers, step = np.empty(responses.shape, np.int8), max(_ENTRIES_AT_ONCE // len(items), 1)
     for first in range(0, len(answers), step):
-        own = responses.iloc[first : first + step]
-        given = own.to_numpy(dtype=float, na_value=np.nan)[:, order]
+        rows = responses.iloc[first : first + step]
+        given = rows.to_numpy(dtype=float, na_value=np.nan)[:, order]
         absent = np.isnan(given)
-        if len(invalid := np.argwhere((given != 0) & (given != 1) & ~absent)):
+        if len(invalid := np.argwhere(~np.isin(given, range(N_CATEGORIES)) & ~absent)):
             row, column = invalid[0]
             raise ValueError(
-                f"Row {own.index[row]} has {given[row, column]:g} for item "
+                f"Row {rows.index[row]} has {given[row, column]:g} for item "
                 f"{items[column]!r}; answers must be 0, 1 or NaN."
             )
         answers[first : first + step] = np.where(absent, MISSING, given)

@@ -6,8 +6,7 @@ import numpy as np
 import xarray as xr
 from arviz_stats.base import array_stats
 
-from .design import Design
-from .item_models import Floats
+from .arrays import Floats
 from .problem import Problem
 
 # The customary limits for four chains.
@@ -49,13 +48,12 @@ class Qualification:
         return not self.failures
 
 
-def _effect_contrasts(design: Design) -> Floats:
-    """Cell x attribute: weights that sum each attribute's mean effect over its items."""
-    contrasts = np.zeros((len(design.cells), design.mastery.shape[1]))
-    for item in design.items:
-        patterns = item.model.patterns
-        contrasts[item.cells, item.attributes] = (2 * patterns - 1) / len(patterns)
-    return contrasts
+def joint_draws(trace: xr.DataTree) -> Floats:
+    """Chain x draw x value: the item probabilities, then the class proportions."""
+    parts = (
+        trace["posterior"][name].values for name in ("item_probabilities", "class_proportions")
+    )
+    return np.concatenate([part.reshape(*part.shape[:2], -1) for part in parts], axis=-1)
 
 
 def qualify(problem: Problem, trace: xr.DataTree) -> Qualification:
@@ -69,15 +67,14 @@ def qualify(problem: Problem, trace: xr.DataTree) -> Qualification:
     >>> qualify(problem, sample_posterior(problem, chains=2, draws=50)).qualified
     False
     """
-    items, classes = (
-        np.asarray(trace["posterior"][name]) for name in ("item_probabilities", "class_proportions")
-    )
-    draws = np.concatenate([items[..., problem.design.representatives], classes], axis=-1)
+    design = problem.design
+    items, classes = np.split(joint_draws(trace), [len(design.patterns)], axis=-1)
+    draws = np.concatenate([items[..., design.representatives[design.free]], classes], axis=-1)
     axes = {"chain_axis": 0, "draw_axis": 1}
     return Qualification(
         rhat=float(np.max(array_stats.rhat(draws, **axes))),
         ess_bulk=float(np.min(array_stats.ess(draws, method="bulk", **axes))),
         ess_tail=float(np.min(array_stats.ess(draws, method="tail", prob=(0.05, 0.95), **axes))),
         divergences=int(np.asarray(trace["sample_stats"]["diverging"]).sum()),
-        flipped_share=float((items @ _effect_contrasts(problem.design) < 0).any(axis=-1).mean()),
+        flipped_share=float((design.mean_effects(items) < 0).any(axis=(-2, -1)).mean()),
     )

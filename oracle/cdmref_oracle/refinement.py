@@ -6,18 +6,20 @@ square root of its tolerance. A few Newton steps under the same constraints remo
 
 import numpy as np
 
-from .item_models import IDENTITY, LOG, LOGIT, Floats, ItemModel
-from .least_squares import constrained_fit
+from .arrays import Floats
+from .blocks import Block
+from .least_squares import constrained_fit, shortest_solution
+from .links import IDENTITY, LOG, LOGIT
 
 # Keeps the logarithms finite; it costs at most this much of the objective per unit of weight.
 PROBABILITY_MARGIN = 1e-12
 _MAX_STEPS = 60
 _MAX_HALVINGS = 40
-# Gives empty groups, which have no curvature, a direction.
+# Gives empty latent groups, which have no curvature, a direction.
 _SMALLEST_CURVATURE = 1e-12
 _ROUNDING = 1e-14
 _SETTLED_GAIN = 1e-11
-# The largest weight share times change of probability: 1e-7 for a group with a share of 1e-4.
+# The largest weight share times change of probability: 1e-7 where the share is 1e-4.
 _SETTLED_MOVE = 1e-11
 _FEASIBLE_WITHIN = 1e-9
 # Minus the second derivative, in the predictor, of right log p + wrong log(1 - p).
@@ -28,35 +30,43 @@ _CURVATURE = {
 }
 
 
-def refine(
-    model: ItemModel, shares: Floats, effects: Floats, monotone: bool
-) -> tuple[Floats, bool]:
-    """Give refined group probabilities, and whether a full Newton step no longer moves them."""
-    link, matrix = model.link, model.matrix
+def inner_constraints(block: Block, monotone: bool) -> tuple[Floats, Floats]:
+    """The block's constraints, with any bound that the effects can reach moved just inside."""
+    inner = block.link.forward(np.array([PROBABILITY_MARGIN, 1 - PROBABILITY_MARGIN]))
+    bounds = np.array([block.link.lowest, block.link.highest])
+    return block.constraints(monotone, *np.where(np.isfinite(bounds), inner, bounds))
+
+
+def evaluate(block: Block, shares: Floats, effects: Floats) -> tuple[Floats, float]:
+    """The probabilities, and right log p + wrong log(1 - p)."""
+    p = np.clip(block.probabilities(effects), PROBABILITY_MARGIN, 1 - PROBABILITY_MARGIN)
+    return p, shares[0] @ np.log(p) + shares[1] @ np.log1p(-p)
+
+
+def derivatives(block: Block, shares: Floats, p: Floats) -> tuple[Floats, Floats]:
+    """The slope of that sum in each predictor, and the root of its curvature."""
     right, wrong = shares
-    inner = link.forward(np.array([PROBABILITY_MARGIN, 1 - PROBABILITY_MARGIN]))
-    bounds = np.array([link.lowest, link.highest])
-    rows, limits = model.constraints(monotone, *np.where(np.isfinite(bounds), inner, bounds))
+    slope = (right / p - wrong / (1 - p)) * block.link.slope(p)
+    return slope, np.sqrt(_CURVATURE[block.link](p, right, wrong) + _SMALLEST_CURVATURE)
 
-    def evaluate(point: Floats) -> tuple[Floats, float]:
-        p = np.clip(link.probabilities(matrix @ point), PROBABILITY_MARGIN, 1 - PROBABILITY_MARGIN)
-        return p, right @ np.log(p) + wrong @ np.log1p(-p)
 
-    effects = _pull_inside(model, effects, rows, limits)
-    values, reached = evaluate(effects)
+def refine(block: Block, shares: Floats, effects: Floats, monotone: bool) -> tuple[Floats, bool]:
+    """Give refined probabilities, and whether a full Newton step no longer moves them."""
+    rows, limits = inner_constraints(block, monotone)
+    effects = pull_inside(effects, rows, limits)
+    values, reached = evaluate(block, shares, effects)
     for _ in range(_MAX_STEPS):
-        slope = (right / values - wrong / (1 - values)) * link.slope(values)
-        root = np.sqrt(_CURVATURE[link](values, right, wrong) + _SMALLEST_CURVATURE)
+        slope, root = derivatives(block, shares, values)
         room = np.minimum(limits - rows @ effects, 0.0)
-        step = constrained_fit(root[:, None] * matrix, slope / root, rows, room)
+        step = constrained_fit(root[:, None] * block.matrix, slope / root, rows, room)
         if step is None:
             break
-        moved = (right + wrong) * np.abs(evaluate(effects + step)[0] - values)
-        if slope @ matrix @ step < _SETTLED_GAIN and moved.max() < _SETTLED_MOVE:
+        moved = shares.sum(axis=0) * np.abs(evaluate(block, shares, effects + step)[0] - values)
+        if slope @ block.matrix @ step < _SETTLED_GAIN and moved.max() < _SETTLED_MOVE:
             return values, bool((limits - rows @ effects <= _FEASIBLE_WITHIN).all())
         for _ in range(_MAX_HALVINGS):
-            trial = _pull_inside(model, effects + step, rows, limits)
-            trial_values, trial_reached = evaluate(trial)
+            trial = pull_inside(effects + step, rows, limits)
+            trial_values, trial_reached = evaluate(block, shares, trial)
             if trial_reached >= reached - _ROUNDING:
                 effects, values, reached = trial, trial_values, trial_reached
                 break
@@ -66,14 +76,7 @@ def refine(
     return values, False
 
 
-def _pull_inside(model: ItemModel, effects: Floats, rows: Floats, limits: Floats) -> Floats:
-    """Remove a solver's slight violations by moving towards a strictly feasible item."""
-    excess = limits - rows @ effects
-    violated = excess > 0
-    if not violated.any():
-        return effects
-    share = model.patterns[model.representatives].mean(axis=1)
-    low, high = model.link.forward(np.array([0.25, 0.75]))
-    inside = np.linalg.lstsq(model.matrix, low + (high - low) * share)[0]
-    fraction = (excess[violated] / (rows[violated] @ (inside - effects))).max()
-    return effects + fraction * (inside - effects)
+def pull_inside(effects: Floats, rows: Floats, limits: Floats) -> Floats:
+    """Remove a solver's slight violations, by the shortest move that does."""
+    move = shortest_solution(rows, limits - rows @ effects)
+    return effects if move is None else effects + move

@@ -1,7 +1,6 @@
 """Posterior draws by nutpie, as a labelled DataTree."""
 
 from dataclasses import replace
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -11,25 +10,34 @@ import xarray as xr
 from scipy.special import softmax
 
 from . import predictive
+from .arrays import Floats
 from .coordinates import constrain, unconstrain
-from .design import Design
-from .item_models import Floats
-from .models import build_model, model_coords, model_data
+from .models import build_model, model_coords, model_data, reported
 from .problem import Problem
+from .structures import structure_of
 
 # The options of a caller that needs the parameters alone.
-DRAWS_ONLY: dict[str, Any] = {"log_likelihood": False, "posterior_predictive": False}
+DRAWS_ONLY: dict[str, Any] = dict.fromkeys(
+    ["log_likelihood", "posterior_predictive", "mastery"], False
+)
 _START_JITTER = 0.3
 _SMALLEST_START_PROPORTION = 1e-3
+_MOST_COMPILED = 16
+_kept: dict[tuple[Any, ...], Any] = {}
 
 
-@lru_cache(maxsize=16)
-def _compiled(design: Design, monotone: bool) -> Any:
-    design.require_all_profiles()
-    q = pd.DataFrame(design.q_rows, list(design.item_names))
-    placeholder = Problem(pd.DataFrame(1, [0], q.index), q, design.model_names, monotone=monotone)
+def _compiled(problem: Problem) -> Any:
+    """A user's log-prior may change between calls, so only models without one are kept."""
+    key = problem.design, problem.monotone, problem.structure
+    if problem.log_prior is None and key in _kept:
+        return _kept[key].with_data(**model_data(problem))
     # NumPy turns coordinates into probabilities afterwards, which halves what must be compiled.
-    return nutpie.compile_pymc_model(build_model(placeholder), var_names=[])
+    compiled = nutpie.compile_pymc_model(build_model(problem), var_names=[])
+    if problem.log_prior is None:
+        if len(_kept) == _MOST_COMPILED:
+            del _kept[next(iter(_kept))]
+        _kept[key] = compiled
+    return compiled.with_data(**model_data(problem))
 
 
 def _end_draws(compiled: Any) -> None:
@@ -45,27 +53,37 @@ def _end_draws(compiled: Any) -> None:
 
 
 def _starting_point(problem: Problem, start: tuple[pd.Series, pd.Series] | None) -> Floats:
-    design = problem.design
+    design, structure = problem.design, structure_of(problem)
     if start is None:
-        shares = np.concatenate([item.model.patterns.mean(axis=1) for item in design.items])
-        probabilities, proportions = 0.2 + 0.6 * shares, np.ones(len(design.profiles))
+        shares = np.concatenate([item.form.patterns.mean(axis=1) for item in design.items])
+        probabilities = np.tile(0.2 + 0.6 * shares, design.n_groups)
+        proportions = np.ones((design.n_groups, len(design.profiles)))
     else:
-        probabilities, proportions = design.read_cells(start[0]), design.read_classes(start[1])
+        probabilities, proportions = design.read_patterns(start[0]), design.read_classes(start[1])
     items = unconstrain(design, problem.monotone, probabilities[design.representatives])
-    gammas = np.maximum(proportions / proportions.sum(), _SMALLEST_START_PROPORTION)
-    return np.concatenate([items, np.log(gammas * problem.concentrations.sum())])
+    proportions = proportions / proportions.sum(axis=1, keepdims=True)
+    if structure is None:
+        totals = problem.concentrations.reshape(proportions.shape).sum(axis=1, keepdims=True)
+        return np.append(
+            items, np.log(np.maximum(proportions, _SMALLEST_START_PROPORTION) * totals)
+        )
+    if start is None:
+        return np.append(items, np.tile(structure.neutral, design.n_groups))
+    return np.append(items, structure.read(None, proportions))
 
 
 def _labelled(problem: Problem, raw: xr.Dataset) -> xr.Dataset:
+    design, structure = problem.design, structure_of(problem)
+    leading = raw.sizes["chain"], raw.sizes["draw"]
+    n_draws = leading[0] * leading[1]
     coordinates = raw["item_coordinates"].values
-    columns = coordinates.reshape(-1, coordinates.shape[-1]).T
-    by_group, _ = constrain(problem.design, problem.monotone, columns, np)
-    items = by_group[problem.design.group_of_cell].T.reshape(*coordinates.shape[:2], -1)
-    classes = softmax(raw["class_coordinates"].values, axis=-1)
-    variables = {
-        "item_probabilities": (("chain", "draw", "cell"), items),
-        "class_proportions": (("chain", "draw", "profile"), classes),
-    }
+    values, _ = constrain(design, problem.monotone, np.concatenate(coordinates), np)
+    by_group = raw["class_coordinates"].values.reshape(n_draws * design.n_groups, -1)
+    proportions = structure.implied(by_group) if structure else softmax(by_group, axis=-1)
+    found = reported(
+        design, values.reshape(*leading, -1), proportions.reshape(*leading, design.n_groups, -1)
+    )
+    variables = {name: (("chain", "draw", *dims), value) for name, (dims, value) in found.items()}
     coords = {"chain": raw["chain"], "draw": raw["draw"], **model_coords(problem)}
     return xr.Dataset(variables, coords, raw.attrs)
 
@@ -84,10 +102,12 @@ def sample_posterior(
     log_likelihood: bool | None = None,
     posterior_predictive: bool | None = None,
     predictive_draws: int = 50,
+    mastery: bool = True,
 ) -> xr.DataTree:
     """Sample the posterior with NUTS and a low-rank mass matrix. Judge the draws with `qualify`.
 
-    Problems with the same Q-matrix, item models and `monotone` share one compiled model.
+    `build_model` says what that posterior is. Problems that differ only in their responses, weights
+    and Beta or Dirichlet priors share one compiled model.
 
     Parameters
     ----------
@@ -104,12 +124,15 @@ def sample_posterior(
         Add every answer drawn again, given the person's answers to earlier items, for
         `predictive_draws` evenly spaced draws of each chain. By default it is added, for a random
         part of the people if they are many. `True` asks for all.
+    mastery : bool
+        Add each person's posterior probability of mastering each attribute.
 
     Returns
     -------
     DataTree
-        Its posterior holds `item_probabilities` over `cell` and `class_proportions` over
-        `profile`. Its `constant_data` give each cell's `item` and `pattern`.
+        Its posterior holds `item_probabilities` over `cell`, `class_proportions` over `profile` and
+        `prevalence` over `attribute`, each also over any `group`. Its `constant_data` give each
+        cell's `item` and `pattern`, and its `people` the `mastery` of each `person`.
 
     Examples
     --------
@@ -124,7 +147,7 @@ def sample_posterior(
             -1, 1, len(centre)
         )
 
-    compiled = _compiled(problem.design, problem.monotone).with_data(**model_data(problem))
+    compiled = _compiled(problem)
     sampler = nutpie.sample(
         replace(compiled, initial_point_func=jittered),
         chains=chains,
@@ -147,7 +170,7 @@ def sample_posterior(
     posterior = _labelled(problem, trace["posterior"].to_dataset())
     rng = np.random.default_rng(seed)
     rows = predictive.comparable_rows(problem, bool(posterior_predictive), rng)
-    levels = problem.cells.to_frame(index=False)
+    levels = problem.cells[: posterior.sizes["cell"]].to_frame(index=False)[["item", "pattern"]]
     groups = {
         "posterior": posterior.assign_attrs(seed=seed),
         "sample_stats": trace["sample_stats"].to_dataset(),
@@ -166,4 +189,6 @@ def sample_posterior(
         groups["posterior_predictive"] = predictive.replicated_answers(
             problem, rows, posterior, predictive_draws, rng
         )
+    if mastery:
+        groups["people"] = predictive.mastery(problem, posterior)
     return xr.DataTree.from_dict(groups)

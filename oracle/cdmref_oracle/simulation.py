@@ -4,50 +4,50 @@ import numpy as np
 import pandas as pd
 from scipy.special import xlog1py, xlogy
 
-from .design import Design, Item, ParameterValues
-from .item_models import Floats, Indices, ItemModel
+from .arrays import Floats
+from .blocks import Block
+from .labels import ParameterValues
 from .problem import Problem
+from .structures import PRIOR_SD, structure_of
 
 Seed = int | np.random.Generator
 _BATCH = 2_000
 _MAX_BATCHES_WITHOUT_SUCCESS = 2_000
 
 
-def _propose_additive(model: ItemModel, shapes: Floats, rng: np.random.Generator) -> Floats:
-    """Draw the free probabilities; keep a draw with the other groups' relative density."""
-    free = np.append(0, model.singles)
+def _propose(block: Block, shapes: Floats, size: int, rng: np.random.Generator) -> Floats:
+    """Draw the free probabilities; keep a draw with the other latent groups' relative density."""
+    free, link = block.basis, block.link
+    drawn = rng.beta(shapes[0, free], shapes[1, free], size=(size, len(free)))
+    if block.saturated:
+        return drawn
     a, b = np.delete(shapes, free, axis=1)
     if (a < 1).any() or (b < 1).any():
-        raise ValueError("Prior draws of an additive item need shapes of at least 1.")
-    linked = model.link.forward(
-        rng.beta(shapes[0, free], shapes[1, free], size=(_BATCH, len(free)))
+        raise ValueError(f"Prior draws of {block.name!r} need shapes of at least 1.")
+    effects = np.linalg.solve(block.matrix[free], (link.forward(drawn) - block.offset[free]).T)
+    predictor = effects.T @ block.matrix.T + block.offset
+    values = link.inverse(
+        predictor[((predictor > link.lowest) & (predictor < link.highest)).all(axis=1)]
     )
-    predictor = linked[:, :1] + (linked[:, 1:] - linked[:, :1]) @ model.patterns.T
-    valid = ((predictor > model.link.lowest) & (predictor < model.link.highest)).all(axis=1)
-    values = model.link.inverse(predictor[valid])
     implied = np.delete(values, free, axis=1)
     mode = np.divide(a - 1, a + b - 2, out=np.full_like(a, 0.5), where=a + b > 2)
     density, peak = (xlogy(a - 1, p) + xlog1py(b - 1, -p) for p in (implied, mode))
     return values[rng.random(len(values)) < np.exp((density - peak).sum(axis=1))]
 
 
-def _draw_item(
-    item: Item, shapes: Floats, monotone: bool, size: int, rng: np.random.Generator
+def _draw_block(
+    block: Block, shapes: Floats, monotone: bool, size: int, rng: np.random.Generator
 ) -> Floats:
-    model, kept, n_kept, failures = item.model, [], 0, 0
-    lower, higher = model.group_of_pattern[model.edges[:, :2].T]
+    kept, n_kept, failures = [], 0, 0
     while n_kept < size:
-        if model.additive:
-            values = _propose_additive(model, shapes, rng)
-        else:
-            values = rng.beta(shapes[0], shapes[1], (_BATCH if monotone else size, len(shapes.T)))
+        values = _propose(block, shapes, size if block.saturated and not monotone else _BATCH, rng)
         if monotone:
-            values = values[(values[:, higher] >= values[:, lower]).all(axis=1)]
+            values = values[(block.gains(values.T) >= 0).all(axis=0)]
         kept.append(values)
         n_kept += len(values)
         failures = 0 if len(values) else failures + 1
         if failures == _MAX_BATCHES_WITHOUT_SUCCESS:
-            raise ValueError(f"Item {item.name!r} has too many attributes for rejection sampling.")
+            raise ValueError(f"{block.name!r} has too many attributes for rejection sampling.")
     return np.vstack(kept)[:size]
 
 
@@ -63,24 +63,22 @@ def draw_prior(problem: Problem, size: int = 1, seed: Seed = 0) -> list[Paramete
     True
     """
     rng, design = np.random.default_rng(seed), problem.design
-    design.require_all_profiles()
-    by_group = np.hstack(
-        [
-            _draw_item(item, problem.group_shapes[:, item.groups], problem.monotone, size, rng)
-            for item in design.items
-        ]
-    )
-    classes = rng.dirichlet(problem.concentrations, size)
-    return list(map(design.label, by_group[:, design.group_of_cell], classes))
-
-
-def draw_answers(
-    design: Design, probabilities: Floats, proportions: Floats, n: int, rng: np.random.Generator
-) -> Indices:
-    """Person x item, from arrays in the design's order."""
-    profiles = rng.choice(len(proportions), size=n, p=proportions)
-    chances = probabilities[design.cell_of].T[profiles]
-    return (rng.random(chances.shape) < chances).astype(np.intp)
+    structure = structure_of(problem)
+    if problem.log_prior is not None or (structure and problem.dirichlet is not None):
+        raise ValueError(
+            "A user's log-prior, or a Dirichlet prior on a structure, has no exact draws."
+        )
+    values = np.tile(design.held, (size, 1))
+    for block in design.blocks:
+        shapes = problem.group_shapes[:, block.latent_groups]
+        values[:, block.latent_groups] = _draw_block(block, shapes, problem.monotone, size, rng)
+    by_group = [
+        structure.implied(rng.normal(0, PRIOR_SD, (size, len(structure.labels))))
+        if structure
+        else rng.dirichlet(concentrations, size)
+        for concentrations in problem.concentrations.reshape(design.n_groups, -1)
+    ]
+    return list(map(design.label, values[:, design.latent_group_of_pattern], np.hstack(by_group)))
 
 
 def simulate_responses(
@@ -92,6 +90,8 @@ def simulate_responses(
 ) -> pd.DataFrame:
     """Draw the responses of `n` new people. `dataclasses.replace` puts them into a problem.
 
+    With groups there are `n` of each, and the index has a leading level `group`.
+
     Examples
     --------
     >>> problem = Problem(pd.DataFrame([[1]]), pd.DataFrame([[1]]))
@@ -99,7 +99,9 @@ def simulate_responses(
     >>> simulate_responses(problem, truth.items, truth.classes, 20, seed=1).shape
     (20, 1)
     """
-    design = problem.design
-    point = design.read_cells(item_probabilities), design.read_classes(class_proportions)
-    answers = draw_answers(design, *point, n, np.random.default_rng(seed))
-    return pd.DataFrame(answers, columns=problem.q.index)
+    design, rng, answers = problem.design, np.random.default_rng(seed), []
+    tables = design.read_patterns(item_probabilities)[design.pattern_of]
+    for table, proportions in zip(tables, design.read_classes(class_proportions), strict=True):
+        chances = table.T[rng.choice(len(proportions), size=n, p=proportions)]
+        answers.append((rng.random(chances.shape) < chances).astype(np.intp))
+    return pd.DataFrame(np.vstack(answers), design.in_each_group(pd.RangeIndex(n)), problem.q.index)

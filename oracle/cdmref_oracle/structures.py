@@ -1,11 +1,11 @@
-"""Models of the class proportions, written out with PyMC's densities.
+"""Models of the class proportions, as PyTensor graphs.
 
 Each is restricted to the profiles that a hierarchy allows, and normalised over them.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache, partial
 from itertools import combinations
 from typing import Any
 
@@ -14,57 +14,89 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
-from scipy.special import softmax
+from scipy.optimize import Bounds, least_squares, minimize
+from scipy.special import softmax, xlogy
 
-from .autodiff import numpy_function
-from .design import aligned
-from .item_models import Floats
-from .maximisation import solve_quietly
-from .problem import Problem
+from . import convex
+from .arrays import Floats, Tensor
+from .design import Design
+from .item_models import customary_order
+from .labels import aligned
+from .problem import STRUCTURES, Problem, StructureModel
+from .tracing import PYTENSOR, Operations, Traced, numpy_function, slope, trace
 
-STRUCTURES = ("independent", "loglinear", "higher-order")
 # The higher-order model is defined on this grid of abilities, with slopes bounded in size.
 ABILITIES, STEEPEST_SLOPE = np.linspace(-6, 6, 81), 10.0
 # A hierarchy can push the people with allowed profiles far out, so there the grid goes on, and the
 # intercepts of the attributes in it are bounded too.
 WIDE_ABILITIES, LARGEST_INTERCEPT = np.linspace(-24, 24, 321), 20.0
 FINE_ABILITIES = np.linspace(-24, 24, 4801)
-# The error in a proportion is about the square root of that in the objective.
-_CLARABEL = {"tol_gap_abs": 1e-13, "tol_gap_rel": 1e-13, "tol_feas": 1e-13}
+# Of the normal prior that makes the posterior of a structure's parameters proper.
+PRIOR_SD = 3.0
+_ASCENT = {"ftol": 0.0, "gtol": 1e-11, "maxiter": 500}
 
 
-def _normalised(log_weights: Any, parameters: Any, inputs: list[Any]) -> Callable[..., Any]:
-    """Proportions, and the gradient of counts . log(proportions) by the parameters."""
-    counts, logs = pt.dvector("counts"), log_weights - pt.logsumexp(log_weights)
-    outputs = [pt.exp(logs), pt.grad(pt.dot(counts, logs), parameters)]
-    return numpy_function([parameters, counts, *inputs], outputs)
+def _log_linear(parameters: Tensor, terms: Tensor, _: Tensor) -> Tensor:
+    return terms @ parameters
 
 
-@cache
-def _log_linear_function() -> Callable[..., Any]:
-    parameters, terms = pt.dvector("parameters"), pt.dmatrix("terms")
-    return _normalised(pt.dot(terms, parameters), parameters, [terms])
-
-
-@cache
-def _higher_order_function() -> Callable[..., Any]:
-    parameters, abilities = pt.dvectors("parameters", "abilities")
-    mastery = pt.dmatrix("mastery")
+def _higher_order(parameters: Tensor, mastery: Tensor, abilities: Tensor) -> Tensor:
     intercepts, slopes = parameters[: mastery.shape[1]], parameters[mastery.shape[1] :]
     logits = intercepts[:, None] + slopes[:, None] * abilities
     given = pt.dot(mastery, -pt.softplus(-logits)) + pt.dot(1 - mastery, -pt.softplus(logits))
     joint = given + pm.logp(pm.Normal.dist(), abilities)
     peak = joint.max(axis=1, keepdims=True)
-    log_weights = peak[:, 0] + pt.log(pt.exp(joint - peak).sum(axis=1))
-    return _normalised(log_weights, parameters, [mastery, abilities])
+    return peak[:, 0] + pt.log(pt.exp(joint - peak).sum(axis=1))
+
+
+def _traced(
+    model: StructureModel, design: Design, operations: Operations, parameters: Tensor, *_: Tensor
+) -> Tensor:
+    given = Traced(parameters, np.zeros(len(model.terms)), operations)
+    order = customary_order(design.mastery)
+    profiles = design.mastery[order].astype(float)
+    return trace(f"structure {model.name}", model.log_weights, given, profiles)[np.argsort(order)]
+
+
+class _Functions:
+    """The proportions of some log-weights, and their derivatives."""
+
+    def __init__(self, log_weights: Callable[..., Tensor]) -> None:
+        self.parameters, self.counts, abilities = pt.dvectors("parameters", "counts", "abilities")
+        self.inputs = [self.parameters, self.counts, pt.dmatrix("terms"), abilities]
+        weights = pt.as_tensor(log_weights(self.parameters, *self.inputs[2:]))
+        self.logs = weights - pt.logsumexp(weights)
+
+    @cached_property
+    def first(self) -> Callable[..., Any]:
+        """The proportions, and the gradient of counts . log(proportions)."""
+        gradient = slope(pt.dot(self.counts, self.logs), self.parameters)
+        return numpy_function(self.inputs, [pt.exp(self.logs), gradient])
+
+    @cached_property
+    def second(self) -> Callable[..., Any]:
+        """Along a direction: the proportions' change, and that of grad(counts . proportions)."""
+        direction = pt.dvector("direction")
+        along = pt.dot(slope(pt.dot(self.counts, pt.exp(self.logs)), self.parameters), direction)
+        outputs = [slope(along, self.counts), slope(along, self.parameters)]
+        return numpy_function([*self.inputs, direction], outputs)
+
+
+_built_in_functions = cache(_Functions)
+
+
+@lru_cache(maxsize=8)
+def _users_functions(model: StructureModel, design: Design) -> _Functions:
+    return _Functions(partial(_traced, model, design, PYTENSOR))
 
 
 @dataclass(frozen=True, eq=False)
 class Structure:
-    """A model of the class proportions of a problem.
+    """A model of the class proportions, on the profiles of a problem.
 
     Parameters are labelled "A" and "A:B" (log-linear effects of mastery), or "A intercept" and
-    "A slope" (the logit of mastery, given a standard normal ability).
+    "A slope" (the logit of mastery, given a standard normal ability). `proportions`,
+    `gradient_step` and `m_step` take one group's Series; the others take arrays by group.
 
     Examples
     --------
@@ -75,11 +107,11 @@ class Structure:
     """
 
     problem: Problem
-    name: str
+    name: str | StructureModel
 
     def __post_init__(self) -> None:
-        if self.name not in STRUCTURES:
-            raise ValueError(f"Unknown structure {self.name!r}; choose from {STRUCTURES}.")
+        if isinstance(self.name, str) and self.name not in STRUCTURES[1:]:
+            raise ValueError(f"Unknown structure {self.name!r}; choose from {STRUCTURES[1:]}.")
 
     @cached_property
     def terms(self) -> pd.DataFrame:
@@ -95,48 +127,148 @@ class Structure:
     @cached_property
     def labels(self) -> pd.Index:
         """The parameters' names."""
-        names = self.terms.columns
-        if self.name != "higher-order":
-            return names
-        return pd.Index([f"{name} {role}" for role in ("intercept", "slope") for name in names])
-
-    def _evaluate(self, parameters: pd.Series, counts: Floats, abilities: Floats | None) -> Any:
-        values = aligned(parameters, self.labels, "structural parameters")
-        if abilities is None:
-            abilities = WIDE_ABILITIES if self.problem.hierarchy else ABILITIES
+        names = list(self.terms.columns if isinstance(self.name, str) else self.name.terms)
         if self.name == "higher-order":
-            return _higher_order_function()(values, counts, self.terms.to_numpy(), abilities)
-        return _log_linear_function()(values, counts, self.terms.to_numpy())
+            names = [f"{name} {role}" for role in ("intercept", "slope") for name in names]
+        return pd.Index(names, name="term")
+
+    @cached_property
+    def bounds(self) -> Floats:
+        """On the size of each parameter."""
+        bounds = np.zeros(len(self.labels)) + (
+            np.inf if isinstance(self.name, str) else self.name.bounds
+        )
+        if self.name == "higher-order":
+            linked = [attribute for pair in self.problem.design.prerequisites for attribute in pair]
+            intercepts, slopes = bounds.reshape(2, -1)
+            intercepts[linked], slopes[:] = LARGEST_INTERCEPT, STEEPEST_SLOPE
+        return bounds
+
+    @property
+    def neutral(self) -> Floats:
+        """Parameters to start from: a user's, or zeros but for slopes of one on an ability."""
+        if isinstance(self.name, StructureModel):
+            return np.zeros(len(self.labels)) + self.name.start
+        return 1.0 * (self.bounds == STEEPEST_SLOPE)
+
+    def _constants(self, abilities: Floats | None = None) -> tuple[Floats, Floats]:
+        usual = WIDE_ABILITIES if self.problem.hierarchy else ABILITIES
+        return self.terms.to_numpy(), usual if abilities is None else abilities
+
+    @property
+    def _formula(self) -> Callable[..., Tensor]:
+        return _higher_order if self.name == "higher-order" else _log_linear
+
+    def log_weights(self, parameters: Tensor, operations: Operations = PYTENSOR) -> Tensor:
+        """An expression whose softmax is the proportions."""
+        if isinstance(self.name, StructureModel):
+            return _traced(self.name, self.problem.design, operations, parameters)
+        return self._formula(parameters, *self._constants())
+
+    @cached_property
+    def _functions(self) -> _Functions:
+        if isinstance(self.name, StructureModel):
+            return _users_functions(self.name, self.problem.design)
+        return _built_in_functions(self._formula)
+
+    def implied(self, values: Floats, abilities: Floats | None = None) -> Floats:
+        """The proportions for each row of parameters."""
+        others = np.zeros(len(self.terms)), *self._constants(abilities)
+        return np.array([self._functions.first(row, *others)[0] for row in values])
+
+    def derivatives(self, values: Floats, class_slopes: Floats) -> tuple[Floats, Floats]:
+        """For one group: the proportions' Jacobian, and the Hessian of slopes . proportions."""
+        inputs = values, class_slopes, *self._constants()
+        rows = [self._functions.second(*inputs, direction) for direction in np.eye(len(values))]
+        changes, bends = zip(*rows, strict=True)
+        return np.array(changes).T, np.array(bends)
+
+    def steps(self, values: Floats, class_slopes: Floats) -> Floats:
+        """Carry gradients by the proportions over to the parameters, stopping at their bounds."""
+        pairs = zip(values, self.implied(values) * class_slopes, strict=True)
+        gradient = [self._functions.first(*pair, *self._constants())[1] for pair in pairs]
+        return np.clip(gradient, -self.bounds - values, self.bounds - values)
+
+    def read(self, parameters: pd.Series | None, proportions: Floats) -> Floats:
+        """Align the parameters or, without any, seek those that come nearest to the proportions."""
+        if parameters is None:
+            return self.nearest(proportions, np.tile(self.neutral, (len(proportions), 1)))
+        design = self.problem.design
+        given, labels = design.for_all_groups(parameters, 1), design.in_each_group(self.labels)
+        return aligned(given, labels, "structural parameters").reshape(design.n_groups, -1)
+
+    def label(self, values: Floats) -> pd.Series:
+        return pd.Series(values.ravel(), self.problem.design.in_each_group(self.labels))
+
+    def nearest(self, proportions: Floats, starts: Floats) -> Floats:
+        """Parameters that come nearest to the proportions in least squares, by a local search."""
+        found = [
+            least_squares(
+                lambda values, target: self.implied(values[None])[0] - target,
+                np.clip(start, -self.bounds, self.bounds),
+                lambda values, target: self.derivatives(values, target)[0],
+                Bounds(-self.bounds, self.bounds),
+                xtol=1e-14,
+                gtol=None,
+                args=(target,),
+            ).x
+            for target, start in zip(proportions, starts, strict=True)
+        ]
+        return np.array(found)
+
+    def maximiser(self, shares: Floats, start: pd.Series | None) -> tuple[Floats, str]:
+        """The proportions that maximise shares . log(proportions), and the solver's status."""
+        try:
+            found = np.array([self._convex_step(row) for row in shares])
+        except convex.NotConvex:
+            pairs = zip(shares, self.read(start, shares), strict=True)
+            return self.implied(np.array([self._ascend(*pair) for pair in pairs])), "local"
+        return found, "failed" if np.isnan(found).any() else "optimal"
+
+    def _convex_step(self, shares: Floats) -> Floats:
+        if self.name == "higher-order":
+            raise convex.NotConvex
+        weights = convex.expression(self.log_weights, cp.Variable(len(self.labels)), convex.CVXPY)
+        if not weights.is_affine():
+            raise convex.NotConvex
+        program = cp.Problem(cp.Maximize(shares @ weights - cp.log_sum_exp(weights)))
+        solved = convex.has_solution(program, **convex.TIGHT)
+        return softmax(weights.value) if solved else np.full_like(shares, np.nan)
+
+    def _ascend(self, shares: Floats, start: Floats) -> Floats:
+        def loss(values: Floats) -> tuple[float, Floats]:
+            proportions, gradient = self._functions.first(values, shares, *self._constants())
+            return -xlogy(shares, proportions).sum(), -gradient
+
+        bounds = Bounds(-self.bounds, self.bounds)
+        return minimize(loss, start, method="L-BFGS-B", jac=True, bounds=bounds, options=_ASCENT).x
+
+    def _one_group(self, parameters: pd.Series) -> Floats:
+        return aligned(parameters, self.labels, "structural parameters")[None]
 
     def proportions(self, parameters: pd.Series, abilities: Floats | None = None) -> pd.Series:
         """Give the class proportions that the parameters imply."""
-        values, _ = self._evaluate(parameters, np.zeros(len(self.terms)), abilities)
-        return pd.Series(values, self.problem.profiles)
+        return pd.Series(
+            self.implied(self._one_group(parameters), abilities)[0], self.problem.profiles
+        )
 
     def gradient_step(self, parameters: pd.Series, class_gradient: pd.Series) -> pd.Series:
         """Carry a gradient by the proportions over to the parameters, by the chain rule.
 
         The step along it stops at the bounds of a higher-order structure.
         """
-        counts = self.proportions(parameters) * self.problem.design.read_classes(class_gradient)
-        gradient = self._evaluate(parameters, counts.to_numpy(), None)[1]
-        values = aligned(parameters, self.labels, "structural parameters")
-        bounds = np.full(len(values), np.inf)
-        if self.name == "higher-order":
-            linked = self.problem.q.columns.isin(
-                [name for pair in self.problem.hierarchy for name in pair]
-            )
-            intercepts, slopes = bounds.reshape(2, -1)
-            intercepts[linked], slopes[:] = LARGEST_INTERCEPT, STEEPEST_SLOPE
-        return pd.Series(np.clip(gradient, -bounds - values, bounds - values), self.labels)
+        slopes = aligned(class_gradient, self.problem.profiles, "gradient")
+        return pd.Series(self.steps(self._one_group(parameters), slopes)[0], self.labels)
 
     def m_step(self, shares: pd.Series) -> pd.Series | None:
         """Maximise shares . log(proportions) in cvxpy; None if that is not convex, or fails."""
-        if self.name == "higher-order":
+        try:
+            found = self._convex_step(aligned(shares, self.problem.profiles, "shares"))
+        except convex.NotConvex:
             return None
-        terms, effects = self.terms.to_numpy(), cp.Variable(self.terms.shape[1])
-        margins = self.problem.design.read_classes(shares) @ terms
-        program = cp.Problem(cp.Maximize(margins @ effects - cp.log_sum_exp(terms @ effects)))
-        if solve_quietly(program, cp.CLARABEL, **_CLARABEL) not in cp.settings.SOLUTION_PRESENT:
-            return None
-        return pd.Series(softmax(terms @ effects.value), self.problem.profiles)
+        return None if np.isnan(found).any() else pd.Series(found, self.problem.profiles)
+
+
+def structure_of(problem: Problem) -> Structure | None:
+    """The problem's structure, unless its class proportions are free."""
+    return None if problem.structure == "saturated" else Structure(problem, problem.structure)

@@ -9,10 +9,10 @@ import pytest
 
 import cdmref
 from cdmref.model import structures
-from cdmref_validation import audit, certify, posterior
+from cdmref_validation import Estimates, audit, certify
+from cdmref_validation.candidate import Candidate
 from cdmref_validation.checks import run_checks
-from cdmref_validation.structured import STRUCTURED_CHECKS
-from cdmref_validation.structured_candidate import StructuredCandidate
+from cdmref_validation.exact import EXACT_CHECKS
 
 Q = np.array([[1, 0, 0], [0, 1, 0], [0, 0, 1]] * 3 + [[1, 1, 0], [1, 0, 1], [1, 1, 1]])
 N, FORK = 600, [("A1", "A2"), ("A1", "A3")]
@@ -31,9 +31,7 @@ def fitted(**options):
 
 
 def failures(candidate):
-    return {
-        each.check for each in run_checks(STRUCTURED_CHECKS, candidate) if each.verdict != "pass"
-    }
+    return {each.check for each in run_checks(EXACT_CHECKS, candidate) if each.verdict != "pass"}
 
 
 @pytest.mark.parametrize(
@@ -53,40 +51,37 @@ def failures(candidate):
 def test_right_fits_are_certified(options, expected):
     certificate = certify(fitted(**options))
     assert certificate.passed, certificate
-    assert expected in certificate.checks.index
+    assert {expected, "information"} <= set(certificate.checks.index)
 
 
 def claims(fit, other, **changes):
     """Another fit's estimates, passed off as this one's."""
-    theirs = StructuredCandidate.of(other)
-    return StructuredCandidate(
-        fit, replace(theirs.estimates, **changes), theirs.structure_parameters
-    )
+    return replace(Candidate.of(fit), estimates=replace(Estimates.of(other), **changes))
 
 
 def test_a_missing_interaction_is_caught():
     fit, simpler = fitted(structure="loglinear"), fitted(structure="independent")
     padded = simpler.structure_parameters.reindex(fit.structure_parameters.index, fill_value=0.0)
-    found = failures(replace(claims(fit, simpler), structure_parameters=padded))
+    found = failures(claims(fit, simpler, structure_parameters=padded))
     assert found == {"KKT", "projected gradient", "fixed point"}
 
 
 @pytest.mark.parametrize("structure", ["independent", "loglinear", "higher-order"])
 def test_free_proportions_are_not_a_structure(structure):
     fit = fitted(structure=structure, **GROUPS)
-    found = replace(claims(fit, fitted(**GROUPS)), structure_parameters=fit.structure_parameters)
+    found = claims(fit, fitted(**GROUPS), structure_parameters=fit.structure_parameters)
     assert "structure" in failures(found)
 
 
 def test_stopping_early_is_caught_in_a_higher_order_fit():
-    assert "KKT" in failures(StructuredCandidate.of(fitted(structure="higher-order", tol=1e-3)))
+    assert "KKT" in failures(Candidate.of(fitted(structure="higher-order", tol=1e-3)))
 
 
 def test_a_coarse_quadrature_is_caught(monkeypatch):
     monkeypatch.setattr(structures, "_ABILITY_STEP", 1.5)
     q = pd.DataFrame(Q, columns=["x", "y", "z"])  # other names, so that no design is reused
     fit = cdmref.fit(responses(), q, structure="higher-order", starts=1)
-    assert {"structure", "quadrature"} <= failures(StructuredCandidate.of(fit))
+    assert {"structure", "quadrature"} <= failures(Candidate.of(fit))
 
 
 @pytest.mark.parametrize("method", ["EM", "BMM", "VB"])
@@ -122,23 +117,26 @@ def test_a_hierarchy_imposed_afterwards_is_caught():
 
 
 @pytest.mark.parametrize(
-    ("options", "word"),
+    "options",
     [
-        ({"structure": "loglinear"}, "loglinear"),
-        (GROUPS, "groups"),
-        ({"hierarchy": FORK}, "hierarch"),
+        {"hierarchy": FORK},
+        {"structure": "loglinear"},
+        {"structure": "higher-order"},
+        GROUPS,
+        GROUPS | {"method": "VB"},
+        GROUPS | {"structure": "independent", "hierarchy": FORK},
     ],
 )
-def test_the_posterior_says_what_it_does_not_cover(options, word):
-    with pytest.raises(cdmref.InputError, match=word):
-        posterior(fitted(**options))
-
-
-def test_the_audit_covers_a_hierarchy_and_says_what_it_does_not():
-    options = {"method": "EM", "hierarchy": FORK}
+def test_the_audit_tells_converged_from_unconverged_estimates(options, tmp_path):
+    options = {"method": "BM"} | options
     right, early = fitted(**options).parameters, fitted(tol=5e-2, **options).parameters
-    assert audit(responses(), Q, right, **options).verdict == "correct"
-    assert audit(responses(), Q, early, **options).verdict != "correct"
-    for other, word in (({"structure": "loglinear"}, "loglinear"), (GROUPS, "groups")):
-        with pytest.raises(cdmref.InputError, match=word):
-            audit(responses(), Q, fitted(**other).parameters, method="BMM", **other)
+    right.to_frame().round(5).to_csv(tmp_path / "estimates.csv", index=False)
+    assert audit(responses(), Q, tmp_path / "estimates.csv", starts=2, **options).passed
+    assert audit(responses(), Q, early, starts=2, **options).verdict != "correct"
+
+
+def test_the_audit_sees_estimates_of_a_wider_model():
+    free = fitted(**GROUPS | {"free_items": "all"}).parameters
+    for estimates, options in ((fitted().parameters, {"structure": "independent"}), (free, GROUPS)):
+        result = audit(responses(), Q, estimates, method="BMM", starts=2, **options)
+        assert (result.verdict, result.checks.loc["feasible", "verdict"]) == ("wrong", "fail")

@@ -8,7 +8,7 @@ from scipy import stats
 from scipy.special import expit
 
 import cdmref_oracle as oracle
-from cdmref_oracle import maximisation
+from cdmref_oracle import convex, maximisation
 from cdmref_oracle import problem as stating
 
 HERE = Path(__file__).parent
@@ -122,7 +122,7 @@ def test_stretches_and_programs_do_not_change_the_results(monkeypatch):
     at_once = results()
     monkeypatch.setattr(stating, "_ENTRIES_AT_ONCE", 1)
     monkeypatch.setattr(stating, "_LEAST_ROWS_AT_ONCE", 2)
-    monkeypatch.setattr(maximisation, "_GROUPS_PER_PROGRAM", 2)
+    monkeypatch.setattr(maximisation, "_LATENT_GROUPS_PER_PROGRAM", 2)
     assert len(list(problem.stretches())) == 3
     assert results() == pytest.approx(at_once, abs=1e-9)
 
@@ -202,7 +202,7 @@ def test_monotone_step_on_eight_attributes_with_empty_groups(capfd):
 
 def test_a_failed_solver_is_reported(monkeypatch):
     problem, items, classes, _ = ecpe("ACDM/EM")
-    monkeypatch.setattr(maximisation, "solve_quietly", lambda *args, **options: "solver_error")
+    monkeypatch.setattr(convex, "solve_quietly", lambda *args, **options: "solver_error")
     step = oracle.m_step(problem, oracle.e_step(problem, items, classes))
     assert not step.accurate
     assert np.isnan(step.objective)
@@ -211,7 +211,7 @@ def test_a_failed_solver_is_reported(monkeypatch):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"models": "NIDA"}, "Unknown item model"),
+        ({"models": "NODA"}, "Unknown item model"),
         ({"weights": [1, 2]}, "2 weights for 5 rows"),
         ({"dirichlet": pd.Series({"00": 1.0})}, "lack the label '01'"),
         ({"responses": pd.DataFrame({"z": [9], "a": [0], "8a": [1]})}, "9 for item 'z'"),

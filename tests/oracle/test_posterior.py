@@ -10,6 +10,7 @@ from arviz_stats.base import array_stats
 import cdmref_oracle as oracle
 from cdmref_oracle.coordinates import constrain, unconstrain
 from cdmref_oracle.mixture import MixtureLogLikelihood, mixture_data
+from cdmref_oracle.qualification import joint_draws
 
 MODELS = ["GDINA", "DINA", "DINO", "ACDM", "LLM", "RRUM"]
 # Five standard errors: about one false alarm in 20,000 runs over a hundred means.
@@ -24,10 +25,6 @@ def mixed(monotone):
     return oracle.Problem(responses, q, models, np.arange(30) / 7, shapes, monotone=monotone)
 
 
-def draws_of(trace):
-    return np.concatenate([draws.values for draws in trace.posterior.data_vars.values()], axis=-1)
-
-
 def mean_and_error(draws):
     return draws.mean(axis=(0, 1)), array_stats.mcse(draws, chain_axis=0, draw_axis=1)
 
@@ -37,14 +34,14 @@ def test_mixture_operation_matches_pymc():
     [point] = oracle.draw_prior(problem)
     items, classes = pt.dvectors("items", "classes")
     data = mixture_data(problem).values()
-    total = MixtureLogLikelihood()(items[problem.design.cell_of], classes, *data)[0]
+    total = MixtureLogLikelihood()(items[problem.design.pattern_of[0]], classes[None], *data)[0]
     outputs = [total, *pt.grad(total, [items, classes])]
     function = pytensor.function([items, classes], outputs, mode="FAST_COMPILE")
-    value, by_cell, by_class = function(point.items.to_numpy(), point.classes.to_numpy())
+    value, by_pattern, by_class = function(point.items.to_numpy(), point.classes.to_numpy())
     bare = replace(problem, shapes=None)
     slope = oracle.gradient(bare, point.items, point.classes)
     assert value == pytest.approx(oracle.objective(bare, point.items, point.classes), rel=1e-13)
-    assert by_cell == pytest.approx(slope.items.to_numpy(), abs=1e-10)
+    assert by_pattern == pytest.approx(slope.items.to_numpy(), abs=1e-10)
     assert by_class == pytest.approx(slope.classes.to_numpy(), abs=1e-10)
 
 
@@ -54,8 +51,10 @@ def test_two_thousand_items_do_not_underflow():
     problem = oracle.Problem(pd.DataFrame(rng.integers(0, 2, (3, 2000))), q)
     items = pd.Series(rng.uniform(0.3, 0.7, 4000), problem.cells)
     classes = pd.Series(1 / 32, problem.profiles)
-    table = items.to_numpy()[problem.design.cell_of]
-    total = MixtureLogLikelihood()(table, classes.to_numpy(), *mixture_data(problem).values())[0]
+    table = items.to_numpy()[problem.design.pattern_of[0]]
+    total = MixtureLogLikelihood()(
+        table, classes.to_numpy()[None], *mixture_data(problem).values()
+    )[0]
     expected = oracle.log_likelihood(problem, items, classes)
     assert total.eval(mode="FAST_COMPILE") == pytest.approx(expected, rel=1e-13)
 
@@ -65,12 +64,7 @@ def test_coordinates_cover_the_model_with_the_right_jacobian(monotone):
     problem = mixed(monotone)
     design, z = problem.design, pt.dvector("z")
     function = pytensor.function([z], list(constrain(design, monotone, z)), mode="FAST_COMPILE")
-    free = np.concatenate(
-        [
-            i.groups.start + np.append(0, i.model.singles) if i.model.additive else np.r_[i.groups]
-            for i in design.items
-        ]
-    )
+    free = np.concatenate([block.latent_groups[block.basis] for block in design.blocks])
     point = np.random.default_rng(0).uniform(-2, 2, len(free))
     values, log_jacobian = function(point)
     steps = 1e-6 * np.eye(len(free))
@@ -78,7 +72,7 @@ def test_coordinates_cover_the_model_with_the_right_jacobian(monotone):
     assert log_jacobian == pytest.approx(np.linalg.slogdet(jacobian)[1], abs=1e-5)
     assert unconstrain(design, monotone, values) == pytest.approx(point)
     classes = pd.Series(1 / 8, problem.profiles)
-    items = pd.Series(values[design.group_of_cell], problem.cells)
+    items = pd.Series(values[design.latent_group_of_pattern], problem.cells)
     assert oracle.feasibility(problem, items, classes).largest < 1e-12
 
     # The image must be the whole of the prior's support: exact draws come back, unless they
@@ -105,7 +99,7 @@ def test_sampler_agrees_with_rejection_sampling():
     expected = shares @ values
     expected_error = np.sqrt(shares**2 @ (values - expected) ** 2)
     trace = oracle.sample_posterior(problem, cores=1, draws=2000, target_accept=0.9)
-    mean, error = mean_and_error(draws_of(trace))
+    mean, error = mean_and_error(joint_draws(trace))
     assert (np.abs(mean - expected) < STANDARD_ERRORS * np.hypot(error, expected_error)).all()
     assert oracle.qualify(problem, trace).qualified
 
@@ -119,7 +113,7 @@ def test_sampler_agrees_with_enumeration_and_labels_its_draws():
     options = {"cores": 1, "log_likelihood": True, "posterior_predictive": True}
     trace = oracle.sample_posterior(problem, **options)
     exact = oracle.enumerate_posterior(problem)
-    mean, error = mean_and_error(draws_of(trace))
+    mean, error = mean_and_error(joint_draws(trace))
     expected = np.concatenate([exact.item_probabilities, exact.class_proportions])
     assert (np.abs(mean - expected) < STANDARD_ERRORS * error).all()
 
@@ -133,4 +127,6 @@ def test_sampler_agrees_with_enumeration_and_labels_its_draws():
     assert set(np.unique(replicated)) == {0, 1}
     # Six people cannot hold the labels in place.
     assert any("flipped" in reason for reason in oracle.qualify(problem, trace).failures)
-    assert np.array_equal(draws_of(oracle.sample_posterior(problem, cores=1)), draws_of(trace))
+    assert np.array_equal(
+        joint_draws(oracle.sample_posterior(problem, cores=1)), joint_draws(trace)
+    )

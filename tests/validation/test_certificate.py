@@ -114,7 +114,7 @@ def test_too_large_a_problem_is_refused_before_any_search(monkeypatch):
     responses = data.responses * 0 + data.responses.iloc[0]  # one pattern, which is quick to fit
     with pytest.raises(cdmref.InputError, match="limit on rows x profiles"):
         certify(cdmref.fit(responses, data.q, starts=1, max_iter=1))
-    monkeypatch.delattr(auditing, "estimate")
+    monkeypatch.delattr(auditing, "refit")
     with pytest.raises(cdmref.InputError, match="limit on rows x profiles"):
         audit(responses, data.q, data.parameters)
 

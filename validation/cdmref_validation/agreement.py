@@ -11,13 +11,15 @@ from cdmref_validation.checks import Check, Measurement
 from cdmref_validation.draws import Draws
 
 # The median and the largest gap that each method may show, in posterior standard deviations.
-_LIMITS = {
+_LIMITS: dict[str | None, tuple[float, float]] = {
     "EM": (0.7, 4.0),
     "EMM": (0.7, 4.0),
     "BM": (0.45, 2.0),
     "BMM": (0.7, 4.0),
     "VB": (0.3, 2.5),
 }
+# A method of the user's own gets the widest.
+_OTHER_LIMITS = (0.7, 4.0)
 # These limits have no sampling theory behind them, so this rate is an allowance, not a theorem.
 _FALSE_ALARM = 1e-4
 
@@ -34,12 +36,16 @@ class Agreement:
         """By ``(item, pattern)``: the estimate, the posterior, and their ``gap`` in its SDs."""
         table = self.draws.marginals.copy()
         table.insert(0, "estimate", np.concatenate(self.candidate.point))
-        return table.assign(gap=(table["estimate"] - table["mean"]) / table["sd"])
+        return table.assign(
+            gap=(table["estimate"] - table["mean"]) / table["sd"].replace(0, np.nan)
+        )
 
     @property
     def item_gaps(self) -> pd.Series:
-        """The size of the gap for each distinct item probability."""
-        return self.table["gap"].iloc[self.candidate.problem.design.representatives].abs()
+        """The size of the gap for each free latent group or, if all are held, for each class."""
+        design, gaps = self.candidate.problem.design, self.table["gap"].abs()
+        free = gaps.iloc[design.representatives[design.free]]
+        return free if len(free) else gaps.iloc[len(design.patterns) :]
 
 
 def _median_gap(agreement: Agreement) -> Measurement:
@@ -59,7 +65,7 @@ POSTERIOR_CHECKS: tuple[Check[Agreement], ...] = (
         "median gap",
         "The estimates sit in the body of PyMC's posterior: the median over item probabilities of "
         "|estimate - posterior mean| / posterior SD.",
-        lambda agreement: _LIMITS[agreement.candidate.method][0],
+        lambda agreement: _LIMITS.get(agreement.candidate.method, _OTHER_LIMITS)[0],
         "A draw from a normal posterior would have 0.67, and a mode must do no worse. BM shares "
         "the posterior's prior and VB estimates its mean, so they are held closer; a monotone mode "
         "is not, since it may rest on a constraint that the mean stays clear of.",
@@ -69,7 +75,7 @@ POSTERIOR_CHECKS: tuple[Check[Agreement], ...] = (
     Check(
         "largest gap",
         "No item probability lies outside the posterior: the largest such gap.",
-        lambda agreement: _LIMITS[agreement.candidate.method][1],
+        lambda agreement: _LIMITS.get(agreement.candidate.method, _OTHER_LIMITS)[1],
         "The mode of a skewed or truncated marginal lies up to 1.7 SD from its mean, and a joint "
         "mode on the boundary further; the limits leave room for that, method by method.",
         _largest_gap,

@@ -1,22 +1,20 @@
 """Judging estimates that another program made."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
 
 import cdmref
-from cdmref.errors import InputError
-from cdmref.estimation.cautions import without_fit_warnings
-from cdmref.estimation.estimator import MOST_UPDATES, Algorithm
-from cdmref.estimation.fitting import estimate
-from cdmref.estimation.result import Fit
+from cdmref import Fit
 from cdmref.io.reading import Table
-from cdmref.tables import Display
+from cdmref.tables import Display, Result
+from cdmref_oracle.labels import joint_index
 from cdmref_validation.candidate import Candidate, parameter_name
 from cdmref_validation.checks import PASS, number, overall, readable, run_checks, tabulate
 from cdmref_validation.estimates import Estimates
 from cdmref_validation.examination import AUDIT_CHECKS, Examination
+from cdmref_validation.refitting import DEFAULTS, refit, without_fit_warnings
 from cdmref_validation.reported import (
     Coarseness,
     Reported,
@@ -40,7 +38,7 @@ _EXTRA_STARTS, _MOST_EXTRA_STARTS = 8, 200
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Audit:
+class Audit(Result):
     """The result of :func:`audit`.
 
     Attributes
@@ -96,12 +94,6 @@ class Audit:
             ("Furthest from the optimum", furthest.set_axis(names).map("{:.5f}".format)),
         )
 
-    def __repr__(self) -> str:
-        return self.summary()
-
-    def _repr_html_(self) -> str:
-        return self.summary().html
-
 
 def audit(
     responses: Table,
@@ -122,7 +114,8 @@ def audit(
         As in :func:`cdmref.fit`.
     estimates
         :class:`cdmref.Parameters`, or a CSV file or DataFrame of ``item``, ``pattern`` and
-        ``probability``, in which the class proportions are the rows without an item.
+        ``probability``, in which the class proportions are the rows without an item. With
+        groups of people it also has a column ``group``.
     method
         What the program claims to do. Unlike in :func:`cdmref.fit`, the default is EM.
     decimals, clip
@@ -131,8 +124,8 @@ def audit(
     progress
         ``None`` shows progress on long work in a terminal or notebook.
     **options
-        ``model``, ``prior``, ``hierarchy``, weights and the other options of :func:`cdmref.fit`.
-        ``starts`` and ``seed`` govern the search for a better optimum.
+        ``model``, ``prior``, ``structure``, ``groups``, weights and the other options of
+        :func:`cdmref.fit`. ``starts`` and ``seed`` govern the search for a better optimum.
 
     Examples
     --------
@@ -147,20 +140,14 @@ def audit(
         # One update reads and checks everything, so that a refusal comes before the long search.
         brief: dict[str, Any] = options | {"starts": 1, "max_iter": 1}
         stated = cdmref.fit(responses, q, method=method, progress=progress, **brief)
-    reported = spelled_as(reported, stated.specification.q.items)
-    try:
-        stated.specification.unlabel(reported)
-    except InputError as error:
-        raise InputError(f"The estimates do not match the Q-matrix: {error}") from error
     problem = problem_of(stated)
-    estimator = replace(stated.estimator, max_iter=options.get("max_iter", MOST_UPDATES))
-    searched = estimate(
-        estimator, stated.require_data(), options.get("starts"), stated.seed, progress
-    )
-    if options.get("starts") is None:
+    reported = spelled_as(reported, problem)
+    max_iter, starts = options.get("max_iter", DEFAULTS["max_iter"]), options.get("starts")
+    searched = refit(stated, starts, stated.seed, progress, max_iter=max_iter)
+    if starts is None:
         searched = _search_harder(searched, progress)
-    as_labelled = replace(searched.estimator, algorithm=Algorithm(orient=False))
-    continued = estimate(as_labelled, searched.require_data(), reported, searched.seed, progress)
+    as_labelled = cdmref.Algorithm(orient=False)
+    continued = refit(searched, reported, searched.seed, progress, algorithm=as_labelled)
     ends = (Candidate(problem, fit.method, Estimates.of(fit), fit) for fit in (continued, searched))
     examination = Examination(reported, coarseness, *ends)
     checks = tabulate(run_checks(_CHECKS, examination))
@@ -182,13 +169,16 @@ def audit(
 def _search_harder(found: Fit, progress: bool | None) -> Fit:
     """A fit may miss an optimum that few starts reach, but an audit should not."""
     count = min(_EXTRA_STARTS * found.diagnostics.n_starts, _MOST_EXTRA_STARTS)
-    further = estimate(found.estimator, found.require_data(), count, found.seed + 1, progress)
+    further = refit(found, count, found.seed + 1, progress)
     return max(found, further, key=lambda fit: fit.objective)
 
 
 def _differences(reported: cdmref.Parameters, optimum: cdmref.Parameters) -> pd.DataFrame:
     given, found = (
-        own.to_frame().set_index(["item", "pattern"])["probability"] for own in (reported, optimum)
+        pd.concat([each.item_probabilities, each.class_proportions], ignore_index=True).set_axis(
+            joint_index(each.item_probabilities.index, each.class_proportions.index)
+        )
+        for each in (reported, optimum)
     )
     table = pd.DataFrame({"reported": given.reindex(found.index), "optimum": found})
     table["difference"] = table["reported"] - table["optimum"]

@@ -1,5 +1,6 @@
 """Estimates beside the problem that they should solve, with what the oracle makes of them."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -8,25 +9,28 @@ import numpy as np
 import pandas as pd
 
 import cdmref_oracle as oracle
-from cdmref.errors import InputError
-from cdmref.estimation.result import Fit
-from cdmref_validation.checks import Measurement
+from cdmref import Fit, InputError
+from cdmref_validation.checks import DoesNotApply, Measurement
 from cdmref_validation.estimates import Estimates
 from cdmref_validation.statement import problem_of
 
 # The oracle takes logarithms, so 0 and 1 are moved this far inside. That changes the
 # log-likelihood by about N x J x 1e-15, a thousandth of what its check allows.
 _INSIDE = 1e-15
-# A group with less of its item's weight barely enters the objective, so solvers leave it loose.
-LEAST_WEIGHT_SHARE = 1e-4
+# A latent group with less of its block's weight barely enters the objective, so solvers leave it
+# loose.
+_LEAST_WEIGHT_SHARE = 1e-4
 
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
-    """The subject of the exact checks. ``fit`` is there if cdmref made the estimates."""
+    """The subject of the exact checks. ``fit`` is there if cdmref made the estimates.
+
+    ``method`` is the name of a built-in method, or ``None`` for any other.
+    """
 
     problem: oracle.Problem
-    method: str
+    method: str | None
     estimates: Estimates
     fit: Fit | None = None
 
@@ -44,7 +48,7 @@ class Candidate:
     def point(self) -> tuple[pd.Series, pd.Series]:
         """Item probabilities and class proportions, as the oracle's functions take them."""
         design = self.problem.design
-        items = design.read_cells(self.estimates.item_probabilities)
+        items = design.read_patterns(self.estimates.item_probabilities)
         classes = design.read_classes(self.estimates.class_proportions)
         point = design.label(np.clip(items, _INSIDE, 1 - _INSIDE), np.maximum(classes, 0.0))
         return point.items, point.classes
@@ -57,6 +61,13 @@ class Candidate:
         return self.estimates.beta, self.estimates.dirichlet
 
     @cached_property
+    def feasibility(self) -> oracle.Feasibility:
+        """Of the estimates just as they were given."""
+        given = self.estimates
+        point = given.item_probabilities, given.class_proportions
+        return oracle.feasibility(self.problem, *point, given.structure_parameters)
+
+    @cached_property
     def objective(self) -> float:
         """The method's objective here, by the oracle."""
         if self.variational:
@@ -65,7 +76,7 @@ class Candidate:
 
     @cached_property
     def gradient(self) -> oracle.ParameterValues:
-        """Of the log-likelihood or the log-posterior."""
+        """Of the log-likelihood plus any log-prior."""
         return oracle.gradient(self.problem, *self.point)
 
     @cached_property
@@ -77,46 +88,76 @@ class Candidate:
 
     @cached_property
     def m_step(self) -> oracle.MStep:
-        """cvxpy's M-step from those counts."""
-        return oracle.m_step(self.problem, self.counts)
+        """The oracle's M-step from those counts."""
+        start = self.estimates.structure_parameters
+        return oracle.m_step(self.problem, self.counts, structure_parameters=start)
+
+    @cached_property
+    def update(self) -> tuple[pd.Series, pd.Series]:
+        """The point after one exact update; NaN where a solver failed."""
+        if not self.variational:
+            return self.m_step.item_probabilities, self.m_step.class_proportions
+        exact = oracle.variational_update(self.problem, self.counts)
+        return variational_means(self.problem, exact.shapes, exact.dirichlet)
+
+    @property
+    def doubt(self) -> str:
+        """Why that update proves nothing, if so."""
+        if self.variational:
+            return ""
+        unsolved = self.m_step.status[~self.m_step.status.isin(["optimal", "local"])]
+        return f"cvxpy fell short on {unsolved.index[0]}" if len(unsolved) else ""
 
     def distance_from_update(self, other: "Candidate") -> Measurement:
         """How far ``other`` is from the exact update of these estimates."""
-        items, classes = other.point
-        if self.variational:
-            exact = oracle.variational_update(self.problem, self.counts)
-            means = variational_means(exact.shapes, exact.dirichlet)
-            return largest(oracle.ParameterValues(items - means.items, classes - means.classes))
-        step = self.m_step
-        gaps = (items - step.item_probabilities).where(step.weight_shares > LEAST_WEIGHT_SHARE, 0.0)
-        found = largest(oracle.ParameterValues(gaps, classes - step.class_proportions))
-        return Measurement(found.value, found.detail, doubt_of(step))
+        items, classes = (
+            given - exact for given, exact in zip(other.point, self.update, strict=True)
+        )
+        if not self.variational:
+            items = items.where(self._convex_step.weight_shares > _LEAST_WEIGHT_SHARE, 0.0)
+        found = largest(oracle.ParameterValues(items, classes))
+        return Measurement(found.value, found.detail, self.doubt)
 
     def shortfall_from_update(self, other: "Candidate") -> Measurement | None:
-        """How much of the M-step's objective ``other`` misses on its worst item, per person."""
-        if self.variational:
+        """How much of the M-step's objective ``other`` misses on its worst block, per person."""
+        if self.variational or self._convex_step.item_objectives.empty:
             return None
-        reached = oracle.m_step_objective(self.problem, self.counts, other.point[0])
-        gaps = (self.m_step.item_objectives - reached).abs().fillna(np.inf) / self.problem.n
-        return Measurement(gaps.max(), f"item {gaps.idxmax()}", doubt_of(self.m_step))
+        reached = oracle.m_step_objective(self.problem, self.counts, *other.point)
+        gaps = np.nan_to_num(
+            abs(self.m_step.item_objectives.to_numpy() - reached.to_numpy()), nan=np.inf
+        )
+        return Measurement(
+            gaps.max() / self.problem.n, str(reached.index[gaps.argmax()]), self.doubt
+        )
+
+    @property
+    def _convex_step(self) -> oracle.MStep:
+        if self.problem.log_prior is not None and self.m_step.status.iloc[-1] == "local":
+            raise DoesNotApply("cvxpy cannot show that the log-prior is concave in the effects")
+        return self.m_step
 
 
-def doubt_of(step: oracle.MStep) -> str:
-    """Why an M-step proves nothing, if so."""
-    unsolved = step.status[step.status != "optimal"]
-    return f"cvxpy fell short on item {unsolved.index[0]}" if len(unsolved) else ""
+def variational_means(
+    problem: oracle.Problem, beta: pd.DataFrame, dirichlet: pd.Series
+) -> tuple[pd.Series, pd.Series]:
+    """The means of Beta and Dirichlet distributions, with any held probabilities among them."""
+    design = problem.design
+    (a, b), classes = design.read_shapes(beta), design.read_concentrations(dirichlet)
+    items = np.where(np.isnan(design.held), a / (a + b), design.held)
+    means = design.label(
+        items[design.latent_group_of_pattern], classes / classes.sum(1, keepdims=True)
+    )
+    return means.items, means.classes
 
 
-def variational_means(beta: pd.DataFrame, dirichlet: pd.Series) -> oracle.ParameterValues:
-    """The means of Beta and Dirichlet distributions."""
-    return oracle.ParameterValues(beta["a"] / (beta["a"] + beta["b"]), dirichlet / dirichlet.sum())
-
-
-def parameter_name(item: object, pattern: str) -> str:
+def parameter_name(*label: Hashable, without_item: str = "class") -> str:
     """Name an item probability or, where there is no item, a class proportion."""
-    return f"class {pattern}" if item == "" else f"P({item} | {pattern})"
+    *group, item, pattern = label
+    name = f"{without_item} {pattern}" if item == "" else f"P({item} | {pattern})"
+    return f"{name}, group {group[0]}" if group else name
 
 
 def largest(values: oracle.ParameterValues) -> Measurement:
     """The largest value in size, and whose it is."""
-    return Measurement(values.largest, parameter_name(*values.worst(1).index[0]))
+    kind = "parameter" if values.classes.index.names[-1] == "term" else "class"
+    return Measurement(values.largest, parameter_name(*values.worst(1).index[0], without_item=kind))

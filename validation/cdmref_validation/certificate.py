@@ -1,33 +1,36 @@
 """The exact certificate of a fit."""
 
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import dataclass
 
 import pandas as pd
 
+from cdmref import Fit
 from cdmref.errors import whole_number
-from cdmref.estimation.estimator import MOST_UPDATES, TOLERANCE, Algorithm
-from cdmref.estimation.fitting import estimate
-from cdmref.estimation.result import Fit
 from cdmref.progress import Progress
-from cdmref.tables import Display, counted
+from cdmref.tables import Display, Result, counted
 from cdmref_validation.candidate import Candidate
-from cdmref_validation.checks import FAIL, INCONCLUSIVE, PASS, Check, overall, readable, tabulate
+from cdmref_validation.checks import (
+    FAIL,
+    INCONCLUSIVE,
+    PASS,
+    DoesNotApply,
+    overall,
+    readable,
+    tabulate,
+)
 from cdmref_validation.exact import EXACT_CHECKS
 from cdmref_validation.information import INFORMATION_CHECK
-from cdmref_validation.statement import structured_features
-from cdmref_validation.structured import STRUCTURED_CHECKS
-from cdmref_validation.structured_candidate import StructuredCandidate
+from cdmref_validation.refitting import DEFAULTS, refit
 
 # A likelihood ratio of 1.005: no decision could turn on it.
 NEGLIGIBLE_GAIN = 0.005
-_PLAIN_CHECKS = (*EXACT_CHECKS, INFORMATION_CHECK)
-_ALL_CHECKS: tuple[Check[Any], ...] = (*_PLAIN_CHECKS, *STRUCTURED_CHECKS)
+CERTIFICATE_CHECKS = (*EXACT_CHECKS, INFORMATION_CHECK)
 _HEADLINES = {PASS: "Certified", FAIL: "Not certified", INCONCLUSIVE: "Inconclusive"}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Certificate:
+class Certificate(Result):
     """The result of :func:`certify`.
 
     Attributes
@@ -39,12 +42,15 @@ class Certificate:
         The fit's objective, by the oracle.
     other_starts
         The optima of a fresh search, best first: ``objective`` and the ``count`` of starts.
+    not_checked
+        By check that would be expected here, the reason why it does not apply.
     """
 
     subject: str
     checks: pd.DataFrame
     objective: float
     other_starts: pd.DataFrame
+    not_checked: Mapping[str, str]
 
     @property
     def passed(self) -> bool:
@@ -61,15 +67,10 @@ class Certificate:
                 f"{_HEADLINES[overall(verdicts)]}: {self.subject}",
                 f"{tally}; not passed: {unmet}." if unmet else f"{tally}.",
             ),
-            ("Checks", readable(self.checks, _ALL_CHECKS)),
+            ("Checks", readable(self.checks, CERTIFICATE_CHECKS)),
+            *([("Does not apply", self.not_checked)] if self.not_checked else []),
             ("Other starts", describe_starts(self.other_starts, self.objective)),
         )
-
-    def __repr__(self) -> str:
-        return self.summary()
-
-    def _repr_html_(self) -> str:
-        return self.summary().html
 
 
 def certify(fit: Fit, *, seed: int = 0, progress: bool | None = None) -> Certificate:
@@ -98,24 +99,21 @@ def certify(fit: Fit, *, seed: int = 0, progress: bool | None = None) -> Certifi
     'fail'
     """
     seed = whole_number("seed", seed, least=0)
-    structured, results = structured_features(fit), []
-    candidate = StructuredCandidate.of(fit) if structured else Candidate.of(fit)
-    checks: tuple[Check[Any], ...] = STRUCTURED_CHECKS if structured else _PLAIN_CHECKS
-    with Progress("Certifying", len(checks), progress) as bar:
-        for check in checks:
-            results.append(check.run(candidate))
+    candidate, results, not_checked = Candidate.of(fit), [], {}
+    with Progress("Certifying", len(CERTIFICATE_CHECKS), progress) as bar:
+        for check in CERTIFICATE_CHECKS:
+            try:
+                results.append(check.judge(candidate))
+            except DoesNotApply as reason:
+                not_checked[check.name] = str(reason)
             bar.advance()
     return Certificate(
         f"{'/'.join(fit.models.unique())} by {fit.method}, {counted(fit.n, 'person', 'people')}",
         tabulate(filter(None, results)),
         candidate.objective,
-        _search_again(fit, fit.seed + 1 + seed, progress).diagnostics.optima,
+        refit(fit, None, fit.seed + 1 + seed, progress, **DEFAULTS).diagnostics.optima,
+        not_checked,
     )
-
-
-def _search_again(fit: Fit, seed: int, progress: bool | None) -> Fit:
-    thorough = replace(fit.estimator, algorithm=Algorithm(), tol=TOLERANCE, max_iter=MOST_UPDATES)
-    return estimate(thorough, fit.require_data(), None, seed, progress)
 
 
 def describe_starts(optima: pd.DataFrame, objective: float) -> str:

@@ -2,11 +2,16 @@
 
 import math
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import asdict, dataclass, fields
 
 import pandas as pd
 
 PASS, FAIL, INCONCLUSIVE = "pass", "fail", "inconclusive"
+
+
+class DoesNotApply(Exception):
+    """A measure raises this, with the reason, where a reader would expect its check to be run."""
 
 
 @dataclass(frozen=True)
@@ -62,6 +67,12 @@ class Check[Subject]:
     false_alarm: float = 0.0
 
     def run(self, subject: Subject) -> Result | None:
+        """The result, unless the check does not apply."""
+        with suppress(DoesNotApply):
+            return self.judge(subject)
+        return None
+
+    def judge(self, subject: Subject) -> Result | None:
         """Measure and judge. A value that is not a number never passes."""
         found = self.measure(subject)
         if found is None:

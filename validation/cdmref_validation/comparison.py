@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from cdmref.errors import InputError
-from cdmref.estimation.result import Fit
-from cdmref.tables import Display
+from cdmref import Fit, InputError
+from cdmref.tables import Display, Result
 from cdmref_validation.agreement import POSTERIOR_CHECKS, Agreement
 from cdmref_validation.candidate import Candidate
 from cdmref_validation.checks import PASS, overall, readable, run_checks, tabulate
@@ -25,14 +24,15 @@ _DRAWS = 1000
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Comparison:
+class Comparison(Result):
     """The result of :func:`compare_to_posterior`.
 
     Attributes
     ----------
     table
         By ``(fit, item, pattern)``, classes having no item: the ``estimate``; the posterior's
-        ``mean``, ``sd``, 95% interval and quartiles; and ``gap``, (estimate - mean) / sd.
+        ``mean``, ``sd``, 95% interval and quartiles; and ``gap``, (estimate - mean) / sd. Groups
+        of people add a level ``group``, and a held probability has no gap.
     checks
         By ``(fit, check)``: the median and the largest gap against their limits.
     """
@@ -55,12 +55,6 @@ class Comparison:
         """The gaps of each fit, in posterior standard deviations."""
         title = "Gaps from the posterior mean, in posterior SDs"
         return Display.of((title, readable(self.checks, POSTERIOR_CHECKS)))
-
-    def __repr__(self) -> str:
-        return self.summary()
-
-    def _repr_html_(self) -> str:
-        return self.summary().html
 
 
 def compare_to_posterior(
@@ -108,8 +102,10 @@ def compare_to_posterior(
         name: Agreement(candidates[name], shared or sample_for(fit, draws, seed, progress))
         for name, fit in named.items()
     }
-    checks = {name: tabulate(run_checks(POSTERIOR_CHECKS, own)) for name, own in agreements.items()}
-    tables = {name: own.table for name, own in agreements.items()}
+    checks = {
+        name: tabulate(run_checks(POSTERIOR_CHECKS, each)) for name, each in agreements.items()
+    }
+    tables = {name: each.table for name, each in agreements.items()}
     return Comparison(pd.concat(tables, names=["fit"]), pd.concat(checks, names=["fit"]))
 
 
@@ -130,11 +126,13 @@ def _named(fits: Fits) -> dict[str, Fit]:
 def _given(trace: "DataTree", candidates: Iterable[Candidate], digest: str) -> Draws:
     from cdmref_oracle.models import model_coords  # loads PyMC
 
-    problem = next(iter(candidates)).problem
+    problems = [candidate.problem for candidate in candidates]
     try:
-        cells = trace["posterior"].to_dataset()["cell"].values.tolist()
+        draws = trace["posterior"].to_dataset()
+        labels = {name: draws[name].values.tolist() for name in ("cell", "profile")}
     except (KeyError, TypeError, IndexError, AttributeError) as error:
         raise InputError("posterior must be a result of cdmref_validation.posterior.") from error
-    if cells != model_coords(problem)["cell"] or trace.attrs.get(DIGEST, digest) != digest:
+    alike = all(labels[name] == model_coords(each)[name] for each in problems for name in labels)
+    if not alike or trace.attrs.get(DIGEST, digest) != digest:
         raise InputError("The posterior was sampled for other data or items than the fits'.")
-    return Draws(problem, trace)
+    return Draws(problems[0], trace)

@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 
 import cdmref_oracle as oracle
+from cdmref import Fit
 from cdmref.errors import FitWarning, InputError, warn_of_input, whole_number
-from cdmref.estimation.result import Fit
 from cdmref.parallel import thread_count
 from cdmref.progress import Progress
-from cdmref_oracle.design import joint_index
-from cdmref_validation.statement import problem_of, structured_features
+from cdmref_oracle.labels import joint_index
+from cdmref_validation.statement import problem_of, refusals_explained
 
 if TYPE_CHECKING:
     from xarray import DataTree
@@ -48,16 +48,19 @@ class Draws:
     @cached_property
     def values(self) -> np.ndarray:
         """Draw x parameter: the item probabilities, then the class proportions."""
-        names = "item_probabilities", "class_proportions"
-        joined = np.concatenate([self.trace["posterior"][name].values for name in names], axis=-1)
+        from cdmref_oracle.qualification import joint_draws  # loads ArviZ
+
+        joined = joint_draws(self.trace)
         return joined.reshape(-1, joined.shape[-1])
 
     @cached_property
     def marginals(self) -> pd.DataFrame:
         """By ``(item, pattern)``, classes having no item: mean, SD and quantiles."""
-        columns = {"mean": self.values.mean(axis=0), "sd": self.values.std(axis=0, ddof=1)}
+        # Taking the first draw off leaves a held probability no spread, not even from rounding.
+        spreads = (self.values - self.values[0]).std(axis=0, ddof=1)
+        columns = {"mean": self.values.mean(axis=0), "sd": spreads}
         columns |= {name: np.quantile(self.values, at, axis=0) for name, at in _QUANTILES.items()}
-        return pd.DataFrame(columns, joint_index(self.problem.cells, self.problem.profiles))
+        return pd.DataFrame(columns, joint_index(self.problem.cells, self.problem.design.classes))
 
 
 def sample(
@@ -68,8 +71,6 @@ def sample(
     **options: Any,
 ) -> Draws:
     """Sample; if the draws do not qualify, do so once more, longer and with smaller steps."""
-    if problem.hierarchy:
-        raise InputError("The posterior does not cover a hierarchy; certify and audit do.")
     from cdmref_oracle.sampling import DRAWS_ONLY  # loads PyMC
 
     options = {"cores": thread_count(), "seed": seed} | DRAWS_ONLY | options
@@ -79,7 +80,8 @@ def sample(
                 "draws": draws * longer,
                 "target_accept": acceptance,
             } | options
-            found = Draws(problem, oracle.sample_posterior(problem, **settings))
+            with refusals_explained():
+                found = Draws(problem, oracle.sample_posterior(problem, **settings))
             bar.advance()
             if not found.doubt:
                 break
@@ -91,7 +93,9 @@ def posterior(
 ) -> "DataTree":
     """Sample the posterior of a fit's model, prior and data with PyMC.
 
-    It is monotone for EMM and BMM, and flat wherever the fit has no prior. Sampling weights are
+    Its density over the free probabilities and proportions is the likelihood times the fit's prior
+    or exp(log_prior), and so flat where the fit has neither. It is monotone for a monotone method.
+    A structure's parameters have normal priors with an SD of 3. Sampling weights are
     divided by the fit's design effect, so that the spread is that of the effective sample; the
     estimates play no other part. Draws that do not qualify (R-hat, effective size, divergences,
     label flips) are replaced once by twice as many.
@@ -111,8 +115,9 @@ def posterior(
     Returns
     -------
     DataTree
-        As ArviZ takes it, with ``item_probabilities`` and ``class_proportions``. It has
-        what ``az.loo`` needs unless there are sampling weights, and what the predictive plots do.
+        As ArviZ takes it, with ``item_probabilities``, ``class_proportions`` and ``prevalence``.
+        Its group ``people`` has each person's ``mastery``. It has what ``az.loo`` needs unless
+        there are sampling weights, and what the predictive plots do.
 
     Warns
     -----
@@ -127,26 +132,24 @@ def posterior(
     >>> trace.posterior["item_probabilities"].shape
     (4, 1000, 10)
     """
-    options = {"log_likelihood": None, "posterior_predictive": None} | options
+    options = {"log_likelihood": None, "posterior_predictive": None, "mastery": True} | options
     return sample_for(fit, draws, seed, progress, **options).trace
 
 
 def problem_to_sample(fit: Fit) -> oracle.Problem:
     """A fit's problem, unless sampling it would take hours."""
-    if not structured_features(fit):
-        profiles = len(fit.class_proportions)
-        work = np.count_nonzero(fit.require_data().weights) * len(fit.q) * profiles
-        parameters = len(fit.item_probabilities) + profiles
-        for what, size, most in (
-            ("item probabilities and class proportions", parameters, _MOST_PARAMETERS),
-            ("distinct response patterns x items x profiles", work, _MOST_WORK),
-        ):
-            if size > most:
-                raise InputError(
-                    f"The posterior is too large to sample: the limit on {what} is {most:,}, and "
-                    f"this fit has {size:,}."
-                )
     problem = problem_of(fit)
+    work = np.count_nonzero(fit.require_data().weights) * len(fit.q) * len(problem.profiles)
+    parameters = len(fit.item_probabilities) + len(fit.class_proportions)
+    for what, size, most in (
+        ("item probabilities and class proportions", parameters, _MOST_PARAMETERS),
+        ("distinct response patterns x items x profiles", work, _MOST_WORK),
+    ):
+        if size > most:
+            raise InputError(
+                f"The posterior is too large to sample: the limit on {what} is {most:,}, and "
+                f"this fit has {size:,}."
+            )
     if fit.require_data().sampling_weights is None:
         return problem
     # A weighted likelihood claims the precision of N people, but has that of N / design effect.

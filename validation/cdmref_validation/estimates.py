@@ -6,7 +6,7 @@ from typing import Self
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from cdmref.estimation.result import Fit
+from cdmref import Fit
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +26,8 @@ class Estimates:
     beta, dirichlet
         For VB, which needs them: columns ``a`` and ``b`` by ``(item, pattern)``, and a Series by
         profile.
+    structure_parameters
+        By term, under a structure. Without them the nearest to the proportions are sought.
 
     Examples
     --------
@@ -42,6 +44,7 @@ class Estimates:
     trace: ArrayLike | None = None
     beta: pd.DataFrame | None = None
     dirichlet: pd.Series | None = None
+    structure_parameters: pd.Series | None = None
 
     @classmethod
     def of(cls, fit: Fit) -> Self:
@@ -55,4 +58,5 @@ class Estimates:
             fit.trace.to_numpy(),
             beta=None if shapes is None else shapes.beta,
             dirichlet=None if shapes is None else shapes.dirichlet,
+            structure_parameters=fit.structure_parameters,
         )

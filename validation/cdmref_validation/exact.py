@@ -21,16 +21,53 @@ def relative_difference(reported: float, exact: float) -> float:
     return abs(reported - exact) / max(abs(exact), 1.0)
 
 
+def _of_items(values: pd.Series, candidate: Candidate) -> Measurement:
+    return largest(oracle.ParameterValues(values, 0 * candidate.point[1]))
+
+
+def _of_classes(values: pd.Series, candidate: Candidate) -> Measurement:
+    return largest(oracle.ParameterValues(candidate.point[0][:0], values))
+
+
 def _feasible(candidate: Candidate) -> Measurement:
-    given = candidate.estimates
-    found = oracle.feasibility(candidate.problem, given.item_probabilities, given.class_proportions)
-    items = found.model.index.get_level_values("item")
-    distances = {
-        f"item {items[int(found.model.abs().argmax())]} against its model": found.model.abs().max(),
-        f"order within item {items[int(found.monotone.argmax())]}": found.monotone.max(),
-        "sum and sign of the class proportions": found.simplex,
-    }
-    return Measurement(found.largest, max(distances, key=distances.__getitem__))
+    found = candidate.feasibility
+    model, order = _of_items(found.model, candidate), _of_items(found.monotone, candidate)
+    distances = (
+        Measurement(model.value, f"{model.detail} against its model"),
+        Measurement(order.value, f"order at {order.detail}"),
+        Measurement(found.simplex, "sum and sign of the class proportions"),
+    )
+    return max(distances, key=lambda each: each.value)
+
+
+def _shared(candidate: Candidate) -> Measurement | None:
+    problem, items = candidate.problem, candidate.point[0]
+    if problem.groups is None:
+        return None
+    by_pattern = items.groupby(level=["item", "pattern"])
+    spreads = by_pattern.transform("max") - by_pattern.transform("min")
+    is_free = items.index.get_level_values("item").isin(problem.free_items)
+    return _of_items(spreads.mask(is_free, 0.0), candidate)
+
+
+def _structure(candidate: Candidate) -> Measurement | None:
+    if candidate.problem.structure == "saturated":
+        return None
+    return _of_classes(candidate.feasibility.structure, candidate)
+
+
+def _quadrature(candidate: Candidate) -> Measurement | None:
+    problem, classes = candidate.problem, candidate.point[1]
+    if problem.structure != "higher-order":
+        return None
+    structure, proportions = (
+        oracle.Structure(problem, "higher-order"),
+        problem.design.read_classes(classes),
+    )
+    values = structure.read(candidate.estimates.structure_parameters, proportions)
+    return _of_classes(
+        structure.implied(values, oracle.FINE_ABILITIES).ravel() - classes, candidate
+    )
 
 
 def _loglik(candidate: Candidate) -> float | None:
@@ -49,7 +86,11 @@ def _first_order(
 ) -> Measurement | None:
     if candidate.variational:
         return None
-    return largest(residual(candidate.problem, *candidate.point, gradient=candidate.gradient))
+    known = {
+        "gradient": candidate.gradient,
+        "structure_parameters": candidate.estimates.structure_parameters,
+    }
+    return largest(residual(candidate.problem, *candidate.point, **known))
 
 
 def _elbo_gradient(candidate: Candidate) -> Measurement | None:
@@ -61,8 +102,11 @@ def _elbo_gradient(candidate: Candidate) -> Measurement | None:
 def _means(candidate: Candidate) -> Measurement | None:
     if not candidate.variational:
         return None
-    (items, classes), means = candidate.point, variational_means(*candidate.shapes)
-    return largest(oracle.ParameterValues(items - means.items, classes - means.classes))
+    (items, classes), means = (
+        candidate.point,
+        variational_means(candidate.problem, *candidate.shapes),
+    )
+    return largest(oracle.ParameterValues(items - means[0], classes - means[1]))
 
 
 def _evidence(candidate: Candidate) -> float | None:
@@ -83,35 +127,39 @@ def _ascent(candidate: Candidate) -> Measurement | None:
     return Measurement(max(0.0, drops.max()), f"{len(trace)} updates")
 
 
-def ascent_limit(problem: oracle.Problem, objective: float) -> float:
-    """Rounding, and what the floor on probabilities can take from an additive item's M-step."""
-    n_additive = sum(item.model.additive for item in problem.design.items)
-    return _ROUNDING + _FLOOR * problem.n * n_additive / max(abs(objective), 1.0)
+def _ascent_limit(candidate: Candidate) -> float:
+    """Rounding, and what the floor on probabilities can take from an M-step in the effects."""
+    problem = candidate.problem
+    in_effects = np.zeros(len(problem.design.held), bool)
+    for block in problem.design.blocks:
+        in_effects[block.latent_groups] = not block.saturated or problem.log_prior is not None
+    n_items = in_effects[problem.design.latent_group_of].any(axis=(0, 2)).sum()
+    return _ROUNDING + _FLOOR * problem.n * n_items / max(abs(candidate.objective), 1.0)
+
+
+def _in_group(candidate: Candidate, group: int) -> str:
+    labels = candidate.problem.design.group_labels
+    return f", group {labels[group]}" if labels else ""
 
 
 def _spread(candidate: Candidate) -> Measurement:
-    items, classes = (values.to_numpy() for values in candidate.point)
-    table = items[candidate.problem.design.cell_of]
-    spreads = np.sqrt((table - (table @ classes)[:, None]) ** 2 @ classes)
-    return Measurement(spreads.max(), f"item {candidate.problem.q.index[spreads.argmax()]}")
+    design = candidate.problem.design
+    items, classes = design.read_estimates(*candidate.point)
+    table, shares = items[design.pattern_of], classes[:, :, None]
+    spreads = np.sqrt((table - table @ shares) ** 2 @ shares)[..., 0]
+    group = int(spreads.max(axis=1).argmin())
+    item = design.item_names[spreads[group].argmax()]
+    return Measurement(spreads[group].max(), f"item {item}{_in_group(candidate, group)}")
 
 
 def _reversal(candidate: Candidate) -> Measurement | None:
     if candidate.fit is not None and not candidate.fit.algorithm.orient:
         return None
-    effects = mean_effects(candidate)
-    return Measurement(max(-effects.min(), 0.0), f"attribute {effects.idxmin()}")
-
-
-def mean_effects(candidate: Candidate) -> pd.Series:
-    """What mastering each attribute adds to the probability, averaged over its items."""
-    design, q = candidate.problem.design, candidate.problem.q
-    values, sums = candidate.point[0].to_numpy(), np.zeros(q.shape[1])
-    for item in design.items:
-        lower, higher, attribute = item.model.edges.T
-        gains = values[item.cells][higher] - values[item.cells][lower]
-        sums[item.attributes] += np.bincount(attribute, gains) / np.bincount(attribute)
-    return pd.Series(sums / q.sum().to_numpy(), q.columns)
+    design = candidate.problem.design
+    effects = design.mean_effects(candidate.point[0].to_numpy())
+    group, attribute = divmod(int(effects.argmin()), effects.shape[1])
+    where = f"attribute {design.attribute_names[attribute]}{_in_group(candidate, group)}"
+    return Measurement(max(0.0, -effects.min()), where)
 
 
 _SUMS = "Two sums of the same terms differ by rounding, about 1e-15; a wrong term shows far above."
@@ -119,11 +167,36 @@ _SUMS = "Two sums of the same terms differ by rounding, about 1e-15; a wrong ter
 EXACT_CHECKS: tuple[Check[Candidate], ...] = (
     Check(
         "feasible",
-        "The estimates obey their item models, the order constraints and the simplex: the largest "
-        "distance from them, as a probability.",
+        "The estimates obey their item models, shared effects and fixed values, the order "
+        "constraints and the simplex: the largest distance from them, as a probability.",
         1e-9,
         "A tenth of the convergence tolerance, and room for probabilities floored short of 0 or 1.",
         _feasible,
+    ),
+    Check(
+        "shared items",
+        "An item that is not free has the same probabilities in every group: the largest "
+        "difference.",
+        1e-12,
+        "They are one parameter, so only rounding is allowed.",
+        _shared,
+    ),
+    Check(
+        "structure",
+        "The class proportions are those that the reported structural parameters give: the largest "
+        "difference.",
+        1e-9,
+        "A tenth of the convergence tolerance; empty classes are held at about 1e-12.",
+        _structure,
+    ),
+    Check(
+        "quadrature",
+        "The abilities of a higher-order structure give the proportions that 4,801 from -24 to 24 "
+        "give: the largest difference.",
+        1e-4,
+        "It is a tenth of a proportion's standard error with 100,000 people. Ordinary slopes give "
+        "1e-9; only several near their bound of 10 come close.",
+        _quadrature,
     ),
     Check(
         "log-likelihood",
@@ -134,8 +207,8 @@ EXACT_CHECKS: tuple[Check[Candidate], ...] = (
     ),
     Check(
         "objective",
-        "The reported objective (log-likelihood, log-posterior or ELBO) is the oracle's, constants "
-        "included: relative difference.",
+        "The reported objective (log-likelihood plus any log-prior, or ELBO) is the oracle's, "
+        "constants included: relative difference.",
         1e-12,
         _SUMS,
         _objective,
@@ -143,7 +216,8 @@ EXACT_CHECKS: tuple[Check[Candidate], ...] = (
     Check(
         "KKT",
         "The estimates are a stationary point under the constraints: the largest "
-        "p(1-p)|gradient|/N by automatic differentiation, less the active constraints' share.",
+        "p(1-p)|gradient|/N by automatic differentiation, less the active constraints' share. "
+        "Where a penalty has a kink, the gradient is its best subgradient.",
         1e-7,
         "One EM update moves a probability by at least this quantity, so a fit that has converged "
         "to 1e-8 leaves less than 1e-8; the limit is ten times that.",
@@ -183,15 +257,15 @@ EXACT_CHECKS: tuple[Check[Candidate], ...] = (
     Check(
         "fixed point",
         "An exact update, with cvxpy's M-step, returns the estimates: the largest change of a "
-        "class, or of a group with over 1e-4 of its item's weight.",
+        "class, or of a latent group with over 1e-4 of its block's weight.",
         1e-5,
-        "Convex solvers are good to about 1e-6 on such groups; lighter ones have no sharp optimum.",
+        "Convex solvers are good to about 1e-6 on those; lighter ones have no sharp optimum.",
         lambda candidate: candidate.distance_from_update(candidate),
     ),
     Check(
         "M-step objective",
-        "The estimates reach the optimum of cvxpy's M-step, light groups included: the largest "
-        "difference on an item, per person.",
+        "The estimates reach the optimum of cvxpy's M-step, light latent groups included: the "
+        "largest difference on a block, per person.",
         1e-7,
         "Convex solvers reach the objective to about 1e-9 per person.",
         lambda candidate: candidate.shortfall_from_update(candidate),
@@ -199,16 +273,16 @@ EXACT_CHECKS: tuple[Check[Candidate], ...] = (
     Check(
         "ascent",
         "No update lowered the objective: the largest relative fall.",
-        lambda candidate: ascent_limit(candidate.problem, candidate.objective),
-        "EM and coordinate ascent cannot descend, so rounding (1e-12) is allowed. An additive "
-        "item's probabilities are moved up to the floor of 1e-10 after its M-step, which can cost "
-        "that much for each answer to it.",
+        _ascent_limit,
+        "EM and coordinate ascent cannot descend, so rounding (1e-12) is allowed. An M-step in an "
+        "item's effects moves its probabilities up to the floor of 1e-10 afterwards, which can "
+        "cost that much for each answer to it.",
         _ascent,
     ),
     Check(
         "not flat",
         "The fit is not the degenerate stationary point at which no item tells classes apart: the "
-        "largest standard deviation of an item's probability over the population.",
+        "largest standard deviation of an item's probability over the people of a group.",
         0.01,
         "It is 0 at that point. At 0.01, two items correlate by about 0.0004, which it takes "
         "millions of people to detect.",

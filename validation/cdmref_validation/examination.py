@@ -3,11 +3,12 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+import numpy as np
 import pandas as pd
 
 import cdmref_oracle as oracle
-from cdmref.model.parameters import Parameters
-from cdmref_validation.candidate import Candidate, doubt_of, largest, variational_means
+from cdmref import Parameters
+from cdmref_validation.candidate import Candidate, largest
 from cdmref_validation.certificate import NEGLIGIBLE_GAIN
 from cdmref_validation.checks import PASS, Check, Measurement, run_checks
 from cdmref_validation.estimates import Estimates
@@ -16,9 +17,9 @@ from cdmref_validation.reported import Coarseness
 
 # The loosest stopping rule in common use.
 CUSTOMARY_TOLERANCE = 1e-3
-# Programs treat all but empty groups in many ways, and none of them makes the rest wrong.
+# Programs treat all but empty latent groups in many ways, and none of them makes the rest wrong.
 _LEAST_PEOPLE = 1.0
-_OPTIMALITY = ("feasible", "KKT", "projected gradient", "ELBO gradient")
+_OPTIMALITY = ("feasible", "structure", "KKT", "projected gradient", "ELBO gradient")
 _SHAPE_ROUNDS, _SHAPES_SETTLED = 200, 1e-9
 _LEAST_SHAPE = 1e-6
 
@@ -38,8 +39,14 @@ class Examination:
 
     def at(self, items: pd.Series, classes: pd.Series) -> Candidate:
         """Other estimates of the same problem, with their proportions brought to a sum of one."""
-        estimates = Estimates(items, classes / classes.sum())
-        candidate = Candidate(self.continued.problem, self.continued.method, estimates)
+        problem, start = self.continued.problem, self.continued.estimates.structure_parameters
+        shares = problem.design.read_classes(classes)
+        shares = pd.Series(
+            (shares / shares.sum(axis=1, keepdims=True)).ravel(), problem.design.classes
+        )
+        # Their structural parameters are unknown, but a search for an update may start from these.
+        estimates = Estimates(items, shares, structure_parameters=start)
+        candidate = Candidate(problem, self.continued.method, estimates)
         return _with_shapes(candidate) if candidate.variational else candidate
 
     @cached_property
@@ -56,13 +63,22 @@ class Examination:
     def infeasibility(self) -> Measurement:
         """The distance from the model and its constraints, beyond what coarseness explains."""
         items, classes = self.reported.item_probabilities, self.reported.class_proportions
-        found = oracle.feasibility(self.given.problem, items, classes)
+        problem, structural = self.given.problem, self.continued.estimates.structure_parameters
+        if problem.structure != "saturated":
+            structure, shares = (
+                oracle.Structure(problem, problem.structure),
+                problem.design.read_classes(classes),
+            )
+            structural = structure.label(
+                structure.nearest(shares, structure.read(structural, shares))
+            )
+        found = oracle.feasibility(problem, items, classes, structural)
         error = self.coarseness.rounding_error
         distances = found.model.abs().clip(lower=found.monotone) - 2 * error - self.coarseness.clip
-        total = found.simplex - error * len(classes)
-        if total > max(distances.max(), 0.0):
+        off_structure = (found.structure.abs() - 2 * error).clip(lower=0)
+        worst = largest(oracle.ParameterValues(distances.clip(lower=0), off_structure))
+        if (total := found.simplex - error * len(problem.profiles)) > worst.value:
             return Measurement(total, "sum of the class proportions")
-        worst = largest(oracle.ParameterValues(distances.clip(lower=0), 0 * classes))
         return worst if worst.value else Measurement(0.0)
 
     @cached_property
@@ -90,32 +106,30 @@ class Examination:
 
 
 def _update(candidate: Candidate) -> tuple[pd.Series, pd.Series]:
-    if candidate.variational:
-        shapes = oracle.variational_update(candidate.problem, candidate.counts)
-        means = variational_means(shapes.shapes, shapes.dirichlet)
-        return means.items, means.classes
-    step = candidate.m_step
-    return step.item_probabilities.fillna(candidate.point[0]), step.class_proportions
+    """Where a solver failed, the estimates stay."""
+    items, classes = map(pd.Series.fillna, candidate.update, candidate.point)
+    return items, classes
 
 
 def _largest_change(candidate: Candidate) -> Measurement:
     (items, classes), (new_items, new_classes) = candidate.point, _update(candidate)
     design, counts = candidate.problem.design, candidate.counts
-    sizes = design.sum_by_group((counts.successes + counts.failures).to_numpy())
-    changes = (new_items - items).where(sizes[design.group_of_cell] >= _LEAST_PEOPLE, 0.0)
+    sizes = design.sum_by_latent_group((counts.successes + counts.failures).to_numpy())
+    changes = (new_items - items).where(sizes[design.latent_group_of_pattern] >= _LEAST_PEOPLE, 0.0)
     found = largest(oracle.ParameterValues(changes, new_classes - classes))
-    return replace(found, doubt="" if candidate.variational else doubt_of(candidate.m_step))
+    return replace(found, doubt=candidate.doubt)
 
 
 def _with_shapes(candidate: Candidate) -> Candidate:
-    """Recover VB's shapes from its means: each pair sums to its prior's plus its group's size."""
+    """Recover VB's shapes from its means: each pair sums to its prior's plus its count."""
     problem, (items, classes) = candidate.problem, candidate.point
     counts, totals = oracle.e_step(problem, items, classes), 0 * items
     for _ in range(_SHAPE_ROUNDS):
         update = oracle.variational_update(problem, counts)
         totals, before = update.shapes.sum(axis="columns"), totals
         beta = pd.DataFrame({"a": items * totals, "b": (1 - items) * totals}).clip(_LEAST_SHAPE)
-        dirichlet = (classes * update.dirichlet.sum()).clip(_LEAST_SHAPE)
+        people = problem.design.read_classes(update.dirichlet).sum(axis=1)
+        dirichlet = (classes * np.repeat(people, len(problem.profiles))).clip(_LEAST_SHAPE)
         if (totals - before).abs().max() < _SHAPES_SETTLED * problem.n:
             break
         counts = oracle.variational_e_step(problem, beta, dirichlet)

@@ -1,64 +1,115 @@
-"""The observed information, against the Hessian that PyMC differentiates."""
+"""The observed information behind the standard errors, against the oracle's Hessian.
+
+Only what ``standard_errors`` reports is used. A variance is v = g' H^-1 g, so an error E in the
+information H changes it by u' E u, where u = H^-1 g. Hence |change| / |u|^2 is the least error in H
+that could explain a difference, however ill-conditioned H is.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
+from scipy.linalg import null_space
 
+import cdmref
 import cdmref_oracle as oracle
-from cdmref.inference.information import Information
-from cdmref_oracle.design import joint_index
+from cdmref_oracle.arrays import Floats
 from cdmref_validation.candidate import Candidate
-from cdmref_validation.checks import Check, Measurement
+from cdmref_validation.checks import Check, DoesNotApply, Measurement
 
 INFORMATION_LIMIT = 1e-10
 
-# Nearer to 0 or 1, automatic differentiation loses digits to cancellation.
-_INTERIOR = 1e-3
+# As standard errors define them: an estimate on the boundary, and an active order constraint.
+_BOUNDARY, _TIE = 1e-5, 1e-8
+# On a diagonal of about one. Between these, whether a direction counts as flat turns on its
+# scaling.
+_SURELY_FLAT, _SURELY_CURVED = 1e-7, 1e-5
+# An estimate that moves more than this along a flat direction has no variance to compare.
+_IDENTIFIED = 1e-13
 # The oracle passes over patterns x profiles x items once for each value: a few seconds.
 _MOST_WORK = 2e9
 _MOST_VALUES = 2500  # the Hessian is a dense square of these
-# A probability's second derivative in its linear predictor, over the square of its first.
-_BENDS = {"LLM": lambda p: (1 - 2 * p) / (p * (1 - p)), "RRUM": lambda p: 1 / p}
+
+
+@dataclass(frozen=True)
+class _Variances:
+    """By value: its variance, and |u|^2; NaN where it is not identified."""
+
+    variances: Floats
+    sensitivities: Floats
+    curvatures: Floats
+
+    @classmethod
+    def of(cls, information: Floats, jacobian: Floats, held: Floats) -> Self:
+        """The parameters may move only so that ``held @`` them stays as it is."""
+        scale = 1 / np.sqrt(1 + abs(information.diagonal()))
+        directions = scale[:, None] * null_space(held * scale, rcond=_TIE)
+        curvatures, axes = np.linalg.eigh(directions.T @ information @ directions)
+        if ((abs(curvatures) > _SURELY_FLAT) & (abs(curvatures) < _SURELY_CURVED)).any():
+            raise DoesNotApply("the information is too near to singular")
+        loadings, curved = jacobian @ directions @ axes, curvatures > _SURELY_FLAT
+        moves = loadings[:, curved] / curvatures[curved]
+        variances, sensitivities = (moves * loadings[:, curved]).sum(axis=1), (moves**2).sum(axis=1)
+        along_flat = (loadings[:, ~curved] ** 2).sum(axis=1)
+        identified = along_flat < _IDENTIFIED**2 * sensitivities
+        return cls(np.where(identified, variances, np.nan), sensitivities, curvatures)
+
+    @property
+    def n_flat(self) -> int:
+        return int((self.curvatures < _SURELY_FLAT).sum())
+
+
+def _expected(candidate: Candidate) -> tuple[Floats, Floats]:
+    """The variances that the manual describes, by latent group and then class, and their |u|^2."""
+    problem = candidate.problem
+    if candidate.variational:  # its pseudo-counts are the shapes themselves
+        assert problem.shapes is not None
+        assert problem.dirichlet is not None
+        problem = replace(problem, shapes=problem.shapes + 1, dirichlet=problem.dirichlet + 1)
+    structural = candidate.estimates.structure_parameters
+    parameters = oracle.FreeParameters(problem, *candidate.point, structural)
+    information, jacobian = -parameters.hessian, parameters.jacobian
+    if not np.isfinite(information).all():
+        raise DoesNotApply("the log-prior has no second derivatives here")
+    held = np.vstack([parameters.bounds_reached(_BOUNDARY), parameters.kinks @ jacobian])
+    parts = [_Variances.of(information, jacobian, held)]
+    if len(ties := parameters.ties(_TIE)):
+        tied = _Variances.of(information, jacobian, np.vstack([held, ties]))
+        if (tied.curvatures > -_SURELY_FLAT).all():
+            parts = [tied] if parts[0].n_flat > tied.n_flat else [*parts, tied]
+        for part in parts:  # what the constraints hold still has a variance of zero
+            part.variances[part.sensitivities == 0] = 0.0
+    variances, sensitivities = np.mean([(p.variances, p.sensitivities) for p in parts], axis=0)
+    return variances, sensitivities
 
 
 def _difference(candidate: Candidate) -> Measurement | None:
     if (fit := candidate.fit) is None:
         return None
-    items, classes = fit.item_probabilities, fit.parameters.class_proportions
-    n_values = len(items) + len(classes)
-    work = len(fit.require_data().weights) * len(classes) * len(fit.q) * n_values
+    design = candidate.problem.design
+    n_values = len(design.held) + len(design.classes)
+    work = len(candidate.problem.distinct()[0]) * len(design.profiles) * len(fit.q) * n_values
     if work > _MOST_WORK or n_values > _MOST_VALUES:
-        return None
-    information = Information.of(fit)
-    parameters = information.parameters
-    jacobian = np.vstack([parameters.probability_jacobian[0], parameters.proportion_jacobian[0]])
-    values = np.concatenate([items, classes])
-    inside = ~jacobian[np.minimum(values, 1 - values) < _INTERIOR].any(axis=0)
-    if not inside.any():
-        return None
-
-    labels = joint_index(items.index, classes.index)
-    hessian = (
-        oracle.hessian(candidate.problem, *candidate.point).loc[labels, labels].to_numpy(copy=True)
+        raise DoesNotApply("the Hessian is too large")
+    variances, sensitivities = _expected(candidate)
+    items, classes = (
+        cdmref.standard_errors(fit, "observed", of=kind, progress=False)["se"]
+        for kind in ("probabilities", "proportions")
     )
-    counts, right = oracle.e_step(candidate.problem, *candidate.point), candidate.point[0]
-    slopes = counts.successes / right - counts.failures / (1 - right)
-    additive = {
-        item: _BENDS[form.model.name]
-        for item, form in zip(fit.q.index, fit.specification.forms, strict=True)
-        if form.model.name in _BENDS and len(form.effects) < len(form.patterns)
-    }
-    for position, (label, probability) in enumerate(zip(items.index, items, strict=True)):
-        if label[0] in additive:
-            hessian[position, position] += slopes[label] * additive[label[0]](probability)
-    expected = -jacobian[:, inside].T @ hessian @ jacobian[:, inside]
-    scale = np.sqrt(1 + information.outer.diagonal()[inside])
-    gaps = abs(information.observed[np.ix_(inside, inside)] - expected) / np.outer(scale, scale)
-    return Measurement(gaps.max(), f"{inside.sum()} of {len(inside)} parameters")
+    errors = np.append(
+        items.reindex(design.patterns).iloc[design.representatives], classes.reindex(design.classes)
+    )
+    compared = ~np.isnan(errors + variances) & (sensitivities > 0)
+    if not compared.any():
+        raise DoesNotApply("no estimate is both identified and off the boundary")
+    gaps = abs(errors**2 - variances)[compared] / sensitivities[compared]
+    return Measurement(gaps.max(), f"{compared.sum()} of {n_values} standard errors")
 
 
 INFORMATION_CHECK: Check[Candidate] = Check(
     "information",
-    "The observed information behind the standard errors is minus PyMC's Hessian: the largest "
-    "difference relative to the diagonal, over the parameters away from the boundary.",
+    "The standard errors come from minus the objective's Hessian, by automatic differentiation: "
+    "the least error in the information, relative to its diagonal, that explains their difference.",
     INFORMATION_LIMIT,
     "Both are exact, and differ by rounding of about 1e-13; a wrong term shows far above.",
     _difference,

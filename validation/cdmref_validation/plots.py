@@ -36,22 +36,26 @@ _SMALLEST_SHOWN = 1e-17
 @styled
 def estimates_over_posterior(table: pd.DataFrame, title: str) -> Figure:
     """Draw a ``Comparison.table``."""
-    fits = {name: own.droplevel("fit") for name, own in table.groupby(level="fit", sort=False)}
-    count = len(next(iter(fits.values())))
+    labels = table.index.droplevel("fit").unique()  # a hierarchy leaves some out of its fit
+    fits = {
+        name: rows.droplevel("fit").reindex(labels)
+        for name, rows in table.groupby(level="fit", sort=False)
+    }
+    count = len(labels)
     parts = np.array_split(np.arange(count), math.ceil(count / _PER_PANEL))
     heights = [2.5] * len(parts) + [0.3 + 0.22 * len(fits)]
     figure = new_figure(title, sum(heights) + 0.55 * len(heights) + 0.6, _WIDE)
     *panels, below = figure.subplots(len(heights), height_ratios=heights)
     for axes, part in zip(panels, parts, strict=True):
-        _draw_panel(axes, [own.iloc[part] for own in fits.values()])
+        _draw_panel(axes, [rows.iloc[part] for rows in fits.values()])
     markers = []
-    for series, own in enumerate(fits.values()):
+    for series, rows in enumerate(fits.values()):
         style: dict[str, Any] = {
             "color": look(series).colour,
             "marker": look(series).marker,
             "linestyle": "",
         }
-        below.plot(own["gap"], series + _jitter(count), markersize=3, alpha=0.6, **style)
+        below.plot(rows["gap"], series + _jitter(count), markersize=3, alpha=0.6, **style)
         markers.append(Line2D([], [], markersize=5, **style))
     label_rows(below, list(fits))
     below.axvline(0, color=MUTED, linewidth=0.8)
@@ -64,22 +68,25 @@ def estimates_over_posterior(table: pd.DataFrame, title: str) -> Figure:
 def _draw_panel(axes: Axes, fits: list[pd.DataFrame]) -> None:
     places = np.arange(len(fits[0]))
     offsets = side_by_side(len(fits))
-    for series, own in enumerate(fits):
+    for series, rows in enumerate(fits):
         across = places + offsets[series]
         # Steps with gaps between them: one artist for a whole row of boxes.
         edges = np.column_stack([across, across, across]) + np.array([-0.4, 0.4, 0.4]) / len(fits)
         inside = np.tile([True, True, False], len(places))
         for lower, upper, colour in _BANDS:
-            low, high = (np.repeat(own[end].to_numpy(), 3) for end in (lower, upper))
+            low, high = (np.repeat(rows[end].to_numpy(), 3) for end in (lower, upper))
             axes.fill_between(edges.ravel(), low, high, where=inside, color=colour, linewidth=0.3)
         style = look(series)
         axes.plot(
-            across, own["estimate"], style.marker, color=style.colour, markersize=3, clip_on=False
+            across, rows["estimate"], style.marker, color=style.colour, markersize=3, clip_on=False
         )
     items = fits[0].index.get_level_values("item")
     for place in np.flatnonzero(items[1:] != items[:-1]):
         axes.axvline(place + 0.5, color=MUTED, linewidth=0.3)
-    names = [f"{short(item, 14) or 'class'} {pattern}" for item, pattern in fits[0].index]
+    names = [
+        " ".join([*(short(label, 8) for label in group), short(item, 14) or "class", pattern])
+        for *group, item, pattern in fits[0].index
+    ]
     axes.set_xticks(places, names, rotation=90, fontsize=7)
     axes.set(xlim=(-0.5, len(places) - 0.5), ylim=(0, 1), ylabel="probability")
     axes.tick_params(axis="x", length=0)
@@ -99,10 +106,10 @@ def values_against_limit(results: pd.DataFrame) -> Figure:
     figure.set_layout_engine("none")
     axes = figure.add_axes((0.17, 0.42 / height, 0.79, 1 - 0.48 / height))
     for verdict, (colour, marker) in _MARKS.items():
-        own = (results["verdict"] == verdict).to_numpy()
-        heights = (rows + _jitter(len(rows)))[own]
+        marked = (results["verdict"] == verdict).to_numpy()
+        heights = (rows + _jitter(len(rows)))[marked]
         size, alpha = (3, 0.5) if verdict == PASS else (6, 1.0)
-        axes.plot(values[own], heights, marker, color=colour, markersize=size, alpha=alpha)
+        axes.plot(values[marked], heights, marker, color=colour, markersize=size, alpha=alpha)
     marks = pd.DataFrame({"limit": limits, "row": rows}).drop_duplicates()
     axes.vlines(marks["limit"], marks["row"] - 0.5, marks["row"] + 0.5, color=INK, linewidth=1.5)
     label_rows(axes, [short(name, 12) for name in names])

@@ -1,18 +1,18 @@
 """Another program's estimates: reading them, and the rounding and clipping that they show."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Real
 
 import numpy as np
 import pandas as pd
 
+import cdmref_oracle as oracle
+from cdmref import Parameters
 from cdmref.errors import InputError, listing, whole_number
 from cdmref.files import PathLike
 from cdmref.io.coding import is_absent
 from cdmref.io.names import headings, locate, texts
 from cdmref.io.reading import read_table
-from cdmref.model.parameters import Parameters
 
 type Reported = PathLike | pd.DataFrame | Parameters
 
@@ -40,13 +40,16 @@ def read_estimates(source: Reported) -> Parameters:
         )
     names, patterns, values = (table.iloc[:, at] for at in found if at is not None)
     items = pd.Index(["" if is_absent(name) else name for name in texts(names)], dtype="str")
-    index = pd.MultiIndex.from_arrays([items, _with_zeros(items, patterns)])
+    groups = [
+        texts(table.iloc[:, at]) for at in locate(["group"], headings(table)) if at is not None
+    ]
+    index = pd.MultiIndex.from_arrays([*groups, items, _with_zeros(items, patterns)])
     if values.dtype.kind == "O":  # in a probability, a comma can only mark decimals
         values = values.astype("str").str.replace(",", ".")
     values, classes = values.set_axis(index), items == ""
     if not classes.any():
         raise InputError("The estimates hold no class proportions: rows whose item is empty.")
-    return Parameters(values[~classes], values[classes].droplevel(0))
+    return Parameters(values[~classes], values[classes].droplevel(-2))
 
 
 def _with_zeros(items: pd.Index, patterns: pd.Series) -> list[str]:
@@ -56,13 +59,22 @@ def _with_zeros(items: pd.Index, patterns: pd.Series) -> list[str]:
     return [pattern and pattern.zfill(n) for pattern, n in zip(digits, lengths, strict=True)]
 
 
-def spelled_as(reported: Parameters, items: Sequence[str]) -> Parameters:
-    """Give the estimates Q's spelling of the items. R writes ``Item 1`` as ``Item.1``."""
-    values = reported.item_probabilities
-    written = values.index.unique("item").astype("str").tolist()
-    found = zip(locate(items, written), items, strict=True)
-    spellings = {written[at]: item for at, item in found if at is not None}
-    return Parameters(values.rename(spellings, level="item"), reported.class_proportions)
+def spelled_as(reported: Parameters, problem: oracle.Problem) -> Parameters:
+    """Give the estimates the problem's labels. R writes ``Item 1`` as ``Item.1``."""
+    design, items, classes = problem.design, reported.item_probabilities, reported.class_proportions
+    written = items.index.unique("item").astype("str").tolist()
+    found = zip(locate(problem.q.index.tolist(), written), problem.q.index, strict=True)
+    items = items.rename({written[at]: item for at, item in found if at is not None}, level="item")
+    groups = {str(label): label for label in design.group_labels}
+    items, classes = (
+        each.rename(groups, level="group") if "group" in each.index.names else each
+        for each in (items, classes)
+    )
+    try:
+        spelled = design.label(design.read_patterns(items), design.read_classes(classes))
+    except ValueError as error:
+        raise InputError(f"The estimates do not match the Q-matrix: {error}") from error
+    return Parameters(spelled.items, spelled.classes)
 
 
 @dataclass(frozen=True)

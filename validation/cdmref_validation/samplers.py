@@ -9,8 +9,8 @@ import pymc as pm
 from arviz_stats.base import array_stats
 
 import cdmref_oracle as oracle
+from cdmref import Fit
 from cdmref.errors import InputError, whole_number
-from cdmref.estimation.result import Fit
 from cdmref.parallel import thread_count
 from cdmref.progress import Progress
 from cdmref_oracle.sampling import DRAWS_ONLY
@@ -94,5 +94,5 @@ def compare_samplers(
 
 def _least_ess(problem: oracle.Problem, trace: "DataTree", chains: int) -> float:
     by_chain = np.split(Draws(problem, trace).values, chains)
-    sizes = [array_stats.ess(own[None], chain_axis=0, draw_axis=1) for own in by_chain]
+    sizes = [array_stats.ess(chain[None], chain_axis=0, draw_axis=1) for chain in by_chain]
     return float(np.sum(sizes, axis=0).min())

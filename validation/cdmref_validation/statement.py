@@ -4,25 +4,36 @@ Only what the user gave crosses over. The meaning of each method, the default pr
 rescaling of weights are stated afresh, so that a mistake in cdmref's own cannot hide.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
 import cdmref_oracle as oracle
-from cdmref.errors import InputError
-from cdmref.estimation.result import Fit
-from cdmref.model.priors import Prior
+from cdmref import Fit, InputError, Prior
+from cdmref_oracle.design import design_of
 
 METHODS = ("EM", "EMM", "BM", "BMM", "VB")
 MONOTONE = ("EMM", "BMM")
 _MODAL = ("BM", "BMM")
-# The oracle passes over rows x profiles in stretches. It holds the responses, and several tables
+# The oracle passes over rows x profiles in batches. It holds the responses, and several tables
 # of items x profiles, at 8 bytes an entry.
 _MOST_ROWS_TIMES_PROFILES = 10**8
 _MOST_ROWS_TIMES_ITEMS = 2**28
 _MOST_ITEMS_TIMES_PROFILES = 2**24
+
+
+@contextmanager
+def refusals_explained() -> Iterator[None]:
+    """Pass on what the oracle refuses as a fault in the input."""
+    try:
+        yield
+    except InputError:
+        raise
+    except ValueError as error:
+        raise InputError(f"The oracle cannot take this problem. {error}") from error
 
 
 def state_problem(
@@ -35,6 +46,8 @@ def state_problem(
     sampling_weights: ArrayLike | None = None,
     hierarchy: Sequence[tuple[str, str]] = (),
     groups: ArrayLike | None = None,
+    free_items: Sequence[str] = (),
+    structure: str = "saturated",
 ) -> oracle.Problem:
     """Give the problem that ``method`` is meant to solve.
 
@@ -45,39 +58,31 @@ def state_problem(
     (True, [1.5, 2.5])
     """
     weights = _weights(responses, frequencies, sampling_weights, groups)
-    try:
+    with refusals_explained():
         shapes, dirichlet = _priors(q, models, method, prior or Prior(), hierarchy)
         return oracle.Problem(
-            responses, q, models, weights, shapes, dirichlet, method in MONOTONE, hierarchy
+            responses,
+            q,
+            models,
+            weights,
+            shapes,
+            dirichlet,
+            method in MONOTONE,
+            hierarchy,
+            groups,
+            free_items,
+            structure,
         )
-    except ValueError as error:
-        raise InputError(f"The oracle cannot take this problem. {error}") from error
 
 
 def problem_of(fit: Fit) -> oracle.Problem:
     """Give the problem that a fit claims to have solved."""
-    if features := structured_features(fit):
-        raise InputError(
-            f"The posterior and the audit do not cover {' or '.join(features)}. Only certify does."
-        )
-    return common_problem(fit)
-
-
-def structured_features(fit: Fit) -> list[str]:
-    """Name what a single ``oracle.Problem`` cannot state about a fit."""
     if not isinstance(fit, Fit):
         raise InputError(f"Expected the result of cdmref.fit, not a {type(fit).__name__}.")
-    features = {
-        f"the {fit.structure} structure": fit.structure != "saturated",
-        "groups": fit.groups is not None,
-    }
-    return [feature for feature, used in features.items() if used]
-
-
-def common_problem(fit: Fit) -> oracle.Problem:
-    """Give a fit's problem without its structure and groups."""
     data = fit.require_data()
-    _refuse_too_large(len(data.persons), len(data.items), len(fit.class_proportions))
+    _refuse_too_large(
+        len(data.persons), len(data.items), len(fit.class_proportions), len(fit.groups or [0])
+    )
     weights = data.frequencies, data.given_weights
     return state_problem(
         data.to_frame(),
@@ -88,14 +93,17 @@ def common_problem(fit: Fit) -> oracle.Problem:
         *weights,
         fit.hierarchy,
         data.groups,
+        fit.free_items,
+        fit.structure,
     )
 
 
-def _refuse_too_large(rows: int, items: int, profiles: int) -> None:
+def _refuse_too_large(rows: int, items: int, classes: int, groups: int) -> None:
+    profiles = classes // groups
     for what, size, most in (
         ("rows x profiles", rows * profiles, _MOST_ROWS_TIMES_PROFILES),
         ("rows x items", rows * items, _MOST_ROWS_TIMES_ITEMS),
-        ("items x profiles", items * profiles, _MOST_ITEMS_TIMES_PROFILES),
+        ("items x profiles", items * classes, _MOST_ITEMS_TIMES_PROFILES),
     ):
         if size > most:
             hint = " Give repeated rows as frequencies." * what.startswith("rows")
@@ -136,16 +144,17 @@ def _priors(
         shapes, dirichlet = oracle.modal_prior(q, models, hierarchy), None
     else:
         return None, None
-    for row, (item, pattern) in enumerate(shapes.index):
-        by_mastery = (
-            prior.none if "1" not in pattern else prior.some if "0" in pattern else prior.all
-        )
-        if given := prior.items.get((item, pattern), prior.items.get(item, by_mastery)):
-            shapes.iloc[row] = list(given)
+    design, table = design_of(q, models, hierarchy), shapes.to_numpy(copy=True)
+    for item in design.items:
+        rows, latent_groups = table[item.patterns], item.form.latent_group_of_pattern
+        for mastery, given in enumerate((prior.none, prior.some, prior.all)):
+            if given := prior.items.get(item.name, given):
+                rows[item.form.mastery_of_pattern == mastery] = given
+        for label, latent_group in zip(shapes.index[item.patterns], latent_groups, strict=True):
+            if label in prior.items:
+                rows[latent_groups == latent_group] = prior.items[label]
     if isinstance(prior.classes, Mapping | pd.Series):
         dirichlet = pd.Series(dict(prior.classes))
     elif prior.classes is not None:
-        dirichlet = pd.Series(
-            prior.classes, oracle.variational_prior(q, models, hierarchy)[1].index
-        )
-    return shapes, dirichlet
+        dirichlet = pd.Series(prior.classes, design.profiles)
+    return pd.DataFrame(table, shapes.index, shapes.columns), dirichlet

@@ -12,7 +12,7 @@ import pandas as pd
 from scipy import special
 
 import cdmref_oracle as oracle
-from cdmref.model.priors import Prior
+from cdmref import Prior
 from cdmref_oracle.sampling import DRAWS_ONLY
 from cdmref_validation.candidate import parameter_name
 from cdmref_validation.checks import Check, Measurement
@@ -39,10 +39,10 @@ class Ranks:
 
 
 def _quantities(problem: oracle.Problem, points: np.ndarray) -> np.ndarray:
-    """Each distinct parameter and the log-likelihood, for rows of cells and then classes."""
+    """Each distinct parameter and the log-likelihood, for rows of item and class values."""
     design = problem.design
-    items, classes = np.split(points, [len(design.cells)], axis=1)
-    table = items[:, design.cell_of]
+    items, classes = np.split(points, [len(design.patterns)], axis=1)
+    table = items[:, design.pattern_of[0]]
     conditional = problem.right @ np.log(table) + problem.wrong @ np.log1p(-table)
     loglik = special.logsumexp(conditional, b=classes[:, None], axis=2).sum(axis=1)
     return np.column_stack([items[:, design.representatives], classes, loglik])
@@ -53,13 +53,13 @@ def _rank(
 ) -> np.ndarray:
     answers = oracle.simulate_responses(problem, truth.items, truth.classes, _PEOPLE, rng)
     answers = answers.mask(rng.random(answers.shape) < _MISSING_SHARE)
-    own = replace(problem, responses=answers, weights=None)
+    sample = replace(problem, responses=answers, weights=None)
     seed = int(rng.integers(2**32))
     trace = oracle.sample_posterior(
-        own, chains=1, cores=1, tune=_TUNE, draws=_DRAWS, seed=seed, **DRAWS_ONLY
+        sample, chains=1, cores=1, tune=_TUNE, draws=_DRAWS, seed=seed, **DRAWS_ONLY
     )
-    draws = _quantities(own, Draws(own, trace).values[::_THINNING])
-    true = _quantities(own, np.concatenate([truth.items, truth.classes])[None])
+    draws = _quantities(sample, Draws(sample, trace).values[::_THINNING])
+    true = _quantities(sample, np.concatenate([truth.items, truth.classes])[None])
     return ((draws < true).sum(axis=0) + rng.random(draws.shape[1])) / (len(draws) + 1)
 
 
@@ -68,7 +68,7 @@ def _calibrate(trial: Trial) -> Ranks:
     method, prior = _PRIORS[trial.condition["posterior"]]
     problem = state_problem(pd.DataFrame(1, [0], _Q.index), _Q, _MODELS, method, prior)
     truths = oracle.draw_prior(problem, trial.condition["replications"], rng)
-    names = [parameter_name(*cell) for cell in problem.cells[problem.design.representatives]]
+    names = [parameter_name(*label) for label in problem.cells[problem.design.representatives]]
     names += [*(parameter_name("", profile) for profile in problem.profiles), "log-likelihood"]
     return Ranks(pd.DataFrame([_rank(problem, truth, rng) for truth in truths], columns=names))
 

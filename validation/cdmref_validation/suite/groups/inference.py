@@ -61,8 +61,8 @@ def _beyond(values: list[float], low: float, high: float) -> Measurement:
 
 def _information(trial: Trial, method: str) -> Findings:
     fit = cdmref_estimator(by_method(scenario(trial.condition, trial.seed), method))
-    found = INFORMATION_CHECK.measure(Candidate.of(fit))
-    return {"information": found} if isinstance(found, Measurement) else {}
+    found = INFORMATION_CHECK.run(Candidate.of(fit))
+    return {"information": Measurement(found.value, found.detail)} if found else {}
 
 
 def _coverage(trial: Trial, method: str) -> Findings:

@@ -39,9 +39,9 @@ def _every_pattern(model: str, truth: Parameters) -> oracle.Problem:
     """All response patterns, weighted by their true probabilities."""
     patterns = pd.DataFrame(product((0, 1), repeat=len(_Q)), columns=_Q.index)
     problem = oracle.Problem(patterns, _Q, model)
-    table = problem.design.read_cells(truth.item_probabilities)[problem.design.cell_of]
+    table = problem.design.read_patterns(truth.item_probabilities)[problem.design.pattern_of[0]]
     conditional = np.exp(problem.right @ np.log(table) + problem.wrong @ np.log1p(-table))
-    chances = conditional @ problem.design.read_classes(truth.class_proportions)
+    chances = conditional @ problem.design.read_classes(truth.class_proportions)[0]
     return replace(problem, weights=chances)
 
 
@@ -53,8 +53,8 @@ def _cases(trial: Trial) -> Cases[Recovery]:
 
     @cache
     def responses(n: int, replication: int) -> pd.DataFrame:
-        own = np.random.default_rng([trial.seed, n, replication])
-        return cdmref.simulate(_Q, n, model, seed=own, parameters=truth).responses
+        stream = np.random.default_rng([trial.seed, n, replication])
+        return cdmref.simulate(_Q, n, model, seed=stream, parameters=truth).responses
 
     def estimate(method: str, n: int, replication: int) -> tuple[pd.Series, pd.Series]:
         request = Request(responses(n, replication), _Q, model, method, start=start)
@@ -63,11 +63,11 @@ def _cases(trial: Trial) -> Cases[Recovery]:
     def recover(method: str) -> Recovery:
         points = [[estimate(method, n, each) for each in replications] for n in _SIZES]
         true = truth.item_probabilities, truth.class_proportions
-        flat = np.concatenate(population.design.read_estimates(*true))
-        errors = np.array([[np.concatenate(point) - flat for point in own] for own in points])
+        flat = np.append(*population.design.read_estimates(*true))
+        errors = np.array([[np.concatenate(point) - flat for point in row] for row in points])
         best = oracle.log_likelihood(population, *true)
         divergence = sum(best - oracle.log_likelihood(population, *point) for point in points[-1])
-        effects = sum(item.model.matrix.shape[1] for item in population.design.items)
+        effects = sum(block.matrix.shape[1] for block in population.design.blocks)
         return Recovery(
             np.sqrt((errors**2).mean(axis=(1, 2))).tolist(),
             2 * _SIZES[-1] * divergence,

@@ -6,8 +6,8 @@ from itertools import product
 import numpy as np
 
 import cdmref
-from cdmref_validation.structured import STRUCTURED_CHECKS
-from cdmref_validation.structured_candidate import StructuredCandidate
+from cdmref_validation.candidate import Candidate
+from cdmref_validation.certificate import CERTIFICATE_CHECKS
 from cdmref_validation.suite.group import Cases, Group, Trial
 from cdmref_validation.suite.scenarios import MIXED, by_method, methods_for, scenario, simulated
 
@@ -35,12 +35,12 @@ _FULL = [
 ]
 
 
-def _cases(trial: Trial) -> Cases[StructuredCandidate]:
+def _cases(trial: Trial) -> Cases[Candidate]:
     condition, sample = trial.condition, scenario(trial.condition, trial.seed)
     free_items = _GROUPS[condition["groups"]]
     groups = None if free_items is None else np.arange(len(sample.responses)) % 2
 
-    def fit(method: str) -> StructuredCandidate:
+    def fit(method: str) -> Candidate:
         result = cdmref.fit(
             sample.responses,
             sample.q,
@@ -55,7 +55,7 @@ def _cases(trial: Trial) -> Cases[StructuredCandidate]:
             starts=1,
             progress=False,
         )
-        return StructuredCandidate.of(result)
+        return Candidate.of(result)
 
     conjugate = condition["structure"] == "saturated"
     methods = [name for name in methods_for(condition["model"]) if conjugate or name != "VB"]
@@ -67,7 +67,7 @@ GROUP = Group(
     "Structures, hierarchies and groups",
     "Each model of the class proportions is fitted with and without a hierarchy, to one group of "
     "people and to two with shared or free items. Each fit gets the exact checks.",
-    STRUCTURED_CHECKS,
+    CERTIFICATE_CHECKS,
     {"quick": _QUICK, "full": _FULL},
     _cases,
 )

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cdmref_oracle.item_models import Floats
+from cdmref_oracle.arrays import Floats
 from cdmref_validation.estimates import Estimates
 from cdmref_validation.suite.planted.catalogue import planted
 from cdmref_validation.suite.planted.textbook import Tables, Textbook
@@ -90,7 +90,7 @@ class ListwiseDeletion(Textbook):
         return super().weights() * self.request.responses.notna().all(axis="columns").to_numpy()
 
 
-@planted("Missing data", "EM", "A group's size includes people who did not answer")
+@planted("Missing data", "EM", "A latent group's size includes people who did not answer")
 class MissingInDenominator(Textbook):
     def counts(self, posterior: Floats) -> Tables:
         answers, people = super().counts(posterior)

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy import optimize, special
 
-from cdmref_oracle.design import Item
-from cdmref_oracle.item_models import Floats, Indices
+from cdmref_oracle.arrays import Floats, Indices
+from cdmref_oracle.blocks import Block
 from cdmref_validation.estimates import Estimates
 from cdmref_validation.suite.planted.catalogue import planted
 from cdmref_validation.suite.planted.textbook import Tables, Textbook
@@ -16,17 +16,17 @@ class FixedClasses(Textbook):
         return super().update(counts, current)[0], np.full(len(counts[1]), 1 / len(counts[1]))
 
 
-@planted("M-step", "EM", "DINA items take DINO's groups")
+@planted("M-step", "EM", "DINA items take DINO's latent groups")
 class DinaAsDino(Textbook):
-    def groups(self) -> Indices:
-        groups = super().groups()
-        for row, item in zip(groups, self.design.items, strict=True):
-            if item.model.merged:
-                row[:] = item.groups.start + self.design.mastery[:, item.attributes].any(axis=1)
-        return groups
+    def latent_groups(self) -> Indices:
+        table = super().latent_groups()
+        for row, item in zip(table, self.design.items, strict=True):
+            if item.form.merged:
+                row[:] = row[0] + self.design.mastery[:, item.attributes].any(axis=1)
+        return table
 
 
-@planted("M-step", "EM", "Rates are (right + 0.0005) / (size + 0.001), against empty groups")
+@planted("M-step", "EM", "Rates are (right + 0.0005) / (size + 0.001), against empty latent groups")
 class SmoothedRates(Textbook):
     def rates(self, answers: Floats) -> Floats:
         return super().rates(answers + 0.0005)
@@ -40,9 +40,9 @@ class Clipped(Textbook):
 
 @planted("M-step", "BM", "LLM is fitted to the rates' logits by least squares")
 class LeastSquaresLogits(Textbook):
-    def logistic(self, item: Item, answers: Floats, current: Floats) -> Floats:
-        effects = np.linalg.lstsq(item.model.matrix, special.logit(self.rates(answers)))[0]
-        return special.expit(item.model.matrix @ effects)
+    def logistic(self, block: Block, answers: Floats, current: Floats) -> Floats:
+        effects = np.linalg.lstsq(block.matrix, special.logit(self.rates(answers)))[0]
+        return special.expit(block.matrix @ effects)
 
 
 @planted("M-step", "BM", "One Newton step stands in for LLM's M-step")
@@ -52,7 +52,7 @@ class OneNewtonStep(Textbook):
 
 @planted("M-step", "BM", "LLM items are updated as saturated ones")
 class AdditivityForgotten(Textbook):
-    def logistic(self, item: Item, answers: Floats, current: Floats) -> Floats:
+    def logistic(self, block: Block, answers: Floats, current: Floats) -> Floats:
         return self.rates(answers)
 
 
@@ -85,11 +85,11 @@ class ShapesSwapped(Textbook):
         return self.problem.group_shapes[::-1], self.problem.concentrations
 
 
-@planted("Priors", "BM", "A merged DINA or DINO group takes its prior once for each pattern")
+@planted("Priors", "BM", "A DINA or DINO latent group takes its prior once for each pattern")
 class PriorPerPattern(Textbook):
     def pseudo_counts(self) -> Tables:
         items, classes = super().pseudo_counts()
-        return items * np.bincount(self.design.group_of_cell), classes
+        return items * np.bincount(self.design.latent_group_of_pattern), classes
 
 
 @planted("Priors", "BM", "The M-step ignores the prior on the classes")
@@ -104,47 +104,50 @@ class ConstantsDropped(Textbook):
         return float(((shapes - 1) * logs).sum())
 
 
-@planted("Priors", "BMM", "Pooling weighs the groups without their pseudo-counts")
+@planted("Priors", "BMM", "Pooling weighs latent groups without their pseudo-counts")
 class PoolingWithoutPrior(Textbook):
-    def pool(self, item: Item, rates: Floats, sizes: Floats) -> Floats:
-        return super().pool(item, rates, sizes - self.pseudo_counts()[0][:, item.groups].sum(0))
+    def pool(self, block: Block, rates: Floats, sizes: Floats) -> Floats:
+        return super().pool(
+            block, rates, sizes - self.pseudo_counts()[0][:, block.latent_groups].sum(0)
+        )
 
 
-@planted("Constraints", "EMM", "Groups out of order are pooled without weights")
+@planted("Constraints", "EMM", "Latent groups out of order are pooled without weights")
 class UnweightedPooling(Textbook):
-    def pool(self, item: Item, rates: Floats, sizes: Floats) -> Floats:
-        return super().pool(item, rates, np.ones_like(sizes))
+    def pool(self, block: Block, rates: Floats, sizes: Floats) -> Floats:
+        return super().pool(block, rates, np.ones_like(sizes))
 
 
-@planted("Constraints", "BMM", "A group below its parent is raised to it, not pooled")
+@planted("Constraints", "BMM", "A latent group below its parent is raised to it, not pooled")
 class RunningMaximum(Textbook):
-    def pool(self, item: Item, rates: Floats, sizes: Floats) -> Floats:
-        for row in item.model.order_rows:
+    def pool(self, block: Block, rates: Floats, sizes: Floats) -> Floats:
+        for row in block.simplest.order[0]:
             rates[row.argmax()] = max(rates[row.argmax()], rates[row.argmin()])
         return rates
 
 
-@planted("Constraints", "BMM", "Groups are held between the bottom and the top, and not in order")
+@planted("Constraints", "BMM", "Latent groups lie between the bottom and the top, but not in order")
 class EndsOnly(Textbook):
-    def pool(self, item: Item, rates: Floats, sizes: Floats) -> Floats:
+    def pool(self, block: Block, rates: Floats, sizes: Floats) -> Floats:
         return np.clip(rates, rates[0], rates[-1])
 
 
 @planted("Constraints", "BMM", "Patterns are ordered as binary numbers, not as a lattice")
 class TotalOrder(Textbook):
-    def pool(self, item: Item, rates: Floats, sizes: Floats) -> Floats:
+    def pool(self, block: Block, rates: Floats, sizes: Floats) -> Floats:
         return optimize.isotonic_regression(rates, weights=sizes).x
 
 
 @planted("Constraints", "BMM", "The constraints are imposed once, on the finished fit")
 class PooledAfterwards(Textbook):
-    def pool(self, item: Item, rates: Floats, sizes: Floats) -> Floats:
+    def pool(self, block: Block, rates: Floats, sizes: Floats) -> Floats:
         return rates
 
     def report(self, items: Floats, classes: Floats) -> Estimates:
         sizes = self.counts(self.e_step(self.logs(items, classes))[0])[0].sum(axis=0)
-        for item in self.design.items:
-            items[item.groups] = super().pool(item, items[item.groups], sizes[item.groups])
+        for block in self.design.blocks:
+            places = block.latent_groups
+            items[places] = super().pool(block, items[places], sizes[places])
         return super().report(items, classes)
 
 

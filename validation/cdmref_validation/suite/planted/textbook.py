@@ -1,15 +1,16 @@
 """The five estimators as a textbook gives them, in steps small enough to replace one at a time.
 
 It covers G-DINA, DINA, DINO and LLM items, and is meant for small problems. It takes its layout of
-cells from the oracle, since its purpose is to test the checks and not to be a second opinion.
+latent groups from the oracle, since its purpose is to test the checks and not to be a second
+opinion.
 """
 
 import numpy as np
 import pandas as pd
 from scipy import optimize, special
 
-from cdmref_oracle.design import Item
-from cdmref_oracle.item_models import Floats, Indices
+from cdmref_oracle.arrays import Floats, Indices
+from cdmref_oracle.blocks import Block
 from cdmref_validation.estimates import Estimates
 from cdmref_validation.suite.protocol import Request
 
@@ -21,7 +22,7 @@ _NEWTON_SETTLED = 1e-9
 
 
 class Textbook:
-    """One run. Item tables have a row for right answers and one for wrong, by group."""
+    """One run. Item tables have a row for right answers and one for wrong, by latent group."""
 
     tolerance = 1e-10
     most_updates = 2_000
@@ -31,7 +32,7 @@ class Textbook:
         self.request, self.problem = request, request.problem()
         self.design = self.problem.design
         self.variational = request.method == "VB"
-        self.membership = np.eye(len(self.design.representatives))[self.groups()]
+        self.membership = np.eye(len(self.design.representatives))[self.latent_groups()]
         self.right, self.wrong = self.answers()
         self.row_weights = self.weights()
         self.item_prior, self.class_prior = self.priors()
@@ -41,9 +42,9 @@ class Textbook:
         """Serve as an estimator."""
         return cls(request).run()
 
-    def groups(self) -> Indices:
-        """Item x profile: the group in which that profile answers."""
-        return self.design.group_of_cell[self.design.cell_of]
+    def latent_groups(self) -> Indices:
+        """Item x profile: the latent group in which that profile answers."""
+        return self.design.latent_group_of[0].copy()
 
     def answers(self) -> Tables:
         return self.problem.right, self.problem.wrong
@@ -56,11 +57,11 @@ class Textbook:
 
     def start(self) -> Tables:
         if (given := self.request.start) is None:
-            shares = np.concatenate([i.model.patterns.mean(axis=1) for i in self.design.items])
+            shares = np.concatenate([i.form.patterns.mean(axis=1) for i in self.design.items])
             items, classes = 0.2 + 0.6 * shares, np.ones(len(self.design.profiles))
         else:
-            items = self.design.read_cells(given.item_probabilities)
-            classes = self.design.read_classes(given.class_proportions)
+            items = self.design.read_patterns(given.item_probabilities)
+            classes = self.design.read_classes(given.class_proportions)[0]
         return items[self.design.representatives], classes / classes.sum()
 
     def run(self) -> Estimates:
@@ -84,7 +85,7 @@ class Textbook:
         return np.log([items, 1 - items]), np.log(classes)
 
     def expected_logs(self) -> Tables:
-        items, classes = (special.psi(own) - special.psi(own.sum(axis=0)) for own in self.shapes)
+        items, classes = (special.psi(part) - special.psi(part.sum(0)) for part in self.shapes)
         return items, classes
 
     def e_step(self, logs: Tables) -> tuple[Floats, float]:
@@ -108,28 +109,28 @@ class Textbook:
             return self.shapes[0][0] / self.shapes[0].sum(0), self.shapes[1] / self.shapes[1].sum()
         answers, people = map(np.add, counts, self.pseudo_counts())
         items = self.rates(answers)
-        for item in self.design.items:
-            own = item.groups
-            if item.model.additive:
-                items[own] = self.logistic(item, answers[:, own], current[own])
-            elif self.problem.monotone and (item.model.order_rows @ items[own] < 0).any():
-                items[own] = self.pool(item, items[own], answers[:, own].sum(axis=0))
+        for block in self.design.blocks:
+            places = block.latent_groups
+            if not block.saturated:
+                items[places] = self.logistic(block, answers[:, places], current[places])
+            elif self.problem.monotone and (block.gains(items[places]) < 0).any():
+                items[places] = self.pool(block, items[places], answers[:, places].sum(axis=0))
         return np.clip(items, _FLOOR, 1 - _FLOOR), np.maximum(people / people.sum(), _FLOOR)
 
     def rates(self, answers: Floats) -> Floats:
         return answers[0] / answers.sum(axis=0)
 
-    def pool(self, item: Item, rates: Floats, sizes: Floats) -> Floats:
+    def pool(self, block: Block, rates: Floats, sizes: Floats) -> Floats:
         """Weighted isotonic regression, through its dual."""
         root = np.sqrt(sizes)
-        rows = item.model.order_rows / root
+        rows = block.simplest.order[0] / root
         return rates + rows.T @ optimize.nnls(rows.T, -rates * root)[0] / root
 
-    def logistic(self, item: Item, answers: Floats, current: Floats) -> Floats:
+    def logistic(self, block: Block, answers: Floats, current: Floats) -> Floats:
         """Logistic regression by Newton's method."""
-        if item.model.link.name != "logit" or self.problem.monotone:
+        if block.link.name != "logit" or self.problem.monotone:
             raise NotImplementedError("Of the additive models, only the plain LLM is covered.")
-        matrix, sizes = item.model.matrix, answers.sum(axis=0)
+        matrix, sizes = block.matrix, answers.sum(axis=0)
         for _ in range(self.newton_steps):
             variance = sizes * current * (1 - current)
             target = variance * special.logit(current) + answers[0] - sizes * current
@@ -154,11 +155,11 @@ class Textbook:
         return float(constant + ((shapes - 1) * logs).sum())
 
     def report(self, items: Floats, classes: Floats) -> Estimates:
-        cells, beta, dirichlet = self.design.group_of_cell, None, None
+        places, beta, dirichlet = self.design.latent_group_of_pattern, None, None
         if self.variational:
-            beta = pd.DataFrame(self.shapes[0].T[cells], self.design.cells, ["a", "b"])
+            beta = self.design.label_shapes(self.shapes[0])
             dirichlet = pd.Series(self.shapes[1], self.design.profiles)
-        labelled = self.design.label(items[cells], classes)
+        labelled = self.design.label(items[places], classes)
         loglik = self.e_step(self.logs(items, classes))[1]
         return Estimates(
             labelled.items, labelled.classes, loglik, self.trace[-1], self.trace, beta, dirichlet
