@@ -7,6 +7,7 @@ counts' part replaced by its quadratic expansion, and the log-prior as it is.
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import cvxpy as cp
 import numpy as np
@@ -23,7 +24,7 @@ _MAX_STEPS, _MAX_HALVINGS = 20, 30
 _ROUNDING = 1e-13
 # The largest share of the people times change of probability: 1e-6 where the share is 1e-4.
 _SETTLED_MOVE = 1e-10
-_SEARCH = {"ftol": 1e-15, "maxiter": 1000}
+_SEARCH: Any = {"ftol": 1e-15, "maxiter": 1000}
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +53,7 @@ class PenalisedStep:
         if not (self._prior.uses_proportions and self.problem.structure == "saturated"):
             return [*design.blocks]
         places, edges = len(design.held) + np.arange(size), np.empty((0, 2), np.intp)
-        unnamed = [], np.zeros(size, bool), np.empty(0), edges
+        unnamed: Any = [], np.zeros(size, bool), np.empty(0), edges
         return [*design.blocks, Block("", IDENTITY, places, np.eye(size), np.zeros(size), *unnamed)]
 
     @cached_property

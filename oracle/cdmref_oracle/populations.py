@@ -121,8 +121,8 @@ class Populations:
     def gradients(self, points: Mapping[Hashable, Point]) -> dict[Hashable, ParameterValues]:
         """Differentiate the objective by the pooled items, and by each group's proportions."""
         found = gradient(self._whole, *_stacked(points))
-        items = self.total({label: found.items.loc[label] for label in self.parts})
-        return {label: ParameterValues(items, found.classes.loc[label]) for label in self.parts}
+        items = self.total({label: found.items.xs(label) for label in self.parts})
+        return {label: ParameterValues(items, found.classes.xs(label)) for label in self.parts}
 
     def elbo(self, shapes: Mapping[Hashable, tuple[pd.DataFrame, pd.Series]]) -> float:
         """Give the full ELBO, from each group's Beta and Dirichlet shapes."""

@@ -34,8 +34,8 @@ class StructureModel:
     name: str
     terms: Sequence[str]
     log_weights: Callable[[Tensor, Floats], Tensor]
-    start: ArrayLike = 0.0
-    bounds: ArrayLike = np.inf
+    start: Floats | float = 0.0
+    bounds: Floats | float = np.inf
 
 
 class Batch(NamedTuple):

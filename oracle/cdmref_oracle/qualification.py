@@ -51,7 +51,7 @@ class Qualification:
 def joint_draws(trace: xr.DataTree) -> Floats:
     """Chain x draw x value: the item probabilities, then the class proportions."""
     parts = (
-        trace["posterior"][name].values for name in ("item_probabilities", "class_proportions")
+        np.asarray(trace["posterior"][name]) for name in ("item_probabilities", "class_proportions")
     )
     return np.concatenate([part.reshape(*part.shape[:2], -1) for part in parts], axis=-1)
 

@@ -33,7 +33,7 @@ WIDE_ABILITIES, LARGEST_INTERCEPT = np.linspace(-24, 24, 321), 20.0
 FINE_ABILITIES = np.linspace(-24, 24, 4801)
 # Of the normal prior that makes the posterior of a structure's parameters proper.
 PRIOR_SD = 3.0
-_ASCENT = {"ftol": 0.0, "gtol": 1e-11, "maxiter": 500}
+_ASCENT: Any = {"ftol": 0.0, "gtol": 1e-11, "maxiter": 500}
 
 
 def _log_linear(parameters: Tensor, terms: Tensor, _: Tensor) -> Tensor:
@@ -202,19 +202,17 @@ class Structure:
 
     def nearest(self, proportions: Floats, starts: Floats) -> Floats:
         """Parameters that come nearest to the proportions in least squares, by a local search."""
-        found = [
-            least_squares(
-                lambda values, target: self.implied(values[None])[0] - target,
-                np.clip(start, -self.bounds, self.bounds),
-                lambda values, target: self.derivatives(values, target)[0],
-                Bounds(-self.bounds, self.bounds),
-                xtol=1e-14,
-                gtol=None,
-                args=(target,),
-            ).x
-            for target, start in zip(proportions, starts, strict=True)
-        ]
-        return np.array(found)
+        return np.array(list(map(self._nearest, proportions, starts)))
+
+    def _nearest(self, target: Floats, start: Floats) -> Floats:
+        return least_squares(
+            lambda values: self.implied(values[None])[0] - target,
+            np.clip(start, -self.bounds, self.bounds),
+            lambda values: self.derivatives(values, target)[0],
+            Bounds(-self.bounds, self.bounds),
+            xtol=1e-14,
+            gtol=None,
+        ).x
 
     def maximiser(self, shares: Floats, start: pd.Series | None) -> tuple[Floats, str]:
         """The proportions that maximise shares . log(proportions), and the solver's status."""

@@ -41,11 +41,11 @@ class Examination:
         """Other estimates of the same problem, with their proportions brought to a sum of one."""
         problem, start = self.continued.problem, self.continued.estimates.structure_parameters
         shares = problem.design.read_classes(classes)
-        shares = pd.Series(
-            (shares / shares.sum(axis=1, keepdims=True)).ravel(), problem.design.classes
-        )
+        scaled = (shares / shares.sum(axis=1, keepdims=True)).ravel()
         # Their structural parameters are unknown, but a search for an update may start from these.
-        estimates = Estimates(items, shares, structure_parameters=start)
+        estimates = Estimates(
+            items, pd.Series(scaled, problem.design.classes), structure_parameters=start
+        )
         candidate = Candidate(problem, self.continued.method, estimates)
         return _with_shapes(candidate) if candidate.variational else candidate
 

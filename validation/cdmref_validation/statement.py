@@ -148,7 +148,7 @@ def _priors(
     for item in design.items:
         rows, latent_groups = table[item.patterns], item.form.latent_group_of_pattern
         for mastery, given in enumerate((prior.none, prior.some, prior.all)):
-            if given := prior.items.get(item.name, given):
+            if given := prior.items.get(str(item.name), given):
                 rows[item.form.mastery_of_pattern == mastery] = given
         for label, latent_group in zip(shapes.index[item.patterns], latent_groups, strict=True):
             if label in prior.items:
