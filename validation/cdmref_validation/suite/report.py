@@ -11,7 +11,7 @@ from cdmref_validation.checks import FAIL, INCONCLUSIVE, PASS, Check, number, ov
 from cdmref_validation.plots import values_against_limit
 from cdmref_validation.suite.group import Group
 from cdmref_validation.suite.groups import all_groups
-from cdmref_validation.suite.validation import Validation
+from cdmref_validation.suite.outcome import Outcome
 
 _STYLES = {PASS: "good", FAIL: "bad", INCONCLUSIVE: "unsure"}
 _SIGNS = {PASS: "", FAIL: "✗ ", INCONCLUSIVE: "? "}
@@ -68,7 +68,7 @@ class Entry:
     figure: Figure
 
 
-def report(validation: Validation) -> str:
+def report(validation: Outcome) -> str:
     """Render the page."""
     results, checks, groups = validation.results, validation.checks, all_groups()
     results = results.assign(concern=_concern(results, checks))
@@ -79,8 +79,8 @@ def report(validation: Validation) -> str:
         unmet=[row for _, row in validation.unmet.head(_MOST_UNMET_SHOWN).iterrows()],
         declined=validation.declined.value_counts(["group", "case"], sort=False).rename("cases"),
         grids=[
-            _grid(groups[str(name)], own, validation.records)
-            for name, own in results.groupby("group", sort=False)
+            _grid(groups[str(name)], rows, validation.records)
+            for name, rows in results.groupby("group", sort=False)
         ],
         entries=[
             _entry(check, results[results["check"] == name], validation)
@@ -110,8 +110,8 @@ def _grid(group: Group[Any], results: pd.DataFrame, records: pd.DataFrame) -> Gr
             text = _SIGNS[row["verdict"]] + number(row["value"])
             hint = f"{row['case']}: {row['detail']}".rstrip(": ")
             cells[row["check"]] = Cell(text, _STYLES[row["verdict"]], hint, row["concern"])
-    own = records[records["group"] == group.name]
-    shown = list(group.exhibit.show(own)) if group.exhibit and len(own) else []
+    recorded = records[records["group"] == group.name]
+    shown = list(group.exhibit.show(recorded)) if group.exhibit and len(recorded) else []
     run = results["check"].unique().tolist()
     return Grid(
         group,
@@ -132,12 +132,12 @@ def _band_and_label(condition: str, case: str) -> tuple[str, str]:
     return band, f"{label}, {case}" if case and case != last else label
 
 
-def _entry(check: Check[Any], results: pd.DataFrame, validation: Validation) -> Entry:
+def _entry(check: Check[Any], results: pd.DataFrame, validation: Outcome) -> Entry:
     worst = results.iloc[int(results["concern"].argmax())]
     cases = results.groupby("limit")["case"].unique()
     limits = [
-        number(limit) + (f" ({', '.join(own)})" if len(cases) > 1 else "")
-        for limit, own in zip(cases.index, cases, strict=True)
+        number(limit) + (f" ({', '.join(names)})" if len(cases) > 1 else "")
+        for limit, names in zip(cases.index, cases, strict=True)
     ]
     return Entry(
         check,

@@ -21,9 +21,10 @@ from cdmref.simulation import Condition, Study, StudyResult, run_study
 from cdmref_validation.checks import FAIL
 from cdmref_validation.suite.group import LEVELS, Group, condition_label
 from cdmref_validation.suite.groups import all_groups
+from cdmref_validation.suite.outcome import PLACE, RESULT
 from cdmref_validation.suite.protocol import Estimator, load_estimator
 from cdmref_validation.suite.tasks import DECLINED, RUNS, Worker
-from cdmref_validation.suite.validation import PLACE, RESULT, Validation
+from cdmref_validation.suite.validation import Validation
 
 _PACKAGES = ("cdmref", "numpy", "scipy", "pandas", "numba", "pymc", "nutpie", "arviz", "cvxpy")
 
@@ -80,7 +81,7 @@ def validate(
     fingerprint = _fingerprint(function, [tasks, case, check, name, seed, versions])
     study = Study(
         f"Validating ({level})",
-        generate=lambda _, own_seed: own_seed,
+        generate=lambda _, task_seed: task_seed,
         analyses={"checks": Worker(estimator, case, check)},
         conditions=tasks,
         seed=seed,
@@ -116,7 +117,7 @@ def _groups(only: list[str], check: str | None, own_estimator: bool) -> list[Gro
     names = {group.name: [each.name for each in group.checks] for group in groups}
     groups = [group for group in groups if check in (None, *names[group.name])]
     if not groups:
-        offered = dict.fromkeys(name for own in names.values() for name in own)
+        offered = dict.fromkeys(name for listed in names.values() for name in listed)
         raise InputError(f"Unknown check {check!r}. Choose from {', '.join(offered)}.")
     return groups
 

@@ -33,16 +33,16 @@ _GROWTH = (1, 10, 100)  # of the sample
 
 
 def _samples(trial: Trial, growth: int = 1) -> Iterator[cdmref.Simulation]:
-    own, rng = trial.condition, np.random.default_rng([trial.seed, growth])
-    q, rates = Q_MATRICES[own["items"]], ERROR_RATES[own["quality"]]
-    for _ in range(own["replications"]):
+    condition, rng = trial.condition, np.random.default_rng([trial.seed, growth])
+    q, rates = Q_MATRICES[condition["items"]], ERROR_RATES[condition["quality"]]
+    for _ in range(condition["replications"]):
         yield cdmref.simulate(
             q,
-            own["n"] * growth,
-            own["model"],
+            condition["n"] * growth,
+            condition["model"],
             rates,
             rates,
-            own["distribution"],
+            condition["distribution"],
             rng,
             progress=False,
         )
@@ -81,7 +81,9 @@ def _level(trial: Trial) -> Findings:
         cdmref.item_tests(_fit(data, method="BMM"), models=trial.condition["model"])
         for data in _samples(trial)
     )
-    return {"calibrated level": _beyond([(own["p"] < LEVEL).mean() for own in tables], 0.0, 0.075)}
+    return {
+        "calibrated level": _beyond([(condition["p"] < LEVEL).mean() for own in tables], 0.0, 0.075)
+    }
 
 
 def _classical(trial: Trial) -> Findings:
