@@ -111,8 +111,8 @@ def _with_frequencies(request: Request, rng: np.random.Generator) -> Request:
 
 
 def _with_prior(request: Request, _: np.random.Generator) -> Request:
-    own = {request.q.index[-1]: (1.5, 3.0)}
-    return replace(request, prior=cdmref.Prior(none=(2, 6), all=(7, 2), items=own, classes=1.5))
+    by_item = {request.q.index[-1]: (1.5, 3.0)}
+    return replace(request, prior=cdmref.Prior(none=(2, 6), all=(7, 2), items=by_item, classes=1.5))
 
 
 _EXTRAS: dict[str, Callable[[Request, np.random.Generator], Request]] = {

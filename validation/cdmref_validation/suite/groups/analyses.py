@@ -154,7 +154,7 @@ _CHECKS: tuple[Check[pd.DataFrame], ...] = (
 
 
 def _record(rows: pd.DataFrame) -> dict[str, float]:
-    by_measure = {str(name): own.to_numpy() for name, own in rows.groupby("measure")["value"]}
+    by_measure = {str(name): part.to_numpy() for name, part in rows.groupby("measure")["value"]}
     return {
         f"{name} <= .05" if name.split()[-1] == "p" else name: (
             _rejected(values) if name.split()[-1] == "p" else float(values.mean())

@@ -74,8 +74,8 @@ def _detection(bug: str | None, estimator: type[Textbook], method: str) -> Detec
 def _cases(trial: Trial) -> Cases[Detection]:
     if (area := trial.condition["area"]) == _CONTROL:
         return {method: partial(_detection, None, Textbook, method) for method in METHODS}
-    own = (bug for bug in BUGS.values() if bug.area == area)
-    return {bug.name: partial(_detection, bug.name, bug.estimator, bug.method) for bug in own}
+    bugs = (bug for bug in BUGS.values() if bug.area == area)
+    return {bug.name: partial(_detection, bug.name, bug.estimator, bug.method) for bug in bugs}
 
 
 def _caught(detection: Detection) -> Measurement | None:

@@ -82,7 +82,7 @@ def _level(trial: Trial) -> Findings:
         for data in _samples(trial)
     )
     return {
-        "calibrated level": _beyond([(condition["p"] < LEVEL).mean() for own in tables], 0.0, 0.075)
+        "calibrated level": _beyond([(table["p"] < LEVEL).mean() for table in tables], 0.0, 0.075)
     }
 
 

@@ -99,7 +99,7 @@ def _dependence(fit: cdmref.Fit, _: str) -> dict[str, float]:
 
 def _item_tests(fit: cdmref.Fit, model: str) -> dict[str, float]:
     p = cdmref.item_tests(fit, models=model, progress=False)["p"]
-    return {"item test level": float(np.mean([_rejects(own) for own in p]))}
+    return {"item test level": float(np.mean([_rejects(values) for values in p]))}
 
 
 def _cases(trial: Trial) -> Cases[Rates]:

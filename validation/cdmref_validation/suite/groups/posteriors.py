@@ -34,16 +34,16 @@ def agreements(trial: Trial) -> Cases[Agreement]:
 def _show(records: pd.DataFrame) -> Iterator[Captioned]:
     from cdmref_validation.plots import estimates_over_posterior
 
-    for condition, own in records.groupby("condition", sort=False):
+    for condition, rows in records.groupby("condition", sort=False):
         tables = {
             case: pd.DataFrame(record).set_index(["item", "pattern"])
-            for case, record in zip(own["case"], own["record"], strict=True)
+            for case, record in zip(rows["case"], rows["record"], strict=True)
         }
         title = f"{', '.join(tables)} over the posterior"
         yield str(condition), estimates_over_posterior(pd.concat(tables, names=["fit"]), title)
 
 
-OVER_POSTERIOR = Exhibit[Agreement](lambda own: own.table.reset_index().to_dict("list"), _show)
+OVER_POSTERIOR = Exhibit[Agreement](lambda each: each.table.reset_index().to_dict("list"), _show)
 
 _FULL = [
     {**condition, "posterior": posterior}
