@@ -5,8 +5,12 @@ from .errors import FitWarning as FitWarning
 from .errors import InputError as InputError
 from .errors import InputWarning as InputWarning
 from .estimation.diagnostics import Diagnostics as Diagnostics
+from .estimation.e_step import EStep as EStep
 from .estimation.estimator import Algorithm as Algorithm
 from .estimation.fitting import fit as fit
+from .estimation.lasso import Lasso as Lasso
+from .estimation.method import Method as Method
+from .estimation.method import Point as Point
 from .estimation.result import Fit as Fit
 from .estimation.storage import load as load
 from .evaluation.accuracy import classification_accuracy as classification_accuracy
@@ -29,8 +33,13 @@ from .inference.selection import select_models as select_models
 from .io.file import File as File
 from .model.drawing import Simulation as Simulation
 from .model.drawing import simulate as simulate
+from .model.item_models import ItemModel as ItemModel
+from .model.model import Model as Model
 from .model.parameters import Parameters as Parameters
 from .model.priors import Prior as Prior
+from .model.structures import Structure as Structure
+from .model.tables import Params as Params
+from .model.tables import Tables as Tables
 from .report.analysis.steps import analyze as analyze
 from .simulation import Study as Study
 from .simulation import StudyResult as StudyResult

@@ -9,4 +9,5 @@ type Indices = NDArray[np.uint32]
 type Codes = NDArray[np.uint8]
 type Flags = NDArray[np.bool_]
 
-WRONG, RIGHT, MISSING = 0, 1, 2
+WRONG, RIGHT = 0, 1
+MISSING = 254  # above every answer category

@@ -13,7 +13,7 @@ import numpy as np
 from cdmref._engine import products, tiles
 from cdmref._engine.compiling import inlined, kernel, subroutine
 from cdmref._engine.lanes import LANES, Lanes, load, multiply, repeat, store, total
-from cdmref._engine.layout import ONES, Answers, Design
+from cdmref._engine.layout import ONES, Answers, Classes
 from cdmref._engine.linear import largest_of
 from cdmref._engine.tiles import SAFE_LIKELIHOOD, Tiles
 from cdmref.arrays import Floats
@@ -41,28 +41,32 @@ class EStepSpace(NamedTuple):
     class_counts: Floats
 
 
-def estep_space(design: Design, answers: Answers, n_stretches: int, n_shares: int) -> EStepSpace:
+def estep_space(classes: Classes, answers: Answers, n_stretches: int, n_shares: int) -> EStepSpace:
     """Allocate what the E-step needs."""
-    own, n_parts, n_patterns = tiles.new_tiles(design), n_stretches * n_shares, len(answers.weights)
+    tiled, n_parts, n_patterns = (
+        tiles.new_tiles(classes, answers),
+        n_stretches * n_shares,
+        len(answers.weights),
+    )
     tables = tiles.new_tables(answers, 2 * n_parts)
     likelihoods, scales = np.empty((2, n_shares, n_patterns))
     return EStepSpace(
-        tiles=own,
+        tiles=tiled,
         tables=tables[:n_parts],
         sums=tables[n_parts:],
-        answer_counts=np.empty((n_parts, len(own.factors))),
+        answer_counts=np.empty((n_parts, len(tiled.factors))),
         likelihoods=likelihoods,
         scales=scales,
         carried=tiles.new_carried(answers, n_shares),
-        lane_counts=np.empty((n_stretches, len(own.classes))),
+        lane_counts=np.empty((n_stretches, len(tiled.classes))),
         logliks=np.empty(n_parts),
-        class_counts=np.empty(len(own.visited)),
+        class_counts=np.empty(len(tiled.visited)),
     )
 
 
 @kernel
 def take_stage(
-    design: Design,
+    classes: Classes,
     answers: Answers,
     space: EStepSpace,
     probabilities: Floats,
@@ -73,14 +77,14 @@ def take_stage(
     """Make one stage. The last fills ``counts`` and returns the weighted log-likelihood.
 
     It returns NaN instead if a likelihood underflowed; the E-step is then to be made again. The
-    counts of a class that was not chosen are left as they are. The probabilities of a wrong and a
-    right answer need not sum to one, which variational Bayes relies on.
+    counts of a class that was not chosen are left as they are. The probabilities of an item's
+    answers need not sum to one, which variational Bayes relies on.
     """
     if stage < FIRST_PASS:
-        tiles.choose(design, space.tiles, probabilities, stage == CHOOSE_OCCUPIED)
+        tiles.choose(classes, space.tiles, probabilities, stage == CHOOSE_OCCUPIED)
         return 0.0
     if stage == COLLECT:
-        return _collect(design, space, probabilities, counts)
+        return _collect(classes, space, probabilities, counts)
     n_shares, n_stretches = len(space.likelihoods), len(space.lane_counts)
     stretch, share = part // n_shares, part % n_shares
     n_patterns, n_tiles = len(answers.weights), space.tiles.n_tiles[0]
@@ -99,17 +103,36 @@ def take_stage(
         start, stop = tiles.patterns_of(answers, space.tiles, tile, first, last)
         table, carried = space.tables[part], space.carried[share][start * LANES : stop * LANES]
         if start < stop and (stage == FIRST_PASS or turn):
-            tiles.prepare(design, answers, space.tiles, tile, start, stop, table, carried)
+            tiles.prepare(classes, answers, space.tiles, tile, start, stop, table, carried)
         if stage == FIRST_PASS:
             _add_likelihoods(
                 answers, space, part, start, space.likelihoods[share][start:stop], carried
             )
         else:
             by_lane = _add_posteriors(
-                design, answers, space, part, tile, start, space.scales[share][start:stop], carried
+                classes, answers, space, part, tile, start, space.scales[share][start:stop], carried
             )
             store(space.lane_counts[stretch], tile * LANES, by_lane)
     return 0.0
+
+
+@inlined
+def take_all_stages(
+    classes: Classes,
+    answers: Answers,
+    space: EStepSpace,
+    probabilities: Floats,
+    counts: Floats,
+    choice: int,
+) -> float:
+    """An E-step of a single part, without the cost of going back to Python."""
+    part = len(space.logliks) - 1
+    for _ in range(ATTEMPTS):
+        for stage in (choice, FIRST_PASS, SECOND_PASS, COLLECT):
+            loglik = take_stage(classes, answers, space, probabilities, counts, stage, part)
+        if not math.isnan(loglik):
+            break
+    return loglik
 
 
 @subroutine
@@ -149,13 +172,13 @@ def _weigh(weights: Floats, space: EStepSpace, share: int, first: int, last: int
     in_logs = space.tiles.in_logs[0]
     scales[:] = -math.inf if in_logs else 0.0
     for other in range(len(space.likelihoods)):
-        own = space.likelihoods[other][first:last]
+        partial = space.likelihoods[other][first:last]
         if in_logs:
-            for pattern in range(len(own)):
-                scales[pattern] = _log_sum_exp(scales[pattern], own[pattern : pattern + 1])
+            for pattern in range(len(partial)):
+                scales[pattern] = _log_sum_exp(scales[pattern], partial[pattern : pattern + 1])
         else:
-            for pattern in range(len(own)):
-                scales[pattern] += own[pattern]
+            for pattern in range(len(partial)):
+                scales[pattern] += partial[pattern]
     loglik, product = 0.0, 1.0
     for pattern in range(len(weights)):
         if in_logs:
@@ -177,7 +200,7 @@ def _weigh(weights: Floats, space: EStepSpace, share: int, first: int, last: int
 
 @subroutine
 def _add_posteriors(
-    design: Design,
+    classes: Classes,
     answers: Answers,
     space: EStepSpace,
     part: int,
@@ -191,7 +214,7 @@ def _add_posteriors(
     if len(scales) == 0:
         return by_lane
     table, sums, counts = space.tables[part], space.sums[part], space.answer_counts[part]
-    classes, weights = space.tiles.classes[tile * LANES :], answers.weights[first:]
+    tile_classes, weights = space.tiles.classes[tile * LANES :], answers.weights[first:]
     for segment in range(len(answers.widths)):
         rows = products.rows_of(answers, segment, first)
         products.clear(answers, segment, sums)
@@ -212,7 +235,7 @@ def _add_posteriors(
                 _add_and_carry(
                     rows, sums, carried, pattern, multiply(joint, repeat(scales[pattern]))
                 )
-        by_class = products.fold(design, answers, segment, classes, sums, counts)
+        by_class = products.fold(classes, answers, segment, tile_classes, sums, counts)
         by_lane = by_lane if segment else by_class
     return by_lane
 
@@ -227,29 +250,29 @@ def _add_and_carry(
 
 
 @subroutine
-def _collect(design: Design, space: EStepSpace, probabilities: Floats, counts: Floats) -> float:
+def _collect(classes: Classes, space: EStepSpace, probabilities: Floats, counts: Floats) -> float:
     """Add up the parts, and share each class's count among its profiles."""
-    own, loglik = space.tiles, 0.0
+    tiled, loglik = space.tiles, 0.0
     for part in range(0, len(space.logliks), len(space.likelihoods)):
         loglik += space.logliks[part]
     if math.isnan(loglik):
-        own.in_logs[0] = True
+        tiled.in_logs[0] = True
         return loglik
-    n_answers = len(own.factors)
+    n_answers = len(tiled.factors)
     counts[:n_answers] = 0.0
     for part in range(len(space.answer_counts)):
         for index in range(n_answers):
             counts[index] += space.answer_counts[part, index]
     space.class_counts[:] = 0.0
     for stretch in range(len(space.lane_counts)):
-        for lane in range(own.n_tiles[0] * LANES):
-            space.class_counts[own.classes[lane]] += space.lane_counts[stretch, lane]
+        for lane in range(tiled.n_tiles[0] * LANES):
+            space.class_counts[tiled.classes[lane]] += space.lane_counts[stretch, lane]
     proportions, by_profile = probabilities[n_answers:], counts[n_answers:]
     for profile in range(len(proportions)):
-        own_class = design.class_of_profile[profile]
-        if own.visited[own_class]:
-            share = proportions[profile] / own.class_weights[own_class]
-            by_profile[profile] = share * space.class_counts[own_class]
+        latent_class = classes.of_profile[profile]
+        if tiled.visited[latent_class]:
+            share = proportions[profile] / tiled.class_weights[latent_class]
+            by_profile[profile] = share * space.class_counts[latent_class]
         else:
             loglik += by_profile[profile]  # to first order, what the class would have added
     return loglik

@@ -1,10 +1,11 @@
 """Weighted isotonic regression on a partial order.
 
 Under order constraints, the binomial likelihood is maximised by the weighted least-squares
-isotonic regression of the observed rates. That problem's dual is a non-negative least-squares
-problem in one multiplier for each edge, solved here by the active-set method. The edges with a
-positive multiplier always form a forest whose trees are the pooled cells, so each subproblem is
-one pass over the cells, and the last M-step's forest is nearly always right for the next.
+isotonic regression of the observed rates, with a *node* for each latent group. That problem's dual
+is a non-negative least-squares problem in one multiplier for each edge, solved here by the
+active-set method. The edges with a positive multiplier always form a forest whose trees are the
+pooled nodes, so each subproblem is one pass over the nodes, and the last M-step's forest is nearly
+always right for the next.
 """
 
 from typing import NamedTuple
@@ -12,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cdmref._engine.compiling import inlined, subroutine
-from cdmref._engine.layout import Design
+from cdmref._engine.layout import Orders
 from cdmref.arrays import Floats, Integers
 
 _ROUNDING = 1e-15
@@ -24,27 +25,36 @@ class IsotonicSpace(NamedTuple):
     multipliers: Floats  # by edge; positive on the forest
     proposals: Floats
     forest: Integers
-    roots: Integers  # by cell
+    roots: Integers  # by node
     degrees: Integers
     links: Integers
     masses: Floats
     excesses: Floats
 
 
-def isotonic_space(design: Design) -> IsotonicSpace:
+def isotonic_space(orders: Orders, n_latent: int) -> IsotonicSpace:
     """Allocate what the regression needs."""
-    multipliers, proposals = np.zeros((2, design.first_edge[-1]))
-    forest, roots, degrees, links = np.empty((4, design.first_cell[-1]), np.int64)
-    masses, excesses = np.empty((2, design.first_cell[-1]))
+    multipliers, proposals = np.zeros((2, orders.first_edge[-1]))
+    forest, roots, degrees, links = np.empty((4, n_latent), np.int64)
+    masses, excesses = np.empty((2, n_latent))
     return IsotonicSpace(multipliers, proposals, forest, roots, degrees, links, masses, excesses)
+
+
+@inlined
+def is_violated(orders: Orders, block: int, rates: Floats) -> bool:
+    """Whether the rates fall on any edge of a block."""
+    found = False
+    for edge in range(orders.first_edge[block], orders.first_edge[block + 1]):
+        found |= rates[orders.lower[edge]] > rates[orders.upper[edge]]
+    return found
 
 
 @subroutine
 def regress(
-    design: Design, item: int, space: IsotonicSpace, rates: Floats, weights: Floats, fitted: Floats
+    orders: Orders, block: int, space: IsotonicSpace, rates: Floats, weights: Floats, fitted: Floats
 ) -> None:
-    """Fill the item's cells of ``fitted`` with the monotone values nearest to ``rates``."""
-    first, last = design.first_edge[item], design.first_edge[item + 1]
+    """Fill the block's nodes of ``fitted`` with the monotone values nearest to ``rates``."""
+    first, last = orders.first_edge[block], orders.first_edge[block + 1]
     multipliers, forest = space.multipliers, space.forest
     size = 0
     for edge in range(first, last):
@@ -53,37 +63,37 @@ def regress(
             size += 1
     # The method is finite; the cap only stops rounding from trading one edge for another.
     for _ in range(20 * (last - first)):
-        _pool(design, item, space, size, rates, weights, fitted)
+        _pool(orders, block, space, size, rates, weights, fitted)
         kept = _move_multipliers(space, size)
         if kept < size:
             size = kept
             continue
         worst, worst_gap = -1, _ROUNDING
         for edge in range(first, last):
-            gap = fitted[design.edge_lower[edge]] - fitted[design.edge_upper[edge]]
+            gap = fitted[orders.lower[edge]] - fitted[orders.upper[edge]]
             if gap > worst_gap:
                 worst, worst_gap = edge, gap
         if worst < 0:
             break
         forest[size] = worst
         size += 1
-    for edge in range(first, last):  # edges are sorted by their lower cell
-        upper = design.edge_upper[edge]
-        fitted[upper] = max(fitted[upper], fitted[design.edge_lower[edge]])
+    for edge in range(first, last):  # edges are sorted by their lower node
+        upper = orders.upper[edge]
+        fitted[upper] = max(fitted[upper], fitted[orders.lower[edge]])
 
 
 @inlined
-def _root(roots: Integers, cell: int) -> int:
-    while roots[cell] != cell:
-        roots[cell] = roots[roots[cell]]
-        cell = roots[cell]
-    return cell
+def _root(roots: Integers, node: int) -> int:
+    while roots[node] != node:
+        roots[node] = roots[roots[node]]
+        node = roots[node]
+    return node
 
 
 @inlined
 def _pool(
-    design: Design,
-    item: int,
+    orders: Orders,
+    block: int,
     space: IsotonicSpace,
     size: int,
     rates: Floats,
@@ -91,39 +101,39 @@ def _pool(
     fitted: Floats,
 ) -> None:
     """Give each tree its weighted mean, and propose the multipliers that hold it together."""
-    first, last = design.first_cell[item], design.first_cell[item + 1]
+    first, last = orders.first_latent[block], orders.end_latent[block]
     if size == 0:
-        for cell in range(first, last):
-            fitted[cell] = rates[cell]
+        for node in range(first, last):
+            fitted[node] = rates[node]
         return
     roots, degrees, links = space.roots, space.degrees, space.links
     masses, excesses = space.masses, space.excesses
-    for cell in range(first, last):
-        roots[cell], degrees[cell], links[cell] = cell, 0, 0
-        masses[cell], excesses[cell] = weights[cell], weights[cell] * rates[cell]
+    for node in range(first, last):
+        roots[node], degrees[node], links[node] = node, 0, 0
+        masses[node], excesses[node] = weights[node], weights[node] * rates[node]
     for position in range(size):
         edge = space.forest[position]
-        lower, upper = design.edge_lower[edge], design.edge_upper[edge]
+        lower, upper = orders.lower[edge], orders.upper[edge]
         for end in (lower, upper):
             degrees[end] += 1
-            links[end] ^= edge  # the one edge left, once the cell is a leaf
-        # Rooting a tree at its heaviest cell keeps a near-empty cell's multiplier exact.
+            links[end] ^= edge  # the one edge left, once the node is a leaf
+        # Rooting a tree at its heaviest node keeps a near-empty node's multiplier exact.
         heavy, light = _root(roots, lower), _root(roots, upper)
         if weights[heavy] < weights[light]:
             heavy, light = light, heavy
         roots[light] = heavy
         masses[heavy] += masses[light]
         excesses[heavy] += excesses[light]
-    for cell in range(first, last):
-        root = _root(roots, cell)
-        fitted[cell] = excesses[root] / masses[root]
-    for cell in range(first, last):
-        excesses[cell] = weights[cell] * (rates[cell] - fitted[cell])
-    for cell in range(first, last):
-        leaf = cell
+    for node in range(first, last):
+        root = _root(roots, node)
+        fitted[node] = excesses[root] / masses[root]
+    for node in range(first, last):
+        excesses[node] = weights[node] * (rates[node] - fitted[node])
+    for node in range(first, last):
+        leaf = node
         while degrees[leaf] == 1 and roots[leaf] != leaf:
             edge = links[leaf]
-            lower, upper = design.edge_lower[edge], design.edge_upper[edge]
+            lower, upper = orders.lower[edge], orders.upper[edge]
             space.proposals[edge] = excesses[leaf] if leaf == lower else -excesses[leaf]
             inner = lower + upper - leaf
             excesses[inner] += excesses[leaf]

@@ -1,69 +1,106 @@
-"""The arrays and codes that kernels exchange.
+"""The arrays that the engine takes, and the one buffer in which it holds a set of tables.
 
-A *cell* is a set of an item's patterns that share one success probability. A *class* is a set
-of profiles that share a cell on every item. Probabilities, expected counts and prior counts are
-all vectors of one layout: a wrong answer in each cell, a right answer in each cell, and then
-each profile of each population.
+A *latent group* is a set of an item's reduced patterns that share their answer probabilities. A
+*class* is a set of profiles that share a latent group on every item. Probabilities, expected counts
+and prior counts are each one buffer: the first answer category in every latent group, then the
+next category, and at last each profile in each group of people.
 """
 
 from typing import NamedTuple
 
-from cdmref._engine.lanes import LANES
-from cdmref.arrays import Floats, Indices, Integers
+import numpy as np
 
-CELLWISE, IDENTITY, LOGIT, LOG = 0, 1, 2, 3
-# Offsets in a table: a row of ones, the class weights, then each item's wrong and right answer.
+from cdmref._engine.lanes import LANES
+from cdmref.arrays import Flags, Floats, Indices, Integers
+
+IDENTITY, LOGIT, LOG = range(3)
+# Offsets in a table: a row of ones, the class weights, then each answer to each item.
 ONES, WEIGHTS, FIRST_LEAF = 0, LANES, 2 * LANES
 
 # Estimates stay this far from 0 and 1, so that no answer is impossible and an estimate on the
 # boundary can still leave it. It costs the log-likelihood at most 1e-10 an answer.
 PROBABILITY_FLOOR = 1e-10
 PROPORTION_FLOOR = 1e-16
-# With fewer expected people than this, the data say nothing about a cell's probability.
-EMPTY_CELL = 1e-6
+# With fewer expected people than this, the data say nothing about a latent group.
+NOBODY = 1e-6
+# A latent group that nobody is in keeps its rate, at a weight that cannot sway any other.
+LEAST_WEIGHT = 1e-30
+LEAST_FACTOR = 1e-300  # under a shape of 0.001, exp(E log p) would underflow to zero
+
+
+class Classes(NamedTuple):
+    """All that the E-step knows of a model."""
+
+    n_latent: int
+    n_groups: int
+    of_profile: Indices  # group after group, each with as many classes
+    latent_groups: Indices  # class x item
+
+
+class Orders(NamedTuple):
+    """The blocks in which each latent group has a probability of its own, and their order."""
+
+    first_latent: Integers
+    end_latent: Integers
+    first_edge: Integers  # ends with the total, as do the ``first_*`` below
+    lower: Integers  # a monotone block has P(lower) <= P(upper) on each edge
+    upper: Integers
+
+
+class Predictors(NamedTuple):
+    """The other blocks. Each has *rows* that are linear in its effects.
+
+    They are the linear predictor of each latent group, then each effect, and then whatever further
+    differences monotonicity keeps from being negative.
+    """
+
+    links: Integers
+    first_latent: Integers
+    latent_groups: Integers
+    first_column: Integers
+    effects: Integers  # by column: its place among the model's effects
+    starts: Floats  # by column: a feasible value
+    first_row: Integers
+    constants: Floats  # by row
+    is_ordered: Flags  # by row
+    first_entry: Integers
+    entries: Floats  # row x column, block after block
+
+
+class Measurement(NamedTuple):
+    """The item parameters, as the M-step takes them."""
+
+    held: Floats  # by latent group: its probability, or NaN if that is estimated
+    n_effects: int
+    orders: Orders
+    predictors: Predictors
 
 
 class Structure(NamedTuple):
-    """A model of each population's class proportions; saturated if it has no terms."""
+    """A model of a group's class proportions; saturated if it has no terms."""
 
-    n_populations: int
     terms: Floats  # log-linear term x profile; attribute x profile if there are nodes
     nodes: Floats  # abilities of a higher-order structure
     node_weights: Floats
     bounds: Floats  # on the size of each parameter
 
 
-class Design(NamedTuple):
-    """Item models, as offsets into flat arrays. Each ``first_*`` ends with the total."""
-
-    solver: Integers  # by item: CELLWISE, or the link of an additive item
-    first_cell: Integers
-    first_edge: Integers
-    edge_lower: Integers  # a monotone item has P(lower cell) <= P(upper cell) on each edge
-    edge_upper: Integers
-    first_entry: Integers  # where an additive item's tableau starts
-    n_effects: Integers
-    bits_of_cell: Integers  # bit k: whether the cell masters its item's attribute k
-    class_of_profile: Indices
-    cell_of_class: Indices  # class x item; each population has as many classes
-    structure: Structure
-
-
 class Answers(NamedTuple):
-    """Distinct response patterns, each a product of one table row for each block of items.
+    """Distinct response patterns, each a product of one table row for each run of items.
 
-    Blocks are gathered into *segments*, each with a table of its own that fits the cache. Rows
+    Runs are gathered into *segments*, each with a table of its own that fits the cache. Rows
     are named by their offset in it.
     """
 
+    n_categories: int
     weights: Floats
-    first_pattern: Integers  # by population, and then the total
+    group_starts: Integers  # each group's first response pattern, and then the total
     items: Indices  # in the order of the segments
-    rows: Indices  # for each segment, pattern x block
+    rows: Indices  # for each segment, response pattern x run
     parents: Indices  # each row from ``first_product`` on is a parent row times a leaf
     leaves: Indices
     first_product: int
-    widths: Integers  # by segment: the most rows that a pattern has
+    widths: Integers  # by segment: the most rows that a response pattern has
     first_item: Integers
     first_row: Integers
     first_node: Integers
@@ -77,3 +114,14 @@ class Objective(NamedTuple):
     structured: bool
     monotone: bool
     variational: bool
+
+
+def pack(items: Floats, classes: Floats) -> Floats:
+    """A new buffer, from category x latent group and group x profile."""
+    return np.concatenate([items.ravel(), classes.ravel()])
+
+
+def unpack(buffer: Floats, classes: Classes) -> tuple[Floats, Floats]:
+    """The inverse of ``pack``, as views."""
+    end = len(buffer) - len(classes.of_profile)
+    return buffer[:end].reshape(-1, classes.n_latent), buffer[end:].reshape(classes.n_groups, -1)

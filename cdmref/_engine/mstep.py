@@ -1,66 +1,94 @@
-"""The M-step: from expected counts to probabilities, for modes and for variational Bayes."""
+"""The compiled M-step: the built-in updates of ``estimation/methods.py``, on binary items."""
 
 import math
 from typing import NamedTuple
 
 import numpy as np
 
-from cdmref._engine import additive, isotonic, structure
+from cdmref._engine import isotonic, newton, structure
 from cdmref._engine.compiling import inlined, kernel, subroutine
-from cdmref._engine.layout import CELLWISE, PROBABILITY_FLOOR, PROPORTION_FLOOR, Design, Objective
+from cdmref._engine.layout import (
+    LEAST_FACTOR,
+    LEAST_WEIGHT,
+    PROPORTION_FLOOR,
+    Measurement,
+    Objective,
+    Structure,
+)
+from cdmref._engine.linear import copy
 from cdmref.arrays import Floats
 
-# A cell that nobody is in keeps its rate, at a weight that cannot sway any other cell.
-_LEAST_WEIGHT = 1e-30
-_LEAST_FACTOR = 1e-300  # under a shape of 0.001, exp(E log p) would underflow to zero
 
+class BlockSpace(NamedTuple):
+    """One thread's arrays for the block solvers."""
 
-class MStepSpace(NamedTuple):
-    """Scratch arrays of one thread."""
-
-    rates: Floats
+    rates: Floats  # by latent group
     weights: Floats
+    effects: Floats  # filled for the blocks with a design matrix only
     pooling: isotonic.IsotonicSpace
-    newton: additive.AdditiveSpace
-    scoring: structure.StructureSpace
+    newton: newton.NewtonSpace
 
 
-def mstep_space(design: Design) -> MStepSpace:
-    """Allocate what the M-step needs; ``reset`` and ``structure.reset`` ready it."""
-    rates, weights = np.empty((2, design.first_cell[-1]))
-    pooling, newton = isotonic.isotonic_space(design), additive.additive_space(design)
-    return MStepSpace(rates, weights, pooling, newton, structure.structure_space(design.structure))
+def block_space(measurement: Measurement) -> BlockSpace:
+    """Allocate what the block solvers need; ``reset`` readies it."""
+    n_latent = len(measurement.held)
+    rates, weights = np.empty((2, n_latent))
+    pooling = isotonic.isotonic_space(measurement.orders, n_latent)
+    solver = newton.newton_space(measurement.predictors)
+    return BlockSpace(rates, weights, np.zeros(measurement.n_effects), pooling, solver)
 
 
 @kernel
-def maximise_afresh(
-    design: Design,
-    objective: Objective,
-    space: MStepSpace,
-    counts: Floats,
-    estimates: Floats,
-    factors: Floats,
+def solve_blocks_afresh(
+    measurement: Measurement,
+    space: BlockSpace,
+    monotone: bool,
+    start: Floats,
+    l1: Floats,
+    right: Floats,
 ) -> None:
-    """One exact M-step outside the loop, whose first compilation need not wait for this one."""
-    reset(design, space)
-    maximise(design, objective, space, counts, estimates, factors, False)
+    """Fit the blocks to the space's rates and weights, whatever was solved before."""
+    reset(measurement, space, monotone, start, l1)
+    _solve_blocks(measurement, space, monotone, len(l1) > 0, right)
 
 
 @subroutine
-def reset(design: Design, space: MStepSpace) -> None:
-    """Forget the items' warm starts, so that a run does not depend on the one before it."""
-    space.rates[:] = 0.5
+def reset(
+    measurement: Measurement, space: BlockSpace, monotone: bool, start: Floats, l1: Floats
+) -> None:
+    """Forget the warm starts, so that a run does not depend on the one before it."""
     space.pooling.multipliers[:] = 0.0
-    for item in range(len(design.solver)):
-        if design.solver[item] != CELLWISE:
-            additive.reset(design, item, space.newton)
+    for block in range(len(measurement.predictors.links)):
+        newton.reset(measurement.predictors, block, space.newton, monotone, start, l1)
+
+
+@subroutine
+def _solve_blocks(
+    measurement: Measurement, space: BlockSpace, monotone: bool, penalised: bool, right: Floats
+) -> None:
+    rates, weights, held = space.rates, space.weights, measurement.held
+    for latent in range(len(held)):
+        rates[latent] = newton.within_floor(rates[latent])
+        weights[latent] = max(weights[latent], LEAST_WEIGHT)
+        right[latent] = rates[latent] if math.isnan(held[latent]) else held[latent]
+    orders, predictors = measurement.orders, measurement.predictors
+    for block in range(len(orders.first_latent) if monotone else 0):
+        if isotonic.is_violated(orders, block, rates):
+            isotonic.regress(orders, block, space.pooling, rates, weights, right)
+    for block in range(len(predictors.links)):
+        newton.solve(
+            predictors, block, space.newton, monotone, penalised, rates, weights, right,
+            space.effects,
+        )  # fmt: skip
 
 
 @subroutine
 def maximise(
-    design: Design,
+    measurement: Measurement,
+    structural: Structure,
     objective: Objective,
-    space: MStepSpace,
+    space: BlockSpace,
+    scoring: structure.StructureSpace,
     counts: Floats,
     estimates: Floats,
     factors: Floats,
@@ -72,30 +100,22 @@ def maximise(
     constant. For a mode the factors are the estimates. A ``rough`` step may leave a structure
     short of its optimum, to go on in the next update.
     """
+    prior, n_latent = objective.prior_counts, len(measurement.held)
+    n_profiles = structural.terms.shape[1]
     if objective.variational:
-        return _update_shapes(design, objective.prior_counts, counts, estimates, factors)
-    prior, n_cells = objective.prior_counts, design.first_cell[-1]
-    wrong, right = estimates[:n_cells], estimates[n_cells : 2 * n_cells]
-    rates, weights = space.rates, space.weights
-    for cell in range(n_cells):
-        hits = counts[n_cells + cell] + prior[n_cells + cell]
-        weight = hits + counts[cell] + prior[cell]
-        if weight > _LEAST_WEIGHT:
-            rates[cell] = _within_floor(hits / weight)
-        right[cell], weights[cell] = rates[cell], max(weight, _LEAST_WEIGHT)
-    for item in range(len(design.solver)):
-        if design.solver[item] != CELLWISE:
-            additive.solve(design, item, space.newton, objective.monotone, rates, weights)
-            for cell in range(design.first_cell[item], design.first_cell[item + 1]):
-                right[cell] = _within_floor(space.newton.right[cell])
-        elif objective.monotone and _out_of_order(design, item, rates):
-            isotonic.regress(design, item, space.pooling, rates, weights, right)
-    for cell in range(n_cells):
-        wrong[cell] = 1.0 - right[cell]
+        return _update_shapes(measurement.held, n_profiles, prior, counts, estimates, factors)
+    wrong, right = estimates[:n_latent], estimates[n_latent : 2 * n_latent]
+    for latent in range(n_latent):
+        hits = counts[n_latent + latent] + prior[n_latent + latent]
+        space.weights[latent] = weight = hits + counts[latent] + prior[latent]
+        if weight > LEAST_WEIGHT:
+            space.rates[latent] = hits / weight
+    _solve_blocks(measurement, space, objective.monotone, False, right)
+    for latent in range(n_latent):
+        wrong[latent] = 1.0 - right[latent]
 
-    n_profiles = design.structure.terms.shape[1]
-    for population in range(design.structure.n_populations):
-        first, people = 2 * n_cells + population * n_profiles, 0.0
+    for group in range(len(scoring.parameters)):
+        first, people = 2 * n_latent + group * n_profiles, 0.0
         shares = estimates[first : first + n_profiles]
         for profile in range(n_profiles):
             shares[profile] = counts[first + profile] + prior[first + profile]
@@ -103,11 +123,10 @@ def maximise(
         for profile in range(n_profiles):
             shares[profile] /= people
         if objective.structured:
-            structure.smooth(design.structure, space.scoring, population, shares, rough)
+            structure.smooth(structural, scoring, group, shares, rough)
         for profile in range(n_profiles):
             shares[profile] = max(shares[profile], PROPORTION_FLOOR)
-    for index in range(len(counts)):
-        factors[index] = estimates[index]
+    copy(estimates, factors)
 
     log_prior = 0.0
     if objective.has_prior:
@@ -118,27 +137,18 @@ def maximise(
 
 
 @inlined
-def _within_floor(probability: float) -> float:
-    return min(max(probability, PROBABILITY_FLOOR), 1.0 - PROBABILITY_FLOOR)
-
-
-@inlined
-def _out_of_order(design: Design, item: int, rates: Floats) -> bool:
-    found = False
-    for edge in range(design.first_edge[item], design.first_edge[item + 1]):
-        found |= rates[design.edge_lower[edge]] > rates[design.edge_upper[edge]]
-    return found
-
-
-@subroutine
 def _update_shapes(
-    design: Design, prior: Floats, counts: Floats, means: Floats, factors: Floats
+    held: Floats, n_profiles: int, prior: Floats, counts: Floats, means: Floats, factors: Floats
 ) -> float:
-    n_cells, n_profiles, bound = design.first_cell[-1], design.structure.terms.shape[1], 0.0
-    for first in range(2 * n_cells, len(counts), n_profiles):
+    n_latent, bound = len(held), 0.0
+    for first in range(2 * n_latent, len(counts), n_profiles):
         bound += _update_dirichlet(first, first + n_profiles, 1, prior, counts, means, factors)
-    for cell in range(n_cells):
-        bound += _update_dirichlet(cell, 2 * n_cells, n_cells, prior, counts, means, factors)
+    for wrong in range(n_latent):
+        if math.isnan(held[wrong]):
+            bound += _update_dirichlet(wrong, 2 * n_latent, n_latent, prior, counts, means, factors)
+        else:
+            means[wrong] = factors[wrong] = 1.0 - held[wrong]
+            means[n_latent + wrong] = factors[n_latent + wrong] = held[wrong]
     return bound
 
 
@@ -158,7 +168,7 @@ def _update_dirichlet(
     for index in range(start, stop, step):
         shape = prior[index] + counts[index]
         expected_log = _digamma(shape) - digamma_of_size
-        means[index], factors[index] = shape / size, max(math.exp(expected_log), _LEAST_FACTOR)
+        means[index], factors[index] = shape / size, max(math.exp(expected_log), LEAST_FACTOR)
         bound += math.lgamma(shape) - counts[index] * expected_log
     return bound
 

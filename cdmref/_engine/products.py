@@ -1,6 +1,6 @@
 """Tables of products of answers' probabilities, for one tile of classes and one segment of items.
 
-A pattern's likelihood is the product of one table row for each block of items. Posteriors are
+A pattern's likelihood is the product of one table row for each run of items. Posteriors are
 added to the same rows of a table of sums, which is then folded back onto the single answers.
 """
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from cdmref._engine.compiling import inlined, subroutine
 from cdmref._engine.lanes import LANES, Lanes, add, load, multiply, repeat, store
-from cdmref._engine.layout import FIRST_LEAF, ONES, WEIGHTS, Answers, Design
+from cdmref._engine.layout import FIRST_LEAF, ONES, WEIGHTS, Answers, Classes
 from cdmref.arrays import Floats, Indices
 
 
@@ -35,47 +35,41 @@ def combine(left: Lanes, right: Lanes, in_logs: bool) -> Lanes:
 
 
 @inlined
-def row(rows: Rows, pattern: int, block: int) -> int:
+def row(rows: Rows, pattern: int, run: int) -> int:
     """The offset of a pattern's row in the table."""
-    return rows.offsets[np.uint64(pattern * rows.width + block)]
+    return rows.offsets[np.uint64(pattern * rows.width + run)]
 
 
 @inlined
 def look_up(rows: Rows, table: Floats, pattern: int, in_logs: bool) -> Lanes:
     """A pattern's likelihood on the segment's items."""
     joint = load(table, row(rows, pattern, 0))
-    for block in range(1, rows.width):
-        joint = combine(joint, load(table, row(rows, pattern, block)), in_logs)
+    for run in range(1, rows.width):
+        joint = combine(joint, load(table, row(rows, pattern, run)), in_logs)
     return joint
 
 
 @inlined
 def add_to_rows(rows: Rows, sums: Floats, pattern: int, posterior: Lanes) -> None:
     """Count a posterior towards each of its pattern's rows."""
-    for block in range(rows.width):
-        offset = row(rows, pattern, block)
+    for run in range(rows.width):
+        offset = row(rows, pattern, run)
         store(sums, offset, add(load(sums, offset), posterior))
 
 
 @subroutine
 def build(
-    design: Design,
+    classes: Classes,
     answers: Answers,
     segment: int,
-    classes: Indices,
+    tile_classes: Indices,
     factors: Floats,
     table: Floats,
     in_logs: bool,
 ) -> None:
     """Fill the table for a tile's classes. Its row of class weights must be in place."""
-    wrong, right = factors, factors[design.first_cell[-1] :]
-    items = answers.items[answers.first_item[segment] : answers.first_item[segment + 1]]
     store(table, ONES, repeat(0.0 if in_logs else 1.0))
-    for lane in range(LANES):
-        cells = design.cell_of_class[classes[lane]]
-        for position in range(len(items)):
-            cell, leaf = cells[items[position]], FIRST_LEAF + 2 * position * LANES + lane
-            table[np.uint64(leaf)], table[np.uint64(leaf + LANES)] = wrong[cell], right[cell]
+    _exchange(classes, answers, segment, tile_classes, factors, table, False)
     first = answers.first_node[segment]
     parents, leaves = answers.parents[first:], answers.leaves[first:]
     for node in range(answers.first_node[segment + 1] - first):
@@ -92,11 +86,14 @@ def clear(answers: Answers, segment: int, sums: Floats) -> None:
 
 @subroutine
 def fold(
-    design: Design, answers: Answers, segment: int, classes: Indices, sums: Floats, counts: Floats
+    classes: Classes,
+    answers: Answers,
+    segment: int,
+    tile_classes: Indices,
+    sums: Floats,
+    counts: Floats,
 ) -> Lanes:
-    """Add the sums to the counts of wrong and right answers; return the sums by class."""
-    wrong, right = counts, counts[design.first_cell[-1] :]
-    items = answers.items[answers.first_item[segment] : answers.first_item[segment + 1]]
+    """Add the sums to the counts of the answers; return the sums by class."""
     first = answers.first_node[segment]
     parents, leaves = answers.parents[first:], answers.leaves[first:]
     n_nodes = answers.first_node[segment + 1] - first
@@ -106,10 +103,46 @@ def fold(
         parent, leaf = parents[np.uint64(node)], leaves[np.uint64(node)]
         store(sums, parent, add(load(sums, parent), posterior))
         store(sums, leaf, add(load(sums, leaf), posterior))
-    for lane in range(LANES):
-        cells = design.cell_of_class[classes[lane]]
-        for position in range(len(items)):
-            cell, offset = cells[items[position]], FIRST_LEAF + 2 * position * LANES + lane
-            wrong[cell] += sums[np.uint64(offset)]
-            right[cell] += sums[np.uint64(offset + LANES)]
+    _exchange(classes, answers, segment, tile_classes, counts, sums, True)
     return load(sums, WEIGHTS)
+
+
+@inlined
+def _exchange(
+    classes: Classes,
+    answers: Answers,
+    segment: int,
+    tile_classes: Indices,
+    buffer: Floats,
+    table: Floats,
+    counting: bool,
+) -> None:
+    """Copy a buffer's answers to the table's leaves or, when ``counting``, add those to it."""
+    items = answers.items[answers.first_item[segment] : answers.first_item[segment + 1]]
+    if answers.n_categories == 2:  # a constant unrolls the innermost loop
+        _each_leaf(classes, items, 2, tile_classes, buffer, table, counting)
+    else:
+        _each_leaf(classes, items, answers.n_categories, tile_classes, buffer, table, counting)
+
+
+@inlined
+def _each_leaf(
+    classes: Classes,
+    items: Indices,
+    n_categories: int,
+    tile_classes: Indices,
+    buffer: Floats,
+    table: Floats,
+    counting: bool,
+) -> None:
+    for lane in range(LANES):
+        latent_groups = classes.latent_groups[tile_classes[lane]]
+        for position in range(len(items)):
+            latent = latent_groups[items[position]]
+            for category in range(n_categories):
+                leaf = np.uint64(FIRST_LEAF + (n_categories * position + category) * LANES + lane)
+                entry = np.uint64(category * classes.n_latent + latent)
+                if counting:
+                    buffer[entry] += table[leaf]
+                else:
+                    table[leaf] = buffer[entry]

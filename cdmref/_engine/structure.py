@@ -33,7 +33,7 @@ _PROFILES_AT_ONCE = 256  # their scores stay in the cache
 
 
 class StructureSpace(NamedTuple):
-    """One thread's arrays. ``parameters`` (population x parameter) carries over between calls."""
+    """One thread's arrays. ``parameters`` (group x parameter) carries over between calls."""
 
     parameters: Floats
     scores: Floats  # parameter x profile: derivatives of the log proportions
@@ -44,35 +44,30 @@ class StructureSpace(NamedTuple):
     by_node: Floats  # each attribute's two chances; then the prior, the abilities and a product
 
 
-def structure_space(structure: Structure) -> StructureSpace:
+def structure_space(structure: Structure, n_groups: int) -> StructureSpace:
     """Allocate what the solver needs."""
     n_terms, n_profiles = structure.terms.shape
     size = len(structure.bounds)
     shares, weighted = np.empty(n_profiles), np.empty(max(n_profiles, size))
-    parameters, scores = np.empty((structure.n_populations, size)), np.empty((size, n_profiles))
+    parameters, scores = np.empty((n_groups, size)), np.empty((size, n_profiles))
     by_node = np.zeros((2 * n_terms + 3, -(-len(structure.nodes) // LANES) * LANES))
     information, system = np.empty((2, size, size + 1))
     return StructureSpace(parameters, scores, information, system, shares, weighted, by_node)
 
 
-def reset(structure: Structure, space: StructureSpace) -> None:
-    """No effects; a higher-order structure has its intercepts first, then slopes of one."""
-    space.parameters[:] = np.arange(space.parameters.shape[1]) >= len(structure.terms)
-
-
 @kernel
 def smooth(
-    structure: Structure, space: StructureSpace, population: int, shares: Floats, rough: bool
+    structure: Structure, space: StructureSpace, group: int, shares: Floats, rough: bool
 ) -> None:
     """Replace observed ``shares`` by the structure's maximum-likelihood proportions.
 
     A ``rough`` solution is far nearer to them than the last one was, which suffices for the loop.
     """
-    parameters, system, observed = space.parameters[population], space.system, space.shares
+    parameters, system, observed = space.parameters[group], space.system, space.shares
     size = len(parameters)
     for profile in range(len(shares)):
         observed[profile] = max(shares[profile], _LEAST_SHARE)
-    value, length = _evaluate(structure, space, parameters, shares), math.inf
+    value, length = evaluate(structure, space, parameters, shares), math.inf
     settled, noise, radius = _SETTLED, _ROUNDING * math.sqrt(len(shares)), _LONGEST_STEP
     most = 0 if rough else min(_MAX_STEPS, _STEPS_TIMES_PROFILES // len(shares))
     for turn in range(max(most, _MAX_ROUGH_STEPS)):
@@ -88,7 +83,7 @@ def smooth(
             for index in range(size):
                 bound = structure.bounds[index]
                 parameters[index] = min(max(before[index] + system[index, size], -bound), bound)
-            reached = _evaluate(structure, space, parameters, shares)
+            reached = evaluate(structure, space, parameters, shares)
             if reached >= value - noise * abs(value) or longest < _ROUNDING:
                 break
             radius = longest / _DAMPING_FACTOR
@@ -109,14 +104,14 @@ def _fill_information(
     )
     matrix[:] = 0.0
     for first in range(0, len(fitted), _PROFILES_AT_ONCE):
-        own = slice(first, first + _PROFILES_AT_ONCE)
-        shares = fitted[own]
+        some = slice(first, first + _PROFILES_AT_ONCE)
+        shares = fitted[some]
         for row in range(size):
-            own_scores = scores[row][own]
+            row_scores = scores[row][some]
             for profile in range(len(shares)):
-                weighted[profile] = shares[profile] * own_scores[profile]
+                weighted[profile] = shares[profile] * row_scores[profile]
             for column in range(row + 1):
-                matrix[row, column] += dot(weighted[: len(shares)], scores[column][own])
+                matrix[row, column] += dot(weighted[: len(shares)], scores[column][some])
     for row in range(size):
         for column in range(row):
             matrix[column, row] = matrix[row, column]
@@ -149,8 +144,8 @@ def _step_within(space: StructureSpace, radius: float, ridge: float) -> tuple[fl
         ridge *= max(_DAMPING_FACTOR, longest / radius)
 
 
-@subroutine
-def _evaluate(
+@kernel
+def evaluate(
     structure: Structure, space: StructureSpace, parameters: Floats, fitted: Floats
 ) -> float:
     """Fill the proportions and their scores, and return the log-likelihood of one person."""

@@ -8,7 +8,7 @@ import numpy as np
 from cdmref._engine import products
 from cdmref._engine.compiling import inlined, subroutine
 from cdmref._engine.lanes import LANES, Lanes, load, store
-from cdmref._engine.layout import ONES, PROPORTION_FLOOR, WEIGHTS, Answers, Design
+from cdmref._engine.layout import ONES, PROPORTION_FLOOR, WEIGHTS, Answers, Classes
 from cdmref.arrays import Flags, Floats, Indices, Integers
 
 # No factor exceeds one, so a likelihood above this has lost nothing to underflow. Below it, as on
@@ -17,25 +17,26 @@ SAFE_LIKELIHOOD = 1e-200
 
 
 class Tiles(NamedTuple):
-    """What ``choose`` lays out. A population's last tile is filled up with lanes of no weight."""
+    """What ``choose`` lays out. A group's last tile is filled up with lanes of no weight."""
 
-    factors: Floats  # wrong and right answers by cell
+    factors: Floats  # of each answer in each latent group
     class_weights: Floats
     visited: Flags  # by class
     classes: Indices  # by lane
     weights: Floats
-    populations: Integers  # by tile
+    groups: Integers  # by tile
     n_tiles: Integers
     skipped_any: Flags
     in_logs: Flags
 
 
-def new_tiles(design: Design) -> Tiles:
+def new_tiles(classes: Classes, answers: Answers) -> Tiles:
     """Allocate tiles for all classes."""
-    n_classes = len(design.cell_of_class)
-    n_lanes = n_classes + design.structure.n_populations * LANES
+    n_classes = len(classes.latent_groups)
+    n_lanes = n_classes + classes.n_groups * LANES
     return Tiles(
-        np.empty(2 * design.first_cell[-1]), np.empty(n_classes), np.empty(n_classes, np.bool_),
+        np.empty(answers.n_categories * classes.n_latent),
+        np.empty(n_classes), np.empty(n_classes, np.bool_),
         np.empty(n_lanes, np.uint32), np.empty(n_lanes), np.empty(n_lanes // LANES, np.int64),
         np.zeros(1, np.int64), np.zeros(1, np.bool_), np.zeros(1, np.bool_),
     )  # fmt: skip
@@ -55,7 +56,7 @@ def new_carried(answers: Answers, count: int) -> Floats:
 
 
 @subroutine
-def choose(design: Design, tiles: Tiles, probabilities: Floats, skip_empty: bool) -> None:
+def choose(classes: Classes, tiles: Tiles, probabilities: Floats, skip_empty: bool) -> None:
     """Put the classes into tiles, perhaps without those whose proportions are on the floor."""
     in_logs, n_answers = tiles.in_logs[0], len(tiles.factors)
     for index in range(n_answers):
@@ -64,17 +65,17 @@ def choose(design: Design, tiles: Tiles, probabilities: Floats, skip_empty: bool
     tiles.visited[:] = not skip_empty
     proportions = probabilities[n_answers:]
     for profile in range(len(proportions)):
-        own_class = design.class_of_profile[profile]
-        tiles.class_weights[own_class] += proportions[profile]
-        tiles.visited[own_class] |= proportions[profile] > PROPORTION_FLOOR
-    n_classes, lane = len(tiles.visited) // design.structure.n_populations, 0
+        latent_class = classes.of_profile[profile]
+        tiles.class_weights[latent_class] += proportions[profile]
+        tiles.visited[latent_class] |= proportions[profile] > PROPORTION_FLOOR
+    n_classes, lane = len(tiles.visited) // classes.n_groups, 0
     tiles.skipped_any[0] = False
-    for population in range(design.structure.n_populations):
-        for own_class in range(population * n_classes, (population + 1) * n_classes):
-            if tiles.visited[own_class]:
-                weight = tiles.class_weights[own_class]
+    for group in range(classes.n_groups):
+        for latent_class in range(group * n_classes, (group + 1) * n_classes):
+            if tiles.visited[latent_class]:
+                weight = tiles.class_weights[latent_class]
                 tiles.weights[lane] = math.log(weight) if in_logs else weight
-                tiles.classes[lane], tiles.populations[lane // LANES] = own_class, population
+                tiles.classes[lane], tiles.groups[lane // LANES] = latent_class, group
                 lane += 1
             else:
                 tiles.skipped_any[0] = True
@@ -89,15 +90,15 @@ def choose(design: Design, tiles: Tiles, probabilities: Floats, skip_empty: bool
 def patterns_of(
     answers: Answers, tiles: Tiles, tile: int, first: int, last: int
 ) -> tuple[int, int]:
-    """The part of a stretch of patterns that is in the tile's population."""
-    population = tiles.populations[tile]
-    first = max(first, answers.first_pattern[population])
-    return first, max(first, min(last, answers.first_pattern[population + 1]))
+    """The part of a stretch of patterns that is in the tile's group."""
+    group = tiles.groups[tile]
+    first = max(first, answers.group_starts[group])
+    return first, max(first, min(last, answers.group_starts[group + 1]))
 
 
 @subroutine
 def prepare(
-    design: Design,
+    classes: Classes,
     answers: Answers,
     tiles: Tiles,
     tile: int,
@@ -107,11 +108,11 @@ def prepare(
     carried: Floats,
 ) -> None:
     """Leave the first segment in ``table``, and the likelihoods on the others in ``carried``."""
-    in_logs, classes = tiles.in_logs[0], tiles.classes[tile * LANES :]
+    in_logs, tile_classes = tiles.in_logs[0], tiles.classes[tile * LANES :]
     store(table, WEIGHTS, load(tiles.weights, tile * LANES))
     carried[: (last - first) * LANES] = 0.0 if in_logs else 1.0
     for segment in range(len(answers.widths) - 1, -1, -1):
-        products.build(design, answers, segment, classes, tiles.factors, table, in_logs)
+        products.build(classes, answers, segment, tile_classes, tiles.factors, table, in_logs)
         rows = products.rows_of(answers, segment, first)
         if segment and in_logs:
             _carry(rows, table, last - first, carried, True)

@@ -8,9 +8,8 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 
-from cdmref._engine.layout import Answers
 from cdmref.arrays import MISSING, Codes, Flags, Floats, Integers
-from cdmref.data.patterns import collapse, columns_of, tabulate
+from cdmref.data.patterns import collapse, columns_of
 from cdmref.errors import InputError
 from cdmref.io.people import Labels
 
@@ -26,7 +25,7 @@ class Responses:
     items, persons
         Names, in the Q-matrix's order and the table's order.
     patterns
-        Item x pattern: 0 wrong, 1 right, 2 missing.
+        Item x response pattern: the answer's category (0 wrong, 1 right), or ``MISSING``.
     pattern_of_person
         Each row's column in ``patterns``.
     frequencies, sampling_weights
@@ -34,7 +33,7 @@ class Responses:
         If that makes them equal, or zero, they become frequencies.
     weights
         Each pattern's weight in the likelihood.
-    group_labels, first_pattern
+    group_labels, group_starts
         The groups of people (``None`` without any), and where each one's patterns start.
     n
         The number of people with at least one answer, and a weight above zero.
@@ -46,6 +45,8 @@ class Responses:
         The answer key that scored them, if they were raw.
     given_weights
         The sampling weights before rescaling, which other groups would have to start from.
+    n_categories
+        The most answer categories that any item has.
     """
 
     items: tuple[str, ...]
@@ -56,29 +57,31 @@ class Responses:
     sampling_weights: Floats | None
     weights: Floats
     group_labels: Labels | None
-    first_pattern: Integers
+    group_starts: Integers
     n: int
     group_name: str | None = None
     unused_columns: tuple[str, ...] = ()
     key: tuple[str, ...] | None = None
     given_weights: Floats | None = None
+    n_categories: int = 2
 
     def to_frame(self) -> pd.DataFrame:
         """The answers as given: person x item, with NaN for missing."""
-        values = np.array([0.0, 1.0, np.nan])[self.patterns.T[self.pattern_of_person]]
+        by_code = np.append(np.arange(MISSING), np.nan)
+        values = by_code[self.patterns.T[self.pattern_of_person]]
         return pd.DataFrame(values, index=self.persons, columns=list(self.items))
 
     @property
-    def population_of_pattern(self) -> Integers:
+    def group_of_pattern(self) -> Integers:
         """Each pattern's position among ``group_labels``."""
-        return np.repeat(np.arange(len(self.first_pattern) - 1), np.diff(self.first_pattern))
+        return np.repeat(np.arange(len(self.group_starts) - 1), np.diff(self.group_starts))
 
     @property
     def groups(self) -> pd.Series | None:
         """Each row's group."""
         if self.group_labels is None:
             return None
-        positions = self.population_of_pattern[self.pattern_of_person]
+        positions = self.group_of_pattern[self.pattern_of_person]
         labels = pd.Index(self.group_labels).take(positions)
         return pd.Series(labels, self.persons, name=self.group_name)
 
@@ -93,7 +96,7 @@ class Responses:
         """Group x item: whether anyone with a weight answered it."""
         counted = self.weights > 0
         patterns = self.patterns if counted.all() else np.where(counted, self.patterns, MISSING)
-        groups = (patterns[:, first:end] for first, end in pairwise(self.first_pattern))
+        groups = (patterns[:, first:end] for first, end in pairwise(self.group_starts))
         return np.array([own.min(axis=1, initial=MISSING) < MISSING for own in groups])
 
     @property
@@ -110,20 +113,15 @@ class Responses:
         return sums * (self.weights > 0)
 
     @cached_property
-    def answers(self) -> Answers:
-        """The patterns as the E-step takes them."""
-        return tabulate(self.patterns, self.weights.copy(), self.first_pattern)
-
-    @cached_property
     def digest(self) -> str:
         """A fingerprint of the weighted patterns, whatever the order of the rows."""
         counted = self.weights > 0
         # Single precision forgives the rounding of sums taken in another order.
         weights = self.weights[counted].astype("<f4")
         parts = (
-            self.patterns[:, counted],
+            np.minimum(self.patterns[:, counted], self.n_categories),
             weights,
-            self.population_of_pattern[counted].astype("<i8"),
+            self.group_of_pattern[counted].astype("<i8"),
         )
         return hashlib.sha256(b"".join(part.tobytes() for part in parts)).hexdigest()
 
@@ -140,20 +138,21 @@ def from_codes(
     group_labels: Labels | None = None,
     population: Integers | None = None,
     group_name: str | None = None,
+    n_categories: int = 2,
 ) -> Responses:
     """Collapse item x person codes that are already checked."""
     persons = pd.RangeIndex(codes.shape[1]) if persons is None else persons
     population = np.zeros(len(persons), np.int64) if population is None else population
     n_populations = len(group_labels) if group_labels else 1
-    holders, pattern_of_person = collapse(codes, population)
+    holders, pattern_of_person = collapse(codes, population, n_categories)
     patterns = columns_of(codes, holders)
-    first_pattern = population[holders].searchsorted(np.arange(n_populations + 1))
+    group_starts = population[holders].searchsorted(np.arange(n_populations + 1))
     for array in (pattern_of_person, frequencies, sampling_weights):
         if array is not None:
             array.flags.writeable = False
     data = Responses(
         items, persons, patterns, pattern_of_person, frequencies, None, np.empty(0), group_labels,
-        first_pattern, 0, group_name, given_weights=sampling_weights,
+        group_starts, 0, group_name, given_weights=sampling_weights, n_categories=n_categories,
     )  # fmt: skip
     people = people_in_rows(data)
     if sampling_weights is None:

@@ -7,11 +7,11 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 
-from cdmref._engine.structure import STEEPEST_SLOPE
 from cdmref.errors import FitWarning, listing
 from cdmref.estimation.diagnostics import Diagnostics
 from cdmref.estimation.result import Fit
 from cdmref.estimation.wording import dependent_names, names_by_group, pair_names
+from cdmref.model.structures.higher_order import STEEPEST_SLOPE
 
 _OWN_FILES = (f"{Path(__file__).parents[1]}{os.sep}",)
 _silenced = ContextVar("silenced", default=False)

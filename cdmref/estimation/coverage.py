@@ -9,8 +9,10 @@ import numpy as np
 
 from cdmref.arrays import MISSING, Flags, Floats, Integers
 from cdmref.data.responses import Responses
-from cdmref.model.specification import Specification
-from cdmref.model.structures import Kind
+from cdmref.model.blocks import Block
+from cdmref.model.model import Model
+from cdmref.model.predictors import independent_columns
+from cdmref.model.tables import NOBODY, Counts
 
 
 class Answered(NamedTuple):
@@ -24,16 +26,16 @@ class Answered(NamedTuple):
     attribute_pairs: Flags
 
     @classmethod
-    def by(cls, data: Responses, specification: Specification) -> Self:
+    def by(cls, data: Responses, specification: Model) -> Self:
         """Look through some responses."""
         if data.patterns.max() < MISSING:
             return cls.together(data.answered_items, specification)
         met = (items_by_attribute(specification, data) > 0) & (data.weights > 0)[:, None]
-        groups = (met[first:end].astype(np.float32) for first, end in pairwise(data.first_pattern))
+        groups = (met[first:end].astype(np.float32) for first, end in pairwise(data.group_starts))
         return cls(data.answered_items, np.array([own.T @ own > 0 for own in groups]))
 
     @classmethod
-    def together(cls, items: Flags, specification: Specification) -> Self:
+    def together(cls, items: Flags, specification: Model) -> Self:
         """For people who each answered all of their population's items."""
         met = items @ specification.q.values.astype(bool)
         return cls(items, met[:, :, None] & met[:, None])
@@ -43,7 +45,7 @@ class Answered(NamedTuple):
 class Coverage:
     """The parts of a model on which its data bear."""
 
-    specification: Specification
+    specification: Model
     answered: Answered
 
     @property
@@ -57,11 +59,11 @@ class Coverage:
     @cached_property
     def linked(self) -> Flags:
         """Population x attribute x attribute: whether the fit knows how the two go together."""
-        structure, both = self.specification.structure, self._both_measured
-        if structure.kind in (Kind.INDEPENDENT, Kind.HIGHER_ORDER):  # a pair has no parameter
+        both = self._both_measured
+        if not self.specification.structure.has_pair_parameters:
             return both
         linked = self.answered.attribute_pairs.copy()
-        for first, second in structure.prerequisites:
+        for first, second in self.specification.attributes.prerequisites:
             linked[:, first, second] = linked[:, second, first] = both[:, first, second]
         return linked
 
@@ -77,9 +79,52 @@ class Coverage:
 
     @cached_property
     def calibrated(self) -> Flags:
-        """Population x item: whether anyone who shares its probabilities answered it."""
-        units = self.specification.units
-        return np.bincount(units.ravel(), self.answered.items.ravel())[units] > 0
+        """Population x item: whether its probabilities are known, from answers or by being held."""
+        model = self.specification
+        by_pattern = model.by_pattern(self._is_known)
+        return np.logical_and.reduceat(by_pattern, model.patterns.first[:-1], axis=1)
+
+    @cached_property
+    def _is_answered(self) -> Flags:
+        """By latent group: whether anyone who shares it answered its item."""
+        model, answered = self.specification, np.zeros(self.specification.n_latent, bool)
+        answered[model.latent_of_pattern[self.answered.items[:, model.patterns.item]]] = True
+        return answered
+
+    @cached_property
+    def _is_known(self) -> Flags:
+        """The same, or held, or determined by the effects that answered items share with it."""
+        known = self._is_answered | ~self.specification.measurement.is_estimated
+        for block in () if known.all() else self.specification.blocks:
+            if self._n_informed(block) == block.design.shape[1]:
+                known[block.latent_groups] = True
+        return known
+
+    @cached_property
+    def informed(self) -> Flags:
+        """By effect: whether any answer bears on it."""
+        informed = np.ones(self.specification.measurement.n_effects, bool)
+        for block in () if self._is_answered.all() else self.specification.blocks:
+            informed[block.effects] = block.design[self._is_answered[block.latent_groups]].any(
+                axis=0
+            )
+        return informed
+
+    def is_determined(self, counts: Counts) -> Flags:
+        """By latent group: whether its probability is held, or follows from anyone's answers."""
+        determined = (counts.total >= NOBODY) | ~self.specification.measurement.is_estimated
+        for block in self.specification.blocks:
+            rows = block.design[determined[block.latent_groups]]
+            if len(rows) < len(block.design) and len(independent_columns(rows.T)) == rows.shape[1]:
+                determined[block.latent_groups] = True
+        return determined
+
+    def _n_informed(self, block: Block) -> int:
+        """How many of a block's effects its answers determine."""
+        rows = self._is_answered[block.latent_groups]
+        return (
+            block.design.shape[1] if rows.all() else len(independent_columns(block.design[rows].T))
+        )
 
     @cached_property
     def usable_items(self) -> Flags:
@@ -89,17 +134,15 @@ class Coverage:
     @cached_property
     def n_parameters(self) -> int:
         """Those of the answered items, and of each group's proportions of the attributes it met."""
-        specification, structure = self.specification, self.specification.structure
-        items = np.take(specification.item_of_unit, np.unique(specification.units[self.calibrated]))
-        count = sum(len(specification.forms[item].effects) for item in items.tolist())
-        for met in self.measured:
-            if structure.kind is Kind.SATURATED:
-                profiles = specification.profiles
-                count += len(profiles if met.all() else np.unique(profiles[:, met], axis=0)) - 1
-            else:
-                n_terms = sum(met[list(term)].all() for term in structure.terms(len(met)))
-                count += int(n_terms) * (2 if structure.kind is Kind.HIGHER_ORDER else 1)
-        return count
+        model = self.specification
+        of_items = (
+            model.measurement.n_effects
+            if self._is_answered.all()
+            else sum(map(self._n_informed, model.blocks))
+        )
+        return of_items + sum(
+            model.structure.n_parameters(model.attributes, met) for met in self.measured
+        )
 
     @property
     def _both_measured(self) -> Flags:
@@ -108,13 +151,11 @@ class Coverage:
 
 def effective_sizes(data: Responses) -> Floats:
     """By population, as many unweighted people as would be as precise: (Σ w)² / Σ w²."""
-    sums, squares = np.add.reduceat(
-        [data.weights, data.squared_weights], data.first_pattern[:-1], 1
-    )
+    sums, squares = np.add.reduceat([data.weights, data.squared_weights], data.group_starts[:-1], 1)
     return sums**2 / squares
 
 
-def items_by_attribute(specification: Specification, data: Responses) -> Integers:
+def items_by_attribute(specification: Model, data: Responses) -> Integers:
     """Pattern x attribute: how many items that require it were answered."""
     required = specification.q.values.T.astype(bool)
     return np.array([(data.patterns[items] < MISSING).sum(axis=0) for items in required]).T

@@ -12,22 +12,20 @@ import numpy as np
 
 from cdmref.arrays import MISSING, RIGHT, WRONG, Floats
 from cdmref.data.responses import Responses
-from cdmref.model.specification import Specification
+from cdmref.model.model import Model
 
 _CANDIDATES = 8  # the items with the least guessing, and as many with the least slipping
 _FEWEST_EXPECTED = 15  # people; chance leaves so full a cell empty less than once in a million
 _HARDLY_ANY = 0.02  # of those expected
 
 
-def dependent_pairs(
-    specification: Specification, right: Floats, data: Responses
-) -> list[tuple[str, str]]:
+def dependent_pairs(specification: Model, right: Floats, data: Responses) -> list[tuple[str, str]]:
     """Pairs ``(item, other)`` on one attribute, where the item is right only if the other is.
 
     With a chance e of a guess or slip, about 4 e (1 - e) times as many people have one item right
     and the other wrong as would if the items were independent.
     """
-    first, q = specification.first_group, specification.q
+    first, q = specification.patterns.first, specification.q
     guesses, slips = right[:, first[:-1]].mean(axis=0), 1 - right[:, first[1:] - 1].mean(axis=0)
     noise = np.median(guesses + slips) / 2
     candidates = (sorted(errors.argsort()[:_CANDIDATES].tolist()) for errors in (guesses, slips))

@@ -6,11 +6,12 @@ import numpy as np
 
 from cdmref.arrays import Floats
 from cdmref.data.responses import Responses
-from cdmref.estimation.estimator import Estimator
-from cdmref.estimation.problem import Problem
+from cdmref.estimation.e_step import Enumerate
+from cdmref.model.model import Model
+from cdmref.model.tables import Counts, Tables
 
 
-def mean_design_effect(estimator: Estimator, estimates: Floats, data: Responses) -> float:
+def mean_design_effect(model: Model, tables: Tables, data: Responses) -> float:
     """The mean over the parameters of sum(w^2 score^2) / sum(w score^2); 1 without weights.
 
     Lumley and Scott (2015) multiply the penalties of AIC and BIC by the mean eigenvalue of the
@@ -20,23 +21,22 @@ def mean_design_effect(estimator: Estimator, estimates: Floats, data: Responses)
     """
     if data.sampling_weights is None:
         return 1.0
-    specification, n_cells = estimator.specification, estimator.specification.n_cells
     plain, squared = (
-        Problem(estimator, replace(data, weights=weights)).expect(estimates)[1]
+        Enumerate(model, replace(data, weights=weights))(tables)[0]
         for weights in (data.weights, data.squared_weights)
     )
-    wrong, right = estimates[: 2 * n_cells].reshape(2, -1)
 
-    def score_squares(counts: Floats) -> Floats:
+    def score_squares(counts: Counts) -> Floats:
         """By probability and then by proportion, up to factors that cancel."""
-        of_wrong, of_right, of_profiles = np.split(counts, [n_cells, 2 * n_cells])
-        return np.append(of_wrong * right**2 + of_right * wrong**2, of_profiles)
+        by_latent_group = counts.wrong * tables.right**2 + counts.right * tables.wrong**2
+        return np.append(by_latent_group, counts.classes)
 
     effects = score_squares(squared) / np.maximum(score_squares(plain), np.finfo(float).tiny)
-    # Each counts as its share of its item's or group's parameters, or less if it is nearly empty.
-    by_unit = [len(specification.forms[item].effects) for item in specification.item_of_unit]
-    sizes, n_shares = np.diff(specification.first_cell), len(estimates) - 2 * n_cells
-    of_classes = (specification.n_parameters - sum(by_unit)) / n_shares
-    parameters = np.append(np.repeat(by_unit / sizes, sizes), np.full(n_shares, of_classes))
-    people = np.append(plain[:n_cells] + plain[n_cells : 2 * n_cells], plain[2 * n_cells :])
+    # Each counts as its share of its block's or group's parameters, or less if it is nearly empty.
+    of_items = np.zeros(model.n_latent)
+    for batch in model.measurement.batches:
+        of_items[batch.latent_groups] = batch.effects.size / batch.latent_groups.size
+    of_classes = model.structure.n_parameters(model.attributes) / len(model.profiles)
+    parameters = np.append(of_items, np.full(tables.classes.size, of_classes))
+    people = np.append(plain.total, plain.classes)
     return float(np.average(effects, weights=parameters * np.minimum(people, 1.0)))

@@ -11,24 +11,23 @@ from itertools import compress
 import numpy as np
 import pandas as pd
 
-from cdmref._engine.layout import EMPTY_CELL
-from cdmref._engine.structure import STEEPEST_SLOPE
 from cdmref.arrays import MISSING, Flags, Floats, Integers
 from cdmref.data.responses import Responses
 from cdmref.errors import listing
 from cdmref.estimation.classification import RULES
 from cdmref.estimation.coverage import Coverage, effective_sizes
 from cdmref.estimation.dependence import dependent_pairs
-from cdmref.estimation.problem import Solution
 from cdmref.estimation.scoring import Scoring
 from cdmref.estimation.search import BOUNDARY, Search
+from cdmref.estimation.solution import Solution
 from cdmref.estimation.wording import dependent_names, names_by_group, pair_names
 from cdmref.model.effects import item_effects
 from cdmref.model.links import IDENTITY
+from cdmref.model.model import Model
 from cdmref.model.orientation import NO_EFFECT, mean_effects
-from cdmref.model.specification import Specification
-from cdmref.model.structures import Kind
-from cdmref.tables import Display, counted
+from cdmref.model.structures.higher_order import STEEPEST_SLOPE, HigherOrder
+from cdmref.model.tables import NOBODY
+from cdmref.tables import Display, Result, counted
 
 UNSTABLE_VARIATION = 0.3
 ROUNDING = 1e-8
@@ -38,7 +37,7 @@ _NEAR_BOUND = 0.999  # the likelihood is almost flat there, so a slope may stop 
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Diagnostics:
+class Diagnostics(Result):
     """The problems of a fit. Each table lists only the parameters that have the problem."""
 
     _coverage: Coverage
@@ -55,12 +54,14 @@ class Diagnostics:
     @property
     def boundary_items(self) -> pd.Series:
         """Item probabilities within 1e-5 of 0 or 1."""
-        return self._by_group(self._right, on_boundary(self._right), "probability")
+        return self._by_pattern(
+            self._right, on_boundary(self._right) & self._is_estimated, "probability"
+        )
 
     @property
     def boundary_classes(self) -> pd.Series:
         """Class proportions within 1e-5 of 0 or 1."""
-        proportions = self._specification.split(self._solution.estimates)[2]
+        proportions = self._solution.tables.classes
         return self._by_profile(proportions, on_boundary(proportions), "proportion")
 
     @property
@@ -69,16 +70,18 @@ class Diagnostics:
         specification, sizes = self._specification, self._people.sum(axis=1, keepdims=True)
         masters = self._people @ specification.profiles
         few = np.minimum(masters, sizes - masters) < (_UNSEEN_SHARE * sizes).clip(_UNSEEN_PEOPLE)
-        shares = specification.split(self._solution.estimates)[2] @ specification.profiles
+        shares = self._solution.tables.classes @ specification.profiles
         return self._by_attribute(shares, few & self._coverage.measured, "prevalence")
 
     @property
     def boundary_slopes(self) -> pd.Series:
         """Higher-order slopes that stopped at their bound."""
         measured = self._coverage.measured
-        if self._specification.structure.kind is not Kind.HIGHER_ORDER:
+        if not isinstance(self._specification.structure, HigherOrder):
             return _empty("slope").copy()
-        slopes = self._solution.structural[:, measured.shape[1] :]  # they follow the intercepts
+        slopes = self._solution.params.structure[
+            :, measured.shape[1] :
+        ]  # they follow the intercepts
         steep = abs(slopes) > _NEAR_BOUND * STEEPEST_SLOPE
         return self._by_attribute(slopes, steep & measured, "slope")
 
@@ -92,7 +95,7 @@ class Diagnostics:
     @property
     def unlinked_attributes(self) -> list[tuple[str | int, ...]]:
         """Pairs of attributes that no one person met, each after its group if there are groups."""
-        names, labels = self._specification.q.attributes, self._specification.populations.labels
+        names, labels = self._specification.q.attributes, self._specification.groups.labels
         return [
             (*(labels or ())[population : population + 1], names[first], names[second])
             for population, first, second in np.argwhere(self._coverage.unlinked).tolist()
@@ -104,9 +107,15 @@ class Diagnostics:
         specification, sizes = self._specification, self._people.sum(axis=1)
         effective = sizes if self._data is None else effective_sizes(self._data)
         cases = [(specification.n_parameters, self._n, effective.sum(), "")]
-        n_own, labels = specification.n_parameters_of_population, specification.populations.labels
-        for label, size, worth in zip(labels or (), sizes, effective, strict=False):
-            cases.append((n_own, round(size), worth, f" in group {str(label)!r}"))
+        structural = specification.structure.n_parameters(specification.attributes)
+        for group, label in enumerate(specification.groups.labels or ()):
+            blocks = (block for block in specification.blocks if block.group == group)
+            count, size, worth = (
+                structural + sum(len(each.is_intercept) for each in blocks),
+                sizes[group],
+                effective[group],
+            )
+            cases.append((count, round(size), worth, f" in group {str(label)!r}"))
         descriptions = (
             f"{counted(count, 'parameter')} for {counted(n, 'person', 'people')}{where}"
             + f", whose unequal weights make them worth {worth:,.0f}" * (n > count)
@@ -125,7 +134,7 @@ class Diagnostics:
     @property
     def extreme(self) -> pd.Series:
         """Identity-link effects below -1 or above 1."""
-        effects = item_effects(self._specification, self._right, IDENTITY)
+        effects = item_effects(self._specification, self._solution.params, IDENTITY)
         return effects[effects.abs() > 1 + ROUNDING]
 
     @property
@@ -133,21 +142,21 @@ class Diagnostics:
         """Coefficients of variation above 0.3 over the independent starts; ``None`` after one."""
         if self._search.variation is None:
             return None
-        variation = self._specification.split(self._search.variation)[1]
-        return self._by_group(variation, variation > UNSTABLE_VARIATION, "variation")
+        variation = self._specification.by_pattern(self._search.variation.right)
+        return self._by_pattern(variation, variation > UNSTABLE_VARIATION, "variation")
 
     @property
     def unstable_classes(self) -> pd.Series | None:
         """The same for class proportions."""
         if self._search.variation is None:
             return None
-        variation = self._specification.split(self._search.variation)[2]
+        variation = self._search.variation.classes
         return self._by_profile(variation, variation > UNSTABLE_VARIATION, "variation")
 
     @property
     def monotonicity_violations(self) -> pd.DataFrame:
         """Where one more attribute lowers the probability: ``item, lower, upper, drop``."""
-        (lower, upper), index = self._violations, self._specification.group_index
+        (lower, upper), index = self._violations, self._specification.labels.pattern_index
         table = index[lower].to_frame(index=False).rename(columns={"pattern": "lower"})
         return table.assign(
             upper=index.get_level_values("pattern")[upper],
@@ -156,9 +165,9 @@ class Diagnostics:
 
     @property
     def empty_groups(self) -> pd.Series:
-        """Expected sizes of the groups without data, whose probabilities are not estimable."""
-        wrong, right, _ = self._specification.split(self._solution.counts)
-        return self._by_group(wrong + right, wrong + right < EMPTY_CELL, "people")
+        """Expected sizes of the latent groups without data, which are not estimable."""
+        people = self._specification.by_pattern(self._solution.counts.total)
+        return self._by_pattern(people, (people < NOBODY) & self._is_estimated, "people")
 
     @property
     def n_distinguishable_profiles(self) -> int:
@@ -171,7 +180,7 @@ class Diagnostics:
         specification = self._specification
         members: dict[int, list[str]] = {}
         classes = specification.class_of_profile.tolist()
-        for profile, number in zip(specification.profile_names, classes, strict=True):
+        for profile, number in zip(specification.labels.profile_names, classes, strict=True):
             members.setdefault(number, []).append(profile)
         return [tuple(profiles) for profiles in members.values() if len(profiles) > 1]
 
@@ -212,7 +221,7 @@ class Diagnostics:
         calibrated = self._coverage.calibrated
         if not (unseen := ~calibrated & calibrated.any(axis=0)).any():
             return _empty("people").copy()
-        index = self._specification.for_each_population(self._specification.q.to_frame().index)
+        index = self._specification.labels.for_each_group(self._specification.q.to_frame().index)
         sizes = self._people.sum(axis=1).repeat(unseen.shape[1])
         return pd.Series(sizes, index, name="people")[unseen.ravel()]
 
@@ -232,7 +241,7 @@ class Diagnostics:
     def findings(self) -> dict[str, str]:
         """One line on each problem, for people to read."""
         n_profiles, items = len(self._specification.profiles), self._specification.q.items
-        falling = self._specification.item_of_group.take(self._violations[0], mode="wrap")
+        falling = self._specification.patterns.item.take(self._violations[0], mode="wrap")
         lines = {
             "Convergence": ("converged" if self.converged else "NOT CONVERGED")
             + f" after {counted(self._solution.n_iter, 'update')}",
@@ -250,7 +259,7 @@ class Diagnostics:
             ),
             "Unstable": _joined(_describe_estimates(self.unstable_items, self.unstable_classes)),
             "Not monotone": _describe(list(dict.fromkeys(items[item] for item in falling)), "item"),
-            "Not estimable": _describe(self.empty_groups.index, "empty group"),
+            "Not estimable": _describe(self.empty_groups.index, "empty latent group"),
             "No answers": _joined(
                 _describe(self.unanswered_items, "item"),
                 names_by_group(self.unanswered_in_group),
@@ -268,7 +277,7 @@ class Diagnostics:
         if (scoring := self._scoring) is not None and scoring.data.patterns.max() == MISSING:
             data, unmet = scoring.data, scoring.items_by_attribute == 0
             blank = unmet.all(axis=1)
-            partial = (unmet & self._coverage.measured[data.population_of_pattern]).any(axis=1)
+            partial = (unmet & self._coverage.measured[data.group_of_pattern]).any(axis=1)
             for label, patterns, text in (
                 ("Blank rows", blank, "kept, but neither counted in N nor classified"),
                 ("Partial rows", partial & ~blank, "with no answer on some attribute"),
@@ -277,37 +286,38 @@ class Diagnostics:
                 lines[label] = f"{count:,}, {text}" if count else ""
         return {label: line for label, line in lines.items() if line}
 
-    def __repr__(self) -> str:
+    def summary(self) -> Display:
+        """The findings."""
         return Display.of(("Diagnostics", self.findings()))
 
-    def _repr_html_(self) -> str:
-        return Display.of(("Diagnostics", self.findings())).html
+    @property
+    def _is_estimated(self) -> Flags:
+        """Group x reduced pattern: whether its probability is not held."""
+        return self._specification.by_pattern(self._specification.measurement.is_estimated)
 
     @property
-    def _specification(self) -> Specification:
+    def _specification(self) -> Model:
         return self._coverage.specification
 
     @property
     def _people(self) -> Floats:
         """Population x profile: the expected counts."""
-        return self._specification.split(self._solution.counts)[2]
+        return self._solution.counts.classes
 
     @property
     def _scoring(self) -> Scoring | None:
         if self._data is None:
             return None
-        return Scoring(self._coverage, self._solution.estimates, self._data)
+        return Scoring(self._coverage, self._solution.tables, self._data)
 
     @cached_property
     def _right(self) -> Floats:
-        return self._specification.split(self._solution.estimates)[1]
+        return self._specification.by_pattern(self._solution.tables.right)
 
     @cached_property
     def _violations(self) -> tuple[Integers, Integers]:
         """Positions among the flattened probabilities."""
-        specification = self._specification
-        pairs = zip(specification.forms, specification.first_group, strict=False)
-        steps = np.concatenate([form.steps[:, :2] + first for form, first in pairs])
+        steps = self._specification.patterns.steps
         rows = np.arange(self._right.size).reshape(self._right.shape)
         lower, upper = (rows[:, groups].ravel() for groups in steps.T)
         falling = self._right.flat[lower] - self._right.flat[upper] > ROUNDING
@@ -322,19 +332,21 @@ class Diagnostics:
     def _by_attribute(self, values: Floats, kept: Flags, name: str) -> pd.Series:
         if not kept.any():  # every fit asks, and labelling is the slow part
             return _empty(name).copy()
-        return self._specification.by_attribute(values, name)[kept.ravel()]
+        return self._specification.labels.by_attribute(values, name)[kept.ravel()]
 
-    def _by_group(self, values: Floats, kept: Flags, name: str) -> pd.Series:
-        return self._specification.by_group(values, name)[kept.ravel()]
+    def _by_pattern(self, values: Floats, kept: Flags, name: str) -> pd.Series:
+        return self._specification.labels.by_pattern(values, name)[kept.ravel()]
 
     def _by_profile(self, values: Floats, kept: Flags, name: str) -> pd.Series:
-        return self._specification.by_profile(values, name)[kept.ravel()]
+        return self._specification.labels.by_profile(values, name)[kept.ravel()]
 
     @cached_property
     def _kinds_of_answer(self) -> Integers:
         specification = self._specification
-        by_group = np.sum(specification.split(self._solution.counts)[:2], axis=1)
-        return (np.add.reduceat(by_group, specification.first_group[:-1], axis=1) > 0).sum(axis=0)
+        by_group = self._solution.counts.items[:, specification.latent_of_pattern].sum(axis=1)
+        return (np.add.reduceat(by_group, specification.patterns.first[:-1], axis=1) > 0).sum(
+            axis=0
+        )
 
     def _items_with_kinds_of_answer(self, kinds: int) -> list[str]:
         found = self._kinds_of_answer == kinds
@@ -352,7 +364,7 @@ class Diagnostics:
             gap = best.objective - search.optima[1].objective
             parts.append(f"{len(search.optima)} distinct, the next {gap:.3g} lower")
         if search.n_dropped:
-            parts.append(f"{search.n_dropped} dropped as hopeless")
+            parts.append(f"{search.n_dropped} abandoned, far below the best")
         if search.n_unconverged:
             parts.append(f"{search.n_unconverged} did not converge")
         return "; ".join(parts)

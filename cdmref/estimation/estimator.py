@@ -1,18 +1,20 @@
 """What defines an estimator: a model, a method, a prior and a way of running the loop."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from numbers import Real
 
 import numpy as np
 
-from cdmref._engine import loop
-from cdmref._engine.layout import CELLWISE, Objective
-from cdmref.errors import InputError, choose, listing, whole_number
-from cdmref.model.priors import Prior, PriorShapes, spell_out
-from cdmref.model.specification import Specification
-from cdmref.model.structures import Kind
+from cdmref._engine import layout, run
+from cdmref.errors import InputError, choose, whole_number
+from cdmref.estimation.method import Method
+from cdmref.estimation.methods import METHODS
+from cdmref.model.model import Model
+from cdmref.model.priors import Prior, PriorShapes
+from cdmref.model.structures import SATURATED
+from cdmref.model.tables import Tables
 
 # The default stopping rule, which refits use too.
 TOLERANCE = 1e-8
@@ -21,33 +23,10 @@ MOST_UPDATES = 70_000
 _MANY_PROFILES = 64
 
 
-@dataclass(frozen=True)
-class Method:
-    """A row of the table."""
-
-    name: str
-    description: str
-    objective: str
-    has_prior: bool = False
-    monotone: bool = False
-    variational: bool = False
-
-
-METHODS = {
-    method.name: method
-    for method in (
-        Method("EM", "maximum likelihood", "log-likelihood"),
-        Method("EMM", "monotone maximum likelihood", "log-likelihood", monotone=True),
-        Method("BM", "posterior mode", "log-posterior", has_prior=True),
-        Method("BMM", "monotone posterior mode", "log-posterior", has_prior=True, monotone=True),
-        Method("VB", "variational Bayes", "ELBO", has_prior=True, variational=True),
-    )
-}
-
 CRITERIA = {
-    "probabilities": loop.ALL_PROBABILITIES,
-    "items": loop.ITEM_PROBABILITIES,
-    "objective": loop.OBJECTIVE,
+    "probabilities": run.ALL_PROBABILITIES,
+    "items": run.ITEM_PROBABILITIES,
+    "objective": run.OBJECTIVE,
 }
 
 
@@ -65,6 +44,9 @@ class Algorithm:
         What must change by less than ``tol`` in one plain update: ``"probabilities"`` (items and
         classes, with no gradient pointing away from the boundary), ``"items"`` (item
         probabilities alone) or ``"objective"``.
+    compiled
+        ``False`` runs the built-in estimators as they are written in ``estimation/em.py`` and
+        ``methods.py``, to step through them. The estimates are the same.
 
     Examples
     --------
@@ -75,6 +57,7 @@ class Algorithm:
     accelerate: bool = True
     orient: bool = True
     criterion: str = "probabilities"
+    compiled: bool = field(default=True, repr=False)  # studies are told apart by the repr
 
     def __post_init__(self) -> None:
         name = choose("criterion", self.criterion, {name: name for name in CRITERIA})
@@ -83,9 +66,9 @@ class Algorithm:
 
 @dataclass(frozen=True, eq=False)
 class Estimator:
-    """Everything about a fit but its data and starts. ``prior`` is ``None`` for EM and EMM."""
+    """Everything about a fit but its data and starts. ``prior`` is ``None`` if it has none."""
 
-    specification: Specification
+    specification: Model
     method: Method
     prior: Prior | None
     algorithm: Algorithm
@@ -99,46 +82,46 @@ class Estimator:
         object.__setattr__(self, "max_iter", whole_number("max_iter", self.max_iter, least=1))
         if not isinstance(self.algorithm, Algorithm):
             raise InputError(f"algorithm must be a cdmref.Algorithm, not {self.algorithm!r}.")
-        if self.prior is None and self.method.has_prior:
-            object.__setattr__(self, "prior", Prior())
-        elif self.prior is not None and not self.method.has_prior:
-            raise InputError(
-                f"{self.method.name} is {self.method.description} and takes no prior. "
-                "Leave the prior out, or use BM, BMM or VB."
-            )
-        elif self.prior is not None and not isinstance(self.prior, Prior):
+        if self.prior is not None and not isinstance(self.prior, Prior):
             raise InputError(f"prior must be a cdmref.Prior, not {self.prior!r}.")
-        if self.method.variational:
-            if (kind := self.specification.structure.kind) is not Kind.SATURATED:
-                raise InputError(
-                    f"VB needs a conjugate Dirichlet prior on the classes, which the {kind.value} "
-                    "structure does not have. Use the saturated structure, or BM or BMM."
-                )
-            items = zip(self.specification.q.items, self.specification.forms, strict=True)
-            if additive := [item for item, form in items if form.solver != CELLWISE]:
-                raise InputError(
-                    "VB needs a conjugate Beta prior on each probability, which only G-DINA, LCDM, "
-                    f"DINA and DINO items have; {listing(additive)} are additive. Use BM or BMM."
-                )
+        self.specification.require_listable()
+        if self.prior is None and self.method.takes_prior:
+            object.__setattr__(self, "prior", Prior())
+        object.__setattr__(self, "method", self.method.prepared(self.specification, self.prior))
 
-    @cached_property
+    @property
     def shapes(self) -> PriorShapes | None:
         """The prior, spelt out."""
-        if self.prior is None:
-            return None
-        return spell_out(self.prior, self.specification, self.method.variational)
+        return self.method.shapes
+
+    @property
+    def is_compiled(self) -> bool:
+        """Whether the compiled driver can run it."""
+        built_in = self.method.is_built_in and self.specification.structure.is_built_in
+        return built_in and bool(self.algorithm.compiled)
 
     @cached_property
-    def objective(self) -> Objective:
-        """The method and its prior, as the kernels take them."""
-        method, specification = self.method, self.specification
-        if self.shapes is None:
-            n_proportions = len(specification.populations) * len(specification.profiles)
-            counts = np.zeros(2 * specification.n_cells + n_proportions)
-        else:
-            counts = self.shapes.vector() - (0 if method.variational else 1)
-        structured = specification.structure.kind is not Kind.SATURATED
-        return Objective(counts, method.has_prior, structured, method.monotone, method.variational)
+    def prior_counts(self) -> Tables:
+        """What the Beta and Dirichlet priors add to the counts: shapes, less one for a mode."""
+        if (shapes := self.shapes) is None:
+            model = self.specification
+            by_profile = np.zeros((len(model.groups), len(model.profiles)))
+            return Tables(np.zeros((2, model.n_latent)), by_profile)
+        if self.method.variational:
+            return Tables(shapes.tables.items * shapes.is_estimated, shapes.tables.classes)
+        return shapes.exponents
+
+    @cached_property
+    def objective(self) -> layout.Objective:
+        """The method and its prior, as the engine takes them."""
+        method, counts = self.method, self.prior_counts
+        return layout.Objective(
+            layout.pack(counts.items, counts.classes),
+            method.takes_prior or not method.is_built_in,
+            self.specification.structure != SATURATED,
+            bool(method.monotone),
+            method.variational,
+        )
 
     @cached_property
     def skips_empty_classes(self) -> bool:
@@ -147,7 +130,14 @@ class Estimator:
         many = len(self.specification.profiles) >= _MANY_PROFILES
         return many and not (as_published or self.objective.structured or self.method.variational)
 
-    @cached_property
+    @property
     def log_constant(self) -> float:
-        """The part of the objective that the kernels leave out."""
-        return self.shapes.log_constant() if self.shapes else 0.0
+        """The logarithm of the prior densities' normalising constants."""
+        return self.shapes.log_constant if self.shapes else 0.0
+
+
+def read_method(given: str | Method) -> Method:
+    """Check the ``method`` option of a fit."""
+    if isinstance(given, type) and issubclass(given, Method):
+        raise InputError(f"method needs an instance: write {given.__name__}(...), with brackets.")
+    return given if isinstance(given, Method) else choose("method", given, METHODS)

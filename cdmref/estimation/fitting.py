@@ -1,24 +1,33 @@
 """Fitting a model to responses."""
 
+from copy import copy
+from dataclasses import replace
+
 import numpy as np
 
 from cdmref.data.loading import read_data
 from cdmref.data.qmatrix import QMatrix
 from cdmref.data.responses import Responses
-from cdmref.errors import InputError, choose, listing, whole_number
+from cdmref.errors import InputError, listing, whole_number
 from cdmref.estimation.cautions import problems, warn_of
-from cdmref.estimation.estimator import METHODS, MOST_UPDATES, TOLERANCE, Algorithm, Estimator
-from cdmref.estimation.problem import Problem
+from cdmref.estimation.estimator import MOST_UPDATES, TOLERANCE, Algorithm, Estimator, read_method
+from cdmref.estimation.fitter import Fitter
+from cdmref.estimation.method import Method
 from cdmref.estimation.result import Fit
 from cdmref.estimation.search import Starts, search
+from cdmref.estimation.stating import state_model
 from cdmref.io.coding import MissingCodes
 from cdmref.io.people import PerPerson
 from cdmref.io.reading import Table
-from cdmref.model.item_models import ModelNames, item_models
-from cdmref.model.populations import FreeItems, read_populations
+from cdmref.model.attributes import Hierarchy
+from cdmref.model.fixed import FixedValues
+from cdmref.model.groups import FreeItems
+from cdmref.model.item_models import ModelNames
 from cdmref.model.priors import Prior
-from cdmref.model.specification import specify
-from cdmref.model.structures import Hierarchy, read_structure
+from cdmref.model.structures import Structure
+from cdmref.progress import Progress
+
+_HIGHER = 1e-6
 
 
 def fit(
@@ -26,10 +35,11 @@ def fit(
     q: Table | QMatrix,
     *,
     model: ModelNames = "GDINA",
-    method: str = "BMM",
+    method: str | Method = "BMM",
     prior: Prior | None = None,
-    structure: str = "saturated",
+    structure: str | Structure = "saturated",
     hierarchy: Hierarchy = None,
+    fixed: FixedValues | Fit | None = None,
     frequencies: PerPerson = None,
     sampling_weights: PerPerson = None,
     groups: PerPerson = None,
@@ -57,17 +67,23 @@ def fit(
         column. Named items are matched to the responses by name, others by position.
         :class:`QMatrix` adds an answer key, for responses that are not yet scored.
     model
-        ``"GDINA"``, ``"LCDM"``, ``"DINA"``, ``"DINO"``, ``"ACDM"``, ``"LLM"`` or ``"RRUM"``; or
-        one of them for each item, in Q's order or by name.
+        ``"GDINA"``, ``"LCDM"``, ``"DINA"``, ``"DINO"``, ``"ACDM"``, ``"LLM"`` or ``"RRUM"``;
+        ``"LCDM2"`` and so on, with interactions up to that order; ``"NIDA"`` or ``"NIDO"``, whose
+        items share their effects; or an :class:`ItemModel`. One for all items, or one for each, in
+        Q's order or by name.
     method
-        ``"EM"``, ``"EMM"`` (monotone), ``"BM"`` (posterior mode), ``"BMM"`` (both) or ``"VB"``.
+        ``"EM"``, ``"EMM"`` (monotone), ``"BM"`` (posterior mode), ``"BMM"`` (both) or ``"VB"``;
+        a :class:`Lasso`; or a :class:`Method` of your own.
     prior
         A :class:`Prior`, for BM, BMM and VB.
     structure
         The model of the class proportions: ``"saturated"``, ``"independent"``, ``"loglinear"``
-        (two-way) or ``"higher-order"`` (2PL).
+        (two-way) or ``"higher-order"`` (2PL); or a :class:`Structure` of your own.
     hierarchy
         Pairs ``(prerequisite, attribute)`` of attribute names.
+    fixed
+        Item probabilities to hold: a Series by ``(item, pattern)``, a table or file with those
+        columns and ``probability``, :class:`Parameters`, or another fit.
     frequencies
         How many people each row stands for: numbers, or the name of a column.
     sampling_weights
@@ -113,7 +129,7 @@ def fit(
     >>> round(cdmref.fit(responses, q, model="DINA", method="EM").loglik, 2)
     -42841.49
     """
-    chosen = choose("method", method, METHODS)
+    chosen = read_method(method)
     seed = whole_number("seed", seed, least=0)
     data, checked_q = read_data(
         responses,
@@ -126,16 +142,46 @@ def fit(
         item_column=item_column,
         answer_column=answer_column,
     )
-    specification = specify(
-        checked_q,
-        item_models(model, checked_q.items),
-        read_structure(structure, hierarchy, checked_q.attributes),
-        read_populations(data.group_labels, free_items, checked_q.items, data.group_name),
-    )
-    estimator = Estimator(specification, chosen, prior, algorithm or Algorithm(), tol, max_iter)
-    result = estimate(estimator, data, starts, seed, progress)
+    specification = state_model(data, checked_q, model, structure, hierarchy, free_items, fixed)
+    algorithm = algorithm or Algorithm()
+    path = [
+        Estimator(specification, each, prior, algorithm, tol, max_iter) for each in chosen.path()
+    ]
+    result = estimate(path[0], data, starts, seed, progress)
+    if len(path) > 1:
+        result = _best_on_path(result, path[1:], starts, progress)
+    if not chosen.is_built_in:  # its owner may go on to change it
+        result = replace(
+            result, estimator=replace(result.estimator, method=copy(result.estimator.method))
+        )
     warn_of(problems(result))
     return result
+
+
+def _best_on_path(
+    first: Fit, others: list[Estimator], starts: Starts, progress: bool | None
+) -> Fit:
+    """Fit each estimator from the last one's estimates. The best by BIC gets all the starts too."""
+    fits, data, searched = [first], first.require_data(), {0}
+    with Progress("Following the path", len(others), progress) as bar:
+        for estimator in others:
+            fits.append(estimate(estimator, data, fits[-1].parameters, first.seed, False))
+            bar.advance()
+    while (best := int(np.argmin([each.bic for each in fits]))) not in searched:
+        searched.add(best)
+        afresh = estimate(fits[best].estimator, data, starts, first.seed, progress)
+        fits[best] = fits[best] if is_higher(fits[best], afresh) else afresh
+    indices = "loglik", "objective", "n_parameters", "aic", "bic", "converged"
+    rows = (
+        each.estimator.method.settings() | {name: getattr(each, name) for name in indices}
+        for each in fits
+    )
+    return replace(fits[best], path_rows=tuple(rows))
+
+
+def is_higher(fit: Fit, other: Fit) -> bool:
+    """Whether a fit's objective is above another's by more than the stopping rule leaves open."""
+    return fit.objective > other.objective + _HIGHER
 
 
 def estimate(
@@ -144,9 +190,9 @@ def estimate(
     """Fit input that is already checked, and warn of nothing."""
     if data.n == 0:
         raise InputError("Nobody in the responses has an answer and a frequency above zero.")
-    sizes = np.bincount(data.population_of_pattern, data.weights)
+    sizes = np.bincount(data.group_of_pattern, data.weights)
     if data.group_labels and not sizes.all():
         empty = np.compress(sizes == 0, data.group_labels)
         raise InputError(f"Nobody in group {listing(empty)} has an answer and a weight above zero.")
-    solution, found = search(Problem(estimator, data), starts, seed, progress)
+    solution, found = search(Fitter(estimator, data), starts, seed, progress)
     return Fit(estimator, solution, found, data, data.n, seed)

@@ -10,8 +10,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from cdmref._engine.layout import PROBABILITY_FLOOR
-from cdmref.arrays import MISSING, Codes, Flags, Floats, Integers
+from cdmref.arrays import MISSING, Codes, Flags, Integers
 from cdmref.data.loading import read_data
 from cdmref.data.responses import Responses
 from cdmref.errors import InputError, choose, listing, warn_of_input
@@ -19,9 +18,10 @@ from cdmref.estimation import classification
 from cdmref.estimation.classification import EVEN_ODDS, RULES, Rule
 from cdmref.estimation.coverage import Coverage, items_by_attribute
 from cdmref.io.reading import Table
+from cdmref.model.model import Model
 from cdmref.model.profiles import bit_numbers
-from cdmref.model.specification import Specification
-from cdmref.model.structures import Kind, Structure
+from cdmref.model.structures import STRUCTURES
+from cdmref.model.tables import PROBABILITY_FLOOR, Tables
 
 READING = tuple(
     name
@@ -35,21 +35,21 @@ class Scoring:
     """Some people's answers, and the fit by which they are judged."""
 
     coverage: Coverage
-    estimates: Floats
+    tables: Tables
     data: Responses
 
     @classmethod
-    def of(cls, coverage: Coverage, estimates: Floats, data: Responses) -> Self:
+    def of(cls, coverage: Coverage, tables: Tables, data: Responses) -> Self:
         """Set aside the answers to items of which the fit knows nothing."""
         if not coverage.usable_items.all():
-            unusable = ~coverage.usable_items.T[:, data.population_of_pattern]
+            unusable = ~coverage.usable_items.T[:, data.group_of_pattern]
             if (lost := (unusable & (data.patterns < MISSING)).any(axis=1)).any():
                 warn_of_input(
                     f"The answers to item {listing(np.compress(lost, data.items))} are left out: "
                     "the fitted people gave none to the item, or to any on one of its attributes."
                 )
                 data = replace(data, patterns=np.where(unusable, np.uint8(MISSING), data.patterns))
-        return cls(coverage, estimates, data)
+        return cls(coverage, tables, data)
 
     def mastery(self) -> pd.DataFrame:
         """Person x attribute posterior probabilities."""
@@ -59,9 +59,9 @@ class Scoring:
     def profile_posterior(self) -> pd.DataFrame:
         """Person x profile posterior probabilities."""
         values = np.concatenate(list(classification.posteriors(*self._arguments)))
-        estimable = self.coverage.has_proportions[self.data.population_of_pattern]
+        estimable = self.coverage.has_proportions[self.data.group_of_pattern]
         known = (estimable & self._known().any(axis=1))[:, None]
-        return by_person(self.data, values, self._specification.profile_names.copy(), known)
+        return by_person(self.data, values, self._specification.labels.profile_names.copy(), known)
 
     def classify(self, rule: str, threshold: float = EVEN_ODDS) -> tuple[pd.DataFrame, pd.Series]:
         """Each person's profile, and whether it was a tie."""
@@ -101,7 +101,7 @@ class Scoring:
         return items_by_attribute(self._specification, self.data)
 
     @property
-    def _specification(self) -> Specification:
+    def _specification(self) -> Model:
         return self.coverage.specification
 
     @property
@@ -109,15 +109,14 @@ class Scoring:
         return self._specification.q.to_frame().columns
 
     @cached_property
-    def _arguments(self) -> tuple[Specification, Floats, Responses]:
+    def _arguments(self) -> tuple[Model, Tables, Responses]:
         """Unmeasured attributes are summed out, lest their arbitrary shares choose a profile."""
-        specification, estimates = self._specification, self.estimates.copy()
-        proportions = specification.split(estimates)[2]
+        specification, proportions = self._specification, self.tables.classes.copy()
         for shares, measured in zip(proportions, self.coverage.measured, strict=True):
             if not measured.all():
                 _, first, merged, _ = np.unique_all(bit_numbers(specification.profiles * measured))
                 shares[:] = np.bincount(first[merged], shares, len(shares)).clip(PROBABILITY_FLOOR)
-        return specification, estimates, self.data
+        return specification, Tables(self.tables.items, proportions), self.data
 
     def _known(self, by_likelihood: bool = False) -> Flags:
         """Pattern x attribute: whether any answer bears on it.
@@ -129,9 +128,11 @@ class Scoring:
         if data.patterns.max() < MISSING and self.coverage.measured.all():
             return np.ones((len(data.weights), 1), bool)
         met, linked = self.items_by_attribute > 0, self.coverage.linked
-        if by_likelihood or self._specification.structure == Structure(Kind.INDEPENDENT):
+        model = self._specification
+        is_independent = model.structure == STRUCTURES["independent"]
+        if by_likelihood or (is_independent and not model.attributes.prerequisites):
             linked = linked & np.eye(met.shape[1], dtype=bool)
-        groups = zip(pairwise(data.first_pattern), linked, strict=True)
+        groups = zip(pairwise(data.group_starts), linked, strict=True)
         return np.concatenate([met[first:end] @ own for (first, end), own in groups])
 
 
@@ -160,10 +161,10 @@ def check_reading(responses: object, reading: dict[str, Any]) -> None:
 
 
 def read_for(
-    specification: Specification, responses: Table, reading: dict[str, Any], short_form: bool
+    specification: Model, responses: Table, reading: dict[str, Any], short_form: bool
 ) -> Responses:
     """Read responses to the items, and in the groups, of an earlier fit."""
-    labels = specification.populations.labels
+    labels = specification.groups.labels
     data, _ = read_data(
         responses, specification.q, known_groups=labels, short_form=short_form, **reading
     )

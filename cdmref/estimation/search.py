@@ -16,9 +16,11 @@ import numpy as np
 
 from cdmref.arrays import Floats
 from cdmref.errors import InputError, whole_number
-from cdmref.estimation.problem import Problem, Solution, Start
+from cdmref.estimation.fitter import Fitter
+from cdmref.estimation.solution import Solution, Start
 from cdmref.estimation.starts import fixed_start, nearby_start, random_start
 from cdmref.model.parameters import Parameters
+from cdmref.model.tables import Tables
 from cdmref.parallel import Threads
 from cdmref.progress import Progress
 
@@ -32,7 +34,7 @@ _MOST_IDLE_ROUNDS = 4
 _MOST_ROUNDS = 24
 _FRESH_STARTS = 50  # they miss an optimum that one start in ten reaches in under 1% of searches
 _CHEAP_SEARCH = 10**9  # look-ups, which take a second or two
-_HOPELESS_GAP = 1.0
+_ABANDONING_GAP = 1.0
 _SAME_OBJECTIVE = 1e-4
 _EQUALLY_GOOD = 1e-6
 
@@ -50,7 +52,7 @@ class Search:
     """What the starts found.
 
     ``variation`` is each estimate's coefficient of variation over the ``n_independent`` starts
-    of the first round, in the kernels' layout; ``None`` after a single start.
+    of the first round; ``None`` after a single start.
     """
 
     optima: tuple[Optimum, ...]
@@ -58,19 +60,19 @@ class Search:
     n_independent: int
     n_dropped: int
     n_unconverged: int
-    variation: Floats | None
+    variation: Tables | None
 
 
 def search(
-    problem: Problem, starts: Starts, seed: int, progress: bool | None
+    fitter: Fitter, starts: Starts, seed: int, progress: bool | None
 ) -> tuple[Solution, Search]:
     """Solve a problem from the starts that ``cdmref.fit`` was asked for."""
-    specification = problem.specification
-    large = problem.lookups_per_update > _LARGE_PROBLEM
+    specification = fitter.model
+    large = fitter.lookups_per_update > _LARGE_PROBLEM
     wanted = (4 if large else _FIRST_ROUND) if starts is None else starts
     if isinstance(wanted, Parameters | list | tuple):
         given = [wanted] if isinstance(wanted, Parameters) else wanted
-        first = [problem.start_at(*specification.unlabel(parameters)) for parameters in given]
+        first = [Start.given(specification, *specification.labels.unlabel(each)) for each in given]
         if not first:
             raise InputError("starts is an empty list; give at least one cdmref.Parameters.")
     else:
@@ -79,24 +81,24 @@ def search(
             rng = np.random.default_rng(seed)
             first += [random_start(specification, rng, turn % 2 == 0) for turn in range(1, count)]
 
-    problem.compile()
+    fitter.compile()
     total = None if starts is None else len(first)
     with Threads() as threads, Progress("Fitting from each start", total, progress) as bar:
-        tally = _Tally(problem, threads, bar)
+        tally = _Tally(fitter, threads, bar)
         independent = tally.run(first, -math.inf)
         if starts is None:
-            _search_on(problem, tally, rng, len(first), 4 if large else _ROUND)
-    return problem.at_point_estimates(tally.best), tally.summarise(independent)
+            _search_on(fitter, tally, rng, len(first), 4 if large else _ROUND)
+    return fitter.at_point_estimates(tally.best), tally.summarise(independent)
 
 
 def _search_on(
-    problem: Problem, tally: "_Tally", rng: np.random.Generator, n_fresh: int, round_size: int
+    fitter: Fitter, tally: "_Tally", rng: np.random.Generator, n_fresh: int, round_size: int
 ) -> None:
     """Run the rounds after the first, which had ``n_fresh`` starts."""
-    specification, idle = problem.specification, 0
+    specification, idle = fitter.model, 0
     enough_fresh = min(_FRESH_STARTS, tally.affordable_starts())
     for _ in range(_MOST_ROUNDS):
-        before, best = tally.best.objective, problem.as_start(tally.best)
+        before, best = tally.best.objective, Start.at(specification, tally.best.params)
         if idle < min(len(tally.optima()) - 1, _MOST_IDLE_ROUNDS):
             more = [
                 nearby_start(specification, best, rng, turn % 4 == 1)
@@ -110,7 +112,7 @@ def _search_on(
             more = [random_start(specification, rng, turn % 2 == 0) for turn in turns]
         else:
             return
-        tally.run(more, before - _HOPELESS_GAP)
+        tally.run(more, before - _ABANDONING_GAP)
         idle = 0 if tally.best.objective > before + tally.resolution else idle + 1
 
 
@@ -119,35 +121,37 @@ class _Tally:
 
     best: Solution
 
-    def __init__(self, problem: Problem, threads: Threads, bar: Progress) -> None:
-        self._problem, self._threads, self._bar = problem, threads, bar
+    def __init__(self, fitter: Fitter, threads: Threads, bar: Progress) -> None:
+        self._fitter, self._threads, self._bar = fitter, threads, bar
         self._objectives: list[float] = []
         self._n_starts = self._n_dropped = self._n_updates = 0
         # A looser tolerance leaves runs further from the optimum that they share.
-        self.resolution = _SAME_OBJECTIVE + problem.data.n * problem.estimator.tol
+        self.resolution = _SAME_OBJECTIVE + fitter.data.n * fitter.estimator.tol
 
-    def run(self, starts: list[Start], drop_below: float) -> list[Floats]:
-        solve = partial(self._problem.solve, drop_below=drop_below, threads=self._threads)
+    def run(self, starts: list[Start], abandon_below: float) -> list[Tables]:
+        solve = partial(self._fitter.solve, abandon_below=abandon_below, threads=self._threads)
         estimates = []
-        for solution in self._threads.map(solve, starts):
-            if self._n_starts == 0 or (not solution.dropped and self._beats_best(solution)):
+        # A user's method need not be safe in threads, and would hold the interpreter's lock anyway.
+        each = self._threads.map if self._fitter.estimator.is_compiled else map
+        for solution in each(solve, starts):
+            if self._n_starts == 0 or (not solution.abandoned and self._beats_best(solution)):
                 self.best = solution
             self._n_starts += 1
-            self._n_dropped += solution.dropped
+            self._n_dropped += solution.abandoned
             self._n_updates += solution.n_iter
             if solution.converged:
                 self._objectives.append(solution.objective)
-            estimates.append(solution.estimates)
+            estimates.append(solution.tables)
             self._bar.advance()
         return estimates
 
     def affordable_starts(self) -> int:
         """How many would be cheap, by the work that those so far took."""
-        work = self._n_updates * self._problem.lookups_per_update
+        work = self._n_updates * self._fitter.lookups_per_update
         return _CHEAP_SEARCH * self._n_starts // work
 
     def _beats_best(self, solution: Solution) -> bool:
-        if self._problem.estimator.algorithm.orient and solution.oriented != self.best.oriented:
+        if self._fitter.estimator.algorithm.orient and solution.oriented != self.best.oriented:
             return solution.oriented
         margin = -1 if solution.converged and not self.best.converged else 1
         return solution.objective > self.best.objective + margin * _EQUALLY_GOOD
@@ -161,12 +165,17 @@ class _Tally:
                 found.append(Optimum(objective, 1))
         return tuple(found)
 
-    def summarise(self, independent: list[Floats]) -> Search:
+    def summarise(self, independent: list[Tables]) -> Search:
         variation = None
         if len(independent) > 1:
-            estimates = np.array(independent)
-            variation = estimates.std(axis=0, ddof=1) / estimates.mean(axis=0)
-            variation[estimates.max(axis=0) < BOUNDARY] = 0.0  # zero every time, up to noise
+            items, classes = zip(*((each.items, each.classes) for each in independent), strict=True)
+            variation = Tables(_variation(np.array(items)), _variation(np.array(classes)))
         n_unconverged = self._n_starts - self._n_dropped - len(self._objectives)
         counts = self._n_starts, len(independent), self._n_dropped, n_unconverged
         return Search(self.optima(), *counts, variation)
+
+
+def _variation(estimates: Floats) -> Floats:
+    variation = estimates.std(axis=0, ddof=1) / estimates.mean(axis=0)
+    variation[estimates.max(axis=0) < BOUNDARY] = 0.0  # zero every time, up to noise
+    return variation

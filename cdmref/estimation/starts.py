@@ -3,22 +3,22 @@
 import numpy as np
 
 from cdmref.arrays import Floats
-from cdmref.estimation.problem import Start
-from cdmref.model.specification import Specification
+from cdmref.estimation.solution import Start
+from cdmref.model.model import Model
 
 _ERROR_RATES = 0.02, 0.4
 _ROUGH_CONCENTRATION = 0.5
 _JUMP = 0.4, 0.8
 
 
-def fixed_start(specification: Specification) -> Start:
+def fixed_start(specification: Model) -> Start:
     """P = 0.2 + 0.6 x the share of required attributes mastered, with uniform classes."""
     weights = np.ones(len(specification.profiles))
     return _for_all(specification, 0.2 + 0.6 * _shares(specification), weights)
 
 
-def random_start(specification: Specification, rng: np.random.Generator, rough: bool) -> Start:
-    """Random guessing and slipping; a rough start also scatters the groups between and the classes.
+def random_start(specification: Model, rng: np.random.Generator, rough: bool) -> Start:
+    """Random guessing and slipping; a rough start also scatters the classes and middle patterns.
 
     Smooth starts reach good optima more often, and rough ones reach more of them.
     """
@@ -29,13 +29,11 @@ def random_start(specification: Specification, rng: np.random.Generator, rough: 
         # Profiles that the test cannot tell apart start equal, and so stay equal.
         weights = rng.gamma(_ROUGH_CONCENTRATION, size=len(weights))
         weights = weights[specification.class_of_profile]
-    items = specification.item_of_group
+    items = specification.patterns.item
     return _for_all(specification, guess[items] + (1 - guess - slip)[items] * shares, weights)
 
 
-def nearby_start(
-    specification: Specification, best: Start, rng: np.random.Generator, rough: bool
-) -> Start:
+def nearby_start(specification: Model, best: Start, rng: np.random.Generator, rough: bool) -> Start:
     """A jump from the best optimum so far, part of the way to a random start."""
     other, jump = random_start(specification, rng, rough), rng.uniform(*_JUMP)
     return Start(
@@ -44,10 +42,10 @@ def nearby_start(
     )
 
 
-def _for_all(specification: Specification, right: Floats, weights: Floats) -> Start:
-    populations = np.ones((len(specification.populations), 1))
-    return Start(populations * right, populations * (weights / weights.sum()))
+def _for_all(specification: Model, right: Floats, weights: Floats) -> Start:
+    groups = np.ones((len(specification.groups), 1))
+    return Start(groups * right, groups * (weights / weights.sum()))
 
 
-def _shares(specification: Specification) -> Floats:
-    return specification.n_mastered / specification.n_required
+def _shares(specification: Model) -> Floats:
+    return specification.patterns.n_mastered / specification.patterns.n_required

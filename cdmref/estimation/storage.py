@@ -1,13 +1,8 @@
-"""Saved fits: JSON with a format version, and no person's data.
-
-JSON's objects have no order, so whatever has one is also given as a list.
-"""
+"""Reading a saved fit, of this format or an earlier one."""
 
 import json
-from collections.abc import Iterator, Mapping
-from dataclasses import asdict, replace
-from functools import cache, reduce
-from importlib.metadata import version
+from dataclasses import replace
+from functools import reduce
 from operator import getitem
 from pathlib import Path
 from typing import Any
@@ -15,80 +10,39 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cdmref.arrays import Floats
 from cdmref.data.qmatrix import stored_q
 from cdmref.data.responses import Responses, people_in_rows, weighted
 from cdmref.errors import InputError
+from cdmref.estimation import definitions
 from cdmref.estimation.coverage import Answered
-from cdmref.estimation.estimator import METHODS, Algorithm, Estimator
-from cdmref.estimation.problem import Solution
+from cdmref.estimation.estimator import Algorithm, Estimator
+from cdmref.estimation.method import Method
 from cdmref.estimation.result import Fit
+from cdmref.estimation.saving import FORMAT, FORMAT_VERSION, Record, orders, paths
 from cdmref.estimation.scoring import check_reading, read_for
 from cdmref.estimation.search import Optimum, Search
+from cdmref.estimation.solution import Solution
 from cdmref.files import PathLike
 from cdmref.io.people import as_whole_numbers
 from cdmref.io.reading import Table
-from cdmref.model.item_models import item_models
+from cdmref.model.attributes import read_attributes
+from cdmref.model.fixed import Fixed
+from cdmref.model.groups import read_groups
+from cdmref.model.model import Model, specify
 from cdmref.model.parameters import Parameters
-from cdmref.model.populations import read_populations
 from cdmref.model.priors import Prior
-from cdmref.model.specification import Specification, specify
-from cdmref.model.structures import read_structure, recovered_parameters
-
-FORMAT = "cdmref-fit"
-FORMAT_VERSION = 2
-
-type _Record = dict[str, Any]
+from cdmref.model.structures import Structure
+from cdmref.model.tables import Params, Tables
 
 
-def to_json(fit: Fit) -> str:
-    """The stored form of a fit."""
-    specification, solution, search = fit.specification, fit.solution, fit.search
-    record = {
-        "format": FORMAT,
-        "format_version": FORMAT_VERSION,
-        "cdmref_version": _version(),
-        "method": fit.method,
-        "n": fit.n,
-        "loglik": fit.loglik,
-        "objective": fit.objective,
-        "aic": fit.aic,
-        "bic": fit.bic,
-        "design_effect": fit.design_effect,
-        "n_parameters": fit.n_parameters,
-        "converged": fit.converged,
-        "n_iter": fit.n_iter,
-        "items": specification.q.items,
-        "attributes": specification.q.attributes,
-        **_orders(specification),
-        "q": dict(zip(specification.q.items, specification.q.values.tolist(), strict=True)),
-        "key": specification.q.key,
-        "models": fit.models.to_dict(),
-        "structure": fit.structure,
-        "hierarchy": fit.hierarchy,
-        "groups": fit.groups,
-        "group_name": specification.populations.name,
-        "free_items": fit.free_items,
-        "answered": {name: own.tolist() for name, own in fit.coverage.answered._asdict().items()},
-        "item_probabilities": _nested(fit.item_probabilities),
-        "class_proportions": _nested(fit.parameters.class_proportions),
-        "structure_parameters": solution.structural.tolist(),
-        "prior": fit.prior and _prior_record(fit.prior),
-        "algorithm": asdict(fit.algorithm),
-        "tol": fit.estimator.tol,
-        "max_iter": fit.estimator.max_iter,
-        "seed": fit.seed,
-        "data_digest": fit.data.digest if fit.data else fit.digest,
-        "search": {**asdict(search), "variation": _vector_record(specification, search.variation)},
-        "oriented": solution.oriented,
-        "source_counts": _vector_record(specification, solution.source),
-        "expected_counts": _vector_record(specification, solution.counts),
-        "trace": solution.trace.tolist(),
-    }
-    return json.dumps(record, indent=1, allow_nan=False) + "\n"
-
-
-def load(path: PathLike, responses: Table | None = None, **reading: Any) -> Fit:
+def load(
+    path: PathLike,
+    responses: Table | None = None,
+    *,
+    method: Method | None = None,
+    structure: Structure | None = None,
+    **reading: Any,
+) -> Fit:
     """Read a fit that ``Fit.save`` wrote.
 
     Parameters
@@ -98,6 +52,9 @@ def load(path: PathLike, responses: Table | None = None, **reading: Any) -> Fit:
     responses
         The fitted responses, for the analyses that need them. They are checked against a digest;
         the order of rows and columns does not matter.
+    method, structure
+        Your own, if the fit used one. A file holds no code, so without them the fit gives its
+        estimates and scores people, but cannot be refitted.
     **reading
         ``frequencies``, ``sampling_weights``, ``groups``, ``missing`` and ``id_column``, as given
         to :func:`cdmref.fit`.
@@ -116,7 +73,10 @@ def load(path: PathLike, responses: Table | None = None, **reading: Any) -> Fit:
     try:
         if is_first_version := record["format_version"] == 1:
             record = _upgraded(record)
-        estimator = _estimator(record)
+        if record["format_version"] < 3:
+            record |= {"fixed": None, "path": [], "effects": None, "definitions": {}}
+        estimator = _estimator(record, method, structure)
+        rows = tuple(map(dict, record["path"]))
         solution, search = _results(record, estimator.specification)
         answered = _answered(record, estimator.specification, solution)
         n, seed, digest = int(record["n"]), int(record["seed"]), str(record["data_digest"])
@@ -124,6 +84,8 @@ def load(path: PathLike, responses: Table | None = None, **reading: Any) -> Fit:
         is_in_order = (_is_as_written if is_first_version else _is_as_listed)(
             record, estimator.specification
         )
+    except definitions.Mismatch:
+        raise
     except (AttributeError, IndexError, KeyError, TypeError, ValueError) as error:
         raise InputError(f"The saved fit {path} is damaged ({error!r}).") from error
     if not is_in_order:
@@ -132,7 +94,9 @@ def load(path: PathLike, responses: Table | None = None, **reading: Any) -> Fit:
             "counts can no longer be matched to its items. Use the original file, or fit again."
         )
     if responses is None:
-        return Fit(estimator, solution, search, None, n, seed, digest, answered, design_effect)
+        return Fit(
+            estimator, solution, search, None, n, seed, digest, answered, design_effect, rows
+        )
     data = read_for(estimator.specification, responses, reading, short_form=False)
     if data.digest != digest:
         data = _weighted_as_one_sample(data, n)
@@ -141,10 +105,19 @@ def load(path: PathLike, responses: Table | None = None, **reading: Any) -> Fit:
             f"These are not the responses that {path} was fitted to. If it used frequencies or "
             "sampling weights, give them again; to score new people, use fit.classify(responses)."
         )
-    return Fit(estimator, solution, search, data, n, seed, saved_design_effect=design_effect)
+    return Fit(
+        estimator,
+        solution,
+        search,
+        data,
+        n,
+        seed,
+        saved_design_effect=design_effect,
+        path_rows=rows,
+    )
 
 
-def _read_record(path: Path) -> _Record:
+def _read_record(path: Path) -> Record:
     try:
         record = json.loads(path.read_bytes())
     except OSError as error:
@@ -161,7 +134,7 @@ def _read_record(path: Path) -> _Record:
     return record
 
 
-def _upgraded(record: _Record) -> _Record:
+def _upgraded(record: Record) -> Record:
     """Version 1 left the order of the items to its keys, and wrote every group's label as text."""
     labels = record["groups"] and as_whole_numbers(pd.Index(record["groups"])).tolist()
     if labels and list(map(str, labels)) == record["groups"]:
@@ -178,44 +151,28 @@ def _weighted_as_one_sample(data: Responses, n: int) -> Responses:
     return replace(weighted(data, given * (n / (people @ given)), people), n=n)
 
 
-def _is_as_written(record: _Record, specification: Specification) -> bool:
+def _is_as_written(record: Record, specification: Model) -> bool:
     """Whether the keys of version 1 still have their order, at every depth."""
     return (
         list(record)[:2] == ["format", "format_version"]
         and list(record["models"]) == record["items"]
-        and _keys(record["item_probabilities"]) == list(_paths(specification.group_index))
-        and _keys(record["class_proportions"]) == list(_paths(specification.profile_index))
+        and _keys(record["item_probabilities"]) == list(paths(specification.labels.pattern_index))
+        and _keys(record["class_proportions"]) == list(paths(specification.labels.profile_index))
     )
 
 
-def _is_as_listed(record: _Record, specification: Specification) -> bool:
-    return all(record[name] == order for name, order in _orders(specification).items())
+def _is_as_listed(record: Record, specification: Model) -> bool:
+    return all(record[name] == order for name, order in orders(specification).items())
 
 
-def _orders(specification: Specification) -> _Record:
-    """The order of the counts, which are lists: by profile, and by item and pattern."""
-    patterns = [list(path) for path in _paths(specification.pattern_index)]
-    return {"profiles": specification.profile_names.tolist(), "patterns": patterns}
-
-
-def _answered(record: _Record, specification: Specification, solution: Solution) -> Answered:
-    wrong, right, _ = specification.split(solution.counts)  # a shared item's are of all groups
-    items = np.add.reduceat(wrong + right, specification.first_group[:-1], axis=1) > 0
+def _answered(record: Record, specification: Model, solution: Solution) -> Answered:
+    people = specification.by_pattern(solution.counts.total)  # a shared item's are of all groups
+    items = np.add.reduceat(people, specification.patterns.first[:-1], axis=1) > 0
     at_most = Answered.together(items, specification)
     if (stored := record["answered"]) is None:
         return at_most
     parts = at_most._asdict().items()
     return Answered(*(np.array(stored[name], bool).reshape(own.shape) for name, own in parts))
-
-
-@cache
-def _version() -> str:
-    return version("cdmref")
-
-
-def _paths(index: pd.Index) -> Iterator[tuple[str, ...]]:
-    levels = (index.get_level_values(level).astype(str).tolist() for level in range(index.nlevels))
-    return zip(*levels, strict=True)
 
 
 def _keys(record: object) -> list[tuple[str, ...]]:
@@ -225,57 +182,36 @@ def _keys(record: object) -> list[tuple[str, ...]]:
     return [(key, *path) for key, branch in record.items() for path in _keys(branch)]
 
 
-def _nested(values: pd.Series) -> _Record:
-    record: _Record = {}
-    for (*path, leaf), value in zip(_paths(values.index), values.tolist(), strict=True):
-        branch = record
-        for key in path:
-            branch = branch.setdefault(key, {})
-        branch[leaf] = value
-    return record
+def _flat(record: Record, index: pd.Index) -> pd.Series:
+    return pd.Series([reduce(getitem, path, record) for path in paths(index)], index)
 
 
-def _flat(record: _Record, index: pd.Index) -> pd.Series:
-    return pd.Series([reduce(getitem, path, record) for path in _paths(index)], index)
-
-
-def _prior_record(prior: Prior) -> _Record:
-    classes = dict(prior.classes) if isinstance(prior.classes, Mapping) else prior.classes
-    shapes = {"none": prior.none, "some": prior.some, "all": prior.all}
-    return {**shapes, "items": list(prior.items.items()), "classes": classes}
-
-
-def _vector_record(specification: Specification, vector: Floats | None) -> _Record | None:
-    if vector is None:
-        return None
-    parts = (part.tolist() for part in specification.split(vector))
-    return dict(zip(("wrong", "right", "profiles"), parts, strict=True))
-
-
-def _vector(specification: Specification, record: _Record) -> Floats:
+def _tables(specification: Model, record: Record) -> Tables:
     wrong, right, profiles = (
         np.array(record[key], float) for key in ("wrong", "right", "profiles")
     )
-    if profiles.size != len(specification.profile_index):
-        raise ValueError("the number of profiles does not fit the Q-matrix")
-    return specification.join(wrong, right, profiles)
+    items = np.array(list(map(specification.by_latent_group, (wrong, right))))
+    return Tables(items, profiles.reshape(len(specification.groups), len(specification.profiles)))
 
 
-def _estimator(record: _Record) -> Estimator:
+def _estimator(record: Record, method: Method | None, structure: Structure | None) -> Estimator:
     rows = [record["q"][item] for item in record["items"]]
     q = stored_q(record["items"], record["attributes"], rows, record["key"])
     prior = None
     if stored := record["prior"]:
         items = {key if isinstance(key, str) else tuple(key): own for key, own in stored["items"]}
         prior = Prior(**{**stored, "items": items})
-    structure = read_structure(record["structure"], record["hierarchy"], q.attributes)
+    attributes = read_attributes(q.attributes, record["hierarchy"])
     labels = record["groups"] and tuple(record["groups"])
-    populations = read_populations(
-        labels, record["free_items"] or None, q.items, record["group_name"]
+    groups = read_groups(labels, record["free_items"] or None, q.items, record["group_name"])
+    fixed = record["fixed"] and Fixed(np.array(record["fixed"], float))
+    models, structure = (
+        definitions.item_models(record),
+        definitions.structure(record, attributes, structure),
     )
     return Estimator(
-        specify(q, item_models(record["models"], q.items), structure, populations),
-        METHODS[record["method"]],
+        specify(q, models, attributes, structure, groups, fixed),
+        definitions.method(record, method),
         prior,
         Algorithm(**record["algorithm"]),
         record["tol"],
@@ -283,29 +219,34 @@ def _estimator(record: _Record) -> Estimator:
     )
 
 
-def _results(record: _Record, specification: Specification) -> tuple[Solution, Search]:
+def _results(record: Record, specification: Model) -> tuple[Solution, Search]:
     parameters = Parameters(
-        _flat(record["item_probabilities"], specification.group_index),
-        _flat(record["class_proportions"], specification.profile_index),
+        _flat(record["item_probabilities"], specification.labels.pattern_index),
+        _flat(record["class_proportions"], specification.labels.profile_index),
     )
-    right, proportions = specification.unlabel(parameters)
-    structure = specification.design.structure
+    right, proportions = specification.labels.unlabel(parameters)
+    tables, structure = specification.tables(right, proportions), specification.structure
     if (structural := record["structure_parameters"]) is None:
-        structural = recovered_parameters(structure, proportions)
+        structural = structure.recovered(specification.attributes, proportions)
+    if (effects := record["effects"]) is None:
+        effects = specification.effects_at(tables.right)
     solution = Solution(
-        estimates=specification.join(1 - right, right, proportions),
-        source=_vector(specification, record["source_counts"]),
-        counts=_vector(specification, record["expected_counts"]),
+        Params(
+            np.array(effects, float).reshape(specification.measurement.n_effects),
+            np.array(structural, float).reshape(specification.structure_start.shape),
+            tables,
+        ),
+        source=_tables(specification, record["source_counts"]),
+        counts=_tables(specification, record["expected_counts"]),
         objective=float(record["objective"]),
         loglik=float(record["loglik"]),
         n_iter=int(record["n_iter"]),
         converged=bool(record["converged"]),
         oriented=bool(record["oriented"]),
-        dropped=False,
+        abandoned=False,
         trace=np.array(record["trace"], float),
-        structural=np.array(structural, float).reshape(len(proportions), len(structure.bounds)),
     )
     search = record["search"]
     optima = tuple(Optimum(**optimum) for optimum in search["optima"])
-    variation = search["variation"] and _vector(specification, search["variation"])
+    variation = search["variation"] and _tables(specification, search["variation"])
     return solution, Search(**{**search, "optima": optima, "variation": variation})

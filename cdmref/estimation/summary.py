@@ -1,24 +1,21 @@
 """A fit at a glance."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 import pandas as pd
 
 from cdmref.arrays import MISSING
 from cdmref.errors import listing
 from cdmref.estimation.classification import EVEN_ODDS
+from cdmref.estimation.estimates import Estimates
+from cdmref.estimation.scoring import Scoring
 from cdmref.model.priors import describe_prior
-from cdmref.model.structures import Structure
+from cdmref.model.structures import SATURATED
 from cdmref.tables import Display, counted
-
-if TYPE_CHECKING:
-    from cdmref.estimation.result import Fit
 
 _PROFILES_SHOWN = 16
 
 
-def summarise(fit: "Fit") -> Display:
+def summarise(fit: Estimates) -> Display:
     """What was fitted, what to watch for, and the main estimates."""
     models = fit.models.value_counts(sort=False)
     mixture = ", ".join(f"{count} {name}" for name, count in models.items())
@@ -37,31 +34,31 @@ def summarise(fit: "Fit") -> Display:
     )
 
 
-def side_by_side(fit: "Fit", values: pd.Series) -> pd.DataFrame:
+def side_by_side(fit: Estimates, values: pd.Series) -> pd.DataFrame:
     """A column for each group of people."""
     if fit.groups is None:
         return values.to_frame()
     return pd.DataFrame({group_title(fit, label): values.xs(label) for label in fit.groups})
 
 
-def group_title(fit: "Fit | None", label: object) -> str:
+def group_title(fit: Estimates | None, label: object) -> str:
     """A group's name in a report. A bare number would not say what it counts."""
-    name = (fit and fit.specification.populations.name) or "group"
+    name = (fit and fit.specification.groups.name) or "group"
     return label if isinstance(label, str) else f"{name} {label}"
 
 
-def estimable_structure(fit: "Fit") -> pd.DataFrame:
+def estimable_structure(fit: Estimates) -> pd.DataFrame:
     """The structure's parameters, in the groups whose class proportions are estimable."""
     estimable, table = fit.coverage.has_proportions, fit.structure_parameters.to_frame()
     return table[estimable.repeat(len(table) // len(estimable))]
 
 
-def people_table(fit: "Fit", rule: str = "EAP", threshold: float = EVEN_ODDS) -> pd.DataFrame:
+def people_table(fit: Estimates, rule: str = "EAP", threshold: float = EVEN_ODDS) -> pd.DataFrame:
     """Each person's profile, probabilities, tie and items answered, as the commands write them."""
-    return fit.scoring().table(rule, threshold)
+    return Scoring.of(fit.coverage, fit.params.tables, fit.require_data()).table(rule, threshold)
 
 
-def facts(fit: "Fit") -> dict[str, str]:
+def facts(fit: Estimates) -> dict[str, str]:
     """What was fitted to what, and how well."""
     q = fit.specification.q
     parts = [
@@ -78,29 +75,36 @@ def facts(fit: "Fit") -> dict[str, str]:
         parts.append("scored with an answer key")
     facts = {"Data": ", ".join(parts)}
     if fit.groups is not None:
-        name = fit.specification.populations.name
+        name = fit.specification.groups.name
         labels = f"by {name}: " * (name is not None) + listing(fit.groups)
         facts["Groups"] = f"{labels}; {counted(len(fit.free_items), 'free item')}"
-    if fit.specification.structure != Structure():
+    if fit.specification.structure != SATURATED or fit.hierarchy:
         pairs = (f"{prerequisite} -> {attribute}" for prerequisite, attribute in fit.hierarchy)
         facts["Structure"] = ", ".join([fit.structure, *pairs])
     if fit.prior is not None:
         facts |= describe_prior(fit.prior, fit.specification, fit.estimator.method.variational)
     facts["Log-likelihood"] = f"{fit.loglik:.2f}"
-    if fit.estimator.method.has_prior:
+    if settings := fit.estimator.method.settings():
+        facts["Settings"] = ", ".join(f"{name} {value:g}" for name, value in settings.items())
+        facts["Settings"] += f", the best by BIC of {len(fit.path_rows)}" * bool(fit.path_rows)
+    if n_held := int(np.count_nonzero(~fit.specification.measurement.is_estimated)):
+        facts["Fixed"] = counted(n_held, "item probability", "item probabilities")
+    if fit.objective != fit.loglik:
         name = fit.estimator.method.objective
         facts[name[0].upper() + name[1:]] = f"{fit.objective:.2f}"
     facts["Parameters"] = f"{fit.n_parameters:,}; AIC {fit.aic:.2f}, BIC {fit.bic:.2f}"
     return facts
 
 
-def _items(fit: "Fit") -> pd.DataFrame:
-    specification, first = fit.specification, fit.specification.first_group
+def _items(fit: Estimates) -> pd.DataFrame:
+    specification, first = fit.specification, fit.specification.patterns.first
     names = np.array(specification.q.attributes, object)
     table = fit.models.to_frame()
-    table["attributes"] = [", ".join(names[required]) for required in specification.required]
+    table["attributes"] = [
+        ", ".join(names[required]) for required in specification.patterns.required
+    ]
     prefixes = [f"{group_title(fit, own)} " for own in fit.groups or ()] if fit.free_items else [""]
-    rights = specification.split(fit.solution.estimates)[1]
+    rights = specification.by_pattern(fit.params.tables.right)
     for prefix, right, calibrated in zip(prefixes, rights, fit.coverage.calibrated, strict=False):
         none, full = np.where(calibrated, [right[first[:-1]], right[first[1:] - 1]], np.nan)
         table[[f"{prefix}none", f"{prefix}all", f"{prefix}gain"]] = np.c_[none, full, full - none]

@@ -10,9 +10,10 @@ from cdmref.arrays import Codes, Flags, Floats, Integers
 from cdmref.errors import choose, whole_number
 from cdmref.estimation.cautions import unsupported
 from cdmref.estimation.classification import RULES
-from cdmref.estimation.problem import Problem
+from cdmref.estimation.fitter import Fitter
 from cdmref.estimation.result import Fit
 from cdmref.estimation.scoring import Scoring
+from cdmref.estimation.solution import Start
 from cdmref.evaluation.by_profile import posterior_stretches, ratio
 from cdmref.evaluation.kernels import add_rows
 from cdmref.evaluation.redrawing import check_size, redraw
@@ -164,9 +165,9 @@ def classification_accuracy(
         float(whole[1]),
         pd.Series(pooled[:, 1], columns, name="consistency"),
         pd.DataFrame(
-            by_attribute, specification.for_each_population(columns), _BY_ATTRIBUTE.copy()
+            by_attribute, specification.labels.for_each_group(columns), _BY_ATTRIBUTE.copy()
         ),
-        pd.DataFrame(by_profile, specification.profile_index.copy(), _BY_PROFILE.copy()),
+        pd.DataFrame(by_profile, specification.labels.profile_index.copy(), _BY_PROFILE.copy()),
         " ".join(unsupported(fit.diagnostics)),
     )
 
@@ -178,7 +179,7 @@ def _pooled(rates: Floats, people: Floats) -> Floats:
 
 def _assign(fit: Fit, rule: str) -> tuple[Codes, Flags]:
     """Pattern x attribute: the profiles of ``fit.classify``, and which cells it fills."""
-    scoring = Scoring(fit.coverage, fit.solution.estimates, fit.require_data())
+    scoring = Scoring(fit.coverage, fit.params.tables, fit.require_data())
     chosen, _, known = scoring.decide(RULES[rule])
     return chosen, np.broadcast_to(known, chosen.shape)
 
@@ -201,7 +202,7 @@ def _rates(fit: Fit, chosen: Codes, known: Flags) -> _Rates:
 
 
 def _rates_of_all(fit: Fit, chosen: Codes) -> _Rates:
-    profiles, n_populations = fit.specification.profiles, len(fit.specification.populations)
+    profiles, n_populations = fit.specification.profiles, len(fit.specification.groups)
     numbers, n_attributes = bit_numbers(profiles), profiles.shape[1]
     exact, squares, people = np.zeros((3, n_populations, len(profiles)))
     # Failed or passed x population x profile x attribute. Each is summed, as 1 - x would cancel.
@@ -234,13 +235,13 @@ def _less_optimism(
 ) -> _Rates:
     """In a drawn sample the truth is known, so its own estimate can be held against it."""
     specification, data = fit.specification, fit.require_data()
-    truth = Problem(fit.estimator, data).as_start(fit.solution)
+    truth = Start.at(fit.specification, fit.params)
     estimator = replace(fit.estimator, tol=max(fit.estimator.tol, _REFIT_TOLERANCE))
 
     def replicate(seed: np.random.SeedSequence) -> list[Floats]:
         sample = redraw(specification, truth, data, np.random.default_rng(seed))
         true = replace(fit, data=sample, answered=fit.coverage.answered)
-        refitted = replace(true, solution=Problem(estimator, sample).solve(truth, threads=threads))
+        refitted = replace(true, solution=Fitter(estimator, sample).solve(truth, threads=threads))
         chosen = _assign(refitted, rule)
         claimed, actual = _rates(refitted, *chosen), _rates(true, *chosen)
         return [getattr(claimed, name) - getattr(actual, name) for name in _CORRECTED]
@@ -266,7 +267,7 @@ def _assigned_by_true(fit: Fit, chosen: Codes) -> Iterator[tuple[Integers, Float
     specification, data, numbers = fit.specification, fit.require_data(), bit_numbers(chosen)
     occurs = np.bincount(numbers) > 0
     assigned, rows = np.flatnonzero(occurs), (np.cumsum(occurs) - 1)[numbers]
-    n_populations, n_profiles = len(specification.populations), len(specification.profiles)
+    n_populations, n_profiles = len(specification.groups), len(specification.profiles)
     step = max(_CELLS_AT_ONCE // (n_populations * n_profiles), 1)
     for first in range(0, len(assigned), step):
         own = np.flatnonzero((first <= rows) & (rows < first + step))

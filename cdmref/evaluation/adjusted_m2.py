@@ -34,7 +34,7 @@ _LEAST_VARIANCE = 1e-9  # as a share of its terms
 def check_size(fit: Fit, populations: list[Moments]) -> None:
     """Refuse what would take too much memory or time."""
     size, n_profiles = populations[0].centred.shape
-    n_values = len(fit.solution.estimates) - fit.specification.n_cells
+    n_values = fit.specification.n_latent + fit.params.tables.classes.size
     lengths, steps = np.array([len(own) for own in populations], float), 0.0
     for own in populations:
         answered = own.margins.n_answered.astype(float)
@@ -114,7 +114,7 @@ def adjusted_m2(
 
 def _orthonormal_derivatives(fit: Fit, whitened: list[_Whitened]) -> Floats:
     """Whitened moment x direction, for all the directions in which the parameters move them."""
-    jacobian = FreeParameters.of(fit.specification, fit.solution).jacobian
+    jacobian = FreeParameters.of(fit.specification, fit.params).jacobian
     by_value = np.vstack([own(own.completed.derivatives().T) for own in whitened])
     # Scaled by the size of its terms, a derivative that cancels to rounding stays that small.
     sizes = np.sqrt(np.einsum("mv,mv->v", by_value, by_value) @ jacobian.power(2))

@@ -1,41 +1,30 @@
 """A fit seen profile by profile, rather than by each item's own patterns."""
 
 from collections.abc import Iterator
-from functools import lru_cache
 
 import numpy as np
 from scipy.linalg import blas
 
-from cdmref.arrays import Floats, Indices
+from cdmref.arrays import Floats
 from cdmref.estimation.classification import posteriors
 from cdmref.estimation.result import Fit
 from cdmref.evaluation.indicators import Indicators
 from cdmref.evaluation.stretches import stretches
-from cdmref.model.specification import Specification
 
 _FEWEST_PATTERNS = 64
 
 
-@lru_cache(maxsize=1)
-def item_groups(specification: Specification) -> Indices:
-    """Item x profile: the group into which the profile falls."""
-    groups = np.empty((len(specification.forms), len(specification.profiles)), np.uint32)
-    for item, own in enumerate(groups):
-        own[:] = specification.groups_of(item, specification.profiles)
-    return groups
-
-
 def success_probabilities(fit: Fit, items: slice = slice(None)) -> Floats:
     """Population x item x profile: the fitted probability of a right answer."""
-    right = fit.specification.split(fit.solution.estimates)[1]
-    return right.take(item_groups(fit.specification)[items], axis=1)
+    right = fit.specification.by_pattern(fit.params.tables.right)
+    return right.take(fit.specification.patterns.of_profile[items], axis=1)
 
 
 def posterior_stretches(fit: Fit) -> Iterator[tuple[int, slice, Floats]]:
     """A population, a stretch of its patterns, and their pattern x profile posteriors."""
     data, done = fit.require_data(), 0
-    width, ends = max(len(data.items), len(fit.specification.profiles)), data.first_pattern.tolist()
-    for posterior in posteriors(fit.specification, fit.solution.estimates, data):
+    width, ends = max(len(data.items), len(fit.specification.profiles)), data.group_starts.tolist()
+    for posterior in posteriors(fit.specification, fit.params.tables, data):
         for population in range(len(ends) - 1):
             first = max(ends[population], done)
             own = posterior[first - done : max(ends[population + 1] - done, 0)]
@@ -50,7 +39,7 @@ class ProfileCounts:
     def __init__(self, fit: Fit) -> None:
         data, specification = fit.require_data(), fit.specification
         indicators = Indicators(data.patterns)
-        shape = len(specification.populations), indicators.n_rows, len(specification.profiles)
+        shape = len(specification.groups), indicators.n_rows, len(specification.profiles)
         self._sums, self._answered_row = np.zeros(shape), indicators.answered_row
         for population, stretch, posterior in posterior_stretches(fit):
             rows, total = indicators.times(data.weights, stretch), self._sums[population]

@@ -5,13 +5,13 @@ from functools import cached_property
 
 import numpy as np
 
-from cdmref._engine.layout import EMPTY_CELL
 from cdmref.arrays import Floats, Integers
 from cdmref.evaluation.completion import Completion, Piece
 from cdmref.evaluation.kernels import add_known_profile, add_rows, complete_products, multiply_pairs
 from cdmref.evaluation.moments import Moments
 from cdmref.evaluation.stretches import stretches
 from cdmref.inference.sums import value_of_profile
+from cdmref.model.tables import NOBODY
 from cdmref.parallel import stop_if_cancelled
 
 _CANCELLED = 1e-9  # a derivative this much smaller than its terms is their rounding
@@ -44,7 +44,7 @@ class CompletedMoments:
         In E(h s), r[j]^2 is p(1 - p) + (1 - 2p) r[j], and that first term cancels most of dh.
         """
         moments, completion, fit = self.moments, self.completion, self.completion.fit
-        shape = len(fit.solution.estimates) - fit.specification.n_cells, len(moments)
+        shape = fit.specification.n_latent + fit.params.tables.classes.size, len(moments)
         size, n_profiles = moments.centred.shape
         outer, within, by_profile = completion.sum_over_pieces(
             self._add, shape, shape, (n_profiles, size, size)
@@ -109,7 +109,7 @@ class CompletedMoments:
     def _precisions(self) -> Floats:
         """Profile x factor: what turns it into its value's score. An empty profile has no items."""
         proportions = self.completion.proportions
-        occupied = proportions * self.completion.together[-1, -1] >= EMPTY_CELL
+        occupied = proportions * self.completion.together[-1, -1] >= NOBODY
         return np.column_stack([(occupied / self.moments.noise[:-1]).T, 1 / proportions]).copy()
 
     @cached_property

@@ -100,7 +100,7 @@ class Completion:
 
     def pieces(self, part: slice = slice(None)) -> Iterator[Piece]:
         """The population's patterns, or a part of their pieces."""
-        data, model = self.fit.require_data(), (self.fit.specification, self.fit.solution.estimates)
+        data, model = self.fit.require_data(), (self.fit.specification, self.fit.params.tables)
         for patterns in self._cut[part]:
             own = only(data, patterns, data.weights)
             seen, answers = np.ones((2, len(self.together), len(patterns)))
@@ -154,6 +154,6 @@ class Completion:
     @cached_property
     def _cut(self) -> list[Integers]:
         data, fitting = self.fit.require_data(), _POSTERIORS_AT_ONCE // len(self.proportions)
-        first, end = data.first_pattern[self.population : self.population + 2]
+        first, end = data.group_starts[self.population : self.population + 2]
         cut = by_booklet(data, min(max(fitting, _FEWEST_PATTERNS), _MOST_PATTERNS))
         return [patterns for patterns in cut if first <= patterns[0] < end]

@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from cdmref._engine.layout import CELLWISE
 from cdmref.arrays import Flags, Floats
 from cdmref.data.loading import read_data
 from cdmref.data.qmatrix import QMatrix
@@ -17,9 +16,11 @@ from cdmref.data.responses import Responses
 from cdmref.errors import InputError, choose, listing
 from cdmref.estimation import fitting
 from cdmref.estimation.estimator import Estimator
-from cdmref.estimation.problem import Problem
+from cdmref.estimation.fitter import Fitter
 from cdmref.estimation.result import Fit
 from cdmref.estimation.scoring import READING
+from cdmref.estimation.solution import Start
+from cdmref.estimation.stating import state_model
 from cdmref.evaluation.by_profile import success_probabilities
 from cdmref.evaluation.stretches import stretches
 from cdmref.inference.adjustment import ADJUSTMENTS, adjust_p
@@ -27,11 +28,9 @@ from cdmref.inference.covariance import covariance
 from cdmref.inference.information import require_room
 from cdmref.io.people import PerPerson
 from cdmref.io.reading import Table
-from cdmref.model.item_models import ItemForm, item_models
-from cdmref.model.populations import FreeItems, read_populations
+from cdmref.model.forms import ItemForm
+from cdmref.model.groups import FreeItems
 from cdmref.model.priors import Prior
-from cdmref.model.specification import specify
-from cdmref.model.structures import read_structure
 from cdmref.parallel import Threads, one_blas_thread
 from cdmref.progress import Progress
 
@@ -116,7 +115,7 @@ def dif(
     if run is _wald:
         _check_size(data, checked_q, free, options)
     fit = fitting.fit(data, checked_q, free_items=free, method=method, progress=progress, **options)
-    studied, answered = fit.specification.populations.free_items, fit.coverage.answered.items
+    studied, answered = fit.specification.groups.free_items, fit.coverage.answered.items
     varies = ~np.isin(checked_q.items, fit.diagnostics.constant_items)
     tested = {i: answered[:, i] for i in studied if answered[:, i].sum() > 1 and varies[i]}
     found = dict(zip(tested, run(fit, tested, progress), strict=True))
@@ -141,16 +140,11 @@ def dif(
 
 def _check_size(data: Responses, q: QMatrix, free: list[str], options: dict[str, Any]) -> None:
     """Refuse before the fit if the items alone have too many parameters for the Wald test."""
-    specification = specify(
-        q,
-        item_models(options.get("model", "GDINA"), q.items),
-        read_structure(
-            options.get("structure", "saturated"), options.get("hierarchy"), q.attributes
-        ),
-        read_populations(data.group_labels, free, q.items),
+    names = "model", "structure", "hierarchy", "fixed"
+    model = state_model(
+        data, q, free_items=free, **{name: options[name] for name in names if name in options}
     )
-    sizes = (len(specification.forms[item].effects) for item in specification.item_of_unit)
-    require_room(sum(sizes), 'more anchors, test="lr"')
+    require_room(model.measurement.n_effects, 'more anchors, test="lr"')
 
 
 def _studied(anchors: FreeItems, items: tuple[str, ...]) -> list[str]:
@@ -166,25 +160,25 @@ def _studied(anchors: FreeItems, items: tuple[str, ...]) -> list[str]:
 def _effect(fit: Fit, item: int, answered: Flags) -> tuple[float, str | int]:
     specification = fit.specification
     success = success_probabilities(fit, slice(item, item + 1))[answered, 0]
-    people = fit.solution.counts[2 * specification.n_cells :].reshape(len(answered), -1).sum(axis=0)
+    people = fit.counts.classes.sum(axis=0)
     differences = np.abs(success[:, None] - success) @ people / people.sum()
     easiest = answered.nonzero()[0][(success @ people).argmax()]
-    return float(differences.max()), (specification.populations.labels or ())[easiest]
+    return float(differences.max()), (specification.groups.labels or ())[easiest]
 
 
 def _wald(fit: Fit, tested: dict[int, Flags], progress: bool | None) -> list[tuple[float, int]]:
     specification, found = fit.specification, dict[int, tuple[float, int]]()
-    probabilities = fit.solution.estimates[specification.n_cells :]
+    probabilities = fit.params.tables.right
     alike: dict[tuple[ItemForm, int], list[int]] = defaultdict(list)
     for item, answered in tested.items():
         alike[specification.forms[item], int(answered.sum())].append(item)
     with Progress("Testing the items", None, progress), one_blas_thread():
         spread = covariance(fit, hold_items=False, progress=False)
         for (form, n_groups), items in alike.items():
-            for own in stretches(len(items), n_groups * form.n_cells * spread.jacobian.shape[1]):
-                units = [specification.units[tested[item], item] for item in items[own]]
-                cells = specification.first_cell[units][..., None] + np.arange(form.n_cells)
-                cells = cells.reshape(len(units), -1)
+            for own in stretches(len(items), n_groups * form.n_latent * spread.jacobian.shape[1]):
+                first = specification.measurement.first_latent
+                starts = np.array([first[tested[item], item] for item in items[own]])
+                cells = (starts[..., None] + np.arange(form.n_latent)).reshape(len(starts), -1)
                 values, slopes, to_effects = _on_test_scale(form, probabilities[cells])
                 contrasts = np.kron(np.diff(np.eye(n_groups), axis=0), to_effects)
                 rows = spread.whitenings(cells, contrasts / slopes[:, None])
@@ -196,10 +190,10 @@ def _wald(fit: Fit, tested: dict[int, Flags], progress: bool | None) -> list[tup
 
 def _on_test_scale(form: ItemForm, probabilities: Floats) -> tuple[Floats, Floats, Floats]:
     """The values, the probabilities' slopes in them, and what turns values into effects."""
-    if form.solver == CELLWISE:
+    if form.is_free:
         # On the arcsine scale a rate's variance does not shrink as it strays towards 0 or 1.
         angles = 2 * np.arcsin(np.sqrt(probabilities))
-        return angles, np.sqrt(probabilities * (1 - probabilities)), np.eye(form.n_cells)
+        return angles, np.sqrt(probabilities * (1 - probabilities)), np.eye(form.n_latent)
     link, to_effects = form.model.link, np.linalg.solve(form.design.T @ form.design, form.design.T)
     return link.of(probabilities), link.slope(probabilities), to_effects
 
@@ -209,25 +203,24 @@ def _likelihood_ratios(
 ) -> list[tuple[float, int]]:
     """Under BM the prior counts as data: the shared item keeps the prior of each group's copy."""
     specification, data, estimator = fit.specification, fit.require_data(), fit.estimator
-    start = Problem(estimator, data).as_start(fit.solution)
-    pseudo_counts, n_cells = estimator.objective.prior_counts, specification.n_cells
-    by_cell = (pseudo_counts * np.log(fit.solution.estimates))[: 2 * n_cells].reshape(2, -1)
-    log_priors = np.add.reduceat(by_cell.sum(axis=0), specification.first_cell[:-1])
+    start = Start.at(fit.specification, fit.params)
+    log_priors = (estimator.prior_counts.items * np.log(fit.params.tables.items)).sum(axis=0)
 
     def share(item: int) -> tuple[float, int]:
-        free = tuple(other for other in specification.populations.free_items if other != item)
-        populations = replace(specification.populations, free_items=free)
+        free = tuple(other for other in specification.groups.free_items if other != item)
+        populations = replace(specification.groups, free_items=free)
         n_groups = int(tested[item].sum())
         shared = replace(
             estimator,
-            specification=replace(specification, populations=populations),
+            specification=replace(specification, groups=populations),
             prior=_repeated(estimator, item, n_groups),
             tol=max(estimator.tol, _REFIT_TOLERANCE),
         )
-        reached = Problem(shared, data).solve(start, threads=threads).objective
-        unanswered = log_priors[specification.units[~tested[item], item]].sum()
+        reached = Fitter(shared, data).solve(start, threads=threads).objective
+        copies = specification.latent_of_pattern[~tested[item], specification.patterns.slices[item]]
+        unanswered = log_priors[np.unique(copies)].sum()
         loss = fit.objective - estimator.log_constant - unanswered - reached + shared.log_constant
-        return max(2 * loss, 0.0), (n_groups - 1) * len(specification.forms[item].effects)
+        return max(2 * loss, 0.0), (n_groups - 1) * len(specification.forms[item].terms)
 
     found = []
     with Threads() as threads, Progress("Sharing each item", len(tested), progress) as bar:
@@ -242,11 +235,10 @@ def _repeated(estimator: Estimator, item: int, times: int) -> Prior | None:
     specification, prior, shapes = estimator.specification, estimator.prior, estimator.shapes
     if prior is None or shapes is None:
         return None
-    groups = np.r_[specification.item_slices[item]]
-    groups = groups[[0, -1]] if specification.models[item].is_gate else groups
-    cells = specification.cell_of_group[0, groups]
-    repeated = 1 + times * (np.column_stack([shapes.a[cells], shapes.b[cells]]) - 1)
-    own = dict(zip(specification.pattern_index[groups], map(tuple, repeated), strict=True))
+    groups = specification.patterns.first[item] + specification.forms[item].named_patterns
+    cells = specification.latent_of_pattern[0, groups]
+    repeated = 1 + times * (shapes.tables.items[::-1, cells].T - 1)
+    own = dict(zip(specification.patterns.index[groups], map(tuple, repeated), strict=True))
     return replace(prior, items={**prior.items, **own})
 
 

@@ -14,14 +14,15 @@ import pandas as pd
 from cdmref.data.responses import Responses
 from cdmref.errors import InputError, whole_number
 from cdmref.estimation.coverage import Coverage
-from cdmref.estimation.problem import Problem, Solution, Start
+from cdmref.estimation.fitter import Fitter
 from cdmref.estimation.result import Fit
+from cdmref.estimation.solution import Solution, Start
 from cdmref.estimation.starts import fixed_start
 from cdmref.evaluation.redrawing import check_size, redraw
 from cdmref.evaluation.result import Evaluation, p_text
 from cdmref.inference.refitting import likelihood_estimator, maximum_likelihood, require_fit
+from cdmref.model.model import Model, specify
 from cdmref.model.profiles import bit_numbers
-from cdmref.model.specification import Specification, specify
 from cdmref.parallel import Threads
 from cdmref.progress import Progress
 from cdmref.tables import Display, counted
@@ -103,7 +104,7 @@ def hierarchy_test(
     data, narrow, monotone = fit.require_data(), fit.specification, fit.estimator.method.monotone
     if not fit.hierarchy:
         raise InputError("This fit has no hierarchy to test. Give cdmref.fit one with hierarchy=.")
-    earlier, later = np.transpose(narrow.structure.prerequisites)
+    earlier, later = np.transpose(narrow.attributes.prerequisites)
     if not fit.coverage.answered.attribute_pairs[:, earlier, later].any():
         raise InputError(
             "The hierarchy cannot be tested: nobody answered items on both an attribute and its "
@@ -115,7 +116,7 @@ def hierarchy_test(
             "do not say how people were selected."
         )
     check_size(data)
-    wide = specify(narrow.q, narrow.models, None, narrow.populations)
+    wide = specify(narrow.q, narrow.item_models, groups=narrow.groups)
     estimators = [
         replace(likelihood_estimator(each, monotone), tol=_TOLERANCE) for each in (narrow, wide)
     ]
@@ -123,9 +124,9 @@ def hierarchy_test(
     opened, neutral = _opening(narrow, wide), fixed_start(wide)
 
     def compare(sample: Responses) -> tuple[float, Solution]:
-        restricted, free = (Problem(estimator, sample) for estimator in estimators)
+        restricted, free = (Fitter(estimator, sample) for estimator in estimators)
         null = restricted.solve(truth, threads=threads)
-        starts = opened(restricted.as_start(null)), neutral
+        starts = opened(Start.at(narrow, null.params)), neutral
         solutions = [free.solve(start, threads=threads) for start in starts]
         best = max(solutions, key=lambda solution: solution.loglik)
         ratio = 2 * (best.loglik - null.loglik)
@@ -137,7 +138,7 @@ def hierarchy_test(
     drawn, as_large = [], 0
     with Threads() as threads, Progress("Testing the hierarchy", replications, progress) as bar:
         fitted = maximum_likelihood(fit, monotone=monotone)
-        truth = Problem(fitted.estimator, data).as_start(fitted.solution)
+        truth = Start.at(narrow, fitted.params)
         statistic, saturated = compare(data)
         for value in threads.map(replicate, seeds):
             drawn.append(value)
@@ -147,21 +148,21 @@ def hierarchy_test(
     stopped = as_large == _ENOUGH_AS_LARGE
     p = as_large / len(drawn) if stopped else (as_large + 1) / (replications + 1)
     estimable = Coverage(wide, fit.coverage.answered).has_proportions[:, None]
-    shares = np.where(estimable, wide.split(saturated.estimates)[2], np.nan)
-    proportions = wide.by_profile(shares, "proportion")
-    allowed = proportions.index.get_level_values("profile").isin(narrow.profile_names)
+    shares = np.where(estimable, saturated.tables.classes, np.nan)
+    proportions = wide.labels.by_profile(shares, "proportion")
+    allowed = proportions.index.get_level_values("profile").isin(narrow.labels.profile_names)
     return HierarchyTest(statistic, p, pd.Series(drawn, name="statistic"), proportions[~allowed])
 
 
-def _opening(narrow: Specification, wide: Specification) -> Callable[[Start], Start]:
+def _opening(narrow: Model, wide: Model) -> Callable[[Start], Start]:
     """What gives forbidden profiles a small share, and the answers of those with prerequisites."""
     filled = wide.profiles.copy()
-    for prerequisite, attribute in narrow.structure.prerequisites:
+    for prerequisite, attribute in narrow.attributes.prerequisites:
         filled[:, prerequisite] |= filled[:, attribute]
-    sources = np.empty(wide.first_group[-1], np.int64)
+    sources = np.empty(wide.patterns.first[-1], np.int64)
     for item in range(len(wide.forms)):
-        groups, first = np.unique(wide.groups_of(item, wide.profiles), return_index=True)
-        sources[groups] = narrow.groups_of(item, filled[first])
+        groups, first = np.unique(wide.patterns.of(item, wide.profiles), return_index=True)
+        sources[groups] = narrow.patterns.of(item, filled[first])
     allowed = np.isin(bit_numbers(wide.profiles), bit_numbers(narrow.profiles))
 
     def opened(start: Start) -> Start:

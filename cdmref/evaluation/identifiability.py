@@ -1,6 +1,6 @@
 """Whether a Q-matrix lets the parameters be recovered, given enough people."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -19,8 +19,8 @@ from cdmref.evaluation.conditions import (
 )
 from cdmref.evaluation.result import Evaluation, two_levels
 from cdmref.io.reading import Table
+from cdmref.model.attributes import Attributes, Hierarchy, read_attributes
 from cdmref.model.profiles import bit_numbers, spell
-from cdmref.model.structures import Hierarchy, Structure, read_structure
 from cdmref.tables import Display, counted
 
 
@@ -101,8 +101,7 @@ def check_q(q: Table | QMatrix, hierarchy: Hierarchy = None) -> QCheck:
     (False, 58, 256)
     """
     checked = read_q(q)
-    structure = read_structure("saturated", hierarchy, checked.attributes)
-    return _check(checked.values.astype(bool), checked.attributes, structure)
+    return _check(checked.values.astype(bool), read_attributes(checked.attributes, hierarchy))
 
 
 def check_answered(fit: Fit) -> QCheck:
@@ -121,7 +120,7 @@ def check_answered(fit: Fit) -> QCheck:
         )
         if not items.all():
             scope = f"the {counted(int(items.sum()), 'item')} that {who} answered"
-        check = _check(entries[items], specification.q.attributes, specification.structure)
+        check = _check(entries[items], specification.attributes)
         checks.append(replace(check, scope=scope))
     model = governing_model(fit)
     return min(
@@ -172,12 +171,12 @@ def _strength(found: Iterable[str]) -> list[int]:
     return [VERDICTS.index(verdict) for verdict in found][::-1]
 
 
-def _check(entries: Flags, attributes: Sequence[str], structure: Structure) -> QCheck:
+def _check(entries: Flags, attributes: Attributes) -> QCheck:
     holds, faults = conditions(entries)
-    at_fault = {name: listing(np.compress(own, attributes)) for name, own in faults.items()}
+    at_fault = {name: listing(np.compress(own, attributes.names)) for name, own in faults.items()}
     rows = [(holds[name], text, at_fault.get(name, "")) for name, text in MEANINGS.items()]
 
-    profiles = structure.profiles(len(attributes))
+    profiles = attributes.profiles
     names, numbers = pd.Index(spell(profiles)), bit_numbers(profiles)
     used = _used_attributes(entries)
     # DINO is DINA with every attribute reversed. Under G-DINA every attribute of an item shows.
@@ -192,7 +191,7 @@ def _check(entries: Flags, attributes: Sequence[str], structure: Structure) -> Q
         firsts.append(first[classes[twins[-1]]])
         counts[model] = len(first)
     found = verdicts(entries, holds)
-    if structure.prerequisites:
+    if attributes.prerequisites:
         found = {
             model: ("no", "no") if count < len(names) else ("undecided", "undecided")
             for model, count in counts.items()
@@ -205,7 +204,7 @@ def _check(entries: Flags, attributes: Sequence[str], structure: Structure) -> Q
         pd.DataFrame(
             rows, pd.Index(list(MEANINGS), name="condition"), ["holds", "meaning", "at_fault"]
         ),
-        pd.DataFrame(n_items, pd.Index(attributes, name="attribute")),
+        pd.DataFrame(n_items, pd.Index(attributes.names, name="attribute")),
         len(names),
         pd.Series(list(counts.values()), models, name="distinguishable"),
         pd.Series(

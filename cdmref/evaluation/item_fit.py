@@ -23,7 +23,7 @@ _PAIRS_SHOWN = 10
 _LEVEL = 0.05
 # Multiple tests reach far into the tails, where the normal curve needs this many in every cell.
 _ENOUGH_IN_CELL = 50
-_EMPTY_CELL = 0.5  # people, so that a log odds ratio stays finite
+_NOBODY = 0.5  # people, so that a log odds ratio stays finite
 _MEASURES = ("n", "observed", "expected", "rmsd", "discrimination", "gdi")
 _TESTS = ("z", "p", "adjusted_p")
 _PAIR_COLUMNS = pd.Index(
@@ -132,10 +132,10 @@ def item_fit(fit: Fit, adjustment: str = "holm", *, progress: bool | None = None
     )
     pair_index = two_levels(["item", "other"], [names, names], ends)
     return ItemFit(
-        pd.DataFrame(items, specification.for_each_population(names)),
+        pd.DataFrame(items, specification.labels.for_each_group(names)),
         pd.DataFrame(
             columns.T,
-            specification.for_each_population(pair_index),
+            specification.labels.for_each_group(pair_index),
             _PAIR_COLUMNS.copy(),
             copy=False,
         ),
@@ -148,7 +148,7 @@ def _pair_tests(own: Margins) -> Floats:
     observed, expected = own.observed_correlations, own.expected_correlations
     tables = np.where(own.testable, own.people * ratio(own.observed, own.sizes), np.nan)
     fitted = own.people * own.expected
-    excess = np.where(tables == 0, np.minimum(fitted, _EMPTY_CELL), tables) / fitted
+    excess = np.where(tables == 0, np.minimum(fitted, _NOBODY), tables) / fitted
     log_odds = np.log(_odds_ratios(excess))
     with np.errstate(divide="ignore", invalid="ignore"):  # in sparse tables, which are done anew
         z = (np.arctanh(observed) - np.arctanh(expected)) * np.sqrt(own.people - 3)
@@ -189,7 +189,7 @@ def _p_values(z: Floats, adjustment: str) -> tuple[Floats, Floats]:
 def _item_measures(fit: Fit, counts: ProfileCounts, items: slice) -> Floats:
     """Measure x population x item."""
     (right, answered), success = counts.answers(items), success_probabilities(fit, items)
-    shares = fit.specification.split(fit.solution.estimates)[2][:, None]
+    shares = fit.params.tables.classes[:, None]
     sizes, means = answered.sum(axis=2), np.vecdot(success, shares)
     squares = ratio((right - success * answered) ** 2, answered, 0.0)
     known = np.where(sizes > 0, 1.0, np.nan)

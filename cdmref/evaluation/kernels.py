@@ -1,8 +1,8 @@
 """The compiled loops of the evaluations."""
 
 from cdmref._engine.compiling import kernel
-from cdmref._engine.layout import EMPTY_CELL
 from cdmref.arrays import Floats, Integers
+from cdmref.model.tables import NOBODY
 
 
 @kernel
@@ -117,4 +117,4 @@ def sum_squares_by_q_vector(deviations: Floats, sizes: Floats, squares: Floats) 
                 for item in range(n_items):
                     sizes[row, item] = sizes[lower, item] + sizes[lower + merged, item]
             for item in range(n_items):
-                total[item] += deviations[row, item] ** 2 / max(sizes[row, item], EMPTY_CELL)
+                total[item] += deviations[row, item] ** 2 / max(sizes[row, item], NOBODY)

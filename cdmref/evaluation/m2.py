@@ -115,7 +115,7 @@ def _solve(product: Callable[[Floats], Floats], span: Span, residuals: Floats) -
 
 def _variance_shares(fit: Fit) -> Floats:
     """Population x profile shares of the squared weights, which may depend on the profile."""
-    data, proportions = fit.require_data(), fit.specification.split(fit.solution.estimates)[2]
+    data, proportions = fit.require_data(), fit.params.tables.classes
     if data.sampling_weights is None:
         return proportions
     sums, squares = np.zeros_like(proportions), data.squared_weights

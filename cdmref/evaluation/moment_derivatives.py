@@ -6,23 +6,22 @@ from dataclasses import replace
 import numpy as np
 from scipy import linalg
 
-from cdmref._engine.layout import CELLWISE
 from cdmref.arrays import Floats
 from cdmref.errors import InputError
 from cdmref.estimation.result import Fit
-from cdmref.evaluation.by_profile import item_groups, ratio
+from cdmref.evaluation.by_profile import ratio
 from cdmref.evaluation.kernels import add_rows
 from cdmref.evaluation.moments import Moments
 from cdmref.evaluation.stretches import inner_products, pivoted_root, stretches
 from cdmref.inference.free_parameters import FreeParameters
-from cdmref.model.specification import Specification
-from cdmref.model.structures import Kind
+from cdmref.model.model import Model
+from cdmref.model.structures import SATURATED
 
 _MOST_PARAMETERS = 10_000  # their inner products take 0.8 GB
 _MOST_CELLS = 2**26  # moments x class parameters
 
 
-def check_size(specification: Specification) -> None:
+def check_size(specification: Model) -> None:
     """Refuse a model with too many parameters."""
     if specification.n_parameters > _MOST_PARAMETERS:
         raise InputError(
@@ -50,8 +49,8 @@ class _Derivatives:
     def __init__(
         self, parameters: FreeParameters, population: int, moments: Moments, scales: Floats
     ) -> None:
-        units = parameters.specification.units[population].tolist()
-        owns = [parameters.unit_slices[unit] for unit in units]
+        measurement = parameters.specification.measurement
+        owns = [measurement.effects_of(population, item) for item in range(len(measurement.forms))]
         blocks = list(_item_derivatives(parameters, population, moments))
         self._lengths = [len(block) for block in blocks]
         self._items = np.repeat(np.arange(len(blocks)), self._lengths)
@@ -105,7 +104,7 @@ class Span:
     """The span of the derivatives of all populations' scaled moments, which stand end to end."""
 
     def __init__(self, fit: Fit, populations: list[Moments], scales: list[Floats]) -> None:
-        parameters = replace(FreeParameters.of(fit.specification, fit.solution), items_only=True)
+        parameters = replace(FreeParameters.of(fit.specification, fit.params), items_only=True)
         size = fit.specification.n_parameters
         n_class_parameters = (size - parameters.n_item_parameters) // len(populations)
         if (cells := sum(map(len, populations)) * n_class_parameters) > _MOST_CELLS:
@@ -145,22 +144,25 @@ def _item_derivatives(
     """For each item, its parameter x the other item of a moment."""
     specification = parameters.specification
     weighted = np.ascontiguousarray((moments.centred * moments.margins.proportions).T)
-    cells, groups = specification.cell_of_group[population], item_groups(specification)
-    for item, unit in enumerate(specification.units[population].tolist()):
-        form, first = specification.forms[item], specification.first_cell[unit]
-        by_cell = np.zeros((form.n_cells, weighted.shape[1]))
+    cells, groups = specification.latent_of_pattern[population], specification.patterns.of_profile
+    for item, first in enumerate(specification.measurement.first_latent[population].tolist()):
+        form, effects = (
+            specification.forms[item],
+            specification.measurement.effects_of(population, item),
+        )
+        by_cell = np.zeros((form.n_latent, weighted.shape[1]))
         add_rows(weighted, cells[groups[item]] - first, by_cell)
-        if form.solver == CELLWISE:
+        if form.is_free:
             yield by_cell
         else:
-            slopes = parameters.jacobian[first : first + form.n_cells, parameters.unit_slices[unit]]
+            slopes = parameters.jacobian[first : first + form.n_latent, effects]
             yield slopes.toarray().T @ by_cell
 
 
 def _class_derivatives(parameters: FreeParameters, population: int, moments: Moments) -> Floats:
     """Moment x class parameter. Profiles that no item tells apart count as one."""
     specification, proportions = parameters.specification, moments.margins.proportions
-    if specification.structure.kind is Kind.SATURATED:
+    if specification.structure == SATURATED:
         distinct = np.unique(specification.class_of_profile, return_index=True)[1]
         n_columns = len(distinct) - 1
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cdmref.arrays import MISSING, Floats, Integers
+from cdmref.arrays import Floats, Integers
 from cdmref.data.loading import read_data
 from cdmref.data.qmatrix import QMatrix
 from cdmref.data.responses import Responses
@@ -14,14 +14,15 @@ from cdmref.errors import InputError, choose
 from cdmref.estimation.classification import RULES
 from cdmref.estimation.coverage import items_by_attribute
 from cdmref.estimation.scoring import by_person, check_reading, of_person
-from cdmref.evaluation.by_profile import item_groups, ratio
+from cdmref.evaluation.by_profile import ratio
 from cdmref.evaluation.result import Evaluation
 from cdmref.evaluation.stretches import stretches
 from cdmref.io.reading import Table
+from cdmref.model.attributes import Hierarchy, read_attributes
 from cdmref.model.item_models import item_models
+from cdmref.model.model import Model, specify
 from cdmref.model.profiles import bit_numbers
-from cdmref.model.specification import Specification, specify
-from cdmref.model.structures import Hierarchy, read_structure
+from cdmref.model.tables import Tables
 from cdmref.progress import Progress
 from cdmref.tables import Display, counted
 
@@ -116,11 +117,14 @@ def classify_nonparametric(
     data, checked_q = read_data(responses, q, **reading)
     if data.n == 0:
         raise InputError("Nobody in the responses has an answer and a frequency above zero.")
-    structure = read_structure("saturated", hierarchy, checked_q.attributes)
-    specification = specify(checked_q, item_models("GDINA", checked_q.items), structure)
-    some, every = specification.n_mastered > 0, specification.n_mastered == specification.n_required
+    attributes = read_attributes(checked_q.attributes, hierarchy)
+    specification = specify(checked_q, item_models("GDINA", checked_q.items), attributes)
+    some, every = (
+        specification.patterns.n_mastered > 0,
+        specification.patterns.n_mastered == specification.patterns.n_required,
+    )
     ideal = (every if conjunctive else some).astype(float)
-    pooled = replace(data, first_pattern=data.first_pattern[[0, -1]])
+    pooled = replace(data, group_starts=data.group_starts[[0, -1]])
     flat = np.full(len(specification.profiles), 1 / len(specification.profiles))
     place = np.zeros(2 ** len(checked_q.attributes), np.int64)
     place[bit_numbers(specification.profiles)] = np.arange(len(flat))
@@ -130,7 +134,7 @@ def classify_nonparametric(
         while True:
             # The nearest profile is the likeliest one, if an answer's likelihood is exp(-distance).
             costs = np.array([ideal**2, (1 - ideal) ** 2])
-            factors = np.concatenate([np.exp(-costs).ravel(), flat])
+            factors = Tables(np.exp(-costs), flat[None])
             nearest, tied = RULES["MAP"](specification, factors, pooled)
             distance, (wrong, right) = _tally(
                 specification, data, place[bit_numbers(nearest)], costs
@@ -147,20 +151,21 @@ def classify_nonparametric(
         of_person(data, distance, "distance", met.any(axis=1)),
         of_person(data, tied, "tied", met.any(axis=1)),
         data.n_answered,
-        specification.by_group(ideal, "ideal"),
+        specification.labels.by_pattern(ideal, "ideal"),
         n_iter,
     )
 
 
 def _tally(
-    specification: Specification, data: Responses, profiles: Integers, costs: Floats
+    specification: Model, data: Responses, profiles: Integers, costs: Floats
 ) -> tuple[Floats, Floats]:
     """Each pattern's distance from its profile, and answer x group: the people who gave it."""
-    groups, n_groups = item_groups(specification), costs.shape[1]
+    groups, n_groups = specification.patterns.of_profile, costs.shape[1]
     costs = np.append(costs, np.zeros(n_groups))  # of a missing answer
     distance, counts = np.empty(len(profiles)), np.zeros(len(costs))
     for own in stretches(len(profiles), len(groups)):
-        cells = data.patterns[:, own] * np.intp(n_groups) + groups.take(profiles[own], axis=1)
+        answers = np.minimum(data.patterns[:, own], data.n_categories)
+        cells = answers * np.intp(n_groups) + groups.take(profiles[own], axis=1)
         distance[own] = costs.take(cells).sum(axis=0)
         counts += np.bincount(cells.ravel(), np.tile(data.weights[own], len(groups)), len(counts))
-    return distance, counts.reshape(-1, n_groups)[:MISSING]
+    return distance, counts.reshape(-1, n_groups)[: data.n_categories]

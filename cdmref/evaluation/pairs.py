@@ -5,7 +5,6 @@ from functools import cached_property
 
 import numpy as np
 
-from cdmref._engine.layout import PROBABILITY_FLOOR
 from cdmref.arrays import MISSING, Codes, Flags, Floats, Integers
 from cdmref.errors import InputError
 from cdmref.estimation.result import Fit
@@ -13,6 +12,7 @@ from cdmref.evaluation.by_profile import ratio, success_probabilities
 from cdmref.evaluation.completion import Completion
 from cdmref.evaluation.indicators import Indicators
 from cdmref.evaluation.stretches import inner_products
+from cdmref.model.tables import PROBABILITY_FLOOR
 
 _MOST_PAIRS = 2**23  # over all groups; 4,096 items in one
 _ROUNDING = 1e-11  # a cell with a smaller share of the people is what subtraction leaves of zero
@@ -208,7 +208,7 @@ def _correlations(tables: Floats, defined: Flags | bool) -> Floats:
 
 def margins(fit: Fit) -> list[Margins]:
     """The margins of each population."""
-    data, proportions = fit.require_data(), fit.specification.split(fit.solution.estimates)[2]
+    data, proportions = fit.require_data(), fit.params.tables.classes
     items = np.arange(len(data.items))
     if (n_pairs := len(proportions) * len(items) * (len(items) - 1) // 2) > _MOST_PAIRS:
         raise InputError(
@@ -218,7 +218,7 @@ def margins(fit: Fit) -> list[Margins]:
     first, second = np.nonzero(items[:, None] < items)
     success, squares, found = success_probabilities(fit), data.squared_weights, []
     for population, shares in enumerate(proportions):
-        own = slice(*data.first_pattern[population : population + 2])
+        own = slice(*data.group_starts[population : population + 2])
         patterns, counted = data.patterns[:, own], data.weights[own] > 0
         patterns = patterns if counted.all() else patterns.compress(counted, axis=1)
         people = patterns, data.weights[own][counted], squares[own][counted]

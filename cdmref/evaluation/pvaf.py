@@ -7,8 +7,8 @@ from cdmref.errors import InputError
 from cdmref.evaluation.by_profile import ProfileCounts, ratio
 from cdmref.evaluation.kernels import sum_squares_by_q_vector
 from cdmref.evaluation.stretches import stretches
+from cdmref.model.model import Model
 from cdmref.model.profiles import bit_numbers
-from cdmref.model.specification import Specification
 from cdmref.progress import Progress
 
 _MOST_ATTRIBUTES = 16  # the work grows as 3^K
@@ -18,7 +18,7 @@ _NO_VARIANCE = 1e-12
 _LEAST_EXPOSURE = 0.5
 
 
-def check_size(specification: Specification) -> None:
+def check_size(specification: Model) -> None:
     """Refuse a Q-matrix with too many q-vectors to weigh."""
     n_items, n_attributes = specification.q.values.shape
     if n_attributes > _MOST_ATTRIBUTES or n_items << n_attributes > _MOST_CELLS:
@@ -29,9 +29,7 @@ def check_size(specification: Specification) -> None:
         )
 
 
-def proportions_of_variance(
-    specification: Specification, counts: ProfileCounts, bar: Progress
-) -> Floats:
+def proportions_of_variance(specification: Model, counts: ProfileCounts, bar: Progress) -> Floats:
     """Item x q-vector (by bit number): the variance of the success rate between its groups.
 
     It is a share of the variance between all profiles, and NaN for an item that has none;
@@ -42,7 +40,7 @@ def proportions_of_variance(
     """
     n_items, n_attributes = specification.q.values.shape
     pvaf, is_free = np.empty((n_items, 2**n_attributes)), np.zeros(n_items, bool)
-    is_free[list(specification.populations.free_items)] = True
+    is_free[list(specification.groups.free_items)] = True
     places = bit_numbers(specification.profiles)
     for own in stretches(n_items, 2**n_attributes, _FEWEST_ITEMS):
         right, answered = counts.answers(own)

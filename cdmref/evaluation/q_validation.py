@@ -11,7 +11,7 @@ from cdmref.errors import InputError, choose, listing
 from cdmref.estimation.cautions import warn_of
 from cdmref.estimation.result import Fit
 from cdmref.evaluation import pvaf as variance
-from cdmref.evaluation.by_profile import ProfileCounts, item_groups
+from cdmref.evaluation.by_profile import ProfileCounts
 from cdmref.evaluation.identifiability import lost_identifiability
 from cdmref.evaluation.result import Evaluation, two_levels
 from cdmref.evaluation.stepwise import Step, choose_stepwise
@@ -206,7 +206,7 @@ def _is_unseen(fit: Fit, counts: ProfileCounts, item: int) -> bool:
 
     Under a stop rule only masters reach the last items, which then seem to need no attribute.
     """
-    groups = item_groups(fit.specification)[item]
+    groups = fit.specification.patterns.of_profile[item]
     answered, everyone = (
         np.bincount(groups, people.sum(axis=0))
         for people in (counts.answers(slice(item, item + 1))[1][:, 0], counts.people)

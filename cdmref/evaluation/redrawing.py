@@ -4,11 +4,11 @@ import numpy as np
 
 from cdmref.data.responses import Responses, from_codes
 from cdmref.errors import InputError
-from cdmref.estimation.problem import Start
+from cdmref.estimation.solution import Start
 from cdmref.inference.booklets import skip_like_peers
 from cdmref.model.distributions import draw_profiles
 from cdmref.model.drawing import draw_answers
-from cdmref.model.specification import Specification
+from cdmref.model.model import Model
 from cdmref.parallel import stop_if_cancelled
 
 _MOST_PEOPLE, _MOST_ANSWERS = 2**24, 2**31
@@ -25,7 +25,7 @@ def check_size(data: Responses) -> None:
 
 
 def redraw(
-    specification: Specification, truth: Start, data: Responses, rng: np.random.Generator
+    specification: Model, truth: Start, data: Responses, rng: np.random.Generator
 ) -> Responses:
     """Give everyone a new profile and new answers."""
     weights = () if data.sampling_weights is None else (data.sampling_weights,)
@@ -35,15 +35,15 @@ def redraw(
         rows = rows[data.sampling_weights[rows] > 0]
     if data.frequencies is not None:
         rows = np.repeat(rows, data.frequencies[rows].astype(np.int64))
-    population, parts = data.population_of_pattern[data.pattern_of_person[rows]], []
-    estimates = specification.join(1 - truth.right, truth.right, truth.proportions)
+    population, parts = data.group_of_pattern[data.pattern_of_person[rows]], []
+    tables = specification.tables(truth.right, truth.proportions)
     positions = np.arange(len(specification.profiles))
     for own, size in enumerate(np.bincount(population).tolist()):
         stop_if_cancelled()
         drawn = draw_profiles(positions, truth.proportions[own], size, rng)
         profiles = specification.profiles.take(drawn, axis=0)
         parts.append(draw_answers(specification, truth.right[own], profiles, rng))
-        skip_like_peers(specification, estimates, data, own, drawn, parts[-1], rng)
+        skip_like_peers(specification, tables, data, own, drawn, parts[-1], rng)
     stop_if_cancelled()
     return from_codes(
         data.items,

@@ -12,13 +12,13 @@ from dataclasses import dataclass, field
 import numpy as np
 from scipy import special
 
-from cdmref._engine.layout import EMPTY_CELL, PROBABILITY_FLOOR
 from cdmref.arrays import RIGHT, WRONG, Floats, Integers
 from cdmref.data.qmatrix import MAX_ATTRIBUTES_PER_ITEM
 from cdmref.estimation.result import Fit
 from cdmref.evaluation.by_profile import posterior_stretches
 from cdmref.evaluation.kernels import add_rows
 from cdmref.model.profiles import bit_numbers
+from cdmref.model.tables import NOBODY, PROBABILITY_FLOOR
 from cdmref.progress import Progress
 
 _ANSWERS = np.array([[WRONG], [RIGHT]], np.uint8)
@@ -139,7 +139,7 @@ def _gather(fit: Fit, wanted: dict[int, list[int]]) -> dict[int, _Evidence]:
         for q_vector in q_vectors:
             askers[q_vector].append(item)
     layouts = {q_vector: _patterns(numbers, q_vector) for q_vector in askers}
-    free = set(specification.populations.free_items)
+    free = set(specification.groups.free_items)
     sums: dict[tuple[int, int, int], Floats] = {}
     for population, stretch, posterior in posterior_stretches(fit):
         by_profile, codes = np.ascontiguousarray(posterior.T), data.patterns[:, stretch]
@@ -166,7 +166,7 @@ def _patterns(profiles: Integers, q_vector: int) -> tuple[Integers, Integers]:
 def _rates(patterns: Integers, products: Floats) -> _Rates:
     """From (weights, squared weights) x answer x pattern x pattern."""
     wrong, right = products[0].sum(axis=2)  # a person's posteriors sum to one
-    kept = wrong + right > EMPTY_CELL
+    kept = wrong + right > NOBODY
     rates = right[kept] / (wrong + right)[kept]
     rates = rates.clip(PROBABILITY_FLOOR, 1 - PROBABILITY_FLOOR)
     chances = np.array([1 - rates, rates])

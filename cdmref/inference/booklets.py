@@ -2,19 +2,20 @@
 
 import numpy as np
 
-from cdmref.arrays import MISSING, Codes, Floats, Integers
+from cdmref.arrays import MISSING, Codes, Integers
 from cdmref.data.responses import Responses
 from cdmref.estimation.classification import posteriors
 from cdmref.inference.subsets import only
-from cdmref.model.specification import Specification
+from cdmref.model.model import Model
+from cdmref.model.tables import Tables
 from cdmref.parallel import stop_if_cancelled
 
 _LEAST_POSTERIOR = 1e-200  # so that a profile that nobody can have gets anyone's items
 
 
 def skip_like_peers(
-    specification: Specification,
-    estimates: Floats,
+    specification: Model,
+    tables: Tables,
     data: Responses,
     population: int,
     profiles: Integers,
@@ -27,14 +28,14 @@ def skip_like_peers(
     simulated person copies a real one, drawn by the posterior probability of their profile, whose
     position is in ``profiles``.
     """
-    first, end = data.first_pattern[population : population + 2]
+    first, end = data.group_starts[population : population + 2]
     peers = only(data, first + np.flatnonzero(data.weights[first:end]), data.weights)
     incomplete = np.flatnonzero(peers.patterns.max(axis=1) == MISSING)
     if not len(incomplete):
         return
     chosen, totals = np.zeros(len(profiles), np.int64), np.zeros(len(specification.profiles))
     done = 0
-    for posterior in posteriors(specification, estimates, peers):
+    for posterior in posteriors(specification, tables, peers):
         count, n_profiles = posterior.shape
         below = ((posterior.T + _LEAST_POSTERIOR) * peers.weights[done : done + count]).cumsum(1)
         totals += below[:, -1]

@@ -9,30 +9,34 @@ from cdmref.arrays import Floats, Integers
 from cdmref.data.responses import Responses, scaled_within
 from cdmref.errors import whole_number
 from cdmref.estimation.estimator import MOST_UPDATES, Algorithm
-from cdmref.estimation.problem import Problem
+from cdmref.estimation.fitter import Fitter
 from cdmref.estimation.result import Fit
+from cdmref.estimation.solution import Start
 from cdmref.inference.subsets import only
+from cdmref.model.tables import Params
 from cdmref.parallel import Threads
 from cdmref.progress import Progress
 
 _TOLERANCE = 1e-6  # far below any standard error
 
 
-def bootstrap_estimates(fit: Fit, replications: int, seed: int, progress: bool | None) -> Floats:
-    """Replication x estimate, in the kernels' layout (Efron, 1979).
+def bootstrap_estimates(
+    fit: Fit, replications: int, seed: int, progress: bool | None
+) -> list[Params]:
+    """The estimates of each replication (Efron, 1979).
 
     People are drawn with replacement within their groups, and keep their sampling weights. Each
     sample is fitted by the fit's own method, from its estimates.
     """
     data, replications = fit.require_data(), whole_number("replications", replications, least=2)
     estimator = replace(fit.estimator, algorithm=Algorithm(), tol=_TOLERANCE, max_iter=MOST_UPDATES)
-    start = Problem(estimator, data).as_start(fit.solution)
+    start = Start.at(fit.specification, fit.params)
     seeds = np.random.SeedSequence(whole_number("seed", seed, least=0)).spawn(replications)
     patterns, weights, counts = _kinds_of_people(data)
-    groups = [slice(*ends) for ends in pairwise(patterns.searchsorted(data.first_pattern))]
-    populations = data.population_of_pattern[patterns]
+    groups = [slice(*ends) for ends in pairwise(patterns.searchsorted(data.group_starts))]
+    populations = data.group_of_pattern[patterns]
 
-    def replicate(own_seed: np.random.SeedSequence) -> Floats:
+    def replicate(own_seed: np.random.SeedSequence) -> Params:
         rng = np.random.default_rng(own_seed)
         drawn = np.concatenate(
             [
@@ -43,14 +47,14 @@ def bootstrap_estimates(fit: Fit, replications: int, seed: int, progress: bool |
         scaled = scaled_within(populations, weights, drawn.astype(float))
         sums = np.bincount(patterns, drawn * scaled, len(data.weights))
         sample = only(data, np.flatnonzero(sums), sums)
-        return Problem(estimator, sample).solve(start, threads=threads).estimates
+        return Fitter(estimator, sample).solve(start, threads=threads).params
 
     estimates = []
     with Threads() as threads, Progress("Bootstrap", replications, progress) as bar:
         for found in threads.map(replicate, seeds):
             estimates.append(found)
             bar.advance()
-    return np.array(estimates)
+    return estimates
 
 
 def _kinds_of_people(data: Responses) -> tuple[Integers, Floats, Floats]:

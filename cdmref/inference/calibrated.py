@@ -94,22 +94,22 @@ def _expected_answers(
     person of the same group and profile skipped.
     """
     specification = anchor.specification
-    size = np.clip(_PEOPLE_PER_CELL * specification.n_cells, _FEWEST_PEOPLE, _MOST_PEOPLE)
-    _, right, proportions = specification.split(anchor.estimates)
+    size = np.clip(_PEOPLE_PER_CELL * specification.n_latent, _FEWEST_PEOPLE, _MOST_PEOPLE)
+    right, proportions = specification.by_pattern(anchor.tables.right), anchor.proportions
     answers, weights = [], []
     for population, shares in enumerate(proportions):
-        own = slice(*data.first_pattern[population : population + 2])
+        own = slice(*data.group_starts[population : population + 2])
         people = data.weights[own].sum()
         counts = np.ceil(size / len(proportions) * (shares + shares.mean()) / 2).astype(np.int64)
         drawn = np.repeat(np.arange(len(counts)), counts)
         codes = draw_answers(specification, right[population], specification.profiles[drawn], rng)
-        skip_like_peers(specification, anchor.estimates, data, population, drawn, codes, rng)
+        skip_like_peers(specification, anchor.tables, data, population, drawn, codes, rng)
         answers.append(codes)
         weights.append(np.repeat(people * shares / counts, counts))
     return replace(
         data,
         patterns=np.hstack(answers),
         weights=np.concatenate(weights),
-        first_pattern=np.cumsum([0, *map(len, weights)]),
+        group_starts=np.cumsum([0, *map(len, weights)]),
         sampling_weights=None,
     )

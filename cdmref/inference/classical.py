@@ -8,9 +8,10 @@ import numpy as np
 
 from cdmref.arrays import Floats, Integers
 from cdmref.errors import InputError
+from cdmref.estimation.fitter import Fitter
 from cdmref.estimation.fitting import estimate
-from cdmref.estimation.problem import Problem
 from cdmref.estimation.result import Fit
+from cdmref.estimation.solution import Start
 from cdmref.inference.covariance import Inversion, Source, covariance, narrowed
 from cdmref.inference.free_parameters import FreeParameters
 from cdmref.inference.information import Information, require_room
@@ -23,7 +24,8 @@ from cdmref.inference.restrictions import (
     item_sets,
 )
 from cdmref.model.item_models import ItemModel
-from cdmref.model.specification import Specification
+from cdmref.model.model import Model
+from cdmref.model.tables import Counts, Tables
 from cdmref.parallel import Threads
 from cdmref.progress import Progress
 
@@ -37,13 +39,13 @@ _NEGATIVE = "negative information"
 
 @dataclass(frozen=True, eq=False)
 class _Restricted:
-    """The fit with one item reduced; ``estimates`` have the saturated layout."""
+    """The fit with one item reduced; ``tables`` are those of the saturated model."""
 
     members: ItemSet
     position: int
     model: ItemModel
     loglik: float
-    estimates: Floats
+    tables: Tables
     structural: Floats
 
     @property
@@ -59,7 +61,7 @@ def wald_tests(
 ) -> Iterator[Outcome]:
     """W = (R g)' (R V R')^-1 (R g), for the probabilities g on the link (Ma et al., 2016)."""
     if source not in (Source.ITEMWISE, Source.BOOTSTRAP):
-        require_room(fit.specification.saturated().n_cells, 'information="itemwise"')
+        require_room(fit.specification.saturated().n_latent, 'information="itemwise"')
     fit = maximum_likelihood(fit, fit.specification.saturated(), progress=progress)
     information = narrowed(Information.of(fit), source)
     # Only the tested item's boundary values vary, as their variance of zero would reject.
@@ -95,12 +97,12 @@ def likelihood_ratio_tests(
     weighted, inflation = fit.require_data().sampling_weights is not None, {}
     if weighted:
         require_room(
-            fit.specification.saturated().n_cells, 'test="wald" with information="itemwise"'
+            fit.specification.saturated().n_latent, 'test="wald" with information="itemwise"'
         )
     fit, refits = _restricted_fits(fit, models, progress, keep_estimates=False)
     if weighted:
         information = narrowed(Information.of(fit), Source.OUTER)
-        nothing = np.zeros(fit.specification.n_cells, bool)
+        nothing = np.zeros(fit.specification.n_latent, bool)
         outer = Inversion(information, Source.OUTER, nothing).covariance()
         for members in item_sets(fit.specification):
             inflation[members.items[0]] = design_effects(information, outer, members.cells)
@@ -124,7 +126,7 @@ def score_tests(
     saturated = Information.of(fit)
 
     def test(own: _Restricted) -> Outcome:
-        parameters = FreeParameters(fit.specification, own.estimates, own.structural)
+        parameters = FreeParameters(fit.specification, own.tables, own.structural)
         information = narrowed(replace(saturated, parameters=parameters), source)
         held, cells = parameters.cells_on_boundary.copy(), own.cells[None]
         held[cells] = False
@@ -147,7 +149,7 @@ def _require_time(fit: Fit, models: Sequence[ItemModel], source: Source) -> None
     """Each score test needs an information matrix of its own."""
     saturated = fit.specification.saturated()
     n_tests = len(models) * sum(len(members.items) for members in item_sets(saturated))
-    size, n_patterns = saturated.n_cells, len(fit.require_data().weights)
+    size, n_patterns = saturated.n_latent, len(fit.require_data().weights)
     if source is not Source.ITEMWISE and n_tests * size**2 * (n_patterns + size) > _MOST_SCORE_WORK:
         raise InputError(
             f"{n_tests:,} score tests would each need an information matrix of {size:,} "
@@ -176,36 +178,42 @@ def _restricted_fits(
         if members.degrees_of_freedom(model)
     ]
 
-    def reduce(item: int, model: ItemModel) -> Specification:
-        before, after = specification.models[:item], specification.models[item + 1 :]
-        return replace(specification, models=(*before, model, *after))
+    def reduce(item: int, model: ItemModel) -> Model:
+        before, after = specification.item_models[:item], specification.item_models[item + 1 :]
+        return replace(specification, item_models=(*before, model, *after))
 
     def restrict(
-        counts: Floats, threads: Threads, task: tuple[ItemSet, int, ItemModel]
+        counts: Counts, threads: Threads, task: tuple[ItemSet, int, ItemModel]
     ) -> _Restricted:
         members, position, model = task
         reduced = reduce(members.items[position], model)
-        problem = Problem(replace(likelihood_estimator(reduced), tol=_REFIT_TOLERANCE), data)
-        nearest = problem.maximise(reduced.join(*specification.split(counts)))
-        solution = problem.solve(problem.start_at(*reduced.split(nearest)[1:]), threads=threads)
-        estimates = specification.join(*reduced.split(solution.estimates))
+        fitter = Fitter(replace(likelihood_estimator(reduced), tol=_REFIT_TOLERANCE), data)
+        merged, params = reduced.carried_over(counts, specification), fit.params
+        rates = np.divide(
+            merged.right, merged.total, out=np.full(reduced.n_latent, 0.5), where=merged.total > 0
+        )
+        right = reduced.by_pattern(reduced.fit_items(rates, merged.total)[1])
+        solution = fitter.solve(
+            Start(right, params.tables.classes, params.structure), threads=threads
+        )
+        tables = specification.carried_over(solution.tables, reduced)
         return _Restricted(
-            members, position, model, solution.loglik, estimates, solution.structural
+            members, position, model, solution.loglik, tables, solution.params.structure
         )
 
     while True:  # every restart raises the likelihood
         refits, description = [], "Refitting with each item reduced"
         with Threads() as threads, Progress(description, len(tasks), progress) as bar:
-            for refit in threads.map(partial(restrict, fit.solution.counts, threads), tasks):
+            for refit in threads.map(partial(restrict, fit.counts, threads), tasks):
                 if refit.loglik > fit.loglik + _HIGHER:
-                    start = specification.label(*specification.split(refit.estimates)[1:])
+                    start = specification.label(refit.tables)
                     better = estimate(
                         likelihood_estimator(specification), data, start, fit.seed, False
                     )
                     if better.loglik > fit.loglik + _HIGHER:
                         fit = better
                         break
-                refits.append(refit if keep_estimates else replace(refit, estimates=np.empty(0)))
+                refits.append(refit if keep_estimates else replace(refit, tables=fit.params.tables))
                 bar.advance()
             else:
                 return fit, refits

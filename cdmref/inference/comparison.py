@@ -10,9 +10,8 @@ from cdmref.errors import InputError
 from cdmref.estimation.fitting import estimate
 from cdmref.estimation.result import Fit
 from cdmref.inference.refitting import maximum_likelihood
-from cdmref.model.item_models import Terms
-from cdmref.model.specification import Specification
-from cdmref.model.structures import Kind
+from cdmref.model.model import Model
+from cdmref.model.structures import SATURATED
 
 _HIGHER = 1e-4  # of the log-likelihood
 
@@ -81,7 +80,7 @@ def _same_answers(first: Responses, second: Responses) -> bool:
         return first is second
     parts = []
     for data in (first, second):
-        counted, populations = np.flatnonzero(data.weights > 0), data.population_of_pattern
+        counted, populations = np.flatnonzero(data.weights > 0), data.group_of_pattern
         patterns = data.patterns.take(counted, axis=1)
         if first.items != second.items:
             patterns = patterns[np.argsort(data.items)]
@@ -95,7 +94,7 @@ def _same_answers(first: Responses, second: Responses) -> bool:
 def _describe(fit: Fit) -> str:
     models = {form.model.name for form in fit.specification.forms if form.patterns.shape[1] > 1}
     parts = ["mixed" if len(models) > 1 else (models or set(fit.models[:1])).pop()]
-    parts += [fit.structure] * (fit.specification.structure.kind is not Kind.SATURATED)
+    parts += [fit.structure] * (fit.specification.structure != SATURATED)
     return ", ".join(
         parts + ["hierarchy"] * bool(fit.hierarchy) + ["free items"] * bool(fit.free_items)
     )
@@ -115,7 +114,7 @@ def _contains(big: Fit, small: Fit) -> bool:
         big.n_parameters <= small.n_parameters
         or (outer.q.items, outer.q.attributes) != (inner.q.items, inner.q.attributes)
         or big.estimator.method.monotone > small.estimator.method.monotone
-        or not set(inner.populations.free_items) <= set(outer.populations.free_items)
+        or not set(inner.groups.free_items) <= set(outer.groups.free_items)
         or (inner.q.values > outer.q.values).any()
     ):
         return False
@@ -124,23 +123,25 @@ def _contains(big: Fit, small: Fit) -> bool:
     )
 
 
-def _structure_contains(outer: Specification, inner: Specification) -> bool:
-    big, small = outer.structure, inner.structure
-    if big.kind is Kind.SATURATED:
-        return set(big.prerequisites) <= set(small.prerequisites)
-    return big.prerequisites == small.prerequisites and small.kind in (big.kind, Kind.INDEPENDENT)
+def _structure_contains(outer: Model, inner: Model) -> bool:
+    big, small = outer.attributes.prerequisites, inner.attributes.prerequisites
+    if outer.structure == SATURATED:
+        return set(big) <= set(small)
+    return big == small and outer.structure.contains(inner.structure)
 
 
-def _item_contains(outer: Specification, inner: Specification, item: int) -> bool:
+def _item_contains(outer: Model, inner: Model, item: int) -> bool:
     big, small = outer.forms[item], inner.forms[item]
-    if big.model.terms is Terms.SATURATED:
+    if big.model.is_saturated:
         return True
     # Over the small model's profiles: on the same link its design must lie in the big one's span,
     # and on another link its cells must.
     columns = []
     for specification, form in ((outer, big), (inner, small)):
-        patterns = specification.groups_of(item, inner.profiles) - specification.first_group[item]
-        cells = np.eye(form.n_cells)[form.cell_of_pattern]
+        patterns = (
+            specification.patterns.of(item, inner.profiles) - specification.patterns.first[item]
+        )
+        cells = np.eye(form.n_latent)[form.latent_of_pattern]
         own = form.design if form is big or big.model.link is small.model.link else cells
         columns.append(own[np.asarray(patterns)])
     return bool(np.linalg.matrix_rank(np.hstack(columns)) == np.linalg.matrix_rank(columns[0]))
@@ -150,7 +151,9 @@ def _at_least(big: Fit, small: Fit) -> Fit:
     """A model that a restriction of it beats is at a local optimum; start it from there."""
     if (
         small.loglik < big.loglik + _HIGHER
-        or not big.specification.group_index.equals(small.specification.group_index)
+        or not big.specification.labels.pattern_index.equals(
+            small.specification.labels.pattern_index
+        )
         or big.hierarchy != small.hierarchy
     ):
         return big
@@ -166,11 +169,11 @@ def _test(small: Fit, big: Fit | None) -> dict[str, float | str]:
     if small.loglik > big.loglik + _HIGHER:
         return {**untested, "note": "the larger model is at a local optimum"}
     ratio, df = 2 * max(big.loglik - small.loglik, 0.0), big.n_parameters - small.n_parameters
-    kinds = [fit.specification.structure.kind for fit in (small, big)]
+    kinds = [fit.structure for fit in (small, big)]
     on_edge = (
         small.estimator.method.monotone
         or small.hierarchy != big.hierarchy
-        or kinds == [Kind.INDEPENDENT, Kind.HIGHER_ORDER]
+        or kinds == ["independent", "higher-order"]
     )
     note = "p is approximate: the restriction can lie on a boundary" if on_edge else ""
     return {"lr": ratio, "df": df, "p": float(special.chdtrc(df, ratio)), "note": note}

@@ -12,7 +12,7 @@ from cdmref.errors import choose
 from cdmref.estimation.result import Fit
 from cdmref.inference.bootstrap import bootstrap_estimates
 from cdmref.inference.factorisation import Curvature, Factorisation
-from cdmref.inference.free_parameters import NO_PAIRS, units_by_form
+from cdmref.inference.free_parameters import NO_PAIRS, values_of
 from cdmref.inference.information import Information
 from cdmref.inference.inverse import Inverse, itemwise_inverse, spectral_inverse
 from cdmref.inference.products import tiles
@@ -158,9 +158,12 @@ def covariance(
     [0.013, 0.011]
     """
     if (source := read_source(information)) is Source.BOOTSTRAP:
-        values = bootstrap_estimates(fit, replications, seed, progress)[
-            :, fit.specification.n_cells :
-        ]
+        values = np.array(
+            [
+                values_of(each.tables)
+                for each in bootstrap_estimates(fit, replications, seed, progress)
+            ]
+        )
         factor = np.ascontiguousarray((values - values.mean(axis=0)).T / np.sqrt(len(values) - 1))
         identity = sparse.eye_array(len(factor), format="csr")
         return Covariance(source, identity, (Inverse((factor,)),), None, NO_PAIRS)
@@ -179,8 +182,8 @@ def narrowed(information: Information, source: Source) -> Information:
     parameters = information.parameters
     moving = np.zeros(parameters.proportions.shape, bool)
     if not source.knows_proportions:
-        moving = ~parameters.on_boundary[parameters.specification.n_cells :].reshape(moving.shape)
-        if not information.prior_counts[-moving.size :].any():
+        moving = ~parameters.on_boundary[parameters.specification.n_latent :].reshape(moving.shape)
+        if not information.prior_counts.classes.any():
             moving &= parameters.leaders == np.arange(len(parameters.specification.profiles))
     parameters = replace(parameters, moving=moving, items_only=source.knows_proportions)
     return replace(information, parameters=parameters, itemwise=source is Source.ITEMWISE)
@@ -243,14 +246,12 @@ class Inversion:
     def _release(self, inverse: Inverse, cells: Integers) -> Inverse:
         if not len(cells):
             return inverse
-        size = len(self.information.parameters)
-        further = np.ones(len(cells)), cells, np.arange(len(cells) + 1)
-        return inverse.extended(sparse.csr_array(further, (len(cells), size)))
+        return inverse.extended(self.information.parameters.jacobian[cells])
 
     def _invert(self, curvature: Curvature, ties: Integers) -> Inverse:
         parameters = self.information.parameters
         if self.information.itemwise:
-            kinds = units_by_form(parameters.specification)
+            kinds = parameters.specification.measurement.batches
             return itemwise_inverse(curvature, kinds, parameters.item_directions(self.held, ties))
         return Inverse.of(
             Factorisation.empty(curvature).extended(parameters.directions(self.held, ties))
@@ -262,7 +263,7 @@ class Inversion:
             return self._outer
         information = self.information
         sums = information.observed_sums
-        prior = information.prior_observed if information.prior_counts.any() else None
+        prior = information.prior_observed if information.has_prior else None
         return Curvature(sums.matrix, prior, self._scales(sums.squares))
 
     @cached_property
@@ -279,7 +280,7 @@ class Inversion:
 
     @property
     def _prior_outer(self) -> sparse.csr_array | None:
-        return self.information.prior_outer if self.information.prior_counts.any() else None
+        return self.information.prior_outer if self.information.has_prior else None
 
     def _scales(self, squares: Floats) -> Floats:
         """The one keeps a parameter without any information from being scaled up to some."""

@@ -11,8 +11,9 @@ from cdmref.inference.free_parameters import FreeParameters
 from cdmref.inference.information import Information
 from cdmref.inference.products import tiles
 from cdmref.inference.restrictions import ItemSet, design_effects, item_sets
-from cdmref.model.item_models import ItemModel, Terms
+from cdmref.model.item_models import ItemModel
 from cdmref.model.links import IDENTITY
+from cdmref.model.tables import Tables
 
 # Pseudo-people, at the anchor's own values, who keep the information from being singular.
 _STEADYING_CELL = 4.0
@@ -93,7 +94,7 @@ class NormalLikelihood:
         form, n_units = self.members.form(model), self.members.n_units
         shares = form.design[:, 1] if model.is_gate else self.members.shares_mastered
         between = np.column_stack([1 - shares, shares])
-        if model.terms is Terms.SATURATED:
+        if model.is_saturated:
             shapes = np.eye(len(shares))[:, 1:-1]
         else:
             shapes = form.design[:, 1:] - shares[:, None]
@@ -131,12 +132,12 @@ def normal_likelihoods(
     One scoring step removes the anchor's bias to first order (Le Cam, 1956; Neyman, 1959).
     """
     specification = anchor.specification
-    n_answers, steadying = 2 * specification.n_cells, anchor.estimates.copy()
-    steadying[:n_answers] *= _STEADYING_CELL
-    steadying[n_answers:] *= _STEADYING_CLASSES
+    steadying = Tables(
+        anchor.tables.items * _STEADYING_CELL, anchor.proportions * _STEADYING_CLASSES
+    )
     observed = Information(anchor, data, steadying)
     information = observed if expected is None else Information(anchor, expected, steadying)
-    nothing = np.zeros(specification.n_cells, bool)
+    nothing = np.zeros(specification.n_latent, bool)
     covariance = Inversion(information, Source.OUTER, nothing).covariance()
     estimates = anchor.values + covariance.step(observed.gradient)
     likelihoods, inflation = [], _inflation(observed, covariance)

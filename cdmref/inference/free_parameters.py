@@ -1,116 +1,83 @@
 """A model's free parameters, and how its probabilities and proportions depend on them.
 
-The *values* of a model are the probability of a right answer in each cell, and then each
-population's class proportions: the kernels' vector without its wrong answers. The *free
-parameters* are, for each unit, its cells' probabilities or its additive effects; and then, for
-each population, its structure's parameters, or else every proportion but the largest.
+The *values* of a model are the probability of a right answer in each latent group, and then each
+group's class proportions. The *free parameters* are each block's effects, or its probabilities if
+it has as many; and then, for each group, its structure's parameters, or else every proportion but
+the largest.
 """
 
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
-from itertools import pairwise
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
 
-from cdmref._engine.layout import CELLWISE
 from cdmref.arrays import Flags, Floats, Integers
-from cdmref.estimation.problem import Solution
 from cdmref.estimation.search import BOUNDARY
 from cdmref.inference.products import from_blocks
-from cdmref.model.item_models import ItemForm
-from cdmref.model.specification import Specification
-from cdmref.model.structures import Kind, log_proportion_scores
+from cdmref.model.blocks import Batch
+from cdmref.model.model import Model
+from cdmref.model.predictors import Predictor
+from cdmref.model.structures import SATURATED
+from cdmref.model.tables import Counts, Params, Tables
 
 NO_PAIRS = np.empty((0, 2), np.int64)
 _TIE = 1e-8
 
 
-@dataclass(frozen=True, eq=False)
-class Units:
-    """The units of one form. Arrays have the unit first."""
-
-    form: ItemForm
-    cells: Integers
-    parameters: Integers
-
-
-@lru_cache(maxsize=4)
-def units_by_form(specification: Specification) -> list[Units]:
-    """All units, so that those of a form can be handled at once."""
-    members: dict[ItemForm, list[int]] = {}
-    for unit, item in enumerate(specification.item_of_unit):
-        members.setdefault(specification.forms[item], []).append(unit)
-    return [
-        Units(
-            form,
-            specification.first_cell[units, None] + np.arange(form.n_cells),
-            _first_parameter(specification)[units, None] + np.arange(len(form.effects)),
-        )
-        for form, units in members.items()
-    ]
-
-
-@lru_cache(maxsize=4)
-def _first_parameter(specification: Specification) -> Integers:
-    sizes = [len(specification.forms[item].effects) for item in specification.item_of_unit]
-    return np.cumsum([0, *sizes])
+def values_of(tables: Tables) -> Floats:
+    """The latent groups' numbers for a right answer, and then the profiles'."""
+    return np.append(tables.right, tables.classes)
 
 
 @dataclass(frozen=True, eq=False)
 class FreeParameters:
-    """The free parameters of a specification, at ``estimates`` in the kernels' layout.
+    """The free parameters of a model, at the probabilities and proportions in ``tables``.
 
-    ``structural`` are the structure's parameters behind them, by population.
-    Of saturated proportions, only the ``moving`` ones (population x profile) are parameters; by
+    ``structural`` are the structure's parameters behind them, by group.
+    Of saturated proportions, only the ``moving`` ones (group x profile) are parameters; by
     default all. With ``items_only`` the proportions have no parameters under any structure.
     """
 
-    specification: Specification
-    estimates: Floats
+    specification: Model
+    tables: Tables
     structural: Floats
     moving: Flags | None = None
     items_only: bool = False
 
     @classmethod
-    def of(cls, specification: Specification, solution: Solution) -> "FreeParameters":
-        """Those of a solution."""
-        return cls(specification, solution.estimates, solution.structural)
+    def of(cls, specification: Model, params: Params) -> "FreeParameters":
+        """Those at a point."""
+        return cls(specification, params.tables, params.structure)
 
     def __len__(self) -> int:
         return self.jacobian.shape[1]
 
-    @property
+    @cached_property
     def values(self) -> Floats:
-        """The cells' probabilities, and then the proportions."""
-        return self.estimates[self.specification.n_cells :]
+        """The latent groups' probabilities, and then the proportions."""
+        return values_of(self.tables)
 
     @property
     def proportions(self) -> Floats:
-        """Population x profile."""
-        shares = self.values[self.specification.n_cells :]
-        return shares.reshape(len(self.specification.populations), -1)
-
-    @cached_property
-    def unit_slices(self) -> list[slice]:
-        """Each unit's stretch of the free parameters."""
-        return [slice(*ends) for ends in pairwise(_first_parameter(self.specification).tolist())]
+        """Group x profile."""
+        return self.tables.classes
 
     @property
     def n_item_parameters(self) -> int:
         """How many free parameters come before those of the proportions."""
-        return int(_first_parameter(self.specification)[-1])
+        return self.specification.measurement.n_effects
 
     @cached_property
     def jacobian(self) -> sparse.csr_array:
         """Value x free parameter."""
         stacks = [
-            (own.cells, own.parameters, self._derivatives(own.form, own.cells))
-            for own in self._kinds
+            (latent_groups, effects, self._derivatives(predictor, latent_groups))
+            for predictor, _, latent_groups, effects in self._batches
         ]
         size, n_profiles = self.n_item_parameters, self.proportions.shape[1]
         for population, shares in enumerate(() if self.items_only else self.proportions):
-            rows = self.specification.n_cells + population * n_profiles + np.arange(n_profiles)
+            rows = self.specification.n_latent + population * n_profiles + np.arange(n_profiles)
             if self._is_structured:
                 block = self.profile_scores[population] * shares[:, None]
                 stacks.append((rows[None], size + np.arange(block.shape[1])[None], block[None]))
@@ -127,18 +94,18 @@ class FreeParameters:
     @cached_property
     def profile_scores(self) -> Floats:
         """Population x profile x parameter of a structure: derivatives of the log proportions."""
-        structure = self.specification.design.structure
-        return log_proportion_scores(structure, self.structural, self.proportions).swapaxes(1, 2)
+        structure, attributes = self.specification.structure, self.specification.attributes
+        return np.array([structure.scores(attributes, row) for row in self.structural])
 
     @property
     def probability_jacobian(self) -> Floats:
         """Population x group x free parameter."""
-        return self.jacobian.toarray()[self.specification.cell_of_group]
+        return self.jacobian.toarray()[self.specification.latent_of_pattern]
 
     @property
     def proportion_jacobian(self) -> Floats:
         """Population x profile x free parameter."""
-        rows = self.jacobian[self.specification.n_cells :].toarray()
+        rows = self.jacobian[self.specification.n_latent :].toarray()
         return rows.reshape(*self.proportions.shape, -1)
 
     @cached_property
@@ -148,14 +115,14 @@ class FreeParameters:
 
     @property
     def cells_on_boundary(self) -> Flags:
-        """The same for the cells alone."""
-        return self.on_boundary[: self.specification.n_cells]
+        """The same for the latent groups alone, but for those that are fixed."""
+        model = self.specification
+        return self.on_boundary[: model.n_latent] & model.measurement.is_estimated
 
     @cached_property
     def tied_edges(self) -> Integers:
         """Pairs of cells that monotonicity orders and that have the same probability."""
-        design = self.specification.design
-        edges = np.column_stack([design.edge_lower, design.edge_upper]).astype(np.int64)
+        edges = self.specification.measurement.edges
         return edges[abs(np.diff(self.values[edges])[:, 0]) < _TIE]
 
     @property
@@ -171,7 +138,7 @@ class FreeParameters:
         """Pairs of values: a proportion that is off the boundary but not moving, and its leader."""
         if self.moving is None or self.items_only or self._is_structured:
             return NO_PAIRS
-        first = self.specification.n_cells
+        first = self.specification.n_latent
         twins = np.flatnonzero(~self.moving.ravel() & ~self.on_boundary[first:])
         if not len(twins):
             return NO_PAIRS
@@ -181,41 +148,43 @@ class FreeParameters:
     @property
     def is_linear(self) -> bool:
         """Whether the values are linear in the parameters, so that ``curvature`` is zero."""
-        return not self._has_structure and all(own.form.solver == CELLWISE for own in self._kinds)
+        return not self._has_structure and all(each.predictor.is_free for each in self._batches)
 
-    def gradient(self, counts: Floats) -> Floats:
-        """Of the sum of counts x log estimates."""
-        return self._in_values(counts / self.estimates, -1) @ self.jacobian
+    def gradient(self, counts: Counts) -> Floats:
+        """Of the sum of counts x log probabilities."""
+        return self._by_value(counts, 1) @ self.jacobian
 
-    def outer(self, counts: Floats) -> sparse.csr_array:
+    def outer(self, counts: Counts) -> sparse.csr_array:
         """The outer product of the scores of such counts, each taken as an observation alone."""
-        scaled, weights = self.jacobian.copy(), self._in_values(counts / self.estimates**2, 1)
-        scaled.data *= np.repeat(weights, np.diff(scaled.indptr))
+        scaled = self.jacobian.copy()
+        scaled.data *= np.repeat(self._by_value(counts, 2), np.diff(scaled.indptr))
         scaled.eliminate_zeros()
         return scaled.T.tocsr() @ self.jacobian
 
-    def curvature(self, counts: Floats) -> sparse.csr_array:
+    def curvature(self, counts: Counts) -> sparse.csr_array:
         """The chain rule's second term: sum over values of gradient x second derivatives."""
-        gradient, stacks = self._in_values(counts / self.estimates, -1), []
-        for own in self._kinds:
-            if own.form.solver != CELLWISE:
-                bends = own.form.model.link.bend(self.values[own.cells]) * gradient[own.cells]
-                blocks = own.form.design.T @ (own.form.design * bends[..., None])
-                stacks.append((own.parameters, own.parameters, blocks))
+        gradient, stacks, model = self._by_value(counts, 1), [], self.specification
+        for predictor, _, latent_groups, effects in self._batches:
+            if not predictor.is_free:
+                bends = predictor.link.bend(self.values[latent_groups]) * gradient[latent_groups]
+                blocks = predictor.design.T @ (predictor.design * bends[..., None])
+                stacks.append((effects, effects, blocks))
         if self._has_structure:
-            by_population = enumerate(self.specification.split(counts)[2])
-            blocks = np.array([self._structure_curvature(*own) for own in by_population])
+            by_group = zip(self.structural, counts.classes, strict=True)
+            blocks = np.array(
+                [model.structure.curvature(model.attributes, *each) for each in by_group]
+            )
             places = np.arange(self.n_item_parameters, len(self)).reshape(blocks.shape[:2])
             stacks.append((places, places, blocks))
         return from_blocks(stacks, (len(self), len(self)))
 
     def directions(self, held: Flags, ties: Integers) -> sparse.csr_array:
-        """Direction x free parameter: the ways to move that keep ``held`` cells and ``ties``."""
-        pairs = zip(self._kinds, self.item_directions(held, ties), strict=True)
-        stacks = [(own.parameters, own.parameters, rows) for own, rows in pairs]
+        """Direction x free parameter: the ways to move that keep ``held`` values and ``ties``."""
+        pairs = zip(self._batches, self.item_directions(held, ties), strict=True)
+        stacks = [(batch.effects, batch.effects, rows) for batch, rows in pairs]
         others = np.arange(self.n_item_parameters, len(self))[:, None]
         if self._has_structure:
-            bounds = self.specification.design.structure.bounds
+            bounds = self.specification.structure.bounds(self.specification.attributes)
             others = others[(abs(self.structural) < bounds).ravel()]
         stacks.append((others, others, np.ones((len(others), 1, 1))))
         square = from_blocks(stacks, (len(self), len(self)))
@@ -223,79 +192,57 @@ class FreeParameters:
         return sparse.csr_array((square.data, square.indices, starts), (len(starts) - 1, len(self)))
 
     def item_directions(self, held: Flags, ties: Integers) -> list[Floats]:
-        """For each form, unit x direction x parameter, made square by directions of zeros.
+        """For each batch, block x direction x parameter, made square by directions of zeros.
 
         A bound that the parameters reach only at infinity, such as a logit's, constrains nothing.
         """
-        stacks, tied = [], np.zeros_like(held)
+        stacks, held, tied = [], held.copy(), np.zeros_like(held)
+        to_fixed = ~self.specification.measurement.is_estimated[ties].all(axis=1)
+        held[ties[to_fixed]], ties = True, ties[~to_fixed]
         tied[ties] = True
-        for own in self._kinds:
-            size = own.parameters.shape[1]
-            stack, constrained = np.eye(size)[None].repeat(len(own.cells), axis=0), tied[own.cells]
-            if own.form.solver == CELLWISE:
-                stack[held[own.cells]] = 0.0
+        for predictor, _, latent_groups, effects in self._batches:
+            size = effects.shape[1]
+            stack, constrained = (
+                np.eye(size)[None].repeat(len(effects), axis=0),
+                tied[latent_groups],
+            )
+            if predictor.is_free:
+                stack[held[latent_groups]] = 0.0
             else:
-                constrained |= held[own.cells]
-            units = np.flatnonzero(constrained.any(axis=1))
-            derivatives = self._derivatives(own.form, own.cells[units])
-            for unit, rows, cells in zip(units, derivatives, own.cells[units], strict=True):
-                lower, upper = (
-                    ties[(cells[0] <= ties[:, 0]) & (ties[:, 0] <= cells[-1])] - cells[0]
-                ).T
-                constraints = np.vstack([rows[held[cells]], rows[lower] - rows[upper]])
+                constrained |= held[latent_groups]
+            blocks = np.flatnonzero(constrained.any(axis=1))
+            derivatives = self._derivatives(predictor, latent_groups[blocks])
+            for block, rows, latent in zip(blocks, derivatives, latent_groups[blocks], strict=True):
+                within = latent.take(latent.searchsorted(ties[:, 0]), mode="clip") == ties[:, 0]
+                lower, upper = latent.searchsorted(ties[within]).T
+                constraints = np.vstack([rows[held[latent]], rows[lower] - rows[upper]])
                 if len(binding := constraints[abs(constraints).max(axis=1) > BOUNDARY]):
                     _, sizes, axes = np.linalg.svd(binding, len(binding) < size)
                     axes[: (sizes > _TIE * sizes[0]).sum()] = 0.0
-                    stack[unit] = axes
+                    stack[block] = axes
             stacks.append(stack)
         return stacks
 
-    def _derivatives(self, form: ItemForm, cells: Integers) -> Floats:
-        """Unit x cell x parameter."""
-        if form.solver == CELLWISE:
-            return np.eye(form.n_cells)[None].repeat(len(cells), axis=0)
-        return form.design * form.model.link.slope(self.values[cells])[..., None]
+    def _derivatives(self, predictor: Predictor, latent_groups: Integers) -> Floats:
+        """Block x latent group x parameter."""
+        if predictor.is_free:
+            return np.eye(len(predictor.design))[None].repeat(len(latent_groups), axis=0)
+        return predictor.design * predictor.link.slope(self.values[latent_groups])[..., None]
 
-    def _in_values(self, vector: Floats, sign: int) -> Floats:
-        """From the kernels' layout, adding or subtracting what belongs to the wrong answers."""
-        wrong, values = np.split(vector, [self.specification.n_cells])
-        values[: len(wrong)] += sign * wrong
-        return values
+    def _by_value(self, counts: Counts, power: int) -> Floats:
+        """The sum of count x (derivative of log probability in the value) to a power."""
+        sums = values_of(counts) / self.values**power
+        sums[: len(counts.wrong)] += counts.wrong / (-self.tables.wrong) ** power
+        return sums
 
     @property
-    def _kinds(self) -> list[Units]:
-        return units_by_form(self.specification)
+    def _batches(self) -> list[Batch]:
+        return self.specification.measurement.batches
 
     @property
     def _is_structured(self) -> bool:
-        return self.specification.structure.kind is not Kind.SATURATED
+        return self.specification.structure != SATURATED
 
     @property
     def _has_structure(self) -> bool:
         return self._is_structured and not self.items_only
-
-    def _structure_curvature(self, population: int, counts: Floats) -> Floats:
-        """Sum over profiles of count x second derivatives of the proportion / proportion."""
-        scores, shares = self.profile_scores[population], self.proportions[population]
-        result = np.zeros((scores.shape[1],) * 2)
-        excess = counts - counts.sum() * shares
-        structure = self.specification.design.structure
-        if not len(structure.nodes):
-            return scores.T @ (scores * excess[:, None])
-
-        # Proportions are weights / their total, and a weight is a sum over abilities.
-        states, nodes = structure.terms.T, structure.nodes
-        intercepts, slopes = self.structural[population].reshape(2, -1)
-        logits = intercepts + nodes[:, None] * slopes
-        joint = np.exp(logits @ states.T - np.logaddexp(0, logits).sum(axis=1, keepdims=True))
-        joint *= structure.node_weights[:, None]
-        total_score, total, ratios = np.zeros(len(result)), joint.sum(), excess / joint.sum(axis=0)
-        for node, own, mastery in zip(nodes, joint, 1 / (1 + np.exp(-logits)), strict=True):
-            powers, weights = np.array([1.0, node]), own * ratios
-            residuals = states - mastery
-            block = residuals.T @ (residuals * weights[:, None])
-            block -= weights.sum() * np.diag(mastery * (1 - mastery))
-            result += np.kron(np.outer(powers, powers), block)
-            total_score += np.outer(powers, own @ residuals).ravel() / total
-        cross = np.outer(counts @ scores, total_score)
-        return result - cross - cross.T

@@ -9,13 +9,13 @@ from scipy import sparse
 from cdmref.arrays import MISSING, Floats
 from cdmref.data.responses import Responses
 from cdmref.errors import InputError
-from cdmref.estimation.problem import Problem
+from cdmref.estimation.e_step import Enumerate
 from cdmref.estimation.result import Fit
 from cdmref.inference.free_parameters import FreeParameters
 from cdmref.inference.products import Matrix, dense
-from cdmref.inference.refitting import likelihood_estimator
 from cdmref.inference.subsets import only
 from cdmref.inference.sums import Summation, Sums, value_of_profile
+from cdmref.model.tables import Counts
 
 _MOST_PARAMETERS = 12_000  # one matrix of this order takes 1.2 GB
 
@@ -34,7 +34,7 @@ def require_room(n_parameters: int, otherwise: str) -> None:
 class Information:
     """Derivatives of the log-likelihood in the free parameters, each computed when first asked for.
 
-    ``prior_counts`` are the exponents of a prior, in the kernels' layout. They enter only the
+    ``prior_counts`` are the exponents of a prior. They enter only the
     members that name the prior. With ``itemwise``, the outer products are sparse, and have no terms
     between different items.
 
@@ -48,14 +48,14 @@ class Information:
 
     parameters: FreeParameters
     data: Responses
-    prior_counts: Floats
+    prior_counts: Counts
     itemwise: bool = False
 
     @classmethod
     def of(cls, fit: Fit) -> "Information":
         """The information at a fit's estimates."""
-        parameters = FreeParameters.of(fit.specification, fit.solution)
-        return cls(parameters, fit.require_data(), fit.estimator.objective.prior_counts)
+        parameters = FreeParameters.of(fit.specification, fit.params)
+        return cls(parameters, fit.require_data(), fit.estimator.prior_counts)
 
     @property
     def gradient(self) -> Floats:
@@ -98,6 +98,11 @@ class Information:
         return replace(sums, certain=sums.certain[:0])
 
     @cached_property
+    def has_prior(self) -> bool:
+        """Whether any of the prior's exponents is not zero."""
+        return bool(self.prior_counts.items.any() or self.prior_counts.classes.any())
+
+    @cached_property
     def prior_outer(self) -> sparse.csr_array:
         """The outer product of the scores of the prior's pseudo-observations."""
         return self.parameters.outer(self.prior_counts)
@@ -113,9 +118,9 @@ class Information:
     def cell_sizes(self) -> Floats:
         """How many answers each cell would hold if the people's profiles were known."""
         specification, data = self.parameters.specification, self.data
-        sizes = np.zeros(specification.n_cells)
+        sizes = np.zeros(specification.n_latent)
         for population, shares in enumerate(self.parameters.proportions):
-            own = slice(*data.first_pattern[population : population + 2])
+            own = slice(*data.group_starts[population : population + 2])
             answers = np.einsum("jn,n->j", data.patterns[:, own] != MISSING, data.weights[own])
             for item, count in enumerate(answers):
                 cells = value_of_profile(specification)[population, :, item]
@@ -123,12 +128,11 @@ class Information:
         return sizes
 
     @cached_property
-    def _counts(self) -> Floats:
+    def _counts(self) -> Counts:
         return self._expect(self.data)
 
-    def _expect(self, data: Responses) -> Floats:
-        problem = Problem(likelihood_estimator(self.parameters.specification), data)
-        return problem.expect(self.parameters.estimates)[1]
+    def _expect(self, data: Responses) -> Counts:
+        return Enumerate(self.parameters.specification, data)(self.parameters.tables)[0]
 
     def _outer_sums(self, weights: Floats) -> Sums:
         if self.itemwise:

@@ -9,18 +9,18 @@ import numpy as np
 import pandas as pd
 from scipy import sparse, special
 
-from cdmref._engine.layout import EMPTY_CELL
 from cdmref.arrays import Flags, Floats, Integers
 from cdmref.errors import InputError, choose
 from cdmref.estimation.result import Fit
 from cdmref.estimation.search import BOUNDARY
 from cdmref.inference.bootstrap import bootstrap_estimates
 from cdmref.inference.covariance import Source, covariance, read_source
-from cdmref.inference.free_parameters import FreeParameters
+from cdmref.inference.free_parameters import FreeParameters, values_of
 from cdmref.inference.products import from_blocks
 from cdmref.inference.refitting import require_fit
-from cdmref.model.effects import item_effects, on_link
+from cdmref.model.effects import effect_index, effect_maps, item_effects, on_link
 from cdmref.model.links import LINKS, Link
+from cdmref.model.tables import NOBODY, Params
 from cdmref.parallel import one_blas_thread
 from cdmref.progress import Progress
 
@@ -30,7 +30,7 @@ class _Quantities:
     """Functions of a model's values."""
 
     index: pd.Index
-    evaluate: Callable[[Floats], Floats]  # of a vector in the kernels' layout
+    evaluate: Callable[[Params], Floats]
     gradients: sparse.csr_array  # quantity x value
     are_shares: bool = True
     unmeasured: Flags | bool = False  # no answer bears on them
@@ -106,11 +106,11 @@ def standard_errors(
             'them no standard errors. Use "outer" or "auto".'
         )
     quantities = describe(fit, None if link is None else choose("link", link, LINKS))
-    estimates = quantities.evaluate(fit.solution.estimates)
+    estimates = quantities.evaluate(fit.params)
     if source is Source.BOOTSTRAP:
         identified = ~np.isnan(covariance(fit, "outer").standard_errors(quantities.gradients))
         resampled = bootstrap_estimates(fit, replications, seed, progress)
-        draws = np.array([quantities.evaluate(vector) for vector in resampled])
+        draws = np.array([quantities.evaluate(params) for params in resampled])
         errors = draws.std(axis=0, ddof=1)
         lower, upper = np.quantile(draws, [(1 - level) / 2, (1 + level) / 2], axis=0)
         errors[~identified] = np.nan
@@ -151,10 +151,10 @@ def _interval(
 
 
 def _notes(fit: Fit, quantities: _Quantities, estimates: Floats, errors: Floats) -> np.ndarray:
-    parameters = FreeParameters.of(fit.specification, fit.solution)
-    n_cells = fit.specification.n_cells
+    parameters = FreeParameters.of(fit.specification, fit.params)
+    n_cells = fit.specification.n_latent
     empty, tied = np.zeros((2, len(parameters.values)), bool)
-    empty[:n_cells] = fit.solution.counts[: 2 * n_cells].reshape(2, -1).sum(axis=0) < EMPTY_CELL
+    empty[:n_cells] = fit.counts.total < NOBODY
     tied[parameters.tied_edges] = fit.estimator.method.monotone
     boundary = (
         np.minimum(estimates, 1 - estimates) < BOUNDARY
@@ -171,53 +171,52 @@ def _notes(fit: Fit, quantities: _Quantities, estimates: Floats, errors: Floats)
 
 
 def _linear(fit: Fit, reported: pd.Series, gradients: sparse.csr_array) -> _Quantities:
-    n_cells, unmeasured = fit.specification.n_cells, reported.isna().to_numpy()
+    unmeasured = reported.isna().to_numpy()
     return _Quantities(
-        reported.index, lambda vector: gradients @ vector[n_cells:], gradients, True, unmeasured
+        reported.index,
+        lambda params: gradients @ values_of(params.tables),
+        gradients,
+        True,
+        unmeasured,
     )
 
 
 def _selection(fit: Fit, positions: Integers) -> sparse.csr_array:
-    count, n_values = len(positions), len(fit.solution.estimates) - fit.specification.n_cells
+    count, n_values = len(positions), len(values_of(fit.params.tables))
     return sparse.csr_array((np.ones(count), positions, np.arange(count + 1)), (count, n_values))
 
 
 def _probabilities(fit: Fit, _: Link | None) -> _Quantities:
-    cells = fit.specification.cell_of_group.ravel()
+    cells = fit.specification.latent_of_pattern.ravel()
     return _linear(fit, fit.item_probabilities, _selection(fit, cells))
 
 
 def _proportions(fit: Fit, _: Link | None) -> _Quantities:
     shares = fit.class_proportions
-    return _linear(fit, shares, _selection(fit, fit.specification.n_cells + np.arange(len(shares))))
+    return _linear(
+        fit, shares, _selection(fit, fit.specification.n_latent + np.arange(len(shares)))
+    )
 
 
 def _prevalence(fit: Fit, _: Link | None) -> _Quantities:
     specification = fit.specification
-    by_profile = np.kron(np.eye(len(specification.populations)), specification.profiles.T)
-    gradients = np.pad(by_profile, ((0, 0), (specification.n_cells, 0)))
+    by_profile = np.kron(np.eye(len(specification.groups)), specification.profiles.T)
+    gradients = np.pad(by_profile, ((0, 0), (specification.n_latent, 0)))
     return _linear(fit, fit.prevalence, sparse.csr_array(gradients))
 
 
 def _effects(fit: Fit, link: Link | None) -> _Quantities:
-    specification, shown = fit.specification, on_link(fit.specification, link)
-    values = fit.solution.estimates[specification.n_cells :]
-    # The first pattern with each effect determines it; the others follow from the model.
-    firsts = {form: form.design.argmax(axis=0) for form in set(shown.forms)}
-    solved = {form: np.linalg.inv(form.design[own]).round() for form, own in firsts.items()}
-    stacks, count = [], 0
-    for own in specification.cell_of_group:
-        for form, groups in zip(shown.forms, shown.item_slices, strict=True):
-            cells = own[groups][firsts[form]]
-            block = solved[form] / (link or form.model.link).slope(values[cells])
-            stacks.append((count + np.arange(len(cells))[None], cells[None], block[None]))
-            count += len(cells)
-    gradients = from_blocks(stacks, (count, len(values)))
-
-    def evaluate(vector: Floats) -> Floats:
-        return item_effects(specification, specification.split(vector)[1], link).to_numpy()
-
-    return _Quantities(shown.effect_index, evaluate, gradients, are_shares=False)
+    model, values, stacks, count = fit.specification, values_of(fit.params.tables), [], 0
+    for latent_groups, scale, matrix, *_ in effect_maps(model, link):
+        block = matrix / scale.slope(values[latent_groups])
+        stacks.append((count + np.arange(len(block))[None], latent_groups[None], block[None]))
+        count += len(block)
+    return _Quantities(
+        effect_index(on_link(model, link)),
+        lambda params: item_effects(model, params, link).to_numpy(),
+        from_blocks(stacks, (count, len(values))),
+        are_shares=False,
+    )
 
 
 _QUANTITIES = {

@@ -14,9 +14,9 @@ from scipy import linalg, sparse
 
 from cdmref.arrays import Floats
 from cdmref.inference.factorisation import FLAT, Curvature, Factorisation
-from cdmref.inference.free_parameters import Units
 from cdmref.inference.products import Matrix, dense, from_blocks, panel_product, product
 from cdmref.inference.spectrum import Spectrum, across, combined, weak_spectrum
+from cdmref.model.blocks import Batch
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,12 +138,12 @@ def spectral_inverse(curvature: Curvature, directions: sparse.csr_array) -> Inve
     return Inverse((root.copy(),), (flat.copy(),), bool(eigenvalues[0] > -FLAT))
 
 
-def itemwise_inverse(curvature: Curvature, kinds: list[Units], directions: list[Floats]) -> Inverse:
+def itemwise_inverse(curvature: Curvature, kinds: list[Batch], directions: list[Floats]) -> Inverse:
     """Of an outer product without terms between units. ``directions`` has a stack by form."""
     matrix, roots, flats = curvature.of_data, [], []
     matrix = matrix if curvature.of_prior is None else matrix + curvature.of_prior
     for units, rows in zip(kinds, directions, strict=True):
-        parameters = units.parameters
+        parameters = units.effects
         left, right = np.broadcast_arrays(parameters[:, :, None], parameters[:, None])
         blocks = np.asarray(matrix[left.ravel(), right.ravel()]).reshape(rows.shape)
         sizes = np.matvec(rows**2, curvature.scales[parameters])

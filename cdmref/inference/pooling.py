@@ -12,21 +12,22 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from cdmref._engine import structure as scoring
 from cdmref.arrays import Floats
 from cdmref.data.responses import Responses
 from cdmref.errors import InputError
-from cdmref.estimation.estimator import METHODS, Algorithm, Estimator
-from cdmref.estimation.problem import Problem, Solution, Start
+from cdmref.estimation.estimator import Algorithm, Estimator
+from cdmref.estimation.fitter import Fitter
+from cdmref.estimation.methods import METHODS
 from cdmref.estimation.result import Fit
+from cdmref.estimation.solution import Solution, Start
 from cdmref.estimation.starts import fixed_start
 from cdmref.inference.evidence import normal_likelihoods
 from cdmref.inference.free_parameters import FreeParameters
 from cdmref.inference.information import require_room
 from cdmref.model.item_models import ItemModel
+from cdmref.model.model import Model
 from cdmref.model.priors import Prior, Shapes
-from cdmref.model.specification import Specification
-from cdmref.model.structures import Kind
+from cdmref.model.structures import STRUCTURES
 from cdmref.progress import Progress
 
 # The calibrated test simulates someone of every profile, so its time grows as their square.
@@ -77,33 +78,33 @@ def pool(fit: Fit, reduced: Sequence[ItemModel], progress: bool | None = False) 
             f"The model has {len(saturated.profiles):,} profiles, and the limit for the calibrated "
             f"test and the pooled rule is {_MOST_PROFILES:,}. Use {_OTHERWISE}."
         )
-    candidates = [*reduced, saturated.models[0]]
-    smallest_group = np.bincount(data.population_of_pattern, data.weights).min()
+    candidates = [*reduced, saturated.item_models[0]]
+    smallest_group = np.bincount(data.group_of_pattern, data.weights).min()
     class_weight = min(_CLASSES, _MOST_SHARE_OF_SAMPLE * smallest_group)
     lower, middle, upper = (_beta(mode, _FIRST_CELL) for mode in (0.25, 0.5, 0.75))
     prior = Prior(lower, middle, upper, classes=1 + class_weight / len(saturated.profiles))
     estimator = Estimator(saturated, METHODS["BMM"], prior, Algorithm(), _TOLERANCE, _MOST_UPDATES)
-    starts = fixed_start(saturated), Problem(fit.estimator, data).as_start(fit.solution)
-    solution = max(map(Problem(estimator, data).solve, starts), key=lambda own: own.objective)
-    anchor = FreeParameters.of(saturated, solution)
+    starts = fixed_start(saturated), Start.at(fit.specification, fit.params)
+    solution = max(map(Fitter(estimator, data).solve, starts), key=lambda own: own.objective)
+    anchor = FreeParameters.of(saturated, solution.params)
     with Progress("Weighing the item models", _ROUNDS, progress) as bar:
         for _ in range(_ROUNDS):
             items, probabilities = _weigh(anchor, data, candidates)
             chosen = dict(zip(items, probabilities.argmax(axis=1), strict=True))
             models = tuple(
-                candidates[chosen.get(item, -1)] for item in range(len(saturated.models))
+                candidates[chosen.get(item, -1)] for item in range(len(saturated.item_models))
             )
-            _, right, proportions = saturated.split(anchor.estimates)
+            right, proportions = saturated.by_pattern(anchor.tables.right), anchor.proportions
             prior = _learnt_prior(saturated, right, proportions, class_weight)
             estimator = replace(estimator, specification=saturated.with_models(models), prior=prior)
-            solution = Problem(estimator, data).solve(Start(right, proportions, anchor.structural))
+            solution = Fitter(estimator, data).solve(Start(right, proportions, anchor.structural))
             anchor = _as_saturated(estimator.specification, solution)
             bar.advance()
     # Monotonicity steadies the fit, but forced on items that clearly lack it, it biases the rest.
-    if len(FreeParameters.of(estimator.specification, solution).tied_edges):
-        free = Problem(replace(estimator, method=METHODS["BM"]), data)
+    if len(FreeParameters.of(estimator.specification, solution.params).tied_edges):
+        free = Fitter(replace(estimator, method=METHODS["BM"]), data)
         if (
-            released := free.solve(free.as_start(solution))
+            released := free.solve(Start.at(free.model, solution.params))
         ).objective > solution.objective + _CLEAR_GAIN:
             anchor = _as_saturated(estimator.specification, released)
     return Pooled(estimator, anchor, items, candidates, probabilities)
@@ -140,10 +141,10 @@ def _weigh(
     return items, model_probabilities(np.vstack(evidence))
 
 
-def _as_saturated(specification: Specification, solution: Solution) -> FreeParameters:
+def _as_saturated(specification: Model, solution: Solution) -> FreeParameters:
     saturated = specification.saturated()
-    estimates = saturated.join(*specification.split(solution.estimates))
-    return FreeParameters(saturated, estimates, solution.structural)
+    tables = saturated.carried_over(solution.tables, specification)
+    return FreeParameters(saturated, tables, solution.params.structure)
 
 
 def _beta(mode: float, weight: float) -> Shapes:
@@ -151,9 +152,9 @@ def _beta(mode: float, weight: float) -> Shapes:
 
 
 def _learnt_prior(
-    specification: Specification, right: Floats, proportions: Floats, class_weight: float
+    specification: Model, right: Floats, proportions: Floats, class_weight: float
 ) -> Prior:
-    first, most = specification.first_group, min(_MOST_CELL, len(specification.forms))
+    first, most = specification.patterns.first, min(_MOST_CELL, len(specification.forms))
     lower, upper = right[:, first[:-1]], right[:, first[1:] - 1]
     spread = _SPREAD_BETWEEN * (upper - lower).mean()
     shapes = 1 + class_weight * _log_linear(specification, proportions.mean(axis=0))
@@ -161,7 +162,9 @@ def _learnt_prior(
         none=_matched(lower.mean(), lower.var(), most),
         some=_matched((lower + upper).mean() / 2, spread**2, most),
         all=_matched(upper.mean(), upper.var(), most),
-        classes=dict(zip(specification.profile_names.tolist(), shapes.tolist(), strict=True)),
+        classes=dict(
+            zip(specification.labels.profile_names.tolist(), shapes.tolist(), strict=True)
+        ),
     )
 
 
@@ -171,11 +174,8 @@ def _matched(mean: float, variance: float, most: float) -> Shapes:
     return _beta(mean, max(weight, _LEAST_CELL))
 
 
-def _log_linear(specification: Specification, proportions: Floats) -> Floats:
+def _log_linear(specification: Model, proportions: Floats) -> Floats:
     """The nearest proportions with no interaction of more than two attributes."""
-    two_way = replace(specification.structure, kind=Kind.LOGLINEAR)
-    structure, smoothed = two_way.for_kernels(specification.profiles, 1), proportions.copy()
-    space = scoring.structure_space(structure)
-    scoring.reset(structure, space)
-    scoring.smooth(structure, space, 0, smoothed, False)
-    return smoothed
+    two_way, attributes = STRUCTURES["loglinear"], specification.attributes
+    two_way.check(attributes)
+    return two_way.update(attributes, proportions[None], two_way.start(attributes)[None])[1][0]

@@ -3,14 +3,13 @@
 from dataclasses import replace
 
 from cdmref.errors import InputError
-from cdmref.estimation.estimator import METHODS, MOST_UPDATES, TOLERANCE, Algorithm, Estimator
-from cdmref.estimation.fitting import estimate
+from cdmref.estimation.estimator import MOST_UPDATES, TOLERANCE, Algorithm, Estimator
+from cdmref.estimation.fitting import estimate, is_higher
+from cdmref.estimation.methods import METHODS
 from cdmref.estimation.result import Fit
 from cdmref.estimation.search import Starts
-from cdmref.model.item_models import ItemForm
-from cdmref.model.specification import Specification
-
-_BETTER = 1e-6
+from cdmref.model.forms import ItemForm
+from cdmref.model.model import Model
 
 
 def require_fit(given: object) -> None:
@@ -20,7 +19,7 @@ def require_fit(given: object) -> None:
     given.require_data()
 
 
-def likelihood_estimator(specification: Specification, monotone: bool = False) -> Estimator:
+def likelihood_estimator(specification: Model, monotone: bool = False) -> Estimator:
     """EM or EMM, with the default settings."""
     method = METHODS["EMM" if monotone else "EM"]
     return Estimator(specification, method, None, Algorithm(), TOLERANCE, MOST_UPDATES)
@@ -28,7 +27,7 @@ def likelihood_estimator(specification: Specification, monotone: bool = False) -
 
 def maximum_likelihood(
     fit: Fit,
-    specification: Specification | None = None,
+    specification: Model | None = None,
     *,
     monotone: bool = False,
     starts: Starts = None,
@@ -52,10 +51,16 @@ def maximum_likelihood(
     if fit.estimator.method == estimator.method and fit.converged and starts is None:
         pairs = zip(estimator.specification.forms, fit.specification.forms, strict=True)
         if all(_same_space(*pair) for pair in pairs):
-            return replace(
-                fit, estimator=replace(fit.estimator, specification=estimator.specification)
-            )
+            return restated(fit, estimator.specification)
     return refit(fit, estimator, starts, progress)
+
+
+def restated(fit: Fit, model: Model) -> Fit:
+    """The same estimates in another model that has the same latent groups, as on another link."""
+    if model is not fit.specification:
+        params = replace(fit.params, effects=model.effects_at(fit.params.tables.right))
+        fit = replace(fit, solution=replace(fit.solution, params=params))
+    return replace(fit, estimator=replace(fit.estimator, specification=model))
 
 
 def refit(fit: Fit, estimator: Estimator, starts: Starts, progress: bool | None) -> Fit:
@@ -67,8 +72,10 @@ def refit(fit: Fit, estimator: Estimator, starts: Starts, progress: bool | None)
     if fit.search.n_starts == 1:
         return continued
     searched = estimate(estimator, data, None, fit.seed, progress)
-    return continued if continued.objective > searched.objective + _BETTER else searched
+    return continued if is_higher(continued, searched) else searched
 
 
 def _same_space(first: ItemForm, second: ItemForm) -> bool:
-    return first is second or all(len(own.effects) == len(own.patterns) for own in (first, second))
+    return first is second or all(
+        form.is_free and form.n_latent == len(form.patterns) for form in (first, second)
+    )

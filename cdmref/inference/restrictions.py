@@ -17,11 +17,12 @@ from cdmref.errors import InputError
 from cdmref.inference.covariance import Covariance
 from cdmref.inference.information import Information
 from cdmref.inference.products import folded_product, tiles
-from cdmref.model.item_models import ITEM_MODELS, ItemForm, ItemModel, Terms, item_form, item_model
-from cdmref.model.specification import Specification
+from cdmref.model.forms import ItemForm, item_form
+from cdmref.model.item_models import ITEM_MODELS, ItemModel, item_model
+from cdmref.model.model import Model
 
 REDUCED_MODELS = tuple(
-    name for name, model in ITEM_MODELS.items() if model.terms is not Terms.SATURATED
+    name for name, model in ITEM_MODELS.items() if not (model.is_saturated or model.shared)
 )
 
 _CELLS_AT_ONCE = 512
@@ -49,7 +50,7 @@ class ItemSet:
 
     def degrees_of_freedom(self, model: ItemModel) -> int:
         """The parameters that a model saves; none if a hierarchy makes it saturated."""
-        return self.cells.shape[1] - self.n_units * len(self.form(model).effects)
+        return self.cells.shape[1] - self.n_units * len(self.form(model).terms)
 
     @cached_property
     def shares_mastered(self) -> Floats:
@@ -71,20 +72,22 @@ def reduced_models(names: str | Sequence[str]) -> list[ItemModel]:
     """Check the ``models`` option."""
     given = [names] if isinstance(names, str) or not np.iterable(names) else names
     models = list(dict.fromkeys(map(item_model, given)))
-    if not models or any(model.terms is Terms.SATURATED for model in models):
+    if not models or any(model.is_saturated for model in models):
         raise InputError(f"models must name one or more of {', '.join(REDUCED_MODELS)}.")
     return models
 
 
 @lru_cache(maxsize=4)
-def item_sets(specification: Specification) -> list[ItemSet]:
+def item_sets(specification: Model) -> list[ItemSet]:
     """The items that require more than one attribute."""
     members: dict[tuple[int, tuple[tuple[int, int], ...], int], dict[int, Integers]] = {}
-    for item, required in enumerate(specification.required):
+    for item, required in enumerate(specification.patterns.required):
         if len(required) > 1:
-            cells = np.unique(specification.cell_of_group[:, specification.item_slices[item]])
+            cells = np.unique(
+                specification.latent_of_pattern[:, specification.patterns.slices[item]]
+            )
             n_units = len(cells) // len(specification.forms[item].patterns)
-            key = len(required), specification.structure.among(required.tolist()), n_units
+            key = len(required), specification.patterns.lattices[item].prerequisites, n_units
             members.setdefault(key, {})[item] = cells
     sets = []
     for key, own in members.items():

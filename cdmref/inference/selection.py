@@ -1,13 +1,14 @@
 """Choosing a model for each item."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
 from cdmref.errors import InputError, choose, whole_number
-from cdmref.estimation.estimator import METHODS, MOST_UPDATES, TOLERANCE, Algorithm, Estimator
+from cdmref.estimation.estimator import MOST_UPDATES, TOLERANCE, Algorithm, Estimator
+from cdmref.estimation.methods import METHODS
 from cdmref.estimation.result import Fit
 from cdmref.inference.calibrated import calibrated_tests
 from cdmref.inference.intervals import share
@@ -17,6 +18,7 @@ from cdmref.inference.refitting import (
     maximum_likelihood,
     refit,
     require_fit,
+    restated,
 )
 from cdmref.inference.restrictions import REDUCED_MODELS, item_sets, reduced_models
 from cdmref.model.item_models import item_model, item_models
@@ -125,7 +127,7 @@ def select_models(
     if level is not None:
         raise InputError('level applies to rule="wald-simplest" only; "pooled" uses no test.')
     if not item_sets(saturated):
-        unchanged = replace(fit, estimator=replace(fit.estimator, specification=saturated))
+        unchanged = restated(fit, saturated)
         return Selection(rule, item_tests(fit, models=models), None, unchanged)
 
     pooled, everything = pool(fit, reduced, progress), reduced_models(REDUCED_MODELS)
@@ -143,7 +145,7 @@ def select_models(
     # The other items' odds are no evidence on an item that nobody answered.
     unanswered = fit.diagnostics.unanswered_items
     probabilities[probabilities.index.isin(unanswered)] = np.nan
-    chosen_models = zip(saturated.q.items, pooled.estimator.specification.models, strict=True)
+    chosen_models = zip(saturated.q.items, pooled.estimator.specification.item_models, strict=True)
     kept = [_SATURATED if item in unanswered else own.name for item, own in chosen_models]
     estimator = Estimator(
         saturated.with_models(item_models(kept, saturated.q.items)),
@@ -153,7 +155,7 @@ def select_models(
         TOLERANCE,
         MOST_UPDATES,
     )
-    start = saturated.label(*saturated.split(pooled.anchor.estimates)[1:])
+    start = saturated.label(pooled.anchor.tables)
     tests = tabulate_outcomes(fit, reduced, outcomes)
     return Selection(rule, tests, probabilities, refit(fit, estimator, start, progress))
 

@@ -14,12 +14,12 @@ _LEAST_BOOKLET = 128  # patterns
 
 def only(data: Responses, chosen: Integers, weights: Floats) -> Responses:
     """Some patterns, in the order of their populations, with new weights. No rows go with them."""
-    populations = data.first_pattern.searchsorted(chosen, "right") - 1
+    populations = data.group_starts.searchsorted(chosen, "right") - 1
     return replace(
         data,
         patterns=data.patterns.take(chosen, axis=1),
         weights=weights[chosen],
-        first_pattern=populations.searchsorted(np.arange(len(data.first_pattern))),
+        group_starts=populations.searchsorted(np.arange(len(data.group_starts))),
     )
 
 
@@ -28,11 +28,11 @@ def by_booklet(data: Responses, most: int) -> list[Integers]:
 
     Patterns with the same items missing go together, so that work on a set can leave those out.
     """
-    booklets = data.population_of_pattern
+    booklets = data.group_of_pattern
     if data.patterns.max() == MISSING:
         booklets = collapse((data.patterns == MISSING).view(np.uint8), booklets)[1]
     order = np.flatnonzero(data.weights > 0)
-    populations = order.searchsorted(data.first_pattern)
+    populations = order.searchsorted(data.group_starts)
     order = order[booklets[order].argsort(kind="stable")]
     sizes = np.bincount(booklets[order])
     large, ends = sizes >= _LEAST_BOOKLET, sizes.cumsum()

@@ -17,11 +17,11 @@ from cdmref._engine.lanes import LANES
 from cdmref.arrays import MISSING, RIGHT, WRONG, Codes, Floats, Indices, Integers
 from cdmref.data.responses import Responses
 from cdmref.estimation.classification import posteriors
-from cdmref.inference.free_parameters import FreeParameters, units_by_form
+from cdmref.inference.free_parameters import FreeParameters
 from cdmref.inference.kernels import scores as kernels
 from cdmref.inference.products import Matrix, from_blocks, tiles
 from cdmref.inference.subsets import by_booklet, only
-from cdmref.model.specification import Specification
+from cdmref.model.model import Model
 from cdmref.parallel import Threads, one_blas_thread, stop_if_cancelled
 
 _PATTERNS_AT_ONCE = 2048
@@ -72,23 +72,23 @@ class Summation:
 
     def itemwise(self) -> Sums:
         """The outer product, within each unit."""
-        kinds, size = units_by_form(self.parameters.specification), len(self.parameters)
+        kinds, size = self.parameters.specification.measurement.batches, len(self.parameters)
 
         def one_part(part: list[Integers]) -> list[Floats]:
-            blocks = [np.zeros(own.parameters.shape + own.parameters.shape[1:]) for own in kinds]
+            blocks = [np.zeros(own.effects.shape + own.effects.shape[1:]) for own in kinds]
             for piece in self._pieces(part):
                 scores = self._scores(piece)
                 for units, sums in zip(kinds, blocks, strict=True):
-                    for first, block in zip(units.parameters[:, 0].tolist(), sums, strict=True):
+                    for first, block in zip(units.effects[:, 0].tolist(), sums, strict=True):
                         own = scores[first : first + len(block)]
                         block += own @ own.T
             return blocks
 
-        entries = sum(own.parameters.size * own.parameters.shape[1] for own in kinds)
+        entries = sum(own.effects.size * own.effects.shape[1] for own in kinds)
         with one_blas_thread(), Threads() as threads:
             found = list(threads.map(one_part, self._parts(entries)))
         stacks = zip(kinds, zip(*found, strict=True), strict=True)
-        blocks = ((own.parameters, own.parameters, np.sum(sums, axis=0)) for own, sums in stacks)
+        blocks = ((own.effects, own.effects, np.sum(sums, axis=0)) for own, sums in stacks)
         matrix = from_blocks(blocks, (size, size))
         return Sums(matrix, matrix.diagonal(), np.empty(0, np.int64))
 
@@ -133,7 +133,7 @@ class Summation:
     @cached_property
     def _values(self) -> kernels.Values:
         parameters, jacobian = self.parameters, self.parameters.jacobian
-        wrong = parameters.estimates[: parameters.specification.n_cells]
+        wrong = parameters.tables.wrong
         moving = parameters.values[np.diff(jacobian.indptr) > 0]
         return kernels.Values(
             np.concatenate([-1 / wrong, np.zeros(parameters.proportions.size)]),
@@ -149,12 +149,13 @@ class Summation:
         specification = self.parameters.specification
         for patterns in part:
             data, done = only(self.data, patterns, self.weights), 0
-            population = int(np.diff(data.first_pattern).argmax())
+            population = int(np.diff(data.group_starts).argmax())
             answered = np.flatnonzero(data.patterns.min(axis=1) < MISSING)
-            units, cells = specification.units[population, answered], specification.first_cell
+            first = specification.measurement.first_latent[population, answered]
+            sizes = np.array([specification.forms[item].n_latent for item in answered], np.int64)
             values = value_of_profile(specification)[population]
-            items = kernels.Items(values, answered, cells[units], cells[units + 1])
-            for posterior in posteriors(specification, self.parameters.estimates, data):
+            items = kernels.Items(values, answered, first, first + sizes)
+            for posterior in posteriors(specification, self.parameters.tables, data):
                 own, done = slice(done, done + len(posterior)), done + len(posterior)
                 codes = np.ascontiguousarray(data.patterns[answered, own])
                 yield _Piece(patterns[own], items, codes, np.ascontiguousarray(posterior))
@@ -170,7 +171,7 @@ class Summation:
             piece.codes,
             piece.posterior,
             np.sqrt(self.weights[piece.patterns]),
-            kernels.aligned_zeros(self.parameters.specification.n_cells * LANES),
+            kernels.aligned_zeros(self.parameters.specification.n_latent * LANES),
             np.empty(2 * LANES),
             scores,
         )
@@ -201,14 +202,13 @@ class Summation:
 
 
 @lru_cache(maxsize=2)
-def value_of_profile(specification: Specification) -> Indices:
+def value_of_profile(specification: Model) -> Indices:
     """Population x profile x item: the cell's position among the values; then the profile's."""
-    shape = len(specification.populations), len(specification.profiles)
+    shape = len(specification.groups), len(specification.profiles)
     values = np.empty((*shape, len(specification.forms) + 1), np.uint32)
-    for item in range(len(specification.forms)):
-        groups = specification.groups_of(item, specification.profiles)
-        values[..., item] = specification.cell_of_group[:, groups]
-    values[..., -1] = specification.n_cells + np.arange(shape[0] * shape[1]).reshape(shape)
+    for item, patterns in enumerate(specification.patterns.of_profile):
+        values[..., item] = specification.latent_of_pattern[:, patterns]
+    values[..., -1] = specification.n_latent + np.arange(shape[0] * shape[1]).reshape(shape)
     return values
 
 

@@ -14,7 +14,7 @@ from cdmref.parallel import share_rows
 type MissingCodes = float | str | Collection[float | str]
 type _Meanings = Collection[float | str]
 
-UNKNOWN = 3
+UNKNOWN = MISSING + 1
 USE_A_KEY = "give the answer key: cdmref.QMatrix(q, key=...), or --key on the command line."
 
 _HIGHEST_SCORE = 6  # 7, 8 and 9 are the customary codes for no answer

@@ -12,12 +12,12 @@ from cdmref.arrays import Codes, Floats, Integers
 from cdmref.data.qmatrix import QMatrix, read_q
 from cdmref.errors import InputError, choose, whole_number
 from cdmref.io.reading import Table
+from cdmref.model.attributes import Hierarchy, read_attributes
 from cdmref.model.distributions import DISTRIBUTIONS, People, draw_profiles
 from cdmref.model.item_models import ModelNames, item_models
+from cdmref.model.model import Model, specify
 from cdmref.model.parameters import Parameters
 from cdmref.model.profiles import all_profiles, bit_numbers
-from cdmref.model.specification import Specification, specify
-from cdmref.model.structures import Hierarchy, read_structure
 from cdmref.model.true_items import Rate, draw_item_probabilities
 from cdmref.parallel import stop_if_cancelled
 from cdmref.progress import Progress
@@ -47,7 +47,7 @@ class Simulation:
 class Drawing:
     """A simulation before it is labelled. Answers are item x person."""
 
-    specification: Specification
+    specification: Model
     right: Floats
     proportions: Callable[[], Floats]
     profiles: Codes
@@ -111,7 +111,7 @@ def simulate(
     return Simulation(
         pd.DataFrame(drawn.answers.T, columns=labelled_q.index.rename(None), copy=False),
         pd.DataFrame(drawn.profiles.astype(np.int64), columns=labelled_q.columns, copy=False),
-        drawn.specification.label(drawn.right, drawn.proportions()),
+        drawn.specification.labels.label(drawn.right, drawn.proportions()),
         labelled_q,
     )
 
@@ -138,15 +138,15 @@ def draw(
     """What :func:`simulate` draws, as arrays. Labelling them costs more than a small fit."""
     checked_q, n = read_q(q), whole_number("n", n, least=1)
     answers = _room_for_answers(len(checked_q.items), n, dtype)
-    structure = read_structure("saturated", hierarchy, checked_q.attributes)
-    specification = specify(checked_q, item_models(model, checked_q.items), structure)
+    attributes = read_attributes(checked_q.attributes, hierarchy)
+    specification = specify(checked_q, item_models(model, checked_q.items), attributes)
     if not isinstance(seed, np.random.SeedSequence | np.random.Generator):
         seed = whole_number("seed", seed, least=0)
     rng = np.random.default_rng(seed)
     if parameters is not None:
         if any(option is not None for option in (guess, slip, distribution, effects, correlation)):
             raise InputError("Give either parameters, or guess, slip, distribution and effects.")
-        (right,), (shares,) = specification.unlabel(parameters)
+        (right,), (shares,) = specification.labels.unlabel(parameters)
         profiles, proportions = draw_profiles(specification.profiles, shares, n, rng), shares.copy
     else:
         draw_people = choose("distribution", distribution or "uniform", DISTRIBUTIONS)
@@ -155,7 +155,7 @@ def draw(
         right = draw_item_probabilities(specification, guess, slip, effects, rng)
         correlation = _CORRELATIONS if correlation is None else correlation
         profiles, proportions = draw_people(n, len(checked_q.attributes), correlation, rng)
-        if structure.prerequisites:
+        if attributes.prerequisites:
             profiles, proportions = _among(specification.profiles, proportions(), n, rng)
     draw_answers(specification, right, profiles, rng, progress, answers)
     return Drawing(specification, right, proportions, profiles, answers)
@@ -183,7 +183,7 @@ def _among(allowed: Codes, proportions: Floats, n: int, rng: np.random.Generator
 
 
 def draw_answers(
-    specification: Specification,
+    specification: Model,
     right: Floats,
     profiles: Codes,
     rng: np.random.Generator,
@@ -192,13 +192,13 @@ def draw_answers(
 ) -> Codes:
     """Item x person answers of people with the given profiles, drawn in that order."""
     answers = np.empty((len(specification.forms), len(profiles)), np.uint8) if out is None else out
-    place_values, group_of_bits = _bit_tables(specification)
+    place_values, pattern_of_bits = _bit_tables(specification)
     distinct, people = _distinct(profiles)
     step = max(_ANSWERS_AT_ONCE // max(len(people), 1), 1)
     with Progress("Drawing answers", len(answers), progress) as bar:
         for first in range(0, len(answers), step):
             rows, weights = answers[first : first + step], place_values[first : first + step]
-            chances = right[group_of_bits[(weights @ distinct).astype(np.intp)]]
+            chances = right[pattern_of_bits[(weights @ distinct).astype(np.intp)]]
             for start in range(0, len(people), _ANSWERS_AT_ONCE):
                 stop_if_cancelled()
                 some = slice(start, start + _ANSWERS_AT_ONCE)
@@ -218,12 +218,12 @@ def _distinct(profiles: Codes) -> tuple[Floats, Integers]:
 
 
 @lru_cache(maxsize=16)
-def _bit_tables(specification: Specification) -> tuple[Floats, Integers]:
-    """Weights that number a column of ``_distinct`` on each item, and the group of each number."""
+def _bit_tables(specification: Model) -> tuple[Floats, Integers]:
+    """Weights that number a column of ``_distinct`` on each item, and each number's pattern."""
     q, pairs = (
         specification.q.values,
-        zip(specification.forms, specification.first_group, strict=False),
+        zip(specification.patterns.lattices, specification.patterns.first, strict=False),
     )
-    groups = [form.pattern_of_bits + first for form, first in pairs]
-    starts = np.cumsum([0, *map(len, groups[:-1])])
-    return np.column_stack([q * 2.0 ** q.cumsum(axis=1) / 2, starts]), np.concatenate(groups)
+    patterns = [lattice.pattern_of_bits + first for lattice, first in pairs]
+    starts = np.cumsum([0, *map(len, patterns[:-1])])
+    return np.column_stack([q * 2.0 ** q.cumsum(axis=1) / 2, starts]), np.concatenate(patterns)

@@ -1,42 +1,94 @@
-"""Item probabilities as intercepts, main effects and interactions."""
+"""A model's effects by name."""
 
-from itertools import product
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from cdmref._engine.layout import CELLWISE
-from cdmref.arrays import Floats
-from cdmref.model.item_models import ITEM_MODELS
+from cdmref.arrays import Floats, Integers
+from cdmref.model.blocks import Block
+from cdmref.model.item_models import GDINA
 from cdmref.model.links import Link
-from cdmref.model.specification import Specification
+from cdmref.model.model import Model
+from cdmref.model.tables import Params
 
 
-def on_link(specification: Specification, link: Link | None) -> Specification:
+def on_link(model: Model, link: Link | None) -> Model:
     """The same items, with the terms that they need on a link.
 
     An additive item has interactions on any link but its own.
     """
-    models = [
-        form.model if form.solver == CELLWISE or link in (None, form.model.link) else None
-        for form in specification.forms
-    ]
-    return specification.with_models(tuple(model or ITEM_MODELS["GDINA"] for model in models))
+    kept = (form.is_free or link in (None, form.model.link) for form in model.forms)
+    pairs = zip(model.item_models, kept, strict=True)
+    return model.with_models(tuple(item_model if keep else GDINA for item_model, keep in pairs))
 
 
-def item_effects(specification: Specification, right: Floats, link: Link | None) -> pd.Series:
-    """Solve link(probabilities) = design @ effects for each item, on its own link by default."""
-    specification = on_link(specification, link)
-    effects = []
-    items = zip(specification.forms, specification.item_slices, strict=True)
-    for own, (form, groups) in product(right, items):
-        scale = link or form.model.link
-        if form.solver == CELLWISE:
-            effects.append(form.inverse_design @ scale.of(own[groups]))
-            continue
-        # A probability that was raised to the floor no longer obeys an additive model, so each
-        # equation counts by its error on the probability scale.
-        weights = scale.slope(own[groups])
-        system = form.design * weights[:, None], scale.of(own[groups]) * weights
-        effects.append(np.linalg.lstsq(*system)[0])
-    return pd.Series(np.concatenate(effects), specification.effect_index.copy(), name="effect")
+class ItemEffects(NamedTuple):
+    """One item's effects in one group: ``matrix @ link.of(probabilities[latent_groups])``.
+
+    If a ``block`` has them as parameters, that holds only up to a constant. Its ``expansion``, if
+    it has one, lists them in these ``rows``.
+    """
+
+    latent_groups: Integers
+    link: Link
+    matrix: Floats
+    block: Block | None = None
+    rows: list[int] | None = None
+
+    def at(self, params: Params) -> Floats:
+        """Their values."""
+        if self.block is None:
+            return self.matrix @ self.link.of(params.tables.right[self.latent_groups])
+        free, expansion = params.effects[self.block.effects], self.block.expansion
+        return free if expansion is None else (expansion.base + expansion.basis @ free)[self.rows]
+
+
+def item_effects(model: Model, params: Params, link: Link | None) -> pd.Series:
+    """Each item's effects, on its own link by default. A shared one stands under all its items."""
+    effects = np.concatenate([item.at(params) for item in effect_maps(model, link)])
+    return pd.Series(effects, effect_index(on_link(model, link)).copy(), name="effect")
+
+
+def effect_maps(model: Model, link: Link | None) -> Iterator[ItemEffects]:
+    """For each group and item."""
+    measurement, first, forms = model.measurement, model.patterns.first, on_link(model, link).forms
+    for group, latent_of_pattern in enumerate(model.latent_of_pattern):
+        for item, form in enumerate(forms):
+            scale, block = link or form.model.link, measurement.block_of(group, item)
+            if block is None or scale is not model.item_models[item].link:
+                latent_groups = latent_of_pattern[first[item] + form.representatives]
+                yield ItemEffects(latent_groups, scale, form.predictor.inverse)
+                continue
+            matrix, rows = block.predictor.inverse, None
+            if (expansion := block.expansion) is not None:
+                rows = [expansion.names.index(name) for name in measurement.term_names(item)]
+                matrix = expansion.basis[rows] @ matrix
+            yield ItemEffects(
+                block.latent_groups[block.predictor.basis], scale, matrix, block, rows
+            )
+
+
+@lru_cache(maxsize=8)
+def effect_index(model: Model) -> pd.Index:
+    """Labels ``(item, term)`` of all items' effects."""
+    terms = list(map(model.measurement.term_names, range(len(model.forms))))
+    return model.labels.for_each_group(model.patterns.by_item(terms, "term"))
+
+
+@lru_cache(maxsize=8)
+def parameter_index(model: Model) -> pd.MultiIndex:
+    """Labels ``(item, term)`` of ``Params.effects``. A shared effect has its model for an item."""
+    labels = []
+    for block in model.blocks:
+        item, expansion = block.items[0], block.expansion
+        owner = (
+            model.item_models[item].name if model.item_models[item].shared else model.q.items[item]
+        )
+        if expansion is None:
+            labels += [(owner, name) for name in model.measurement.term_names(item)]
+        else:
+            labels += [(owner, expansion.names[place]) for place in expansion.free]
+    return pd.MultiIndex.from_tuples(labels, names=["item", "term"])

@@ -1,71 +1,175 @@
-"""The table of item models: each is a set of terms and a link (de la Torre, 2011)."""
+"""The table of item models: each is a design matrix and a link (de la Torre, 2011)."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from enum import Enum, auto
-from functools import cache, cached_property
-from itertools import compress
+from functools import cache, partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
-from cdmref._engine.layout import CELLWISE
-from cdmref.arrays import Codes, Floats, Integers
+from cdmref.arrays import Integers
 from cdmref.errors import InputError, choose, listing
-from cdmref.model.links import IDENTITY, LOG, LOGIT, Link
-from cdmref.model.profiles import bit_numbers
-from cdmref.model.structures import allowed_profiles
+from cdmref.model.links import Link, read_link
+from cdmref.model.profiles import all_profiles
 
-type ModelNames = str | Sequence[str] | Mapping[str, str] | pd.Series
-
-
-class Terms(Enum):
-    """Which effects an item has beside its intercept."""
-
-    SATURATED = auto()  # every main effect and interaction
-    ADDITIVE = auto()  # main effects
-    CONJUNCTIVE = auto()  # one, for mastering all its attributes
-    DISJUNCTIVE = auto()  # one, for mastering any
+type Design = Callable[[Integers], ArrayLike | pd.DataFrame]
+type ModelName = str | ItemModel
+type ModelNames = ModelName | Sequence[ModelName] | Mapping[str, ModelName] | pd.Series
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, init=False, repr=False)
 class ItemModel:
-    """A row of the table."""
+    """An item model: link(probabilities) = design matrix @ effects.
+
+    Parameters
+    ----------
+    name
+        What tables and reports call it.
+    design
+        Takes an item's reduced patterns as a 0/1 matrix, and returns a matrix with a row for each
+        pattern and a column for each effect. The columns of a DataFrame name the effects, with
+        ``{0}``, ``{1}``, ... for the item's attributes. Columns that earlier ones span are dropped.
+    link
+        ``"identity"``, ``"logit"`` or ``"log"``.
+    shared
+        Whether effects of the same name are one parameter for all items with this model.
+
+    Examples
+    --------
+    >>> import cdmref
+    >>> def by_count(patterns):
+    ...     return np.column_stack([np.ones(len(patterns)), patterns.sum(axis=1)])
+    >>> counting = ItemModel("counting", by_count, "logit")
+    >>> cdmref.fit(*cdmref.example("ecpe"), model=counting).n_parameters
+    63
+    """
 
     name: str
-    terms: Terms
+    design: Design
     link: Link
+    shared: bool
+
+    def __init__(
+        self, name: str, design: Design, link: str | Link = "identity", shared: bool = False
+    ) -> None:
+        if not isinstance(name, str) or not name.strip():
+            raise InputError(f"An item model's name must be text, not {name!r}.")
+        if not callable(design):
+            raise InputError(
+                f"The design of {name} must be a function from reduced patterns to a matrix, not "
+                f"a {type(design).__name__}."
+            )
+        vars(self).update(name=name, design=design, link=read_link(link), shared=bool(shared))
+
+    @property
+    def is_built_in(self) -> bool:
+        """Whether its name alone gives this model."""
+        return _built_in(self.name) is self
+
+    @property
+    def is_saturated(self) -> bool:
+        """Whether it has every main effect and interaction."""
+        return self.design is saturated
 
     @property
     def is_gate(self) -> bool:
-        """Whether the item has only a lower and an upper probability."""
-        return self.terms in (Terms.CONJUNCTIVE, Terms.DISJUNCTIVE)
+        """Whether it has only a lower and an upper probability."""
+        return self.design in (conjunctive, disjunctive)
 
-    def __reduce__(self) -> tuple[object, ...]:
-        return item_model, (self.name,)
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self.is_built_in:
+            return item_model, (self.name,)
+        return ItemModel, (self.name, self.design, self.link, self.shared)
+
+    def __repr__(self) -> str:
+        return f"<ItemModel: {self.name}, {self.link.name} link>"
+
+
+def saturated(patterns: Integers) -> pd.DataFrame:
+    """An effect for each pattern, which all who have its attributes share."""
+    return _products(patterns, patterns)
+
+
+def additive(patterns: Integers) -> pd.DataFrame:
+    """An intercept and main effects."""
+    return up_to(1, patterns)
+
+
+def up_to(order: int, patterns: Integers) -> pd.DataFrame:
+    """An intercept, main effects, and interactions of at most so many attributes."""
+    terms = all_profiles(patterns.shape[1]).astype(np.int64)
+    return _products(patterns, terms[terms.sum(axis=1) <= order])
+
+
+def conjunctive(patterns: Integers) -> pd.DataFrame:
+    """An intercept, and an effect of mastering all attributes."""
+    return _products(patterns, patterns[[0, -1]])
+
+
+def disjunctive(patterns: Integers) -> pd.DataFrame:
+    """An intercept, and an effect of mastering any."""
+    return pd.DataFrame({"intercept": 1, term_name(patterns[-1], "|"): patterns.any(axis=1)})
+
+
+def by_attribute(patterns: Integers) -> pd.DataFrame:
+    """An intercept and a slope for each attribute."""
+    columns: dict[str, Any] = {}
+    for position, mastered in enumerate(patterns.T):
+        columns |= {f"{{{position}}} intercept": 1, f"{{{position}}} slope": mastered}
+    return pd.DataFrame(columns)
 
 
 ITEM_MODELS = {
     model.name: model
     for model in (
-        ItemModel("GDINA", Terms.SATURATED, IDENTITY),
-        ItemModel("LCDM", Terms.SATURATED, LOGIT),
-        ItemModel("DINA", Terms.CONJUNCTIVE, IDENTITY),
-        ItemModel("DINO", Terms.DISJUNCTIVE, IDENTITY),
-        ItemModel("ACDM", Terms.ADDITIVE, IDENTITY),
-        ItemModel("LLM", Terms.ADDITIVE, LOGIT),
-        ItemModel("RRUM", Terms.ADDITIVE, LOG),
+        ItemModel("GDINA", saturated, "identity"),
+        ItemModel("LCDM", saturated, "logit"),
+        ItemModel("DINA", conjunctive, "identity"),
+        ItemModel("DINO", disjunctive, "identity"),
+        ItemModel("ACDM", additive, "identity"),
+        ItemModel("LLM", additive, "logit"),
+        ItemModel("RRUM", additive, "log"),
+        ItemModel("NIDA", by_attribute, "log", shared=True),
+        ItemModel("NIDO", by_attribute, "logit", shared=True),
     )
 }
+GDINA = ITEM_MODELS["GDINA"]
 
 
-def item_model(name: str) -> ItemModel:
+def term_name(attributes: Integers, joint: str = ":") -> str:
+    """The name of the effect of the attributes that a 0/1 row marks."""
+    return joint.join(f"{{{position}}}" for position in attributes.nonzero()[0]) or "intercept"
+
+
+def _products(patterns: Integers, terms: Integers) -> pd.DataFrame:
+    """A column for each term, which is 1 for the patterns that have all its attributes."""
+    design = patterns @ terms.T.astype(float) >= terms.sum(axis=1)
+    return pd.DataFrame(design, columns=list(map(term_name, terms)))
+
+
+@cache
+def _lcdm(order: int) -> ItemModel:
+    return ItemModel(f"LCDM{order}", partial(up_to, order), "logit")
+
+
+def _built_in(name: str) -> ItemModel | None:
+    found = re.fullmatch(r"LCDM[-_ ]?([1-9]|10)", name, re.IGNORECASE)
+    return _lcdm(int(found[1])) if found else ITEM_MODELS.get(name)
+
+
+def item_model(name: ModelName) -> ItemModel:
     """Look a model up by name."""
-    return choose("item model", name, {**ITEM_MODELS, "CRUM": ITEM_MODELS["LLM"]})
+    if isinstance(name, ItemModel):
+        return name
+    others = {"CRUM": ITEM_MODELS["LLM"], "LCDM2": _lcdm(2)}
+    return _built_in(str(name)) or choose("item model", name, ITEM_MODELS | others)
 
 
 def item_models(given: ModelNames, items: Sequence[str]) -> tuple[ItemModel, ...]:
-    """One model for each item, from one name, a list of names, or names by item."""
+    """One model for each item, from one model, a list of them, or models by item."""
     if isinstance(given, str) or not isinstance(given, Iterable):
         return (item_model(given),) * len(items)
     if isinstance(given, pd.Series) and isinstance(given.index, pd.RangeIndex):
@@ -82,95 +186,3 @@ def item_models(given: ModelNames, items: Sequence[str]) -> tuple[ItemModel, ...
     if len(names) != len(items):
         raise InputError(f"model has {len(names)} names for {len(items)} items.")
     return tuple(map(item_model, names))
-
-
-@dataclass(frozen=True, eq=False)
-class ItemForm:
-    """An item model for a given number of required attributes.
-
-    Attributes
-    ----------
-    patterns
-        Pattern x required attribute; only those that a hierarchy allows.
-    design
-        Pattern x effect: the model says that link(probabilities) = design @ effects.
-    effects
-        Effect x required attribute: the attributes that each effect involves.
-    steps
-        Pairs of patterns, the second with one attribute more, and that attribute.
-    """
-
-    model: ItemModel
-    patterns: Codes
-    design: Floats
-    effects: Codes
-    steps: Integers
-    pattern_of_bits: Integers
-    cell_of_pattern: Integers
-
-    @cached_property
-    def n_cells(self) -> int:
-        """How many distinct probabilities the item has."""
-        return int(self.cell_of_pattern[-1]) + 1
-
-    @cached_property
-    def solver(self) -> int:
-        """The M-step's code. With one attribute every model is saturated, and so cell-wise."""
-        return CELLWISE if len(self.effects) == self.n_cells else self.model.link.code
-
-    @cached_property
-    def edges(self) -> Integers:
-        """Sorted pairs of cells, the first of which a monotone item keeps below the second."""
-        pairs = self.cell_of_pattern[self.steps[:, :2]]
-        return np.unique(pairs[pairs[:, 0] != pairs[:, 1]], axis=0)
-
-    @cached_property
-    def bits_of_cell(self) -> Integers:
-        """The bit number of each cell's first pattern."""
-        return bit_numbers(self.patterns)[np.unique(self.cell_of_pattern, return_index=True)[1]]
-
-    @cached_property
-    def contrasts(self) -> Floats:
-        """Pattern x required attribute: weights that average the steps of each attribute."""
-        lower, upper, attribute = self.steps.T
-        contrasts = np.zeros(self.patterns.shape)
-        contrasts[lower, attribute], contrasts[upper, attribute] = -1, 1
-        return contrasts / np.bincount(attribute)
-
-    @cached_property
-    def inverse_design(self) -> Floats:
-        """Effect x pattern: what gives a cell-wise item's effects from its values on a link."""
-        patterns = np.unique(self.cell_of_pattern, return_index=True)[1]
-        inverse = np.zeros(self.design.T.shape)
-        inverse[:, patterns] = np.linalg.inv(self.design[patterns])
-        return inverse
-
-    def term_names(self, attributes: Sequence[str]) -> list[str]:
-        """Name the effects after the item's required attributes."""
-        joint = "|" if self.model.terms is Terms.DISJUNCTIVE else ":"
-        return [joint.join(compress(attributes, row)) or "intercept" for row in self.effects]
-
-
-@cache
-def item_form(
-    model: ItemModel, n_required: int, prerequisites: tuple[tuple[int, int], ...] = ()
-) -> ItemForm:
-    """Spell out a model for an item with ``n_required`` attributes and their prerequisites."""
-    patterns = allowed_profiles(n_required, prerequisites)
-    bits, each = bit_numbers(patterns), np.arange(len(patterns))
-    effects, cell_of_pattern = {
-        Terms.SATURATED: (patterns, each),
-        Terms.ADDITIVE: (np.eye(n_required + 1, n_required, -1, np.uint8), each),
-        Terms.CONJUNCTIVE: (patterns[[0, -1]], each // each[-1]),
-        Terms.DISJUNCTIVE: (patterns[[0, -1]], np.sign(each)),
-    }[model.terms]
-    needed = effects.sum(axis=1)
-    if model.terms is Terms.DISJUNCTIVE:
-        needed = np.minimum(needed, 1)
-    design = (patterns @ effects.T >= needed).astype(float)
-    pattern_of_bits = np.full(2**n_required, -1)
-    pattern_of_bits[bits] = each
-    lower, attribute = np.nonzero(patterns == 0)
-    upper = pattern_of_bits[bits[lower] | 1 << attribute]
-    steps = np.column_stack([lower, upper, attribute])[upper >= 0]
-    return ItemForm(model, patterns, design, effects, steps, pattern_of_bits, cell_of_pattern)

@@ -7,14 +7,14 @@ import numpy as np
 import pandas as pd
 
 from cdmref.errors import InputError, listing
-from cdmref.tables import Display
+from cdmref.tables import Display, Result
 
 # Proportions that were printed to three or four decimals do not sum to one exactly.
 _ROUNDED_SUM = 0.02
 
 
-@dataclass(frozen=True, eq=False, init=False)
-class Parameters:
+@dataclass(frozen=True, eq=False, init=False, repr=False)
+class Parameters(Result):
     """Item probabilities and class proportions.
 
     Parameters
@@ -42,10 +42,7 @@ class Parameters:
         item_probabilities: pd.Series | Mapping[str, Mapping[str, float]],
         class_proportions: pd.Series | Mapping[str, float],
     ) -> None:
-        given: object = item_probabilities
-        if isinstance(given, Mapping) and all(isinstance(row, Mapping) for row in given.values()):
-            given = {(item, key): p for item, row in given.items() for key, p in row.items()}
-        items = _probabilities(given, "item_probabilities", ["item", "pattern"], "probability")
+        items = by_item_and_pattern(item_probabilities, "item_probabilities")
         classes = _probabilities(class_proportions, "class_proportions", ["profile"], "proportion")
         grouped = isinstance(classes.index, pd.MultiIndex)
         for total in (
@@ -76,9 +73,17 @@ class Parameters:
             f"{len(self.class_proportions)} class proportions>"
         )
 
-    def _repr_html_(self) -> str:
+    def summary(self) -> Display:
+        """Both tables."""
         items = "Item probabilities", self.item_probabilities.to_frame()
-        return Display.of(items, ("Class proportions", self.class_proportions.to_frame())).html
+        return Display.of(items, ("Class proportions", self.class_proportions.to_frame()))
+
+
+def by_item_and_pattern(given: object, what: str) -> pd.Series:
+    """Check item probabilities that are given as a Series or a mapping."""
+    if isinstance(given, Mapping) and all(isinstance(row, Mapping) for row in given.values()):
+        given = {(item, key): p for item, row in given.items() for key, p in row.items()}
+    return _probabilities(given, what, ["item", "pattern"], "probability")
 
 
 def _probabilities(given: object, what: str, levels: list[str], name: str) -> pd.Series:

@@ -3,15 +3,18 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from numbers import Real
 from types import MappingProxyType
 
 import numpy as np
 import pandas as pd
 
-from cdmref.arrays import Floats
-from cdmref.errors import InputError
-from cdmref.model.specification import Specification, in_order
+from cdmref.arrays import Flags, Floats
+from cdmref.errors import InputError, listing
+from cdmref.model.labels import in_order
+from cdmref.model.model import Model
+from cdmref.model.tables import Tables
 
 type Shapes = tuple[float, float]
 
@@ -31,7 +34,7 @@ class Prior:
     ----------
     none, some, all
         Beta shapes ``(a, b)`` for people with none, some or all of an item's attributes. The lower
-        group of a DINA or DINO item takes ``none`` and the upper ``all``.
+        latent group of a DINA or DINO item takes ``none`` and the upper ``all``.
     items
         Shapes for single items or patterns: ``{"E1": (2, 2), ("E3", "10"): (1, 4)}``.
     classes
@@ -70,88 +73,97 @@ class Prior:
 
 @dataclass(frozen=True, eq=False)
 class PriorShapes:
-    """A prior spelt out: Beta(a, b) by cell, and the Dirichlet by population and profile.
+    """A prior spelt out: a Beta for each latent group, and a Dirichlet for each group of people.
 
-    Without a prior on the classes its shapes are one, and it adds nothing to the objective.
+    The shapes are one where there is no prior: on held probabilities, and on the classes unless
+    ``on_classes``. Those add nothing to the objective.
     """
 
-    a: Floats
-    b: Floats
-    dirichlet: Floats
+    tables: Tables
+    is_estimated: Flags
     on_classes: bool
 
-    def vector(self) -> Floats:
-        """The shapes in the kernels' layout."""
-        return np.concatenate([self.b, self.a, self.dirichlet.ravel()])
+    @cached_property
+    def exponents(self) -> Tables:
+        """Of the probabilities in the density."""
+        return Tables(self.tables.items - 1, self.tables.classes - 1)
 
+    @cached_property
     def log_constant(self) -> float:
         """The logarithm of the densities' normalising constants."""
-        constant = _log_gamma_sum(self.a + self.b) - _log_gamma_sum(self.a) - _log_gamma_sum(self.b)
+        beta, dirichlet = self.tables.items[:, self.is_estimated], self.tables.classes
+        constant = _log_gamma_sum(beta.sum(axis=0)) - _log_gamma_sum(beta)
         if self.on_classes:
-            constant += _log_gamma_sum(self.dirichlet.sum(axis=1)) - _log_gamma_sum(self.dirichlet)
+            constant += _log_gamma_sum(dirichlet.sum(axis=1)) - _log_gamma_sum(dirichlet)
         return constant
 
 
-def spell_out(prior: Prior, specification: Specification, variational: bool) -> PriorShapes:
-    """Give every cell and profile its shapes, filling in the method's defaults."""
-    mastered, required = specification.n_mastered, specification.n_required
-    none, full = mastered == 0, mastered == required
+def spell_out(prior: Prior, model: Model, variational: bool) -> PriorShapes:
+    """Give every latent group and profile its shapes, filling in the method's defaults."""
+    patterns, is_estimated = model.patterns, model.measurement.is_estimated
+    lean = _lean(model)
     if variational:
-        share = np.where(specification.is_merged, full, mastered / required.max())
-        shapes = np.column_stack([1 + share, 2 - share])
+        share = np.empty(model.n_latent)
+        share[model.latent_of_pattern] = patterns.n_mastered / patterns.n_required.max()
+        merged = [form.model.is_gate or form.n_latent < len(form.patterns) for form in model.forms]
+        two_sided = model.latent_of_pattern[:, np.take(merged, patterns.item)]
+        share[two_sided] = (1 + lean[two_sided]) / 2
+        shapes = np.column_stack([2 - share, 1 + share])
     else:
-        lean = 0.5 * full - 0.5 * none
-        shapes = np.column_stack([2 + lean, 2 - lean])
-    for groups, given in ((none, prior.none), (~none & ~full, prior.some), (full, prior.all)):
+        shapes = np.column_stack([2 - lean / 2, 2 + lean / 2])
+    for side, given in ((-1, prior.none), (0, prior.some), (1, prior.all)):
         if given is not None:
-            shapes[groups] = given
+            shapes[lean == side] = given[::-1]  # a goes with a right answer, which comes second
     for key in sorted(prior.items, key=lambda key: isinstance(key, tuple)):  # patterns win
-        shapes[_groups_named(key, specification, none | full)] = prior.items[key]
-    own = ~specification.is_merged | none | full
-    by_cell = np.empty((2, specification.n_cells))
-    by_cell[:, specification.cell_of_group[:, own]] = shapes[own].T[:, None]
+        shapes[model.latent_of_pattern[:, _patterns_named(key, model)]] = prior.items[key][::-1]
+    shapes[~is_estimated] = 1.0
 
-    dirichlet = np.ones((len(specification.populations), len(specification.profiles)))
+    dirichlet = np.ones((len(model.groups), len(model.profiles)))
     if isinstance(prior.classes, Mapping | pd.Series):
         by_profile = pd.Series(dict(prior.classes))
-        dirichlet *= in_order(by_profile, specification.profile_names, "The prior")
+        dirichlet *= in_order(by_profile, model.labels.profile_names, "The prior")
     elif prior.classes is not None:
         dirichlet *= prior.classes
-    result = PriorShapes(
-        by_cell[0], by_cell[1], dirichlet, variational or prior.classes is not None
-    )
-    if not variational and (least := result.vector().min()) < 1:
+    if not variational and (least := min(shapes.min(), dirichlet.min())) < 1:
         raise InputError(
             f"The prior has a shape of {least:g}. A density with a shape below 1 has no mode, so "
             "BM and BMM cannot use it; raise the shape, or use VB."
         )
-    return result
+    on_classes = variational or prior.classes is not None
+    return PriorShapes(Tables(shapes.T.copy(), dirichlet), is_estimated, on_classes)
 
 
-def describe_prior(prior: Prior, specification: Specification, variational: bool) -> dict[str, str]:
+def _lean(model: Model) -> Floats:
+    """By latent group: -1 if it holds the pattern of no attribute, 1 that of all, else 0."""
+    first, lean = model.patterns.first, np.zeros(model.n_latent)
+    lean[model.latent_of_pattern[:, first[:-1]]] -= 1
+    lean[model.latent_of_pattern[:, first[1:] - 1]] += 1
+    return lean
+
+
+def describe_prior(prior: Prior, model: Model, variational: bool) -> dict[str, str]:
     """The prior in words, with the method's defaults filled in."""
-    general = spell_out(replace(prior, items={}), specification, variational)
-    shapes = np.column_stack([general.a, general.b])[specification.cell_of_group[0]]
-    none, full = specification.n_mastered == 0, specification.n_mastered == specification.n_required
-    parts = []
-    for name, groups in (
-        ("none", none),
-        ("some", ~(none | full | specification.is_merged)),
-        ("all", full),
-    ):
-        if distinct := sorted(set(map(tuple, shapes[groups].tolist()))):
+    general, lean = spell_out(replace(prior, items={}), model, variational), _lean(model)
+    shapes, parts = general.tables.items[::-1].T, []
+    for side, name in ((-1, "none"), (0, "some"), (1, "all")):
+        if distinct := sorted(
+            set(map(tuple, shapes[(lean == side) & general.is_estimated].tolist()))
+        ):
             ends = dict.fromkeys(_beta(each) for each in (distinct[0], distinct[-1]))
             parts.append(f"{' to '.join(ends)} with {name}")
     named = [
-        f"{_beta(own)} for {key if isinstance(key, str) else ' '.join(key)}"
-        for key, own in prior.items.items()
+        f"{_beta(given)} for {key if isinstance(key, str) else ' '.join(key)}"
+        for key, given in prior.items.items()
     ]
     if (hidden := len(named) - _ITEMS_SHOWN) > 0:
         named[_ITEMS_SHOWN:] = [f"and {hidden} more in prior_shapes"]
-    low, high = general.dirichlet.min(), general.dirichlet.max()
+    low, high = general.tables.classes.min(), general.tables.classes.max()
     dirichlet = f"Dirichlet({low:g})" if low == high else f"Dirichlet, shapes {low:g} to {high:g}"
+    by_mastery = (
+        f"{', '.join(parts)} of an item's attributes" if parts else "none, as all are fixed"
+    )
     return {
-        "Item prior": "; ".join([f"{', '.join(parts)} of an item's attributes", *named]),
+        "Item prior": "; ".join([by_mastery, *named]),
         "Class prior": dirichlet if general.on_classes else "none",
     }
 
@@ -160,22 +172,23 @@ def _beta(shapes: Shapes) -> str:
     return f"Beta({shapes[0]:.4g}, {shapes[1]:.4g})"
 
 
-def _groups_named(
-    key: str | tuple[str, str], specification: Specification, extreme: np.ndarray
-) -> slice | int:
+def _patterns_named(key: str | tuple[str, str], model: Model) -> slice | int:
+    patterns = model.patterns
     if not isinstance(key, tuple):
-        if key not in specification.q.items:
+        if key not in model.q.items:
             raise InputError(f"The prior names item {key!r}, which the Q-matrix does not have.")
-        return specification.item_slices[specification.q.items.index(key)]
-    if len(key) != 2 or key not in specification.pattern_index:
+        return patterns.slices[model.q.items.index(key)]
+    if len(key) != 2 or key not in patterns.index:
         raise InputError(f"The prior names {key!r}, which is no (item, pattern) of the Q-matrix.")
-    group = specification.pattern_index.tolist().index(key)
-    if specification.is_merged[group] and not extreme[group]:
+    pattern, item = patterns.index.tolist().index(key), model.q.items.index(key[0])
+    named = patterns.first[item] + model.forms[item].named_patterns
+    if pattern not in named:
+        names = listing(name for _, name in patterns.index[named])
         raise InputError(
-            f"The prior names {key!r}, but that item has only a lower and an upper group. "
-            "Set them through its patterns of all zeros and all ones."
+            f"The prior names {key!r}, but that pattern shares its probability with others. Set "
+            f"the item's latent groups through {names}."
         )
-    return group
+    return pattern
 
 
 def _shapes(given: object, where: str) -> Shapes:

@@ -1,18 +1,27 @@
-"""Attribute profiles and item patterns, and the one order in which both are listed."""
+"""Attribute profiles and reduced patterns, and the one order in which both are listed."""
 
-from functools import cache
+from functools import lru_cache
 
 import numpy as np
 
 from cdmref.arrays import Codes, Flags, Integers
 
+type Prerequisites = tuple[tuple[int, int], ...]
 
-@cache
+
 def all_profiles(n_attributes: int) -> Codes:
     """Every 0/1 row: fewest attributes first, then the earliest (00, 10, 01, 11)."""
-    descending = np.arange(2**n_attributes)[::-1]
-    ordered = descending[np.argsort(np.bitwise_count(descending), kind="stable")]
-    profiles = ((ordered[:, None] >> np.arange(n_attributes)[::-1]) & 1).astype(np.uint8)
+    return listed((2,) * n_attributes, ())
+
+
+@lru_cache(maxsize=64)
+def listed(levels: tuple[int, ...], prerequisites: Prerequisites) -> Codes:
+    """Every profile of attributes with so many levels, but those that lack a prerequisite."""
+    descending = np.indices(levels, np.uint8).reshape(len(levels), -1)[:, ::-1]
+    profiles = descending.T[np.argsort(descending.sum(axis=0, dtype=np.uint8), kind="stable")]
+    for prerequisite, attribute in prerequisites:
+        profiles = profiles[(profiles[:, prerequisite] > 0) | (profiles[:, attribute] == 0)]
+    profiles = np.ascontiguousarray(profiles)
     profiles.flags.writeable = False
     return profiles
 

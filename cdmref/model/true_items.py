@@ -4,9 +4,9 @@ import numpy as np
 
 from cdmref.arrays import Floats
 from cdmref.errors import InputError, choose
-from cdmref.model.batches import batches
-from cdmref.model.item_models import ItemForm, Terms
-from cdmref.model.specification import Specification
+from cdmref.model.forms import ItemForm, item_form
+from cdmref.model.links import Link
+from cdmref.model.model import Model
 
 type Rate = float | tuple[float, float]
 
@@ -15,42 +15,78 @@ _IS_RANDOM = {"equal": False, "random": True}
 
 
 def draw_item_probabilities(
-    specification: Specification,
+    specification: Model,
     guess: Rate | None,
     slip: Rate | None,
     effects: str | None,
     rng: np.random.Generator,
 ) -> Floats:
-    """Each group's probability of a right answer. The options are those of ``simulate``."""
-    forms = specification.forms
-    ends = np.array(
-        [_rates("guess", guess, len(forms), rng), 1 - _rates("slip", slip, len(forms), rng)]
-    )
+    """Each reduced pattern's chance of a right answer. The options are those of ``simulate``."""
+    forms, first = specification.forms, specification.patterns.first
+    ends = _ends(guess, slip, len(forms), rng)
     chosen = None if effects is None else choose("effects", effects, _IS_RANDOM)
-    random = {
-        batch.form
-        for batch in batches(specification)
-        if (batch.form.model.terms is Terms.SATURATED if chosen is None else chosen)
+    batches = [each for each in specification.measurement.batches if not each.blocks[0].expansion]
+    alike = {
+        forms[each.blocks[0].items[0]]: [block.items[0] for block in each.blocks]
+        for each in batches
     }
+    random = {form for form in alike if (form.model.is_saturated if chosen is None else chosen)}
     # Drawn in the items' order, so that the batches have no bearing on what a seed gives.
     drawn = {item: _draw_for(form, rng) for item, form in enumerate(forms) if form in random}
-    right = np.empty(specification.first_group[-1])
-    for batch in batches(specification):
-        form, link = batch.form, batch.form.model.link
+    right = np.full(first[-1], np.nan)
+    for form, items in alike.items():
         if form in random:
-            shares = _random_shares(form, np.array([drawn[i] for i in batch.items.tolist()]).T)
+            shares = _random_shares(form, np.array([drawn[item] for item in items]).T)
         else:
-            shares = _additive_shares(form, np.ones((len(form.effects) - 1, 1)))
-        with np.errstate(divide="ignore"):
-            low, high = linked = link.of(ends[:, batch.items])
-        if not np.isfinite(linked).all():
-            item = batch.items[np.isfinite(linked).all(axis=0).argmin()]
-            raise InputError(
-                f"Item {specification.q.items[item]!r} is {form.model.name}, whose link "
-                "is infinite at the given guess or slip. Keep both strictly between 0 and 1."
-            )
-        right[batch.groups] = link.inverse(low * (1 - shares) + high * shares)
+            shares = _additive_shares(form, np.ones((form.is_intercept.count(False), 1)))
+        low, high = _linked(form.model.link, ends[:, items], specification, items)
+        patterns = first[items] + np.arange(len(form.patterns))[:, None]
+        right[patterns] = form.model.link.inverse(low * (1 - shares) + high * shares)
+    if shared := [item for item, form in enumerate(forms) if form.model.shared]:
+        by_attribute = _ends(guess, slip, len(specification.attributes), rng)
+        for item in shared:
+            right[specification.patterns.slices[item]] = _shared(specification, item, by_attribute)
+    if not (valid := (right >= 0) & (right <= 1)).all():
+        item = specification.patterns.item[valid.argmin()]
+        raise InputError(
+            f"Guessing and slipping do not settle the probabilities of item "
+            f"{specification.q.items[item]!r}, whose model is {forms[item].model.name}. Give the "
+            "true values as parameters."
+        )
     return right
+
+
+def _ends(guess: Rate | None, slip: Rate | None, count: int, rng: np.random.Generator) -> Floats:
+    return np.array([_rates("guess", guess, count, rng), 1 - _rates("slip", slip, count, rng)])
+
+
+def _linked(link: Link, ends: Floats, specification: Model, items: list[int]) -> Floats:
+    with np.errstate(divide="ignore"):
+        linked = link.of(ends)
+    if not np.isfinite(linked).all():
+        item = items[np.isfinite(linked).all(axis=0).argmin() % len(items)]
+        raise InputError(
+            f"Item {specification.q.items[item]!r} is {specification.item_models[item].name}, "
+            "whose link is infinite at the given guess or slip. Keep both strictly between 0 and 1."
+        )
+    return linked
+
+
+def _shared(specification: Model, item: int, ends: Floats) -> Floats:
+    """Guessing and slipping are by attribute: those that an item on it alone would have."""
+    form, names = specification.forms[item], specification.attributes.names
+    single, required = item_form(form.model, 1), specification.patterns.required[item]
+    linked, effects = (
+        _linked(form.model.link, ends[:, required], specification, [item]),
+        dict[str, float](),
+    )
+    for attribute, predictors in zip(required, linked.T, strict=True):
+        solved, _, rank, _ = np.linalg.lstsq(single.design, predictors)
+        effects |= dict(zip(single.term_names([names[attribute]]), solved, strict=True))
+    terms = specification.measurement.term_names(item)
+    is_by_attribute = rank == 2 and len(effects) == 2 * len(required) and set(terms) == set(effects)
+    values = [effects[term] if is_by_attribute else np.nan for term in terms]
+    return form.model.link.inverse(form.design @ values)
 
 
 def _rates(name: str, given: Rate | None, n_items: int, rng: np.random.Generator) -> Floats:
@@ -65,19 +101,21 @@ def _rates(name: str, given: Rate | None, n_items: int, rng: np.random.Generator
 
 def _draw_for(form: ItemForm, rng: np.random.Generator) -> Floats:
     """The random numbers behind one item's effects."""
-    if form.model.terms is Terms.SATURATED:
+    if form.model.is_saturated:
         return rng.random(len(form.patterns) - 2)
-    return rng.standard_exponential(len(form.effects) - 1)
+    return rng.standard_exponential(form.is_intercept.count(False))
 
 
 def _additive_shares(form: ItemForm, effects: Floats) -> Floats:
     """Pattern x item: how far along the way from no attribute to all, on the item's link."""
-    sums = form.design[:, 1:] @ effects
-    return sums / sums[-1]
+    sums = form.design[:, np.logical_not(form.is_intercept)] @ effects
+    sums = sums - sums[0]
+    is_settled = any(form.is_intercept) and (sums[-1] != 0).all()
+    return sums / sums[-1] if is_settled else np.full(sums.shape, np.nan)
 
 
 def _random_shares(form: ItemForm, drawn: Floats) -> Floats:
-    if form.model.terms is not Terms.SATURATED:
+    if not form.model.is_saturated:
         return _additive_shares(form, drawn)
     # Each pattern is uniform between the best of its sub-patterns and the top.
     shares = np.zeros((len(form.patterns), drawn.shape[1]))

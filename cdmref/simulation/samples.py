@@ -12,7 +12,8 @@ from cdmref.errors import choose
 from cdmref.estimation.classification import RULES
 from cdmref.estimation.result import Fit
 from cdmref.model.drawing import Simulation, draw
-from cdmref.model.specification import Specification
+from cdmref.model.model import Model
+from cdmref.model.tables import Tables
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,13 +57,13 @@ class Sample:
 
     def agreement(self, fit: Fit, rule: str = "EAP") -> tuple[float, float]:
         """The shares of whole profiles, and of single attributes, that a fit classifies rightly."""
-        return self.agreement_at(fit.specification, fit.solution.estimates, rule)
+        return self.agreement_at(fit.specification, fit.params.tables, rule)
 
     def agreement_at(
-        self, specification: Specification, estimates: Floats, rule: str = "EAP"
+        self, specification: Model, tables: Tables, rule: str = "EAP"
     ) -> tuple[float, float]:
         """The same for estimates in the kernels' layout."""
-        by_pattern, _ = choose("rule", rule, RULES)(specification, estimates, self.responses)
+        by_pattern, _ = choose("rule", rule, RULES)(specification, tables, self.responses)
         return agreement(by_pattern[self.responses.pattern_of_person], self.profiles)
 
 

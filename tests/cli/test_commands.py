@@ -71,7 +71,7 @@ def test_simulated_files_can_be_fitted(run):
     ("line", "message"),
     [
         ("fit absent.csv q.csv", "absent.csv"),
-        ("fit responses.csv q.csv --model nida", "Unknown item model"),
+        ("fit responses.csv q.csv --model rasch", "Unknown item model"),
         ("fit responses.csv q.csv --save responses.csv", "is an input"),
         ("fit responses.csv q.csv --save a.csv --classify a.csv", "same name"),
         ("fit responses.csv q.csv --save nowhere/fit.json", "does not exist"),

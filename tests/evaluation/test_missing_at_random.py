@@ -145,7 +145,7 @@ def test_simulated_people_are_routed_as_their_profiles_are():
     answers[UNSEEN["routing"](answers)] = np.nan
     fit = cdmref.fit(answers, Q, starts=1)
     profiles, codes = data.profiles.to_numpy() @ [1, 2], np.zeros((8, 20_000), np.uint8)
-    model, rng = (fit.specification, fit.solution.estimates), np.random.default_rng(0)
+    model, rng = (fit.specification, fit.params.tables), np.random.default_rng(0)
     skip_like_peers(*model, fit.data, 0, profiles, codes, rng)
     real, simulated = (
         np.bincount(profiles, unseen) / np.bincount(profiles)

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import cdmref
-from cdmref.model import structures
+from cdmref.model.structures import higher_order
 from cdmref_validation import Estimates, audit, certify
 from cdmref_validation.candidate import Candidate
 from cdmref_validation.checks import run_checks
@@ -78,7 +78,7 @@ def test_stopping_early_is_caught_in_a_higher_order_fit():
 
 
 def test_a_coarse_quadrature_is_caught(monkeypatch):
-    monkeypatch.setattr(structures, "_ABILITY_STEP", 1.5)
+    monkeypatch.setattr(higher_order, "_ABILITY_STEP", 1.5)
     q = pd.DataFrame(Q, columns=["x", "y", "z"])  # other names, so that no design is reused
     fit = cdmref.fit(responses(), q, structure="higher-order", starts=1)
     assert {"structure", "quadrature"} <= failures(Candidate.of(fit))

@@ -11,7 +11,7 @@ import cdmref as cdm
     [
         ({"method": "EM", "prior": cdm.Prior()}, "takes no prior"),
         ({"method": "MCMC"}, "Unknown method 'MCMC'"),
-        ({"model": "NIDA"}, "Unknown item model 'NIDA'"),
+        ({"model": "Rasch"}, "Unknown item model 'Rasch'"),
         ({"model": ["DINA"] * 3}, "3 names for 13 items"),
         ({"model": {"i0": "DINA"}}, "must name each item"),
         ({"model": "LLM", "method": "VB"}, "conjugate.*'i9'"),
@@ -20,7 +20,10 @@ import cdmref as cdm
         ({"prior": cdm.Prior(classes=0.5)}, "no mode"),
         ({"prior": cdm.Prior(items={"i99": (2, 2)})}, "'i99'"),
         ({"prior": cdm.Prior(classes={"000": 2})}, "lacks '100'"),
-        ({"prior": cdm.Prior(items={("i9", "10"): (2, 2)}), "model": "DINA"}, "lower and an upper"),
+        (
+            {"prior": cdm.Prior(items={("i9", "10"): (2, 2)}), "model": "DINA"},
+            "shares its probability",
+        ),
         ({"prior": (2, 2)}, "cdmref.Prior"),
         ({"starts": 0}, "starts must be a whole number"),
         ({"starts": []}, "empty list"),

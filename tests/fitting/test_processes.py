@@ -40,10 +40,10 @@ with multiprocessing.get_context("fork").Pool(1) as pool:
 ENDLESS = """
 import sys
 import cdmref
-from cdmref.estimation import problem
+from cdmref.estimation import fitter
 from cdmref_validation.benchmarks.cases import simulated
-case, solve = simulated(20_000, 40, 10), problem.Problem.solve
-problem.Problem.solve = lambda *given, **named: print(flush=True) or solve(*given, **named)
+case, solve = simulated(20_000, 40, 10), fitter.Fitter.solve
+fitter.Fitter.solve = lambda *given, **named: print(flush=True) or solve(*given, **named)
 plain = cdmref.Algorithm(accelerate=False)
 cdmref.fit(case.responses, case.q, starts=int(sys.argv[1]), tol=1e-300, algorithm=plain)
 """

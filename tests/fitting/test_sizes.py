@@ -10,7 +10,7 @@ import pytest
 from scipy.special import logsumexp, softmax
 
 import cdmref as cdm
-from cdmref.estimation.problem import Problem
+from cdmref.estimation.e_step import Enumerate
 from cdmref_validation.benchmarks.cases import simulated
 
 pytestmark = pytest.mark.filterwarnings("ignore::cdmref.FitWarning")
@@ -42,10 +42,10 @@ def test_every_cut_gives_the_plain_sums_on_any_threads(shape, log_joint, monkeyp
     result = fits[0]
     assert result.parameters == fits[1].parameters
 
-    problem = Problem(result.estimator, result.data)
-    loglik, counts = problem.expect(result.solution.estimates)
-    space = problem._workspace().expectation.space
-    cuts = len(result.data.answers.widths), len(space.lane_counts), len(space.likelihoods)
+    e_step = Enumerate(result.specification, result.data)
+    counts, loglik = e_step(result.params.tables)
+    _, answers, space = e_step.arrays
+    cuts = len(answers.widths), len(space.lane_counts), len(space.likelihoods)
     assert (*(count > 1 for count in cuts), space.tiles.in_logs[0]) == expected
 
     joint = log_joint(result.parameters, case.responses, case.q).to_numpy()
@@ -53,10 +53,12 @@ def test_every_cut_gives_the_plain_sums_on_any_threads(shape, log_joint, monkeyp
     assert loglik == pytest.approx(logsumexp(joint, axis=1).sum(), rel=1e-12)
     assert result.loglik == pytest.approx(loglik, rel=1e-12)
     np.testing.assert_allclose(result.profile_posterior(), posterior, atol=1e-10)
-    cells = specification.design.cell_of_class[specification.class_of_profile].T
+    cells = specification.classes.latent_groups[specification.class_of_profile].T
     by_answer = [(case.responses.to_numpy() == answer).T @ posterior for answer in (0, 1)]
     plain = [*(np.bincount(cells.ravel(), own.ravel()) for own in by_answer), posterior.sum(axis=0)]
-    np.testing.assert_allclose(counts, np.concatenate(plain), rtol=1e-9, atol=1e-9)
+    np.testing.assert_allclose(
+        np.append(counts.items, counts.classes), np.concatenate(plain), rtol=1e-9, atol=1e-9
+    )
 
 
 def test_groups_are_cut_like_one_population(log_joint):

@@ -196,7 +196,7 @@ def test_display():
         (pd.Series([0.1, 0.2, 0.3], ["0", "1", "1"]), {}, "more than once"),
         ({"0": np.nan, "1": 0.9}, {}, "nan at '0'"),
         ({"0": 0.1, "1": 90}, {}, "90 at '1'"),
-        (EXAMPLE, {"model": "NIDA"}, "Unknown item model"),
+        (EXAMPLE, {"model": "Rasch"}, "Unknown item model"),
         (EXAMPLE, {"monotone": "no"}, "True or False"),
         (EXAMPLE, {"tolerance": 0}, "tolerance"),
         (EXAMPLE, {"max_splits": 0}, "max_splits"),

@@ -7,7 +7,6 @@ from scipy import special
 import cdmref
 from cdmref.inference.free_parameters import FreeParameters
 from cdmref.inference.information import Information
-from cdmref.model.structures import Kind
 from cdmref_validation.candidate import Candidate
 from cdmref_validation.information import INFORMATION_CHECK
 
@@ -19,8 +18,8 @@ N = 300
 
 
 def log_weights(specification, theta):
-    structure = specification.design.structure
-    if specification.structure.kind is not Kind.HIGHER_ORDER:
+    structure = specification.structure.compiled(specification.attributes)
+    if specification.structure.name != "higher-order":
         return theta @ structure.terms
     intercepts, slopes = theta.reshape(2, -1)
     mastery = special.expit(intercepts + structure.nodes[:, None] * slopes)[:, None]
@@ -30,33 +29,31 @@ def log_weights(specification, theta):
 
 def moved(fit, parameters, step):
     """The probabilities and proportions after a step in the free parameters."""
-    specification, cells = fit.specification, []
-    for unit, item in enumerate(specification.item_of_unit):
-        form, own = specification.forms[item], step[parameters.unit_slices[unit]]
-        now, link = (
-            parameters.values[slice(*specification.first_cell[unit : unit + 2])],
-            form.model.link,
-        )
-        cells.append(
-            now + own if len(own) == len(now) else link.inverse(link.of(now) + form.design @ own)
+    specification, right = fit.specification, fit.params.tables.right.copy()
+    for block in specification.blocks:
+        now, change, link = right[block.latent_groups], step[block.effects], block.link
+        right[block.latent_groups] = (
+            now + change
+            if len(change) == len(now)
+            else link.inverse(link.of(now) + block.design @ change)
         )
     steps = step[parameters.n_item_parameters :].reshape(len(parameters.proportions), -1)
-    if specification.structure.kind is Kind.SATURATED:
+    if fit.structure == "saturated":
         pairs = zip(parameters.proportions, steps, strict=True)
         shares = [now + np.insert(own, now.argmax(), -own.sum()) for now, own in pairs]
     else:
         thetas = fit.structure_parameters.to_numpy().reshape(steps.shape) + steps
         shares = [special.softmax(log_weights(specification, theta)) for theta in thetas]
-    return np.concatenate(cells), np.array(shares)
+    return right, np.array(shares)
 
 
 def pattern_logliks(fit, cells, shares):
     specification, data = fit.specification, fit.data
-    joint = shares[data.population_of_pattern]
+    joint = shares[data.group_of_pattern]
     for item, codes in enumerate(data.patterns):
-        groups = specification.groups_of(item, specification.profiles)
-        right = cells[specification.cell_of_group[:, groups]][data.population_of_pattern]
-        joint = joint * np.choose(codes[:, None], [1 - right, right, 1.0])
+        groups = specification.patterns.of(item, specification.profiles)
+        right = cells[specification.latent_of_pattern[:, groups]][data.group_of_pattern]
+        joint = joint * np.choose(codes[:, None], [1 - right, right, 1.0], mode="clip")
     return np.log(joint.sum(axis=1))
 
 
@@ -91,7 +88,8 @@ def test_derivatives_away_from_the_optimum(options):
         logliks = np.array([pattern_logliks(fit, *point) for point in points])
         vectors = np.array([np.r_[1 - cells, cells, shares.ravel()] for cells, shares in points])
         first, second = np.array([-0.5, 0, 0.5]) / size, np.array([1, -2, 1]) / size**2
-        scores, log_priors = first @ logliks, np.log(vectors) @ information.prior_counts
+        exponents = np.append(information.prior_counts.items, information.prior_counts.classes)
+        scores, log_priors = first @ logliks, np.log(vectors) @ exponents
         expected_and_found = [
             (scores @ fit.data.weights, information.gradient),
             (first @ log_priors, parameters.gradient(information.prior_counts)),
@@ -102,7 +100,7 @@ def test_derivatives_away_from_the_optimum(options):
         ]
         for expected, found in expected_and_found:
             assert found @ direction == pytest.approx(expected, rel=2e-5)
-        changes = (first @ vectors)[fit.specification.n_cells :]
+        changes = (first @ vectors)[fit.specification.n_latent :]
         np.testing.assert_allclose(parameters.jacobian @ direction, changes, atol=1e-7)
 
 

@@ -45,7 +45,7 @@ def test_wald_is_the_papers_formula(mixed_fit):
         ]
     )
     p = mixed_fit.item_probabilities["I15"].to_numpy()
-    cells = np.r_[mixed_fit.specification.item_slices[14]]
+    cells = np.r_[mixed_fit.specification.patterns.slices[14]]
     (variances,) = covariance(mixed_fit, "itemwise").among(cells[None])
     table = cdmref.item_tests(mixed_fit, "wald", "itemwise").loc["I15"]
     links = {

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 import cdmref
+from cdmref.arrays import MISSING
 from cdmref.inference import products, sums
 from cdmref.inference.covariance import Inversion, Source
 from cdmref.inference.information import Information
@@ -52,7 +53,7 @@ def test_tiles_find_that_there_are_fewer_people_than_parameters(mixed, small_til
 
 def test_releasing_cells_equals_never_holding_them(ecpe_fit):
     information = Information.of(ecpe_fit)
-    held, cells = np.arange(ecpe_fit.specification.n_cells) < 6, np.arange(4)
+    held, cells = np.arange(ecpe_fit.specification.n_latent) < 6, np.arange(4)
     later = Inversion(information, Source.OUTER, held).covariance(released=cells)
     held[cells] = False
     at_once = Inversion(information, Source.OUTER, held).covariance()
@@ -86,8 +87,8 @@ def test_booklets_are_kept_apart(mixed):
     assert sorted(np.concatenate(cut)) == list(range(len(data.weights)))
     for patterns in cut:
         assert len(patterns) <= 200
-        assert len(set(data.population_of_pattern[patterns])) == 1
-        assert (data.patterns[:, patterns] == 2).all(axis=1).sum() == 6
+        assert len(set(data.group_of_pattern[patterns])) == 1
+        assert (data.patterns[:, patterns] == MISSING).all(axis=1).sum() == 6
 
 
 def test_held_proportions_need_no_room(monkeypatch):

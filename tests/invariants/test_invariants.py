@@ -18,12 +18,13 @@ from hypothesis.internal.constants_ast import Constants
 from scipy import special
 
 import cdmref as cdm
-from cdmref.data.responses import Responses
-from cdmref.estimation import fitting, search, storage
-from cdmref.estimation.estimator import METHODS, Estimator
-from cdmref.estimation.problem import Start
+from cdmref.estimation import e_step, result, search, stating
+from cdmref.estimation.estimator import Estimator
+from cdmref.estimation.methods import METHODS
+from cdmref.estimation.solution import Start
 from cdmref.io import people
-from cdmref.model.specification import Specification
+from cdmref.model.labels import Labels
+from cdmref.model.model import Model
 from cdmref_validation.stress.problems import draw_problem
 
 pytestmark = pytest.mark.filterwarnings("ignore::cdmref.FitWarning", "error::RuntimeWarning")
@@ -124,7 +125,7 @@ def likelihood_of_the_estimates(problem, _):
         logs = special.logsumexp(joint, axis=1, b=shares.to_numpy())
         total += people[own].sum() * np.average(logs, weights=weights[own])
     assert fit.loglik == pytest.approx(total, abs=rounding(fit))
-    if not METHODS[fit.method].has_prior:
+    if not METHODS[fit.method].takes_prior:
         assert fit.objective == pytest.approx(fit.loglik, rel=1e-12)
 
 
@@ -218,7 +219,7 @@ def nesting(problem, _):
     larger = [{"structure": "saturated"}]
     if method.monotone:
         larger.append({"method": method.name[:-1], "structure": "saturated"})
-    if not method.has_prior:
+    if not method.takes_prior:
         same_structure = {"structure": "saturated"} if convex(problem) else {}
         larger.append(same_structure | {"model": "GDINA"})
         larger += [same_structure | {"free_items": "all"}] * ("groups" in problem.people)
@@ -348,17 +349,17 @@ INVARIANTS = [
     (
         likelihood_of_the_estimates,
         METHODS,
-        altering(Responses, "answers", lambda own: own._replace(weights=np.ceil(own.weights))),
+        altering(e_step, "tabulate", lambda own: own._replace(weights=np.ceil(own.weights))),
     ),
     (
         probabilities_and_proportions,
         METHODS,
-        altering(Specification, "by_profile", lambda shares: shares + 1e-10),
+        altering(Labels, "by_profile", lambda shares: shares + 1e-10),
     ),
     (monotonicity, MONOTONE, in_the_objective(monotone=False)),
-    (item_forms, METHODS, altering(fitting, "specify", Specification.saturated)),
+    (item_forms, METHODS, altering(stating, "specify", Model.saturated)),
     (structure_and_hierarchy, METHODS, in_the_objective(structured=False)),
-    (nesting, MODAL, altering(Specification, "unlabel", uniform)),
+    (nesting, MODAL, altering(Labels, "unlabel", uniform)),
     (
         order_of_people,
         METHODS,
@@ -375,7 +376,7 @@ INVARIANTS = [
         METHODS,
         altering(people, "weights", lambda w: w if w is None else np.minimum(w, 2)),
     ),
-    (save_and_load, METHODS, altering(storage, "to_json", to_six_digits)),
+    (save_and_load, METHODS, altering(result, "to_json", to_six_digits)),
 ]
 
 

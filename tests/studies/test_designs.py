@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import cdmref
-from cdmref.estimation.problem import Solution
+from cdmref.estimation.solution import Solution
 from cdmref.simulation.recovery import recovery
 from cdmref_validation.studies.estimators import design as estimators
 from cdmref_validation.studies.estimators.runs import instability, main_study, saturated
@@ -21,7 +21,7 @@ def test_q_matrices_have_the_published_shape():
         [0, 0, 0, 1, 1],
         [1, 0, 0, 1, 1],
     ]
-    assert [saturated(each).n_cells for each in estimators.Q_MATRICES.values()] == [70, 140]
+    assert [saturated(each).n_latent for each in estimators.Q_MATRICES.values()] == [70, 140]
 
 
 @pytest.mark.parametrize(
@@ -90,9 +90,9 @@ def test_instability_counts_noise_only_in_the_papers_measure():
     for objective, (item, real, noise) in enumerate([(0.1, 0.01, 1e-9), (0.2, 0.02, 1e-12)]):
         right, classes = np.full((1, 70), 0.5), np.full((1, 32), 1 / 32)
         right[0, :2], classes[0, :2] = (item, 0.5 + item), (real, noise)
-        estimates = specification.join(1 - right, right, classes)
+        params = cdmref.Params(None, None, specification.tables(right, classes))
         fields = dict.fromkeys(Solution.__dataclass_fields__, True)
-        solutions.append(Solution(**fields | {"estimates": estimates, "objective": objective}))
+        solutions.append(Solution(**fields | {"params": params, "objective": objective}))
     row = instability(specification, solutions)
     assert (row["unstable_items"], row["unstable_classes"]) == (1, 2)
     assert (row["unstable_nonzero_classes"], row["at_best"]) == (1, 0.5)

@@ -5,7 +5,7 @@ import numpy as np
 from cdmref.arrays import Floats
 from cdmref.inference.dissimilarity.kernels.layout import MOST_KNOTS, RESOLUTION, Problem, Space
 from cdmref.inference.dissimilarity.kernels.search import N_STATES, search_items
-from cdmref.model.item_models import ItemForm
+from cdmref.model.forms import ItemForm
 from cdmref.parallel import stop_if_cancelled
 
 # Beyond this predictor, either way, a probability is within RESOLUTION of its limit.

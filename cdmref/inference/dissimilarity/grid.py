@@ -10,7 +10,8 @@ from cdmref.arrays import Floats
 from cdmref.errors import InputError
 from cdmref.inference.dissimilarity.solving import Solver
 from cdmref.inference.restrictions import REDUCED_MODELS
-from cdmref.model.item_models import ItemForm, item_form, item_model
+from cdmref.model.forms import ItemForm, item_form
+from cdmref.model.item_models import item_model
 from cdmref.model.profiles import spell
 from cdmref.progress import Progress
 
@@ -75,7 +76,7 @@ def _items(form: ItemForm, n_guesses: int) -> Floats:
     levels = (np.arange(2 * n_guesses) + 0.5) / (2 * n_guesses)
     ends = list(product(range(n_guesses), range(n_guesses, 2 * n_guesses)))
     if form.model.is_gate:
-        return levels[np.array(ends)][:, form.cell_of_pattern]
+        return levels[np.array(ends)][:, form.latent_of_pattern]
     triples = [(low, middle, high) for low, high in ends for middle in range(low, high + 1)]
     none, first, both = levels[np.array(triples)].T
     link = form.model.link

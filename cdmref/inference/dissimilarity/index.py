@@ -11,7 +11,8 @@ from cdmref.errors import InputError
 from cdmref.inference.dissimilarity.items import ManyItems, OneItem, read_item, read_items
 from cdmref.inference.dissimilarity.solving import DEFAULT_TOLERANCE, Solver
 from cdmref.inference.restrictions import REDUCED_MODELS
-from cdmref.model.item_models import ItemForm, item_form, item_model
+from cdmref.model.forms import ItemForm, item_form
+from cdmref.model.item_models import item_model
 from cdmref.model.profiles import spell
 from cdmref.progress import Progress
 from cdmref.tables import Display, Result

@@ -11,8 +11,8 @@ from cdmref.arrays import Floats
 from cdmref.errors import InputError, listing
 from cdmref.estimation.result import Fit
 from cdmref.model.parameters import Parameters
+from cdmref.model.patterns import lattice
 from cdmref.model.profiles import spell
-from cdmref.model.structures import allowed_profiles
 
 type OneItem = Mapping[str, float] | pd.Series
 type ManyItems = Fit | Parameters | pd.Series | pd.DataFrame | Mapping[Any, OneItem]
@@ -50,7 +50,7 @@ def read_item(given: object, what: str = "The item", prerequisites: Prerequisite
     if len(by_pattern) < len(labels):
         repeated = [label for label in by_pattern if labels.count(label) > 1]
         raise InputError(f"{what} gives pattern {listing(repeated)} more than once.")
-    patterns = spell(allowed_profiles(n_required, prerequisites))
+    patterns = spell(lattice(n_required, prerequisites).patterns)
     if missing := [pattern for pattern in patterns if pattern not in by_pattern]:
         raise InputError(
             f"{what} has no probability for pattern {listing(missing)}. "
@@ -66,10 +66,8 @@ def read_items(given: ManyItems) -> tuple[pd.Index, list[Item]]:
     """Check several items, and return their labels with them."""
     prerequisites: dict[str, Prerequisites] = {}
     if isinstance(given, Fit):
-        among = given.specification.structure.among
-        prerequisites = {
-            str(item): among(np.flatnonzero(row).tolist()) for item, row in given.q.iterrows()
-        }
+        lattices = zip(given.q.index, given.specification.patterns.lattices, strict=True)
+        prerequisites = {str(item): each.prerequisites for item, each in lattices}
     if isinstance(given, Fit | Parameters):
         given = given.item_probabilities
     labels, rows = _rows(given)

@@ -5,7 +5,7 @@ from scipy import sparse
 from scipy.optimize import linprog
 
 from cdmref.arrays import Floats
-from cdmref.model.item_models import ItemForm
+from cdmref.model.forms import ItemForm
 
 # HiGHS's default of 1e-7 would overlook differences between estimates near 0 or 1.
 _OPTIONS = {"primal_feasibility_tolerance": 1e-10, "dual_feasibility_tolerance": 1e-10}

@@ -5,13 +5,13 @@ from numbers import Real
 
 import numpy as np
 
-from cdmref._engine.layout import CELLWISE, IDENTITY
 from cdmref.arrays import Floats
 from cdmref.errors import InputError, whole_number
 from cdmref.inference.dissimilarity.curved import ALLOWANCE, solve_curved
 from cdmref.inference.dissimilarity.linear import solve_linear
 from cdmref.inference.products import tiles
-from cdmref.model.item_models import ItemForm
+from cdmref.model.forms import ItemForm
+from cdmref.model.links import IDENTITY
 from cdmref.parallel import Threads
 from cdmref.progress import Progress
 
@@ -59,7 +59,7 @@ class Solver:
 
     def solve(self, form: ItemForm, targets: Floats, progress: Progress) -> Solutions:
         """Approximate each row of ``targets`` (item x pattern) by the form's model."""
-        linear = form.solver in (CELLWISE, IDENTITY)
+        linear = form.is_free or form.model.link is IDENTITY
         n_patterns = len(form.patterns)
         size = (_PATTERNS_PER_BATCH if linear else _PATTERNS_PER_SEARCH) // n_patterns
         # A search can take seconds from four attributes on, so progress is shown item by item.

@@ -222,7 +222,7 @@ def _dif(table: pd.DataFrame, analysis: Outcomes) -> _Said:
     flagged, tested = table[table["adjusted_p"] < LEVEL].sort_values("p"), int(table["p"].count())
     untested = table[table["p"].isna()].groupby("note", sort=False).groups
     reasons = "".join(f" Not tested ({note}): {_names(items)}." for note, items in untested.items())
-    name = analysis.fit.specification.populations.name
+    name = analysis.fit.specification.groups.name
     by = "" if name is None else f"By {name}: "
     if not tested:
         return NOTE, f"{by}DIF cannot be tested on any item.{reasons}"

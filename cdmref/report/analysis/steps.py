@@ -162,7 +162,7 @@ def _validate(fit: Fit) -> QValidation:
 
 
 def _select(fit: Fit) -> Selection:
-    if fit.specification.n_required.max() == 1:
+    if fit.specification.patterns.n_required.max() == 1:
         raise InputError("Every item requires one attribute, so all item models coincide.")
     return select_models(fit, seed=fit.seed, progress=False)
 

@@ -50,7 +50,7 @@ def item_probabilities(
     4
     """
     q = fit.q.loc[choose_items(fit.specification.q.items, items)]
-    n_patterns = pd.Series(np.diff(fit.specification.first_group), fit.specification.q.items)
+    n_patterns = pd.Series(np.diff(fit.specification.patterns.first), fit.specification.q.items)
     heights = n_patterns[q.index].to_numpy() + _HEADING_ROWS
     if heights.sum() > _MOST_ROWS:
         raise InputError(
@@ -90,7 +90,7 @@ def choose_items(known: Sequence[str], items: Sequence[str] | None) -> list[str]
 
 def _estimates(fit: Fit, intervals: bool | pd.DataFrame) -> pd.DataFrame:
     """A row for each marker. ``series`` is 0 for a shared item, and else its group from 1."""
-    calibrated = fit.coverage.calibrated[:, fit.specification.item_of_group].ravel()
+    calibrated = fit.coverage.calibrated[:, fit.specification.patterns.item].ravel()
     table = fit.item_probabilities.where(calibrated).to_frame("estimate")
     if intervals is True and fit.data is not None:
         intervals = standard_errors(fit)

@@ -137,6 +137,6 @@ def _bars(
     style.label_rows(axes, table.index.tolist())
     axes.set_xlabel(meaning)
     if fit is not None and fit.groups is not None:
-        name = fit.specification.populations.name if isinstance(fit.groups[0], str) else None
+        name = fit.specification.groups.name if isinstance(fit.groups[0], str) else None
         style.legend_below(figure, handles, table.columns.tolist(), name)
     return figure, axes

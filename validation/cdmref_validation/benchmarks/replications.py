@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 
 import pandas as pd
 
-from cdmref.estimation.problem import Start
+from cdmref.estimation.solution import Start
 from cdmref.simulation import Condition, Study, run_study
 from cdmref.simulation.samples import Sample
 from cdmref_validation.benchmarks.cases import Case
@@ -100,7 +100,7 @@ def _replications(condition: Condition, methods: tuple[str, ...], count: int) ->
 def _in_r(number: int, sample: Sample, start: Start) -> str:
     """One replication's truth and start, and its rows among the stacked responses."""
     vectors: dict[str, Iterable[Iterable[float]]] = {
-        "start": [start.right[0, groups] for groups in saturated(sample.q).item_slices],
+        "start": [start.right[0, groups] for groups in saturated(sample.q).patterns.slices],
         "classes": start.proportions,
         "truth": [sample.probabilities],
         "profiles": sample.profiles.T,

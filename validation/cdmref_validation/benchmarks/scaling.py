@@ -13,11 +13,9 @@ import numpy as np
 
 import cdmref
 from cdmref._engine.compiling import inlined, kernel
-from cdmref._engine.estep import CHOOSE_ALL
 from cdmref._engine.lanes import LANES, Lanes, add, load, multiply, repeat, store, total
 from cdmref.arrays import Floats
-from cdmref.estimation.expectation import Expectation
-from cdmref.estimation.problem import Problem
+from cdmref.estimation.e_step import Enumerate, answers_of
 from cdmref_validation.benchmarks.cases import Case, simulated
 from cdmref_validation.benchmarks.workload import Workload
 
@@ -78,31 +76,28 @@ def _on_all_threads(kind: str, name: str, case: Case, **options: Any) -> Workloa
 
 
 @cache
-def _prepared(case: Case) -> tuple[Problem, Expectation, Floats]:
-    fit, data = case.fit, case.fit.require_data()
-    expectation = Expectation(fit.specification.design, data.answers)
-    return Problem(fit.estimator, data), expectation, fit.solution.counts.copy()
+def _prepared(case: Case) -> Enumerate:
+    return Enumerate(case.fit.specification, case.fit.require_data())
 
 
 def _estep(case: Case) -> float:
     """On one thread and as within a run, which finds out only once whether it needs logarithms."""
-    _, expectation, counts = _prepared(case)
-    return expectation.fill(counts, case.fit.solution.estimates, CHOOSE_ALL, None)
+    return _prepared(case)(case.fit.params.tables)[1]
 
 
 def _update(case: Case) -> float:
-    problem, _, counts = _prepared(case)
-    _estep(case)
-    return float(problem.maximise(counts)[0])
+    fit = case.fit
+    counts, _ = _prepared(case)(fit.params.tables)
+    return float(fit.estimator.method.update(fit.specification, counts, fit.params).tables.wrong[0])
 
 
 def _limit(case: Case, n_rows: int) -> float:
     """Only the arithmetic of an E-step's look-ups, on consecutive rows: the least it could cost."""
     memory = np.ones((2 * n_rows + 1) * LANES)
     aligned = memory[-memory.ctypes.data // 8 % LANES :][: 2 * n_rows * LANES]
-    n_tiles = -(-len(case.fit.specification.design.cell_of_class) // LANES)
+    n_tiles = -(-len(case.fit.specification.classes.latent_groups) // LANES)
     table, sums = aligned.reshape(2, -1)
-    _stream(table, sums, n_tiles * len(case.fit.require_data().answers.rows) // n_rows)
+    _stream(table, sums, n_tiles * len(answers_of(case.fit.require_data()).rows) // n_rows)
     return math.nan
 
 

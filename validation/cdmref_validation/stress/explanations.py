@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from cdmref._engine.layout import EMPTY_CELL
 from cdmref.arrays import Flags
 from cdmref.estimation.classification import posteriors
 from cdmref.estimation.result import Fit
 from cdmref.evaluation.by_profile import success_probabilities
+from cdmref.model.tables import NOBODY
 from cdmref_validation.stress.problems import Problem
 
 _BOUNDARY = 1e-5
@@ -76,9 +76,9 @@ def _unanswered(found: Found) -> Flags:
 def _untestable(found: Found) -> Flags:
     """By group and pair: whether an item is constant in it, or an empty cell is expected to be."""
     answers, fit, flags = found.problem.responses.to_numpy(), found.fit, []
-    successes, shares = success_probabilities(fit), fit.specification.split(fit.solution.estimates)
-    sizes = np.bincount(fit.require_data().population_of_pattern, fit.require_data().weights)
-    groups = zip(found.problem.members, successes, shares[2], sizes, strict=True)
+    successes, shares = success_probabilities(fit), fit.params.tables.classes
+    sizes = np.bincount(fit.require_data().group_of_pattern, fit.require_data().weights)
+    groups = zip(found.problem.members, successes, shares, sizes, strict=True)
     for own, right, proportions, size in groups:
         given, weights = [answers[own] == 0, answers[own] == 1], found.problem.weights[own]
         weights = weights * np.any(given, axis=(0, 2))
@@ -95,7 +95,7 @@ def _untestable(found: Found) -> Flags:
 def _no_pvaf(found: Found) -> Flags:
     """Whether the item's posterior-weighted share right is the same in all occupied profiles."""
     problem, free_items = found.problem, found.fit.free_items
-    data, estimates = found.fit.require_data(), found.fit.solution.estimates
+    data, estimates = found.fit.require_data(), found.fit.params.tables
     by_pattern = np.concatenate(list(posteriors(found.fit.specification, estimates, data)))
     people, flat = by_pattern[data.pattern_of_person] * problem.weights[:, None], []
     for own in problem.members:  # as in the fit
@@ -106,7 +106,7 @@ def _no_pvaf(found: Found) -> Flags:
         squares = total = 0.0
         for own in problem.members if item in free_items else [problem.weights > 0]:
             right, wrong = (answers[own] == 1) @ people[own], (answers[own] == 0) @ people[own]
-            if (seen := right + wrong >= EMPTY_CELL).any():
+            if (seen := right + wrong >= NOBODY).any():
                 rates, sizes = right[seen] / (right + wrong)[seen], (right + wrong)[seen]
                 squares += sizes @ (rates - np.average(rates, weights=sizes)) ** 2
                 total += sizes.sum()

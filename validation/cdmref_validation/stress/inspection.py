@@ -21,6 +21,8 @@ _NOT_RESULTS = {
     "coverage",
     "answered",
     "solution",
+    "params",
+    "counts",
     "search",
     "data",
     "prior",

@@ -16,9 +16,9 @@ import pandas as pd
 
 import cdmref
 from cdmref.arrays import Floats
-from cdmref.estimation.estimator import METHODS
-from cdmref.model.item_models import ITEM_MODELS, Terms
-from cdmref.model.structures import Kind, read_structure
+from cdmref.estimation.methods import METHODS
+from cdmref.model.attributes import read_attributes
+from cdmref.model.item_models import ITEM_MODELS
 
 type Options = dict[str, Any]
 
@@ -135,7 +135,7 @@ def _model(choices: Random, q: pd.DataFrame, method: str) -> Options:
     names = [
         name
         for name, model in ITEM_MODELS.items()
-        if not (variational and model.terms is Terms.ADDITIVE)
+        if not model.shared and (model.is_gate or model.is_saturated or not variational)
     ]
     mixed = one_in(3, choices)
     model = [choices.choice(names) for _ in q.index] if mixed else choices.choice(names)
@@ -144,12 +144,13 @@ def _model(choices: Random, q: pd.DataFrame, method: str) -> Options:
         pairs = list(combinations(choices.sample(attributes, len(attributes)), 2))
         options["hierarchy"] = choices.sample(pairs, choices.randint(1, min(len(pairs), 3)))
     if not variational and one_in(3, choices):
-        kinds = [Kind.INDEPENDENT, Kind.LOGLINEAR]
-        structure = read_structure("saturated", options.get("hierarchy"), attributes)
-        if len(structure.profiles(len(attributes))) > 2 * len(attributes):
-            kinds.append(Kind.HIGHER_ORDER)
-        options["structure"] = choices.choice(kinds).value
-    if METHODS[method].has_prior and one_in(4, choices):
+        kinds = ["independent", "loglinear"]
+        if len(read_attributes(attributes, options.get("hierarchy")).profiles) > 2 * len(
+            attributes
+        ):
+            kinds.append("higher-order")
+        options["structure"] = choices.choice(kinds)
+    if METHODS[method].takes_prior and one_in(4, choices):
         options["prior"] = choices.choice([*_PRIORS, *[_VAGUE_PRIOR] * variational])
     return options
 

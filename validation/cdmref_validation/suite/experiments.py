@@ -103,7 +103,7 @@ def _hierarchy(design: list[str], rng: np.random.Generator) -> Rows:
 def _accuracy(design: list[str], rng: np.random.Generator) -> Rows:
     data = _draw(design, rng)
     fit = cdmref.fit(data.responses, data.q, **_ONE_START)
-    (right,), _ = fit.specification.unlabel(data.parameters)
+    (right,), _ = fit.specification.labels.unlabel(data.parameters)
     profiles = data.profiles.to_numpy(np.uint8)
     again = fit.classify(draw_answers(fit.specification, right, profiles, rng).T).to_numpy()
     seed, assigned = int(rng.integers(2**32)), fit.classify().to_numpy()

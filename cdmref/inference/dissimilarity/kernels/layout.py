@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from cdmref._engine.compiling import inlined
-from cdmref._engine.layout import LOGIT
 from cdmref.arrays import Floats, Integers
+from cdmref.model.links import LOGIT_CODE
 
 # Predictors that differ by less than this are taken as equal.
 RESOLUTION = 1e-9
@@ -55,16 +55,16 @@ class Space(NamedTuple):
 @inlined
 def probability_of(link: int, predictor: float) -> float:
     """The inverse link."""
-    return 1 / (1 + math.exp(-predictor)) if link == LOGIT else math.exp(predictor)
+    return 1 / (1 + math.exp(-predictor)) if link == LOGIT_CODE else math.exp(predictor)
 
 
 @inlined
 def predictor_of(link: int, probability: float) -> float:
     """The link."""
-    return np.log(probability / (1 - probability) if link == LOGIT else probability)
+    return np.log(probability / (1 - probability) if link == LOGIT_CODE else probability)
 
 
 @inlined
 def slope_at(link: int, probability: float) -> float:
     """The inverse link's derivative."""
-    return probability * (1 - probability) if link == LOGIT else probability
+    return probability * (1 - probability) if link == LOGIT_CODE else probability

@@ -3,10 +3,10 @@
 import numpy as np
 
 from cdmref.data.qmatrix import read_q
-from cdmref.estimation.problem import Start
+from cdmref.estimation.solution import Start
 from cdmref.model.correlations import correlation_factor
+from cdmref.model.model import Model
 from cdmref.model.profiles import bit_numbers
-from cdmref.model.specification import Specification
 from cdmref.simulation import Condition
 from cdmref.simulation.samples import Sample
 from cdmref_validation.studies.selection.design import Q as LONG_Q
@@ -58,7 +58,7 @@ def generate(condition: Condition, seed: int) -> Sample:
     return Sample.drawn(q, condition["n"], "GDINA", rate, rate, condition["distribution"], seed)
 
 
-def draw_start(specification: Specification, rng: np.random.Generator) -> Start:
+def draw_start(specification: Model, rng: np.random.Generator) -> Start:
     """One of the paper's random starts.
 
     Guessing and slipping are uniform on (0.01, 0.5), and all of an item's main effects and
@@ -66,8 +66,10 @@ def draw_start(specification: Specification, rng: np.random.Generator) -> Start:
     zero, whose correlations are uniform on (0, 0.8).
     """
     guess, slip = rng.uniform(*_STARTING_ERROR_RATES, (2, len(specification.forms)))
-    items = specification.item_of_group
-    shares = (2.0**specification.n_mastered - 1) / (2.0**specification.n_required - 1)
+    items = specification.patterns.item
+    shares = (2.0**specification.patterns.n_mastered - 1) / (
+        2.0**specification.patterns.n_required - 1
+    )
     right = guess[items] + (1 - guess - slip)[items] * shares
 
     n_profiles, n_attributes = specification.profiles.shape

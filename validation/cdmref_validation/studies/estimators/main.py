@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from cdmref.estimation.estimator import METHODS
+from cdmref.estimation.methods import METHODS
 from cdmref.simulation import StudyResult
 from cdmref_validation.studies.claims import by_condition, by_replication, claim_table
 from cdmref_validation.studies.display import grid, panels, select
@@ -33,7 +33,7 @@ def _measures(result: StudyResult) -> Measures:
         measures[name] = measures[name][all_converged]
     measures["limit"] = 1 - measures["converged"]
     # The paper's code stops at an empty group only where no prior supplies an estimate.
-    no_prior = [not METHODS[name].has_prior for name in measures["limit"].columns]
+    no_prior = [not METHODS[name].takes_prior for name in measures["limit"].columns]
     measures["stopped"] = measures["limit"].mask(measures["empty_group"].eq(1) & no_prior, 1.0)
     return measures
 

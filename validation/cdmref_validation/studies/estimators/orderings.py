@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 import pandas as pd
 
-from cdmref.estimation.estimator import METHODS
+from cdmref.estimation.methods import METHODS
 from cdmref_validation.studies.claims import Claim, Estimate, Topic, by_condition
 from cdmref_validation.studies.estimators.design import EXAMPLE, FACTORS
 

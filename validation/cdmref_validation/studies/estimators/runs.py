@@ -6,13 +6,16 @@ from functools import cache, partial
 import numpy as np
 
 import cdmref
+from cdmref.arrays import Floats
 from cdmref.data.qmatrix import QMatrix
 from cdmref.estimation.diagnostics import UNSTABLE_VARIATION
-from cdmref.estimation.estimator import METHODS, Algorithm, Estimator
-from cdmref.estimation.problem import Problem, Solution, Start
+from cdmref.estimation.estimator import Algorithm, Estimator
+from cdmref.estimation.fitter import Fitter
+from cdmref.estimation.methods import METHODS
 from cdmref.estimation.search import BOUNDARY
+from cdmref.estimation.solution import Solution, Start
 from cdmref.model.item_models import item_models
-from cdmref.model.specification import Specification, specify
+from cdmref.model.model import Model, specify
 from cdmref.simulation import Condition, Study
 from cdmref.simulation.pieces import nonparametric
 from cdmref.simulation.recovery import recovery
@@ -82,7 +85,7 @@ def _iteration(accelerate: bool) -> str:
 
 
 @cache
-def saturated(q: QMatrix) -> Specification:
+def saturated(q: QMatrix) -> Model:
     """G-DINA on a Q-matrix."""
     return specify(q, item_models("GDINA", q.items))
 
@@ -103,8 +106,8 @@ def _from_start(
     method: str, accelerate: bool, data: tuple[Sample, Start], _: Condition, seed: int
 ) -> Row:
     sample, start = data
-    problem = Problem(_as_published(sample.q, method, accelerate), sample.responses)
-    return recovery(sample, problem.specification, problem.solve(start))
+    fitter = Fitter(_as_published(sample.q, method, accelerate), sample.responses)
+    return recovery(sample, fitter.model, fitter.solve(start))
 
 
 def _by_default(sample: Sample, _: Condition, seed: int) -> Row:
@@ -125,32 +128,34 @@ def _from_many_starts(
     # of updates, on a probability that nobody's answers depend on.
     criterion = "probabilities" if accelerate else "items"
     for method in METHODS:
-        problem = Problem(_as_published(sample.q, method, accelerate, criterion), sample.responses)
-        solutions = [problem.solve(start) for start in starts]
+        fitter = Fitter(_as_published(sample.q, method, accelerate, criterion), sample.responses)
+        solutions = [fitter.solve(start) for start in starts]
         for used in sorted({min(PLAIN_STARTS, count), count}):
             yield {"method": method, "starts": used, **instability(specification, solutions[:used])}
 
 
-def instability(specification: Specification, solutions: list[Solution]) -> Row:
+def instability(specification: Model, solutions: list[Solution]) -> Row:
     """Count the parameters whose coefficient of variation over starts exceeds 0.3.
 
     The paper's count takes in parameters that are zero every time but for noise. The ``nonzero``
     counts leave those out, as ``Fit.diagnostics`` does.
     """
-    estimates = np.array([solution.estimates for solution in solutions])
-    varying = estimates.std(axis=0, ddof=1) > UNSTABLE_VARIATION * estimates.mean(axis=0)
-    unstable = varying.astype(np.float64)
-    _, items, classes = specification.split(unstable)
-    _, real_items, real_classes = specification.split(
-        np.where(estimates.max(axis=0) >= BOUNDARY, unstable, 0.0)
-    )
+    items = np.array([specification.by_pattern(solution.tables.right) for solution in solutions])
+    classes = np.array([solution.tables.classes for solution in solutions])
+    (n_items, n_real_items), (n_classes, n_real_classes) = map(_n_unstable, (items, classes))
     objectives = np.array([solution.objective for solution in solutions])
     return {
-        "unstable_items": int(items.sum()),
-        "unstable_classes": int(classes.sum()),
-        "unstable_nonzero_items": int(real_items.sum()),
-        "unstable_nonzero_classes": int(real_classes.sum()),
+        "unstable_items": n_items,
+        "unstable_classes": n_classes,
+        "unstable_nonzero_items": n_real_items,
+        "unstable_nonzero_classes": n_real_classes,
         "at_best": float((objectives > objectives.max() - SAME_OPTIMUM).mean()),
         "unconverged": sum(not solution.converged for solution in solutions),
-        "finite": bool(np.isfinite(estimates).all() and np.isfinite(objectives).all()),
+        "finite": all(np.isfinite(each).all() for each in (items, classes, objectives)),
     }
+
+
+def _n_unstable(estimates: Floats) -> tuple[int, int]:
+    """From start x parameter: all that vary, and those of them that are not always zero."""
+    varying = estimates.std(axis=0, ddof=1) > UNSTABLE_VARIATION * estimates.mean(axis=0)
+    return int(varying.sum()), int((varying & (estimates.max(axis=0) >= BOUNDARY)).sum())

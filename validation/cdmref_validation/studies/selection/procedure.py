@@ -8,11 +8,12 @@ import pandas as pd
 import cdmref
 from cdmref.data.qmatrix import QMatrix
 from cdmref.data.responses import Responses
-from cdmref.estimation.estimator import METHODS, Algorithm, Estimator
+from cdmref.estimation.estimator import Algorithm, Estimator
 from cdmref.estimation.fitting import estimate
+from cdmref.estimation.methods import METHODS
 from cdmref.inference.selection import simplest_retained
 from cdmref.model.item_models import ModelNames, item_models
-from cdmref.model.specification import specify
+from cdmref.model.model import specify
 from cdmref_validation.studies.selection.design import LEVEL, REDUCED_MODELS
 
 DESCRIPTION = (
@@ -41,9 +42,13 @@ def fit_from_conjunctive_start(responses: Responses, q: QMatrix) -> cdmref.Fit:
     """The same G-DINA fit from P = 0.2 for all but those who have mastered every attribute."""
     estimator = _estimator(q, "GDINA")
     specification = estimator.specification
-    right = np.where(specification.n_mastered == specification.n_required, 0.8, 0.2)
+    right = np.where(
+        specification.patterns.n_mastered == specification.patterns.n_required, 0.8, 0.2
+    )
     classes = np.full(len(specification.profiles), 1 / len(specification.profiles))
-    return estimate(estimator, responses, specification.label(right, classes), 0, progress=False)
+    return estimate(
+        estimator, responses, specification.labels.label(right, classes), 0, progress=False
+    )
 
 
 def _estimator(q: QMatrix, model: ModelNames) -> Estimator:

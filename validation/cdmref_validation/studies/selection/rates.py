@@ -10,7 +10,8 @@ from scipy import special
 
 from cdmref.arrays import Floats
 from cdmref.estimation.result import Fit
-from cdmref.model.item_models import item_form, item_model
+from cdmref.model.forms import item_form
+from cdmref.model.item_models import item_model
 from cdmref.simulation import Condition, Study, StudyResult
 from cdmref.simulation.samples import Sample
 from cdmref.simulation.study import Row
@@ -109,7 +110,7 @@ def rejection_rates(result: StudyResult) -> pd.DataFrame:
 
 def _degrees_of_freedom(model: str, size: int) -> int:
     form = item_form(item_model(model), size)
-    return len(form.patterns) - len(form.effects)
+    return len(form.patterns) - len(form.terms)
 
 
 def _statistics(rows: pd.DataFrame, model: str, size: int) -> Floats:

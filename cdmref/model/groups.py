@@ -10,7 +10,7 @@ type FreeItems = str | Collection[str] | None
 
 
 @dataclass(frozen=True)
-class Populations:
+class Groups:
     """The groups' labels (``None`` without groups), and the items that differ between them.
 
     ``name`` is that of the column which held the labels.
@@ -24,12 +24,12 @@ class Populations:
         return len(self.labels) if self.labels else 1
 
 
-def read_populations(
+def read_groups(
     labels: Labels | None, free_items: FreeItems, items: Sequence[str], name: str | None = None
-) -> Populations:
+) -> Groups:
     """Check the ``free_items`` option of a fit."""
     if free_items is None:
-        return Populations(labels, name=name)
+        return Groups(labels, name=name)
     if labels is None:
         raise InputError("free_items are items that differ between groups, so give groups too.")
     if isinstance(free_items, str) or not isinstance(free_items, Collection):
@@ -38,4 +38,4 @@ def read_populations(
     if unknown := names - set(items):
         raise InputError(f"free_items names {listing(sorted(unknown))}, which Q does not have.")
     free = tuple(index for index, item in enumerate(items) if item in names)
-    return Populations(labels, free, name)
+    return Groups(labels, free, name)

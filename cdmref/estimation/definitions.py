@@ -1,0 +1,161 @@
+"""What a saved fit holds of a user's item models, structure and method. It holds no code.
+
+An item model is stored whole, as its design matrices. Of a structure or a method only the outline
+is stored, which suffices for the estimates and for scoring people.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import numpy as np
+import pandas as pd
+
+from cdmref.arrays import Flags, Floats, Integers
+from cdmref.errors import InputError
+from cdmref.estimation.estimates import Estimates
+from cdmref.estimation.lasso import Lasso
+from cdmref.estimation.method import Method, Point
+from cdmref.estimation.methods import METHODS
+from cdmref.model.attributes import Attributes
+from cdmref.model.item_models import ItemModel, item_model
+from cdmref.model.model import Model
+from cdmref.model.profiles import spell
+from cdmref.model.structures import Structure, read_structure
+from cdmref.model.tables import Counts, Params
+
+type _Record = Mapping[str, Any]
+
+
+class Mismatch(InputError):
+    """What was given to ``load`` is not what the fit used."""
+
+
+def describe(fit: Estimates) -> dict[str, Any]:
+    """The entry ``definitions`` of a saved fit, which is empty if all is built in."""
+    model, method, found = fit.specification, fit.estimator.method, dict[str, Any]()
+    models: dict[ItemModel, dict[str, Any]] = {}
+    for item, form in zip(model.q.items, model.forms, strict=True):
+        if not (defined := form.model).is_built_in:
+            outline = {"name": defined.name, "link": defined.link.name, "shared": defined.shared}
+            entry = models.setdefault(defined, outline | {"items": [], "designs": {}})
+            entry["items"].append(item)
+            design = {"terms": form.terms, "matrix": form.design.tolist()}
+            entry["designs"][_key(form.patterns)] = design
+    if models:
+        found["item_models"] = list(models.values())
+    if not model.structure.is_built_in:
+        found["structure"] = {"terms": model.structure.terms(model.attributes)}
+    if not method.is_built_in:
+        found["method"] = {
+            "is_lasso": type(method) is Lasso,
+            "description": method.description,
+            "monotone": bool(method.monotone),
+            "settings": method.settings(),
+            "zeroed": np.flatnonzero(method.zeroed(Point(model, fit.params, fit.n))).tolist(),
+        }
+    return {"definitions": found}
+
+
+def item_models(record: _Record) -> tuple[ItemModel, ...]:
+    """Each item's model."""
+    defined: dict[str, ItemModel] = {}
+    for entry in record["definitions"].get("item_models", ()):
+        design = _StoredDesign(entry["name"], entry["designs"])
+        model = ItemModel(entry["name"], design, entry["link"], entry["shared"])
+        defined |= dict.fromkeys(entry["items"], model)
+    return tuple(
+        defined.get(item) or item_model(record["models"][item]) for item in record["items"]
+    )
+
+
+def structure(record: _Record, attributes: Attributes, given: Structure | None) -> Structure:
+    """The structure, which is the ``given`` one if that is what the fit used."""
+    name, outline = record["structure"], record["definitions"].get("structure")
+    if given is None:
+        return (
+            _StoredStructure(name, outline["terms"])
+            if outline
+            else read_structure(name, attributes)
+        )
+    _require_same("structure", given, Structure, name, outline)
+    if list(given.terms(attributes)) != outline["terms"]:
+        raise Mismatch(f"The terms of the structure {name} are not those of the saved fit.")
+    return given
+
+
+def method(record: _Record, given: Method | None) -> Method:
+    """The same for the method."""
+    name, outline = record["method"], record["definitions"].get("method")
+    if given is not None:
+        _require_same("method", given, Method, name, outline)
+        for variant in given.path():
+            if variant.settings() == outline["settings"]:
+                return variant
+        raise Mismatch(f"The saved fit used {name} with the settings {outline['settings']}.")
+    if outline is None:
+        return METHODS[name]
+    if outline["is_lasso"]:
+        return Lasso(outline["settings"]["strength"], outline["monotone"])
+    return _StoredMethod(name, outline)
+
+
+def _require_same(what: str, given: object, kind: type, name: str, outline: object) -> None:
+    if outline is None:
+        raise Mismatch(f"The saved fit has the built-in {what} {name}, so leave {what} out.")
+    if not isinstance(given, kind) or getattr(given, "name", None) != name:
+        raise Mismatch(f"The saved fit used the {what} {name}, not {given!r}.")
+
+
+def _refuse(what: str, name: str) -> NoReturn:
+    raise InputError(
+        f"This needs the code of the {what} {name}, which a saved fit does not hold. Give it "
+        f"again: cdmref.load(path, responses, {what}=...)."
+    )
+
+
+def _key(patterns: Integers | np.ndarray) -> str:
+    return " ".join(spell(patterns.astype(np.uint8)))
+
+
+@dataclass(frozen=True, eq=False)
+class _StoredDesign:
+    name: str
+    designs: _Record
+
+    def __call__(self, patterns: Integers) -> pd.DataFrame:
+        if (design := self.designs.get(_key(patterns))) is None:
+            raise InputError(
+                f"A saved fit holds the design of {self.name} only for the items that it had, and "
+                f"none had the reduced patterns {_key(patterns)}. Fit again with the ItemModel."
+            )
+        return pd.DataFrame(design["matrix"], columns=list(map(str, design["terms"])))
+
+
+class _StoredStructure(Structure):
+    def __init__(self, name: str, terms: list[str]) -> None:
+        self.name, self._terms = name, terms
+
+    def terms(self, attributes: Attributes) -> list[str]:
+        return self._terms
+
+    def log_weights(self, parameters: Floats, profiles: Floats) -> Floats:
+        _refuse("structure", self.name)
+
+
+class _StoredMethod(Method):
+    def __init__(self, name: str, outline: _Record) -> None:
+        self.name, self._outline = name, outline
+        self.description, self.monotone = outline["description"], outline["monotone"]
+
+    def update(self, model: Model, counts: Counts, params: Params) -> Params:
+        _refuse("method", self.name)
+
+    def log_prior(self, point: Point) -> float:
+        _refuse("method", self.name)
+
+    def zeroed(self, point: Point) -> Flags:
+        return np.isin(np.arange(len(point.effects)), self._outline["zeroed"])
+
+    def settings(self) -> dict[str, float]:
+        return dict(self._outline["settings"])

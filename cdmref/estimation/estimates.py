@@ -1,0 +1,288 @@
+"""The estimates of a fitted model, with their labels."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from cdmref.data.responses import Responses
+from cdmref.errors import InputError, choose
+from cdmref.estimation.coverage import Answered, Coverage
+from cdmref.estimation.design_effect import mean_design_effect
+from cdmref.estimation.diagnostics import Diagnostics
+from cdmref.estimation.estimator import Algorithm, Estimator
+from cdmref.estimation.method import Point
+from cdmref.estimation.search import Search
+from cdmref.estimation.solution import Solution
+from cdmref.io.people import Labels
+from cdmref.model.effects import item_effects
+from cdmref.model.links import LINKS
+from cdmref.model.model import Model
+from cdmref.model.parameters import Parameters
+from cdmref.model.priors import Prior
+from cdmref.model.tables import Counts, Params, Tables
+
+
+@dataclass(frozen=True, eq=False)
+class Shapes:
+    """Beta shapes ``a`` and ``b`` by ``(item, pattern)``, and Dirichlet shapes by profile."""
+
+    beta: pd.DataFrame
+    dirichlet: pd.Series | None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Estimates:
+    """The fields of a :class:`Fit`, and all that is read off them."""
+
+    estimator: Estimator
+    solution: Solution
+    search: Search
+    data: Responses | None
+    n: int
+    seed: int
+    digest: str | None = None
+    answered: Answered | None = None
+    saved_design_effect: float | None = None
+    path_rows: tuple[dict[str, float], ...] = ()
+
+    @cached_property
+    def coverage(self) -> Coverage:
+        """The items and attributes that each group met."""
+        answered = self.answered or Answered.by(self.require_data(), self.specification)
+        return Coverage(self.specification, answered)
+
+    @property
+    def specification(self) -> Model:
+        """The model that was estimated."""
+        return self.estimator.specification
+
+    @property
+    def params(self) -> Params:
+        """The estimates as a :class:`Method` sees them, without labels."""
+        return self.solution.params
+
+    @property
+    def counts(self) -> Counts:
+        """The counts that are expected under them."""
+        return self.solution.counts
+
+    @property
+    def method(self) -> str:
+        """Its name, such as BMM."""
+        return self.estimator.method.name
+
+    @property
+    def q(self) -> pd.DataFrame:
+        """The Q-matrix."""
+        return self.specification.q.to_frame()
+
+    @property
+    def key(self) -> pd.Series | None:
+        """Each item's right answer, if the responses were raw. New ones are then raw too."""
+        key = self.specification.q.key
+        return None if key is None else pd.Series(key, self.q.index, name="key")
+
+    @property
+    def models(self) -> pd.Series:
+        """Each item's model."""
+        names = [model.name for model in self.specification.item_models]
+        return pd.Series(names, pd.Index(self.specification.q.items, name="item"), name="model")
+
+    @property
+    def item_models(self) -> pd.Series:
+        """The same as :class:`ItemModel` objects."""
+        return pd.Series(self.specification.item_models, self.q.index, object, name="model")
+
+    @property
+    def fixed(self) -> pd.Series | None:
+        """The item probabilities that were given to hold, if any."""
+        if (fixed := self.specification.fixed) is None:
+            return None
+        return self.specification.labels.by_pattern(fixed.values, "probability").dropna()
+
+    @property
+    def path(self) -> pd.DataFrame | None:
+        """The variants of the method that were fitted, such as a lasso's strengths, if several."""
+        if not self.path_rows:
+            return None
+        table = pd.DataFrame(self.path_rows)
+        return table.assign(chosen=table.index == table["bic"].idxmin())
+
+    @property
+    def structure(self) -> str:
+        """The model of the class proportions."""
+        return self.specification.structure.name
+
+    @property
+    def hierarchy(self) -> list[tuple[str, str]]:
+        """Every pair ``(prerequisite, attribute)`` that the hierarchy implies."""
+        names, pairs = self.specification.q.attributes, self.specification.attributes.prerequisites
+        return [(names[prerequisite], names[attribute]) for prerequisite, attribute in pairs]
+
+    @property
+    def groups(self) -> Labels | None:
+        """The labels of the groups of people: all whole numbers, or all text."""
+        return self.specification.groups.labels
+
+    @property
+    def free_items(self) -> list[str]:
+        """The items that may differ between groups."""
+        items = self.specification.q.items
+        return [items[item] for item in self.specification.groups.free_items]
+
+    @property
+    def prior(self) -> Prior | None:
+        """The prior as given; ``prior_shapes`` spells it out. ``None`` for EM and EMM."""
+        return self.estimator.prior
+
+    @property
+    def algorithm(self) -> Algorithm:
+        """How the loop was run."""
+        return self.estimator.algorithm
+
+    @property
+    def loglik(self) -> float:
+        """The log-likelihood at the estimates."""
+        return self.solution.loglik
+
+    @property
+    def objective(self) -> float:
+        """What was maximised: log-likelihood, log-likelihood + log prior density, or ELBO."""
+        return self.solution.objective
+
+    @property
+    def converged(self) -> bool:
+        """Whether the stopping rule was met."""
+        return self.solution.converged
+
+    @property
+    def n_iter(self) -> int:
+        """The updates of the returned run, rejected extrapolations included."""
+        return self.solution.n_iter
+
+    @property
+    def trace(self) -> pd.Series:
+        """The objective after each update, since the last flip of an attribute if there was one."""
+        first = self.n_iter - len(self.solution.trace) + 1
+        updates = pd.RangeIndex(first, self.n_iter + 1, name="update")
+        return pd.Series(self.solution.trace, updates, name="objective", copy=True)
+
+    @property
+    def n_parameters(self) -> int:
+        """Item effects and free class proportions, but for those that no answer bears on."""
+        zeroed = self.estimator.method.zeroed(Point(self.specification, self.params, self.n))
+        return self.coverage.n_parameters - int(np.count_nonzero(zeroed[self.coverage.informed]))
+
+    @cached_property
+    def design_effect(self) -> float:
+        """The mean factor by which sampling weights inflate variances; 1 without any.
+
+        With d for this, the criteria below are design-based, after Lumley and Scott (2015).
+        """
+        if self.saved_design_effect is not None:
+            return self.saved_design_effect
+        return mean_design_effect(self.specification, self.params.tables, self.require_data())
+
+    @property
+    def aic(self) -> float:
+        """-2 loglik + 2 d x parameters."""
+        return -2 * self.loglik + 2 * self.design_effect * self.n_parameters
+
+    @property
+    def aicc(self) -> float:
+        """AIC corrected for small samples; infinite unless N / d exceeds the parameters + 1."""
+        spare = self.n / self.design_effect - self.n_parameters - 1
+        correction = 2 * self.design_effect * self.n_parameters * (self.n_parameters + 1)
+        return self.aic + correction / spare if spare > 0 else math.inf
+
+    @property
+    def bic(self) -> float:
+        """-2 loglik + log(N / d) x d x parameters."""
+        effect = self.design_effect
+        return -2 * self.loglik + math.log(self.n / effect) * effect * self.n_parameters
+
+    @property
+    def parameters(self) -> Parameters:
+        """A point of the model, to start or simulate from: it fills in what is not estimable."""
+        return self.specification.label(self.params.tables)
+
+    @property
+    def item_probabilities(self) -> pd.Series:
+        """The probability of a right answer by ``(item, pattern)``."""
+        right = self.specification.by_pattern(self.params.tables.right)
+        return self.specification.labels.by_pattern(right, "probability")
+
+    @property
+    def class_proportions(self) -> pd.Series:
+        """The share of the population with each profile; NaN where that is not estimable."""
+        shares = self.params.tables.classes
+        estimable = self.coverage.has_proportions[:, None]
+        return self.specification.labels.by_profile(
+            np.where(estimable, shares, np.nan), "proportion"
+        )
+
+    @property
+    def prevalence(self) -> pd.Series:
+        """The share of the population that has mastered each attribute; NaN if it never met it."""
+        specification = self.specification
+        shares = self.params.tables.classes @ specification.profiles
+        estimates = np.where(self.coverage.measured, shares, np.nan)
+        return specification.labels.by_attribute(estimates, "prevalence")
+
+    @property
+    def structure_parameters(self) -> pd.Series:
+        """Such as log-linear effects, or higher-order intercepts and slopes; empty if saturated."""
+        specification = self.specification
+        names = specification.structure.terms(specification.attributes)
+        index = specification.labels.for_each_group(pd.Index(names, dtype=str, name="term"))
+        return pd.Series(self.params.structure.flatten(), index, name="estimate")
+
+    @property
+    def prior_shapes(self) -> Shapes | None:
+        """The prior of every parameter. Patterns that share a probability share its one prior."""
+        if (shapes := self.estimator.shapes) is None:
+            return None
+        return self._shapes(shapes.tables)
+
+    @property
+    def posterior_shapes(self) -> Shapes | None:
+        """VB's Beta and Dirichlet approximations; ``None`` for the other methods."""
+        if not self.estimator.method.variational:
+            return None
+        return self._shapes(self.estimator.prior_counts + self.solution.source)
+
+    @cached_property
+    def diagnostics(self) -> Diagnostics:
+        """Boundary, extreme and unstable estimates, the optima found, and other problems."""
+        return Diagnostics(self.coverage, self.solution, self.search, self.data, self.n)
+
+    def item_effects(self, link: str | None = None) -> pd.Series:
+        """Intercepts, main effects and interactions by ``(item, term)``.
+
+        ``link`` is ``"identity"``, ``"logit"`` or ``"log"``; by default each item's own.
+        """
+        scale = None if link is None else choose("link", link, LINKS)
+        return item_effects(self.specification, self.params, scale)
+
+    def require_data(self) -> Responses:
+        """The fitted responses, or an error that says how to give them again."""
+        if self.data is None:
+            raise InputError(
+                "This fit was loaded without its responses. Use cdmref.load(path, responses)."
+            )
+        return self.data
+
+    def _shapes(self, tables: Tables) -> Shapes:
+        specification, prior = self.specification, self.estimator.shapes
+        shapes = np.where(specification.measurement.is_estimated, tables.items, np.nan)
+        (b, a), classes = map(specification.by_pattern, shapes), tables.classes
+        beta = pd.DataFrame(
+            {"a": a.ravel(), "b": b.ravel()}, specification.labels.pattern_index.copy()
+        )
+        on_classes = prior is not None and prior.on_classes
+        return Shapes(
+            beta, specification.labels.by_profile(classes, "shape") if on_classes else None
+        )

@@ -1,0 +1,145 @@
+"""What an estimator must say: its M-step, and what its objective adds to the log-likelihood."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from cdmref.arrays import Flags, Floats
+from cdmref.data.responses import Responses
+from cdmref.errors import InputError, listing
+from cdmref.estimation.e_step import Enumerate, EStep
+from cdmref.model.effects import parameter_index
+from cdmref.model.model import Model
+from cdmref.model.priors import Prior, PriorShapes
+from cdmref.model.tables import Counts, Params
+
+
+@dataclass(frozen=True, eq=False)
+class Point:
+    """Where a log-prior is evaluated, for a sample of ``n`` people.
+
+    The oracles call the same log-prior on their own point, in their own order. So it should use
+    only ``n`` and the members below, and tell effects apart by ``terms`` or ``is_intercept``.
+    """
+
+    model: Model
+    params: Params
+    n: float
+
+    @property
+    def effects(self) -> Floats:
+        """Each free effect once, on its item's link."""
+        return self.params.effects
+
+    @property
+    def terms(self) -> pd.MultiIndex:
+        """Their labels ``(item, term)``. A shared effect has its model's name for an item."""
+        return parameter_index(self.model)
+
+    @property
+    def is_intercept(self) -> Flags:
+        """Whether each is the same for all reduced patterns of an item."""
+        return self.model.measurement.is_intercept
+
+    @property
+    def probabilities(self) -> Floats:
+        """Of a right answer, in each latent group that is not held."""
+        return self.params.tables.right[self.model.measurement.is_estimated]
+
+    @property
+    def proportions(self) -> Floats:
+        """Group x profile."""
+        return self.params.tables.classes
+
+
+class Method:
+    """An estimator of the EM family. A subclass gives ``update``, and ``log_prior`` if it has one.
+
+    Starts, acceleration, the stopping rule and the E-step are supplied.
+
+    Attributes
+    ----------
+    name
+        What reports call it; by default the class's name.
+    monotone
+        Whether ``update`` keeps every item monotone, so that the certificate should ask for that.
+
+    Examples
+    --------
+    Half a right and half a wrong answer in each latent group:
+
+    >>> import cdmref
+    >>> class Smoothed(Method):
+    ...     def log_prior(self, point):
+    ...         return np.log(point.probabilities * (1 - point.probabilities)).sum() / 2
+    ...     def update(self, model, counts, params):
+    ...         total = counts.total + 1
+    ...         effects, _ = model.fit_items((counts.right + 0.5) / total, total, params)
+    ...         return model.params_from(effects, counts, params)
+    >>> cdmref.fit(*cdmref.example("ecpe"), method=Smoothed(), starts=1).method
+    'Smoothed'
+    """
+
+    name = "Method"
+    description = "an estimator of your own"
+    objective = "penalised log-likelihood"
+    monotone = False
+    is_built_in = takes_prior = variational = False
+    shapes: PriorShapes | None = None  # of a prepared method that takes a prior
+
+    def __init_subclass__(cls) -> None:
+        cls.name = vars(cls).get("name", cls.__name__)
+        cls.is_built_in = vars(cls).get("is_built_in", False)
+
+    def update(self, model: Model, counts: Counts, params: Params) -> Params:
+        """The M-step: raise the counts' complete-data log-likelihood plus ``log_prior``.
+
+        The counts may be extrapolated, and the update may then be rejected. So it should depend
+        on its arguments alone, and leave them as they are.
+        """
+        raise InputError(f"The method {self.name} must define update(model, counts, params).")
+
+    def log_prior(self, point: Point) -> float:
+        """What the objective adds to the log-likelihood; minus a penalty."""
+        return 0.0
+
+    def zeroed(self, point: Point) -> Flags:
+        """The effects that the method has removed, and that so are not counted as parameters."""
+        return np.zeros(len(point.effects), bool)
+
+    def e_step(self, model: Model, data: Responses) -> EStep:
+        """The E-step for one run."""
+        return Enumerate(model, data)
+
+    def path(self) -> tuple["Method", ...]:
+        """Variants to fit in turn, each from the last, of which the best by BIC is returned."""
+        return (self,)
+
+    def settings(self) -> dict[str, float]:
+        """What tells the variants on a path apart."""
+        return {}
+
+    def prepared(self, model: Model, prior: Prior | None) -> Self:
+        """The method, ready for this model; or the reason why it cannot estimate it."""
+        if prior is not None:
+            raise InputError(
+                f"{self.name} is {self.description} and takes no prior. "
+                "Leave the prior out, or use BM, BMM or VB."
+            )
+        constrained = (block for block in model.blocks if self.monotone and block.expansion)
+        for block in constrained:
+            if block.predictor.monotone_start is None:
+                raise InputError(
+                    f"{self.name} keeps items monotone, which the fixed probabilities of item "
+                    f"{listing(model.q.items[item] for item in block.items)} do not allow. Hold "
+                    "all of the item's probabilities, or use a method such as EM or BM."
+                )
+        return self
+
+    @property
+    def prior_shapes(self) -> PriorShapes:
+        """The Beta and Dirichlet priors of a prepared method that takes them."""
+        assert self.shapes is not None
+        return self.shapes

@@ -1,0 +1,127 @@
+"""Writing a fit: JSON with a format version, and no person's data.
+
+JSON's objects have no order, so whatever has one is also given as a list.
+"""
+
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, replace
+from functools import cache
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from cdmref.estimation import definitions
+from cdmref.estimation.estimates import Estimates
+from cdmref.model.model import Model
+from cdmref.model.priors import Prior
+from cdmref.model.tables import Tables
+
+FORMAT = "cdmref-fit"
+FORMAT_VERSION = 3
+
+type Record = dict[str, Any]
+
+
+def to_json(fit: Estimates) -> str:
+    """The stored form of a fit."""
+    specification, solution, search = fit.specification, fit.solution, fit.search
+    record = {
+        "format": FORMAT,
+        "format_version": FORMAT_VERSION,
+        "cdmref_version": _version(),
+        "method": fit.method,
+        "n": fit.n,
+        "loglik": fit.loglik,
+        "objective": fit.objective,
+        "aic": fit.aic,
+        "bic": fit.bic,
+        "design_effect": fit.design_effect,
+        "n_parameters": fit.n_parameters,
+        "converged": fit.converged,
+        "n_iter": fit.n_iter,
+        "items": specification.q.items,
+        "attributes": specification.q.attributes,
+        **orders(specification),
+        "q": dict(zip(specification.q.items, specification.q.values.tolist(), strict=True)),
+        "key": specification.q.key,
+        "models": fit.models.to_dict(),
+        "structure": fit.structure,
+        **definitions.describe(fit),
+        "fixed": _fixed_record(specification),
+        "path": fit.path_rows,
+        "hierarchy": fit.hierarchy,
+        "groups": fit.groups,
+        "group_name": specification.groups.name,
+        "free_items": fit.free_items,
+        "answered": {name: own.tolist() for name, own in fit.coverage.answered._asdict().items()},
+        "item_probabilities": _nested(fit.item_probabilities),
+        "class_proportions": _nested(fit.parameters.class_proportions),
+        "effects": solution.params.effects.tolist(),
+        "structure_parameters": solution.params.structure.tolist(),
+        "prior": fit.prior and _prior_record(fit.prior),
+        "algorithm": {
+            name: getattr(fit.algorithm, name) for name in ("accelerate", "orient", "criterion")
+        },
+        "tol": fit.estimator.tol,
+        "max_iter": fit.estimator.max_iter,
+        "seed": fit.seed,
+        "data_digest": fit.data.digest if fit.data else fit.digest,
+        "search": {
+            **asdict(replace(search, variation=None)),
+            "variation": _tables_record(specification, search.variation),
+        },
+        "oriented": solution.oriented,
+        "source_counts": _tables_record(specification, solution.source),
+        "expected_counts": _tables_record(specification, solution.counts),
+        "trace": solution.trace.tolist(),
+    }
+    return json.dumps(record, indent=1, allow_nan=False) + "\n"
+
+
+def orders(specification: Model) -> Record:
+    """The order of the counts, which are lists: by profile, and by item and pattern."""
+    patterns = [list(path) for path in paths(specification.patterns.index)]
+    return {"profiles": specification.labels.profile_names.tolist(), "patterns": patterns}
+
+
+@cache
+def _version() -> str:
+    return version("cdmref")
+
+
+def paths(index: pd.Index) -> Iterator[tuple[str, ...]]:
+    levels = (index.get_level_values(level).astype(str).tolist() for level in range(index.nlevels))
+    return zip(*levels, strict=True)
+
+
+def _nested(values: pd.Series) -> Record:
+    record: Record = {}
+    for (*path, leaf), value in zip(paths(values.index), values.tolist(), strict=True):
+        branch = record
+        for key in path:
+            branch = branch.setdefault(key, {})
+        branch[leaf] = value
+    return record
+
+
+def _prior_record(prior: Prior) -> Record:
+    classes = dict(prior.classes) if isinstance(prior.classes, Mapping) else prior.classes
+    shapes = {"none": prior.none, "some": prior.some, "all": prior.all}
+    return {**shapes, "items": list(prior.items.items()), "classes": classes}
+
+
+def _fixed_record(specification: Model) -> list[list[float | None]] | None:
+    if specification.fixed is None:
+        return None
+    rows = specification.fixed.values.tolist()
+    return [[None if np.isnan(value) else value for value in row] for row in rows]
+
+
+def _tables_record(specification: Model, tables: Tables | None) -> Record | None:
+    if tables is None:
+        return None
+    wrong, right = (specification.by_pattern(answer).tolist() for answer in tables.items)
+    return {"wrong": wrong, "right": right, "profiles": tables.classes.tolist()}

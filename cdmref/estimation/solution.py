@@ -1,0 +1,64 @@
+"""Where a run starts, and where it ended."""
+
+from dataclasses import dataclass
+
+from cdmref.arrays import Floats
+from cdmref.model.model import Model
+from cdmref.model.tables import Counts, Params, Tables
+
+
+@dataclass(frozen=True, eq=False)
+class Start:
+    """Probabilities by group and reduced pattern, and proportions. They need not obey the model.
+
+    ``structure`` is where the structure's first M-step starts, if not as usual.
+    """
+
+    right: Floats
+    proportions: Floats
+    structure: Floats | None = None
+
+    @classmethod
+    def at(cls, model: Model, params: Params) -> "Start":
+        """A point of a model, from which that model or another of the same test may start."""
+        return cls(model.by_pattern(params.tables.right), params.tables.classes, params.structure)
+
+    @classmethod
+    def given(cls, model: Model, right: Floats, proportions: Floats) -> "Start":
+        """Probabilities that may obey the model, and must then be kept."""
+        return cls(right, proportions, model.structure.start_for(model.attributes, proportions))
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    """Where a run ended.
+
+    Attributes
+    ----------
+    params
+        Modes, or posterior means for VB.
+    source, counts
+        The counts that gave the estimates, and those expected under them.
+    trace
+        The objective after each update since the last flip of an attribute.
+    oriented
+        Whether no attribute's mean effect is negative.
+    abandoned
+        Whether the run was given up, far below the best objective.
+    """
+
+    params: Params
+    source: Counts
+    counts: Counts
+    objective: float
+    loglik: float
+    n_iter: int
+    converged: bool
+    oriented: bool
+    abandoned: bool
+    trace: Floats
+
+    @property
+    def tables(self) -> Tables:
+        """The estimated probabilities and proportions."""
+        return self.params.tables

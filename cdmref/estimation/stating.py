@@ -1,0 +1,72 @@
+"""From the options of a fit to its model."""
+
+import pandas as pd
+
+from cdmref.data.qmatrix import QMatrix
+from cdmref.data.responses import Responses
+from cdmref.errors import InputError, listing
+from cdmref.estimation.result import Fit
+from cdmref.io.names import locate
+from cdmref.model.attributes import Hierarchy, read_attributes
+from cdmref.model.fixed import EVERY_GROUP, FixedValues, read_fixed
+from cdmref.model.groups import FreeItems, read_groups
+from cdmref.model.item_models import ModelNames, item_models
+from cdmref.model.labels import labels_of
+from cdmref.model.model import Model, specify
+from cdmref.model.patterns import Patterns, reduced_patterns
+from cdmref.model.profiles import bit_numbers, spell
+from cdmref.model.structures import Structure, read_structure
+
+
+def state_model(
+    data: Responses,
+    q: QMatrix,
+    model: ModelNames = "GDINA",
+    structure: str | Structure = "saturated",
+    hierarchy: Hierarchy = None,
+    free_items: FreeItems = None,
+    fixed: FixedValues | Fit | None = None,
+) -> Model:
+    """Check the options of :func:`cdmref.fit` that say what is estimated."""
+    models, attributes = item_models(model, q.items), read_attributes(q.attributes, hierarchy)
+    chosen = read_structure(structure, attributes)
+    groups, held = read_groups(data.group_labels, free_items, q.items, data.group_name), None
+    if fixed is not None:
+        patterns = reduced_patterns(q, attributes)
+        given = _from_bank(fixed, patterns) if isinstance(fixed, Fit) else fixed
+        held = read_fixed(given, labels_of(patterns, groups))
+    return specify(q, models, attributes, chosen, groups, held)
+
+
+def _from_bank(bank: Fit, patterns: Patterns) -> pd.Series:
+    """What a fit knows of these items. Their patterns are respelt in this Q's order of attributes.
+
+    A latent group that nobody was in has no estimate, and so is left to the new data.
+    """
+    source, q = bank.specification, patterns.q
+    known = bank.coverage.usable_items[:, source.patterns.item]
+    known &= source.by_pattern(bank.coverage.is_determined(bank.counts))
+    right, rows = source.by_pattern(bank.params.tables.right), {}
+    for item, found in enumerate(locate(q.items, source.q.items)):
+        if found is None:
+            continue
+        here, there = (
+            [each.attributes.names[attribute] for attribute in each.required[position]]
+            for each, position in ((patterns, item), (source.patterns, found))
+        )
+        if set(here) != set(there):
+            raise InputError(
+                f"Item {q.items[item]!r} requires {listing(here)} here, but {listing(there)} in "
+                "the fit given as fixed. To hold it all the same, give its probabilities."
+            )
+        reordered = source.forms[found].patterns[:, list(map(there.index, here))]
+        places = patterns.lattices[item].pattern_of_bits[bit_numbers(reordered)]
+        differs = found in source.groups.free_items
+        for group, label in enumerate(source.groups.labels or () if differs else [EVERY_GROUP]):
+            for offset, digits in enumerate(spell(reordered)):
+                pattern = source.patterns.first[found] + offset
+                if places[offset] >= 0 and known[group if differs else slice(None), pattern].any():
+                    rows[label, q.items[item], digits] = right[group, pattern]
+    if not rows:
+        raise InputError("The fit given as fixed has estimates for no item of this Q-matrix.")
+    return pd.Series(rows)

@@ -1,0 +1,256 @@
+"""What is to be estimated: a measurement part and a structural part.
+
+Each part owns its parameters, and meets the data only through expected counts.
+"""
+
+from dataclasses import dataclass, fields, replace
+from functools import cached_property, lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cdmref._engine import layout
+from cdmref.arrays import Codes, Floats, Indices, Integers
+from cdmref.data.qmatrix import MAX_ITEMS_TIMES_PROFILES, QMatrix
+from cdmref.errors import InputError
+from cdmref.model.attributes import Attributes, read_attributes
+from cdmref.model.blocks import Block, Measurement, obeys
+from cdmref.model.fixed import Fixed
+from cdmref.model.forms import ItemForm, form_on
+from cdmref.model.groups import Groups
+from cdmref.model.item_models import GDINA, ItemModel
+from cdmref.model.labels import Labels, labels_of
+from cdmref.model.parameters import Parameters
+from cdmref.model.patterns import Patterns, reduced_patterns
+from cdmref.model.solving import BlockSolver
+from cdmref.model.structures import SATURATED, Structure
+from cdmref.model.tables import PROBABILITY_FLOOR, PROPORTION_FLOOR, Counts, Params, Tables
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Model:
+    """A Q-matrix, a model for each item, the attributes with their structure, and the groups.
+
+    A :class:`Method` is given this. It needs ``blocks`` and the M-step helpers at the end.
+    """
+
+    q: QMatrix
+    item_models: tuple[ItemModel, ...]
+    attributes: Attributes
+    structure: Structure
+    groups: Groups
+    fixed: Fixed | None = None
+
+    def __post_init__(self) -> None:
+        if self.fixed is not None:
+            object.__setattr__(self, "item_models", self._able_to_hold(self.fixed.values))
+
+    def _able_to_hold(self, fixed: Floats) -> tuple[ItemModel, ...]:
+        """An item whose probabilities are all given is known, even if they break its model."""
+        items = zip(self.item_models, self.patterns.lattices, self.patterns.slices, strict=True)
+        return tuple(
+            model
+            if all(
+                np.isnan(row).any() or obeys(form_on(model, lattice), row)
+                for row in fixed[:, patterns]
+            )
+            else GDINA
+            for model, lattice, patterns in items
+        )
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return specify, tuple(getattr(self, field.name) for field in fields(self))
+
+    def __repr__(self) -> str:
+        return f"<Model: {len(self.q.items)} items, {len(self.blocks)} blocks>"
+
+    def with_models(self, item_models: tuple[ItemModel, ...]) -> "Model":
+        """The same with other item models. Its reduced patterns are the same."""
+        return specify(
+            self.q, item_models, self.attributes, self.structure, self.groups, self.fixed
+        )
+
+    def saturated(self) -> "Model":
+        """The same with G-DINA items."""
+        return self.with_models((GDINA,) * len(self.item_models))
+
+    @property
+    def profiles(self) -> Codes:
+        """Profile x attribute."""
+        return self.attributes.profiles
+
+    @cached_property
+    def patterns(self) -> Patterns:
+        """The items' reduced patterns."""
+        return reduced_patterns(self.q, self.attributes)
+
+    @cached_property
+    def labels(self) -> Labels:
+        """Names for arrays by reduced pattern, profile or attribute."""
+        return labels_of(self.patterns, self.groups)
+
+    @cached_property
+    def forms(self) -> list[ItemForm]:
+        """Each item's design matrix and latent groups."""
+        return list(map(form_on, self.item_models, self.patterns.lattices))
+
+    @cached_property
+    def measurement(self) -> Measurement:
+        """The latent groups and their blocks."""
+        fixed = None if self.fixed is None else self.fixed.values
+        return Measurement(self.patterns, self.forms, self.groups, fixed)
+
+    @property
+    def blocks(self) -> list[Block]:
+        """The sets of latent groups that depend on one vector of effects."""
+        return self.measurement.blocks
+
+    @property
+    def n_latent(self) -> int:
+        """The number of latent groups."""
+        return self.measurement.n_latent
+
+    @property
+    def latent_of_pattern(self) -> Integers:
+        """Group x reduced pattern: the latent group."""
+        return self.measurement.latent_of_pattern
+
+    @cached_property
+    def n_parameters(self) -> int:
+        """Item effects and free parameters of the class proportions."""
+        structural = self.structure.n_parameters(self.attributes)
+        return self.measurement.n_effects + len(self.groups) * structural
+
+    @cached_property
+    def structure_start(self) -> Floats:
+        """Group x parameter: where the structure's first M-step starts."""
+        return np.tile(self.structure.start(self.attributes), (len(self.groups), 1))
+
+    def by_pattern[T: np.generic](self, by_latent_group: NDArray[T]) -> NDArray[T]:
+        """Group x reduced pattern, from a value for each latent group."""
+        return by_latent_group[self.latent_of_pattern]
+
+    def by_latent_group(self, by_pattern: Floats) -> Floats:
+        """The inverse of ``by_pattern``; the patterns of a latent group are averaged."""
+        latent, means = self.latent_of_pattern.ravel(), np.empty(self.n_latent)
+        means[latent] = by_pattern.ravel()
+        if len(latent) > len(means):  # as deviations, so that equal values come back unrounded
+            means += np.bincount(latent, by_pattern.ravel() - means[latent]) / np.bincount(latent)
+        return means
+
+    def tables(self, right: Floats, proportions: Floats) -> Tables:
+        """From probabilities by group and reduced pattern, and proportions."""
+        return Tables.binary(self.by_latent_group(right), proportions)
+
+    def label(self, tables: Tables) -> Parameters:
+        """The inverse of ``tables``, with names."""
+        return self.labels.label(self.by_pattern(tables.right), tables.classes)
+
+    def carried_over(self, tables: Tables, source: "Model") -> Tables:
+        """The tables of a model that differs from this one only in its item models."""
+        items = [self.by_latent_group(source.by_pattern(answer)) for answer in tables.items]
+        return Tables(np.array(items), tables.classes)
+
+    @cached_property
+    def _classes(self) -> tuple[Integers, Indices]:
+        """Each profile's class, and class x item: the reduced pattern of one of its profiles."""
+        if self.item_models.count(GDINA) == len(self.forms):
+            classes, patterns = np.arange(len(self.profiles)), self.patterns.of_profile.T
+        else:
+            classes, patterns = self.saturated()._classes
+            if all(form.n_latent == len(form.patterns) for form in set(self.forms)):
+                return classes, patterns
+        latent = np.ascontiguousarray(self.latent_of_pattern[0].astype(np.uint32)[patterns])
+        whole_rows = latent.view(f"V{latent[0].nbytes}").ravel()
+        _, members, merged = np.unique(whole_rows, return_index=True, return_inverse=True)
+        return merged[classes], patterns[members]
+
+    @property
+    def class_of_profile(self) -> Integers:
+        """Profiles share a class when they share a latent group on every item."""
+        return self._classes[0]
+
+    def require_listable(self) -> None:
+        """Refuse a model whose profiles are too many to list, before memory is taken."""
+        if len(self.groups) * len(self.forms) * len(self.profiles) > MAX_ITEMS_TIMES_PROFILES:
+            raise InputError(
+                f"{len(self.groups)} groups are too many: the limit on groups x items x "
+                f"profiles is {MAX_ITEMS_TIMES_PROFILES:,}."
+            )
+
+    @cached_property
+    def classes(self) -> layout.Classes:
+        """The listed profiles, as the enumerating E-step takes them."""
+        classes, patterns = self._classes
+        first_class = len(patterns) * np.arange(len(self.groups))[:, None]
+        latent = self.latent_of_pattern.astype(np.uint32)[:, patterns].reshape(-1, len(self.forms))
+        of_profile = (classes + first_class).astype(np.uint32).ravel()
+        return layout.Classes(
+            self.n_latent, len(self.groups), of_profile, np.ascontiguousarray(latent)
+        )
+
+    @cached_property
+    def solver(self) -> BlockSolver:
+        """The items' M-step."""
+        return BlockSolver(self.measurement)
+
+    @cached_property
+    def _penalised_solver(self) -> BlockSolver:
+        return replace(self.solver, penalised=True)
+
+    def fit_items(
+        self,
+        rates: Floats,
+        weights: Floats,
+        start: Params | None = None,
+        *,
+        monotone: bool = False,
+        l1: Floats | None = None,
+    ) -> tuple[Floats, Floats]:
+        """The effects and probabilities that maximise a binomial likelihood by latent group.
+
+        That is the sum of weight x (rate log p + (1 - rate) log(1 - p)) - ``l1 @ abs(effects)``.
+        """
+        solver = self.solver if l1 is None else self._penalised_solver
+        return solver.solve(rates, weights, None if start is None else start.effects, monotone, l1)
+
+    def fit_structure(self, sizes: Floats, start: Params) -> tuple[Floats, Floats]:
+        """The structure's parameters and proportions that best fit group x profile counts."""
+        shares = sizes / sizes.sum(axis=1, keepdims=True)
+        parameters, proportions = self.structure.update(self.attributes, shares, start.structure)
+        return parameters, np.maximum(proportions, PROPORTION_FLOOR)
+
+    def probabilities(self, effects: Floats) -> Floats:
+        """The probability of a right answer that these effects give each latent group."""
+        right = self.measurement.held.copy()
+        for batch in self.measurement.batches:
+            right[batch.latent_groups] = batch.predictor.probabilities(effects[batch.effects])
+        return right.clip(PROBABILITY_FLOOR, 1 - PROBABILITY_FLOOR)
+
+    def effects_at(self, right: Floats) -> Floats:
+        """The effects that come nearest to probabilities which were given without any."""
+        if all(batch.predictor.is_free for batch in self.measurement.batches):
+            return self.solver.all_effects(None, right)
+        return self.fit_items(right, np.ones(len(right)))[0]
+
+    def params_from(self, effects: Floats, counts: Counts, start: Params) -> Params:
+        """Complete an M-step that found these effects, by that of the class proportions."""
+        structure, proportions = self.fit_structure(counts.classes, start)
+        return Params(effects, structure, Tables.binary(self.probabilities(effects), proportions))
+
+
+def specify(
+    q: QMatrix,
+    item_models: tuple[ItemModel, ...],
+    attributes: Attributes | None = None,
+    structure: Structure = SATURATED,
+    groups: Groups | None = None,
+    fixed: Fixed | None = None,
+) -> Model:
+    """The model, shared between the fits of a study or a bootstrap."""
+    attributes, groups = attributes or read_attributes(q.attributes), groups or Groups()
+    make = _remembered if structure.is_built_in else Model  # a user's may change between fits
+    return make(q, item_models, attributes, structure, groups, fixed)
+
+
+_remembered = lru_cache(maxsize=16)(Model)

@@ -1,0 +1,97 @@
+"""The items' M-step. A block's solver follows from its form, never from its name.
+
+If each latent group has a probability of its own, the solution is the observed rates, or under
+monotonicity their isotonic regression. Any other block is solved by Newton's method.
+"""
+
+import threading
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from cdmref._engine import layout, mstep
+from cdmref.arrays import Floats, Integers
+from cdmref.model.blocks import Block, Measurement
+from cdmref.model.patterns import offsets
+
+_NONE = np.empty(0)
+
+
+@dataclass(frozen=True, eq=False)
+class BlockSolver:
+    """Solves all blocks. If ``penalised``, even the free ones are solved in their effects."""
+
+    measurement: Measurement
+    penalised: bool = False
+    _local: threading.local = field(default_factory=threading.local, init=False, repr=False)
+
+    def solve(
+        self,
+        rates: Floats,
+        weights: Floats,
+        start: Floats | None,
+        monotone: bool,
+        l1: Floats | None,
+    ) -> tuple[Floats, Floats]:
+        """The effects, and each latent group's probability."""
+        if not hasattr(self._local, "space"):
+            self._local.space = mstep.block_space(self.arrays)
+        space, right = self._local.space, np.empty(len(rates))
+        space.rates[:], space.weights[:] = rates, weights
+        start, l1 = (_NONE if each is None else self._by_effect(each) for each in (start, l1))
+        mstep.solve_blocks_afresh(self.arrays, space, bool(monotone), start, l1, right)
+        return self.all_effects(space.effects, right), right
+
+    def all_effects(self, solved: Floats | None, right: Floats) -> Floats:
+        """The effects that Newton's method ``solved``, and those of the other probabilities."""
+        effects = np.empty(self.measurement.n_effects) if solved is None else solved.copy()
+        for predictor, blocks, latent_groups, places in self.measurement.batches:
+            if solved is None or self._is_closed(blocks[0]):
+                predictors = predictor.link.of(right[latent_groups]) - predictor.offset
+                effects[places] = predictors @ predictor.inverse.T
+        return effects
+
+    @cached_property
+    def arrays(self) -> layout.Measurement:
+        """The blocks as the engine takes them."""
+        closed, others = list[Block](), list[Block]()
+        for block in self.measurement.blocks:
+            (closed if self._is_closed(block) else others).append(block)
+        held, n_effects = self.measurement.held, self.measurement.n_effects
+        return layout.Measurement(held, n_effects, _orders(closed), _predictors(others))
+
+    def _is_closed(self, block: Block) -> bool:
+        return block.expansion is None and block.predictor.is_free and not self.penalised
+
+    def _by_effect(self, values: Floats) -> Floats:
+        """The compiled solver checks no index."""
+        array = np.array(values, float)
+        if array.shape != (self.measurement.n_effects,):
+            raise ValueError(f"Expected {self.measurement.n_effects} effects, not {array.shape}.")
+        return array
+
+
+def _orders(blocks: list[Block]) -> layout.Orders:
+    first = np.array([block.latent_groups[0] for block in blocks], np.int64)
+    sizes = np.array([len(block.latent_groups) for block in blocks], np.int64)
+    edges = [block.predictor.edges for block in blocks]
+    n_edges = list(map(len, edges))
+    lower, upper = np.concatenate([np.empty((0, 2), np.int64), *edges]).T + first.repeat(n_edges)
+    return layout.Orders(first, first + sizes, offsets(n_edges), lower.copy(), upper.copy())
+
+
+def _predictors(blocks: list[Block]) -> layout.Predictors:
+    def joined(parts: list[np.ndarray], dtype: type) -> tuple[Integers, np.ndarray]:
+        return offsets(list(map(len, parts))), np.concatenate([np.empty(0, dtype), *parts])
+
+    forms = [block.predictor for block in blocks]
+    return layout.Predictors(
+        np.array([form.link.code for form in forms], np.int64),
+        *joined([block.latent_groups for block in blocks], np.int64),
+        *joined([np.arange(block.effects.start, block.effects.stop) for block in blocks], np.int64),
+        np.concatenate([_NONE, *(form.start for form in forms if form.start is not None)]),
+        *joined([form.rows.constants for form in forms], float),
+        np.concatenate([np.empty(0, bool), *(form.rows.is_ordered for form in forms)]),
+        *joined([form.rows.entries for form in forms], float),
+    )

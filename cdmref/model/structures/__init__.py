@@ -1,0 +1,23 @@
+"""How attributes go together in a group of people. Each structure is a file, and a line here."""
+
+from cdmref.errors import InputError, choose
+from cdmref.model.attributes import Attributes
+from cdmref.model.structures.base import Structure as Structure
+from cdmref.model.structures.higher_order import HigherOrder
+from cdmref.model.structures.loglinear import LogLinear
+from cdmref.model.structures.saturated import Saturated
+
+SATURATED = Saturated()
+STRUCTURES: dict[str, Structure] = {
+    structure.name: structure
+    for structure in (SATURATED, LogLinear(1, "independent"), LogLinear(2), HigherOrder())
+}
+
+
+def read_structure(given: str | Structure, attributes: Attributes) -> Structure:
+    """Check the ``structure`` option of a fit."""
+    if isinstance(given, type) and issubclass(given, Structure):
+        raise InputError(f"structure needs an instance: write {given.__name__}(), with brackets.")
+    structure = given if isinstance(given, Structure) else choose("structure", given, STRUCTURES)
+    structure.check(attributes)
+    return structure

@@ -1,0 +1,167 @@
+"""What a structure must say, and all that follows from it."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from cdmref._engine import layout
+from cdmref.arrays import Flags, Floats
+from cdmref.errors import InputError
+from cdmref.model.attributes import Attributes
+
+# Five-point differences with this step err by about 1e-12, from truncation and rounding alike.
+_STEP = 1e-3
+_LEAST_SHARE = 1e-12  # keeps the optimum finite when profiles are empty
+_MOST_STEPS, _LONGEST_STEP = 100, 2.0
+_SETTLED = 1e-20  # the squared length of a step in the information metric
+_ROUNDING = 1e-15  # of one person's log-likelihood
+
+
+class Structure:
+    """A model of the class proportions. Each group of people has its own parameters.
+
+    A subclass gives ``terms`` and ``log_weights``. Derivatives and the M-step follow from those.
+
+    Examples
+    --------
+    >>> import cdmref
+    >>> class Exchangeable(Structure):
+    ...     def terms(self, attributes):
+    ...         return ["count", "square"]
+    ...     def log_weights(self, parameters, profiles):
+    ...         count = profiles.sum(axis=1)
+    ...         return parameters[0] * count + parameters[1] * count**2
+    >>> fit = cdmref.fit(*cdmref.example("ecpe"), structure=Exchangeable(), starts=1)
+    >>> fit.structure, fit.n_parameters
+    ('Exchangeable', 76)
+    """
+
+    name = "Structure"
+    is_built_in = False
+    # Whether two attributes' association has a parameter, which only people who met both inform.
+    has_pair_parameters = True
+
+    def __init_subclass__(cls) -> None:
+        cls.name = vars(cls).get("name", cls.__name__)
+        cls.is_built_in = vars(cls).get("is_built_in", False)
+
+    def terms(self, attributes: Attributes) -> list[str]:
+        """The names of the parameters. ``attributes.names`` are those of the attributes."""
+        raise InputError(f"The structure {self.name} must define terms(attributes).")
+
+    def log_weights(self, parameters: Floats, profiles: Floats) -> Floats:
+        """The logarithm of each profile's proportion, up to a constant."""
+        raise InputError(
+            f"The structure {self.name} must define log_weights(parameters, profiles)."
+        )
+
+    def start(self, attributes: Attributes) -> Floats:
+        """Where the first M-step starts."""
+        return np.zeros(len(self.terms(attributes)))
+
+    def bounds(self, attributes: Attributes) -> Floats:
+        """On the size of each parameter."""
+        return np.full(len(self.terms(attributes)), np.inf)
+
+    def check(self, attributes: Attributes) -> None:
+        """Refuse attributes for which the structure has no meaning."""
+        self._refuse_too_many_terms(attributes)
+        n_profiles = len(attributes.profiles)
+        weights = self.log_weights(self.start(attributes), attributes.profiles.astype(float))
+        if np.shape(weights) != (n_profiles,) or not np.isfinite(weights).all():
+            raise InputError(
+                f"The log_weights of {self.name} must be {n_profiles} finite numbers at its start, "
+                "one for each profile. To rule profiles out, use a hierarchy."
+            )
+
+    def n_parameters(self, attributes: Attributes, measured: Flags | None = None) -> int:
+        """How many are free; with ``measured``, those on which answers to these attributes bear."""
+        return len(self.terms(attributes))
+
+    def contains(self, other: "Structure") -> bool:
+        """Whether the other is this one, or a special case of it."""
+        return other == self
+
+    def proportions(self, attributes: Attributes, parameters: Floats) -> Floats:
+        """By profile."""
+        return np.exp(self._log_proportions(attributes, parameters))
+
+    def scores(self, attributes: Attributes, parameters: Floats) -> Floats:
+        """Profile x parameter: the derivatives of the log proportions."""
+        return derivatives(lambda moved: self._log_proportions(attributes, moved), parameters)
+
+    def curvature(self, attributes: Attributes, parameters: Floats, counts: Floats) -> Floats:
+        """The sum over profiles of count x second derivatives of the proportion / proportion."""
+        scores = self.scores(attributes, parameters)
+        of_logs = derivatives(lambda moved: counts @ self.scores(attributes, moved), parameters)
+        return (of_logs + of_logs.T) / 2 + scores.T @ (scores * counts[:, None])
+
+    def update(
+        self, attributes: Attributes, shares: Floats, start: Floats
+    ) -> tuple[Floats, Floats]:
+        """The M-step: each group's parameters that best fit its shares, and their proportions."""
+        pairs = zip(np.maximum(shares, _LEAST_SHARE), start, strict=True)
+        parameters = np.array([self._fisher_scoring(attributes, *pair) for pair in pairs])
+        return parameters, np.array([self.proportions(attributes, row) for row in parameters])
+
+    def start_for(self, attributes: Attributes, proportions: Floats) -> Floats | None:
+        """Group x parameter from which the M-step meets these proportions; ``None`` if any does."""
+        return None
+
+    def recovered(self, attributes: Attributes, proportions: Floats) -> Floats:
+        """Group x parameter: those that come nearest to proportions given without any."""
+        if (start := self.start_for(attributes, proportions)) is None:
+            start = np.tile(self.start(attributes), (len(proportions), 1))
+        return self.identified(self.update(attributes, proportions, start)[0])
+
+    def identified(self, parameters: Floats) -> Floats:
+        """The conventional one among group x parameter arrays that give the same proportions."""
+        return parameters
+
+    def compiled(self, attributes: Attributes) -> layout.Structure | None:
+        """The structure as the compiled driver takes it, if it can."""
+        return None
+
+    def _refuse_too_many_terms(self, attributes: Attributes) -> None:
+        n_terms, n_free = len(self.terms(attributes)), len(attributes.profiles) - 1
+        if n_terms > n_free:
+            raise InputError(
+                f"A {self.name} structure has {n_terms} parameters here, but there are only "
+                f"{n_free} free class proportions. Use the saturated structure."
+            )
+
+    def _log_proportions(self, attributes: Attributes, parameters: Floats) -> Floats:
+        weights = np.asarray(self.log_weights(parameters, attributes.profiles.astype(float)), float)
+        weights = weights - weights.max()
+        return weights - np.log(np.exp(weights).sum())
+
+    def _fisher_scoring(self, attributes: Attributes, shares: Floats, parameters: Floats) -> Floats:
+        logs, bounds = self._log_proportions(attributes, parameters), self.bounds(attributes)
+        for _ in range(_MOST_STEPS if len(parameters) else 0):
+            scores = self.scores(attributes, parameters)
+            information, gradient = scores.T @ (scores * np.exp(logs)[:, None]), shares @ scores
+            step = np.linalg.lstsq(information, gradient)[0]
+            if step @ gradient < _SETTLED:
+                break
+            step /= max(abs(step).max() / _LONGEST_STEP, 1.0)
+            while True:
+                tried = (parameters + step).clip(-bounds, bounds)
+                reached = self._log_proportions(attributes, tried)
+                if shares @ (reached - logs) >= -_ROUNDING or (tried == parameters).all():
+                    break
+                step /= 2
+            if (tried == parameters).all():
+                break
+            parameters, logs = tried, reached
+        return parameters
+
+
+def derivatives(function: Callable[[Floats], Floats], at: Floats) -> Floats:
+    """Value x argument, by five-point central differences."""
+    columns = [
+        8 * (function(at + step) - function(at - step))
+        - function(at + 2 * step)
+        + function(at - 2 * step)
+        for step in _STEP * np.eye(len(at))
+    ]
+    return np.reshape(columns, (len(at), len(function(at)))).T / (12 * _STEP)
