@@ -37,7 +37,7 @@ def warn_of(messages: Iterable[str]) -> None:
 def problems(fit: Fit) -> Iterator[str]:
     """A sentence on each problem that must not be overlooked."""
     found = fit.diagnostics
-    if not found.converged:
+    if not (found.converged or fit.is_given):
         yield f"{fit.method} did not converge within max_iter={fit.estimator.max_iter} updates."
     if items := found.unanswered_items:
         yield f"Nobody answered item {listing(items)}, so it is not estimable."

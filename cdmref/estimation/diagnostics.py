@@ -243,9 +243,7 @@ class Diagnostics(Result):
         n_profiles, items = len(self._specification.profiles), self._specification.q.items
         falling = self._specification.patterns.item.take(self._violations[0], mode="wrap")
         lines = {
-            "Convergence": ("converged" if self.converged else "NOT CONVERGED")
-            + f" after {counted(self._solution.n_iter, 'update')}",
-            "Optima": self._describe_optima(),
+            **self._describe_run(),
             "Sample size": self.excess_parameters,
             "Not measured": names_by_group(self.unmeasured_attributes, "not estimable: "),
             "Never together": pair_names(self.unlinked_attributes),
@@ -351,6 +349,13 @@ class Diagnostics(Result):
     def _items_with_kinds_of_answer(self, kinds: int) -> list[str]:
         found = self._kinds_of_answer == kinds
         return list(compress(self._specification.q.items, found.tolist()))
+
+    def _describe_run(self) -> dict[str, str]:
+        if self._solution.is_given:
+            return {"Estimates": "given, not estimated here; `cdmref audit` checks for an optimum"}
+        state = "converged" if self.converged else "NOT CONVERGED"
+        updates = counted(self._solution.n_iter, "update")
+        return {"Convergence": f"{state} after {updates}", "Optima": self._describe_optima()}
 
     def _describe_optima(self) -> str:
         search = self._search

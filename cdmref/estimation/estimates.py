@@ -159,6 +159,11 @@ class Estimates:
         return self.solution.converged
 
     @property
+    def is_given(self) -> bool:
+        """Whether the values were given to :func:`cdmref.from_parameters`, and not estimated."""
+        return self.solution.is_given
+
+    @property
     def n_iter(self) -> int:
         """The updates of the returned run, rejected extrapolations included."""
         return self.solution.n_iter

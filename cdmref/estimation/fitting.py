@@ -150,12 +150,15 @@ def fit(
     result = estimate(path[0], data, starts, seed, progress)
     if len(path) > 1:
         result = _best_on_path(result, path[1:], starts, progress)
-    if not chosen.is_built_in:  # its owner may go on to change it
-        result = replace(
-            result, estimator=replace(result.estimator, method=copy(result.estimator.method))
-        )
     warn_of(problems(result))
-    return result
+    return with_method_as_it_is(result)
+
+
+def with_method_as_it_is(fit: Fit) -> Fit:
+    """A fit with its own copy of a user's method, which the user may go on to change."""
+    if (method := fit.estimator.method).is_built_in:
+        return fit
+    return replace(fit, estimator=replace(fit.estimator, method=copy(method)))
 
 
 def _best_on_path(
@@ -188,11 +191,16 @@ def estimate(
     estimator: Estimator, data: Responses, starts: Starts, seed: int, progress: bool | None
 ) -> Fit:
     """Fit input that is already checked, and warn of nothing."""
+    require_people(data)
+    solution, found = search(Fitter(estimator, data), starts, seed, progress)
+    return Fit(estimator, solution, found, data, data.n, seed)
+
+
+def require_people(data: Responses) -> None:
+    """Refuse data, or a group, in which nobody counts."""
     if data.n == 0:
         raise InputError("Nobody in the responses has an answer and a frequency above zero.")
     sizes = np.bincount(data.group_of_pattern, data.weights)
     if data.group_labels and not sizes.all():
         empty = np.compress(sizes == 0, data.group_labels)
         raise InputError(f"Nobody in group {listing(empty)} has an answer and a weight above zero.")
-    solution, found = search(Fitter(estimator, data), starts, seed, progress)
-    return Fit(estimator, solution, found, data, data.n, seed)

@@ -102,5 +102,7 @@ class Fit(Estimates, Result):
 
     def __repr__(self) -> str:
         models = "/".join(self.models.unique())
-        state = "" if self.converged else ", not converged"
+        state = (
+            "" if self.converged else ", at given values" if self.is_given else ", not converged"
+        )
         return f"<Fit: {models} by {self.method}, N = {self.n}, loglik = {self.loglik:.2f}{state}>"

@@ -59,6 +59,11 @@ class Solution:
     trace: Floats
 
     @property
+    def is_given(self) -> bool:
+        """Whether the values were given, so that there was no run."""
+        return self.n_iter == 0
+
+    @property
     def tables(self) -> Tables:
         """The estimated probabilities and proportions."""
         return self.params.tables

@@ -25,8 +25,9 @@ def summarise(fit: Estimates) -> Display:
         proportions.sum(axis=1).rank(method="first", ascending=False) <= _PROFILES_SHOWN
     ]
     shown = "" if len(largest) == len(proportions) else f", the {len(largest)} largest"
+    given = ", at given values" * fit.is_given
     return Display.of(
-        (f"{title} ({fit.estimator.method.description})", facts(fit)),
+        (f"{title} ({fit.estimator.method.description}){given}", facts(fit)),
         ("Diagnostics", fit.diagnostics.findings()),
         ("Attributes", _or_not_estimable(side_by_side(fit, fit.prevalence))),
         (f"Profiles{shown}", _or_not_estimable(largest)),
