@@ -124,7 +124,7 @@ def test_analyses_of_the_estimates_of_r_agree_with_those_of_ours(ecpe):
     given = cdm.from_parameters(responses, q, estimates("DINA/EM"), model="DINA")
     fitted = cdm.fit(responses, q, model="DINA", method="EM")
     for analysis in (
-        lambda fit: cdm.standard_errors(fit).item_probabilities["se"].to_numpy(),
+        lambda fit: cdm.standard_errors(fit)["se"].to_numpy(),
         lambda fit: cdm.model_fit(fit).m2,
         lambda fit: cdm.classification_accuracy(fit).profile,
     ):
