@@ -29,7 +29,8 @@ def bootstrap_estimates(
     sample is fitted by the fit's own method, from its estimates.
     """
     data, replications = fit.require_data(), whole_number("replications", replications, least=2)
-    estimator = replace(fit.estimator, algorithm=Algorithm(), tol=_TOLERANCE, max_iter=MOST_UPDATES)
+    algorithm = Algorithm(orient=fit.solution.oriented)  # reversed attributes keep their meaning
+    estimator = replace(fit.estimator, algorithm=algorithm, tol=_TOLERANCE, max_iter=MOST_UPDATES)
     start = Start.at(fit.specification, fit.params)
     seeds = np.random.SeedSequence(whole_number("seed", seed, least=0)).spawn(replications)
     patterns, weights, counts = _kinds_of_people(data)
@@ -51,7 +52,8 @@ def bootstrap_estimates(
 
     estimates = []
     with Threads() as threads, Progress("Bootstrap", replications, progress) as bar:
-        for found in threads.map(replicate, seeds):
+        # A user's method or structure need not be safe in threads.
+        for found in (threads.map if estimator.is_compiled else map)(replicate, seeds):
             estimates.append(found)
             bar.advance()
     return estimates

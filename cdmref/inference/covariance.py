@@ -167,7 +167,20 @@ def covariance(
         factor = np.ascontiguousarray((values - values.mean(axis=0)).T / np.sqrt(len(values) - 1))
         identity = sparse.eye_array(len(factor), format="csr")
         return Covariance(source, identity, (Inverse((factor,)),), None, NO_PAIRS)
-    needed = narrowed(Information.of(fit), source)
+    return _analytic(fit, Information.of(fit), source, hold_items)
+
+
+def identified(fit: Fit, gradients: sparse.csr_array) -> Flags:
+    """Whether functions with these gradients are identified. A penalty is not asked."""
+    information = replace(Information.of(fit), penalty=None)
+    return ~np.isnan(_analytic(fit, information, Source.OUTER, True).standard_errors(gradients))
+
+
+def _analytic(fit: Fit, information: Information, source: Source, hold_items: bool) -> Covariance:
+    needed = narrowed(information, source)
+    if not len(needed.parameters):
+        nothing = needed.parameters.jacobian, (Inverse(),), None, needed.parameters.twins
+        return Covariance(Source.OBSERVED if source is Source.AUTO else source, *nothing)
     inversion = Inversion(needed, source, needed.parameters.cells_on_boundary & hold_items)
     ties = needed.parameters.tied_edges if fit.estimator.method.monotone else NO_PAIRS
     return inversion.with_ties(ties) if len(ties) else inversion.even_at_a_saddle()
@@ -183,7 +196,7 @@ def narrowed(information: Information, source: Source) -> Information:
     moving = np.zeros(parameters.proportions.shape, bool)
     if not source.knows_proportions:
         moving = ~parameters.on_boundary[parameters.specification.n_latent :].reshape(moving.shape)
-        if not information.prior_counts.classes.any():
+        if not information.has_prior_on_classes:
             moving &= parameters.leaders == np.arange(len(parameters.specification.profiles))
     parameters = replace(parameters, moving=moving, items_only=source.knows_proportions)
     return replace(information, parameters=parameters, itemwise=source is Source.ITEMWISE)
@@ -284,4 +297,4 @@ class Inversion:
 
     def _scales(self, squares: Floats) -> Floats:
         """The one keeps a parameter without any information from being scaled up to some."""
-        return 1 + squares + (0 if self._prior_outer is None else self._prior_outer.diagonal())
+        return 1 + squares + (0 if self._prior_outer is None else abs(self._prior_outer.diagonal()))

@@ -37,6 +37,8 @@ class FreeParameters:
     ``structural`` are the structure's parameters behind them, by group.
     Of saturated proportions, only the ``moving`` ones (group x profile) are parameters; by
     default all. With ``items_only`` the proportions have no parameters under any structure.
+    A penalised method gives ``zeroed``, the effects that stay at zero. Every block's parameters
+    are then its effects, in which those constraints are linear.
     """
 
     specification: Model
@@ -44,6 +46,7 @@ class FreeParameters:
     structural: Floats
     moving: Flags | None = None
     items_only: bool = False
+    zeroed: Flags | None = None
 
     @classmethod
     def of(cls, specification: Model, params: Params) -> "FreeParameters":
@@ -109,15 +112,21 @@ class FreeParameters:
         return rows.reshape(*self.proportions.shape, -1)
 
     @cached_property
+    def is_estimated(self) -> Flags:
+        """Whether each value is not fixed. A structure without terms fixes the proportions."""
+        model = self.specification
+        has_terms = not self._is_structured or self.structural.size > 0
+        return np.append(model.measurement.is_estimated, np.full(self.proportions.size, has_terms))
+
+    @cached_property
     def on_boundary(self) -> Flags:
-        """Whether each value is within 1e-5 of 0 or 1."""
-        return (self.values < BOUNDARY) | (self.values > 1 - BOUNDARY)
+        """Whether each value is estimated, and within 1e-5 of 0 or 1."""
+        return ((self.values < BOUNDARY) | (self.values > 1 - BOUNDARY)) & self.is_estimated
 
     @property
     def cells_on_boundary(self) -> Flags:
-        """The same for the latent groups alone, but for those that are fixed."""
-        model = self.specification
-        return self.on_boundary[: model.n_latent] & model.measurement.is_estimated
+        """The same for the latent groups alone."""
+        return self.on_boundary[: self.specification.n_latent]
 
     @cached_property
     def tied_edges(self) -> Integers:
@@ -148,7 +157,9 @@ class FreeParameters:
     @property
     def is_linear(self) -> bool:
         """Whether the values are linear in the parameters, so that ``curvature`` is zero."""
-        return not self._has_structure and all(each.predictor.is_free for each in self._batches)
+        return not self._has_structure and all(
+            self._is_direct(batch.predictor) for batch in self._batches
+        )
 
     def gradient(self, counts: Counts) -> Floats:
         """Of the sum of counts x log probabilities."""
@@ -165,7 +176,7 @@ class FreeParameters:
         """The chain rule's second term: sum over values of gradient x second derivatives."""
         gradient, stacks, model = self._by_value(counts, 1), [], self.specification
         for predictor, _, latent_groups, effects in self._batches:
-            if not predictor.is_free:
+            if not self._is_direct(predictor):
                 bends = predictor.link.bend(self.values[latent_groups]) * gradient[latent_groups]
                 blocks = predictor.design.T @ (predictor.design * bends[..., None])
                 stacks.append((effects, effects, blocks))
@@ -206,10 +217,12 @@ class FreeParameters:
                 np.eye(size)[None].repeat(len(effects), axis=0),
                 tied[latent_groups],
             )
-            if predictor.is_free:
+            if self._is_direct(predictor):
                 stack[held[latent_groups]] = 0.0
             else:
                 constrained |= held[latent_groups]
+            if self.zeroed is not None:
+                stack[self.zeroed[effects]] = 0.0
             blocks = np.flatnonzero(constrained.any(axis=1))
             derivatives = self._derivatives(predictor, latent_groups[blocks])
             for block, rows, latent in zip(blocks, derivatives, latent_groups[blocks], strict=True):
@@ -217,6 +230,8 @@ class FreeParameters:
                 lower, upper = latent.searchsorted(ties[within]).T
                 constraints = np.vstack([rows[held[latent]], rows[lower] - rows[upper]])
                 if len(binding := constraints[abs(constraints).max(axis=1) > BOUNDARY]):
+                    if self.zeroed is not None:
+                        binding = np.vstack([binding, np.eye(size)[self.zeroed[effects[block]]]])
                     _, sizes, axes = np.linalg.svd(binding, len(binding) < size)
                     axes[: (sizes > _TIE * sizes[0]).sum()] = 0.0
                     stack[block] = axes
@@ -225,9 +240,13 @@ class FreeParameters:
 
     def _derivatives(self, predictor: Predictor, latent_groups: Integers) -> Floats:
         """Block x latent group x parameter."""
-        if predictor.is_free:
+        if self._is_direct(predictor):
             return np.eye(len(predictor.design))[None].repeat(len(latent_groups), axis=0)
         return predictor.design * predictor.link.slope(self.values[latent_groups])[..., None]
+
+    def _is_direct(self, predictor: Predictor) -> bool:
+        """Whether a block's parameters are its probabilities."""
+        return predictor.is_free and self.zeroed is None
 
     def _by_value(self, counts: Counts, power: int) -> Floats:
         """The sum of count x (derivative of log probability in the value) to a power."""

@@ -12,6 +12,7 @@ from cdmref.errors import InputError
 from cdmref.estimation.e_step import Enumerate
 from cdmref.estimation.result import Fit
 from cdmref.inference.free_parameters import FreeParameters
+from cdmref.inference.penalty import Penalty
 from cdmref.inference.products import Matrix, dense
 from cdmref.inference.subsets import only
 from cdmref.inference.sums import Summation, Sums, value_of_profile
@@ -34,9 +35,9 @@ def require_room(n_parameters: int, otherwise: str) -> None:
 class Information:
     """Derivatives of the log-likelihood in the free parameters, each computed when first asked for.
 
-    ``prior_counts`` are the exponents of a prior. They enter only the
-    members that name the prior. With ``itemwise``, the outer products are sparse, and have no terms
-    between different items.
+    ``prior_counts`` are the exponents of a prior; a ``penalty`` takes their place. Either enters
+    only the members that name the prior. With ``itemwise``, the outer products are sparse, and have
+    no terms between different blocks.
 
     Examples
     --------
@@ -50,12 +51,15 @@ class Information:
     data: Responses
     prior_counts: Counts
     itemwise: bool = False
+    penalty: Penalty | None = None
 
     @classmethod
     def of(cls, fit: Fit) -> "Information":
         """The information at a fit's estimates."""
         parameters = FreeParameters.of(fit.specification, fit.params)
-        return cls(parameters, fit.require_data(), fit.estimator.prior_counts)
+        if (penalty := Penalty.of(fit)) is not None:
+            parameters = replace(parameters, zeroed=penalty.zeroed)
+        return cls(parameters, fit.require_data(), fit.estimator.prior_counts, penalty=penalty)
 
     @property
     def gradient(self) -> Floats:
@@ -99,12 +103,21 @@ class Information:
 
     @cached_property
     def has_prior(self) -> bool:
-        """Whether any of the prior's exponents is not zero."""
-        return bool(self.prior_counts.items.any() or self.prior_counts.classes.any())
+        """Whether there is a penalty, or any of the prior's exponents is not zero."""
+        return bool(self.penalty or self.prior_counts.items.any() or self.has_prior_on_classes)
+
+    @property
+    def has_prior_on_classes(self) -> bool:
+        """Whether either bears on the class proportions."""
+        if self.penalty:
+            return self.penalty.bears_on_proportions
+        return bool(self.prior_counts.classes.any())
 
     @cached_property
     def prior_outer(self) -> sparse.csr_array:
         """The outer product of the scores of the prior's pseudo-observations."""
+        if self.penalty:
+            return self.penalty.outer(self.parameters)
         return self.parameters.outer(self.prior_counts)
 
     @cached_property
@@ -112,7 +125,8 @@ class Information:
         """Minus the Hessian of the log prior."""
         if self.parameters.is_linear:
             return self.prior_outer
-        return self.prior_outer - self.parameters.curvature(self.prior_counts)
+        counts = self.penalty.counts if self.penalty else self.prior_counts
+        return self.prior_outer - self.parameters.curvature(counts)
 
     @property
     def cell_sizes(self) -> Floats:

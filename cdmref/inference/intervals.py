@@ -1,7 +1,7 @@
 """Standard errors and intervals."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Real
 
@@ -14,12 +14,14 @@ from cdmref.errors import InputError, choose
 from cdmref.estimation.result import Fit
 from cdmref.estimation.search import BOUNDARY
 from cdmref.inference.bootstrap import bootstrap_estimates
-from cdmref.inference.covariance import Source, covariance, read_source
+from cdmref.inference.covariance import Source, covariance, identified, read_source
 from cdmref.inference.free_parameters import FreeParameters, values_of
+from cdmref.inference.penalty import Penalty
 from cdmref.inference.products import from_blocks
 from cdmref.inference.refitting import require_fit
 from cdmref.model.effects import effect_index, effect_maps, item_effects, on_link
 from cdmref.model.links import LINKS, Link
+from cdmref.model.predictors import ZERO, independent_columns
 from cdmref.model.tables import NOBODY, Params
 from cdmref.parallel import one_blas_thread
 from cdmref.progress import Progress
@@ -64,7 +66,7 @@ def standard_errors(
     Parameters
     ----------
     fit
-        Any fit with its data. A prior's curvature is added to the information.
+        Any fit with its data. The curvature of a prior or penalty is added to the information.
     information
         ``"observed"``; ``"outer"``, the outer product of the scores; ``"incomplete"``, that without
         the class proportions; ``"itemwise"``, that for each item alone; ``"sandwich"``; or
@@ -84,9 +86,10 @@ def standard_errors(
     Returns
     -------
     DataFrame
-        ``estimate``, ``se``, ``lower``, ``upper`` and a ``note``: ``"no data"``, ``"boundary"`` or
-        ``"not identified"`` where there is no standard error, and ``"tied"`` where a monotonicity
-        constraint is active. ``attrs["information"]`` names the information that was used.
+        ``estimate``, ``se``, ``lower``, ``upper`` and a ``note``: ``"fixed"``, ``"zeroed"``,
+        ``"no data"``, ``"boundary"`` or ``"not identified"`` where there is no standard error, and
+        ``"tied"`` where a monotonicity constraint is active. ``attrs["information"]`` names the
+        information that was used.
 
     Examples
     --------
@@ -108,12 +111,12 @@ def standard_errors(
     quantities = describe(fit, None if link is None else choose("link", link, LINKS))
     estimates = quantities.evaluate(fit.params)
     if source is Source.BOOTSTRAP:
-        identified = ~np.isnan(covariance(fit, "outer").standard_errors(quantities.gradients))
+        is_identified = identified(fit, quantities.gradients)
         resampled = bootstrap_estimates(fit, replications, seed, progress)
         draws = np.array([quantities.evaluate(params) for params in resampled])
         errors = draws.std(axis=0, ddof=1)
         lower, upper = np.quantile(draws, [(1 - level) / 2, (1 + level) / 2], axis=0)
-        errors[~identified] = np.nan
+        errors[~is_identified] = np.nan
     else:
         with Progress("Computing the information", None, progress):
             found = covariance(fit, information)
@@ -152,22 +155,47 @@ def _interval(
 
 def _notes(fit: Fit, quantities: _Quantities, estimates: Floats, errors: Floats) -> np.ndarray:
     parameters = FreeParameters.of(fit.specification, fit.params)
-    n_cells = fit.specification.n_latent
     empty, tied = np.zeros((2, len(parameters.values)), bool)
-    empty[:n_cells] = fit.counts.total < NOBODY
+    if (fit.counts.total < NOBODY).any():
+        empty[: fit.specification.n_latent] = ~fit.coverage.is_determined(fit.counts)
     tied[parameters.tied_edges] = fit.estimator.method.monotone
+    tied &= parameters.is_estimated
     boundary = (
         np.minimum(estimates, 1 - estimates) < BOUNDARY
         if quantities.are_shares
-        else quantities.any_of(parameters.on_boundary)
+        else quantities.any_of(_limiting_effects(parameters))
     )
     problems = {
+        "fixed": ~(quantities.any_of(parameters.is_estimated) | quantities.unmeasured),
         "no data": quantities.any_of(empty) | quantities.unmeasured,
+        "zeroed": _zeroed(fit, parameters, quantities),
         "boundary": boundary,
         "not identified": np.isnan(errors),
         "tied": quantities.any_of(tied),
     }
     return np.select(list(problems.values()), list(problems), "")
+
+
+def _limiting_effects(parameters: FreeParameters) -> Flags:
+    """The values on the boundary, but for those that finite shared effects merely bring near it."""
+    model, limiting = parameters.specification, parameters.on_boundary.copy()
+    for block in model.blocks if limiting[: model.n_latent].any() else ():
+        if len(block.items) > 1:
+            latent_groups, inner = block.latent_groups, block.design[~limiting[block.latent_groups]]
+            if len(independent_columns(inner.T)) == inner.shape[1]:
+                limiting[latent_groups] &= (
+                    block.link.slope(parameters.values[latent_groups]) > BOUNDARY
+                )
+    return limiting
+
+
+def _zeroed(fit: Fit, parameters: FreeParameters, quantities: _Quantities) -> Flags:
+    """Whether each quantity depends on nothing but effects that the method has removed."""
+    if (penalty := Penalty.of(fit)) is None:
+        return np.zeros(len(quantities.index), bool)
+    jacobian = replace(parameters, zeroed=penalty.zeroed, items_only=True).jacobian
+    sizes = abs(quantities.gradients @ jacobian)
+    return sizes @ (1.0 - penalty.zeroed) < ZERO * (sizes @ (1.0 * penalty.zeroed))
 
 
 def _linear(fit: Fit, reported: pd.Series, gradients: sparse.csr_array) -> _Quantities:
@@ -208,7 +236,7 @@ def _prevalence(fit: Fit, _: Link | None) -> _Quantities:
 def _effects(fit: Fit, link: Link | None) -> _Quantities:
     model, values, stacks, count = fit.specification, values_of(fit.params.tables), [], 0
     for latent_groups, scale, matrix, *_ in effect_maps(model, link):
-        block = matrix / scale.slope(values[latent_groups])
+        block = np.where(abs(matrix) > ZERO**1.5, matrix, 0.0) / scale.slope(values[latent_groups])
         stacks.append((count + np.arange(len(block))[None], latent_groups[None], block[None]))
         count += len(block)
     return _Quantities(

@@ -172,7 +172,9 @@ def _subtract_tile(
                 value = factors[np.uint64(other)]
                 for partner in range(np.uint64(starts[value]), np.uint64(starts[value + 1])):
                     there = np.uint64(parameter[partner])
-                    lower[max(here, there), min(here, there)] -= product * derivative[partner]
+                    # An effect that both factors share meets itself in either order.
+                    term = product * derivative[partner] * (2.0 if here == there else 1.0)
+                    lower[max(here, there), min(here, there)] -= term
 
 
 @kernel
