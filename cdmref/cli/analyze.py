@@ -6,12 +6,13 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from cdmref.cli.options import FitOptions, with_fit_options
+from cdmref.cli.options import Estimates, FitOptions, exit_status, given_values, with_fit_options
 
 
 @with_fit_options
 def analyze(
     options: FitOptions,
+    estimates: Estimates = None,
     output: Annotated[
         Path, Option("--output", "-o", help="The folder for report.html and the CSV tables.")
     ] = Path("analysis"),
@@ -22,8 +23,9 @@ def analyze(
     """Check Q, fit, and assess the fit, in one report. Exits with 1 if the fit did not converge."""
     from cdmref.report.analysis import folder, steps
 
-    folder.check(output, options.inputs)
-    analysis = steps.analyze(*options.sources, **options.keywords())
+    folder.check(output, [*options.inputs, *filter(None, [estimates])])
+    given = {} if estimates is None else {"parameters": given_values(estimates)}
+    analysis = steps.analyze(*options.sources, **given, **options.keywords())
     report = analysis.save(output, people)
     typer.echo(f"{analysis.summary()}\n\nThe report is {report}.")
-    raise typer.Exit(0 if analysis.fit.converged else 1)
+    raise typer.Exit(exit_status(analysis.fit))

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from cdmref.cli.options import FitOptions, with_fit_options
+from cdmref.cli.options import Estimates, FitOptions, exit_status, with_fit_options
 from cdmref.errors import InputError
 from cdmref.files import check_outputs, write_files
 
@@ -14,6 +14,7 @@ from cdmref.files import check_outputs, write_files
 @with_fit_options
 def fit(
     options: FitOptions,
+    estimates: Estimates = None,
     as_json: Annotated[bool, Option("--json", help="Print the fit as JSON.")] = False,
     save: Annotated[Path | None, Option(help="Save the fit as JSON, for cdmref.load.")] = None,
     classify: Annotated[
@@ -29,12 +30,12 @@ def fit(
     from cdmref.estimation.summary import people_table
     from cdmref.tables import spreadsheet_text
 
-    check_outputs([save, classify], options.inputs)
+    check_outputs([save, classify], [*options.inputs, *filter(None, [estimates])])
     if read_rule(rule, threshold) is not read_rule("EAP") and classify is None:
         raise InputError(
             "--rule and --threshold apply to --classify, which names the file to write."
         )
-    result = options.fit()
+    result = options.fit(estimates)
     texts = {}
     if save is not None:
         texts[save] = result.to_json()
@@ -42,4 +43,4 @@ def fit(
         texts[classify] = spreadsheet_text(people_table(result, rule, threshold))
     write_files(texts)
     typer.echo(result.to_json().rstrip() if as_json else result.summary())
-    raise typer.Exit(0 if result.converged else 1)
+    raise typer.Exit(exit_status(result))

@@ -8,7 +8,7 @@ import inspect
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, fields
-from functools import wraps
+from functools import cached_property, wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -18,13 +18,25 @@ from cdmref.errors import InputError, choose
 from cdmref.io.file import File
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from cdmref.data.qmatrix import QMatrix
     from cdmref.estimation.result import Fit
 
 Seed = Annotated[int, Option(help="Seed of everything random.")]
 Model = Annotated[
     str,
-    Option(help="GDINA, LCDM, DINA, DINO, ACDM, LLM or RRUM; or one per item, with commas."),
+    Option(
+        help="GDINA, LCDM, LCDM2, DINA, DINO, ACDM, LLM, RRUM, NIDA, NIDO or your own as "
+        "FILE.py:NAME; or one per item, with commas."
+    ),
+]
+Estimates = Annotated[
+    Path | None,
+    Option(
+        metavar="FILE",
+        help="Estimate nothing: use this table of item, pattern and probability, or saved fit.",
+    ),
 ]
 QFile = Annotated[Path, Argument(metavar="Q", help="One row per item, one column per attribute.")]
 
@@ -57,10 +69,28 @@ class FitOptions:
     responses: Annotated[Path, Argument(help="One row per person, one column per item.")]
     q: QFile
     model: Model = "GDINA"
-    method: Annotated[str, Option(help="EM, EMM, BM, BMM or VB.")] = "BMM"
-    structure: Annotated[str, _modelling("saturated, independent, loglinear or higher-order.")] = (
-        "saturated"
-    )
+    method: Annotated[
+        str | None,
+        Option(
+            help="EM, EMM, BM, BMM, VB, lasso or your own as FILE.py:NAME. By default BMM, but EM "
+            "for estimates that are given."
+        ),
+    ] = None
+    strength: Annotated[
+        str | None,
+        _modelling("The lasso's. Of several, or by default of 22, BIC chooses.", "X[,X...]"),
+    ] = None
+    monotone: Annotated[
+        bool, Option("--monotone", help="Keep the lasso's items monotone.", rich_help_panel="Model")
+    ] = False
+    structure: Annotated[
+        str,
+        _modelling("saturated, independent, loglinear, higher-order or your own as FILE.py:NAME."),
+    ] = "saturated"
+    fixed: Annotated[
+        Path | None,
+        _modelling("Values to hold: a table of item, pattern and probability, or a fit.", "FILE"),
+    ] = None
     hierarchy: Annotated[
         list[str] | None, _modelling("Attribute A comes before B; repeatable.", "A:B")
     ] = None
@@ -104,7 +134,7 @@ class FitOptions:
     def inputs(self) -> tuple[Path, ...]:
         """The files that no output may replace."""
         is_file = self.key is not None and os.path.isfile(self.key)  # noqa: PTH113
-        return self.responses, self.q, *([Path(str(self.key))] if is_file else [])
+        return self.responses, self.q, *([Path(str(self.key))] if is_file else []), *self._read[1]
 
     @property
     def sources(self) -> "tuple[File, File | QMatrix]":
@@ -118,33 +148,47 @@ class FitOptions:
 
     def keywords(self) -> dict[str, Any]:
         """The options as :func:`cdmref.fit` takes them."""
+        return dict(self._read[0])
+
+    def fit(self, estimates: Path | None = None) -> "Fit":
+        """Fit the two files, or take the estimates that are given."""
+        from cdmref.estimation.fitting import fit
+        from cdmref.estimation.given import from_parameters
+
+        if estimates is None:
+            return fit(*self.sources, **self.keywords())
+        return from_parameters(*self.sources, given_values(estimates), **self.keywords())
+
+    @cached_property
+    def _read(self) -> tuple[dict[str, Any], list[Path]]:
+        """The keywords, and the files that they were read from."""
+        from cdmref.estimation.written import OptionReader
+
         given = {each.name: getattr(self, each.name) for each in fields(self)[2:]}
-        free = given.pop("free_item")
+        free, reader = given.pop("free_item"), OptionReader()
         del given["read"], given["read_q"], given["key"], given["by_position"]
-        return given | {
+        given |= {
             "model": model_names(self.model),
+            "strength": None if self.strength is None else _strengths(self.strength),
+            "monotone": self.monotone or None,
             "hierarchy": [_pair(text) for text in self.hierarchy or ()],
             "free_items": free[0] if free and len(free) == 1 else free or None,
             "missing": self.missing or (),
         }
-
-    def fit(self) -> "Fit":
-        """Fit the two files."""
-        from cdmref.estimation.fitting import fit
-
-        return fit(*self.sources, **self.keywords())
+        stated = {name: value for name, value in given.items() if value is not None}
+        return reader.read(stated), reader.files
 
 
 def with_fit_options(command: Callable[..., None]) -> Callable[..., None]:
     """Spread a command's first parameter, a ``FitOptions``, into arguments and options."""
     shared = inspect.signature(FitOptions).parameters
-    own = list(inspect.signature(command).parameters.values())[1:]
+    others = list(inspect.signature(command).parameters.values())[1:]
 
     @wraps(command)
     def spread(**given: Any) -> None:
         command(FitOptions(**{name: given.pop(name) for name in shared}), **given)
 
-    parameters = [each.replace(kind=each.KEYWORD_ONLY) for each in (*shared.values(), *own)]
+    parameters = [each.replace(kind=each.KEYWORD_ONLY) for each in (*shared.values(), *others)]
     spread.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     spread.__annotations__ = {each.name: each.annotation for each in parameters}
     return spread
@@ -172,6 +216,27 @@ def with_reading(path: Path, settings: list[str] | None) -> File:
 def model_names(text: str) -> str | list[str]:
     """One name, or a list of them."""
     return text.split(",") if "," in text else text
+
+
+def given_values(path: Path) -> "Fit | pd.DataFrame":
+    """A saved fit, or a table of item probabilities and class proportions."""
+    from cdmref.estimation.written import OptionReader
+
+    return OptionReader().probabilities(path, "estimates")
+
+
+def exit_status(fit: "Fit") -> int:
+    """1 if a run did not converge."""
+    return 0 if fit.converged or fit.is_given else 1
+
+
+def _strengths(text: str) -> float | list[float]:
+    try:
+        return list(map(float, text.split(","))) if "," in text else float(text)
+    except ValueError as error:
+        raise InputError(
+            f"--strength takes a number such as 0.01, or several with commas; not {text!r}."
+        ) from error
 
 
 def _pair(text: str) -> tuple[str, str]:

@@ -10,17 +10,26 @@ from cdmref.cli.options import Model, QFile, ReadQ, Seed, model_names, with_read
 from cdmref.errors import InputError
 from cdmref.files import check_outputs, write_files
 
-_Rate = Annotated[str, Option(metavar="P|LOW,HIGH", help="A number, or a range for each item.")]
+_Rate = Annotated[
+    str | None,
+    Option(metavar="P|LOW,HIGH", help="A number (by default 0.2), or a range for each item."),
+]
 
 
 def simulate(
     q: QFile,
     n: Annotated[int, Option("--n", "-n", help="The number of people.")] = 1000,
     model: Model = "GDINA",
-    guess: _Rate = "0.2",
-    slip: _Rate = "0.2",
-    distribution: Annotated[str, Option(help="uniform, higher-order or mvnormal.")] = "uniform",
+    guess: _Rate = None,
+    slip: _Rate = None,
+    distribution: Annotated[
+        str | None, Option(help="uniform (the default), higher-order or mvnormal.")
+    ] = None,
     effects: Annotated[str | None, Option(help="equal or random.")] = None,
+    truth: Annotated[
+        Path | None,
+        Option(help="In place of those four, a table as --parameters writes it, or a saved fit."),
+    ] = None,
     seed: Seed = 0,
     output: Annotated[
         Path | None, Option("--output", "-o", help="Write the responses here, not to the screen.")
@@ -30,14 +39,20 @@ def simulate(
     read_q: ReadQ = None,
 ) -> None:
     """Simulate responses to a Q-matrix, as CSV."""
+    from cdmref.data import qmatrix
+    from cdmref.estimation.given import parameters_for
+    from cdmref.estimation.written import OptionReader
     from cdmref.model.drawing import simulate as draw
     from cdmref.tables import spreadsheet_text
 
-    check_outputs([output, profiles, parameters], [q])
+    reader = OptionReader()
+    models = reader.read({"model": model_names(model)})["model"]
+    given = None if truth is None else reader.probabilities(truth, "true values")
+    check_outputs([output, profiles, parameters], [q, *reader.files])
     rates = _rate("--guess", guess), _rate("--slip", slip)
-    data = draw(
-        with_reading(q, read_q), n, model_names(model), *rates, distribution, seed, effects=effects
-    )
+    checked_q = qmatrix.read_q(with_reading(q, read_q))
+    true = None if given is None else parameters_for(checked_q, given)
+    data = draw(checked_q, n, models, *rates, distribution, seed, effects=effects, parameters=true)
     tables = (
         (profiles, data.profiles),
         (parameters, data.parameters.to_frame()),
@@ -48,7 +63,9 @@ def simulate(
         typer.echo(spreadsheet_text(data.responses, index=False).encode(), nl=False)
 
 
-def _rate(option: str, text: str) -> tuple[float, float]:
+def _rate(option: str, text: str | None) -> tuple[float, float] | None:
+    if text is None:
+        return None
     low, _, high = text.partition(",")
     try:
         return float(low), float(high or low)

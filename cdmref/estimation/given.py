@@ -106,13 +106,17 @@ def from_parameters(
     require_people(data)
     stated = state_model(data, checked_q, model, structure, hierarchy, free_items, fixed)
     estimator = Estimator(stated, chosen, prior, algorithm or Algorithm(), tol, max_iter)
-    if isinstance(parameters, Fit):
-        parameters = _of_same_test(parameters, checked_q)
-    params = _params(estimator, spelt_as(read_parameters(parameters), checked_q.items))
+    params = _params(estimator, parameters_for(checked_q, parameters))
     no_search = Search((), 0, 0, 0, 0, None)
     result = Fit(estimator, _solution(estimator, data, params), no_search, data, data.n, seed)
     warn_of(problems(result))
     return with_method_as_it_is(result)
+
+
+def parameters_for(q: QMatrix, source: Parameters | Table | Fit) -> Parameters:
+    """Given values, under the names of a Q-matrix's items."""
+    given = _of_same_test(source, q) if isinstance(source, Fit) else read_parameters(source)
+    return spelt_as(given, q.items)
 
 
 def read_parameters(source: Parameters | Table) -> Parameters:

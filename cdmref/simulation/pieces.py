@@ -7,12 +7,17 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from cdmref.errors import InputError
+import pandas as pd
+
+from cdmref.errors import InputError, listing
 from cdmref.estimation.cautions import without_fit_warnings
 from cdmref.estimation.estimator import Algorithm
 from cdmref.estimation.fitting import fit
 from cdmref.estimation.result import Fit
+from cdmref.estimation.written import LASSO_OPTIONS
+from cdmref.model.attributes import read_attributes
 from cdmref.model.item_models import ModelNames, item_models
+from cdmref.model.patterns import reduced_patterns
 from cdmref.model.priors import Prior
 from cdmref.simulation.recovery import recovery
 from cdmref.simulation.samples import Sample, agreement
@@ -21,7 +26,10 @@ from cdmref.simulation.study import Condition, Row
 type Options = Mapping[str, Any]
 
 DATA_OPTIONS = ("q", "n", "model", "guess", "slip", "distribution", "effects", "correlation")
-_FIT_OPTIONS = ("model", "method", "prior", "structure", "starts", "tol", "max_iter", "algorithm")
+_FIT_OPTIONS = (
+    "model", "method", *LASSO_OPTIONS, "prior", "structure", "fixed", "starts", "tol", "max_iter",
+    "algorithm",
+)  # fmt: skip
 _LEVEL = 0.05
 
 
@@ -35,13 +43,13 @@ class Generated:
 
 @dataclass(frozen=True, eq=False)
 class Generator:
-    """:func:`cdmref.simulate`, with some options fixed and others set by each factor's level."""
+    """:func:`cdmref.simulate`, with some options common and others set by each factor's level."""
 
-    fixed: Options
+    common: Options
     by_level: Mapping[str, Mapping[Any, Options]]
 
     def __call__(self, condition: Condition, seed: int) -> Generated:
-        options = dict(self.fixed)
+        options = dict(self.common)
         for factor, level in condition.items():
             options |= self.by_level[factor][level]
         return Generated(Sample.drawn(**options, seed=seed), options.get("model", "GDINA"))
@@ -53,12 +61,15 @@ class Kind:
 
     analyse: Callable[[Options, Generated, Condition, int], Any]
     options: tuple[str, ...]
+    fits: bool = True
 
 
 def _fitted(options: Options, data: Generated, seed: int) -> Fit:
     given = _among(options, _FIT_OPTIONS)
     if given.get("model") == "true":
         given["model"] = data.model
+    if isinstance(given.get("fixed"), list):
+        given["fixed"] = _true_probabilities(data.sample, given["fixed"])
     for name, build in (("prior", Prior), ("algorithm", Algorithm)):
         try:
             given |= {name: build(**given[name])} if name in given else {}
@@ -70,20 +81,28 @@ def _fitted(options: Options, data: Generated, seed: int) -> Fit:
         return fit(data.sample.responses, data.sample.q, **given, seed=seed, progress=False)
 
 
+def _true_probabilities(sample: Sample, items: list[str]) -> pd.Series:
+    if unknown := [item for item in items if item not in sample.q.items]:
+        raise InputError(f"fixed names item {listing(unknown)}, which the Q-matrix does not have.")
+    index = reduced_patterns(sample.q, read_attributes(sample.q.attributes)).index
+    return pd.Series(sample.probabilities, index)[index.isin(items, level="item")]
+
+
 def _among(options: Options, names: tuple[str, ...]) -> dict[str, Any]:
     return {name: options[name] for name in names if name in options}
 
 
 def _recovery(options: Options, data: Generated, _: Condition, seed: int) -> Row:
     found = _fitted(options, data, seed)
-    return recovery(data.sample, found.specification, found.solution)
+    row = recovery(data.sample, found.specification, found.solution)
+    return {**row, **found.estimator.method.settings()}
 
 
 def _rejections(options: Options, data: Generated, _: Condition, seed: int) -> Iterator[Row]:
     from cdmref.inference.item_tests import item_tests
 
-    own = _among(options, ("test", "information"))
-    p = item_tests(_fitted(options, data, seed), **own, seed=seed, progress=False)["p"]
+    testing = _among(options, ("test", "information"))
+    p = item_tests(_fitted(options, data, seed), **testing, seed=seed, progress=False)["p"]
     for model, rate in (p < _LEVEL).groupby(level="model", sort=False).mean().items():
         yield {"tested_model": str(model), "rejected": rate}
 
@@ -91,8 +110,8 @@ def _rejections(options: Options, data: Generated, _: Condition, seed: int) -> I
 def _selection(options: Options, data: Generated, _: Condition, seed: int) -> Row:
     from cdmref.inference.selection import select_models
 
-    own, q = _among(options, ("rule",)), data.sample.q
-    chosen = select_models(_fitted(options, data, seed), **own, seed=seed, progress=False)
+    rule, q = _among(options, ("rule",)), data.sample.q
+    chosen = select_models(_fitted(options, data, seed), **rule, seed=seed, progress=False)
     truth = [model.name for model in item_models(data.model, q.items)]
     found = (chosen.models.to_numpy() == truth)[q.values.sum(axis=1) > 1]
     refitted = recovery(data.sample, chosen.fit.specification, chosen.fit.solution)
@@ -113,6 +132,8 @@ KINDS = {
     "item_tests": Kind(_rejections, (*_FIT_OPTIONS, "test", "information")),
     "select_models": Kind(_selection, (*_FIT_OPTIONS, "rule")),
     "nonparametric": Kind(
-        lambda options, data, *_: nonparametric(options, data.sample), ("method", "gate")
+        lambda options, data, *_: nonparametric(options, data.sample),
+        ("method", "gate"),
+        fits=False,
     ),
 }

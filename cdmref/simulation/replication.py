@@ -51,8 +51,10 @@ class Replicator:
     def _analyse(self, task: Task, name: str, data: Any) -> list[Record]:
         design, condition = self._study.design, self._conditions[task.condition]
         try:
-            own = data if name == design.analyses[-1] else self._copy(task, data)
-            returned = self._study.analyses[name](own, dict(condition), design.analysis_seed(task))
+            for_analysis = data if name == design.analyses[-1] else self._copy(task, data)
+            returned = self._study.analyses[name](
+                for_analysis, dict(condition), design.analysis_seed(task)
+            )
             records = [Record(name, _checked(row, condition)) for row in _rows(returned)]
         except KeyboardInterrupt:
             raise

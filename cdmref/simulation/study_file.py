@@ -12,6 +12,7 @@ from typing import Any
 
 from cdmref.data.qmatrix import QMatrix, read_q
 from cdmref.errors import InputError, choose, listing
+from cdmref.estimation.written import OptionReader
 from cdmref.files import PathLike
 from cdmref.simulation.pieces import DATA_OPTIONS, KINDS, Generator, Options
 from cdmref.simulation.study import Analysis, Study, condition_key, plain_value
@@ -24,7 +25,8 @@ _REPLICATIONS = 100
 def read_study(path: PathLike) -> Study:
     """Read a study from a TOML file, and try it out so that a mistake shows before the run.
 
-    A folder of its results is refused once the file's options, or a Q-matrix, have changed.
+    A folder of its results is refused once the file's options, or a file that it names, have
+    changed. A file that names code, as in ``method = "ridge.py:Ridge"``, runs that code.
 
     Examples
     --------
@@ -56,30 +58,37 @@ def _build(content: Mapping[str, Any], file: Path) -> Study:
     if (found := content.get("format_version", _FORMAT_VERSION)) != _FORMAT_VERSION:
         raise InputError(f"This cdmref reads format_version {_FORMAT_VERSION}, not {found!r}.")
     _table(content, "The file", _KEYS)
-    fixed = _data_options(content.get("data", {}), "[data]", file.parent)
+    reader = OptionReader(file.parent)
+    common = _data_options(content.get("data", {}), "[data]", reader)
     by_level = {
-        factor: _levels(factor, given, file.parent)
+        factor: _levels(factor, given, reader)
         for factor, given in _table(content.get("factors", {}), "[factors]").items()
     }
-    _check_coverage(fixed, by_level)
+    _check_coverage(common, by_level)
     analyses = _table(content.get("analyses", {}), "[analyses]")
     if not analyses:
         raise InputError("It has no analysis. Add a table such as [analyses.default].")
     levels = {
         condition_key({factor: level}): options
-        for factor, own in by_level.items()
-        for level, options in own.items()
+        for factor, of_factor in by_level.items()
+        for level, options in of_factor.items()
     }
-    meaning = json.dumps([fixed, levels, analyses], sort_keys=True, default=repr)
+    functions = {name: _analysis(name, given, reader) for name, given in analyses.items()}
+    sources = sorted({(path.name, _digest(path.read_bytes())) for path in reader.files})
+    meaning = json.dumps([common, levels, analyses, *sources], sort_keys=True, default=repr)
     return Study(
         content.get("name", file.stem),
-        generate=Generator(fixed, by_level),
-        analyses={name: _analysis(name, given) for name, given in analyses.items()},
-        factors={factor: list(own) for factor, own in by_level.items()},
+        generate=Generator(common, by_level),
+        analyses=functions,
+        factors={factor: list(of_factor) for factor, of_factor in by_level.items()},
         replications=content.get("replications", _REPLICATIONS),
         seed=content.get("seed", 0),
-        version=f"options {hashlib.sha256(meaning.encode()).hexdigest()[:16]}",
+        version=f"options {_digest(meaning.encode())}",
     )
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]
 
 
 def _table(given: object, what: str, allowed: Collection[str] | None = None) -> dict[str, Any]:
@@ -90,22 +99,22 @@ def _table(given: object, what: str, allowed: Collection[str] | None = None) -> 
     return dict(given)
 
 
-def _data_options(given: object, what: str, folder: Path) -> Options:
-    options = _table(given, what, DATA_OPTIONS)
-    return options | ({"q": _q(options["q"], folder)} if "q" in options else {})
+def _data_options(given: object, what: str, reader: OptionReader) -> Options:
+    options = reader.read(_table(given, what, DATA_OPTIONS))
+    return options | ({"q": _q(options["q"], reader.folder)} if "q" in options else {})
 
 
 def _q(given: Any, folder: Path) -> QMatrix:
     return read_q(folder / given if isinstance(given, str) else given)
 
 
-def _levels(factor: str, given: object, folder: Path) -> dict[Any, Options]:
+def _levels(factor: str, given: object, reader: OptionReader) -> dict[Any, Options]:
     """What each level sets: a list holds values of one option, and a table names its levels."""
     what = f"Factor {factor!r}"
     if isinstance(given, Mapping):
         return {
-            name: _data_options(own, f"{what}, level {name!r},", folder)
-            for name, own in given.items()
+            name: _data_options(options, f"{what}, level {name!r},", reader)
+            for name, options in given.items()
         }
     if not isinstance(given, list) or any(isinstance(level, list | dict) for level in given):
         raise InputError(
@@ -116,30 +125,32 @@ def _levels(factor: str, given: object, folder: Path) -> dict[Any, Options]:
         raise InputError(f"{what} has a level more than once.")
     return {
         plain_value(f"A level of {factor!r}", level): _data_options(
-            {factor: level}, "[data]", folder
+            {factor: level}, "[data]", reader
         )
         for level in given
     }
 
 
-def _check_coverage(fixed: Options, by_level: Mapping[str, Mapping[Any, Options]]) -> None:
-    setters = Counter(fixed.keys())
+def _check_coverage(common: Options, by_level: Mapping[str, Mapping[Any, Options]]) -> None:
+    setters = Counter(common.keys())
     for levels in by_level.values():
         setters.update({name for options in levels.values() for name in options})
     if twice := [name for name, count in setters.items() if count > 1]:
         raise InputError(f"{listing(twice)} is set in two places among [data] and the factors.")
     for name in ("q", "n"):
-        by_factor = (all(name in each for each in own.values()) for own in by_level.values())
-        if name not in fixed and not any(by_factor):
+        by_factor = (all(name in each for each in levels.values()) for levels in by_level.values())
+        if name not in common and not any(by_factor):
             raise InputError(
                 f"{name} is missing. Give it in [data], or at every level of a factor."
             )
 
 
-def _analysis(name: str, given: object) -> Analysis:
+def _analysis(name: str, given: object, reader: OptionReader) -> Analysis:
     options = _table(given, f"Analysis {name!r}")
     kind = choose("kind of analysis", options.pop("kind", "fit"), KINDS)
-    return partial(kind.analyse, _table(options, f"Analysis {name!r}", kind.options))
+    options = _table(options, f"Analysis {name!r}", kind.options)
+    with _within(f"Analysis {name!r}"):
+        return partial(kind.analyse, reader.read(options) if kind.fits else options)
 
 
 def _try_out(study: Study) -> None:

@@ -1,12 +1,15 @@
 """Studies written in TOML."""
 
 import re
+import shutil
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 import cdmref
 
+HERE = Path(__file__).parent
 Q = "item,a,b\nx1,1,0\nx2,0,1\nx3,1,1\nx4,1,0\nx5,0,1\nx6,1,1\n"
 STUDY = """
 replications = 2
@@ -109,3 +112,64 @@ def test_a_folder_takes_more_replications_but_no_other_options(read, tmp_path):
 def test_a_mistake_is_named_before_the_run(read, old, new, message):
     with pytest.raises(cdmref.InputError, match=message):
         read(STUDY.replace(old, new))
+
+
+def test_a_folder_of_version_0_2_0_opens_and_resumes(tmp_path):
+    shutil.copytree(HERE / "stored_by_0_2_0", tmp_path, dirs_exist_ok=True)
+    stored = cdmref.load_study(tmp_path / "results").rows
+    study = cdmref.read_study(tmp_path / "study.toml").with_replications(3)
+    resumed = cdmref.run_study(study, tmp_path / "results", workers=1).rows
+    assert (len(stored), len(resumed)) == (8, 12)
+    pd.testing.assert_frame_equal(resumed.query("replication < 2").reset_index(drop=True), stored)
+    afresh = cdmref.run_study(study, workers=1).rows
+    pd.testing.assert_frame_equal(afresh, resumed, atol=1e-6)
+
+
+EXTENDED = """
+replications = 2
+data = { q = "q.csv", n = 300 }
+factors.model = ["NIDA", "own_code.py:counting"]
+[analyses]
+true = { model = "true", starts = 1 }
+lasso = { model = "LCDM2", method = "lasso", strength = [0.001, 0.01], starts = 1 }
+own = { method = "own_code.py:Smoothed", structure = "own_code.py:Exchangeable", starts = 1 }
+bank = { fixed = "bank.csv", starts = 1 }
+saved = { fixed = "bank.json", starts = 1 }
+known = { fixed = ["x1", "x2", "x3", "x4", "x5", "x6"], starts = 1 }
+inline = { fixed.x1 = { 0 = 0.2, 1 = 0.8 }, starts = 1 }
+"""
+
+
+@pytest.fixture
+def extended(read, tmp_path):
+    shutil.copy(HERE / "own_code.py", tmp_path)
+    (tmp_path / "bank.csv").write_text("item,pattern,probability\nx1,0,0.2\nx1,1,0.8\n")
+    (tmp_path / "q.csv").write_text(Q)
+    data = cdmref.simulate(tmp_path / "q.csv", 500)
+    cdmref.fit(data.responses, data.q, starts=1).save(tmp_path / "bank.json")
+    return read(EXTENDED)
+
+
+def test_own_code_the_lasso_and_fixed_items_reach_worker_processes(extended):
+    result = cdmref.run_study(extended, workers=2)
+    assert result.failures.empty
+    pd.testing.assert_frame_equal(result.rows, cdmref.run_study(extended, workers=1).rows)
+    rows = result.rows.set_index("analysis")
+    assert rows.loc["known", "rmse"].max() < 1e-12
+    assert rows.loc["lasso", "strength"].isin([0.001, 0.01]).all()
+    assert rows.loc["bank", "objective"].tolist() == pytest.approx(
+        rows.loc["inline", "objective"].tolist()
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new"), [("own_code.py", "0.5", "1.5"), ("bank.csv", "0.2", "0.3")]
+)
+def test_a_folder_is_refused_once_a_named_file_has_changed(
+    name, old, new, extended, read, tmp_path
+):
+    cdmref.run_study(extended.with_replications(1), tmp_path / "out", workers=1)
+    cdmref.run_study(read(EXTENDED).with_replications(1), tmp_path / "out", workers=1)
+    (tmp_path / name).write_text((tmp_path / name).read_text().replace(old, new))
+    with pytest.raises(cdmref.InputError, match="different design"):
+        cdmref.run_study(read(EXTENDED), tmp_path / "out", workers=1)

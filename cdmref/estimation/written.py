@@ -1,0 +1,82 @@
+"""The options of a fit as a command line or a study's file writes them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from cdmref.errors import InputError, choose
+from cdmref.estimation.lasso import Lasso
+from cdmref.estimation.method import Method
+from cdmref.estimation.methods import METHODS
+from cdmref.estimation.result import Fit
+from cdmref.estimation.storage import load
+from cdmref.io.reading import read_table
+from cdmref.io.user_code import load_object
+from cdmref.model.item_models import ItemModel
+from cdmref.model.structures import Structure
+
+LASSO_OPTIONS = ("strength", "monotone")
+
+_SEAMS: dict[str, type] = {"model": ItemModel, "method": Method, "structure": Structure}
+
+
+@dataclass(frozen=True)
+class OptionReader:
+    """Turns names of code and of files in ``folder`` into objects, and notes the files it reads."""
+
+    folder: Path = Path()
+    files: list[Path] = field(default_factory=list)
+
+    def read(self, written: Mapping[str, Any]) -> dict[str, Any]:
+        """The options as :func:`cdmref.fit` takes them. Any that need no reading pass through."""
+        options = {
+            name: self._own_code(given, _SEAMS[name]) if name in _SEAMS else given
+            for name, given in written.items()
+        }
+        if isinstance(fixed := options.get("fixed"), str | Path):
+            options["fixed"] = self.probabilities(fixed, "fixed probabilities")
+        of_lasso = {name: options.pop(name) for name in LASSO_OPTIONS if name in options}
+        method = options.get("method")
+        if isinstance(method, str) and choose("method", method, METHODS | {"lasso": None}) is None:
+            options["method"] = Lasso(**of_lasso)
+        elif of_lasso:
+            raise InputError(f"Only the method lasso takes {' and '.join(of_lasso)}.")
+        return options
+
+    def probabilities(self, name: str | Path, what: str) -> Fit | pd.DataFrame:
+        """A saved fit, or a tidy table."""
+        self.files.append(path := self.folder / name)
+        return load(path) if _is_json(path) else read_table(path, what)
+
+    def _own_code(self, given: Any, kind: type) -> Any:
+        if isinstance(given, list):
+            return [self._own_code(each, kind) for each in given]
+        if isinstance(given, Mapping):
+            return {item: self._own_code(each, kind) for item, each in given.items()}
+        if not isinstance(given, str) or ":" not in given:
+            return given
+        found, file = load_object(given, self.folder)
+        self.files.extend([file] if file else [])
+        if isinstance(found, type) and issubclass(found, kind):
+            try:
+                return found()
+            except TypeError as error:
+                raise InputError(
+                    f"{given!r} needs arguments ({error}). Make an instance there, and name that."
+                ) from error
+        if not isinstance(found, kind):
+            raise InputError(
+                f"{given!r} is a {type(found).__name__}, not a cdmref.{kind.__name__}."
+            )
+        return found
+
+
+def _is_json(path: Path) -> bool:
+    """A fit may be saved under any name."""
+    try:
+        return path.is_file() and path.read_bytes().lstrip().startswith(b"{")
+    except OSError:
+        return False  # reading it as a table says why
