@@ -179,12 +179,12 @@ class Design:
     def _blocks_and_held(self) -> tuple[tuple[Block, ...], Floats]:
         held = np.full(len(self.representatives), np.nan)
         np.fmax.at(held, self.latent_group_of_pattern, self._given)
-        members: dict[tuple[Hashable, str, bool], list[_Version]] = {}
+        members: dict[tuple[Hashable, str, ItemModel], list[_Version]] = {}
         for version in self._versions:
             if not version.known:
                 model = version.item.form.model
                 owner = model.name if model.shared else version.item.name
-                members.setdefault((owner, version.where, model.shared), []).append(version)
+                members.setdefault((owner, version.where, model), []).append(version)
         blocks = []
         for (owner, where, _), versions in members.items():
             whole = self._block(owner, where, versions)

@@ -6,7 +6,7 @@ and a range of slopes in place of one.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -45,6 +45,12 @@ class LogPrior:
     function: Callable[[Point], Tensor]
     design: Design
     n: float
+    uses_proportions: bool = field(init=False)
+
+    def __post_init__(self) -> None:
+        parts = pt.dvectors("effects", "probabilities", "proportions")
+        total = pt.as_tensor(self.expression(PYTENSOR, *parts))
+        object.__setattr__(self, "uses_proportions", parts[2] in ancestors([total]))
 
     @cached_property
     def _terms(self) -> tuple[pd.MultiIndex, Flags]:
@@ -68,11 +74,6 @@ class LogPrior:
         pairs = zip(parts, self._parts, strict=True)
         traced = (Traced(part, example[place], operations) for part, place in pairs)
         return trace("log-prior", self.function, self._point(*traced))
-
-    @cached_property
-    def uses_proportions(self) -> bool:
-        parts = pt.dvectors("effects", "probabilities", "proportions")
-        return parts[2] in ancestors([pt.as_tensor(self.expression(PYTENSOR, *parts))])
 
     def arguments(self, by_latent_group: Floats, proportions: Floats) -> Floats:
         effects = [
@@ -144,4 +145,6 @@ def log_prior_of(problem: Problem) -> LogPrior | None:
     """The problem's log-prior, which is traced only once."""
     if problem.log_prior is None:
         return None
-    return _traced.setdefault(problem, LogPrior(problem.log_prior, problem.design, problem.n))
+    if problem not in _traced:
+        _traced[problem] = LogPrior(problem.log_prior, problem.design, problem.n)
+    return _traced[problem]

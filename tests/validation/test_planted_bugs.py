@@ -2,8 +2,7 @@
 
 import pytest
 
-from cdmref_validation.statement import METHODS
-from cdmref_validation.suite.groups.bugs import detect
+from cdmref_validation.suite.groups.bugs import SETTINGS, detect
 from cdmref_validation.suite.planted import BUGS, Textbook
 
 # Each of these slips past every other check, which shows that its own is needed.
@@ -17,14 +16,14 @@ CAUGHT_ONLY_BY = {
 }
 
 
-@pytest.mark.parametrize("method", METHODS)
-def test_the_control_passes(method):
-    assert {result.verdict for result in detect(Textbook, method)} == {"pass"}
+@pytest.mark.parametrize("setting", SETTINGS)
+def test_the_control_passes(setting):
+    assert {result.verdict for result in detect(Textbook, setting)} == {"pass"}
 
 
 @pytest.mark.parametrize("name", BUGS)
 def test_the_bug_is_caught(name):
-    results = detect(BUGS[name].estimator, BUGS[name].method)
+    results = detect(BUGS[name].estimator, BUGS[name].setting)
     failed = {result.check for result in results if result.verdict == "fail"}
     assert failed
     assert failed == CAUGHT_ONLY_BY.get(name, failed)

@@ -22,7 +22,8 @@ from cdmref_validation.reported import (
     read_estimates,
     spelled_as,
 )
-from cdmref_validation.statement import problem_of
+from cdmref_validation.stand_in import UpdatedByOracle, lacks_update
+from cdmref_validation.statement import built_in_name, problem_of, require_one_objective
 
 _CHECKS = [check for check, _ in AUDIT_CHECKS]
 _MEANINGS = {
@@ -100,7 +101,7 @@ def audit(
     q: Table | cdmref.QMatrix,
     estimates: Reported,
     *,
-    method: str = "EM",
+    method: str | cdmref.Method = "EM",
     decimals: int | None = None,
     clip: float | None = None,
     progress: bool | None = None,
@@ -117,7 +118,8 @@ def audit(
         ``probability``, in which the class proportions are the rows without an item. With
         groups of people it also has a column ``group``.
     method
-        What the program claims to do. Unlike in :func:`cdmref.fit`, the default is EM.
+        What the program claims to do. Unlike in :func:`cdmref.fit`, the default is EM. A
+        :class:`cdmref.Method` states an objective of your own, and needs no ``update`` for that.
     decimals, clip
         The decimals that it rounds to, and the least probability that it gives an item. Both are
         inferred by default; ``clip=0`` allows for none.
@@ -136,19 +138,27 @@ def audit(
     """
     reported = read_estimates(estimates)
     coarseness = coarseness_of(reported, decimals, clip)
+    require_one_objective(method)
+    objective = method if isinstance(method, cdmref.Method) and lacks_update(method) else None
+    if objective:
+        method = "EMM" if objective.monotone else "EM"
     with without_fit_warnings():
         # One update reads and checks everything, so that a refusal comes before the long search.
         brief: dict[str, Any] = options | {"starts": 1, "max_iter": 1}
         stated = cdmref.fit(responses, q, method=method, progress=progress, **brief)
-    problem = problem_of(stated)
+    problem = problem_of(stated, objective)
     reported = spelled_as(reported, problem)
     max_iter, starts = options.get("max_iter", DEFAULTS["max_iter"]), options.get("starts")
     searched = refit(stated, starts, stated.seed, progress, max_iter=max_iter)
     if starts is None:
         searched = _search_harder(searched, progress)
+    if objective:
+        stand_in = UpdatedByOracle(objective, problem)
+        searched = refit(searched, searched.parameters, searched.seed, progress, method=stand_in)
     as_labelled = cdmref.Algorithm(orient=False)
     continued = refit(searched, reported, searched.seed, progress, algorithm=as_labelled)
-    ends = (Candidate(problem, fit.method, Estimates.of(fit), fit) for fit in (continued, searched))
+    name = built_in_name(searched.estimator.method)
+    ends = (Candidate(problem, name, Estimates.of(fit), fit) for fit in (continued, searched))
     examination = Examination(reported, coarseness, *ends)
     checks = tabulate(run_checks(_CHECKS, examination))
     # An inconclusive check withholds a pass, but its value still says which verdict is nearest.

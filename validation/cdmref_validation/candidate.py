@@ -12,7 +12,7 @@ import cdmref_oracle as oracle
 from cdmref import Fit, InputError
 from cdmref_validation.checks import DoesNotApply, Measurement
 from cdmref_validation.estimates import Estimates
-from cdmref_validation.statement import problem_of
+from cdmref_validation.statement import built_in_name, problem_of
 
 # The oracle takes logarithms, so 0 and 1 are moved this far inside. That changes the
 # log-likelihood by about N x J x 1e-15, a thousandth of what its check allows.
@@ -37,7 +37,7 @@ class Candidate:
     @classmethod
     def of(cls, fit: Fit) -> Self:
         """Restate a fit."""
-        return cls(problem_of(fit), fit.method, Estimates.of(fit), fit)
+        return cls(problem_of(fit), built_in_name(fit.estimator.method), Estimates.of(fit), fit)
 
     @property
     def variational(self) -> bool:

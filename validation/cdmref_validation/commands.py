@@ -61,7 +61,7 @@ def _part(text: str, metavar: str) -> Any:
 def validate(
     level: Annotated[str, Option(help="quick or full.")] = "quick",
     estimator: Annotated[
-        str | None, Option(metavar="MODULE:FUNCTION", help="Test your own estimator.")
+        str | None, Option(metavar="MODULE:NAME", help="Test your own function or cdmref.Method.")
     ] = None,
     seed: Seed = 0,
     output: Annotated[

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+import pandas as pd
 from scipy.linalg import null_space
 
 import cdmref
@@ -18,6 +19,7 @@ from cdmref_validation.candidate import Candidate
 from cdmref_validation.checks import Check, DoesNotApply, Measurement
 
 INFORMATION_LIMIT = 1e-10
+_LIMIT_BY_DIFFERENCES = 1e-7
 
 # As standard errors define them: an estimate on the boundary, and an active order constraint.
 _BOUNDARY, _TIE = 1e-5, 1e-8
@@ -93,12 +95,12 @@ def _difference(candidate: Candidate) -> Measurement | None:
         raise DoesNotApply("the Hessian is too large")
     variances, sensitivities = _expected(candidate)
     items, classes = (
-        cdmref.standard_errors(fit, "observed", of=kind, progress=False)["se"]
+        cdmref.standard_errors(fit, "observed", of=kind, progress=False)
         for kind in ("probabilities", "proportions")
     )
-    errors = np.append(
-        items.reindex(design.patterns).iloc[design.representatives], classes.reindex(design.classes)
-    )
+    items, classes = items.reindex(design.patterns), classes.reindex(design.classes)
+    table = pd.concat([items.iloc[design.representatives], classes], ignore_index=True)
+    errors = table["se"].mask(table["note"] == "not identified", np.inf).to_numpy()
     compared = ~np.isnan(errors + variances) & (sensitivities > 0)
     if not compared.any():
         raise DoesNotApply("no estimate is both identified and off the boundary")
@@ -106,11 +108,18 @@ def _difference(candidate: Candidate) -> Measurement | None:
     return Measurement(gaps.max(), f"{compared.sum()} of {n_values} standard errors")
 
 
+def _limit(candidate: Candidate) -> float:
+    problem = candidate.problem
+    exact = problem.log_prior is None and isinstance(problem.structure, str)
+    return INFORMATION_LIMIT if exact else _LIMIT_BY_DIFFERENCES
+
+
 INFORMATION_CHECK: Check[Candidate] = Check(
     "information",
     "The standard errors come from minus the objective's Hessian, by automatic differentiation: "
     "the least error in the information, relative to its diagonal, that explains their difference.",
-    INFORMATION_LIMIT,
-    "Both are exact, and differ by rounding of about 1e-13; a wrong term shows far above.",
+    _limit,
+    "Both are exact, and differ by rounding of about 1e-15; a wrong term shows far above. cdmref "
+    "takes second differences of a user's structure or log-prior, whose rounding is about 1e-9.",
     _difference,
 )

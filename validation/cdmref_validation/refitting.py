@@ -1,4 +1,4 @@
-"""Fitting a fit's problem again. Nothing else in the certificate reaches inside cdmref."""
+"""Refitting. cdmref has no public name for that, so its inner ones are here."""
 
 from dataclasses import replace
 from typing import Any
@@ -14,5 +14,5 @@ DEFAULTS: dict[str, Any] = {"algorithm": Algorithm(), "tol": TOLERANCE, "max_ite
 def refit(
     fit: Fit, starts: int | Parameters | None, seed: int, progress: bool | None, **changes: Any
 ) -> Fit:
-    """The same model, method and data from other starts, with ``changes`` to those DEFAULTS."""
+    """The same model and data from other starts, with any ``changes`` to its estimator."""
     return estimate(replace(fit.estimator, **changes), fit.require_data(), starts, seed, progress)

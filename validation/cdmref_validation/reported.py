@@ -8,15 +8,13 @@ import pandas as pd
 
 import cdmref_oracle as oracle
 from cdmref import Parameters
-from cdmref.errors import InputError, listing, whole_number
+from cdmref.errors import InputError, whole_number
 from cdmref.files import PathLike
-from cdmref.io.coding import is_absent
-from cdmref.io.names import headings, locate, texts
-from cdmref.io.reading import read_table
+from cdmref.io.names import locate
+from cdmref.io.probabilities import read_probabilities
 
 type Reported = PathLike | pd.DataFrame | Parameters
 
-_COLUMNS = ["item", "pattern", "probability"]
 # With one decimal, estimates cannot be told from starting values; with more than eight, rounding
 # is below every limit.
 _INFERRED_DECIMALS = range(2, 9)
@@ -29,34 +27,18 @@ def read_estimates(source: Reported) -> Parameters:
     """Read a tidy table of ``item``, ``pattern`` and ``probability``. A class has no item."""
     if isinstance(source, Parameters):
         return source
-    table = read_table(source, "estimates")
-    if table.empty:
-        raise InputError("The estimates are empty. They need a row for each probability.")
-    found = locate(_COLUMNS, headings(table))
-    if lacking := [name for name, at in zip(_COLUMNS, found, strict=True) if at is None]:
-        raise InputError(
-            f"The estimates need one column each named {listing(_COLUMNS)}; "
-            f"check {listing(lacking)}."
-        )
-    names, patterns, values = (table.iloc[:, at] for at in found if at is not None)
-    items = pd.Index(["" if is_absent(name) else name for name in texts(names)], dtype="str")
-    groups = [
-        texts(table.iloc[:, at]) for at in locate(["group"], headings(table)) if at is not None
-    ]
-    index = pd.MultiIndex.from_arrays([*groups, items, _with_zeros(items, patterns)])
-    if values.dtype.kind == "O":  # in a probability, a comma can only mark decimals
-        values = values.astype("str").str.replace(",", ".")
-    values, classes = values.set_axis(index), items == ""
+    values = read_probabilities(source, "estimates")
+    labels = values.index.to_frame(index=False)
+    # A spreadsheet drops leading zeros. An item's pattern of ones shows the length.
+    lengths = labels["pattern"].str.len().groupby(labels["item"]).transform("max")
+    labels["pattern"] = [p and p.zfill(n) for p, n in zip(labels["pattern"], lengths, strict=True)]
+    values, classes = (
+        values.set_axis(pd.MultiIndex.from_frame(labels)),
+        (labels["item"] == "").to_numpy(),
+    )
     if not classes.any():
         raise InputError("The estimates hold no class proportions: rows whose item is empty.")
     return Parameters(values[~classes], values[classes].droplevel(-2))
-
-
-def _with_zeros(items: pd.Index, patterns: pd.Series) -> list[str]:
-    """Restore the zeros that a spreadsheet drops. An item's pattern of ones shows the length."""
-    digits = [pattern.removesuffix(".0") for pattern in texts(patterns)]
-    lengths = pd.Series(list(map(len, digits))).groupby(items).transform("max")
-    return [pattern and pattern.zfill(n) for pattern, n in zip(digits, lengths, strict=True)]
 
 
 def spelled_as(reported: Parameters, problem: oracle.Problem) -> Parameters:

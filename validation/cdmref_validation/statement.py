@@ -1,19 +1,22 @@
 """Stating a fit's problem to the oracle.
 
-Only what the user gave crosses over. The meaning of each method, the default priors and the
-rescaling of weights are stated afresh, so that a mistake in cdmref's own cannot hide.
+Only what the user gave crosses over: data, options, and the functions of their own item model,
+structure or log-prior. The built-in models and methods, the default priors and the rescaling of
+weights are stated afresh, so that a mistake in cdmref's cannot hide.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
 import cdmref_oracle as oracle
-from cdmref import Fit, InputError, Prior
-from cdmref_oracle.design import design_of
+from cdmref import Fit, InputError, ItemModel, Method, Prior, Structure
+from cdmref_oracle.design import Models, design_of
 
 METHODS = ("EM", "EMM", "BM", "BMM", "VB")
 MONOTONE = ("EMM", "BMM")
@@ -39,15 +42,16 @@ def refusals_explained() -> Iterator[None]:
 def state_problem(
     responses: pd.DataFrame,
     q: pd.DataFrame,
-    models: str | pd.Series,
-    method: str,
+    models: str | ItemModel | pd.Series,
+    method: str | Method,
     prior: Prior | None = None,
     frequencies: ArrayLike | None = None,
     sampling_weights: ArrayLike | None = None,
     hierarchy: Sequence[tuple[str, str]] = (),
     groups: ArrayLike | None = None,
     free_items: Sequence[str] = (),
-    structure: str = "saturated",
+    structure: str | oracle.StructureModel = "saturated",
+    fixed: pd.Series | None = None,
 ) -> oracle.Problem:
     """Give the problem that ``method`` is meant to solve.
 
@@ -58,25 +62,77 @@ def state_problem(
     (True, [1.5, 2.5])
     """
     weights = _weights(responses, frequencies, sampling_weights, groups)
+    stated = models.map(_item_model) if isinstance(models, pd.Series) else _item_model(models)
+    name, log_prior = built_in_name(method), None
+    monotone = name in MONOTONE
+    if isinstance(method, Method) and name is None:
+        monotone = bool(method.monotone)
+        log_prior = None if type(method).log_prior is Method.log_prior else method.log_prior
     with refusals_explained():
-        shapes, dirichlet = _priors(q, models, method, prior or Prior(), hierarchy)
-        return oracle.Problem(
-            responses,
-            q,
-            models,
+        shapes, dirichlet = _priors(q, stated, name, prior or Prior(), hierarchy)
+        parts = (
             weights,
             shapes,
             dirichlet,
-            method in MONOTONE,
+            monotone,
             hierarchy,
             groups,
             free_items,
             structure,
+            fixed,
+        )
+        problem = oracle.Problem(responses, q, stated, *parts, log_prior)
+        _trace_users_code(problem)
+    return problem
+
+
+def require_one_objective(method: object) -> None:
+    """Refuse a method that fits a path of objectives, by which no given estimates can be judged."""
+    if isinstance(method, Method) and len(method.path()) > 1:
+        raise InputError(
+            f"This {method.name} has several objectives, and estimates are judged by one. Give a "
+            "single setting, as in cdmref.Lasso(0.01)."
         )
 
 
-def problem_of(fit: Fit) -> oracle.Problem:
-    """Give the problem that a fit claims to have solved."""
+def built_in_name(method: str | Method) -> str | None:
+    """EM, EMM, BM, BMM or VB; ``None`` for any other method, whatever it calls itself."""
+    return method if isinstance(method, str) else method.name if method.is_built_in else None
+
+
+@lru_cache(maxsize=64)
+def _item_model(model: str | ItemModel) -> str | oracle.ItemModel:
+    if isinstance(model, str) or model.is_built_in:
+        return getattr(model, "name", model)
+    return oracle.ItemModel(model.name, model.design, model.link.name, model.shared)
+
+
+def _structure(structure: Structure, attributes: Any) -> str | oracle.StructureModel:
+    """Restate a structure. A user's own is given the ``attributes`` as cdmref gives them."""
+    if structure.is_built_in:
+        return structure.name
+    return oracle.StructureModel(
+        structure.name,
+        list(structure.terms(attributes)),
+        structure.log_weights,
+        structure.start(attributes),
+        structure.bounds(attributes),
+    )
+
+
+def _trace_users_code(problem: oracle.Problem) -> None:
+    """So that code which the oracle cannot follow is refused before any long work."""
+    if isinstance(problem.structure, oracle.StructureModel):
+        structure = oracle.Structure(problem, problem.structure)
+        structure.implied(structure.neutral[None])
+    if problem.log_prior is not None:
+        from cdmref_oracle.log_priors import log_prior_of  # loads PyTensor
+
+        log_prior_of(problem)
+
+
+def problem_of(fit: Fit, method: Method | None = None) -> oracle.Problem:
+    """Give the problem that a fit claims to have solved, or the same under another method."""
     if not isinstance(fit, Fit):
         raise InputError(f"Expected the result of cdmref.fit, not a {type(fit).__name__}.")
     data = fit.require_data()
@@ -87,14 +143,15 @@ def problem_of(fit: Fit) -> oracle.Problem:
     return state_problem(
         data.to_frame(),
         fit.q,
-        fit.models,
-        fit.method,
+        fit.item_models,
+        method or fit.estimator.method,
         fit.prior,
         *weights,
         fit.hierarchy,
         data.groups,
         fit.free_items,
-        fit.structure,
+        _structure(fit.specification.structure, fit.specification.attributes),
+        fit.fixed,
     )
 
 
@@ -133,8 +190,8 @@ def _weights(
 
 def _priors(
     q: pd.DataFrame,
-    models: str | pd.Series,
-    method: str,
+    models: Models,
+    method: str | None,
     prior: Prior,
     hierarchy: Sequence[tuple[str, str]],
 ) -> tuple[pd.DataFrame | None, pd.Series | None]:

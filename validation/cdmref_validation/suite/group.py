@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from cdmref import Method
 from cdmref.simulation import Condition
 from cdmref_validation.checks import Check
 from cdmref_validation.suite.protocol import Estimator
@@ -21,11 +22,21 @@ type Captioned = tuple[str, "Figure | pd.DataFrame"]
 
 @dataclass(frozen=True)
 class Trial:
-    """One condition of a group. Its seed depends on the condition and the suite's seed alone."""
+    """One condition of a group. Its seed depends on the condition and the suite's seed alone.
+
+    ``objective`` is the method that a user's estimator declares, if any.
+    """
 
     condition: Condition
     seed: int
     estimator: Estimator
+    objective: Method | None = None
+
+    def methods(self, built_in: Iterable[str]) -> dict[str, str | Method]:
+        """By the name of its case: each of these methods, or else the declared one."""
+        if self.objective is None:
+            return {name: name for name in built_in}
+        return {self.objective.name: self.objective}
 
 
 @dataclass(frozen=True)
@@ -57,6 +68,8 @@ class Group[Subject]:
         From a trial to its named cases, each a function that builds one subject.
     takes_estimator
         Whether the subjects come from ``trial.estimator``, so that ``--estimator`` runs the group.
+    takes_objective
+        Whether it also runs for an estimator with an objective of its own, by ``trial.methods``.
     samples
         Whether its tasks begin with long sampling. They go first, so that none is left to the end.
     """
@@ -70,6 +83,7 @@ class Group[Subject]:
     takes_estimator: bool = False
     samples: bool = False
     exhibit: Exhibit[Subject] | None = None
+    takes_objective: bool = False
 
 
 def condition_label(condition: Condition) -> str:

@@ -11,14 +11,12 @@ import pandas as pd
 
 import cdmref
 import cdmref_oracle as oracle
-from cdmref.errors import InputError
-from cdmref.estimation.cautions import without_fit_warnings
-from cdmref.estimation.result import Fit
-from cdmref.model.parameters import Parameters
-from cdmref.model.priors import Prior
+from cdmref import Fit, InputError, Method, Parameters, Prior
 from cdmref_validation.candidate import Candidate
 from cdmref_validation.estimates import Estimates
-from cdmref_validation.statement import state_problem
+from cdmref_validation.refitting import without_fit_warnings
+from cdmref_validation.stand_in import lacks_update
+from cdmref_validation.statement import built_in_name, require_one_objective, state_problem
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +29,7 @@ class Request:
         Person x item (0, 1 or NaN), and item x attribute, with the items in the same order.
     model, method
         As :func:`cdmref.fit` takes them; ``model`` is one name, or a Series of names by item.
+        ``method`` is one of the five names, or the :class:`cdmref.Method` that was declared.
     prior
         ``None`` for the method's default.
     frequencies, sampling_weights
@@ -41,6 +40,8 @@ class Request:
         Stop after this many plain updates from ``start``; ``None`` asks for convergence.
     seed
         For any random starts.
+    fixed
+        Item probabilities to hold. It is ``None`` whenever the estimator is a user's.
 
     Examples
     --------
@@ -52,18 +53,21 @@ class Request:
     responses: pd.DataFrame
     q: pd.DataFrame
     model: str | pd.Series
-    method: str
+    method: str | Method
     prior: Prior | None = None
     frequencies: pd.Series | None = None
     sampling_weights: pd.Series | None = None
     start: Parameters | None = None
     updates: int | None = None
     seed: int = 0
+    fixed: pd.Series | None = None
 
     def problem(self) -> oracle.Problem:
         """The same as the oracle states it."""
         weights = self.frequencies, self.sampling_weights
-        return state_problem(self.responses, self.q, self.model, self.method, self.prior, *weights)
+        return state_problem(
+            self.responses, self.q, self.model, self.method, self.prior, *weights, fixed=self.fixed
+        )
 
 
 type Estimator = Callable[[Request], Estimates | Parameters | Fit]
@@ -83,6 +87,7 @@ def cdmref_estimator(request: Request) -> Fit:
             prior=request.prior,
             frequencies=request.frequencies,
             sampling_weights=request.sampling_weights,
+            fixed=request.fixed,
             starts=request.start,
             seed=request.seed,
             progress=False,
@@ -95,9 +100,9 @@ def answer(
 ) -> Candidate:
     """Call an estimator on its own copy of a request, and set the result beside the problem."""
     result = estimator(copy.deepcopy(request))
-    problem = problem or request.problem()
+    problem, method = problem or request.problem(), built_in_name(request.method)
     if isinstance(result, Fit):
-        return Candidate(problem, request.method, Estimates.of(result), result)
+        return Candidate(problem, method, Estimates.of(result), result)
     if isinstance(result, Parameters):
         result = Estimates(result.item_probabilities, result.class_proportions)
     if not isinstance(result, Estimates):
@@ -105,20 +110,46 @@ def answer(
             "An estimator returns cdmref_validation.Estimates, cdmref.Parameters or a cdmref.Fit, "
             f"not a {type(result).__name__}."
         )
-    return Candidate(problem, request.method, result)
+    return Candidate(problem, method, result)
 
 
-def load_estimator(name: str) -> Estimator:
-    """Import ``module:function``, looking in the working folder too."""
-    module, _, function = name.partition(":")
-    if not module or not function:
+def read_estimator(given: Estimator | Method | str) -> tuple[Estimator, Method | None]:
+    """Give the function to call, and the method whose objective it claims to maximise, if any.
+
+    A function declares that by its attribute ``method``. A method alone is run by cdmref.
+    """
+    found = _imported(given) if isinstance(given, str) else given
+    if isinstance(found, type) and issubclass(found, Method):
+        raise InputError(
+            f"{found.__name__} is a class. Give an instance, such as "
+            f"{found.__name__.lower()} = {found.__name__}(...)."
+        )
+    if isinstance(found, Method):
+        require_one_objective(found)
+        if lacks_update(found):
+            raise InputError(
+                f"{found.name} has no update, so there is nothing to run. Give it one, or set it "
+                "as the attribute 'method' of your own function."
+            )
+        return cdmref_estimator, found
+    if not callable(found):
+        raise InputError(
+            "The estimator must be a function, a cdmref.Method, or the name of either as "
+            f"module:name; not a {type(found).__name__}."
+        )
+    declared = getattr(found, "method", None)
+    require_one_objective(declared)
+    return found, declared if isinstance(declared, Method) else None
+
+
+def _imported(name: str) -> object:
+    """Import ``module:name``, looking in the working folder too."""
+    module, _, member = name.partition(":")
+    if not module or not member:
         raise InputError(f"Name the estimator as module:function, not {name!r}.")
     if (here := str(Path.cwd())) not in sys.path:
         sys.path.append(here)
     try:
-        found = getattr(importlib.import_module(module.removesuffix(".py")), function)
+        return getattr(importlib.import_module(module.removesuffix(".py")), member)
     except Exception as error:  # Importing runs the user's code, which may raise anything.
         raise InputError(f"Cannot load {name!r}: {type(error).__name__}: {error}") from error
-    if not callable(found):
-        raise InputError(f"{name!r} is a {type(found).__name__}, not a function.")
-    return found

@@ -3,6 +3,7 @@
 import hashlib
 import inspect
 import json
+import pickle
 import time
 from collections.abc import Iterable, Sequence
 from importlib.metadata import version
@@ -22,7 +23,7 @@ from cdmref_validation.checks import FAIL
 from cdmref_validation.suite.group import LEVELS, Group, condition_label
 from cdmref_validation.suite.groups import all_groups
 from cdmref_validation.suite.outcome import PLACE, RESULT
-from cdmref_validation.suite.protocol import Estimator, load_estimator
+from cdmref_validation.suite.protocol import Estimator, read_estimator
 from cdmref_validation.suite.tasks import DECLINED, RUNS, Worker
 from cdmref_validation.suite.validation import Validation
 
@@ -36,7 +37,7 @@ def validate(
     condition: str | None = None,
     case: str | None = None,
     check: str | None = None,
-    estimator: Estimator | str | None = None,
+    estimator: Estimator | cdmref.Method | str | None = None,
     seed: int = 0,
     folder: PathLike | None = None,
     workers: int | None = None,
@@ -52,7 +53,9 @@ def validate(
         Keep to these groups, and to one condition, case and check, as the report names them. A
         part gets the very data that it has in the whole.
     estimator
-        Your own in place of cdmref's: a function of a :class:`Request`, or ``"module:function"``.
+        Your own in place of cdmref's: a function of a :class:`Request`, a :class:`cdmref.Method`,
+        or ``"module:name"`` for either. A function with an objective of its own declares that by
+        its attribute ``method``, a :class:`cdmref.Method` with the ``log_prior``.
     seed
         Seeds all data, starts and samplers.
     folder
@@ -70,15 +73,13 @@ def validate(
     began = time.monotonic()
     level = choose("level", level, {name: name for name in LEVELS})
     seed = whole_number("seed", seed, least=0)
-    function = load_estimator(estimator) if isinstance(estimator, str) else estimator
-    if function is not None and not callable(function):
-        raise InputError("estimator must be a function, or its name as module:function.")
+    function, objective = (None, None) if estimator is None else read_estimator(estimator)
     only = [only] if isinstance(only, str) else list(only)
-    groups = _groups(only, check, own_estimator=function is not None)
+    groups = _groups(only, check, function is not None, objective is not None)
     tasks = _tasks(groups, level, condition)
     name = estimator if estimator is None or isinstance(estimator, str) else _name(estimator)
     versions = {"python": python_version(), **{each: version(each) for each in _PACKAGES}}
-    fingerprint = _fingerprint(function, [tasks, case, check, name, seed, versions])
+    fingerprint = _fingerprint(function, objective, [tasks, case, check, name, seed, versions])
     study = Study(
         f"Validating ({level})",
         generate=lambda _, task_seed: task_seed,
@@ -106,14 +107,17 @@ def validate(
     )
 
 
-def _groups(only: list[str], check: str | None, own_estimator: bool) -> list[Group[Any]]:
+def _groups(
+    only: list[str], check: str | None, users_estimator: bool, users_objective: bool
+) -> list[Group[Any]]:
     known = all_groups()
     chosen = {choose("group", name, known).name for name in only} or set(known)
     groups = [group for group in known.values() if group.name in chosen]
-    if own_estimator:
-        if only and (unfit := [group.name for group in groups if not group.takes_estimator]):
-            raise InputError(f"Group {listing(unfit)} does not test the estimator that is given.")
-        groups = [group for group in groups if group.takes_estimator]
+    if users_estimator:
+        able = [g for g in groups if (g.takes_objective if users_objective else g.takes_estimator)]
+        if only and (unable := [group.name for group in groups if group not in able]):
+            raise InputError(f"Group {listing(unable)} does not test the estimator that is given.")
+        groups = able
     names = {group.name: [each.name for each in group.checks] for group in groups}
     groups = [group for group in groups if check in (None, *names[group.name])]
     if not groups:
@@ -142,22 +146,25 @@ def _tasks(groups: Sequence[Group[Any]], level: str, label: str | None) -> list[
     return tasks
 
 
-def _name(function: Estimator) -> str:
+def _name(function: Estimator | cdmref.Method) -> str:
     named = function if hasattr(function, "__qualname__") else type(function)
     return f"{named.__module__}:{named.__qualname__}"
 
 
-def _fingerprint(function: Estimator | None, options: object) -> str:
-    """A digest of the options, of the three packages, and of the estimator's own source."""
+def _fingerprint(
+    function: Estimator | None, objective: cdmref.Method | None, options: object
+) -> str:
+    """A digest of the options, the three packages, and the estimator's source and settings."""
     digest = hashlib.sha256(json.dumps(options).encode())
     for package in (cdmref, cdmref_oracle, cdmref_validation):
         for path in sorted(Path(inspect.getfile(package)).parent.rglob("*.py")):
             digest.update(path.read_bytes())
-    if function is not None:
-        try:
-            digest.update(inspect.getsource(inspect.getmodule(function) or function).encode())
-        except (OSError, TypeError):  # No source, so no way to tell that it is unchanged.
-            digest.update(str(time.time_ns()).encode())
+    try:
+        for code in filter(None, (function, objective and type(objective))):
+            digest.update(inspect.getsource(inspect.getmodule(code) or code).encode())
+        digest.update(pickle.dumps(getattr(objective, "__dict__", None)))
+    except (OSError, TypeError, AttributeError, pickle.PicklingError):
+        digest.update(str(time.time_ns()).encode())  # There is no telling that it is unchanged.
     return digest.hexdigest()[:12]
 
 

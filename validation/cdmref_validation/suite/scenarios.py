@@ -12,7 +12,8 @@ import numpy as np
 import pandas as pd
 
 import cdmref
-from cdmref.model.parameters import Parameters
+import cdmref_oracle as oracle
+from cdmref import Method, Parameters
 from cdmref.simulation import Condition
 from cdmref_validation.statement import METHODS
 from cdmref_validation.studies.estimators.design import Q_MATRICES as PAPERS_Q
@@ -71,13 +72,19 @@ def scenario(condition: Condition, seed: int) -> Request:
     return request
 
 
-def by_method(request: Request, method: str) -> Request:
-    """The same data for another method. EM and EMM take no prior."""
-    return replace(request, method=method, prior=None if method in ("EM", "EMM") else request.prior)
+def by_method(request: Request, method: str | Method) -> Request:
+    """The same data for another method. Only BM, BMM and VB take a prior."""
+    return replace(
+        request, method=method, prior=request.prior if method in ("BM", "BMM", "VB") else None
+    )
 
 
 def random_start(request: Request, rng: np.random.Generator) -> Parameters:
     """A point that obeys the item models and is monotone, and is otherwise far from the truth."""
+    problem = replace(request, method="BMM").problem()
+    if request.fixed is not None or any(model.shared for model in problem.design.models):
+        [point] = oracle.draw_prior(problem, seed=rng)
+        return Parameters(point.items, point.classes)
     rates = (0.05, 0.45)
     drawn = cdmref.simulate(request.q, 1, request.model, rates, rates, seed=rng, effects="random")
     profiles = drawn.parameters.class_proportions.index

@@ -6,12 +6,13 @@ from contextlib import nullcontext
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from cdmref.estimation.cautions import without_fit_warnings
+from cdmref import Method
 from cdmref.simulation import Condition
 from cdmref_validation.checks import FAIL, Result
+from cdmref_validation.refitting import without_fit_warnings
 from cdmref_validation.suite.group import Group, Trial
 from cdmref_validation.suite.groups import all_groups
-from cdmref_validation.suite.protocol import Estimator, Request, cdmref_estimator, load_estimator
+from cdmref_validation.suite.protocol import Estimator, cdmref_estimator, read_estimator
 
 # Stands in the column of checks for a case that raised an error, and as the verdict of one that
 # the estimator declined.
@@ -22,13 +23,15 @@ RUNS, DECLINED = "runs", "declined"
 class Worker:
     """The runner's analysis. Its conditions are ``group`` and, as JSON, the group's ``setting``."""
 
-    estimator: Estimator | str | None
+    estimator: Estimator | Method | str | None
     case: str | None
     check: str | None
 
     def __call__(self, seed: int, task: Condition, _: int) -> Iterator[dict[str, Any]]:
         group = all_groups()[task["group"]]
-        trial = Trial(json.loads(task["setting"]), seed, self._estimate)
+        trial = Trial(
+            json.loads(task["setting"]), seed, *read_estimator(self.estimator or cdmref_estimator)
+        )
         for case, build in group.cases(trial).items():
             if self.case not in (None, case):
                 continue
@@ -43,12 +46,6 @@ class Worker:
                 yield {"case": case} | _incident(verdict, error)
             except Exception as error:  # One broken case must not hide the others.
                 yield {"case": case} | _incident(FAIL, error)
-
-    def _estimate(self, request: Request) -> Any:
-        if self.estimator is None:
-            return cdmref_estimator(request)
-        own = load_estimator(self.estimator) if isinstance(self.estimator, str) else self.estimator
-        return own(request)
 
     def _rows(self, group: Group[Any], subject: object) -> Iterator[dict[str, Any]]:
         for check in group.checks:

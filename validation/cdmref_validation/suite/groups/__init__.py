@@ -13,6 +13,7 @@ _MODULES = (
     "posteriors",
     "calibration",
     "structures",
+    "extensions",
     "inference",
     "analyses",
     "missing",

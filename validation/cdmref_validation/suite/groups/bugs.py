@@ -1,7 +1,7 @@
 """The checks are checked: they must fail every planted bug, and pass the code without it."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any
 
@@ -21,6 +21,13 @@ from cdmref_validation.suite.scenarios import Q_MATRICES, by_method
 _Q = Q_MATRICES[10]
 _PEOPLE, _UPDATES = 400, 2
 _CONTROL = "no bug"
+# What the settings that are not plain methods change in the request.
+_CHANGES: dict[str, dict[str, Any]] = {
+    "NIDO": {"model": "NIDO", "method": "EM"},
+    "fixed": {"method": "BMM", "fixed": pd.Series({("I1", "0"): 0.1, ("I1", "1"): 0.9})},
+    "lasso": {"model": "LCDM", "method": cdmref.Lasso(0.004)},
+}
+SETTINGS = (*METHODS, *_CHANGES)
 
 
 @dataclass(frozen=True)
@@ -37,7 +44,7 @@ class Detection:
 
 
 @cache
-def _request(method: str) -> Request:
+def _request(setting: str) -> Request:
     """One fixed data set that gives every bug something to act on.
 
     A bug in the constraints is harmless unless they bind, so the last item is far from monotone.
@@ -54,28 +61,29 @@ def _request(method: str) -> Request:
     drawn = cdmref.simulate(_Q, _PEOPLE, seed=rng, parameters=cdmref.Parameters(items, classes))
     responses = drawn.responses.mask(rng.random(drawn.responses.shape) < 0.05)
     weights = pd.Series(rng.uniform(10, 30, _PEOPLE))
-    if method == "BM":
+    if setting == "BM":
         models["I8"] = "LLM"
-    request = Request(responses, _Q, models, method, cdmref.Prior(classes=2), None, weights)
-    return by_method(request, method)
+    request = Request(responses, _Q, models, setting, cdmref.Prior(classes=2), None, weights)
+    request = replace(request, **_CHANGES.get(setting, {}))
+    return by_method(request, request.method)
 
 
-def detect(estimator: type[Textbook], method: str) -> list[Result]:
+def detect(estimator: type[Textbook], setting: str) -> list[Result]:
     """Run the exact checks on a finished fit, and the trajectory's on its first updates."""
-    request = _request(method)
+    request = _request(setting)
     finished = run_checks(EXACT_CHECKS, answer(estimator.estimate, request))
     return finished + run_checks(TRAJECTORY_CHECKS, follow(estimator.estimate, request, _UPDATES))
 
 
-def _detection(bug: str | None, estimator: type[Textbook], method: str) -> Detection:
-    return Detection(bug, detect(estimator, method))
+def _detection(bug: str | None, estimator: type[Textbook], setting: str) -> Detection:
+    return Detection(bug, detect(estimator, setting))
 
 
 def _cases(trial: Trial) -> Cases[Detection]:
     if (area := trial.condition["area"]) == _CONTROL:
-        return {method: partial(_detection, None, Textbook, method) for method in METHODS}
+        return {name: partial(_detection, None, Textbook, name) for name in SETTINGS}
     bugs = (bug for bug in BUGS.values() if bug.area == area)
-    return {bug.name: partial(_detection, bug.name, bug.estimator, bug.method) for bug in bugs}
+    return {bug.name: partial(_detection, bug.name, bug.estimator, bug.setting) for bug in bugs}
 
 
 def _caught(detection: Detection) -> Measurement | None:
@@ -95,7 +103,7 @@ def _show(records: pd.DataFrame) -> Iterator[Captioned]:
         catching = {name for bug in bugs for name in found[bug.name]}
         checks = [each.name for each in order if each.name in catching]
         marks = [["●" if name in found[bug.name] else "" for name in checks] for bug in bugs]
-        labels = [(bug.area, f"{bug.description} ({bug.method})") for bug in bugs]
+        labels = [(bug.area, f"{bug.description} ({bug.setting})") for bug in bugs]
         caught = sum(bool(found[bug.name]) for bug in bugs)
         table = pd.DataFrame(marks, pd.MultiIndex.from_tuples(labels), checks)
         yield f"{caught} of {len(bugs)} bugs are caught. A dot marks a check that fails.", table

@@ -60,8 +60,12 @@ _FULL = [
 def _cases(trial: Trial) -> Cases[Candidate]:
     request = scenario(trial.condition, trial.seed)
     tiny = trial.condition.get("n") == _ENUMERABLE
-    methods = ("VB",) if tiny else methods_for(trial.condition["model"])
-    return {name: partial(answer, trial.estimator, by_method(request, name)) for name in methods}
+    methods = trial.methods(("VB",) if tiny else methods_for(trial.condition["model"]))
+    return {
+        name: partial(answer, trial.estimator, by_method(request, method))
+        for name, method in methods.items()
+        if method == "VB" or not tiny
+    }
 
 
 GROUP = Group(
@@ -75,4 +79,5 @@ GROUP = Group(
     {"quick": _QUICK, "full": _FULL},
     _cases,
     takes_estimator=True,
+    takes_objective=True,
 )

@@ -19,6 +19,7 @@ GROUP = Group(
     dict.fromkeys(LEVELS, _CONDITIONS),
     agreements,
     takes_estimator=True,
+    takes_objective=True,
     samples=True,
     exhibit=OVER_POSTERIOR,
 )

@@ -5,6 +5,7 @@ from functools import cache, partial
 
 import pandas as pd
 
+from cdmref import Method
 from cdmref_validation.agreement import POSTERIOR_CHECKS, Agreement
 from cdmref_validation.draws import Draws, sample
 from cdmref_validation.statement import MONOTONE
@@ -16,19 +17,23 @@ POSTERIORS = ("plain", "monotone")
 
 
 def agreements(trial: Trial) -> Cases[Agreement]:
-    """Hold the plain or the monotone methods against one posterior, under BM's priors."""
+    """Hold the plain or the monotone methods against one posterior: BM's, or a user's own."""
     request = scenario(trial.condition, trial.seed)
     monotone = trial.condition["posterior"] == "monotone"
 
     @cache
     def draws() -> Draws:
-        return sample(by_method(request, "BMM" if monotone else "BM").problem(), trial.seed)
+        method = trial.objective or ("BMM" if monotone else "BM")
+        return sample(by_method(request, method).problem(), trial.seed)
 
-    def compare(method: str) -> Agreement:
+    def compare(method: str | Method) -> Agreement:
         return Agreement(answer(trial.estimator, by_method(request, method)), draws())
 
-    methods = methods_for(trial.condition["model"])
-    return {name: partial(compare, name) for name in methods if (name in MONOTONE) == monotone}
+    return {
+        name: partial(compare, method)
+        for name, method in trial.methods(methods_for(trial.condition["model"])).items()
+        if (name in MONOTONE if isinstance(method, str) else bool(method.monotone)) == monotone
+    }
 
 
 def _show(records: pd.DataFrame) -> Iterator[Captioned]:
@@ -67,5 +72,6 @@ GROUP = Group(
     {"quick": [], "full": _FULL},
     agreements,
     takes_estimator=True,
+    takes_objective=True,
     samples=True,
 )

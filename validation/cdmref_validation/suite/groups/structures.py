@@ -2,13 +2,16 @@
 
 from functools import partial
 from itertools import product
+from typing import Any
 
 import numpy as np
 
 import cdmref
+from cdmref.simulation import Condition
 from cdmref_validation.candidate import Candidate
 from cdmref_validation.certificate import CERTIFICATE_CHECKS
 from cdmref_validation.suite.group import Cases, Group, Trial
+from cdmref_validation.suite.protocol import Request
 from cdmref_validation.suite.scenarios import MIXED, by_method, methods_for, scenario, simulated
 
 _STRUCTURES = ("saturated", "independent", "loglinear", "higher-order")
@@ -35,31 +38,28 @@ _FULL = [
 ]
 
 
+def fitted(condition: Condition, sample: Request, **options: Any) -> Candidate:
+    """Fit a request under a condition's structure, hierarchy and groups, or other ``options``."""
+    free_items = _GROUPS[condition["groups"]]
+    settings: dict[str, Any] = {
+        "model": sample.model,
+        "method": sample.method,
+        "prior": sample.prior,
+        "sampling_weights": sample.sampling_weights,
+        "structure": condition["structure"],
+        "hierarchy": _HIERARCHIES[condition["hierarchy"]],
+        "groups": None if free_items is None else np.arange(len(sample.responses)) % 2,
+        "free_items": free_items,
+    }
+    fit = cdmref.fit(sample.responses, sample.q, starts=1, progress=False, **settings | options)
+    return Candidate.of(fit)
+
+
 def _cases(trial: Trial) -> Cases[Candidate]:
     condition, sample = trial.condition, scenario(trial.condition, trial.seed)
-    free_items = _GROUPS[condition["groups"]]
-    groups = None if free_items is None else np.arange(len(sample.responses)) % 2
-
-    def fit(method: str) -> Candidate:
-        result = cdmref.fit(
-            sample.responses,
-            sample.q,
-            model=sample.model,
-            method=method,
-            prior=by_method(sample, method).prior,
-            sampling_weights=sample.sampling_weights,
-            structure=condition["structure"],
-            hierarchy=_HIERARCHIES[condition["hierarchy"]],
-            groups=groups,
-            free_items=free_items,
-            starts=1,
-            progress=False,
-        )
-        return Candidate.of(result)
-
     conjugate = condition["structure"] == "saturated"
     methods = [name for name in methods_for(condition["model"]) if conjugate or name != "VB"]
-    return {name: partial(fit, name) for name in methods}
+    return {name: partial(fitted, condition, by_method(sample, name)) for name in methods}
 
 
 GROUP = Group(

@@ -33,7 +33,7 @@ def follow(estimator: Estimator, request: Request, updates: int) -> Trajectory:
         for count in range(1, updates + 1)
     ]
     given = Estimates(start.item_probabilities, start.class_proportions)
-    return later if later[0].variational else [Candidate(problem, request.method, given), *later]
+    return later if later[0].variational else [replace(later[0], estimates=given, fit=None), *later]
 
 
 def _worst(
@@ -55,15 +55,15 @@ TRAJECTORY_CHECKS: tuple[Check[Trajectory], ...] = (
     Check(
         "each update",
         "Every update is the oracle's E-step followed by cvxpy's M-step (for VB, the conjugate "
-        "update): the largest difference in a class, or in a group with over 1e-4 of its item's "
-        "weight.",
+        "update): the largest difference in a class, or in a latent group with over 1e-4 of its "
+        "block's weight.",
         1e-5,
-        "Convex solvers are good to about 1e-6 on such groups; lighter ones have no sharp optimum.",
+        "Convex solvers are good to about 1e-6 on those; lighter ones have no sharp optimum.",
         partial(_worst, Candidate.distance_from_update),
     ),
     Check(
         "each M-step objective",
-        "Every update reaches the optimum of cvxpy's M-step: the largest difference on an item, "
+        "Every update reaches the optimum of cvxpy's M-step: the largest difference on a block, "
         "per person.",
         1e-7,
         "Convex solvers reach the objective to about 1e-9 per person.",
@@ -90,8 +90,8 @@ def _conditions(updates: int, *designs: tuple[int, int, str, str, str]) -> list:
 def _cases(trial: Trial) -> Cases[Trajectory]:
     request, updates = scenario(trial.condition, trial.seed), trial.condition["updates"]
     return {
-        method: partial(follow, trial.estimator, by_method(request, method), updates)
-        for method in methods_for(trial.condition["model"])
+        name: partial(follow, trial.estimator, by_method(request, method), updates)
+        for name, method in trial.methods(methods_for(trial.condition["model"])).items()
     }
 
 
@@ -112,4 +112,5 @@ GROUP = Group(
     },
     _cases,
     takes_estimator=True,
+    takes_objective=True,
 )

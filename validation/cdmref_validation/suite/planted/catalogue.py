@@ -8,11 +8,11 @@ from cdmref_validation.suite.planted.textbook import Textbook
 
 @dataclass(frozen=True)
 class Bug:
-    """A mistaken estimator, the part of the algorithm at fault, and the method to run it as."""
+    """A mistaken estimator, the part of the algorithm at fault, and the setting to run it in."""
 
     name: str
     area: str
-    method: str
+    setting: str
     description: str
     estimator: type[Textbook]
 
@@ -20,11 +20,11 @@ class Bug:
 BUGS: dict[str, Bug] = {}
 
 
-def planted[T: type[Textbook]](area: str, method: str, description: str) -> Callable[[T], T]:
+def planted[T: type[Textbook]](area: str, setting: str, description: str) -> Callable[[T], T]:
     """Enter a subclass of ``Textbook`` in the register."""
 
     def enter(estimator: T) -> T:
-        BUGS[estimator.__name__] = Bug(estimator.__name__, area, method, description, estimator)
+        BUGS[estimator.__name__] = Bug(estimator.__name__, area, setting, description, estimator)
         return estimator
 
     return enter

@@ -1,8 +1,8 @@
 """The five estimators as a textbook gives them, in steps small enough to replace one at a time.
 
-It covers G-DINA, DINA, DINO and LLM items, and is meant for small problems. It takes its layout of
-latent groups from the oracle, since its purpose is to test the checks and not to be a second
-opinion.
+It covers G-DINA, DINA and DINO items, any on a logit link, fixed probabilities and the lasso. It is
+meant for small problems. It takes its layout of latent groups from the oracle, since its purpose is
+to test the checks and not to be a second opinion.
 """
 
 import numpy as np
@@ -62,7 +62,7 @@ class Textbook:
         else:
             items = self.design.read_patterns(given.item_probabilities)
             classes = self.design.read_classes(given.class_proportions)[0]
-        return items[self.design.representatives], classes / classes.sum()
+        return self.with_fixed(items[self.design.representatives]), classes / classes.sum()
 
     def run(self) -> Estimates:
         items, classes = self.start()
@@ -73,7 +73,7 @@ class Textbook:
             items, classes = self.update(self.counts(posterior), items)
             logs = self.expected_logs() if self.variational else self.logs(items, classes)
             posterior, total = self.e_step(logs)
-            self.trace.append(total + self.log_prior(logs))
+            self.trace.append(total + self.log_prior(logs) - self.penalty(items))
             if self.request.updates is None and self.converged(before, items, classes):
                 break
         return self.report(items, classes)
@@ -108,14 +108,17 @@ class Textbook:
             self.shapes = counts[0] + self.item_prior, counts[1] + self.class_prior
             return self.shapes[0][0] / self.shapes[0].sum(0), self.shapes[1] / self.shapes[1].sum()
         answers, people = map(np.add, counts, self.pseudo_counts())
-        items = self.rates(answers)
+        items = self.with_fixed(self.rates(answers))
         for block in self.design.blocks:
             places = block.latent_groups
-            if not block.saturated:
+            if not block.saturated or self.problem.log_prior is not None:
                 items[places] = self.logistic(block, answers[:, places], current[places])
             elif self.problem.monotone and (block.gains(items[places]) < 0).any():
                 items[places] = self.pool(block, items[places], answers[:, places].sum(axis=0))
         return np.clip(items, _FLOOR, 1 - _FLOOR), np.maximum(people / people.sum(), _FLOOR)
+
+    def with_fixed(self, items: Floats) -> Floats:
+        return np.where(np.isnan(self.design.held), items, self.design.held)
 
     def rates(self, answers: Floats) -> Floats:
         return answers[0] / answers.sum(axis=0)
@@ -129,16 +132,35 @@ class Textbook:
     def logistic(self, block: Block, answers: Floats, current: Floats) -> Floats:
         """Logistic regression by Newton's method."""
         if block.link.name != "logit" or self.problem.monotone:
-            raise NotImplementedError("Of the additive models, only the plain LLM is covered.")
+            raise NotImplementedError("Of the models in effects, only plain logits are covered.")
         matrix, sizes = block.matrix, answers.sum(axis=0)
         for _ in range(self.newton_steps):
             variance = sizes * current * (1 - current)
-            target = variance * special.logit(current) + answers[0] - sizes * current
-            effects = np.linalg.solve(matrix.T * variance @ matrix, matrix.T @ target)
-            current, before = special.expit(matrix @ effects), current
+            predictor = special.logit(current) - block.offset
+            target = variance * predictor + answers[0] - sizes * current
+            effects = self.newton_step(block, matrix.T * variance @ matrix, matrix.T @ target)
+            current, before = block.probabilities(effects), current
             if np.abs(current - before).max() < _NEWTON_SETTLED:
                 break
         return current
+
+    def penalties(self, block: Block) -> Floats:
+        """What the lasso takes off the objective for a unit of each effect."""
+        return self.problem.n * getattr(self.request.method, "strength", 0.0) * ~block.is_intercept
+
+    def newton_step(self, block: Block, information: Floats, target: Floats) -> Floats:
+        """Maximise target . b - b' information b / 2 - penalties . |b|, through its dual."""
+        penalties = self.penalties(block)
+        if (penalised := penalties > 0).any():
+            whitening = np.linalg.inv(np.linalg.cholesky(information))
+            columns = (whitening * penalties)[:, penalised]
+            signs = optimize.lsq_linear(columns, whitening @ target, (-1, 1), "bvls", tol=1e-14).x
+            target = target - np.diag(penalties)[:, penalised] @ signs
+        return np.linalg.solve(information, target)
+
+    def penalty(self, items: Floats) -> float:
+        blocks = self.design.blocks if self.problem.log_prior is not None else ()
+        return sum(self.penalties(b) @ abs(b.effects(items[b.latent_groups])) for b in blocks)
 
     def log_prior(self, logs: Tables) -> float:
         """What the objective adds to the E-step's total; for VB, minus the divergences."""
