@@ -100,7 +100,7 @@ def _block_bounds(block: Block, monotone: bool) -> list[tuple[int, Floats, Float
     implied[:, :-1] *= np.abs(implied[:, :-1]) > _ZERO
     return [
         *((at, low @ spread, high @ spread) for at, (low, high) in zip(basis, bounds, strict=True)),
-        *((at, implied[at : at + 1], None) for at in np.setdiff1d(np.arange(size), basis)),
+        *((at, implied[at : at + 1], None) for at in range(size) if at not in basis),
     ]
 
 

@@ -174,13 +174,14 @@ class PenalisedStep:
             [block.effects(values[block.latent_groups]) for block in self._blocks]
         )
         rows, limits = self._inequalities
-        parts = (rows.toarray(), limits, np.inf), (self._sums, 1, 1)
+        parts: Any = (rows.toarray(), limits, np.inf), (self._sums, 1, 1)
+        constraints: Any = [LinearConstraint(*part) for part in parts if len(part[0])]
         found = minimize(
             lambda unknowns: -self._evaluate(unknowns)[1],
             start,
             method="SLSQP",
             jac=lambda unknowns: -self._gradient(unknowns),
-            constraints=[LinearConstraint(*part) for part in parts if len(part[0])],
+            constraints=constraints,
             options=_SEARCH,
         )
         return self._evaluate(found.x)[0]

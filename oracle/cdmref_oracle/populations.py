@@ -88,11 +88,14 @@ class Populations:
 
     def _table(self, values: Mapping[Hashable, pd.Series]) -> pd.DataFrame:
         """Pooled reduced pattern x group; NaN where the pattern is another group's."""
-        table = pd.DataFrame(np.nan, self.pooled.cells, range(len(self.parts)))
-        for column, label in enumerate(self.parts):
-            labels = [(self._name(item, label), pattern) for item, pattern in self.problem.cells]
-            table.loc[labels, column] = self.problem.design.read_patterns(values[label])
-        return table
+        columns = {
+            label: pd.Series(
+                self.problem.design.read_patterns(values[label]),
+                self.problem.cells.map(lambda at, label=label: (self._name(at[0], label), at[1])),
+            ).reindex(self.pooled.cells)
+            for label in self.parts
+        }
+        return pd.DataFrame(columns)
 
     def total(self, values: Mapping[Hashable, pd.Series]) -> pd.Series:
         """Add the groups' values by (item, pattern) onto the pooled items."""

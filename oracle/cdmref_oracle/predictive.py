@@ -135,7 +135,7 @@ def _joints(
     for group, places in enumerate(problem.design.pattern_of):
         members = np.flatnonzero(problem.group_of_row[rows] == group)
         for some in np.split(members, range(_PATTERNS_AT_ONCE, len(members), _PATTERNS_AT_ONCE)):
-            given = np.hstack(indicators(problem.answers[rows[some]])).T
+            given = np.hstack([*indicators(problem.answers[rows[some]])]).T
             for draws in (slice(start, start + step) for start in range(0, len(log_classes), step)):
                 table = np.concatenate([logs[draws, places.T] for logs in log_answers], axis=2)
                 joint = np.tensordot(table, given, 1)

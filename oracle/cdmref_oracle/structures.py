@@ -205,14 +205,14 @@ class Structure:
         return np.array(list(map(self._nearest, proportions, starts)))
 
     def _nearest(self, target: Floats, start: Floats) -> Floats:
-        return least_squares(
-            lambda values: self.implied(values[None])[0] - target,
-            np.clip(start, -self.bounds, self.bounds),
-            lambda values: self.derivatives(values, target)[0],
-            Bounds(-self.bounds, self.bounds),
-            xtol=1e-14,
-            gtol=None,
-        ).x
+        def residuals(values: Floats) -> Floats:
+            return self.implied(values[None])[0] - target
+
+        def jacobian(values: Floats) -> Floats:
+            return self.derivatives(values, target)[0]
+
+        inside, bounds = np.clip(start, -self.bounds, self.bounds), (-self.bounds, self.bounds)
+        return least_squares(residuals, inside, jacobian, bounds, xtol=1e-14, gtol=None).x
 
     def maximiser(self, shares: Floats, start: pd.Series | None) -> tuple[Floats, str]:
         """The proportions that maximise shares . log(proportions), and the solver's status."""

@@ -36,7 +36,7 @@ _SMALLEST_SHOWN = 1e-17
 @styled
 def estimates_over_posterior(table: pd.DataFrame, title: str) -> Figure:
     """Draw a ``Comparison.table``."""
-    labels = table.index.droplevel("fit").unique()  # a hierarchy leaves some out of its fit
+    labels = table.droplevel("fit").index.unique()  # a hierarchy leaves some out of its fit
     fits = {
         name: rows.droplevel("fit").reindex(labels)
         for name, rows in table.groupby(level="fit", sort=False)

@@ -102,8 +102,10 @@ def built_in_name(method: str | Method) -> str | None:
 
 @lru_cache(maxsize=64)
 def _item_model(model: str | ItemModel) -> str | oracle.ItemModel:
-    if isinstance(model, str) or model.is_built_in:
-        return getattr(model, "name", model)
+    if isinstance(model, str):
+        return model
+    if model.is_built_in:
+        return model.name
     return oracle.ItemModel(model.name, model.design, model.link.name, model.shared)
 
 

@@ -160,7 +160,7 @@ def _fingerprint(
         for path in sorted(Path(inspect.getfile(package)).parent.rglob("*.py")):
             digest.update(path.read_bytes())
     try:
-        for code in filter(None, (function, objective and type(objective))):
+        for code in filter(None, (function, None if objective is None else type(objective))):
             digest.update(inspect.getsource(inspect.getmodule(code) or code).encode())
         digest.update(pickle.dumps(getattr(objective, "__dict__", None)))
     except (OSError, TypeError, AttributeError, pickle.PicklingError):

@@ -156,11 +156,13 @@ class Textbook:
             columns = (whitening * penalties)[:, penalised]
             signs = optimize.lsq_linear(columns, whitening @ target, (-1, 1), "bvls", tol=1e-14).x
             target = target - np.diag(penalties)[:, penalised] @ signs
-        return np.linalg.solve(information, target)
+        return np.linalg.solve(information, target).astype(float)
 
     def penalty(self, items: Floats) -> float:
         blocks = self.design.blocks if self.problem.log_prior is not None else ()
-        return sum(self.penalties(b) @ abs(b.effects(items[b.latent_groups])) for b in blocks)
+        return sum(
+            float(self.penalties(b) @ abs(b.effects(items[b.latent_groups]))) for b in blocks
+        )
 
     def log_prior(self, logs: Tables) -> float:
         """What the objective adds to the E-step's total; for VB, minus the divergences."""
