@@ -97,7 +97,7 @@ class Responses:
         counted = self.weights > 0
         patterns = self.patterns if counted.all() else np.where(counted, self.patterns, MISSING)
         groups = (patterns[:, first:end] for first, end in pairwise(self.group_starts))
-        return np.array([own.min(axis=1, initial=MISSING) < MISSING for own in groups])
+        return np.array([group.min(axis=1, initial=MISSING) < MISSING for group in groups])
 
     @property
     def squared_weights(self) -> Floats:
@@ -143,10 +143,10 @@ def from_codes(
     """Collapse item x person codes that are already checked."""
     persons = pd.RangeIndex(codes.shape[1]) if persons is None else persons
     population = np.zeros(len(persons), np.int64) if population is None else population
-    n_populations = len(group_labels) if group_labels else 1
+    n_groups = len(group_labels) if group_labels else 1
     holders, pattern_of_person = collapse(codes, population, n_categories)
     patterns = columns_of(codes, holders)
-    group_starts = population[holders].searchsorted(np.arange(n_populations + 1))
+    group_starts = population[holders].searchsorted(np.arange(n_groups + 1))
     for array in (pattern_of_person, frequencies, sampling_weights):
         if array is not None:
             array.flags.writeable = False

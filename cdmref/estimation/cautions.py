@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 
+import numpy as np
+
 from cdmref.errors import FitWarning, listing
 from cdmref.estimation.diagnostics import Diagnostics
 from cdmref.estimation.result import Fit
@@ -39,7 +41,8 @@ def problems(fit: Fit) -> Iterator[str]:
     found = fit.diagnostics
     if not (found.converged or fit.is_given):
         yield f"{fit.method} did not converge within max_iter={fit.estimator.max_iter} updates."
-    if items := found.unanswered_items:
+    unknown = np.compress(~fit.coverage.calibrated.any(axis=0), fit.specification.q.items)
+    if items := [item for item in found.unanswered_items if item in unknown]:
         yield f"Nobody answered item {listing(items)}, so it is not estimable."
     if names := names_by_group(found.unanswered_in_group):
         yield f"Nobody answered the free item {names}, so it is not estimable there."

@@ -24,26 +24,24 @@ _TIE = 1e-9  # relative
 EVEN_ODDS = 0.5
 
 
-def posteriors(specification: Model, tables: Tables, data: Responses) -> Iterator[Floats]:
+def posteriors(model: Model, tables: Tables, data: Responses) -> Iterator[Floats]:
     """Pattern x profile posterior probabilities, for one stretch of the patterns after another."""
-    return (work() for work in _stretches(specification, tables, data))
+    return (work() for work in _stretches(model, tables, data))
 
 
 def over_posteriors[R](
     function: Callable[[Floats], R],
-    specification: Model,
+    model: Model,
     tables: Tables,
     data: Responses,
 ) -> list[R]:
     """What a function makes of each stretch of ``posteriors``, on all threads."""
     with Threads() as threads:
-        return list(
-            threads.map(lambda work: function(work()), _stretches(specification, tables, data))
-        )
+        return list(threads.map(lambda work: function(work()), _stretches(model, tables, data)))
 
 
-def _stretches(specification: Model, tables: Tables, data: Responses) -> list[Callable[[], Floats]]:
-    arrays, classes = specification.classes, specification.class_of_profile
+def _stretches(model: Model, tables: Tables, data: Responses) -> list[Callable[[], Floats]]:
+    arrays, classes = model.classes, model.class_of_profile
     shares = np.array([row / np.bincount(classes, row)[classes] for row in tables.classes])
     n_lanes = -(-len(arrays.latent_groups) // len(shares) // LANES) * LANES
     factors = layout.pack(tables.items, tables.classes)
@@ -66,36 +64,36 @@ def _stretches(specification: Model, tables: Tables, data: Responses) -> list[Ca
     return [partial(posterior, first) for first in range(0, len(data.weights), step)]
 
 
-def mastery(specification: Model, tables: Tables, data: Responses) -> Floats:
+def mastery(model: Model, tables: Tables, data: Responses) -> Floats:
     """Pattern x attribute posterior probabilities of mastery."""
-    profiles = specification.profiles.astype(float)
-    stretches = over_posteriors(lambda each: each @ profiles, specification, tables, data)
+    profiles = model.profiles.astype(float)
+    stretches = over_posteriors(lambda each: each @ profiles, model, tables, data)
     return np.minimum(np.concatenate(stretches), 1.0)  # a sum of shares can round above one
 
 
 def above(threshold: float) -> Rule:
     """The rule that takes each attribute whose probability of mastery exceeds a threshold."""
 
-    def rule(specification: Model, tables: Tables, data: Responses) -> tuple[Codes, Flags]:
-        excess = mastery(specification, tables, data) - threshold
+    def rule(model: Model, tables: Tables, data: Responses) -> tuple[Codes, Flags]:
+        excess = mastery(model, tables, data) - threshold
         return (excess > _TIE).view(np.uint8), (abs(excess) <= _TIE).any(axis=1)
 
     return rule
 
 
-def _modal(specification: Model, tables: Tables, data: Responses) -> tuple[Codes, Flags]:
+def _modal(model: Model, tables: Tables, data: Responses) -> tuple[Codes, Flags]:
     def modes(posterior: Floats) -> tuple[Integers, Flags]:
         found = np.empty(len(posterior), np.int64), np.empty(len(posterior), bool)
         find_modes(posterior, _TIE, *found)
         return found
 
-    chosen, tied = zip(*over_posteriors(modes, specification, tables, data), strict=True)
-    return specification.profiles[np.concatenate(chosen)], np.concatenate(tied)
+    chosen, tied = zip(*over_posteriors(modes, model, tables, data), strict=True)
+    return model.profiles[np.concatenate(chosen)], np.concatenate(tied)
 
 
-def _likeliest(specification: Model, tables: Tables, data: Responses) -> tuple[Codes, Flags]:
-    flat = np.full(tables.classes.shape, 1 / len(specification.profiles))
-    return _modal(specification, Tables(tables.items, flat), data)
+def _likeliest(model: Model, tables: Tables, data: Responses) -> tuple[Codes, Flags]:
+    flat = np.full(tables.classes.shape, 1 / len(model.profiles))
+    return _modal(model, Tables(tables.items, flat), data)
 
 
 # Each rule gives a profile for each pattern, and whether it was tied. A tie goes to the profile

@@ -18,7 +18,7 @@ from cdmref.model.tables import NOBODY, Counts
 class Answered(NamedTuple):
     """What the people who count in a fit answered.
 
-    ``items`` is population x item. ``attribute_pairs`` is population x attribute x attribute:
+    ``items`` is group x item. ``attribute_pairs`` is group x attribute x attribute:
     whether one person answered items on both.
     """
 
@@ -26,18 +26,18 @@ class Answered(NamedTuple):
     attribute_pairs: Flags
 
     @classmethod
-    def by(cls, data: Responses, specification: Model) -> Self:
+    def by(cls, data: Responses, model: Model) -> Self:
         """Look through some responses."""
         if data.patterns.max() < MISSING:
-            return cls.together(data.answered_items, specification)
-        met = (items_by_attribute(specification, data) > 0) & (data.weights > 0)[:, None]
+            return cls.together(data.answered_items, model)
+        met = (items_by_attribute(model, data) > 0) & (data.weights > 0)[:, None]
         groups = (met[first:end].astype(np.float32) for first, end in pairwise(data.group_starts))
-        return cls(data.answered_items, np.array([own.T @ own > 0 for own in groups]))
+        return cls(data.answered_items, np.array([group.T @ group > 0 for group in groups]))
 
     @classmethod
-    def together(cls, items: Flags, specification: Model) -> Self:
-        """For people who each answered all of their population's items."""
-        met = items @ specification.q.values.astype(bool)
+    def together(cls, items: Flags, model: Model) -> Self:
+        """For people who each answered all of their group's items."""
+        met = items @ model.q.values.astype(bool)
         return cls(items, met[:, :, None] & met[:, None])
 
 
@@ -45,12 +45,12 @@ class Answered(NamedTuple):
 class Coverage:
     """The parts of a model on which its data bear."""
 
-    specification: Model
+    model: Model
     answered: Answered
 
     @property
     def measured(self) -> Flags:
-        """Population x attribute: whether an answered item requires it.
+        """Group x attribute: whether an answered item requires it.
 
         If none does, the likelihood is the same whatever share of the population has mastered it.
         """
@@ -58,12 +58,12 @@ class Coverage:
 
     @cached_property
     def linked(self) -> Flags:
-        """Population x attribute x attribute: whether the fit knows how the two go together."""
+        """Group x attribute x attribute: whether the fit knows how the two go together."""
         both = self._both_measured
-        if not self.specification.structure.has_pair_parameters:
+        if not self.model.structure.has_pair_parameters:
             return both
         linked = self.answered.attribute_pairs.copy()
-        for first, second in self.specification.attributes.prerequisites:
+        for first, second in self.model.attributes.prerequisites:
             linked[:, first, second] = linked[:, second, first] = both[:, first, second]
         return linked
 
@@ -74,28 +74,28 @@ class Coverage:
 
     @property
     def has_proportions(self) -> Flags:
-        """By population: whether its class proportions are estimable, as far as pairs tell."""
+        """By group: whether its class proportions are estimable, as far as pairs tell."""
         return self.linked.all(axis=(1, 2))
 
     @cached_property
     def calibrated(self) -> Flags:
-        """Population x item: whether its probabilities are known, from answers or by being held."""
-        model = self.specification
+        """Group x item: whether its probabilities are known, from answers or by being held."""
+        model = self.model
         by_pattern = model.by_pattern(self._is_known)
         return np.logical_and.reduceat(by_pattern, model.patterns.first[:-1], axis=1)
 
     @cached_property
     def _is_answered(self) -> Flags:
         """By latent group: whether anyone who shares it answered its item."""
-        model, answered = self.specification, np.zeros(self.specification.n_latent, bool)
+        model, answered = self.model, np.zeros(self.model.n_latent, bool)
         answered[model.latent_of_pattern[self.answered.items[:, model.patterns.item]]] = True
         return answered
 
     @cached_property
     def _is_known(self) -> Flags:
         """The same, or held, or determined by the effects that answered items share with it."""
-        known = self._is_answered | ~self.specification.measurement.is_estimated
-        for block in () if known.all() else self.specification.blocks:
+        known = self._is_answered | ~self.model.measurement.is_estimated
+        for block in () if known.all() else self.model.blocks:
             if self._n_informed(block) == block.design.shape[1]:
                 known[block.latent_groups] = True
         return known
@@ -103,8 +103,8 @@ class Coverage:
     @cached_property
     def informed(self) -> Flags:
         """By effect: whether any answer bears on it."""
-        informed = np.ones(self.specification.measurement.n_effects, bool)
-        for block in () if self._is_answered.all() else self.specification.blocks:
+        informed = np.ones(self.model.measurement.n_effects, bool)
+        for block in () if self._is_answered.all() else self.model.blocks:
             informed[block.effects] = block.design[self._is_answered[block.latent_groups]].any(
                 axis=0
             )
@@ -112,8 +112,8 @@ class Coverage:
 
     def is_determined(self, counts: Counts) -> Flags:
         """By latent group: whether its probability is held, or follows from anyone's answers."""
-        determined = (counts.total >= NOBODY) | ~self.specification.measurement.is_estimated
-        for block in self.specification.blocks:
+        determined = (counts.total >= NOBODY) | ~self.model.measurement.is_estimated
+        for block in self.model.blocks:
             rows = block.design[determined[block.latent_groups]]
             if len(rows) < len(block.design) and len(independent_columns(rows.T)) == rows.shape[1]:
                 determined[block.latent_groups] = True
@@ -128,13 +128,13 @@ class Coverage:
 
     @cached_property
     def usable_items(self) -> Flags:
-        """Population x item: whether the fit can interpret a new answer."""
-        return self.calibrated & ~(~self.measured @ self.specification.q.values.T.astype(bool))
+        """Group x item: whether the fit can interpret a new answer."""
+        return self.calibrated & ~(~self.measured @ self.model.q.values.T.astype(bool))
 
     @cached_property
     def n_parameters(self) -> int:
         """Those of the answered items, and of each group's proportions of the attributes it met."""
-        model = self.specification
+        model = self.model
         of_items = (
             model.measurement.n_effects
             if self._is_answered.all()
@@ -150,12 +150,12 @@ class Coverage:
 
 
 def effective_sizes(data: Responses) -> Floats:
-    """By population, as many unweighted people as would be as precise: (Σ w)² / Σ w²."""
+    """By group, as many unweighted people as would be as precise: (Σ w)² / Σ w²."""
     sums, squares = np.add.reduceat([data.weights, data.squared_weights], data.group_starts[:-1], 1)
     return sums**2 / squares
 
 
-def items_by_attribute(specification: Model, data: Responses) -> Integers:
+def items_by_attribute(model: Model, data: Responses) -> Integers:
     """Pattern x attribute: how many items that require it were answered."""
-    required = specification.q.values.T.astype(bool)
+    required = model.q.values.T.astype(bool)
     return np.array([(data.patterns[items] < MISSING).sum(axis=0) for items in required]).T

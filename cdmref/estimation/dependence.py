@@ -19,13 +19,13 @@ _FEWEST_EXPECTED = 15  # people; chance leaves so full a cell empty less than on
 _HARDLY_ANY = 0.02  # of those expected
 
 
-def dependent_pairs(specification: Model, right: Floats, data: Responses) -> list[tuple[str, str]]:
+def dependent_pairs(model: Model, right: Floats, data: Responses) -> list[tuple[str, str]]:
     """Pairs ``(item, other)`` on one attribute, where the item is right only if the other is.
 
     With a chance e of a guess or slip, about 4 e (1 - e) times as many people have one item right
     and the other wrong as would if the items were independent.
     """
-    first, q = specification.patterns.first, specification.q
+    first, q = model.patterns.first, model.q
     guesses, slips = right[:, first[:-1]].mean(axis=0), 1 - right[:, first[1:] - 1].mean(axis=0)
     noise = np.median(guesses + slips) / 2
     candidates = (sorted(errors.argsort()[:_CANDIDATES].tolist()) for errors in (guesses, slips))

@@ -67,17 +67,17 @@ class Diagnostics(Result):
     @property
     def boundary_prevalence(self) -> pd.Series:
         """Prevalences at which the sample has no masters, or nobody else, to within rounding."""
-        specification, sizes = self._specification, self._people.sum(axis=1, keepdims=True)
-        masters = self._people @ specification.profiles
+        model, sizes = self._model, self._people.sum(axis=1, keepdims=True)
+        masters = self._people @ model.profiles
         few = np.minimum(masters, sizes - masters) < (_UNSEEN_SHARE * sizes).clip(_UNSEEN_PEOPLE)
-        shares = self._solution.tables.classes @ specification.profiles
+        shares = self._solution.tables.classes @ model.profiles
         return self._by_attribute(shares, few & self._coverage.measured, "prevalence")
 
     @property
     def boundary_slopes(self) -> pd.Series:
         """Higher-order slopes that stopped at their bound."""
         measured = self._coverage.measured
-        if not isinstance(self._specification.structure, HigherOrder):
+        if not isinstance(self._model.structure, HigherOrder):
             return _empty("slope").copy()
         slopes = self._solution.params.structure[
             :, measured.shape[1] :
@@ -95,21 +95,21 @@ class Diagnostics(Result):
     @property
     def unlinked_attributes(self) -> list[tuple[str | int, ...]]:
         """Pairs of attributes that no one person met, each after its group if there are groups."""
-        names, labels = self._specification.q.attributes, self._specification.groups.labels
+        names, labels = self._model.q.attributes, self._model.groups.labels
         return [
-            (*(labels or ())[population : population + 1], names[first], names[second])
-            for population, first, second in np.argwhere(self._coverage.unlinked).tolist()
+            (*(labels or ())[group : group + 1], names[first], names[second])
+            for group, first, second in np.argwhere(self._coverage.unlinked).tolist()
         ]
 
     @property
     def excess_parameters(self) -> str:
         """In words, where the effective sample is no larger than the parameters; else empty."""
-        specification, sizes = self._specification, self._people.sum(axis=1)
+        model, sizes = self._model, self._people.sum(axis=1)
         effective = sizes if self._data is None else effective_sizes(self._data)
-        cases = [(specification.n_parameters, self._n, effective.sum(), "")]
-        structural = specification.structure.n_parameters(specification.attributes)
-        for group, label in enumerate(specification.groups.labels or ()):
-            blocks = (block for block in specification.blocks if block.group == group)
+        cases = [(model.n_parameters, self._n, effective.sum(), "")]
+        structural = model.structure.n_parameters(model.attributes)
+        for group, label in enumerate(model.groups.labels or ()):
+            blocks = (block for block in model.blocks if block.group == group)
             count, size, worth = (
                 structural + sum(len(each.is_intercept) for each in blocks),
                 sizes[group],
@@ -129,12 +129,12 @@ class Diagnostics(Result):
         """Pairs on one attribute where the first is right only if the second is; needs the data."""
         if self._data is None:
             return []
-        return dependent_pairs(self._specification, self._right, self._data)
+        return dependent_pairs(self._model, self._right, self._data)
 
     @property
     def extreme(self) -> pd.Series:
         """Identity-link effects below -1 or above 1."""
-        effects = item_effects(self._specification, self._solution.params, IDENTITY)
+        effects = item_effects(self._model, self._solution.params, IDENTITY)
         return effects[effects.abs() > 1 + ROUNDING]
 
     @property
@@ -142,7 +142,7 @@ class Diagnostics(Result):
         """Coefficients of variation above 0.3 over the independent starts; ``None`` after one."""
         if self._search.variation is None:
             return None
-        variation = self._specification.by_pattern(self._search.variation.right)
+        variation = self._model.by_pattern(self._search.variation.right)
         return self._by_pattern(variation, variation > UNSTABLE_VARIATION, "variation")
 
     @property
@@ -156,7 +156,7 @@ class Diagnostics(Result):
     @property
     def monotonicity_violations(self) -> pd.DataFrame:
         """Where one more attribute lowers the probability: ``item, lower, upper, drop``."""
-        (lower, upper), index = self._violations, self._specification.labels.pattern_index
+        (lower, upper), index = self._violations, self._model.labels.pattern_index
         table = index[lower].to_frame(index=False).rename(columns={"pattern": "lower"})
         return table.assign(
             upper=index.get_level_values("pattern")[upper],
@@ -166,21 +166,21 @@ class Diagnostics(Result):
     @property
     def empty_groups(self) -> pd.Series:
         """Expected sizes of the latent groups without data, which are not estimable."""
-        people = self._specification.by_pattern(self._solution.counts.total)
+        people = self._model.by_pattern(self._solution.counts.total)
         return self._by_pattern(people, (people < NOBODY) & self._is_estimated, "people")
 
     @property
     def n_distinguishable_profiles(self) -> int:
         """How many sets of profiles the test can tell apart."""
-        return int(self._specification.class_of_profile.max()) + 1
+        return int(self._model.class_of_profile.max()) + 1
 
     @property
     def indistinguishable_profiles(self) -> list[tuple[str, ...]]:
         """Sets of profiles that have the same probability on every item, whatever the data."""
-        specification = self._specification
+        model = self._model
         members: dict[int, list[str]] = {}
-        classes = specification.class_of_profile.tolist()
-        for profile, number in zip(specification.labels.profile_names, classes, strict=True):
+        classes = model.class_of_profile.tolist()
+        for profile, number in zip(model.labels.profile_names, classes, strict=True):
             members.setdefault(number, []).append(profile)
         return [tuple(profiles) for profiles in members.values() if len(profiles) > 1]
 
@@ -221,7 +221,7 @@ class Diagnostics(Result):
         calibrated = self._coverage.calibrated
         if not (unseen := ~calibrated & calibrated.any(axis=0)).any():
             return _empty("people").copy()
-        index = self._specification.labels.for_each_group(self._specification.q.to_frame().index)
+        index = self._model.labels.for_each_group(self._model.q.to_frame().index)
         sizes = self._people.sum(axis=1).repeat(unseen.shape[1])
         return pd.Series(sizes, index, name="people")[unseen.ravel()]
 
@@ -233,15 +233,13 @@ class Diagnostics(Result):
     @property
     def uninformative_attributes(self) -> list[str]:
         """Attributes whose mastery does not raise the probabilities of their items on average."""
-        flat = (
-            mean_effects(self._specification, self._right) < NO_EFFECT
-        ) & self._coverage.measured
-        return np.compress(flat.any(axis=0), self._specification.q.attributes).tolist()
+        flat = (mean_effects(self._model, self._right) < NO_EFFECT) & self._coverage.measured
+        return np.compress(flat.any(axis=0), self._model.q.attributes).tolist()
 
     def findings(self) -> dict[str, str]:
         """One line on each problem, for people to read."""
-        n_profiles, items = len(self._specification.profiles), self._specification.q.items
-        falling = self._specification.patterns.item.take(self._violations[0], mode="wrap")
+        n_profiles, items = len(self._model.profiles), self._model.q.items
+        falling = self._model.patterns.item.take(self._violations[0], mode="wrap")
         lines = {
             **self._describe_run(),
             "Sample size": self.excess_parameters,
@@ -291,15 +289,15 @@ class Diagnostics(Result):
     @property
     def _is_estimated(self) -> Flags:
         """Group x reduced pattern: whether its probability is not held."""
-        return self._specification.by_pattern(self._specification.measurement.is_estimated)
+        return self._model.by_pattern(self._model.measurement.is_estimated)
 
     @property
-    def _specification(self) -> Model:
-        return self._coverage.specification
+    def _model(self) -> Model:
+        return self._coverage.model
 
     @property
     def _people(self) -> Floats:
-        """Population x profile: the expected counts."""
+        """Group x profile: the expected counts."""
         return self._solution.counts.classes
 
     @property
@@ -310,12 +308,12 @@ class Diagnostics(Result):
 
     @cached_property
     def _right(self) -> Floats:
-        return self._specification.by_pattern(self._solution.tables.right)
+        return self._model.by_pattern(self._solution.tables.right)
 
     @cached_property
     def _violations(self) -> tuple[Integers, Integers]:
         """Positions among the flattened probabilities."""
-        steps = self._specification.patterns.steps
+        steps = self._model.patterns.steps
         rows = np.arange(self._right.size).reshape(self._right.shape)
         lower, upper = (rows[:, groups].ravel() for groups in steps.T)
         falling = self._right.flat[lower] - self._right.flat[upper] > ROUNDING
@@ -330,25 +328,23 @@ class Diagnostics(Result):
     def _by_attribute(self, values: Floats, kept: Flags, name: str) -> pd.Series:
         if not kept.any():  # every fit asks, and labelling is the slow part
             return _empty(name).copy()
-        return self._specification.labels.by_attribute(values, name)[kept.ravel()]
+        return self._model.labels.by_attribute(values, name)[kept.ravel()]
 
     def _by_pattern(self, values: Floats, kept: Flags, name: str) -> pd.Series:
-        return self._specification.labels.by_pattern(values, name)[kept.ravel()]
+        return self._model.labels.by_pattern(values, name)[kept.ravel()]
 
     def _by_profile(self, values: Floats, kept: Flags, name: str) -> pd.Series:
-        return self._specification.labels.by_profile(values, name)[kept.ravel()]
+        return self._model.labels.by_profile(values, name)[kept.ravel()]
 
     @cached_property
     def _kinds_of_answer(self) -> Integers:
-        specification = self._specification
-        by_group = self._solution.counts.items[:, specification.latent_of_pattern].sum(axis=1)
-        return (np.add.reduceat(by_group, specification.patterns.first[:-1], axis=1) > 0).sum(
-            axis=0
-        )
+        model = self._model
+        by_group = self._solution.counts.items[:, model.latent_of_pattern].sum(axis=1)
+        return (np.add.reduceat(by_group, model.patterns.first[:-1], axis=1) > 0).sum(axis=0)
 
     def _items_with_kinds_of_answer(self, kinds: int) -> list[str]:
         found = self._kinds_of_answer == kinds
-        return list(compress(self._specification.q.items, found.tolist()))
+        return list(compress(self._model.q.items, found.tolist()))
 
     def _describe_run(self) -> dict[str, str]:
         if self._solution.is_given:

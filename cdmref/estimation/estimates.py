@@ -232,17 +232,17 @@ class Estimates:
     @property
     def prevalence(self) -> pd.Series:
         """The share of the population that has mastered each attribute; NaN if it never met it."""
-        specification = self.specification
-        shares = self.params.tables.classes @ specification.profiles
+        model = self.specification
+        shares = self.params.tables.classes @ model.profiles
         estimates = np.where(self.coverage.measured, shares, np.nan)
-        return specification.labels.by_attribute(estimates, "prevalence")
+        return model.labels.by_attribute(estimates, "prevalence")
 
     @property
     def structure_parameters(self) -> pd.Series:
         """Such as log-linear effects, or higher-order intercepts and slopes; empty if saturated."""
-        specification = self.specification
-        names = specification.structure.terms(specification.attributes)
-        index = specification.labels.for_each_group(pd.Index(names, dtype=str, name="term"))
+        model = self.specification
+        names = model.structure.terms(model.attributes)
+        index = model.labels.for_each_group(pd.Index(names, dtype=str, name="term"))
         return pd.Series(self.params.structure.flatten(), index, name="estimate")
 
     @property
@@ -281,13 +281,9 @@ class Estimates:
         return self.data
 
     def _shapes(self, tables: Tables) -> Shapes:
-        specification, prior = self.specification, self.estimator.shapes
-        shapes = np.where(specification.measurement.is_estimated, tables.items, np.nan)
-        (b, a), classes = map(specification.by_pattern, shapes), tables.classes
-        beta = pd.DataFrame(
-            {"a": a.ravel(), "b": b.ravel()}, specification.labels.pattern_index.copy()
-        )
+        model, prior = self.specification, self.estimator.shapes
+        shapes = np.where(model.measurement.is_estimated, tables.items, np.nan)
+        (b, a), classes = map(model.by_pattern, shapes), tables.classes
+        beta = pd.DataFrame({"a": a.ravel(), "b": b.ravel()}, model.labels.pattern_index.copy())
         on_classes = prior is not None and prior.on_classes
-        return Shapes(
-            beta, specification.labels.by_profile(classes, "shape") if on_classes else None
-        )
+        return Shapes(beta, model.labels.by_profile(classes, "shape") if on_classes else None)

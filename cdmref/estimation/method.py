@@ -128,13 +128,12 @@ class Method:
                 f"{self.name} is {self.description} and takes no prior. "
                 "Leave the prior out, or use BM, BMM or VB."
             )
-        constrained = (block for block in model.blocks if self.monotone and block.expansion)
-        for block in constrained:
-            if block.predictor.monotone_start is None:
+        for predictor, blocks, *_ in model.measurement.batches if self.monotone else ():
+            if (blocks[0].expansion or not predictor.is_free) and predictor.monotone_start is None:
                 raise InputError(
-                    f"{self.name} keeps items monotone, which the fixed probabilities of item "
-                    f"{listing(model.q.items[item] for item in block.items)} do not allow. Hold "
-                    "all of the item's probabilities, or use a method such as EM or BM."
+                    f"{self.name} keeps items monotone, which the design or the fixed values of "
+                    f"item {listing(model.q.items[item] for item in blocks[0].items)} do not "
+                    "allow. Hold all of its probabilities, or use a method such as EM or BM."
                 )
         return self
 

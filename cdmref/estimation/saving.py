@@ -27,7 +27,7 @@ type Record = dict[str, Any]
 
 def to_json(fit: Estimates) -> str:
     """The stored form of a fit."""
-    specification, solution, search = fit.specification, fit.solution, fit.search
+    model, solution, search = fit.specification, fit.solution, fit.search
     record = {
         "format": FORMAT,
         "format_version": FORMAT_VERSION,
@@ -42,21 +42,23 @@ def to_json(fit: Estimates) -> str:
         "n_parameters": fit.n_parameters,
         "converged": fit.converged,
         "n_iter": fit.n_iter,
-        "items": specification.q.items,
-        "attributes": specification.q.attributes,
-        **orders(specification),
-        "q": dict(zip(specification.q.items, specification.q.values.tolist(), strict=True)),
-        "key": specification.q.key,
+        "items": model.q.items,
+        "attributes": model.q.attributes,
+        **orders(model),
+        "q": dict(zip(model.q.items, model.q.values.tolist(), strict=True)),
+        "key": model.q.key,
         "models": fit.models.to_dict(),
         "structure": fit.structure,
         **definitions.describe(fit),
-        "fixed": _fixed_record(specification),
+        "fixed": _fixed_record(model),
         "path": fit.path_rows,
         "hierarchy": fit.hierarchy,
         "groups": fit.groups,
-        "group_name": specification.groups.name,
+        "group_name": model.groups.name,
         "free_items": fit.free_items,
-        "answered": {name: own.tolist() for name, own in fit.coverage.answered._asdict().items()},
+        "answered": {
+            name: flags.tolist() for name, flags in fit.coverage.answered._asdict().items()
+        },
         "item_probabilities": _nested(fit.item_probabilities),
         "class_proportions": _nested(fit.parameters.class_proportions),
         "effects": solution.params.effects.tolist(),
@@ -71,20 +73,20 @@ def to_json(fit: Estimates) -> str:
         "data_digest": fit.data.digest if fit.data else fit.digest,
         "search": {
             **asdict(replace(search, variation=None)),
-            "variation": _tables_record(specification, search.variation),
+            "variation": _tables_record(model, search.variation),
         },
         "oriented": solution.oriented,
-        "source_counts": _tables_record(specification, solution.source),
-        "expected_counts": _tables_record(specification, solution.counts),
+        "source_counts": _tables_record(model, solution.source),
+        "expected_counts": _tables_record(model, solution.counts),
         "trace": solution.trace.tolist(),
     }
     return json.dumps(record, indent=1, allow_nan=False) + "\n"
 
 
-def orders(specification: Model) -> Record:
+def orders(model: Model) -> Record:
     """The order of the counts, which are lists: by profile, and by item and pattern."""
-    patterns = [list(path) for path in paths(specification.patterns.index)]
-    return {"profiles": specification.labels.profile_names.tolist(), "patterns": patterns}
+    patterns = [list(path) for path in paths(model.patterns.index)]
+    return {"profiles": model.labels.profile_names.tolist(), "patterns": patterns}
 
 
 @cache
@@ -113,15 +115,15 @@ def _prior_record(prior: Prior) -> Record:
     return {**shapes, "items": list(prior.items.items()), "classes": classes}
 
 
-def _fixed_record(specification: Model) -> list[list[float | None]] | None:
-    if specification.fixed is None:
+def _fixed_record(model: Model) -> list[list[float | None]] | None:
+    if model.fixed is None:
         return None
-    rows = specification.fixed.values.tolist()
+    rows = model.fixed.values.tolist()
     return [[None if np.isnan(value) else value for value in row] for row in rows]
 
 
-def _tables_record(specification: Model, tables: Tables | None) -> Record | None:
+def _tables_record(model: Model, tables: Tables | None) -> Record | None:
     if tables is None:
         return None
-    wrong, right = (specification.by_pattern(answer).tolist() for answer in tables.items)
+    wrong, right = (model.by_pattern(answer).tolist() for answer in tables.items)
     return {"wrong": wrong, "right": right, "profiles": tables.classes.tolist()}

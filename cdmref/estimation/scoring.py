@@ -61,7 +61,7 @@ class Scoring:
         values = np.concatenate(list(classification.posteriors(*self._arguments)))
         estimable = self.coverage.has_proportions[self.data.group_of_pattern]
         known = (estimable & self._known().any(axis=1))[:, None]
-        return by_person(self.data, values, self._specification.labels.profile_names.copy(), known)
+        return by_person(self.data, values, self._model.labels.profile_names.copy(), known)
 
     def classify(self, rule: str, threshold: float = EVEN_ODDS) -> tuple[pd.DataFrame, pd.Series]:
         """Each person's profile, and whether it was a tie."""
@@ -98,25 +98,25 @@ class Scoring:
     @cached_property
     def items_by_attribute(self) -> Integers:
         """Pattern x attribute: how many items that require it were answered."""
-        return items_by_attribute(self._specification, self.data)
+        return items_by_attribute(self._model, self.data)
 
     @property
-    def _specification(self) -> Model:
-        return self.coverage.specification
+    def _model(self) -> Model:
+        return self.coverage.model
 
     @property
     def _attributes(self) -> pd.Index:
-        return self._specification.q.to_frame().columns
+        return self._model.q.to_frame().columns
 
     @cached_property
     def _arguments(self) -> tuple[Model, Tables, Responses]:
         """Unmeasured attributes are summed out, lest their arbitrary shares choose a profile."""
-        specification, proportions = self._specification, self.tables.classes.copy()
+        model, proportions = self._model, self.tables.classes.copy()
         for shares, measured in zip(proportions, self.coverage.measured, strict=True):
             if not measured.all():
-                _, first, merged, _ = np.unique_all(bit_numbers(specification.profiles * measured))
+                _, first, merged, _ = np.unique_all(bit_numbers(model.profiles * measured))
                 shares[:] = np.bincount(first[merged], shares, len(shares)).clip(PROBABILITY_FLOOR)
-        return specification, Tables(self.tables.items, proportions), self.data
+        return model, Tables(self.tables.items, proportions), self.data
 
     def _known(self, by_likelihood: bool = False) -> Flags:
         """Pattern x attribute: whether any answer bears on it.
@@ -128,12 +128,12 @@ class Scoring:
         if data.patterns.max() < MISSING and self.coverage.measured.all():
             return np.ones((len(data.weights), 1), bool)
         met, linked = self.items_by_attribute > 0, self.coverage.linked
-        model = self._specification
+        model = self._model
         is_independent = model.structure == STRUCTURES["independent"]
         if by_likelihood or (is_independent and not model.attributes.prerequisites):
             linked = linked & np.eye(met.shape[1], dtype=bool)
         groups = zip(pairwise(data.group_starts), linked, strict=True)
-        return np.concatenate([met[first:end] @ own for (first, end), own in groups])
+        return np.concatenate([met[first:end] @ pairs for (first, end), pairs in groups])
 
 
 def read_rule(rule: str, threshold: float = EVEN_ODDS) -> Rule:
@@ -161,13 +161,11 @@ def check_reading(responses: object, reading: dict[str, Any]) -> None:
 
 
 def read_for(
-    specification: Model, responses: Table, reading: dict[str, Any], short_form: bool
+    model: Model, responses: Table, reading: dict[str, Any], short_form: bool
 ) -> Responses:
     """Read responses to the items, and in the groups, of an earlier fit."""
-    labels = specification.groups.labels
-    data, _ = read_data(
-        responses, specification.q, known_groups=labels, short_form=short_form, **reading
-    )
+    labels = model.groups.labels
+    data, _ = read_data(responses, model.q, known_groups=labels, short_form=short_form, **reading)
     if data.group_labels != labels:
         raise InputError(f"The groups of these responses are not the fit's ({labels or 'none'}).")
     return data

@@ -67,19 +67,19 @@ def search(
     fitter: Fitter, starts: Starts, seed: int, progress: bool | None
 ) -> tuple[Solution, Search]:
     """Solve a problem from the starts that ``cdmref.fit`` was asked for."""
-    specification = fitter.model
+    model = fitter.model
     large = fitter.lookups_per_update > _LARGE_PROBLEM
     wanted = (4 if large else _FIRST_ROUND) if starts is None else starts
     if isinstance(wanted, Parameters | list | tuple):
         given = [wanted] if isinstance(wanted, Parameters) else wanted
-        first = [Start.given(specification, *specification.labels.unlabel(each)) for each in given]
+        first = [Start.given(model, *model.labels.unlabel(each)) for each in given]
         if not first:
             raise InputError("starts is an empty list; give at least one cdmref.Parameters.")
     else:
-        first = [fixed_start(specification)]
+        first = [fixed_start(model)]
         if (count := whole_number("starts", wanted, least=1)) > 1:
             rng = np.random.default_rng(seed)
-            first += [random_start(specification, rng, turn % 2 == 0) for turn in range(1, count)]
+            first += [random_start(model, rng, turn % 2 == 0) for turn in range(1, count)]
 
     fitter.compile()
     total = None if starts is None else len(first)
@@ -95,21 +95,21 @@ def _search_on(
     fitter: Fitter, tally: "_Tally", rng: np.random.Generator, n_fresh: int, round_size: int
 ) -> None:
     """Run the rounds after the first, which had ``n_fresh`` starts."""
-    specification, idle = fitter.model, 0
+    model, idle = fitter.model, 0
     enough_fresh = min(_FRESH_STARTS, tally.affordable_starts())
     for _ in range(_MOST_ROUNDS):
-        before, best = tally.best.objective, Start.at(specification, tally.best.params)
+        before, best = tally.best.objective, Start.at(model, tally.best.params)
         if idle < min(len(tally.optima()) - 1, _MOST_IDLE_ROUNDS):
             more = [
-                nearby_start(specification, best, rng, turn % 4 == 1)
+                nearby_start(model, best, rng, turn % 4 == 1)
                 if turn % 2
-                else random_start(specification, rng, turn % 4 == 0)
+                else random_start(model, rng, turn % 4 == 0)
                 for turn in range(round_size)
             ]
             n_fresh += round_size // 2
         elif n_fresh < enough_fresh:
             turns, n_fresh = range(n_fresh, enough_fresh), enough_fresh
-            more = [random_start(specification, rng, turn % 2 == 0) for turn in turns]
+            more = [random_start(model, rng, turn % 2 == 0) for turn in turns]
         else:
             return
         tally.run(more, before - _ABANDONING_GAP)

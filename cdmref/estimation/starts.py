@@ -11,41 +11,41 @@ _ROUGH_CONCENTRATION = 0.5
 _JUMP = 0.4, 0.8
 
 
-def fixed_start(specification: Model) -> Start:
+def fixed_start(model: Model) -> Start:
     """P = 0.2 + 0.6 x the share of required attributes mastered, with uniform classes."""
-    weights = np.ones(len(specification.profiles))
-    return _for_all(specification, 0.2 + 0.6 * _shares(specification), weights)
+    weights = np.ones(len(model.profiles))
+    return _for_all(model, 0.2 + 0.6 * _shares(model), weights)
 
 
-def random_start(specification: Model, rng: np.random.Generator, rough: bool) -> Start:
+def random_start(model: Model, rng: np.random.Generator, rough: bool) -> Start:
     """Random guessing and slipping; a rough start also scatters the classes and middle patterns.
 
     Smooth starts reach good optima more often, and rough ones reach more of them.
     """
-    guess, slip = rng.uniform(*_ERROR_RATES, (2, len(specification.forms)))
-    shares, weights = _shares(specification), np.ones(len(specification.profiles))
+    guess, slip = rng.uniform(*_ERROR_RATES, (2, len(model.forms)))
+    shares, weights = _shares(model), np.ones(len(model.profiles))
     if rough:
         shares = np.where(shares % 1 > 0, rng.random(len(shares)), shares)
         # Profiles that the test cannot tell apart start equal, and so stay equal.
         weights = rng.gamma(_ROUGH_CONCENTRATION, size=len(weights))
-        weights = weights[specification.class_of_profile]
-    items = specification.patterns.item
-    return _for_all(specification, guess[items] + (1 - guess - slip)[items] * shares, weights)
+        weights = weights[model.class_of_profile]
+    items = model.patterns.item
+    return _for_all(model, guess[items] + (1 - guess - slip)[items] * shares, weights)
 
 
-def nearby_start(specification: Model, best: Start, rng: np.random.Generator, rough: bool) -> Start:
+def nearby_start(model: Model, best: Start, rng: np.random.Generator, rough: bool) -> Start:
     """A jump from the best optimum so far, part of the way to a random start."""
-    other, jump = random_start(specification, rng, rough), rng.uniform(*_JUMP)
+    other, jump = random_start(model, rng, rough), rng.uniform(*_JUMP)
     return Start(
         best.right + jump * (other.right - best.right),
         best.proportions + jump * (other.proportions - best.proportions),
     )
 
 
-def _for_all(specification: Model, right: Floats, weights: Floats) -> Start:
-    groups = np.ones((len(specification.groups), 1))
+def _for_all(model: Model, right: Floats, weights: Floats) -> Start:
+    groups = np.ones((len(model.groups), 1))
     return Start(groups * right, groups * (weights / weights.sum()))
 
 
-def _shares(specification: Model) -> Floats:
-    return specification.patterns.n_mastered / specification.patterns.n_required
+def _shares(model: Model) -> Floats:
+    return model.patterns.n_mastered / model.patterns.n_required

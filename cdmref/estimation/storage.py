@@ -151,28 +151,28 @@ def _weighted_as_one_sample(data: Responses, n: int) -> Responses:
     return replace(weighted(data, given * (n / (people @ given)), people), n=n)
 
 
-def _is_as_written(record: Record, specification: Model) -> bool:
+def _is_as_written(record: Record, model: Model) -> bool:
     """Whether the keys of version 1 still have their order, at every depth."""
     return (
         list(record)[:2] == ["format", "format_version"]
         and list(record["models"]) == record["items"]
-        and _keys(record["item_probabilities"]) == list(paths(specification.labels.pattern_index))
-        and _keys(record["class_proportions"]) == list(paths(specification.labels.profile_index))
+        and _keys(record["item_probabilities"]) == list(paths(model.labels.pattern_index))
+        and _keys(record["class_proportions"]) == list(paths(model.labels.profile_index))
     )
 
 
-def _is_as_listed(record: Record, specification: Model) -> bool:
-    return all(record[name] == order for name, order in orders(specification).items())
+def _is_as_listed(record: Record, model: Model) -> bool:
+    return all(record[name] == order for name, order in orders(model).items())
 
 
-def _answered(record: Record, specification: Model, solution: Solution) -> Answered:
-    people = specification.by_pattern(solution.counts.total)  # a shared item's are of all groups
-    items = np.add.reduceat(people, specification.patterns.first[:-1], axis=1) > 0
-    at_most = Answered.together(items, specification)
+def _answered(record: Record, model: Model, solution: Solution) -> Answered:
+    people = model.by_pattern(solution.counts.total)  # a shared item's are of all groups
+    items = np.add.reduceat(people, model.patterns.first[:-1], axis=1) > 0
+    at_most = Answered.together(items, model)
     if (stored := record["answered"]) is None:
         return at_most
     parts = at_most._asdict().items()
-    return Answered(*(np.array(stored[name], bool).reshape(own.shape) for name, own in parts))
+    return Answered(*(np.array(stored[name], bool).reshape(flags.shape) for name, flags in parts))
 
 
 def _keys(record: object) -> list[tuple[str, ...]]:
@@ -186,12 +186,12 @@ def _flat(record: Record, index: pd.Index) -> pd.Series:
     return pd.Series([reduce(getitem, path, record) for path in paths(index)], index)
 
 
-def _tables(specification: Model, record: Record) -> Tables:
+def _tables(model: Model, record: Record) -> Tables:
     wrong, right, profiles = (
         np.array(record[key], float) for key in ("wrong", "right", "profiles")
     )
-    items = np.array(list(map(specification.by_latent_group, (wrong, right))))
-    return Tables(items, profiles.reshape(len(specification.groups), len(specification.profiles)))
+    items = np.array(list(map(model.by_latent_group, (wrong, right))))
+    return Tables(items, profiles.reshape(len(model.groups), len(model.profiles)))
 
 
 def _estimator(record: Record, method: Method | None, structure: Structure | None) -> Estimator:
@@ -199,7 +199,9 @@ def _estimator(record: Record, method: Method | None, structure: Structure | Non
     q = stored_q(record["items"], record["attributes"], rows, record["key"])
     prior = None
     if stored := record["prior"]:
-        items = {key if isinstance(key, str) else tuple(key): own for key, own in stored["items"]}
+        items = {
+            key if isinstance(key, str) else tuple(key): shapes for key, shapes in stored["items"]
+        }
         prior = Prior(**{**stored, "items": items})
     attributes = read_attributes(q.attributes, record["hierarchy"])
     labels = record["groups"] and tuple(record["groups"])
@@ -219,25 +221,25 @@ def _estimator(record: Record, method: Method | None, structure: Structure | Non
     )
 
 
-def _results(record: Record, specification: Model) -> tuple[Solution, Search]:
+def _results(record: Record, model: Model) -> tuple[Solution, Search]:
     parameters = Parameters(
-        _flat(record["item_probabilities"], specification.labels.pattern_index),
-        _flat(record["class_proportions"], specification.labels.profile_index),
+        _flat(record["item_probabilities"], model.labels.pattern_index),
+        _flat(record["class_proportions"], model.labels.profile_index),
     )
-    right, proportions = specification.labels.unlabel(parameters)
-    tables, structure = specification.tables(right, proportions), specification.structure
+    right, proportions = model.labels.unlabel(parameters)
+    tables, structure = model.tables(right, proportions), model.structure
     if (structural := record["structure_parameters"]) is None:
-        structural = structure.recovered(specification.attributes, proportions)
+        structural = structure.recovered(model.attributes, proportions)
     if (effects := record["effects"]) is None:
-        effects = specification.effects_at(tables.right)
+        effects = model.effects_at(tables.right)
     solution = Solution(
         Params(
-            np.array(effects, float).reshape(specification.measurement.n_effects),
-            np.array(structural, float).reshape(specification.structure_start.shape),
+            np.array(effects, float).reshape(model.measurement.n_effects),
+            np.array(structural, float).reshape(model.structure_start.shape),
             tables,
         ),
-        source=_tables(specification, record["source_counts"]),
-        counts=_tables(specification, record["expected_counts"]),
+        source=_tables(model, record["source_counts"]),
+        counts=_tables(model, record["expected_counts"]),
         objective=float(record["objective"]),
         loglik=float(record["loglik"]),
         n_iter=int(record["n_iter"]),
@@ -248,5 +250,5 @@ def _results(record: Record, specification: Model) -> tuple[Solution, Search]:
     )
     search = record["search"]
     optima = tuple(Optimum(**optimum) for optimum in search["optima"])
-    variation = search["variation"] and _tables(specification, search["variation"])
+    variation = search["variation"] and _tables(model, search["variation"])
     return solution, Search(**{**search, "optima": optima, "variation": variation})

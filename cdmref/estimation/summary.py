@@ -98,14 +98,14 @@ def facts(fit: Estimates) -> dict[str, str]:
 
 
 def _items(fit: Estimates) -> pd.DataFrame:
-    specification, first = fit.specification, fit.specification.patterns.first
-    names = np.array(specification.q.attributes, object)
+    model, first = fit.specification, fit.specification.patterns.first
+    names = np.array(model.q.attributes, object)
     table = fit.models.to_frame()
-    table["attributes"] = [
-        ", ".join(names[required]) for required in specification.patterns.required
-    ]
-    prefixes = [f"{group_title(fit, own)} " for own in fit.groups or ()] if fit.free_items else [""]
-    rights = specification.by_pattern(fit.params.tables.right)
+    table["attributes"] = [", ".join(names[required]) for required in model.patterns.required]
+    prefixes = (
+        [f"{group_title(fit, name)} " for name in fit.groups or ()] if fit.free_items else [""]
+    )
+    rights = model.by_pattern(fit.params.tables.right)
     for prefix, right, calibrated in zip(prefixes, rights, fit.coverage.calibrated, strict=False):
         none, full = np.where(calibrated, [right[first[:-1]], right[first[1:] - 1]], np.nan)
         table[[f"{prefix}none", f"{prefix}all", f"{prefix}gain"]] = np.c_[none, full, full - none]

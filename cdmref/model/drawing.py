@@ -202,8 +202,8 @@ def draw_answers(
             for start in range(0, len(people), _ANSWERS_AT_ONCE):
                 stop_if_cancelled()
                 some = slice(start, start + _ANSWERS_AT_ONCE)
-                own = chances.take(people[some], axis=1)
-                rows[:, some] = rng.random(own.shape) < own
+                of_people = chances.take(people[some], axis=1)
+                rows[:, some] = rng.random(of_people.shape) < of_people
             bar.advance(len(rows))
     return answers
 

@@ -81,7 +81,14 @@ class ItemForm:
     def predictor(self) -> Predictor:
         """The item as a block of its own."""
         design = self.design[self.representatives]
-        return Predictor.ordered(self.model.link, design, np.zeros(len(design)), self.edges)
+        predictor = Predictor.ordered(self.model.link, design, np.zeros(len(design)), self.edges)
+        if not predictor.is_free and predictor.start is None:
+            raise InputError(
+                f"Under the design of {self.model.name} for an item on {self.patterns.shape[1]} "
+                f"attribute(s), no effects give probabilities on the {self.model.link.name} link. "
+                "Does it lack an intercept?"
+            )
+        return predictor
 
     @cached_property
     def is_intercept(self) -> tuple[bool, ...]:

@@ -15,17 +15,17 @@ _IS_RANDOM = {"equal": False, "random": True}
 
 
 def draw_item_probabilities(
-    specification: Model,
+    model: Model,
     guess: Rate | None,
     slip: Rate | None,
     effects: str | None,
     rng: np.random.Generator,
 ) -> Floats:
     """Each reduced pattern's chance of a right answer. The options are those of ``simulate``."""
-    forms, first = specification.forms, specification.patterns.first
+    forms, first = model.forms, model.patterns.first
     ends = _ends(guess, slip, len(forms), rng)
     chosen = None if effects is None else choose("effects", effects, _IS_RANDOM)
-    batches = [each for each in specification.measurement.batches if not each.blocks[0].expansion]
+    batches = [each for each in model.measurement.batches if not each.blocks[0].expansion]
     alike = {
         forms[each.blocks[0].items[0]]: [block.items[0] for block in each.blocks]
         for each in batches
@@ -39,18 +39,18 @@ def draw_item_probabilities(
             shares = _random_shares(form, np.array([drawn[item] for item in items]).T)
         else:
             shares = _additive_shares(form, np.ones((form.is_intercept.count(False), 1)))
-        low, high = _linked(form.model.link, ends[:, items], specification, items)
+        low, high = _linked(form.model.link, ends[:, items], model, items)
         patterns = first[items] + np.arange(len(form.patterns))[:, None]
         right[patterns] = form.model.link.inverse(low * (1 - shares) + high * shares)
     if shared := [item for item, form in enumerate(forms) if form.model.shared]:
-        by_attribute = _ends(guess, slip, len(specification.attributes), rng)
+        by_attribute = _ends(guess, slip, len(model.attributes), rng)
         for item in shared:
-            right[specification.patterns.slices[item]] = _shared(specification, item, by_attribute)
+            right[model.patterns.slices[item]] = _shared(model, item, by_attribute)
     if not (valid := (right >= 0) & (right <= 1)).all():
-        item = specification.patterns.item[valid.argmin()]
+        item = model.patterns.item[valid.argmin()]
         raise InputError(
             f"Guessing and slipping do not settle the probabilities of item "
-            f"{specification.q.items[item]!r}, whose model is {forms[item].model.name}. Give the "
+            f"{model.q.items[item]!r}, whose model is {forms[item].model.name}. Give the "
             "true values as parameters."
         )
     return right
@@ -60,30 +60,30 @@ def _ends(guess: Rate | None, slip: Rate | None, count: int, rng: np.random.Gene
     return np.array([_rates("guess", guess, count, rng), 1 - _rates("slip", slip, count, rng)])
 
 
-def _linked(link: Link, ends: Floats, specification: Model, items: list[int]) -> Floats:
+def _linked(link: Link, ends: Floats, model: Model, items: list[int]) -> Floats:
     with np.errstate(divide="ignore"):
         linked = link.of(ends)
     if not np.isfinite(linked).all():
         item = items[np.isfinite(linked).all(axis=0).argmin() % len(items)]
         raise InputError(
-            f"Item {specification.q.items[item]!r} is {specification.item_models[item].name}, "
+            f"Item {model.q.items[item]!r} is {model.item_models[item].name}, "
             "whose link is infinite at the given guess or slip. Keep both strictly between 0 and 1."
         )
     return linked
 
 
-def _shared(specification: Model, item: int, ends: Floats) -> Floats:
+def _shared(model: Model, item: int, ends: Floats) -> Floats:
     """Guessing and slipping are by attribute: those that an item on it alone would have."""
-    form, names = specification.forms[item], specification.attributes.names
-    single, required = item_form(form.model, 1), specification.patterns.required[item]
+    form, names = model.forms[item], model.attributes.names
+    single, required = item_form(form.model, 1), model.patterns.required[item]
     linked, effects = (
-        _linked(form.model.link, ends[:, required], specification, [item]),
+        _linked(form.model.link, ends[:, required], model, [item]),
         dict[str, float](),
     )
     for attribute, predictors in zip(required, linked.T, strict=True):
         solved, _, rank, _ = np.linalg.lstsq(single.design, predictors)
         effects |= dict(zip(single.term_names([names[attribute]]), solved, strict=True))
-    terms = specification.measurement.term_names(item)
+    terms = model.measurement.term_names(item)
     is_by_attribute = rank == 2 and len(effects) == 2 * len(required) and set(terms) == set(effects)
     values = [effects[term] if is_by_attribute else np.nan for term in terms]
     return form.model.link.inverse(form.design @ values)

@@ -44,7 +44,9 @@ class Smoothed(cdm.Method):
         return model.params_from(effects, counts, params)
 
 
-@pytest.mark.parametrize(("link", "name"), [("identity", "ACDM"), ("logit", "LLM"), ("log", "RRUM")])
+@pytest.mark.parametrize(
+    ("link", "name"), [("identity", "ACDM"), ("logit", "LLM"), ("log", "RRUM")]
+)
 @pytest.mark.parametrize("hierarchy", [None, [("a", "b")]])
 def test_a_design_gives_the_built_in_model(responses, q, link, name, hierarchy, distance):
     def with_spare_columns(patterns):
@@ -72,7 +74,9 @@ def test_a_pattern_without_effects_is_held_at_the_links_zero(responses, q):
 
 
 def test_shared_effects_are_one_parameter_in_each_group(responses, q):
-    model = cdm.ItemModel("same", lambda rows: counting(rows).set_axis(["a", "b"], axis=1), shared=True)
+    model = cdm.ItemModel(
+        "same", lambda rows: counting(rows).set_axis(["a", "b"], axis=1), shared=True
+    )
     options = {"model": model, "groups": np.arange(600) % 2, "starts": 1}
     assert cdm.fit(responses, q, **options).n_parameters == 2 + 14
     fit = cdm.fit(responses, q, free_items="all", **options)
@@ -107,7 +111,9 @@ def test_a_structure_gives_the_built_in_one(responses, q, distance):
     options = {"groups": np.arange(600) % 2, "starts": 1}
     ours, theirs = (cdm.fit(responses, q, structure=s, **options) for s in (Pairs(), "loglinear"))
     assert distance(ours, theirs) < 1e-7
-    pd.testing.assert_series_equal(ours.structure_parameters, theirs.structure_parameters, atol=1e-5)
+    pd.testing.assert_series_equal(
+        ours.structure_parameters, theirs.structure_parameters, atol=1e-5
+    )
 
 
 def test_a_method_gives_the_built_in_one(responses, q, distance):
@@ -193,7 +199,7 @@ def test_code_is_given_again_to_refit(responses, q, tmp_path):
     options, path = SAVED["code"], tmp_path / "fit.json"
     cdm.fit(responses, q, starts=1, **options).save(path)
     with pytest.raises(cdm.InputError, match=r"code of the structure Pairs.*structure=\.\.\."):
-        cdm.standard_errors(cdm.load(path, responses))
+        cdm.standard_errors(cdm.load(path, responses, method=Smoothed()))
     assert cdm.standard_errors(cdm.load(path, responses, **options))["se"].notna().all()
     with pytest.raises(cdm.InputError, match="used the method Smoothed"):
         cdm.load(path, method=cdm.Lasso(0.1))

@@ -48,7 +48,9 @@ def test_every_form_gives_the_same_fit(responses, q, bank, tmp_path):
 
 def test_a_bank_serves_a_new_form_in_any_order(responses, q, bank):
     items = ["i12", "i9", "i4", "i2", "i0", "i1"]
-    new_q = pd.concat([q.loc[items, ["c", "b", "a"]], pd.DataFrame({"a": 1, "b": 0, "c": 0}, ["new"])])
+    new_q = pd.concat(
+        [q.loc[items, ["c", "b", "a"]], pd.DataFrame({"a": 1, "b": 0, "c": 0}, ["new"])]
+    )
     answers = responses[items].assign(new=responses["i3"])
     fit = cdm.fit(answers, new_q, fixed=bank)
     assert fit.n_parameters == 7 + 2
