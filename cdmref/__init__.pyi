@@ -31,7 +31,7 @@ from .inference.intervals import standard_errors as standard_errors
 from .inference.item_tests import item_tests as item_tests
 from .inference.selection import Selection as Selection
 from .inference.selection import select_models as select_models
-from .io.file import File as File
+from .io.reading import File as File
 from .model.drawing import Simulation as Simulation
 from .model.drawing import simulate as simulate
 from .model.item_models import ItemModel as ItemModel

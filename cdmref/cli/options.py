@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from cdmref.errors import InputError, choose
-from cdmref.io.file import File
+from cdmref.io.reading import File
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -15,9 +15,8 @@ import pandas as pd
 
 from cdmref.errors import InputError, listing
 from cdmref.io.coding import is_absent, meaning
-from cdmref.io.file import File
 from cdmref.io.names import ITEM_HEADINGS, KEY_HEADINGS, are_among, fold, labels, locate, texts
-from cdmref.io.reading import Table, is_typed_in, read_table
+from cdmref.io.reading import File, Table, is_typed_in, read_table
 
 type KeySource = Table | pd.Series | Sequence[Any]
 type Key = tuple[str, ...] | dict[str, str]  # in Q's order, or by item

@@ -12,7 +12,7 @@ import rdata
 from rdata.parser import RObjectType
 
 from cdmref.errors import InputError
-from cdmref.io.file import File, choose_table
+from cdmref.io.file import FileOptions, choose_table
 from cdmref.io.names import refuse_repeats
 
 type _Convert = Callable[[Any], Any]
@@ -27,7 +27,7 @@ class _Constructors(dict[str, Any]):
         return _construct
 
 
-def read_r(content: bytes, file: File) -> pd.DataFrame:
+def read_r(content: bytes, file: FileOptions) -> pd.DataFrame:
     """A data frame or matrix, also from within a list. Factors give their labels; no code runs."""
     try:
         saved = rdata.parser.parse_data(content, extension=Path(file).suffix.lower()).object

@@ -3,6 +3,7 @@
 import os
 import pkgutil
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,7 +14,7 @@ from numpy.typing import ArrayLike
 from cdmref.arrays import Flags
 from cdmref.errors import InputError, listing
 from cdmref.files import PathLike
-from cdmref.io.file import File
+from cdmref.io.file import FileOptions
 from cdmref.io.names import headings, labels, locate
 
 type Table = PathLike | pd.DataFrame | Mapping[Any, Any] | ArrayLike
@@ -53,6 +54,43 @@ _FORMATS = {
     }.items()
     for extension in extensions.split()
 }
+
+
+@dataclass(frozen=True)
+class File(FileOptions):
+    """A path with reading options. It serves wherever responses or a Q-matrix are taken.
+
+    A plain path is enough unless an error or a warning asks for one of these.
+
+    Parameters
+    ----------
+    path
+        The file. Its extension gives the format; an unknown one means text.
+    table
+        The sheet of a workbook, or the object in an R file (``"ecpe$data"`` within a list).
+    header
+        Whether the first row holds names. By default it is judged from the cells.
+    skip
+        How many lines of text, or rows of a sheet, to pass over first.
+    encoding, separator
+        Of a text file; by default they are detected. ``" "`` stands for any run of blanks.
+    columns, drop
+        The columns to read, or those to leave out: names, or ranges such as ``"E1:E28"``. Without
+        a header they are called ``V1``, ``V2`` and so on. A column that ``id_column`` or a like
+        option names is read in any case.
+
+    Examples
+    --------
+    >>> import cdmref
+    >>> path = getfixture("tmp_path") / "q.txt"
+    >>> _ = path.write_bytes("item:ułamki\\nx:1\\ny:1\\n".encode("cp1250"))
+    >>> list(cdmref.simulate(File(path, encoding="cp1250", separator=":"), 5).profiles)
+    ['ułamki']
+    """
+
+    def read(self) -> pd.DataFrame:
+        """The table, without its titles and blank rows. Labels such as ``00592`` stay text."""
+        return with_numbers(read_table(self, "table"))
 
 
 class Cells(NamedTuple):

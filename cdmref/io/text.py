@@ -18,7 +18,7 @@ import pyarrow.csv
 
 from cdmref.arrays import Flags
 from cdmref.errors import InputError, warn_of_input
-from cdmref.io.file import File, advice
+from cdmref.io.file import FileOptions, advice
 from cdmref.io.header import Header, find_header
 from cdmref.io.names import FORMULA_START
 
@@ -32,7 +32,7 @@ _ROWS_JUDGED = 20
 _MOST_CATEGORIES = 100  # a column with more distinct cells holds IDs or weights
 
 
-def read_text(content: bytes, file: File) -> tuple[pd.DataFrame, Flags]:
+def read_text(content: bytes, file: FileOptions) -> tuple[pd.DataFrame, Flags]:
     """The table in a text file, and which of its rows are blank."""
     content = _as_utf8(content, file).split(b"\n", file.skip)[-1]
     separator = file.separator or _separator(content)
@@ -41,7 +41,7 @@ def read_text(content: bytes, file: File) -> tuple[pd.DataFrame, Flags]:
     return parse(content, separator, file)
 
 
-def parse(content: bytes, separator: str, file: File) -> tuple[pd.DataFrame, Flags]:
+def parse(content: bytes, separator: str, file: FileOptions) -> tuple[pd.DataFrame, Flags]:
     """The table in UTF-8 text whose separator is known, and which of its rows are blank."""
     top = list(islice(_filled_rows(content, separator), _ROWS_JUDGED))
     if not top:
@@ -54,7 +54,7 @@ def parse(content: bytes, separator: str, file: File) -> tuple[pd.DataFrame, Fla
     return _frame(cells, header, separator)
 
 
-def _as_utf8(content: bytes, file: File) -> bytes:
+def _as_utf8(content: bytes, file: FileOptions) -> bytes:
     encoding = file.encoding or _encoding(content, file)
     try:
         text = io.TextIOWrapper(io.BytesIO(content), encoding).read()
@@ -63,7 +63,7 @@ def _as_utf8(content: bytes, file: File) -> bytes:
     return text.removeprefix("\ufeff").encode()
 
 
-def _encoding(content: bytes, file: File) -> str:
+def _encoding(content: bytes, file: FileOptions) -> str:
     import chardet
 
     encoding = chardet.detect(

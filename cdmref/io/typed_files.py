@@ -6,28 +6,28 @@ from typing import Any
 
 import pandas as pd
 
-from cdmref.io.file import File
+from cdmref.io.file import FileOptions
 from cdmref.io.names import as_typed
 
 # The display formats that pad a number with zeros: N5 in SPSS, %05.0f in Stata.
 _PADDED = re.compile(r"(?:N|%0)([1-9]\d*)(?:\.0[fg]?)?")
 
 
-def read_spss(content: bytes, file: File) -> pd.DataFrame:
+def read_spss(content: bytes, file: FileOptions) -> pd.DataFrame:
     """Stored values, not their labels. Values that the file declares missing are missing."""
     import pyreadstat
 
     return _padded(*pyreadstat.read_sav(io.BytesIO(content), encoding=file.encoding))
 
 
-def read_stata(content: bytes, file: File) -> pd.DataFrame:
+def read_stata(content: bytes, file: FileOptions) -> pd.DataFrame:
     """Stored values, not their labels. ``.`` and ``.a`` to ``.z`` are missing."""
     import pyreadstat
 
     return _padded(*pyreadstat.read_dta(io.BytesIO(content), encoding=file.encoding))
 
 
-def read_parquet(content: bytes, file: File) -> pd.DataFrame:
+def read_parquet(content: bytes, file: FileOptions) -> pd.DataFrame:
     """With the index that pandas stored, if any."""
     return pd.read_parquet(io.BytesIO(content))
 

@@ -7,13 +7,13 @@ import pandas as pd
 from python_calamine import CalamineWorkbook, CellError, SheetTypeEnum
 
 from cdmref.arrays import Flags
-from cdmref.io.file import File, choose_table
+from cdmref.io.file import FileOptions, choose_table
 from cdmref.io.formulas import uncalculated_cells
 from cdmref.io.reading import UNCALCULATED
 from cdmref.io.text import parse
 
 
-def read_workbook(content: bytes, file: File) -> tuple[pd.DataFrame, Flags, bool]:
+def read_workbook(content: bytes, file: FileOptions) -> tuple[pd.DataFrame, Flags, bool]:
     """The table on a sheet, which of its rows are blank, and whether a formula lacks its value.
 
     The table is laid out as text would be.
