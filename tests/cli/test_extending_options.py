@@ -2,6 +2,7 @@
 
 import json
 import sys
+from itertools import islice
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,7 @@ import pytest
 import cdmref as cdm
 from cdmref.cli.main import main
 from cdmref.io.user_code import load_object
+from cdmref_validation.benchmarks import extended
 
 OWN_CODE = (Path(__file__).parents[1] / "simulation/own_code.py").read_text()
 FIT = "fit responses.csv q.csv --starts 1"
@@ -120,3 +122,13 @@ def test_a_mistake_is_named(written, message, run):
     status, _, errors = run(f"{FIT} {written}")
     assert status == 2
     assert message in errors
+
+
+def test_the_extended_workloads_time_the_fits_that_they_name():
+    own_design, fixed, lasso = islice(extended.workloads([]), 3)
+    case = own_design.case
+    two_way = cdm.fit(case.responses, case.q, model="LCDM2", method="EM", starts=1)
+    assert own_design.call() == pytest.approx(two_way.loglik, abs=1e-4)
+    assert fixed.call() == pytest.approx(case.fit.loglik, abs=1e-4)  # held at that fit's estimates
+    assert lasso.call() < case.fit.loglik - 1
+    assert all("start <- list(c(" in each.r_setup() for each in (own_design, fixed, lasso))

@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 import cdmref
+from cdmref.estimation.cautions import without_fit_warnings
 from cdmref_validation.benchmarks.cases import Case, simulated
 from cdmref_validation.benchmarks.workload import Workload, r_list
 
@@ -56,17 +57,7 @@ def large_workloads(_: list[Case]) -> Iterator[Workload]:
 def _from_one_start(
     kind: str, case: Case, model: str, method: str, in_cdm: bool = False
 ) -> Workload:
-    """The start runs from 0.2 to 0.8 in equal steps on the model's own link."""
-
-    @cache
-    def start() -> cdmref.Parameters:
-        return cdmref.simulate(case.q, 1, "ACDM" if model == "GDINA" else model).parameters
-
-    def setup() -> str:
-        by_item = [start().item_probabilities[item] for item in case.q.index]
-        effects = (_start_effects(own, model) for own in by_item)
-        return f"start <- {r_list(by_item)}; effects <- {r_list(effects)}"
-
+    start = cache(lambda: equal_steps(case, model))
     peers = {"GDINA": _GDINA.format(model=model, monotone=str(method == "EMM").upper())}
     if in_cdm:
         peers["CDM"] = _CDM.format(model=model)
@@ -74,7 +65,24 @@ def _from_one_start(
     def call() -> float:
         return _fit(case, model=model, method=method, starts=start()).loglik
 
-    return Workload(kind, f"{model} by {method}", case, call, _able(peers, case), setup)
+    name, able = f"{model} by {method}", _able(peers, case)
+    return Workload(kind, name, case, call, able, lambda: r_start(case, start(), model))
+
+
+def equal_steps(case: Case, model: str) -> cdmref.Parameters:
+    """A start that runs from 0.2 to 0.8 in equal steps on the model's link."""
+    return cdmref.simulate(case.q, 1, "ACDM" if model == "GDINA" else model).parameters
+
+
+def r_start(case: Case, start: cdmref.Parameters, model: str) -> str:
+    """R code that puts each item's probabilities into ``start``, and its ``effects``."""
+    with without_fit_warnings():  # the effects do not depend on who answered
+        at_start = cdmref.from_parameters(case.responses[:1], case.q, start, model=model)
+    right, effects = start.item_probabilities, at_start.item_effects()
+    return "; ".join(
+        f"{name} <- {r_list(values[item] for item in case.q.index)}"
+        for name, values in (("start", right), ("effects", effects))
+    )
 
 
 def _fit(case: Case, **options: Any) -> cdmref.Fit:
@@ -85,14 +93,6 @@ def _fit(case: Case, **options: Any) -> cdmref.Fit:
 def _able(peers: dict[str, str], case: Case) -> dict[str, str]:
     """Only CDM takes sampling weights."""
     return {name: code for name, code in peers.items() if name == "CDM" or not case.weighted}
-
-
-def _start_effects(probabilities: pd.Series, model: str) -> list[float]:
-    lowest, first, highest = probabilities.iloc[[0, 1, -1]]
-    if model != "GDINA":
-        return [lowest, highest - lowest]
-    mains = [(first - lowest) * (pattern.count("1") == 1) for pattern in probabilities.index[1:]]
-    return [lowest, *mains]
 
 
 def _variational(case: Case) -> Workload:

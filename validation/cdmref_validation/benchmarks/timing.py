@@ -16,6 +16,7 @@ from cdmref_validation.benchmarks import (
     checks,
     commands,
     evaluation,
+    extended,
     fitting,
     inference,
     replications,
@@ -31,6 +32,7 @@ from cdmref_validation.benchmarks.workload import Workload
 SUITES: dict[str, Callable[[list[Case]], Iterable[Workload]]] = {
     "fitting": fitting.workloads,
     "large": fitting.large_workloads,
+    "extended": extended.workloads,
     "scaling": scaling.workloads,
     "results": results.workloads,
     "inference": inference.workloads,
