@@ -49,7 +49,7 @@ class _Derivatives:
     def __init__(
         self, parameters: FreeParameters, population: int, moments: Moments, scales: Floats
     ) -> None:
-        measurement = parameters.specification.measurement
+        measurement = parameters.model.measurement
         owns = [measurement.effects_of(population, item) for item in range(len(measurement.forms))]
         blocks = list(_item_derivatives(parameters, population, moments))
         self._lengths = [len(block) for block in blocks]
@@ -142,7 +142,7 @@ def _item_derivatives(
     parameters: FreeParameters, population: int, moments: Moments
 ) -> Iterator[Floats]:
     """For each item, its parameter x the other item of a moment."""
-    specification = parameters.specification
+    specification = parameters.model
     weighted = np.ascontiguousarray((moments.centred * moments.margins.proportions).T)
     cells, groups = specification.latent_of_pattern[population], specification.patterns.of_profile
     for item, first in enumerate(specification.measurement.first_latent[population].tolist()):
@@ -161,7 +161,7 @@ def _item_derivatives(
 
 def _class_derivatives(parameters: FreeParameters, population: int, moments: Moments) -> Floats:
     """Moment x class parameter. Profiles that no item tells apart count as one."""
-    specification, proportions = parameters.specification, moments.margins.proportions
+    specification, proportions = parameters.model, moments.margins.proportions
     if specification.structure == SATURATED:
         distinct = np.unique(specification.class_of_profile, return_index=True)[1]
         n_columns = len(distinct) - 1

@@ -14,10 +14,10 @@ _LEAST_POSTERIOR = 1e-200  # so that a profile that nobody can have gets anyone'
 
 
 def skip_like_peers(
-    specification: Model,
+    model: Model,
     tables: Tables,
     data: Responses,
-    population: int,
+    group: int,
     profiles: Integers,
     codes: Codes,
     rng: np.random.Generator,
@@ -28,14 +28,14 @@ def skip_like_peers(
     simulated person copies a real one, drawn by the posterior probability of their profile, whose
     position is in ``profiles``.
     """
-    first, end = data.group_starts[population : population + 2]
+    first, end = data.group_starts[group : group + 2]
     peers = only(data, first + np.flatnonzero(data.weights[first:end]), data.weights)
     incomplete = np.flatnonzero(peers.patterns.max(axis=1) == MISSING)
     if not len(incomplete):
         return
-    chosen, totals = np.zeros(len(profiles), np.int64), np.zeros(len(specification.profiles))
+    chosen, totals = np.zeros(len(profiles), np.int64), np.zeros(len(model.profiles))
     done = 0
-    for posterior in posteriors(specification, tables, peers):
+    for posterior in posteriors(model, tables, peers):
         count, n_profiles = posterior.shape
         below = ((posterior.T + _LEAST_POSTERIOR) * peers.weights[done : done + count]).cumsum(1)
         totals += below[:, -1]

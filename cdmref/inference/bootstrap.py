@@ -34,18 +34,18 @@ def bootstrap_estimates(
     start = Start.at(fit.specification, fit.params)
     seeds = np.random.SeedSequence(whole_number("seed", seed, least=0)).spawn(replications)
     patterns, weights, counts = _kinds_of_people(data)
-    groups = [slice(*ends) for ends in pairwise(patterns.searchsorted(data.group_starts))]
-    populations = data.group_of_pattern[patterns]
+    spans = [slice(*ends) for ends in pairwise(patterns.searchsorted(data.group_starts))]
+    groups = data.group_of_pattern[patterns]
 
-    def replicate(own_seed: np.random.SeedSequence) -> Params:
-        rng = np.random.default_rng(own_seed)
+    def replicate(seed_of_sample: np.random.SeedSequence) -> Params:
+        rng = np.random.default_rng(seed_of_sample)
         drawn = np.concatenate(
             [
-                rng.multinomial(int(counts[own].sum()), counts[own] / counts[own].sum())
-                for own in groups
+                rng.multinomial(int(counts[span].sum()), counts[span] / counts[span].sum())
+                for span in spans
             ]
         )
-        scaled = scaled_within(populations, weights, drawn.astype(float))
+        scaled = scaled_within(groups, weights, drawn.astype(float))
         sums = np.bincount(patterns, drawn * scaled, len(data.weights))
         sample = only(data, np.flatnonzero(sums), sums)
         return Fitter(estimator, sample).solve(start, threads=threads).params

@@ -23,7 +23,7 @@ from cdmref.model.drawing import draw_answers
 from cdmref.model.item_models import ItemModel
 from cdmref.progress import Progress
 
-_PEOPLE_PER_CELL = 50  # simulated, for the expected information
+_PEOPLE_PER_LATENT_GROUP = 50  # simulated, for the expected information
 _FEWEST_PEOPLE, _MOST_PEOPLE = 4000, 50_000
 _INNER_MARGIN = 0.01  # a link is linearised no nearer to 0 or 1 than this, or than the anchor
 _PROJECTIONS = 3
@@ -49,28 +49,27 @@ def _outcomes(
     expected = _expected_answers(anchor, data, np.random.default_rng(seed))
     for likelihood in normal_likelihoods(anchor, data, expected):
         members = likelihood.members
-        for model in models:
-            if df := members.degrees_of_freedom(model):
-                statistics = _statistics(likelihood, model, df)
+        for item_model in models:
+            if df := members.degrees_of_freedom(item_model):
+                statistics = _statistics(likelihood, item_model, df)
                 for item, statistic in zip(members.items, statistics, strict=True):
-                    yield Outcome(item, model, statistic, df)
+                    yield Outcome(item, item_model, statistic, df)
 
 
-def _statistics(likelihood: NormalLikelihood, model: ItemModel, df: int) -> Floats:
+def _statistics(likelihood: NormalLikelihood, item_model: ItemModel, df: int) -> Floats:
     members, at = likelihood.members, likelihood.anchor
+    space = members.space(item_model)
     inside = np.minimum(at, _INNER_MARGIN), np.maximum(at, 1 - _INNER_MARGIN)
     for _ in range(_PROJECTIONS):
         # The steadying people follow the tested model, so they are never evidence against it.
         estimates = likelihood.estimates + np.matvec(likelihood.shrinkage, at - likelihood.anchor)
-        projection = Projection.of(
-            likelihood.whitening, estimates, at, members.design(model), model
-        )
-        at = np.clip(model.link.inverse(projection.predictors), *inside)
-    if not model.is_gate or df == 1:
+        projection = Projection.of(likelihood.whitening, estimates, at, space, item_model.link)
+        at = np.clip(item_model.link.inverse(projection.predictors), *inside)
+    if not item_model.is_gate or df == 1 or members.is_held.any():
         return projection.statistics
     # A monotone item can leave DINA or DINO only towards additivity, so most of the level is
     # spent on that side of that direction. The rest of the distance is independent of it.
-    directed = projection.towards(np.tile(members.shares_mastered, members.n_units))
+    directed = projection.towards(np.tile(members.shares_mastered, members.n_blocks))
     sides = (
         special.ndtr(-directed) / _MONOTONE_SHARE,
         special.ndtr(directed) / (1 - _MONOTONE_SHARE),
@@ -93,17 +92,17 @@ def _expected_answers(
     Rare profiles are drawn more often and weighted less. Each person skips the items that a real
     person of the same group and profile skipped.
     """
-    specification = anchor.specification
-    size = np.clip(_PEOPLE_PER_CELL * specification.n_latent, _FEWEST_PEOPLE, _MOST_PEOPLE)
-    right, proportions = specification.by_pattern(anchor.tables.right), anchor.proportions
+    model = anchor.model
+    size = np.clip(_PEOPLE_PER_LATENT_GROUP * model.n_latent, _FEWEST_PEOPLE, _MOST_PEOPLE)
+    right, proportions = model.by_pattern(anchor.tables.right), anchor.proportions
     answers, weights = [], []
-    for population, shares in enumerate(proportions):
-        own = slice(*data.group_starts[population : population + 2])
-        people = data.weights[own].sum()
+    for group, shares in enumerate(proportions):
+        span = slice(*data.group_starts[group : group + 2])
+        people = data.weights[span].sum()
         counts = np.ceil(size / len(proportions) * (shares + shares.mean()) / 2).astype(np.int64)
         drawn = np.repeat(np.arange(len(counts)), counts)
-        codes = draw_answers(specification, right[population], specification.profiles[drawn], rng)
-        skip_like_peers(specification, anchor.tables, data, population, drawn, codes, rng)
+        codes = draw_answers(model, right[group], model.profiles[drawn], rng)
+        skip_like_peers(model, anchor.tables, data, group, drawn, codes, rng)
         answers.append(codes)
         weights.append(np.repeat(people * shares / counts, counts))
     return replace(

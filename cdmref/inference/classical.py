@@ -15,16 +15,16 @@ from cdmref.estimation.solution import Start
 from cdmref.inference.covariance import Inversion, Source, covariance, narrowed
 from cdmref.inference.free_parameters import FreeParameters
 from cdmref.inference.information import Information, require_room
-from cdmref.inference.refitting import likelihood_estimator, maximum_likelihood
+from cdmref.inference.refitting import likelihood_estimator, maximum_likelihood, saturated_model
 from cdmref.inference.restrictions import (
     ItemSet,
     Outcome,
     Projection,
     design_effects,
     item_sets,
+    with_item,
 )
 from cdmref.model.item_models import ItemModel
-from cdmref.model.model import Model
 from cdmref.model.tables import Counts, Tables
 from cdmref.parallel import Threads
 from cdmref.progress import Progress
@@ -43,17 +43,17 @@ class _Restricted:
 
     members: ItemSet
     position: int
-    model: ItemModel
+    item_model: ItemModel
     loglik: float
     tables: Tables
     structural: Floats
 
     @property
-    def cells(self) -> Integers:
-        return self.members.cells[self.position]
+    def latent_groups(self) -> Integers:
+        return self.members.latent_groups[self.position]
 
     def outcome(self, statistic: float, df: int, note: str = "") -> Outcome:
-        return Outcome(self.members.items[self.position], self.model, statistic, df, note)
+        return Outcome(self.members.items[self.position], self.item_model, statistic, df, note)
 
 
 def wald_tests(
@@ -61,11 +61,11 @@ def wald_tests(
 ) -> Iterator[Outcome]:
     """W = (R g)' (R V R')^-1 (R g), for the probabilities g on the link (Ma et al., 2016)."""
     if source not in (Source.ITEMWISE, Source.BOOTSTRAP):
-        require_room(fit.specification.saturated().n_latent, 'information="itemwise"')
-    fit = maximum_likelihood(fit, fit.specification.saturated(), progress=progress)
+        require_room(saturated_model(fit).measurement.n_effects, 'information="itemwise"')
+    fit = maximum_likelihood(fit, saturated_model(fit), progress=progress)
     information = narrowed(Information.of(fit), source)
     # Only the tested item's boundary values vary, as their variance of zero would reject.
-    held = information.parameters.cells_on_boundary & (source in _OBSERVED)
+    held = information.parameters.latent_on_boundary & (source in _OBSERVED)
     inversion = Inversion(information, source, held)
     if source is Source.BOOTSTRAP:
         common = covariance(fit, source.value, seed=seed, progress=progress)
@@ -73,21 +73,27 @@ def wald_tests(
         common = inversion.covariance()
     for members in item_sets(fit.specification):
         whitening, valid = (
-            common.whitenings(members.cells),
+            common.whitenings(members.latent_groups),
             [common.is_maximum] * len(members.items),
         )
-        for position in np.flatnonzero(held[members.cells].any(axis=1)):
-            cells = members.cells[position]
-            own = inversion.covariance(released=cells[held[cells]])
-            whitening[position], valid[position] = own.whitenings(cells[None])[0], own.is_maximum
-        values = information.parameters.values[members.cells]
+        for position in np.flatnonzero(held[members.latent_groups].any(axis=1)):
+            latent_groups = members.latent_groups[position]
+            released = inversion.covariance(released=latent_groups[held[latent_groups]])
+            whitening[position], valid[position] = (
+                released.whitenings(latent_groups[None])[0],
+                released.is_maximum,
+            )
+        values = information.parameters.values[members.latent_groups]
         if source not in _ALLOW_FOR_WEIGHTS:
-            whitening /= np.sqrt(design_effects(information, common, members.cells))[:, None, None]
-        for model in models:
-            projection = Projection.of(whitening, values, values, members.design(model), model)
+            whitening /= np.sqrt(design_effects(information, common, members.latent_groups))[
+                :, None, None
+            ]
+        for item_model in filter(members.degrees_of_freedom, models):
+            space = members.space(item_model)
+            projection = Projection.of(whitening, values, values, space, item_model.link)
             results = projection.statistics.tolist(), projection.degrees_of_freedom.tolist()
             for item, statistic, df, is_maximum in zip(members.items, *results, valid, strict=True):
-                yield _checked(Outcome(item, model, statistic, df), members, is_maximum)
+                yield _checked(Outcome(item, item_model, statistic, df), members, is_maximum)
 
 
 def likelihood_ratio_tests(
@@ -97,7 +103,7 @@ def likelihood_ratio_tests(
     weighted, inflation = fit.require_data().sampling_weights is not None, {}
     if weighted:
         require_room(
-            fit.specification.saturated().n_latent, 'test="wald" with information="itemwise"'
+            saturated_model(fit).measurement.n_effects, 'test="wald" with information="itemwise"'
         )
     fit, refits = _restricted_fits(fit, models, progress, keep_estimates=False)
     if weighted:
@@ -105,11 +111,11 @@ def likelihood_ratio_tests(
         nothing = np.zeros(fit.specification.n_latent, bool)
         outer = Inversion(information, Source.OUTER, nothing).covariance()
         for members in item_sets(fit.specification):
-            inflation[members.items[0]] = design_effects(information, outer, members.cells)
-    for own in refits:
-        loss = max(fit.loglik - own.loglik, 0.0)  # a tie can come out below zero by rounding
-        effect = inflation[own.members.items[0]][own.position] if inflation else 1.0
-        yield own.outcome(2 * loss / effect, own.members.degrees_of_freedom(own.model))
+            inflation[members.items[0]] = design_effects(information, outer, members.latent_groups)
+    for refit in refits:
+        loss = max(fit.loglik - refit.loglik, 0.0)  # a tie can come out below zero by rounding
+        effect = inflation[refit.members.items[0]][refit.position] if inflation else 1.0
+        yield refit.outcome(2 * loss / effect, refit.members.degrees_of_freedom(refit.item_model))
 
 
 def score_tests(
@@ -125,31 +131,31 @@ def score_tests(
     fit, refits = _restricted_fits(fit, models, progress, keep_estimates=True)
     saturated = Information.of(fit)
 
-    def test(own: _Restricted) -> Outcome:
-        parameters = FreeParameters(fit.specification, own.tables, own.structural)
+    def test(refit: _Restricted) -> Outcome:
+        parameters = FreeParameters(fit.specification, refit.tables, refit.structural)
         information = narrowed(replace(saturated, parameters=parameters), source)
-        held, cells = parameters.cells_on_boundary.copy(), own.cells[None]
-        held[cells] = False
+        held, latent_groups = parameters.latent_on_boundary.copy(), refit.latent_groups[None]
+        held[latent_groups] = False
         found = Inversion(information, source, held).covariance()
-        at = parameters.values[cells]
-        stepped = at + found.step(information.gradient)[cells]
-        design = own.members.design(own.model)
-        projection = Projection.of(found.whitenings(cells), stepped, at, design, own.model)
-        statistics = projection.statistics / design_effects(information, found, cells)
-        outcome = own.outcome(statistics[0], projection.degrees_of_freedom[0])
-        return _checked(outcome, own.members, found.is_maximum)
+        at = parameters.values[latent_groups]
+        stepped = at + found.step(information.gradient)[latent_groups]
+        space, link = refit.members.space(refit.item_model), refit.item_model.link
+        projection = Projection.of(found.whitenings(latent_groups), stepped, at, space, link)
+        statistics = projection.statistics / design_effects(information, found, latent_groups)
+        outcome = refit.outcome(statistics[0], projection.degrees_of_freedom[0])
+        return _checked(outcome, refit.members, found.is_maximum)
 
     with Progress("Score tests", len(refits), progress) as bar:
-        for own in refits:
-            yield test(own)
+        for refit in refits:
+            yield test(refit)
             bar.advance()
 
 
 def _require_time(fit: Fit, models: Sequence[ItemModel], source: Source) -> None:
     """Each score test needs an information matrix of its own."""
-    saturated = fit.specification.saturated()
+    saturated = saturated_model(fit)
     n_tests = len(models) * sum(len(members.items) for members in item_sets(saturated))
-    size, n_patterns = saturated.n_latent, len(fit.require_data().weights)
+    size, n_patterns = saturated.measurement.n_effects, len(fit.require_data().weights)
     if source is not Source.ITEMWISE and n_tests * size**2 * (n_patterns + size) > _MOST_SCORE_WORK:
         raise InputError(
             f"{n_tests:,} score tests would each need an information matrix of {size:,} "
@@ -159,7 +165,7 @@ def _require_time(fit: Fit, models: Sequence[ItemModel], source: Source) -> None
 
 
 def _checked(outcome: Outcome, members: ItemSet, is_maximum: bool) -> Outcome:
-    df = members.degrees_of_freedom(outcome.model)
+    df = members.degrees_of_freedom(outcome.reduced)
     return outcome if is_maximum else outcome._replace(statistic=np.nan, df=df, note=_NEGATIVE)
 
 
@@ -167,28 +173,24 @@ def _restricted_fits(
     fit: Fit, models: Sequence[ItemModel], progress: bool | None, keep_estimates: bool
 ) -> tuple[Fit, list[_Restricted]]:
     """The saturated fit and its restrictions. One that beats it is a better start for it."""
-    fit = maximum_likelihood(fit, fit.specification.saturated(), progress=progress)
-    specification, data = fit.specification, fit.require_data()
+    fit = maximum_likelihood(fit, saturated_model(fit), progress=progress)
+    model, data = fit.specification, fit.require_data()
     # A restriction can beat the saturated fit only if it is mild, so additive models go first.
     tasks = [
-        (members, position, model)
-        for model in sorted(models, key=lambda model: model.is_gate)
-        for members in item_sets(specification)
+        (members, position, item_model)
+        for item_model in sorted(models, key=lambda item_model: item_model.is_gate)
+        for members in item_sets(model)
         for position in range(len(members.items))
-        if members.degrees_of_freedom(model)
+        if members.degrees_of_freedom(item_model)
     ]
-
-    def reduce(item: int, model: ItemModel) -> Model:
-        before, after = specification.item_models[:item], specification.item_models[item + 1 :]
-        return replace(specification, item_models=(*before, model, *after))
 
     def restrict(
         counts: Counts, threads: Threads, task: tuple[ItemSet, int, ItemModel]
     ) -> _Restricted:
-        members, position, model = task
-        reduced = reduce(members.items[position], model)
+        members, position, item_model = task
+        reduced = with_item(model, members.items[position], item_model)
         fitter = Fitter(replace(likelihood_estimator(reduced), tol=_REFIT_TOLERANCE), data)
-        merged, params = reduced.carried_over(counts, specification), fit.params
+        merged, params = reduced.carried_over(counts, model), fit.params
         rates = np.divide(
             merged.right, merged.total, out=np.full(reduced.n_latent, 0.5), where=merged.total > 0
         )
@@ -196,20 +198,19 @@ def _restricted_fits(
         solution = fitter.solve(
             Start(right, params.tables.classes, params.structure), threads=threads
         )
-        tables = specification.carried_over(solution.tables, reduced)
+        tables = model.carried_over(solution.tables, reduced)
         return _Restricted(
-            members, position, model, solution.loglik, tables, solution.params.structure
+            members, position, item_model, solution.loglik, tables, solution.params.structure
         )
 
     while True:  # every restart raises the likelihood
         refits, description = [], "Refitting with each item reduced"
         with Threads() as threads, Progress(description, len(tasks), progress) as bar:
-            for refit in threads.map(partial(restrict, fit.counts, threads), tasks):
+            each = threads.map if model.structure.is_built_in else map  # a user's may not be safe
+            for refit in each(partial(restrict, fit.counts, threads), tasks):
                 if refit.loglik > fit.loglik + _HIGHER:
-                    start = specification.label(refit.tables)
-                    better = estimate(
-                        likelihood_estimator(specification), data, start, fit.seed, False
-                    )
+                    start = model.label(refit.tables)
+                    better = estimate(likelihood_estimator(model), data, start, fit.seed, False)
                     if better.loglik > fit.loglik + _HIGHER:
                         fit = better
                         break

@@ -9,9 +9,12 @@ from cdmref.data.responses import Responses
 from cdmref.errors import InputError
 from cdmref.estimation.fitting import estimate
 from cdmref.estimation.result import Fit
+from cdmref.estimation.search import BOUNDARY
+from cdmref.inference.nesting import contains
 from cdmref.inference.refitting import maximum_likelihood
 from cdmref.model.model import Model
 from cdmref.model.structures import SATURATED
+from cdmref.model.structures.higher_order import HigherOrder
 
 _HIGHER = 1e-4  # of the log-likelihood
 
@@ -19,8 +22,9 @@ _HIGHER = 1e-4  # of the log-likelihood
 def compare(*fits: Fit, progress: bool | None = None, **named: Fit) -> pd.DataFrame:
     """Compare fits of the same responses by AIC, BIC and, where nested, the likelihood ratio.
 
-    A fit that used a prior is refitted by maximum likelihood, monotone if it was monotone. Each
-    model is tested against the largest other one that contains it.
+    A fit that used a prior, or stands at given values, is refitted by maximum likelihood, monotone
+    if it was monotone. Each model is tested against the largest other one that contains it. A fit
+    by a :class:`Lasso` or a :class:`Method` of your own is shown as it is, and enters no test.
 
     Parameters
     ----------
@@ -53,12 +57,16 @@ def compare(*fits: Fit, progress: bool | None = None, **named: Fit) -> pd.DataFr
                 f"{label} and {labels[0]} were not fitted to the same responses, items, weights "
                 "and groups, so their likelihoods cannot be compared."
             )
-    refits = [
-        maximum_likelihood(fit, monotone=fit.estimator.method.monotone, progress=progress)
-        for fit in given
+    refits = list(given)
+    testable = [place for place, fit in enumerate(given) if fit.estimator.method.is_built_in]
+    for place in testable:
+        monotone = given[place].estimator.method.monotone
+        refits[place] = maximum_likelihood(given[place], monotone=monotone, progress=progress)
+    by_size = sorted(testable, key=lambda place: -refits[place].n_parameters)
+    larger = [
+        next((big for big in by_size if small in testable and contains(refits[big], fit)), None)
+        for small, fit in enumerate(refits)
     ]
-    by_size = sorted(range(len(refits)), key=lambda position: -refits[position].n_parameters)
-    larger = [next((big for big in by_size if _contains(refits[big], fit)), None) for fit in refits]
     for small, big in enumerate(larger):
         if big is not None:
             refits[big] = _at_least(refits[big], refits[small])
@@ -71,6 +79,9 @@ def compare(*fits: Fit, progress: bool | None = None, **named: Fit) -> pd.DataFr
         }
         for fit, big in zip(refits, larger, strict=True)
     ]
+    for row, fit, refit in zip(rows, given, refits, strict=True):
+        if fit.is_given and refit is not fit:
+            row["note"] = "; ".join(filter(None, ["refitted from the given values", row["note"]]))
     return pd.DataFrame(rows, pd.Index(labels, name="model"))
 
 
@@ -80,24 +91,29 @@ def _same_answers(first: Responses, second: Responses) -> bool:
         return first is second
     parts = []
     for data in (first, second):
-        counted, populations = np.flatnonzero(data.weights > 0), data.group_of_pattern
+        counted, groups = np.flatnonzero(data.weights > 0), data.group_of_pattern
         patterns = data.patterns.take(counted, axis=1)
         if first.items != second.items:
             patterns = patterns[np.argsort(data.items)]
-            order = collapse(patterns, populations[counted])[0]
+            order = collapse(patterns, groups[counted])[0]
             patterns, counted = patterns.take(order, axis=1), counted[order]
         weights = data.weights[counted].astype(np.float32)  # forgives rounding
-        parts.append((patterns, populations[counted], weights))
+        parts.append((patterns, groups[counted], weights))
     return all(map(np.array_equal, *parts))
 
 
 def _describe(fit: Fit) -> str:
-    models = {form.model.name for form in fit.specification.forms if form.patterns.shape[1] > 1}
-    parts = ["mixed" if len(models) > 1 else (models or set(fit.models[:1])).pop()]
-    parts += [fit.structure] * (fit.specification.structure != SATURATED)
-    return ", ".join(
-        parts + ["hierarchy"] * bool(fit.hierarchy) + ["free items"] * bool(fit.free_items)
-    )
+    model = fit.specification
+    used = {form.model for form in model.forms if form.patterns.shape[1] > 1}
+    parts = {
+        "mixed" if len(used) > 1 else (used or {model.item_models[0]}).pop().name: True,
+        fit.structure: model.structure != SATURATED,
+        "hierarchy": fit.hierarchy,
+        "free items": fit.free_items,
+        "fixed": model.fixed,
+        fit.method: not fit.estimator.method.is_built_in,
+    }
+    return ", ".join(part for part, applies in parts.items() if applies)
 
 
 def _distinct(labels: list[str]) -> list[str]:
@@ -105,46 +121,6 @@ def _distinct(labels: list[str]) -> list[str]:
         f"{label} ({labels[:position].count(label) + 1})" if labels.count(label) > 1 else label
         for position, label in enumerate(labels)
     ]
-
-
-def _contains(big: Fit, small: Fit) -> bool:
-    """Whether the small model is the big one with restrictions."""
-    outer, inner = big.specification, small.specification
-    if (
-        big.n_parameters <= small.n_parameters
-        or (outer.q.items, outer.q.attributes) != (inner.q.items, inner.q.attributes)
-        or big.estimator.method.monotone > small.estimator.method.monotone
-        or not set(inner.groups.free_items) <= set(outer.groups.free_items)
-        or (inner.q.values > outer.q.values).any()
-    ):
-        return False
-    return _structure_contains(outer, inner) and all(
-        _item_contains(outer, inner, item) for item in range(len(outer.forms))
-    )
-
-
-def _structure_contains(outer: Model, inner: Model) -> bool:
-    big, small = outer.attributes.prerequisites, inner.attributes.prerequisites
-    if outer.structure == SATURATED:
-        return set(big) <= set(small)
-    return big == small and outer.structure.contains(inner.structure)
-
-
-def _item_contains(outer: Model, inner: Model, item: int) -> bool:
-    big, small = outer.forms[item], inner.forms[item]
-    if big.model.is_saturated:
-        return True
-    # Over the small model's profiles: on the same link its design must lie in the big one's span,
-    # and on another link its cells must.
-    columns = []
-    for specification, form in ((outer, big), (inner, small)):
-        patterns = (
-            specification.patterns.of(item, inner.profiles) - specification.patterns.first[item]
-        )
-        cells = np.eye(form.n_latent)[form.latent_of_pattern]
-        own = form.design if form is big or big.model.link is small.model.link else cells
-        columns.append(own[np.asarray(patterns)])
-    return bool(np.linalg.matrix_rank(np.hstack(columns)) == np.linalg.matrix_rank(columns[0]))
 
 
 def _at_least(big: Fit, small: Fit) -> Fit:
@@ -160,8 +136,15 @@ def _at_least(big: Fit, small: Fit) -> Fit:
     return estimate(big.estimator, big.require_data(), small.parameters, big.seed, False)
 
 
+def _n_extreme(model: Model) -> int:
+    """How many reduced patterns are held at 0 or 1."""
+    return int((abs(model.by_pattern(model.measurement.held) - 0.5) > 0.5 - BOUNDARY).sum())
+
+
 def _test(small: Fit, big: Fit | None) -> dict[str, float | str]:
     untested = {"lr": np.nan, "df": np.nan, "p": np.nan}
+    if not small.estimator.method.is_built_in:
+        return {**untested, "note": f"at the estimates of {small.method}, so no test"}
     if small.require_data().sampling_weights is not None:
         return {**untested, "note": "sampling weights: a pseudo-likelihood, so no test"}
     if big is None:
@@ -169,11 +152,12 @@ def _test(small: Fit, big: Fit | None) -> dict[str, float | str]:
     if small.loglik > big.loglik + _HIGHER:
         return {**untested, "note": "the larger model is at a local optimum"}
     ratio, df = 2 * max(big.loglik - small.loglik, 0.0), big.n_parameters - small.n_parameters
-    kinds = [fit.structure for fit in (small, big)]
+    outer, inner = big.specification, small.specification
     on_edge = (
         small.estimator.method.monotone
         or small.hierarchy != big.hierarchy
-        or kinds == ["independent", "higher-order"]
+        or isinstance(outer.structure, HigherOrder) > isinstance(inner.structure, HigherOrder)
+        or _n_extreme(inner) > _n_extreme(outer)
     )
     note = "p is approximate: the restriction can lie on a boundary" if on_edge else ""
     return {"lr": ratio, "df": df, "p": float(special.chdtrc(df, ratio)), "note": note}

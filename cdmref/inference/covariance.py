@@ -38,7 +38,7 @@ class Source(Enum):
 
 @dataclass(frozen=True, eq=False)
 class Covariance:
-    """The covariance of a model's values: its cells' probabilities, and then its proportions.
+    """The covariance of a model's values: its probabilities, and then its proportions.
 
     It is never formed as a whole.
 
@@ -73,12 +73,12 @@ class Covariance:
         if gradients is None:
             gradients = sparse.eye_array(self.jacobian.shape[0], format="csr")
         rows, cuts = gradients @ self.jacobian, tiles(gradients.shape[0])
-        parts = [self._blocks(rows if len(cuts) == 1 else rows[own], 1) for own in cuts]
-        known, flat = (np.concatenate(own).ravel() for own in zip(*parts, strict=True))
+        parts = [self._blocks(rows if len(cuts) == 1 else rows[part], 1) for part in cuts]
+        known, flat = (np.concatenate(part).ravel() for part in zip(*parts, strict=True))
         known = np.maximum(known, 0.0)  # a sandwich's can round to below zero
         unknown = flat > known
         if len(self.twins):
-            first, second = (gradients[:, own] for own in self.twins.T)
+            first, second = (gradients[:, part] for part in self.twins.T)
             unknown |= (first != second).sum(axis=1) > 0
         return np.where(unknown, np.nan, np.sqrt(known))
 
@@ -98,7 +98,7 @@ class Covariance:
 
     @one_blas_thread()
     def whitenings(self, positions: Integers, contrasts: Floats | None = None) -> Floats:
-        """For each set of cells, rows that turn it, or its ``contrasts``, into standard normals.
+        """For each set of values, rows that turn it, or its ``contrasts``, into standard normals.
 
         There is one for each combination that is identified and not held, and the others are zero.
         So the sum of squares of ``whitening @ differences`` is a Wald statistic.
@@ -181,7 +181,7 @@ def _analytic(fit: Fit, information: Information, source: Source, hold_items: bo
     if not len(needed.parameters):
         nothing = needed.parameters.jacobian, (Inverse(),), None, needed.parameters.twins
         return Covariance(Source.OBSERVED if source is Source.AUTO else source, *nothing)
-    inversion = Inversion(needed, source, needed.parameters.cells_on_boundary & hold_items)
+    inversion = Inversion(needed, source, needed.parameters.latent_on_boundary & hold_items)
     ties = needed.parameters.tied_edges if fit.estimator.method.monotone else NO_PAIRS
     return inversion.with_ties(ties) if len(ties) else inversion.even_at_a_saddle()
 
@@ -195,16 +195,16 @@ def narrowed(information: Information, source: Source) -> Information:
     parameters = information.parameters
     moving = np.zeros(parameters.proportions.shape, bool)
     if not source.knows_proportions:
-        moving = ~parameters.on_boundary[parameters.specification.n_latent :].reshape(moving.shape)
+        moving = ~parameters.on_boundary[parameters.model.n_latent :].reshape(moving.shape)
         if not information.has_prior_on_classes:
-            moving &= parameters.leaders == np.arange(len(parameters.specification.profiles))
+            moving &= parameters.leaders == np.arange(len(parameters.model.profiles))
     parameters = replace(parameters, moving=moving, items_only=source.knows_proportions)
     return replace(information, parameters=parameters, itemwise=source is Source.ITEMWISE)
 
 
 @dataclass(frozen=True, eq=False)
 class Inversion:
-    """Inverts the information of likelihood and prior, with the ``held`` cells fixed.
+    """Inverts the information of likelihood and prior, with the ``held`` latent groups fixed.
 
     Where the information is negative, ``AUTO`` turns to the outer product.
     """
@@ -214,7 +214,7 @@ class Inversion:
     held: Flags
 
     def covariance(self, released: Integers = NO_PAIRS[:, 0]) -> Covariance:
-        """``released`` are held cells of saturated items, which vary after all."""
+        """``released`` are held latent groups of saturated items, which vary after all."""
         source, inverse = self._source, self._release(self._inverse, released)
         if self.source is Source.AUTO and not inverse.is_maximum:
             inverse = self._release(self._fallback, released)
@@ -256,16 +256,16 @@ class Inversion:
     def _fallback(self) -> Inverse:
         return self._invert(self._outer, NO_PAIRS)
 
-    def _release(self, inverse: Inverse, cells: Integers) -> Inverse:
-        if not len(cells):
+    def _release(self, inverse: Inverse, latent_groups: Integers) -> Inverse:
+        if not len(latent_groups):
             return inverse
-        return inverse.extended(self.information.parameters.jacobian[cells])
+        return inverse.extended(self.information.parameters.jacobian[latent_groups])
 
     def _invert(self, curvature: Curvature, ties: Integers) -> Inverse:
         parameters = self.information.parameters
         if self.information.itemwise:
-            kinds = parameters.specification.measurement.batches
-            return itemwise_inverse(curvature, kinds, parameters.item_directions(self.held, ties))
+            batches = parameters.model.measurement.batches
+            return itemwise_inverse(curvature, batches, parameters.item_directions(self.held, ties))
         return Inverse.of(
             Factorisation.empty(curvature).extended(parameters.directions(self.held, ties))
         )

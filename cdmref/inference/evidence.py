@@ -1,22 +1,27 @@
 """What the data say about each item's probabilities, and how well each model predicts that."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
+from scipy import linalg
 
 from cdmref.arrays import Floats
 from cdmref.data.responses import Responses
 from cdmref.inference.covariance import Covariance, Inversion, Source
 from cdmref.inference.free_parameters import FreeParameters
 from cdmref.inference.information import Information
+from cdmref.inference.nesting import is_additive
 from cdmref.inference.products import tiles
 from cdmref.inference.restrictions import ItemSet, design_effects, item_sets
+from cdmref.model.forms import ItemForm
 from cdmref.model.item_models import ItemModel
 from cdmref.model.links import IDENTITY
-from cdmref.model.tables import Tables
+from cdmref.model.predictors import ZERO
+from cdmref.model.tables import NOBODY, Tables
 
 # Pseudo-people, at the anchor's own values, who keep the information from being singular.
-_STEADYING_CELL = 4.0
+_STEADYING_ITEMS = 4.0
 _STEADYING_CLASSES = 32.0
 # Tuned by simulation, on the design of Ma et al. (2016): see ``_inflation``.
 _INFLATION_RATE, _MOST_INFLATION = 25.0, 1.5
@@ -42,7 +47,7 @@ class NormalLikelihood:
     whitening
         The inverse of a factor of their covariance.
     shrinkage
-        Cell x cell: how the estimates move with the point that the steadying people stand at.
+        Latent group x latent group: how the estimates move with the pseudo-people's values.
     inflation
         The factor on the covariance when models are weighed.
     """
@@ -54,17 +59,17 @@ class NormalLikelihood:
     shrinkage: Floats
     inflation: float
 
-    def log_evidence(self, model: ItemModel) -> Floats:
+    def log_evidence(self, item_model: ItemModel) -> Floats:
         """The log marginal likelihood of a model, up to a constant, by Laplace's approximation.
 
         The prior is normal on the model's link, and centred on equal effects between the anchor's
         probabilities for no attribute and for all.
         """
-        centre, axes = self._prior(model)
+        centre, axes = self._prior(item_model)
         whitening = self.whitening / np.sqrt(self.inflation)
 
         def misfit(position: Floats) -> tuple[Floats, Floats]:
-            at = model.link.inverse(centre + np.matvec(axes, position))
+            at = item_model.link.inverse(centre + np.matvec(axes, position))
             return at, np.matvec(whitening, self.estimates - at)
 
         def distance(position: Floats) -> Floats:
@@ -72,12 +77,12 @@ class NormalLikelihood:
                 return (misfit(position)[1] ** 2).sum(axis=1) + (position**2).sum(axis=1)
 
         position, evidence = np.zeros(axes.shape[::2]), np.empty(len(axes))
-        steps_left = np.full(len(axes), 1 if model.link is IDENTITY else _GAUSS_NEWTON_STEPS)
+        steps_left = np.full(len(axes), 1 if item_model.link is IDENTITY else _GAUSS_NEWTON_STEPS)
         for _ in range(_MOST_STEPS):
             at, residuals = misfit(position)
-            slopes = whitening @ (model.link.slope(at)[..., None] * axes)
-            mode, own = _ridge(slopes, residuals + np.matvec(slopes, position))
-            evidence[steps_left > 0] = own[steps_left > 0]
+            slopes = whitening @ (item_model.link.slope(at)[..., None] * axes)
+            mode, at_mode = _ridge(slopes, residuals + np.matvec(slopes, position))
+            evidence[steps_left > 0] = at_mode[steps_left > 0]
             steps_left -= 1
             if not (going := steps_left > 0).any():
                 break
@@ -89,23 +94,43 @@ class NormalLikelihood:
             position += step
         return evidence
 
-    def _prior(self, model: ItemModel) -> tuple[Floats, Floats]:
-        """Its centre, and cell x axis: how each independent standard normal moves the item."""
-        form, n_units = self.members.form(model), self.members.n_units
-        shares = form.design[:, 1] if model.is_gate else self.members.shares_mastered
-        between = np.column_stack([1 - shares, shares])
-        if model.is_saturated:
-            shapes = np.eye(len(shares))[:, 1:-1]
-        else:
-            shapes = form.design[:, 1:] - shares[:, None]
-        ends = self.anchor.reshape(len(self.anchor), n_units, -1)[..., [0, -1]]
-        on_link = model.link.of(ends)
+    def _prior(self, item_model: ItemModel) -> tuple[Floats, Floats]:
+        """Its centre, and latent group x axis: how each standard normal moves the item."""
+        members, link = self.members, item_model.link
+        between, shapes = _prior_axes(members.form(item_model))
+        ends = self.anchor.reshape(len(self.anchor), members.n_blocks, -1)[..., [0, -1]]
+        held_ends = members.is_held.reshape(members.n_blocks, -1)[:, [0, -1]]
+        on_link, slopes = link.of(ends), np.where(held_ends, 1.0, link.slope(ends))
         distance = np.maximum(abs(np.diff(on_link)), _LEAST_DISTANCE)
-        spreads = _SPREAD_OF_ENDS / model.link.slope(ends), _SPREAD_OF_SHAPE * distance
+        spreads = _SPREAD_OF_ENDS / slopes, _SPREAD_OF_SHAPE * distance
         parts = between * spreads[0][..., None, :], shapes * spreads[1][..., None]
-        axes = np.einsum("iuca,uv->iucva", np.concatenate(parts, axis=3), np.eye(n_units))
+        axes = np.einsum("iuca,uv->iucva", np.concatenate(parts, axis=3), np.eye(members.n_blocks))
         centre = (on_link @ between.T).reshape(self.anchor.shape)
-        return centre, axes.reshape(*centre.shape, -1)
+        axes = axes.reshape(*centre.shape, -1)
+        if (held := members.is_held).any():  # the same normal prior, given the fixed values
+            gain = axes @ np.linalg.pinv(axes[:, held], rtol=ZERO)
+            centre += np.matvec(gain, (link.of(self.anchor) - centre)[:, held])
+            axes = axes - gain @ axes[:, held]
+        return centre, axes
+
+
+@lru_cache(maxsize=256)
+def _prior_axes(form: ItemForm) -> tuple[Floats, Floats]:
+    """Pattern x axis: those that move one end of an item, and those that move neither.
+
+    The first two are as near to equal effects as the design allows. The others are the departures
+    of an additive item's main effects from their mean, and for any other design orthonormal.
+    """
+    shares, size = form.patterns.mean(axis=1), len(form.patterns)
+    equal = np.column_stack([1 - shares, shares])
+    if len(form.terms) == size:
+        return equal, np.eye(size)[:, 1:-1]
+    if is_additive(form):
+        return equal, form.patterns - shares[:, None]
+    basis = np.linalg.qr(form.design)[0]
+    ends, nearest = basis[[0, -1]], basis.T @ equal
+    nearest += np.linalg.pinv(ends, rtol=ZERO) @ (np.eye(2) - ends @ nearest)
+    return basis @ nearest, basis @ linalg.null_space(ends, ZERO)
 
 
 def _ridge(slopes: Floats, target: Floats) -> tuple[Floats, Floats]:
@@ -131,24 +156,28 @@ def normal_likelihoods(
     The information is the outer product of the scores of ``expected``, by default of the data.
     One scoring step removes the anchor's bias to first order (Le Cam, 1956; Neyman, 1959).
     """
-    specification = anchor.specification
+    model = anchor.model
     steadying = Tables(
-        anchor.tables.items * _STEADYING_CELL, anchor.proportions * _STEADYING_CLASSES
+        anchor.tables.items * _STEADYING_ITEMS, anchor.proportions * _STEADYING_CLASSES
     )
     observed = Information(anchor, data, steadying)
     information = observed if expected is None else Information(anchor, expected, steadying)
-    nothing = np.zeros(specification.n_latent, bool)
+    nothing = np.zeros(model.n_latent, bool)
     covariance = Inversion(information, Source.OUTER, nothing).covariance()
     estimates = anchor.values + covariance.step(observed.gradient)
     likelihoods, inflation = [], _inflation(observed, covariance)
-    for members in item_sets(specification):
-        cells = members.cells
-        variances, right = covariance.among(cells), anchor.values[cells]
-        scales = design_effects(observed, covariance, cells)
-        whitening = np.linalg.inv(np.linalg.cholesky(scales[:, None, None] * variances))
-        shrinkage = variances * (_STEADYING_CELL / (right * (1 - right)))[:, None]
+    for members in item_sets(model):
+        latent_groups = members.latent_groups
+        variances, right = covariance.among(latent_groups), anchor.values[latent_groups]
+        scales = design_effects(observed, covariance, latent_groups)
+        # A held probability has no variance, and no part in any distance.
+        varied = scales[:, None, None] * variances + np.diag(members.is_held)
+        whitening = np.linalg.inv(np.linalg.cholesky(varied)) * ~members.is_held
+        shrinkage = variances * (_STEADYING_ITEMS / (right * (1 - right)))[:, None]
         likelihoods.append(
-            NormalLikelihood(members, right, estimates[cells], whitening, shrinkage, inflation)
+            NormalLikelihood(
+                members, right, estimates[latent_groups], whitening, shrinkage, inflation
+            )
         )
     return likelihoods
 
@@ -160,10 +189,12 @@ def _inflation(information: Information, covariance: Covariance) -> float:
     probability, over p(1-p), beyond what it would be with known profiles, averaged over answers.
     It falls as 1/N, and is near zero when the items classify well.
     """
-    sizes = information.cell_sizes
+    sizes = information.latent_sizes * information.parameters.model.measurement.is_estimated
     right = information.parameters.values[: len(sizes)]
-    cells = np.arange(len(sizes))[:, None]
-    variances = np.concatenate([covariance.among(cells[own]) for own in tiles(len(cells))]).ravel()
+    latent_groups = np.arange(len(sizes))[:, None]
+    variances = np.concatenate(
+        [covariance.among(latent_groups[cut]) for cut in tiles(len(latent_groups))]
+    ).ravel()
     variances /= right * (1 - right)
-    excess = np.average(variances - 1 / (sizes + _STEADYING_CELL), weights=sizes)
+    excess = sizes @ (variances - 1 / (sizes + _STEADYING_ITEMS)) / max(sizes.sum(), NOBODY)
     return float(np.clip(1 + _INFLATION_RATE * excess, 1.0, _MOST_INFLATION))

@@ -41,7 +41,7 @@ class FreeParameters:
     are then its effects, in which those constraints are linear.
     """
 
-    specification: Model
+    model: Model
     tables: Tables
     structural: Floats
     moving: Flags | None = None
@@ -49,9 +49,9 @@ class FreeParameters:
     zeroed: Flags | None = None
 
     @classmethod
-    def of(cls, specification: Model, params: Params) -> "FreeParameters":
+    def of(cls, model: Model, params: Params) -> "FreeParameters":
         """Those at a point."""
-        return cls(specification, params.tables, params.structure)
+        return cls(model, params.tables, params.structure)
 
     def __len__(self) -> int:
         return self.jacobian.shape[1]
@@ -69,7 +69,7 @@ class FreeParameters:
     @property
     def n_item_parameters(self) -> int:
         """How many free parameters come before those of the proportions."""
-        return self.specification.measurement.n_effects
+        return self.model.measurement.n_effects
 
     @cached_property
     def jacobian(self) -> sparse.csr_array:
@@ -79,15 +79,15 @@ class FreeParameters:
             for predictor, _, latent_groups, effects in self._batches
         ]
         size, n_profiles = self.n_item_parameters, self.proportions.shape[1]
-        for population, shares in enumerate(() if self.items_only else self.proportions):
-            rows = self.specification.n_latent + population * n_profiles + np.arange(n_profiles)
+        for group, shares in enumerate(() if self.items_only else self.proportions):
+            rows = self.model.n_latent + group * n_profiles + np.arange(n_profiles)
             if self._is_structured:
-                block = self.profile_scores[population] * shares[:, None]
+                block = self.profile_scores[group] * shares[:, None]
                 stacks.append((rows[None], size + np.arange(block.shape[1])[None], block[None]))
                 size += block.shape[1]
             else:
                 free = rows != (largest := rows[shares.argmax()])
-                free &= True if self.moving is None else self.moving[population]
+                free &= True if self.moving is None else self.moving[group]
                 pairs = np.column_stack([rows[free], np.full(free.sum(), largest)])
                 signs = np.broadcast_to([[1.0], [-1.0]], (len(pairs), 2, 1))
                 stacks.append((pairs, size + np.arange(len(pairs))[:, None], signs))
@@ -96,25 +96,25 @@ class FreeParameters:
 
     @cached_property
     def profile_scores(self) -> Floats:
-        """Population x profile x parameter of a structure: derivatives of the log proportions."""
-        structure, attributes = self.specification.structure, self.specification.attributes
+        """Group x profile x parameter of a structure: derivatives of the log proportions."""
+        structure, attributes = self.model.structure, self.model.attributes
         return np.array([structure.scores(attributes, row) for row in self.structural])
 
     @property
     def probability_jacobian(self) -> Floats:
-        """Population x group x free parameter."""
-        return self.jacobian.toarray()[self.specification.latent_of_pattern]
+        """Group x reduced pattern x free parameter."""
+        return self.jacobian.toarray()[self.model.latent_of_pattern]
 
     @property
     def proportion_jacobian(self) -> Floats:
-        """Population x profile x free parameter."""
-        rows = self.jacobian[self.specification.n_latent :].toarray()
+        """Group x profile x free parameter."""
+        rows = self.jacobian[self.model.n_latent :].toarray()
         return rows.reshape(*self.proportions.shape, -1)
 
     @cached_property
     def is_estimated(self) -> Flags:
         """Whether each value is not fixed. A structure without terms fixes the proportions."""
-        model = self.specification
+        model = self.model
         has_terms = not self._is_structured or self.structural.size > 0
         return np.append(model.measurement.is_estimated, np.full(self.proportions.size, has_terms))
 
@@ -124,20 +124,20 @@ class FreeParameters:
         return ((self.values < BOUNDARY) | (self.values > 1 - BOUNDARY)) & self.is_estimated
 
     @property
-    def cells_on_boundary(self) -> Flags:
+    def latent_on_boundary(self) -> Flags:
         """The same for the latent groups alone."""
-        return self.on_boundary[: self.specification.n_latent]
+        return self.on_boundary[: self.model.n_latent]
 
     @cached_property
     def tied_edges(self) -> Integers:
-        """Pairs of cells that monotonicity orders and that have the same probability."""
-        edges = self.specification.measurement.edges
+        """Pairs of latent groups that monotonicity orders and that have the same probability."""
+        edges = self.model.measurement.edges
         return edges[abs(np.diff(self.values[edges])[:, 0]) < _TIE]
 
     @property
     def leaders(self) -> Integers:
-        """Population x profile: the commonest of the profiles that no item tells from it."""
-        classes = self.specification.class_of_profile
+        """Group x profile: the commonest of the profiles that no item tells from it."""
+        classes = self.model.class_of_profile
         order = np.lexsort((-self.proportions, np.broadcast_to(classes, self.proportions.shape)))
         sizes = np.bincount(classes)
         return order[:, (sizes.cumsum() - sizes)[classes]]
@@ -147,7 +147,7 @@ class FreeParameters:
         """Pairs of values: a proportion that is off the boundary but not moving, and its leader."""
         if self.moving is None or self.items_only or self._is_structured:
             return NO_PAIRS
-        first = self.specification.n_latent
+        first = self.model.n_latent
         twins = np.flatnonzero(~self.moving.ravel() & ~self.on_boundary[first:])
         if not len(twins):
             return NO_PAIRS
@@ -174,7 +174,7 @@ class FreeParameters:
 
     def curvature(self, counts: Counts) -> sparse.csr_array:
         """The chain rule's second term: sum over values of gradient x second derivatives."""
-        gradient, stacks, model = self._by_value(counts, 1), [], self.specification
+        gradient, stacks, model = self._by_value(counts, 1), [], self.model
         for predictor, _, latent_groups, effects in self._batches:
             if not self._is_direct(predictor):
                 bends = predictor.link.bend(self.values[latent_groups]) * gradient[latent_groups]
@@ -195,7 +195,7 @@ class FreeParameters:
         stacks = [(batch.effects, batch.effects, rows) for batch, rows in pairs]
         others = np.arange(self.n_item_parameters, len(self))[:, None]
         if self._has_structure:
-            bounds = self.specification.structure.bounds(self.specification.attributes)
+            bounds = self.model.structure.bounds(self.model.attributes)
             others = others[(abs(self.structural) < bounds).ravel()]
         stacks.append((others, others, np.ones((len(others), 1, 1))))
         square = from_blocks(stacks, (len(self), len(self)))
@@ -208,7 +208,7 @@ class FreeParameters:
         A bound that the parameters reach only at infinity, such as a logit's, constrains nothing.
         """
         stacks, held, tied = [], held.copy(), np.zeros_like(held)
-        to_fixed = ~self.specification.measurement.is_estimated[ties].all(axis=1)
+        to_fixed = ~self.model.measurement.is_estimated[ties].all(axis=1)
         held[ties[to_fixed]], ties = True, ties[~to_fixed]
         tied[ties] = True
         for predictor, _, latent_groups, effects in self._batches:
@@ -256,11 +256,11 @@ class FreeParameters:
 
     @property
     def _batches(self) -> list[Batch]:
-        return self.specification.measurement.batches
+        return self.model.measurement.batches
 
     @property
     def _is_structured(self) -> bool:
-        return self.specification.structure != SATURATED
+        return self.model.structure != SATURATED
 
     @property
     def _has_structure(self) -> bool:

@@ -129,16 +129,16 @@ class Information:
         return self.prior_outer - self.parameters.curvature(counts)
 
     @property
-    def cell_sizes(self) -> Floats:
-        """How many answers each cell would hold if the people's profiles were known."""
-        specification, data = self.parameters.specification, self.data
-        sizes = np.zeros(specification.n_latent)
-        for population, shares in enumerate(self.parameters.proportions):
-            own = slice(*data.group_starts[population : population + 2])
-            answers = np.einsum("jn,n->j", data.patterns[:, own] != MISSING, data.weights[own])
+    def latent_sizes(self) -> Floats:
+        """How many answers each latent group would hold if the people's profiles were known."""
+        model, data = self.parameters.model, self.data
+        sizes = np.zeros(model.n_latent)
+        for group, shares in enumerate(self.parameters.proportions):
+            span = slice(*data.group_starts[group : group + 2])
+            answers = np.einsum("jn,n->j", data.patterns[:, span] != MISSING, data.weights[span])
             for item, count in enumerate(answers):
-                cells = value_of_profile(specification)[population, :, item]
-                sizes += np.bincount(cells, shares * count, len(sizes))
+                latent_groups = value_of_profile(model)[group, :, item]
+                sizes += np.bincount(latent_groups, shares * count, len(sizes))
         return sizes
 
     @cached_property
@@ -146,7 +146,7 @@ class Information:
         return self._expect(self.data)
 
     def _expect(self, data: Responses) -> Counts:
-        return Enumerate(self.parameters.specification, data)(self.parameters.tables)[0]
+        return Enumerate(self.parameters.model, data)(self.parameters.tables)[0]
 
     def _outer_sums(self, weights: Floats) -> Sums:
         if self.itemwise:

@@ -178,7 +178,7 @@ def _notes(fit: Fit, quantities: _Quantities, estimates: Floats, errors: Floats)
 
 def _limiting_effects(parameters: FreeParameters) -> Flags:
     """The values on the boundary, but for those that finite shared effects merely bring near it."""
-    model, limiting = parameters.specification, parameters.on_boundary.copy()
+    model, limiting = parameters.model, parameters.on_boundary.copy()
     for block in model.blocks if limiting[: model.n_latent].any() else ():
         if len(block.items) > 1:
             latent_groups, inner = block.latent_groups, block.design[~limiting[block.latent_groups]]
@@ -215,8 +215,8 @@ def _selection(fit: Fit, positions: Integers) -> sparse.csr_array:
 
 
 def _probabilities(fit: Fit, _: Link | None) -> _Quantities:
-    cells = fit.specification.latent_of_pattern.ravel()
-    return _linear(fit, fit.item_probabilities, _selection(fit, cells))
+    latent_groups = fit.specification.latent_of_pattern.ravel()
+    return _linear(fit, fit.item_probabilities, _selection(fit, latent_groups))
 
 
 def _proportions(fit: Fit, _: Link | None) -> _Quantities:
@@ -227,9 +227,9 @@ def _proportions(fit: Fit, _: Link | None) -> _Quantities:
 
 
 def _prevalence(fit: Fit, _: Link | None) -> _Quantities:
-    specification = fit.specification
-    by_profile = np.kron(np.eye(len(specification.groups)), specification.profiles.T)
-    gradients = np.pad(by_profile, ((0, 0), (specification.n_latent, 0)))
+    model = fit.specification
+    by_profile = np.kron(np.eye(len(model.groups)), model.profiles.T)
+    gradients = np.pad(by_profile, ((0, 0), (model.n_latent, 0)))
     return _linear(fit, fit.prevalence, sparse.csr_array(gradients))
 
 

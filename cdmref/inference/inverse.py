@@ -138,12 +138,14 @@ def spectral_inverse(curvature: Curvature, directions: sparse.csr_array) -> Inve
     return Inverse((root.copy(),), (flat.copy(),), bool(eigenvalues[0] > -FLAT))
 
 
-def itemwise_inverse(curvature: Curvature, kinds: list[Batch], directions: list[Floats]) -> Inverse:
-    """Of an outer product without terms between units. ``directions`` has a stack by form."""
+def itemwise_inverse(
+    curvature: Curvature, batches: list[Batch], directions: list[Floats]
+) -> Inverse:
+    """Of an outer product without terms between blocks. ``directions`` has a stack by form."""
     matrix, roots, flats = curvature.of_data, [], []
     matrix = matrix if curvature.of_prior is None else matrix + curvature.of_prior
-    for units, rows in zip(kinds, directions, strict=True):
-        parameters = units.effects
+    for batch, rows in zip(batches, directions, strict=True):
+        parameters = batch.effects
         left, right = np.broadcast_arrays(parameters[:, :, None], parameters[:, None])
         blocks = np.asarray(matrix[left.ravel(), right.ravel()]).reshape(rows.shape)
         sizes = np.matvec(rows**2, curvature.scales[parameters])

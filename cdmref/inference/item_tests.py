@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
-from itertools import product
+from itertools import product, starmap
 
 import numpy as np
 import pandas as pd
@@ -14,9 +14,15 @@ from cdmref.inference.adjustment import ADJUSTMENTS, adjust_p
 from cdmref.inference.calibrated import calibrated_tests
 from cdmref.inference.classical import likelihood_ratio_tests, score_tests, wald_tests
 from cdmref.inference.covariance import Source, read_source
-from cdmref.inference.pooling import pool
-from cdmref.inference.refitting import require_fit
-from cdmref.inference.restrictions import REDUCED_MODELS, Outcome, item_sets, reduced_models
+from cdmref.inference.pooling import anchoring_models, pool
+from cdmref.inference.refitting import require_fit, saturated_model
+from cdmref.inference.restrictions import (
+    REDUCED_MODELS,
+    Candidates,
+    Outcome,
+    item_sets,
+    reduced_models,
+)
 from cdmref.model.item_models import ItemModel
 from cdmref.parallel import one_blas_thread
 
@@ -35,7 +41,7 @@ def item_tests(
     test: str = "calibrated",
     information: str = "auto",
     *,
-    models: str | Sequence[str] = REDUCED_MODELS,
+    models: Candidates = REDUCED_MODELS,
     adjust: str | None = None,
     seed: int = 0,
     progress: bool | None = None,
@@ -46,7 +52,7 @@ def item_tests(
     ----------
     fit
         Any fit with its data. It is refitted as the test requires, with the same structure,
-        hierarchy, groups and weights.
+        hierarchy, groups, weights and fixed probabilities, but without its prior or penalty.
     test
         ``"calibrated"`` holds its level in small samples and with weak items. ``"wald"``, ``"lr"``
         and ``"score"`` are the classical tests at the saturated maximum-likelihood fit.
@@ -54,7 +60,7 @@ def item_tests(
         For the Wald and score tests, as in :func:`cdmref.standard_errors`. Ma et al. (2016) use
         ``"itemwise"``.
     models
-        The reduced models to test.
+        The reduced models to test: names, or :class:`ItemModel` objects without shared effects.
     adjust
         ``"holm"``, ``"bonferroni"``, ``"BH"`` or ``"BY"`` adds ``p_adjusted``, over all rows.
     seed
@@ -78,7 +84,7 @@ def item_tests(
     require_fit(fit)
     test, source = choose("test", test, {name: name for name in _TESTS}), read_source(information)
     if source not in _TESTS[test]:
-        allowed = ", ".join(own.value for own in _TESTS[test])
+        allowed = ", ".join(each.value for each in _TESTS[test])
         raise InputError(
             f"The {test} test cannot use information={information!r}, only {allowed}. "
             'test="wald" takes every kind.'
@@ -86,12 +92,12 @@ def item_tests(
     if adjust is not None:
         choose("adjustment", adjust, ADJUSTMENTS)
     reduced, seed = reduced_models(models), whole_number("seed", seed, least=0)
-    data, saturated = fit.require_data(), fit.specification.saturated()
+    data, saturated = fit.require_data(), saturated_model(fit)
     outcomes: Iterable[Outcome]
     if not item_sets(saturated):
         outcomes = []
     elif test == "calibrated":
-        anchor = pool(fit, reduced_models(REDUCED_MODELS), progress).anchor
+        anchor = pool(fit, anchoring_models(reduced), progress).anchor
         outcomes = calibrated_tests(anchor, data, reduced, seed, progress)
     elif test == "wald":
         outcomes = wald_tests(fit, reduced, source, seed, progress)
@@ -109,21 +115,27 @@ def tabulate_outcomes(
     fit: Fit, models: Sequence[ItemModel], outcomes: Iterable[Outcome]
 ) -> pd.DataFrame:
     """A row for every item on several attributes and every model, in the Q-matrix's order."""
-    saturated, unanswered = fit.specification.saturated(), fit.diagnostics.unanswered_items
-    found = {(outcome.item, outcome.model): outcome for outcome in outcomes}
+    saturated, unanswered = saturated_model(fit), fit.diagnostics.unanswered_items
+    found = {(outcome.item, outcome.reduced): outcome for outcome in outcomes}
     sets = {item: members for members in item_sets(saturated) for item in members.items}
-    rows = []
-    for item, model in product(sorted(sets), models):
-        if not sets[item].degrees_of_freedom(model):
-            rows.append(Outcome(item, model, np.nan, 0, "same as saturated"))
+
+    def row(item: int, reduced: ItemModel) -> Outcome:
+        if item not in sets:
+            note = "fixed"
+        elif not sets[item].degrees_of_freedom(reduced):
+            note = "same as saturated" if sets[item].admits(reduced) else "contradicts fixed"
         elif saturated.q.items[item] in unanswered:
-            rows.append(Outcome(item, model, np.nan, 0, "no data"))
-        elif not found[item, model].df:
-            rows.append(Outcome(item, model, np.nan, 0, "not identified"))
+            note = "no data"
+        elif not found[item, reduced].df:
+            note = "not identified"
         else:
-            rows.append(found[item, model])
-    items = tuple(saturated.q.items[item] for item in sorted(sets))
-    index = _index(items, tuple(model.name for model in models)).copy()
+            return found[item, reduced]
+        return Outcome(item, reduced, np.nan, 0, note)
+
+    several = [item for item, each in enumerate(saturated.patterns.required) if len(each) > 1]
+    rows = list(starmap(row, product(several, models)))
+    items = tuple(saturated.q.items[item] for item in several)
+    index = _index(items, tuple(reduced.name for reduced in models)).copy()
     statistics = np.array([row.statistic for row in rows], float)
     df, notes = np.array([row.df for row in rows], np.int64), [row.note for row in rows]
     columns = {"statistic": statistics, "df": df, "p": special.chdtrc(df, statistics)}
@@ -135,5 +147,5 @@ def _index(items: tuple[str, ...], models: tuple[str, ...]) -> pd.MultiIndex:
     """Its levels are not sorted, so that ``unstack`` keeps their order."""
     codes = np.divmod(np.arange(len(items) * len(models)), len(models))
     return pd.MultiIndex(
-        [list(items), list(models)], [own.tolist() for own in codes], names=["item", "model"]
+        [list(items), list(models)], [level.tolist() for level in codes], names=["item", "model"]
     )

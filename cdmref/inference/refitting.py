@@ -8,7 +8,7 @@ from cdmref.estimation.fitting import estimate, is_higher
 from cdmref.estimation.methods import METHODS
 from cdmref.estimation.result import Fit
 from cdmref.estimation.search import Starts
-from cdmref.model.forms import ItemForm
+from cdmref.model.item_models import GDINA
 from cdmref.model.model import Model
 
 
@@ -19,15 +19,29 @@ def require_fit(given: object) -> None:
     given.require_data()
 
 
-def likelihood_estimator(specification: Model, monotone: bool = False) -> Estimator:
+def saturated_model(fit: Fit) -> Model:
+    """The fit's model with G-DINA items, but for those whose probabilities are all held."""
+    model = fit.specification
+    if model.fixed is None:
+        return model.saturated()
+    is_estimated = model.by_pattern(model.measurement.is_estimated).any(axis=0)
+    return model.with_models(
+        tuple(
+            GDINA if item_model.shared or is_estimated[patterns].any() else item_model
+            for item_model, patterns in zip(model.item_models, model.patterns.slices, strict=True)
+        )
+    )
+
+
+def likelihood_estimator(model: Model, monotone: bool = False) -> Estimator:
     """EM or EMM, with the default settings."""
     method = METHODS["EMM" if monotone else "EM"]
-    return Estimator(specification, method, None, Algorithm(), TOLERANCE, MOST_UPDATES)
+    return Estimator(model, method, None, Algorithm(), TOLERANCE, MOST_UPDATES)
 
 
 def maximum_likelihood(
     fit: Fit,
-    specification: Model | None = None,
+    model: Model | None = None,
     *,
     monotone: bool = False,
     starts: Starts = None,
@@ -35,10 +49,10 @@ def maximum_likelihood(
 ) -> Fit:
     """The maximum-likelihood fit to the same data, by EM or, if ``monotone``, by EMM.
 
-    ``specification`` must have the fit's groups and profiles; by default it is the fit's own. A fit
-    that already is what was asked for comes back as it is. Otherwise the result is the better of
-    continuing from the fit and, unless the fit had a single start, of searching afresh; ``starts``
-    replaces both.
+    ``model`` must have the fit's groups and profiles; by default it is the fit's own, with any
+    effects that a method removed. A fit that already is what was asked for comes back as it is.
+    Otherwise the result is the better of continuing from the fit and, unless a built-in method
+    had a single start, of searching afresh; ``starts`` replaces both.
 
     Examples
     --------
@@ -47,11 +61,10 @@ def maximum_likelihood(
     >>> round(maximum_likelihood(fit).loglik, 2)
     -42841.49
     """
-    estimator = likelihood_estimator(specification or fit.specification, monotone)
-    if fit.estimator.method == estimator.method and fit.converged and starts is None:
-        pairs = zip(estimator.specification.forms, fit.specification.forms, strict=True)
-        if all(_same_space(*pair) for pair in pairs):
-            return restated(fit, estimator.specification)
+    estimator = likelihood_estimator(model or fit.specification, monotone)
+    is_maximum = estimator.method == fit.estimator.method and fit.converged and starts is None
+    if is_maximum and same_space(estimator.specification, fit.specification):
+        return restated(fit, estimator.specification)
     return refit(fit, estimator, starts, progress)
 
 
@@ -69,13 +82,22 @@ def refit(fit: Fit, estimator: Estimator, starts: Starts, progress: bool | None)
     if starts is not None:
         return estimate(estimator, data, starts, fit.seed, progress)
     continued = estimate(estimator, data, fit.parameters, fit.seed, progress)
-    if fit.search.n_starts == 1:
+    # A strong penalty leaves attributes without effects, which is a saddle that EM never leaves.
+    if fit.search.n_starts == 1 and fit.estimator.method.is_built_in:
         return continued
     searched = estimate(estimator, data, None, fit.seed, progress)
     return continued if is_higher(continued, searched) else searched
 
 
-def _same_space(first: ItemForm, second: ItemForm) -> bool:
-    return first is second or all(
-        form.is_free and form.n_latent == len(form.patterns) for form in (first, second)
+def same_space(first: Model, second: Model) -> bool:
+    """Whether two models differ at most in the links or designs of their saturated items."""
+    if any(
+        getattr(first, part) != getattr(second, part)
+        for part in ("attributes", "structure", "groups", "fixed")
+    ):
+        return False
+    return all(
+        pair[0] is pair[1]
+        or all(form.is_free and form.n_latent == len(form.patterns) for form in pair)
+        for pair in zip(first.forms, second.forms, strict=True)
     )

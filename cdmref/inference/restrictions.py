@@ -1,112 +1,184 @@
 """Reduced item models as restrictions on saturated items.
 
-Items with the same patterns are handled together, as arrays whose first axis is the item. An item
-that differs between groups of people has the cells of all of them, and is restricted in all.
+Items with the same patterns and fixed values are handled together, as arrays whose first axis is
+the item. An item that differs between groups has a block for each, and is restricted in all.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
 
-from cdmref.arrays import Floats, Integers
-from cdmref.errors import InputError
+from cdmref.arrays import Flags, Floats, Integers
+from cdmref.errors import InputError, listing
 from cdmref.inference.covariance import Covariance
+from cdmref.inference.factorisation import FLAT
 from cdmref.inference.information import Information
+from cdmref.inference.nesting import Space, space_of
 from cdmref.inference.products import folded_product, tiles
-from cdmref.model.forms import ItemForm, item_form
-from cdmref.model.item_models import ITEM_MODELS, ItemModel, item_model
+from cdmref.model.forms import ItemForm, form_on
+from cdmref.model.item_models import GDINA, ITEM_MODELS, ItemModel, ModelName, item_model
+from cdmref.model.links import Link
 from cdmref.model.model import Model
 
+type Candidates = ModelName | Sequence[ModelName]
+
 REDUCED_MODELS = tuple(
-    name for name, model in ITEM_MODELS.items() if not (model.is_saturated or model.shared)
+    name for name, each in ITEM_MODELS.items() if not (each.is_saturated or each.shared)
 )
 
-_CELLS_AT_ONCE = 512
-_RANK_TOLERANCE = 1e-13  # relative; a logit at the floor of a probability has a slope of 1e-10
+_LATENT_GROUPS_AT_ONCE = 512
 
 
 @dataclass(frozen=True, eq=False)
 class ItemSet:
-    """Items of a saturated specification that have the same patterns and as many units."""
+    """Items of a saturated model that have the same patterns, fixed values and number of blocks."""
 
+    model: Model
     items: list[int]
-    cells: Integers  # item x cell, unit after unit
-    n_required: int
-    prerequisites: tuple[tuple[int, int], ...]
-    n_units: int
+    latent_groups: Integers  # item x latent group, block after block
+    _spaces: dict[ItemModel, Space | None] = field(default_factory=dict, init=False)
 
-    def form(self, model: ItemModel) -> ItemForm:
-        """One unit under a model."""
-        return item_form(model, self.n_required, self.prerequisites)
+    @cached_property
+    def n_blocks(self) -> int:
+        """One, or one for each group of people."""
+        return self.latent_groups.shape[1] // len(self.shares_mastered)
 
-    def design(self, model: ItemModel) -> Floats:
-        """Cell x effect."""
-        design = self.form(model).design
-        return design if self.n_units == 1 else linalg.block_diag(*[design] * self.n_units)
-
-    def degrees_of_freedom(self, model: ItemModel) -> int:
-        """The parameters that a model saves; none if a hierarchy makes it saturated."""
-        return self.cells.shape[1] - self.n_units * len(self.form(model).terms)
+    @cached_property
+    def is_held(self) -> Flags:
+        """By latent group."""
+        return ~self.model.measurement.is_estimated[self.latent_groups[0]]
 
     @cached_property
     def shares_mastered(self) -> Floats:
-        """Each of one unit's patterns' share of the required attributes."""
-        return self.form(item_model("GDINA")).patterns.mean(axis=1)
+        """Each reduced pattern's share of the required attributes."""
+        return self.form(GDINA).patterns.mean(axis=1)
+
+    def form(self, reduced: ItemModel) -> ItemForm:
+        """One block under an item model."""
+        return form_on(reduced, self.model.patterns.lattices[self.items[0]])
+
+    def space(self, reduced: ItemModel) -> Space:
+        """What an item model leaves of the item, on its link."""
+        space = self._space(reduced)
+        assert space is not None
+        return space
+
+    def admits(self, reduced: ItemModel) -> bool:
+        """Whether an item model can give the fixed probabilities."""
+        return self._space(reduced) is not None
+
+    def degrees_of_freedom(self, reduced: ItemModel) -> int:
+        """The parameters that an item model saves; none if there is nothing to test."""
+        if (space := self._space(reduced)) is None:
+            return 0
+        return len(self.is_held) - int(np.count_nonzero(self.is_held)) - space.design.shape[1]
+
+    def _space(self, reduced: ItemModel) -> Space | None:
+        if reduced not in self._spaces:
+            if self.is_held.any():
+                self._spaces[reduced] = self._through_held(reduced)
+            else:
+                design = linalg.block_diag(*[self.form(reduced).design] * self.n_blocks)
+                self._spaces[reduced] = Space(design, np.zeros(len(design)))
+        return self._spaces[reduced]
+
+    def _through_held(self, reduced: ItemModel) -> Space | None:
+        model = with_item(self.model, item := self.items[0], reduced)
+        latent_groups = model.latent_of_pattern[: self.n_blocks, model.patterns.slices[item]]
+        if model.item_models[item] is not reduced:  # a group's values broke it
+            return None
+        try:
+            return space_of(model, latent_groups.ravel(), reduced.link)
+        except InputError:  # the core's refusal of values that contradict the item model
+            return None
+
+
+def with_item(model: Model, item: int, reduced: ItemModel) -> Model:
+    """The model with one item changed. There are too many of these to remember."""
+    before, after = model.item_models[:item], model.item_models[item + 1 :]
+    return replace(model, item_models=(*before, reduced, *after))
 
 
 class Outcome(NamedTuple):
     """One test of one model for one item."""
 
     item: int
-    model: ItemModel
+    reduced: ItemModel
     statistic: float
     df: int
     note: str = ""
 
 
-def reduced_models(names: str | Sequence[str]) -> list[ItemModel]:
-    """Check the ``models`` option."""
-    given = [names] if isinstance(names, str) or not np.iterable(names) else names
-    models = list(dict.fromkeys(map(item_model, given)))
-    if not models or any(model.is_saturated for model in models):
-        raise InputError(f"models must name one or more of {', '.join(REDUCED_MODELS)}.")
+def separate_models(given: Candidates) -> list[ItemModel]:
+    """Check a ``models`` option, whose item models will each be applied to one item at a time."""
+    names = [given] if isinstance(given, str) or not np.iterable(given) else given
+    models = list(dict.fromkeys(map(item_model, names)))
+    if shared := [each.name for each in models if each.shared]:
+        raise InputError(
+            f"{listing(shared)} shares its effects between items, so it says nothing of one item "
+            "alone. Fit it to the whole test and use compare, or use its form without shared "
+            "effects: that is RRUM for NIDA, and LLM for NIDO."
+        )
+    _require_distinct_names(models)
     return models
 
 
+def reduced_models(given: Candidates) -> list[ItemModel]:
+    """The same for item models that will stand beside the saturated one."""
+    models = separate_models(given)
+    if not models or any(each.is_saturated for each in models):
+        raise InputError(
+            f"models must name one or more of {', '.join(REDUCED_MODELS)}, LCDM2 and so on, or "
+            "ItemModels. A saturated model restricts nothing."
+        )
+    _require_distinct_names([*models, GDINA])
+    return models
+
+
+def _require_distinct_names(models: list[ItemModel]) -> None:
+    names = [each.name for each in models]
+    if repeated := sorted({name for name in names if names.count(name) > 1}):
+        raise InputError(
+            f"Two different item models are called {listing(repeated)}, so the table could not "
+            "tell them apart. Rename one."
+        )
+
+
 @lru_cache(maxsize=4)
-def item_sets(specification: Model) -> list[ItemSet]:
-    """The items that require more than one attribute."""
-    members: dict[tuple[int, tuple[tuple[int, int], ...], int], dict[int, Integers]] = {}
-    for item, required in enumerate(specification.patterns.required):
-        if len(required) > 1:
-            cells = np.unique(
-                specification.latent_of_pattern[:, specification.patterns.slices[item]]
-            )
-            n_units = len(cells) // len(specification.forms[item].patterns)
-            key = len(required), specification.patterns.lattices[item].prerequisites, n_units
-            members.setdefault(key, {})[item] = cells
+def item_sets(model: Model) -> list[ItemSet]:
+    """The items that require more than one attribute, and are not wholly fixed."""
+    alike: dict[object, dict[int, Integers]] = {}
+    for item, lattice in enumerate(model.patterns.lattices):
+        if lattice.patterns.shape[1] > 1:
+            latent_groups = np.unique(model.latent_of_pattern[:, model.patterns.slices[item]])
+            if np.isnan(held := model.measurement.held[latent_groups]).any():
+                alike.setdefault((lattice, held.tobytes()), {})[item] = latent_groups
     sets = []
-    for key, own in members.items():
-        items, cells = list(own), np.array(list(own.values()))
-        for some in tiles(len(items), max(_CELLS_AT_ONCE // cells.shape[1], 1)):
-            sets.append(ItemSet(items[some], cells[some], *key))
+    for members in alike.values():
+        items, rows = list(members), np.array(list(members.values()))
+        for some in tiles(len(items), max(_LATENT_GROUPS_AT_ONCE // rows.shape[1], 1)):
+            sets.append(ItemSet(model, items[some], rows[some]))
     return sets
 
 
-def design_effects(information: Information, covariance: Covariance, cells: Integers) -> Floats:
+def design_effects(
+    information: Information, covariance: Covariance, latent_groups: Integers
+) -> Floats:
     """By item, the mean factor by which weights inflate variances (Rao and Scott, 1981)."""
     if information.data.sampling_weights is None:
-        return np.ones(len(cells))
-    influence = (covariance.whitenings(cells) @ covariance.influence(cells)).reshape(cells.size, -1)
+        return np.ones(len(latent_groups))
+    influence = (
+        covariance.whitenings(latent_groups) @ covariance.influence(latent_groups)
+    ).reshape(latent_groups.size, -1)
     weighted, plain = (
-        (folded_product(influence, matrix) * influence).reshape(len(cells), -1).sum(axis=1)
+        (folded_product(influence, matrix) * influence).reshape(len(latent_groups), -1).sum(axis=1)
         for matrix in (information.score_covariance, information.outer)
     )
-    return np.divide(weighted, plain, out=np.ones(len(cells)), where=plain > 0)
+    return np.divide(weighted, plain, out=np.ones(len(latent_groups)), where=plain > 0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,21 +192,24 @@ class Projection:
 
     @classmethod
     def of(
-        cls, whitening: Floats, estimates: Floats, at: Floats, design: Floats, model: ItemModel
+        cls, whitening: Floats, estimates: Floats, at: Floats, space: Space, link: Link
     ) -> "Projection":
         """Generalised least squares of link(estimates) on the design, linearised ``at`` a point.
 
         At the estimates themselves, the sum of squared residuals is the Wald statistic
         (R g)' (R V R')^-1 (R g) for any R whose rows span the design's left null space.
         """
-        slopes = model.link.slope(at)
-        target = np.matvec(whitening, slopes * model.link.of(at) + estimates - at)
-        left, sizes, right = np.linalg.svd(whitening @ (slopes[..., None] * design), False)
-        kept = sizes > _RANK_TOLERANCE * sizes[:, :1]
+        slopes = link.slope(at)
+        target = np.matvec(whitening, slopes * (link.of(at) - space.offset) + estimates - at)
+        # In orthonormal changes of the probabilities, a squared singular value is an information.
+        tangents = np.linalg.qr(slopes[..., None] * space.design)[0]
+        left, sizes, right = np.linalg.svd(whitening @ tangents, False)
+        kept = sizes**2 > FLAT
         basis = left * kept[:, None]
         along = np.vecmat(target, basis)
-        effects = np.vecmat(along / np.where(kept, sizes, 1.0), right)
-        return cls(whitening, basis, target - np.matvec(basis, along), effects @ design.T)
+        nearest = np.matvec(tangents, np.vecmat(along / np.where(kept, sizes, 1.0), right))
+        residuals = target - np.matvec(basis, along)
+        return cls(whitening, basis, residuals, nearest / slopes + space.offset)
 
     @property
     def statistics(self) -> Floats:

@@ -1,33 +1,34 @@
 """Choosing a model for each item."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from cdmref.errors import InputError, choose, whole_number
 from cdmref.estimation.estimator import MOST_UPDATES, TOLERANCE, Algorithm, Estimator
-from cdmref.estimation.methods import METHODS
 from cdmref.estimation.result import Fit
 from cdmref.inference.calibrated import calibrated_tests
 from cdmref.inference.intervals import share
 from cdmref.inference.item_tests import item_tests, tabulate_outcomes
-from cdmref.inference.pooling import pool
+from cdmref.inference.pooling import anchoring_models, modal_method, pool
 from cdmref.inference.refitting import (
     maximum_likelihood,
     refit,
     require_fit,
     restated,
+    same_space,
+    saturated_model,
 )
-from cdmref.inference.restrictions import REDUCED_MODELS, item_sets, reduced_models
-from cdmref.model.item_models import item_model, item_models
+from cdmref.inference.restrictions import REDUCED_MODELS, Candidates, item_sets, reduced_models
+from cdmref.model.item_models import GDINA, ItemModel, item_model
+from cdmref.model.model import Model
 from cdmref.model.priors import Prior
 from cdmref.parallel import one_blas_thread
 from cdmref.tables import Display, Result
 
 _RULES = {name: name for name in ("pooled", "wald-simplest")}
-_SATURATED = "GDINA"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -42,7 +43,7 @@ class Selection(Result):
         As from :func:`cdmref.item_tests`: the calibrated tests, or the paper's Wald tests.
     probabilities
         Item x model posterior probabilities; ``None`` under the paper's rule. An item that nobody
-        answered has none, and stays saturated.
+        answered has none, and stays saturated. A wholly fixed item has no row.
     fit
         The fit with the chosen models.
     """
@@ -74,7 +75,7 @@ def select_models(
     fit: Fit,
     rule: str = "pooled",
     *,
-    models: str | Sequence[str] = REDUCED_MODELS,
+    models: Candidates = REDUCED_MODELS,
     level: float | None = None,
     prior: Prior | None = None,
     seed: int = 0,
@@ -85,15 +86,16 @@ def select_models(
     Parameters
     ----------
     fit
-        Any fit with its data. Its structure, hierarchy, groups and weights carry over; its prior
-        does not.
+        Any fit with its data. Its structure, hierarchy, groups, weights and fixed probabilities
+        carry over; its prior or penalty does not. A wholly fixed item keeps its model.
     rule
         ``"pooled"`` takes each item's most probable model, with prior odds learnt from the other
         items. It refits by BM, or by BMM if the fit was monotone, under priors learnt from the
         test. ``"wald-simplest"`` is the procedure of Ma et al. (2016), which refits by EM: see
         :func:`simplest_retained`.
     models
-        The reduced models to choose among, beside the saturated one.
+        The reduced models to choose among, beside the saturated one; as in
+        :func:`cdmref.item_tests`.
     level
         Of the Wald tests of ``"wald-simplest"``; 0.05 by default.
     prior
@@ -111,60 +113,79 @@ def select_models(
     """
     require_fit(fit)
     rule, reduced = choose("rule", rule, _RULES), reduced_models(models)
-    seed, saturated = whole_number("seed", seed, least=0), fit.specification.saturated()
+    seed, saturated = whole_number("seed", seed, least=0), saturated_model(fit)
     if rule == "wald-simplest":
         if prior is not None:
             raise InputError('rule="wald-simplest" refits by maximum likelihood, without a prior.')
         level = share("level", 0.05 if level is None else level)
         fit = maximum_likelihood(fit, saturated, progress=progress)
-        tests = item_tests(fit, "wald", "itemwise", models=models)
-        retained = simplest_retained(tests["p"].unstack(), level).to_dict() if len(tests) else {}
-        chosen = [retained.get(item, _SATURATED) for item in saturated.q.items]
-        specification = saturated.with_models(item_models(chosen, saturated.q.items))
-        return Selection(
-            rule, tests, None, maximum_likelihood(fit, specification, progress=progress)
-        )
+        tests = item_tests(fit, "wald", "itemwise", models=reduced)
+        model = _with_chosen(saturated, _by_wald(saturated, reduced, tests, level), reduced)
+        return Selection(rule, tests, None, maximum_likelihood(fit, model, progress=progress))
     if level is not None:
         raise InputError('level applies to rule="wald-simplest" only; "pooled" uses no test.')
     if not item_sets(saturated):
-        unchanged = restated(fit, saturated)
-        return Selection(rule, item_tests(fit, models=models), None, unchanged)
+        tests = tabulate_outcomes(fit, reduced, [])
+        if fit.estimator.method.is_built_in and same_space(fit.specification, saturated):
+            return Selection(rule, tests, None, restated(fit, saturated))
+        return Selection(
+            rule, tests, None, refit(fit, _modal(fit, saturated, prior), None, progress)
+        )
 
-    pooled, everything = pool(fit, reduced, progress), reduced_models(REDUCED_MODELS)
-    # A test must not lean on a fit from which the true model was barred.
-    anchor = pooled.anchor if reduced == everything else pool(fit, everything, progress).anchor
+    pooled, anchoring = pool(fit, reduced, progress), anchoring_models(reduced)
+    anchor = pooled.anchor if reduced == anchoring else pool(fit, anchoring, progress).anchor
     outcomes = calibrated_tests(anchor, fit.require_data(), reduced, seed, progress)
+    order = np.argsort(pooled.items)
     probabilities = pd.DataFrame(
-        pooled.probabilities,
-        pooled.items,
-        pd.Index([own.name for own in pooled.candidates], name="model"),
-    ).sort_index()
-    probabilities.index = pd.Index(
-        [saturated.q.items[item] for item in probabilities.index], name="item"
+        pooled.probabilities[order],
+        pd.Index([saturated.q.items[pooled.items[place]] for place in order], name="item"),
+        pd.Index([candidate.name for candidate in pooled.candidates], name="model"),
     )
     # The other items' odds are no evidence on an item that nobody answered.
-    unanswered = fit.diagnostics.unanswered_items
-    probabilities[probabilities.index.isin(unanswered)] = np.nan
-    chosen_models = zip(saturated.q.items, pooled.estimator.specification.item_models, strict=True)
-    kept = [_SATURATED if item in unanswered else own.name for item, own in chosen_models]
-    estimator = Estimator(
-        saturated.with_models(item_models(kept, saturated.q.items)),
-        METHODS["BMM" if fit.estimator.method.monotone else "BM"],
-        pooled.estimator.prior if prior is None else prior,
-        Algorithm(),
-        TOLERANCE,
-        MOST_UPDATES,
-    )
+    probabilities[probabilities.index.isin(fit.diagnostics.unanswered_items)] = np.nan
+    model = _with_chosen(saturated, probabilities.dropna().idxmax(axis="columns"), reduced)
+    estimator = _modal(fit, model, pooled.estimator.prior if prior is None else prior)
     start = saturated.label(pooled.anchor.tables)
     tests = tabulate_outcomes(fit, reduced, outcomes)
     return Selection(rule, tests, probabilities, refit(fit, estimator, start, progress))
 
 
-def simplest_retained(p: pd.DataFrame, level: float = 0.05) -> pd.Series:
+def _modal(fit: Fit, model: Model, prior: Prior | None) -> Estimator:
+    method = modal_method(model, fit.estimator.method.monotone)
+    return Estimator(model, method, prior, Algorithm(), TOLERANCE, MOST_UPDATES)
+
+
+def _with_chosen(saturated: Model, names: pd.Series, reduced: list[ItemModel]) -> Model:
+    """An item for which no reduced model is named stays as it is."""
+    by_name, chosen = {each.name: each for each in reduced}, names.to_dict()
+    pairs = zip(saturated.q.items, saturated.item_models, strict=True)
+    return saturated.with_models(
+        tuple(by_name.get(chosen.get(item, ""), kept) for item, kept in pairs)
+    )
+
+
+def _by_wald(
+    saturated: Model, reduced: list[ItemModel], tests: pd.DataFrame, level: float
+) -> pd.Series:
+    if tests.empty:
+        return pd.Series(dtype=str)
+    p = tests["p"].unstack()
+    saved = {
+        saturated.q.items[item]: list(map(members.degrees_of_freedom, reduced))
+        for members in item_sets(saturated)
+        for item in members.items
+    }
+    return simplest_retained(p, level, [saved.get(item, [0] * len(reduced)) for item in p.index])
+
+
+def simplest_retained(
+    p: pd.DataFrame, level: float = 0.05, saved: ArrayLike | None = None
+) -> pd.Series:
     """The rule of Ma et al. (2016), for an item x model table of p-values.
 
     Of the models that are not rejected, DINA or DINO comes before an additive one, and then the
-    largest p-value wins. With none left the item stays saturated.
+    largest p-value wins. With none left the item stays saturated. For other models than those,
+    ``saved`` gives the parameters that each saves, by item and model, and the most come first.
 
     Examples
     --------
@@ -172,6 +193,7 @@ def simplest_retained(p: pd.DataFrame, level: float = 0.05) -> pd.Series:
     >>> simplest_retained(p).tolist()
     ['DINA', 'LLM', 'GDINA']
     """
-    is_gate = [item_model(name).is_gate for name in p.columns]
-    merit = (p + is_gate).where(p >= level, -1.0).assign(**{_SATURATED: 0.0})
+    if saved is None:
+        saved = [item_model(name).is_gate for name in p.columns]
+    merit = (p + np.asarray(saved)).where(p >= level, -1.0).assign(**{GDINA.name: 0.0})
     return merit.idxmax(axis="columns").rename("model")

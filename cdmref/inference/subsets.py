@@ -13,18 +13,18 @@ _LEAST_BOOKLET = 128  # patterns
 
 
 def only(data: Responses, chosen: Integers, weights: Floats) -> Responses:
-    """Some patterns, in the order of their populations, with new weights. No rows go with them."""
-    populations = data.group_starts.searchsorted(chosen, "right") - 1
+    """Some patterns, in the order of their groups, with new weights. No rows go with them."""
+    groups = data.group_starts.searchsorted(chosen, "right") - 1
     return replace(
         data,
         patterns=data.patterns.take(chosen, axis=1),
         weights=weights[chosen],
-        group_starts=populations.searchsorted(np.arange(len(data.group_starts))),
+        group_starts=groups.searchsorted(np.arange(len(data.group_starts))),
     )
 
 
 def by_booklet(data: Responses, most: int) -> list[Integers]:
-    """Cut the patterns with a weight into sets of at ``most`` so many, each of one population.
+    """Cut the patterns with a weight into sets of at ``most`` so many, each of one group.
 
     Patterns with the same items missing go together, so that work on a set can leave those out.
     """
@@ -32,11 +32,11 @@ def by_booklet(data: Responses, most: int) -> list[Integers]:
     if data.patterns.max() == MISSING:
         booklets = collapse((data.patterns == MISSING).view(np.uint8), booklets)[1]
     order = np.flatnonzero(data.weights > 0)
-    populations = order.searchsorted(data.group_starts)
+    groups = order.searchsorted(data.group_starts)
     order = order[booklets[order].argsort(kind="stable")]
     sizes = np.bincount(booklets[order])
     large, ends = sizes >= _LEAST_BOOKLET, sizes.cumsum()
-    cuts = np.unique(np.concatenate([populations, ends[large], (ends - sizes)[large]])).tolist()
+    cuts = np.unique(np.concatenate([groups, ends[large], (ends - sizes)[large]])).tolist()
     return [
         order[first : min(first + most, end)]
         for start, end in pairwise(cuts)

@@ -54,7 +54,7 @@ class Sums:
 
 @dataclass(frozen=True, eq=False)
 class _Piece:
-    """Patterns of one population, with the items that any of them answers."""
+    """Patterns of one group, with the items that any of them answers."""
 
     patterns: Integers
     items: kernels.Items
@@ -71,24 +71,24 @@ class Summation:
     weights: Floats
 
     def itemwise(self) -> Sums:
-        """The outer product, within each unit."""
-        kinds, size = self.parameters.specification.measurement.batches, len(self.parameters)
+        """The outer product, within each block."""
+        batches, size = self.parameters.model.measurement.batches, len(self.parameters)
 
         def one_part(part: list[Integers]) -> list[Floats]:
-            blocks = [np.zeros(own.effects.shape + own.effects.shape[1:]) for own in kinds]
+            blocks = [np.zeros(batch.effects.shape + batch.effects.shape[1:]) for batch in batches]
             for piece in self._pieces(part):
                 scores = self._scores(piece)
-                for units, sums in zip(kinds, blocks, strict=True):
-                    for first, block in zip(units.effects[:, 0].tolist(), sums, strict=True):
-                        own = scores[first : first + len(block)]
-                        block += own @ own.T
+                for batch, sums in zip(batches, blocks, strict=True):
+                    for first, block in zip(batch.effects[:, 0].tolist(), sums, strict=True):
+                        batch = scores[first : first + len(block)]
+                        block += batch @ batch.T
             return blocks
 
-        entries = sum(own.effects.size * own.effects.shape[1] for own in kinds)
+        entries = sum(batch.effects.size * batch.effects.shape[1] for batch in batches)
         with one_blas_thread(), Threads() as threads:
             found = list(threads.map(one_part, self._parts(entries)))
-        stacks = zip(kinds, zip(*found, strict=True), strict=True)
-        blocks = ((own.effects, own.effects, np.sum(sums, axis=0)) for own, sums in stacks)
+        stacks = zip(batches, zip(*found, strict=True), strict=True)
+        blocks = ((batch.effects, batch.effects, np.sum(sums, axis=0)) for batch, sums in stacks)
         matrix = from_blocks(blocks, (size, size))
         return Sums(matrix, matrix.diagonal(), np.empty(0, np.int64))
 
@@ -104,15 +104,15 @@ class Summation:
             )
             for piece in self._pieces(part):
                 scores = self._scores(piece)
-                own = np.vecdot(scores, scores)
-                squares += own
+                sizes = np.vecdot(scores, scores)
+                squares += sizes
                 if observed:
                     uncertain = self._subtract_pairs(piece, lower)
                     if len(uncertain) < len(piece.patterns):
                         scores = scores.take(uncertain, axis=1)
-                        own = scores.any(axis=1)
+                        sizes = scores.any(axis=1)
                         certain.append(np.delete(piece.patterns, uncertain))
-                _add_outer_product(scores, np.flatnonzero(own), lower, threads)
+                _add_outer_product(scores, np.flatnonzero(sizes), lower, threads)
             return lower, squares, np.concatenate(certain)
 
         with one_blas_thread(), Threads() as threads:
@@ -146,19 +146,19 @@ class Summation:
         )
 
     def _pieces(self, part: list[Integers]) -> Iterator[_Piece]:
-        specification = self.parameters.specification
+        model = self.parameters.model
         for patterns in part:
             data, done = only(self.data, patterns, self.weights), 0
-            population = int(np.diff(data.group_starts).argmax())
+            group = int(np.diff(data.group_starts).argmax())
             answered = np.flatnonzero(data.patterns.min(axis=1) < MISSING)
-            first = specification.measurement.first_latent[population, answered]
-            sizes = np.array([specification.forms[item].n_latent for item in answered], np.int64)
-            values = value_of_profile(specification)[population]
+            first = model.measurement.first_latent[group, answered]
+            sizes = np.array([model.forms[item].n_latent for item in answered], np.int64)
+            values = value_of_profile(model)[group]
             items = kernels.Items(values, answered, first, first + sizes)
-            for posterior in posteriors(specification, self.parameters.tables, data):
-                own, done = slice(done, done + len(posterior)), done + len(posterior)
-                codes = np.ascontiguousarray(data.patterns[answered, own])
-                yield _Piece(patterns[own], items, codes, np.ascontiguousarray(posterior))
+            for posterior in posteriors(model, self.parameters.tables, data):
+                span, done = slice(done, done + len(posterior)), done + len(posterior)
+                codes = np.ascontiguousarray(data.patterns[answered, span])
+                yield _Piece(patterns[span], items, codes, np.ascontiguousarray(posterior))
 
     def _scores(self, piece: _Piece) -> Floats:
         """Parameter x pattern, times the roots of the weights, and then columns of zeros."""
@@ -171,7 +171,7 @@ class Summation:
             piece.codes,
             piece.posterior,
             np.sqrt(self.weights[piece.patterns]),
-            kernels.aligned_zeros(self.parameters.specification.n_latent * LANES),
+            kernels.aligned_zeros(self.parameters.model.n_latent * LANES),
             np.empty(2 * LANES),
             scores,
         )
@@ -184,16 +184,22 @@ class Summation:
         factors = np.append(piece.items.answered, -1)
         width = -(-len(factors) // LANES) * LANES
         for tile in tiles(len(uncertain), _PATTERNS_PER_PAIRING):
-            own = uncertain[tile]
-            answers, codes = kernels.aligned_zeros(len(own), 2, width), piece.codes.T[own]
+            chosen = uncertain[tile]
+            answers, codes = kernels.aligned_zeros(len(chosen), 2, width), piece.codes.T[chosen]
             answers[:, WRONG, : codes.shape[1]] = codes == WRONG
             answers[:, RIGHT, : codes.shape[1]] = codes == RIGHT
             answers[:, RIGHT, codes.shape[1]] = 1.0  # the proportion is always a factor
-            people = piece.posterior[own] * possible[own] * self.weights[piece.patterns[own], None]
+            people = (
+                piece.posterior[chosen]
+                * possible[chosen]
+                * self.weights[piece.patterns[chosen], None]
+            )
             profiles = np.flatnonzero(people.any(axis=0))
             sizes = answers.size // 2, max(2 * width, kernels.ROWS * LANES)
             slopes, lanes = map(kernels.aligned_zeros, sizes)
-            for some in tiles(len(profiles), _PRODUCTS_PER_CALL // (len(own) + 64) // width**2 + 1):
+            for some in tiles(
+                len(profiles), _PRODUCTS_PER_CALL // (len(chosen) + 64) // width**2 + 1
+            ):
                 stop_if_cancelled()
                 values = piece.items.value_of_profile[profiles[some]].take(factors, axis=1)
                 shares = np.ascontiguousarray(people.T[profiles[some]])
@@ -202,18 +208,18 @@ class Summation:
 
 
 @lru_cache(maxsize=2)
-def value_of_profile(specification: Model) -> Indices:
-    """Population x profile x item: the cell's position among the values; then the profile's."""
-    shape = len(specification.groups), len(specification.profiles)
-    values = np.empty((*shape, len(specification.forms) + 1), np.uint32)
-    for item, patterns in enumerate(specification.patterns.of_profile):
-        values[..., item] = specification.latent_of_pattern[:, patterns]
-    values[..., -1] = specification.n_latent + np.arange(shape[0] * shape[1]).reshape(shape)
+def value_of_profile(model: Model) -> Indices:
+    """Group x profile x item: the latent group's position among the values; then the profile's."""
+    shape = len(model.groups), len(model.profiles)
+    values = np.empty((*shape, len(model.forms) + 1), np.uint32)
+    for item, patterns in enumerate(model.patterns.of_profile):
+        values[..., item] = model.latent_of_pattern[:, patterns]
+    values[..., -1] = model.n_latent + np.arange(shape[0] * shape[1]).reshape(shape)
     return values
 
 
 def _add_outer_product(scores: Floats, rows: Integers, lower: Floats, threads: Threads) -> None:
-    """Of the ``rows`` that are not zero, as are other booklets' and those of impossible cells."""
+    """Of the ``rows`` that are not zero, as are those of other booklets and impossible profiles."""
     scores = scores if len(rows) == len(scores) else scores[rows]
 
     def one_tile(pair: tuple[slice, slice]) -> None:

@@ -94,7 +94,7 @@ def test_booklets_are_kept_apart(mixed):
 def test_held_proportions_need_no_room(monkeypatch):
     fit = cdmref.fit(*cdmref.example("fraction"), model="DINA", method="EM", starts=1)
     information = Information.of(fit)
-    whole = Inversion(information, Source.INCOMPLETE, information.parameters.cells_on_boundary)
+    whole = Inversion(information, Source.INCOMPLETE, information.parameters.latent_on_boundary)
     monkeypatch.setattr("cdmref.inference.information._MOST_PARAMETERS", 100)
     with pytest.raises(cdmref.InputError, match="295 parameters, and the limit is 100"):
         whole.covariance()

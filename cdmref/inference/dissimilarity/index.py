@@ -1,7 +1,6 @@
 """The dissimilarity index of one item, and of many."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,9 +9,9 @@ import pandas as pd
 from cdmref.errors import InputError
 from cdmref.inference.dissimilarity.items import ManyItems, OneItem, read_item, read_items
 from cdmref.inference.dissimilarity.solving import DEFAULT_TOLERANCE, Solver
-from cdmref.inference.restrictions import REDUCED_MODELS
+from cdmref.inference.restrictions import REDUCED_MODELS, Candidates, separate_models
 from cdmref.model.forms import ItemForm, item_form
-from cdmref.model.item_models import item_model
+from cdmref.model.item_models import ModelName
 from cdmref.model.profiles import spell
 from cdmref.progress import Progress
 from cdmref.tables import Display, Result
@@ -60,7 +59,7 @@ class Dissimilarity(Result):
 
 def dissimilarity(
     probabilities: OneItem,
-    model: str,
+    model: ModelName,
     monotone: bool = False,
     *,
     tolerance: float = DEFAULT_TOLERANCE,
@@ -70,8 +69,8 @@ def dissimilarity(
     """How far an item's success probabilities are from the closest item of a model.
 
     The index is the least sum, over reduced patterns, of |given probability - model's probability|
-    (Ma, Iaconangelo and de la Torre, 2016). It is a linear programme except for LLM and R-RUM,
-    which are solved globally by branch and bound.
+    (Ma, Iaconangelo and de la Torre, 2016). It is a linear programme on the identity link. Models
+    such as LLM and R-RUM are solved globally by branch and bound.
 
     Parameters
     ----------
@@ -79,7 +78,7 @@ def dissimilarity(
         A probability for every reduced pattern, in any order: a mapping, or a Series such as
         ``fit.item_probabilities["E1"]``.
     model
-        The approximating item model.
+        The approximating item model: a name, or an :class:`ItemModel` without shared effects.
     monotone
         Whether mastering an attribute must not lower the approximating probability.
     tolerance
@@ -98,7 +97,7 @@ def dissimilarity(
     0.56
     """
     solver, item = Solver(monotone, tolerance, max_splits), read_item(probabilities)
-    form = item_form(item_model(model), item.n_required)
+    form = item_form(separate_models([model])[0], item.n_required)
     with Progress("Dissimilarity", None, progress) as bar:
         found = solver.solve(form, item.probabilities[None], bar)
     patterns = pd.Index(spell(form.patterns), name="pattern")
@@ -114,7 +113,7 @@ def dissimilarity(
 
 def dissimilarity_table(
     items: ManyItems,
-    models: str | Sequence[str] = REDUCED_MODELS,
+    models: Candidates = REDUCED_MODELS,
     monotone: bool = False,
     *,
     tolerance: float = DEFAULT_TOLERANCE,
@@ -147,15 +146,14 @@ def dissimilarity_table(
     {'DINA': 0.0, 'DINO': 0.6, 'ACDM': 0.6, 'LLM': 0.185, 'RRUM': 0.15}
     """
     solver = Solver(monotone, tolerance, max_splits)
-    names = [models] if isinstance(models, str) or not isinstance(models, Iterable) else models
-    chosen = list(dict.fromkeys(map(item_model, names)))
+    chosen = separate_models(models)
     if not chosen:
         raise InputError("models must name at least one item model.")
     labels, read = read_items(items)
     batches: dict[ItemForm, list[int]] = defaultdict(list)
     for position, item in enumerate(read):
-        for model in chosen:
-            batches[item_form(model, item.n_required, item.prerequisites)].append(position)
+        for each in chosen:
+            batches[item_form(each, item.n_required, item.prerequisites)].append(position)
     values, bounds = np.empty((2, len(read), len(chosen)))
     with Progress("Dissimilarity", values.size, progress) as bar:
         for form, positions in batches.items():

@@ -12,11 +12,10 @@ from cdmref.errors import InputError, listing
 from cdmref.estimation.result import Fit
 from cdmref.model.parameters import Parameters
 from cdmref.model.patterns import lattice
-from cdmref.model.profiles import spell
+from cdmref.model.profiles import Prerequisites, spell
 
 type OneItem = Mapping[str, float] | pd.Series
 type ManyItems = Fit | Parameters | pd.Series | pd.DataFrame | Mapping[Any, OneItem]
-type Prerequisites = tuple[tuple[int, int], ...]
 
 _MOST_ATTRIBUTES = 10
 

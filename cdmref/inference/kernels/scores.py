@@ -29,12 +29,12 @@ class Values(NamedTuple):
 
 
 class Items(NamedTuple):
-    """The items that some people of one population answered."""
+    """The items that some people of one group answered."""
 
     value_of_profile: Indices  # profile x item of the whole test, and then the proportion
     answered: Integers
-    first_cell: Integers  # by answered item
-    end_cell: Integers
+    first_latent: Integers  # by answered item
+    end_latent: Integers
 
 
 def aligned_zeros(*shape: int) -> Floats:
@@ -69,8 +69,8 @@ def add_scores(
 ) -> None:
     """Add each pattern's scores, times the root of its weight, to parameter x pattern.
 
-    ``codes`` is answered item x pattern. ``masses`` has ``LANES`` zeros for each cell and is left
-    so; ``lanes`` has room for two vectors.
+    ``codes`` is answered item x pattern. ``masses`` has ``LANES`` zeros for each latent group and
+    is left so; ``lanes`` has room for two vectors.
     """
     for first in range(0, len(roots), LANES):
         count = min(LANES, len(roots) - first)
@@ -82,25 +82,25 @@ def add_scores(
                 possible |= share > values.negligible
                 lanes[lane] = share * roots[first + lane] if share > values.negligible else 0.0
             if possible:
-                mass, own = load(lanes, 0), items.value_of_profile[profile]
+                mass, factors = load(lanes, 0), items.value_of_profile[profile]
                 for item in items.answered:
-                    _add(masses, own[np.uint64(item)] * LANES, mass)
-                score = multiply(mass, repeat(values.if_right[own[-1]]))
-                _add_score(values, own[-1], score, scores, first)
+                    _add(masses, factors[np.uint64(item)] * LANES, mass)
+                score = multiply(mass, repeat(values.if_right[factors[-1]]))
+                _add_score(values, factors[-1], score, scores, first)
         for item in range(len(codes)):
             for lane in range(count):
                 lanes[lane] = codes[item, first + lane] == WRONG
                 lanes[LANES + lane] = codes[item, first + lane] == RIGHT
             wrong, right = load(lanes, 0), load(lanes, LANES)
-            for cell in range(items.first_cell[item], items.end_cell[item]):
+            for latent in range(items.first_latent[item], items.end_latent[item]):
                 slopes = add(
-                    multiply(wrong, repeat(values.if_wrong[cell])),
-                    multiply(right, repeat(values.if_right[cell])),
+                    multiply(wrong, repeat(values.if_wrong[latent])),
+                    multiply(right, repeat(values.if_right[latent])),
                 )
                 _add_score(
-                    values, cell, multiply(slopes, load(masses, cell * LANES)), scores, first
+                    values, latent, multiply(slopes, load(masses, latent * LANES)), scores, first
                 )
-                store(masses, cell * LANES, repeat(0.0))
+                store(masses, latent * LANES, repeat(0.0))
 
 
 @kernel
@@ -121,11 +121,11 @@ def subtract_pairs(
     """
     n_patterns, _, width = answers.shape
     for profile in range(len(factors)):
-        own, count = factors[profile], 0
+        of_profile, count = factors[profile], 0
         lanes[:] = 0.0
-        for factor in range(len(own)):
-            lanes[factor] = values.if_wrong[own[factor]]
-            lanes[width + factor] = values.if_right[own[factor]]
+        for factor in range(len(of_profile)):
+            lanes[factor] = values.if_wrong[of_profile[factor]]
+            lanes[width + factor] = values.if_right[of_profile[factor]]
         for pattern in range(n_patterns):
             if people[profile, pattern] > 0:
                 root, start = repeat(math.sqrt(people[profile, pattern])), 2 * width * pattern
@@ -137,11 +137,11 @@ def subtract_pairs(
                     offset = first * n_patterns + count * LANES
                     store(slopes, offset, multiply(add(wrong, right), root))
                 count += 1
-        for row in range(0, len(own) if count else 0, ROWS):
+        for row in range(0, len(of_profile) if count else 0, ROWS):
             left = (row - row % LANES) * n_patterns + row % LANES
             for column in range(0, row + 1, LANES):
                 _multiply_tile(slopes, left, column * n_patterns, count, lanes)
-                _subtract_tile(values, own, row, column, lanes, lower)
+                _subtract_tile(values, of_profile, row, column, lanes, lower)
 
 
 @subroutine

@@ -16,7 +16,7 @@ MOST_KNOTS = 6
 LOW, HIGH, PRICE = 0, 1, 2
 
 
-class Problem(NamedTuple):
+class Region(NamedTuple):
     """What all items of a batch share. ``low`` and ``high`` are the first node."""
 
     rows: Floats

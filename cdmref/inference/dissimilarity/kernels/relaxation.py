@@ -11,14 +11,14 @@ from cdmref.inference.dissimilarity.kernels.layout import (
     LOW,
     PRICE,
     RESOLUTION,
-    Problem,
+    Region,
     Space,
     predictor_of,
     probability_of,
     slope_at,
 )
 
-# Leaving an interval costs this much per unit, so that every relaxation has a solution.
+# Leaving an interval costs this much per block, so that every relaxation has a solution.
 _PENALTY = 1e3
 _PIVOTS_PER_ROW = 10
 
@@ -127,21 +127,21 @@ def least_priced(space: Space, row: int, price: float) -> float:
 
 
 @subroutine
-def relax(problem: Problem, space: Space, node: Floats) -> float:
+def relax(region: Region, space: Space, node: Floats) -> float:
     """A node's bound; its solution is left in ``space.predictors``."""
-    for row in range(len(problem.rows)):
-        _underestimate(problem.link, space, row, node[LOW, row], node[HIGH, row])
-    return _solve(problem, space, node)
+    for row in range(len(region.rows)):
+        _underestimate(region.link, space, row, node[LOW, row], node[HIGH, row])
+    return _solve(region, space, node)
 
 
 @subroutine
-def _solve(problem: Problem, space: Space, node: Floats) -> float:
+def _solve(region: Region, space: Space, node: Floats) -> float:
     """Solve a node's linear programme from the prices that it holds, and return a lower bound.
 
     By weak duality, any prices give the bound sum of min(line - price * predictor), less the
     most that (rows' @ prices) . effects can be. So it holds wherever the simplex method stops.
     """
-    n_rows, size = problem.rows.shape
+    n_rows, size = region.rows.shape
     prices = node[PRICE]
     for row in range(n_rows):
         knot = 0
@@ -149,7 +149,7 @@ def _solve(problem: Problem, space: Space, node: Floats) -> float:
             knot += 1
         space.knot[row] = knot
         for column in range(size):
-            space.tableau[row, column] = problem.rows[row, column]
+            space.tableau[row, column] = region.rows[row, column]
     for column in range(size):
         space.basis[column] = len(space.target) + column - 1 if column else 0
     for _ in range(_PIVOTS_PER_ROW * n_rows):
@@ -179,16 +179,16 @@ def _solve(problem: Problem, space: Space, node: Floats) -> float:
     for column in range(size):
         imbalance = 0.0
         for row in range(n_rows):
-            imbalance += problem.rows[row, column] * prices[row]
-        own = len(space.target) + column - 1 if column else 0
-        bound += min(imbalance * node[LOW, own], imbalance * node[HIGH, own])
+            imbalance += region.rows[row, column] * prices[row]
+        effect_row = len(space.target) + column - 1 if column else 0
+        bound += min(imbalance * node[LOW, effect_row], imbalance * node[HIGH, effect_row])
     return bound
 
 
 @subroutine
-def _pair(problem: Problem, space: Space, node: Floats, first: int, second: int) -> None:
+def _pair(region: Region, space: Space, node: Floats, first: int, second: int) -> None:
     """Give two patterns constant costs, and charge the effects for what lies between them."""
-    link, n_patterns = problem.link, len(space.target)
+    link, n_patterns = region.link, len(space.target)
     low, high = min(node[LOW, first], node[LOW, second]), max(node[HIGH, first], node[HIGH, second])
     least = min(
         slope_at(link, probability_of(link, low)), slope_at(link, probability_of(link, high))
@@ -196,7 +196,7 @@ def _pair(problem: Problem, space: Space, node: Floats, first: int, second: int)
     most = slope_at(link, probability_of(link, min(max(0.0, low), high)))
     for column in range(1, len(space.basis)):
         effect = n_patterns + column - 1
-        change = space.signs[first] * (problem.rows[second, column] - problem.rows[first, column])
+        change = space.signs[first] * (region.rows[second, column] - region.rows[first, column])
         for end in (LOW, HIGH):
             rise = change * node[end, effect]
             space.charges[column, end] += min(least * rise, most * rise)
@@ -208,7 +208,7 @@ def _pair(problem: Problem, space: Space, node: Floats, first: int, second: int)
 
 
 @subroutine
-def paired_bound(problem: Problem, space: Space, node: Floats, negligible: float) -> float:
+def paired_bound(region: Region, space: Space, node: Floats, negligible: float) -> float:
     """A bound that stays exact where effects of zero make a whole region of optima tie.
 
     Two patterns cost at least sign * (difference of targets + slope * difference of predictors),
@@ -217,24 +217,24 @@ def paired_bound(problem: Problem, space: Space, node: Floats, negligible: float
     miss their targets on opposite sides and differ only by effects up to ``negligible``.
     """
     n_patterns, size, trial = len(space.target), len(space.basis), space.trial
-    for row in range(len(problem.rows)):
-        _underestimate(problem.link, space, row, node[LOW, row], node[HIGH, row])
+    for row in range(len(region.rows)):
+        _underestimate(region.link, space, row, node[LOW, row], node[HIGH, row])
         trial[LOW, row], trial[HIGH, row], trial[PRICE, row] = node[LOW, row], node[HIGH, row], 0.0
     for column in range(size):
         space.charges[column, LOW] = space.charges[column, HIGH] = 0.0
     for row in range(n_patterns):
-        miss = space.target[row] - probability_of(problem.link, space.solution[row])
+        miss = space.target[row] - probability_of(region.link, space.solution[row])
         space.signs[row] = math.copysign(1.0, miss) if abs(miss) > RESOLUTION else 0.0
         for other in range(row):
             alike = space.signs[row] * space.signs[other] < 0
             for column in range(1, size if alike else 0):
-                if problem.rows[row, column] != problem.rows[other, column]:
+                if region.rows[row, column] != region.rows[other, column]:
                     alike &= abs(space.solution[n_patterns + column - 1]) <= negligible
             if alike:
-                _pair(problem, space, node, other, row)
+                _pair(region, space, node, other, row)
     for column in range(1, size):
         effect = n_patterns + column - 1
         space.n_knots[effect] = 0
         for end in (LOW, HIGH):
             _add_knot(space, effect, node[end, effect], space.charges[column, end])
-    return _solve(problem, space, trial)
+    return _solve(region, space, trial)

@@ -10,7 +10,7 @@ from cdmref.inference.dissimilarity.kernels.layout import (
     LOW,
     PRICE,
     RESOLUTION,
-    Problem,
+    Region,
     Space,
     predictor_of,
     probability_of,
@@ -30,37 +30,40 @@ _BEST, _UNSPLITTABLE, _N_OPEN, _N_SPLITS, _N_SLOTS, N_STATES = range(6)
 
 
 @subroutine
-def _candidate(problem: Problem, space: Space) -> float:
-    """Turn the relaxation's solution into admissible effects, and return their true cost."""
+def _candidate(region: Region, space: Space) -> float:
+    """Turn the relaxation's solution into admissible effects, and return their cost, if any."""
     effects, n_patterns = space.effects, len(space.target)
     effects[0] = space.predictors[0]
     for column in range(1, len(effects)):
         row = n_patterns + column - 1
-        effects[column] = max(space.predictors[row], problem.low[row])
+        effects[column] = max(space.predictors[row], region.low[row])
+    for row in range(n_patterns + len(effects) - 1, len(region.rows)):
+        if dot(region.rows[row], effects) < region.low[row] - RESOLUTION:
+            return np.inf
     for row in range(n_patterns):
-        effects[0] -= max(dot(problem.rows[row], effects) - problem.high[row], 0.0)
+        effects[0] -= max(dot(region.rows[row], effects) - region.high[row], 0.0)
     cost = 0.0
     for row in range(n_patterns):
-        predictor = dot(problem.rows[row], effects)
-        cost += abs(space.target[row] - probability_of(problem.link, predictor))
+        predictor = dot(region.rows[row], effects)
+        cost += abs(space.target[row] - probability_of(region.link, predictor))
     return cost
 
 
 @subroutine
-def _descend(problem: Problem, space: Space, cost: float) -> float:
+def _descend(region: Region, space: Space, cost: float) -> float:
     """Improve ``space.effects`` by solving relaxations in a shrinking box around them."""
     copy(space.effects, space.centre)
     radius = 1.0
     for _ in range(_DESCENT_STEPS):
-        for row in range(len(problem.rows)):
-            predictor = dot(problem.rows[row], space.centre)
-            space.trial[LOW, row] = max(predictor - radius, problem.low[row])
-            space.trial[HIGH, row] = min(predictor + radius, problem.high[row])
+        for row in range(len(region.rows)):
+            predictor = dot(region.rows[row], space.centre)
+            space.trial[LOW, row] = max(predictor - radius, region.low[row])
+            space.trial[HIGH, row] = min(predictor + radius, region.high[row])
             space.trial[PRICE, row] = 0.0
-        if relax(problem, space, space.trial) > cost - problem.tolerance / 100:
+        if relax(region, space, space.trial) > cost - region.tolerance / 100:
             break
-        moved = _candidate(problem, space)
-        if moved < cost - problem.tolerance / 100:
+        moved = _candidate(region, space)
+        if moved < cost - region.tolerance / 100:
             cost = moved
             copy(space.effects, space.centre)
         else:
@@ -70,11 +73,11 @@ def _descend(problem: Problem, space: Space, cost: float) -> float:
 
 
 @subroutine
-def _propagate(problem: Problem, node: Floats, n_patterns: int) -> bool:
+def _propagate(region: Region, node: Floats, n_patterns: int) -> bool:
     """Narrow intervals by upper predictor = lower predictor + effect; false if one empties."""
     low, high = node[LOW], node[HIGH]
     for _ in range(2):
-        for step in problem.steps:
+        for step in region.steps:
             lower, upper, effect = step[0], step[1], n_patterns + step[2]
             low[effect] = max(low[effect], low[upper] - high[lower])
             high[effect] = min(high[effect], high[upper] - low[lower])
@@ -142,17 +145,17 @@ def _settle(space: Space, place: int, n_open: int) -> None:
 
 
 @subroutine
-def _begin(problem: Problem, space: Space) -> None:
+def _begin(region: Region, space: Space) -> None:
     node, state = space.nodes[0], space.state
-    for row in range(len(problem.rows)):
-        node[LOW, row], node[HIGH, row], node[PRICE, row] = problem.low[row], problem.high[row], 0.0
+    for row in range(len(region.rows)):
+        node[LOW, row], node[HIGH, row], node[PRICE, row] = region.low[row], region.high[row], 0.0
     space.heap[0], space.bounds[0] = 0, 0.0
     state[_BEST] = state[_UNSPLITTABLE] = np.inf
     state[_N_OPEN], state[_N_SPLITS], state[_N_SLOTS] = 1, 0, 1
 
 
 @subroutine
-def _visit(problem: Problem, space: Space, best_effects: Floats) -> None:
+def _visit(region: Region, space: Space, best_effects: Floats) -> None:
     """Take the node of least bound, and discard it or split it."""
     heap, bounds, nodes, state = space.heap, space.bounds, space.nodes, space.state
     state[_N_OPEN] -= 1
@@ -160,31 +163,31 @@ def _visit(problem: Problem, space: Space, best_effects: Floats) -> None:
     heap[0], heap[n_open] = heap[n_open], slot
     _settle(space, 0, n_open)
     node, best = nodes[slot], state[_BEST]
-    if not _propagate(problem, node, n_patterns):
+    if not _propagate(region, node, n_patterns):
         return
-    bound = relax(problem, space, node)
-    if bound >= best - problem.tolerance:
+    bound = relax(region, space, node)
+    if bound >= best - region.tolerance:
         return
-    row, cut = _choose_split(problem.link, space, node)
-    _trim(space, node, best - problem.tolerance - bound)
-    cost = _candidate(problem, space)
+    row, cut = _choose_split(region.link, space, node)
+    _trim(space, node, best - region.tolerance - bound)
+    cost = _candidate(region, space)
     copy(space.predictors, space.solution)
     state[_N_SPLITS] += 1
     is_long = state[_N_SPLITS] >= _LONG_SEARCH
     if is_long and (cost < best or int(state[_N_SPLITS]) % _LONG_SEARCH == 0):
-        cost = _descend(problem, space, cost)
+        cost = _descend(region, space, cost)
     if cost < best:
         best = state[_BEST] = cost
         copy(space.effects, best_effects)
     bound = max(bound, bounds[slot])
     if is_long and bound > best - _NEAR:
-        for effect in range(n_patterns, len(problem.rows)):
-            if bound < best - problem.tolerance:
+        for effect in range(n_patterns, len(region.rows)):
+            if bound < best - region.tolerance:
                 negligible = abs(space.solution[effect])
-                bound = max(bound, paired_bound(problem, space, node, negligible))
+                bound = max(bound, paired_bound(region, space, node, negligible))
             if node[LOW, effect] < 0 < node[HIGH, effect]:
                 row, cut = effect, 0.0
-    if bound >= best - problem.tolerance:
+    if bound >= best - region.tolerance:
         return
     if row < 0:
         state[_UNSPLITTABLE] = min(state[_UNSPLITTABLE], bound)
@@ -205,7 +208,7 @@ def _visit(problem: Problem, space: Space, best_effects: Floats) -> None:
 
 @kernel
 def search_items(
-    problem: Problem, space: Space, targets: Floats, effects: Floats, bounds: Floats, visits: int
+    region: Region, space: Space, targets: Floats, effects: Floats, bounds: Floats, visits: int
 ) -> int:
     """Fill in each item's best effects and lower bound, and return how many items are finished.
 
@@ -215,15 +218,15 @@ def search_items(
     for item in range(len(targets)):
         if not state[_N_SLOTS]:
             copy(targets[item], space.target)
-            _begin(problem, space)
+            _begin(region, space)
         while True:
             least = space.bounds[space.heap[0]] if state[_N_OPEN] else np.inf
-            enough = state[_BEST] - problem.tolerance
-            if state[_N_SPLITS] >= problem.max_splits or least >= enough:
+            enough = state[_BEST] - region.tolerance
+            if state[_N_SPLITS] >= region.max_splits or least >= enough:
                 break
             if not visits:
                 return item
-            _visit(problem, space, effects[item])
+            _visit(region, space, effects[item])
             visits -= 1
         bounds[item], state[_N_SLOTS] = min(enough, state[_UNSPLITTABLE], least), 0
     return len(targets)
