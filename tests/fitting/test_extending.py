@@ -116,6 +116,21 @@ def test_a_structure_gives_the_built_in_one(responses, q, distance):
     )
 
 
+def test_a_structures_idle_term_is_named(responses, q):
+    with pytest.raises(cdm.InputError, match="6 parameters here, but there are only 5"):
+        cdm.fit(responses, q, structure=Pairs(), hierarchy=[("a", "b")])
+
+    class WithIntercept(cdm.Structure):
+        def terms(self, attributes):
+            return ["count", "intercept"]
+
+        def log_weights(self, parameters, profiles):
+            return parameters[0] * profiles.sum(axis=1) + parameters[1]
+
+    with pytest.raises(cdm.InputError, match="the term 'intercept' moves the proportions in no"):
+        cdm.fit(responses, q, structure=WithIntercept())
+
+
 def test_a_method_gives_the_built_in_one(responses, q, distance):
     method = Smoothed()
     ours = cdm.fit(responses, q, model="LLM", method=method, starts=2)

@@ -6,13 +6,16 @@ import numpy as np
 
 from cdmref._engine import layout
 from cdmref.arrays import Flags, Floats
-from cdmref.errors import InputError
+from cdmref.errors import InputError, listing
 from cdmref.model.attributes import Attributes
+from cdmref.model.predictors import independent_columns
 
 # Five-point differences with this step err by about 1e-12, from truncation and rounding alike.
 _STEP = 1e-3
 _LEAST_SHARE = 1e-12  # keeps the optimum finite when profiles are empty
-_MOST_STEPS, _LONGEST_STEP = 100, 2.0
+_MOST_STEPS, _MOST_HALVINGS, _LONGEST_STEP = 100, 20, 2.0
+_NEAR = 0.05  # each update begins with fresh slopes, so its fixed point is exact all the same
+_RIDGE = 1e-13
 _SETTLED = 1e-20  # the squared length of a step in the information metric
 _ROUNDING = 1e-15  # of one person's log-likelihood
 
@@ -73,6 +76,13 @@ class Structure:
                 f"The log_weights of {self.name} must be {n_profiles} finite numbers at its start, "
                 "one for each profile. To rule profiles out, use a hierarchy."
             )
+        slopes, terms = self._slopes(attributes, self.start(attributes)), self.terms(attributes)
+        needed = independent_columns(np.column_stack([np.ones(n_profiles), slopes.round(8)])) - 1
+        if idle := [term for place, term in enumerate(terms) if place not in needed]:
+            raise InputError(
+                f"At the start of {self.name}, the term {listing(idle)} moves the proportions in "
+                "no way that earlier terms do not. Leave it out, or define start(attributes)."
+            )
 
     def n_parameters(self, attributes: Attributes, measured: Flags | None = None) -> int:
         """How many are free; with ``measured``, those on which answers to these attributes bear."""
@@ -88,7 +98,8 @@ class Structure:
 
     def scores(self, attributes: Attributes, parameters: Floats) -> Floats:
         """Profile x parameter: the derivatives of the log proportions."""
-        return derivatives(lambda moved: self._log_proportions(attributes, moved), parameters)
+        slopes = self._slopes(attributes, parameters)
+        return slopes - self.proportions(attributes, parameters) @ slopes
 
     def curvature(self, attributes: Attributes, parameters: Floats, counts: Floats) -> Floats:
         """The sum over profiles of count x second derivatives of the proportion / proportion."""
@@ -135,22 +146,33 @@ class Structure:
         weights = weights - weights.max()
         return weights - np.log(np.exp(weights).sum())
 
+    def _slopes(self, attributes: Attributes, parameters: Floats) -> Floats:
+        """Profile x parameter: the derivatives of the log weights."""
+        profiles = attributes.profiles.astype(float)
+        return derivatives(lambda moved: self.log_weights(moved, profiles), parameters)
+
     def _fisher_scoring(self, attributes: Attributes, shares: Floats, parameters: Floats) -> Floats:
+        """The slopes cost most, so they are kept while the parameters stay near."""
         logs, bounds = self._log_proportions(attributes, parameters), self.bounds(attributes)
+        sloped_at = np.full(len(parameters), np.inf)
         for _ in range(_MOST_STEPS if len(parameters) else 0):
-            scores = self.scores(attributes, parameters)
-            information, gradient = scores.T @ (scores * np.exp(logs)[:, None]), shares @ scores
-            step = np.linalg.lstsq(information, gradient)[0]
+            if abs(parameters - sloped_at).max() > _NEAR:
+                slopes, sloped_at = self._slopes(attributes, parameters), parameters
+            scores = slopes - (proportions := np.exp(logs)) @ slopes
+            information, gradient = scores.T @ (scores * proportions[:, None]), shares @ scores
+            step = np.linalg.solve(information + _RIDGE * np.eye(len(gradient)), gradient)
             if step @ gradient < _SETTLED:
                 break
             step /= max(abs(step).max() / _LONGEST_STEP, 1.0)
-            while True:
+            for _ in range(_MOST_HALVINGS):
                 tried = (parameters + step).clip(-bounds, bounds)
                 reached = self._log_proportions(attributes, tried)
-                if shares @ (reached - logs) >= -_ROUNDING or (tried == parameters).all():
+                if shares @ (reached - logs) >= -_ROUNDING:
                     break
                 step /= 2
-            if (tried == parameters).all():
+            else:
+                break
+            if abs(tried - parameters).max() < _ROUNDING:
                 break
             parameters, logs = tried, reached
         return parameters
@@ -164,4 +186,4 @@ def derivatives(function: Callable[[Floats], Floats], at: Floats) -> Floats:
         + function(at - 2 * step)
         for step in _STEP * np.eye(len(at))
     ]
-    return np.reshape(columns, (len(at), len(function(at)))).T / (12 * _STEP)
+    return np.transpose(columns) / (12 * _STEP) if columns else np.empty((len(function(at)), 0))
