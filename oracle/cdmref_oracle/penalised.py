@@ -24,7 +24,6 @@ _MAX_STEPS, _MAX_HALVINGS = 20, 30
 _ROUNDING = 1e-13
 # The largest share of the people times change of probability: 1e-6 where the share is 1e-4.
 _SETTLED_MOVE = 1e-10
-_SEARCH: Any = {"ftol": 1e-15, "maxiter": 1000}
 
 
 @dataclass(frozen=True, eq=False)
@@ -175,15 +174,17 @@ class PenalisedStep:
         )
         rows, limits = self._inequalities
         parts: Any = (rows.toarray(), limits, np.inf), (self._sums, 1, 1)
-        constraints: Any = [LinearConstraint(*part) for part in parts if len(part[0])]
-        found = minimize(
-            lambda unknowns: -self._evaluate(unknowns)[1],
-            start,
-            method="SLSQP",
-            jac=lambda unknowns: -self._gradient(unknowns),
-            constraints=constraints,
-            options=_SEARCH,
-        )
+        settings: Any = {
+            "method": "SLSQP",
+            "jac": lambda unknowns: -self._gradient(unknowns),
+            "constraints": [LinearConstraint(*part) for part in parts if len(part[0])],
+            "options": {"ftol": 1e-15, "maxiter": 1000},
+        }
+
+        def loss(unknowns: Floats) -> float:
+            return -self._evaluate(unknowns)[1]
+
+        found = minimize(loss, start, **settings)
         return self._evaluate(found.x)[0]
 
     def _gradient(self, unknowns: Floats) -> Floats:

@@ -87,14 +87,12 @@ class Populations:
 
     def _table(self, values: Mapping[Hashable, pd.Series]) -> pd.DataFrame:
         """Pooled reduced pattern x group; NaN where the pattern is another group's."""
-        columns = {
-            label: pd.Series(
-                self.problem.design.read_patterns(values[label]),
-                self.problem.cells.map(lambda at, label=label: (self._name(at[0], label), at[1])),
-            ).reindex(self.pooled.cells)
-            for label in self.parts
-        }
-        return pd.DataFrame(columns)
+        columns = {}
+        for label in self.parts:
+            labels = [(self._name(item, label), pattern) for item, pattern in self.problem.cells]
+            given = self.problem.design.read_patterns(values[label])
+            columns[label] = pd.Series(given, pd.MultiIndex.from_tuples(labels))
+        return pd.DataFrame(columns).reindex(self.pooled.cells)
 
     def total(self, values: Mapping[Hashable, pd.Series]) -> pd.Series:
         """Add the groups' values by (item, pattern) onto the pooled items."""

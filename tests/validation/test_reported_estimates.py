@@ -6,8 +6,8 @@ import pandas as pd
 import pytest
 
 import cdmref
+from cdmref.estimation.given import read_parameters
 from cdmref_validation import audit
-from cdmref_validation.reported import read_estimates
 
 CLEAN = Path(__file__).parent / "ecpe_estimates/converged.csv"
 TEXTS = pd.read_csv(CLEAN, dtype=str)
@@ -24,7 +24,7 @@ SAVED = {
 @pytest.mark.parametrize("save", SAVED.values(), ids=SAVED)
 def test_estimates_saved_another_way_read_the_same(save, tmp_path):
     (tmp_path / "estimates.csv").write_text(save())
-    assert read_estimates(tmp_path / "estimates.csv") == read_estimates(CLEAN)
+    assert read_parameters(tmp_path / "estimates.csv") == read_parameters(CLEAN)
 
 
 def test_a_frame_of_numbers_with_another_spelling_of_the_items():

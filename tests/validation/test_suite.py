@@ -171,7 +171,7 @@ def test_a_worker_process_gives_the_same_results():
         (["--check", "luck"], "Unknown check"),
         (["--condition", "n=1"], "no condition"),
         (["--condition", SMALL, "--case", "MCMC"], "No check applies"),
-        (["--estimator", "nowhere"], "module:function"),
+        (["--estimator", "nowhere"], "module:name"),
         (["--estimator", "nowhere:fit"], "No module named"),
         (["--estimator", "math:sqrt", "--only", "bugs"], "does not test"),
         (["--output", "report.json"], "must end in .html"),

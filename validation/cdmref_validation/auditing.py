@@ -15,13 +15,7 @@ from cdmref_validation.checks import PASS, number, overall, readable, run_checks
 from cdmref_validation.estimates import Estimates
 from cdmref_validation.examination import AUDIT_CHECKS, Examination
 from cdmref_validation.refitting import DEFAULTS, refit, without_fit_warnings
-from cdmref_validation.reported import (
-    Coarseness,
-    Reported,
-    coarseness_of,
-    read_estimates,
-    spelled_as,
-)
+from cdmref_validation.reported import Coarseness, Reported, coarseness_of, read_estimates
 from cdmref_validation.stand_in import UpdatedByOracle, lacks_update
 from cdmref_validation.statement import built_in_name, problem_of, require_one_objective
 
@@ -136,8 +130,6 @@ def audit(
     >>> audit(responses, q, dina, model="DINA").verdict, audit(responses, q, dina).verdict
     ('correct', 'wrong')
     """
-    reported = read_estimates(estimates)
-    coarseness = coarseness_of(reported, decimals, clip)
     require_one_objective(method)
     objective = method if isinstance(method, cdmref.Method) and lacks_update(method) else None
     if objective:
@@ -147,7 +139,8 @@ def audit(
         brief: dict[str, Any] = options | {"starts": 1, "max_iter": 1}
         stated = cdmref.fit(responses, q, method=method, progress=progress, **brief)
     problem = problem_of(stated, objective)
-    reported = spelled_as(reported, problem)
+    reported = read_estimates(estimates, problem)
+    coarseness = coarseness_of(reported, decimals, clip)
     max_iter, starts = options.get("max_iter", DEFAULTS["max_iter"]), options.get("starts")
     searched = refit(stated, starts, stated.seed, progress, max_iter=max_iter)
     if starts is None:

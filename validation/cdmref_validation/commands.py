@@ -1,7 +1,5 @@
 """The commands that need the oracle. They import it only when they run."""
 
-import inspect
-from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -23,16 +21,6 @@ def certify(options: FitOptions) -> None:
     raise typer.Exit(0 if result.passed else 1)
 
 
-def _by_em_unless_told(command: Callable[..., None]) -> Callable[..., None]:
-    """Other programs maximise the likelihood by default, so that is what an audit assumes."""
-    signature = inspect.signature(command)
-    parameters = dict(signature.parameters)
-    parameters["method"] = parameters["method"].replace(default="EM")
-    command.__signature__ = signature.replace(parameters=[*parameters.values()])  # type: ignore[attr-defined]
-    return command
-
-
-@_by_em_unless_told
 @with_fit_options
 def audit(
     options: FitOptions,

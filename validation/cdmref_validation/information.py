@@ -26,8 +26,9 @@ _BOUNDARY, _TIE = 1e-5, 1e-8
 # On a diagonal of about one. Between these, whether a direction counts as flat turns on its
 # scaling.
 _SURELY_FLAT, _SURELY_CURVED = 1e-7, 1e-5
-# An estimate that moves more than this along a flat direction has no variance to compare.
-_IDENTIFIED = 1e-13
+# An estimate that moves more than this along a flat direction has no variance to compare. If it
+# moves less, programs that scale that direction up to so many times differently still disagree.
+_IDENTIFIED, _SCALING = 1e-8, 100.0
 # The oracle passes over patterns x profiles x items once for each value: a few seconds.
 _MOST_WORK = 2e9
 _MOST_VALUES = 2500  # the Hessian is a dense square of these
@@ -35,10 +36,11 @@ _MOST_VALUES = 2500  # the Hessian is a dense square of these
 
 @dataclass(frozen=True)
 class _Variances:
-    """By value: its variance, and |u|^2; NaN where it is not identified."""
+    """By value: its variance (NaN if not identified), |u|^2, and the slack from flat directions."""
 
     variances: Floats
     sensitivities: Floats
+    slack: Floats
     curvatures: Floats
 
     @classmethod
@@ -54,15 +56,16 @@ class _Variances:
         variances, sensitivities = (moves * loadings[:, curved]).sum(axis=1), (moves**2).sum(axis=1)
         along_flat = (loadings[:, ~curved] ** 2).sum(axis=1)
         identified = along_flat < _IDENTIFIED**2 * sensitivities
-        return cls(np.where(identified, variances, np.nan), sensitivities, curvatures)
+        slack = _SCALING * np.sqrt(along_flat * sensitivities)
+        return cls(np.where(identified, variances, np.nan), sensitivities, slack, curvatures)
 
     @property
     def n_flat(self) -> int:
         return int((self.curvatures < _SURELY_FLAT).sum())
 
 
-def _expected(candidate: Candidate) -> tuple[Floats, Floats]:
-    """The variances that the manual describes, by latent group and then class, and their |u|^2."""
+def _expected(candidate: Candidate, method: cdmref.Method) -> Floats:
+    """The variances that the manual describes, their |u|^2 and slack, as three rows."""
     problem = candidate.problem
     if candidate.variational:  # its pseudo-counts are the shapes themselves
         assert problem.shapes is not None
@@ -73,7 +76,15 @@ def _expected(candidate: Candidate) -> tuple[Floats, Floats]:
     information, jacobian = -parameters.hessian, parameters.jacobian
     if not np.isfinite(information).all():
         raise DoesNotApply("the log-prior has no second derivatives here")
-    held = np.vstack([parameters.bounds_reached(_BOUNDARY), parameters.kinks @ jacobian])
+    kinks = parameters.kinks @ jacobian
+    if (
+        (abs(kinks) > _TIE * abs(kinks).max(axis=1, keepdims=True, initial=0)).sum(axis=1) > 1
+    ).any():
+        raise DoesNotApply(
+            "the log-prior has a kink between effects, so there are no standard errors"
+        )
+    removes_zeros = type(method).zeroed is not cdmref.Method.zeroed
+    held = np.vstack([parameters.bounds_reached(_BOUNDARY), *(kinks if removes_zeros else ())])
     parts = [_Variances.of(information, jacobian, held)]
     if len(ties := parameters.ties(_TIE)):
         tied = _Variances.of(information, jacobian, np.vstack([held, ties]))
@@ -81,8 +92,7 @@ def _expected(candidate: Candidate) -> tuple[Floats, Floats]:
             parts = [tied] if parts[0].n_flat > tied.n_flat else [*parts, tied]
         for part in parts:  # what the constraints hold still has a variance of zero
             part.variances[part.sensitivities == 0] = 0.0
-    variances, sensitivities = np.mean([(p.variances, p.sensitivities) for p in parts], axis=0)
-    return variances, sensitivities
+    return np.mean([(each.variances, each.sensitivities, each.slack) for each in parts], axis=0)
 
 
 def _difference(candidate: Candidate) -> Measurement | None:
@@ -93,7 +103,7 @@ def _difference(candidate: Candidate) -> Measurement | None:
     work = len(candidate.problem.distinct()[0]) * len(design.profiles) * len(fit.q) * n_values
     if work > _MOST_WORK or n_values > _MOST_VALUES:
         raise DoesNotApply("the Hessian is too large")
-    variances, sensitivities = _expected(candidate)
+    variances, sensitivities, slack = _expected(candidate, fit.estimator.method)
     items, classes = (
         cdmref.standard_errors(fit, "observed", of=kind, progress=False)
         for kind in ("probabilities", "proportions")
@@ -104,7 +114,7 @@ def _difference(candidate: Candidate) -> Measurement | None:
     compared = ~np.isnan(errors + variances) & (sensitivities > 0)
     if not compared.any():
         raise DoesNotApply("no estimate is both identified and off the boundary")
-    gaps = abs(errors**2 - variances)[compared] / sensitivities[compared]
+    gaps = np.maximum(abs(errors**2 - variances) - slack, 0.0)[compared] / sensitivities[compared]
     return Measurement(gaps.max(), f"{compared.sum()} of {n_values} standard errors")
 
 

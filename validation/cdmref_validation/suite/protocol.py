@@ -1,17 +1,16 @@
 """How the suite calls an estimator: a function from a ``Request`` to estimates."""
 
 import copy
-import importlib
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
 import cdmref
 import cdmref_oracle as oracle
 from cdmref import Fit, InputError, Method, Parameters, Prior
+from cdmref.io.user_code import load_object
 from cdmref_validation.candidate import Candidate
 from cdmref_validation.estimates import Estimates
 from cdmref_validation.refitting import without_fit_warnings
@@ -118,7 +117,7 @@ def read_estimator(given: Estimator | Method | str) -> tuple[Estimator, Method |
 
     A function declares that by its attribute ``method``. A method alone is run by cdmref.
     """
-    found = _imported(given) if isinstance(given, str) else given
+    found: Any = load_object(given)[0] if isinstance(given, str) else given
     if isinstance(found, type) and issubclass(found, Method):
         raise InputError(
             f"{found.__name__} is a class. Give an instance, such as "
@@ -140,16 +139,3 @@ def read_estimator(given: Estimator | Method | str) -> tuple[Estimator, Method |
     declared = getattr(found, "method", None)
     require_one_objective(declared)
     return found, declared if isinstance(declared, Method) else None
-
-
-def _imported(name: str) -> object:
-    """Import ``module:name``, looking in the working folder too."""
-    module, _, member = name.partition(":")
-    if not module or not member:
-        raise InputError(f"Name the estimator as module:function, not {name!r}.")
-    if (here := str(Path.cwd())) not in sys.path:
-        sys.path.append(here)
-    try:
-        return getattr(importlib.import_module(module.removesuffix(".py")), member)
-    except Exception as error:  # Importing runs the user's code, which may raise anything.
-        raise InputError(f"Cannot load {name!r}: {type(error).__name__}: {error}") from error

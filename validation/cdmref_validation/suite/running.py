@@ -18,6 +18,7 @@ import cdmref_oracle
 import cdmref_validation
 from cdmref.errors import InputError, choose, listing, whole_number
 from cdmref.files import PathLike
+from cdmref.io.user_code import load_object
 from cdmref.simulation import Condition, Study, StudyResult, run_study
 from cdmref_validation.checks import FAIL
 from cdmref_validation.suite.group import LEVELS, Group, condition_label
@@ -79,7 +80,7 @@ def validate(
     tasks = _tasks(groups, level, condition)
     name = estimator if estimator is None or isinstance(estimator, str) else _name(estimator)
     versions = {"python": python_version(), **{each: version(each) for each in _PACKAGES}}
-    fingerprint = _fingerprint(function, objective, [tasks, case, check, name, seed, versions])
+    fingerprint = _fingerprint(estimator, objective, [tasks, case, check, name, seed, versions])
     study = Study(
         f"Validating ({level})",
         generate=lambda _, task_seed: task_seed,
@@ -151,16 +152,18 @@ def _name(function: Estimator | cdmref.Method) -> str:
     return f"{named.__module__}:{named.__qualname__}"
 
 
-def _fingerprint(
-    function: Estimator | None, objective: cdmref.Method | None, options: object
-) -> str:
+def _fingerprint(estimator: Any, objective: cdmref.Method | None, options: object) -> str:
     """A digest of the options, the three packages, and the estimator's source and settings."""
     digest = hashlib.sha256(json.dumps(options).encode())
     for package in (cdmref, cdmref_oracle, cdmref_validation):
         for path in sorted(Path(inspect.getfile(package)).parent.rglob("*.py")):
             digest.update(path.read_bytes())
     try:
-        for code in filter(None, (function, None if objective is None else type(objective))):
+        if isinstance(estimator, str):
+            estimator, file = load_object(estimator)
+            digest.update(file.read_bytes() if file else b"")
+        for part in filter(None, (estimator, objective)):
+            code = type(part) if isinstance(part, cdmref.Method) else part
             digest.update(inspect.getsource(inspect.getmodule(code) or code).encode())
         digest.update(pickle.dumps(getattr(objective, "__dict__", None)))
     except (OSError, TypeError, AttributeError, pickle.PicklingError):

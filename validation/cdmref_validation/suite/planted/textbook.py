@@ -146,7 +146,8 @@ class Textbook:
 
     def penalties(self, block: Block) -> Floats:
         """What the lasso takes off the objective for a unit of each effect."""
-        return self.problem.n * getattr(self.request.method, "strength", 0.0) * ~block.is_intercept
+        strength = getattr(self.request.method, "strength", 0.0)
+        return np.where(block.is_intercept, 0.0, self.problem.n * strength)
 
     def newton_step(self, block: Block, information: Floats, target: Floats) -> Floats:
         """Maximise target . b - b' information b / 2 - penalties . |b|, through its dual."""
@@ -156,7 +157,7 @@ class Textbook:
             columns = (whitening * penalties)[:, penalised]
             signs = optimize.lsq_linear(columns, whitening @ target, (-1, 1), "bvls", tol=1e-14).x
             target = target - np.diag(penalties)[:, penalised] @ signs
-        return np.linalg.solve(information, target).astype(float)
+        return np.linalg.solve(information, target)
 
     def penalty(self, items: Floats) -> float:
         blocks = self.design.blocks if self.problem.log_prior is not None else ()
