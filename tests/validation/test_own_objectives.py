@@ -72,7 +72,7 @@ def test_an_l1_penalty_that_does_not_flag_its_zeros_is_certified():
     class Unflagged(cdmref.Lasso):
         zeroed = cdmref.Method.zeroed
 
-    fit = fitted(Unflagged(0.001), "LCDM2")
+    fit = fitted(Unflagged(0.002), "LCDM2")
     assert (fit.item_effects() == 0).any()
     certificate = certify(fit)
     assert certificate.passed, certificate
