@@ -4,7 +4,7 @@ Each returns a Matplotlib figure that a notebook shows and ``savefig`` writes. N
 """
 
 from cdmref.report.plots.dissimilarity import dissimilarity
-from cdmref.report.plots.estimation import convergence, optima
+from cdmref.report.plots.estimation import convergence, optima, path
 from cdmref.report.plots.items import item_probabilities
 from cdmref.report.plots.mastery import class_proportions, mastery, prevalence
 from cdmref.report.plots.mesa import mesa
@@ -18,6 +18,7 @@ __all__ = [
     "mastery",
     "mesa",
     "optima",
+    "path",
     "prevalence",
     "residuals",
 ]

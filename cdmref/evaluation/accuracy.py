@@ -14,7 +14,7 @@ from cdmref.estimation.fitter import Fitter
 from cdmref.estimation.result import Fit
 from cdmref.estimation.scoring import Scoring
 from cdmref.estimation.solution import Start
-from cdmref.evaluation.by_profile import posterior_stretches, ratio
+from cdmref.evaluation.by_profile import posterior_tiles, ratio
 from cdmref.evaluation.kernels import add_rows
 from cdmref.evaluation.redrawing import check_size, redraw
 from cdmref.evaluation.result import Evaluation
@@ -25,7 +25,7 @@ from cdmref.parallel import Threads, one_blas_thread
 from cdmref.progress import Progress
 from cdmref.tables import Display, counted
 
-_CELLS_AT_ONCE = 2**21  # populations x assigned profiles x true profiles
+_ENTRIES_AT_ONCE = 2**21  # groups x assigned profiles x true profiles
 _REFIT_TOLERANCE = 1e-5
 _BY_ATTRIBUTE = pd.Index(["prevalence", "accuracy", "consistency", "sensitivity", "specificity"])
 _BY_PROFILE = pd.Index(["share", "accuracy", "consistency"])
@@ -91,13 +91,13 @@ class ClassificationAccuracy(Evaluation):
 
 @dataclass(frozen=True, eq=False)
 class _Rates:
-    """By population and attribute, or population and profile; the last axis is the measure."""
+    """By group and attribute, or group and profile; the last axis is the measure."""
 
     attributes: Floats  # accuracy, consistency, sensitivity, specificity
     profiles: Floats  # accuracy, consistency
-    whole: Floats  # the same over all profiles, by population
+    whole: Floats  # the same over all profiles, by group
     people: Floats
-    classified: Floats  # population x attribute, and last the whole profile: the people in a rate
+    classified: Floats  # group x attribute, and last the whole profile: the people in a rate
 
 
 @one_blas_thread()
@@ -123,7 +123,7 @@ def classification_accuracy(
         With 0, the estimates are taken as true, as other programs take them. That is optimistic:
         by about 0.03 for the whole profile, with 1,000 people and five attributes. With 20 or so,
         that many samples are drawn from the fit and fitted again, and the optimism found in them
-        is subtracted.
+        is subtracted. The refits use the fit's method and keep its fixed probabilities.
     seed, progress
         As in :func:`cdmref.fit`.
 
@@ -138,7 +138,7 @@ def classification_accuracy(
     rule = choose("rule", rule, {name: name for name in RULES})
     replications = whole_number("replications", replications, least=0)
     seed = whole_number("seed", seed, least=0)
-    specification, columns = fit.specification, fit.q.columns
+    model, columns = fit.specification, fit.q.columns
     if replications:
         check_size(fit.require_data())
     with Progress("Measuring accuracy", 1 + replications, progress) as bar:
@@ -152,7 +152,7 @@ def classification_accuracy(
     measured, joint = fit.coverage.measured[..., None], fit.coverage.has_proportions[:, None]
     whole = _pooled(found.whole, joint * found.classified[:, -1:])
     pooled = _pooled(found.attributes, found.classified[:, :-1, None])
-    by_attribute = np.dstack([shares @ specification.profiles, found.attributes])
+    by_attribute = np.dstack([shares @ model.profiles, found.attributes])
     by_attribute = np.where(measured, by_attribute, np.nan).reshape(-1, 5)
     by_profile = np.where(joint[..., None], np.dstack([shares, found.profiles]), np.nan).reshape(
         -1, 3
@@ -164,21 +164,19 @@ def classification_accuracy(
         pd.Series(pooled[:, 0], columns, name="accuracy"),
         float(whole[1]),
         pd.Series(pooled[:, 1], columns, name="consistency"),
-        pd.DataFrame(
-            by_attribute, specification.labels.for_each_group(columns), _BY_ATTRIBUTE.copy()
-        ),
-        pd.DataFrame(by_profile, specification.labels.profile_index.copy(), _BY_PROFILE.copy()),
+        pd.DataFrame(by_attribute, model.labels.for_each_group(columns), _BY_ATTRIBUTE.copy()),
+        pd.DataFrame(by_profile, model.labels.profile_index.copy(), _BY_PROFILE.copy()),
         " ".join(unsupported(fit.diagnostics)),
     )
 
 
 def _pooled(rates: Floats, people: Floats) -> Floats:
-    """The mean over the populations, each by the people behind its rate."""
+    """The mean over the groups, each by the people behind its rate."""
     return ratio(np.where(people > 0, rates * people, 0.0).sum(axis=0), people.sum(axis=0))
 
 
 def _assign(fit: Fit, rule: str) -> tuple[Codes, Flags]:
-    """Pattern x attribute: the profiles of ``fit.classify``, and which cells it fills."""
+    """Response pattern x attribute: the profiles of ``fit.classify``, and where it gives one."""
     scoring = Scoring(fit.coverage, fit.params.tables, fit.require_data())
     chosen, _, known = scoring.decide(RULES[rule])
     return chosen, np.broadcast_to(known, chosen.shape)
@@ -202,11 +200,11 @@ def _rates(fit: Fit, chosen: Codes, known: Flags) -> _Rates:
 
 
 def _rates_of_all(fit: Fit, chosen: Codes) -> _Rates:
-    profiles, n_populations = fit.specification.profiles, len(fit.specification.groups)
+    profiles, n_groups = fit.specification.profiles, len(fit.specification.groups)
     numbers, n_attributes = bit_numbers(profiles), profiles.shape[1]
-    exact, squares, people = np.zeros((3, n_populations, len(profiles)))
-    # Failed or passed x population x profile x attribute. Each is summed, as 1 - x would cancel.
-    verdicts = np.zeros((2, n_populations, *profiles.shape))
+    exact, squares, people = np.zeros((3, n_groups, len(profiles)))
+    # Failed or passed x group x profile x attribute. Each is summed, as 1 - x would cancel.
+    verdicts = np.zeros((2, n_groups, *profiles.shape))
     for assigned, joint in _assigned_by_true(fit, chosen):
         rows, matches = np.nonzero(assigned[:, None] == numbers)
         exact[:, matches] = joint[:, rows, matches]
@@ -234,12 +232,15 @@ def _less_optimism(
     found: _Rates, fit: Fit, rule: str, seeds: list[np.random.SeedSequence], bar: Progress
 ) -> _Rates:
     """In a drawn sample the truth is known, so its own estimate can be held against it."""
-    specification, data = fit.specification, fit.require_data()
+    model, data = fit.specification, fit.require_data()
     truth = Start.at(fit.specification, fit.params)
-    estimator = replace(fit.estimator, tol=max(fit.estimator.tol, _REFIT_TOLERANCE))
+    # Given values may have an attribute reversed, and a refit that flipped it would seem all wrong.
+    algorithm = replace(fit.algorithm, orient=fit.algorithm.orient and fit.solution.oriented)
+    tol = max(fit.estimator.tol, _REFIT_TOLERANCE)
+    estimator = replace(fit.estimator, algorithm=algorithm, tol=tol)
 
     def replicate(seed: np.random.SeedSequence) -> list[Floats]:
-        sample = redraw(specification, truth, data, np.random.default_rng(seed))
+        sample = redraw(model, truth, data, np.random.default_rng(seed))
         true = replace(fit, data=sample, answered=fit.coverage.answered)
         refitted = replace(true, solution=Fitter(estimator, sample).solve(truth, threads=threads))
         chosen = _assign(refitted, rule)
@@ -263,17 +264,17 @@ def _less_optimism(
 
 
 def _assigned_by_true(fit: Fit, chosen: Codes) -> Iterator[tuple[Integers, Floats]]:
-    """Some of the assigned profiles' bit numbers, and population x assigned x true people."""
-    specification, data, numbers = fit.specification, fit.require_data(), bit_numbers(chosen)
+    """Some of the assigned profiles' bit numbers, and group x assigned x true people."""
+    model, data, numbers = fit.specification, fit.require_data(), bit_numbers(chosen)
     occurs = np.bincount(numbers) > 0
     assigned, rows = np.flatnonzero(occurs), (np.cumsum(occurs) - 1)[numbers]
-    n_populations, n_profiles = len(specification.groups), len(specification.profiles)
-    step = max(_CELLS_AT_ONCE // (n_populations * n_profiles), 1)
+    n_groups, n_profiles = len(model.groups), len(model.profiles)
+    step = max(_ENTRIES_AT_ONCE // (n_groups * n_profiles), 1)
     for first in range(0, len(assigned), step):
-        own = np.flatnonzero((first <= rows) & (rows < first + step))
-        part = data if len(own) == len(rows) else only(data, own, data.weights)
-        targets, weights = rows[own] - first, part.weights
-        joint = np.zeros((n_populations, min(step, len(assigned) - first), n_profiles))
-        for population, stretch, posterior in posterior_stretches(replace(fit, data=part)):
-            add_rows(posterior * weights[stretch, None], targets[stretch], joint[population])
+        patterns = np.flatnonzero((first <= rows) & (rows < first + step))
+        part = data if len(patterns) == len(rows) else only(data, patterns, data.weights)
+        targets, weights = rows[patterns] - first, part.weights
+        joint = np.zeros((n_groups, min(step, len(assigned) - first), n_profiles))
+        for group, tile, posterior in posterior_tiles(replace(fit, data=part)):
+            add_rows(posterior * weights[tile, None], targets[tile], joint[group])
         yield assigned[first : first + step], joint

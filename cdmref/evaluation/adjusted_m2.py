@@ -17,13 +17,12 @@ from scipy.linalg import blas
 from cdmref.arrays import Floats
 from cdmref.errors import InputError
 from cdmref.estimation.result import Fit
+from cdmref.evaluation.algebra import inner_products, pivoted_root, symmetric
 from cdmref.evaluation.by_profile import ratio
 from cdmref.evaluation.completed_moments import CompletedMoments
 from cdmref.evaluation.moment_covariance import MomentCovariance
-from cdmref.evaluation.moment_derivatives import require_df
+from cdmref.evaluation.moment_derivatives import moving_parameters, require_df
 from cdmref.evaluation.moments import Moments
-from cdmref.evaluation.stretches import inner_products, pivoted_root, symmetric
-from cdmref.inference.free_parameters import FreeParameters
 from cdmref.inference.products import tiles
 
 _MOST_ENTRIES = 2**27  # of one matrix, over all groups; it takes a gigabyte
@@ -31,14 +30,14 @@ _MOST_STEPS = 2**43  # some minutes
 _LEAST_VARIANCE = 1e-9  # as a share of its terms
 
 
-def check_size(fit: Fit, populations: list[Moments]) -> None:
+def check_size(fit: Fit, groups: list[Moments]) -> None:
     """Refuse what would take too much memory or time."""
-    size, n_profiles = populations[0].centred.shape
+    size, n_profiles = groups[0].centred.shape
     n_values = fit.specification.n_latent + fit.params.tables.classes.size
-    lengths, steps = np.array([len(own) for own in populations], float), 0.0
-    for own in populations:
-        answered = own.margins.n_answered.astype(float)
-        steps += len(answered) * len(own) * (len(own) + n_profiles)
+    lengths, steps = np.array([len(moments) for moments in groups], float), 0.0
+    for moments in groups:
+        answered = moments.margins.n_answered.astype(float)
+        steps += len(answered) * len(moments) * (len(moments) + n_profiles)
         steps += n_profiles * (answered**3).sum()
     entries = max(lengths @ lengths, lengths.sum() * n_values, n_profiles * size**2)
     if entries > _MOST_ENTRIES or steps > _MOST_STEPS:
@@ -50,7 +49,7 @@ def check_size(fit: Fit, populations: list[Moments]) -> None:
 
 
 class _Whitened:
-    """One population's moments, turned into standard normals of a sample that misses at random."""
+    """One group's moments, turned into standard normals of a sample that misses at random."""
 
     def __init__(self, moments: Moments, covariance: MomentCovariance) -> None:
         self.completed = CompletedMoments(moments, moments.margins.completion)
@@ -67,24 +66,24 @@ class _Whitened:
     def __call__(self, columns: Floats) -> Floats:
         """Whiten moment x anything."""
         rows = columns[self._basis]
-        for own in tiles(rows.shape[1]):
-            rows[:, own] = blas.dtrsm(1.0, self._root, rows[:, own].T, side=1).T
+        for tile in tiles(rows.shape[1]):
+            rows[:, tile] = blas.dtrsm(1.0, self._root, rows[:, tile].T, side=1).T
         return rows
 
 
 def adjusted_m2(
-    fit: Fit, populations: list[Moments], covariances: list[MomentCovariance]
+    fit: Fit, groups: list[Moments], covariances: list[MomentCovariance]
 ) -> tuple[float, int]:
     """The statistic and its degrees of freedom."""
-    whitened = [_Whitened(*own) for own in zip(populations, covariances, strict=True)]
+    whitened = [_Whitened(*pair) for pair in zip(groups, covariances, strict=True)]
     basis = _orthonormal_derivatives(fit, whitened)
     df = require_df(*basis.shape)
     data, rank = fit.require_data(), basis.shape[1]
     squared_weights, fourth_powers = data.squared_weights, data.weight_sums(4)
     # With Z'Z the people's own products and U the basis, W is I - UU'. Groups share only U.
     along, spread_along = np.zeros(rank), np.zeros((rank, rank))
-    statistic = mean = all_pairs = own_pairs = 0.0
-    ends = np.cumsum([len(own) for own in whitened])
+    statistic = mean = all_pairs = self_pairs = 0.0
+    ends = np.cumsum(list(map(len, whitened)))
     for whiten, part in zip(whitened, np.split(basis, ends[:-1]), strict=True):
         residuals, spread = np.zeros(len(part)), np.zeros((len(part),) * 2, order="F")
         for piece in whiten.completed.completion.pieces():
@@ -94,35 +93,37 @@ def adjusted_m2(
             )
             sizes = (people**2).sum(axis=0) - ((part.T @ people) ** 2).sum(axis=0)
             mean += np.vdot(squares, sizes)
-            own_pairs += np.vdot(fourth_powers[piece.patterns], sizes**2)
+            self_pairs += np.vdot(fourth_powers[piece.patterns], sizes**2)
             residuals += people @ piece.weights
             people *= np.sqrt(squares)
             spread = blas.dsyrk(1.0, people.T, beta=1.0, c=spread, trans=1, overwrite_c=1)
         spread = symmetric(spread)
         statistic += np.vdot(residuals, residuals)
         along += residuals @ part
-        for own in tiles(len(part)):
-            moved = spread[own] @ part
-            all_pairs += np.vdot(spread[own], spread[own]) - 2 * np.vdot(moved, moved)
-            spread_along += part[own].T @ moved
+        for tile in tiles(len(part)):
+            moved = spread[tile] @ part
+            all_pairs += np.vdot(spread[tile], spread[tile]) - 2 * np.vdot(moved, moved)
+            spread_along += part[tile].T @ moved
     all_pairs += np.vdot(spread_along, spread_along)
-    if all_pairs - own_pairs <= _LEAST_VARIANCE * (own_pairs + rank):
+    if all_pairs - self_pairs <= _LEAST_VARIANCE * (self_pairs + rank):
         raise InputError("M2 is undefined: too few people answered the same items.")
     excess = statistic - along @ along - mean
-    return max(df + float(excess) * math.sqrt(df / (all_pairs - own_pairs)), 0.0), df
+    return max(df + float(excess) * math.sqrt(df / (all_pairs - self_pairs)), 0.0), df
 
 
 def _orthonormal_derivatives(fit: Fit, whitened: list[_Whitened]) -> Floats:
     """Whitened moment x direction, for all the directions in which the parameters move them."""
-    jacobian = FreeParameters.of(fit.specification, fit.params).jacobian
-    by_value = np.vstack([own(own.completed.derivatives().T) for own in whitened])
+    jacobian = moving_parameters(fit)[1]
+    by_value = np.vstack([whiten(whiten.completed.derivatives().T) for whiten in whitened])
     # Scaled by the size of its terms, a derivative that cancels to rounding stays that small.
     sizes = np.sqrt(np.einsum("mv,mv->v", by_value, by_value) @ jacobian.power(2))
     columns = by_value @ jacobian * ratio(np.ones(len(sizes)), sizes, 0.0)
+    if not columns.any():  # everything is fixed
+        return columns[:, :0]
     for _ in range(2):  # one pass leaves weak directions short of orthogonal
-        products = inner_products(columns.shape[1], len(columns), lambda own: columns[own].T)  # noqa: B023
+        products = inner_products(columns.shape[1], len(columns), lambda tile: columns[tile].T)  # noqa: B023
         root, basis = pivoted_root(products)
         columns = columns[:, basis]
-        for own in tiles(len(columns)):
-            columns[own] = linalg.solve_triangular(root, columns[own].T, trans="T").T
+        for tile in tiles(len(columns)):
+            columns[tile] = linalg.solve_triangular(root, columns[tile].T, trans="T").T
     return columns

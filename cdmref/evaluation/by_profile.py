@@ -1,4 +1,4 @@
-"""A fit seen profile by profile, rather than by each item's own patterns."""
+"""A fit seen profile by profile, rather than by each item's reduced patterns."""
 
 from collections.abc import Iterator
 
@@ -8,28 +8,29 @@ from scipy.linalg import blas
 from cdmref.arrays import Floats
 from cdmref.estimation.classification import posteriors
 from cdmref.estimation.result import Fit
+from cdmref.evaluation.algebra import at_once
 from cdmref.evaluation.indicators import Indicators
-from cdmref.evaluation.stretches import stretches
+from cdmref.inference.products import tiles
 
 _FEWEST_PATTERNS = 64
 
 
 def success_probabilities(fit: Fit, items: slice = slice(None)) -> Floats:
-    """Population x item x profile: the fitted probability of a right answer."""
+    """Group x item x profile: the fitted probability of a right answer."""
     right = fit.specification.by_pattern(fit.params.tables.right)
     return right.take(fit.specification.patterns.of_profile[items], axis=1)
 
 
-def posterior_stretches(fit: Fit) -> Iterator[tuple[int, slice, Floats]]:
-    """A population, a stretch of its patterns, and their pattern x profile posteriors."""
+def posterior_tiles(fit: Fit) -> Iterator[tuple[int, slice, Floats]]:
+    """A group, some of its response patterns, and their pattern x profile posteriors."""
     data, done = fit.require_data(), 0
     width, ends = max(len(data.items), len(fit.specification.profiles)), data.group_starts.tolist()
     for posterior in posteriors(fit.specification, fit.params.tables, data):
-        for population in range(len(ends) - 1):
-            first = max(ends[population], done)
-            own = posterior[first - done : max(ends[population + 1] - done, 0)]
-            for part in stretches(len(own), width, _FEWEST_PATTERNS):
-                yield population, slice(first + part.start, first + part.stop), own[part]
+        for group in range(len(ends) - 1):
+            first = max(ends[group], done)
+            in_group = posterior[first - done : max(ends[group + 1] - done, 0)]
+            for part in tiles(len(in_group), at_once(width, _FEWEST_PATTERNS)):
+                yield group, slice(first + part.start, first + part.stop), in_group[part]
         done += len(posterior)
 
 
@@ -37,21 +38,21 @@ class ProfileCounts:
     """An E-step that keeps every profile apart on every item."""
 
     def __init__(self, fit: Fit) -> None:
-        data, specification = fit.require_data(), fit.specification
+        data, model = fit.require_data(), fit.specification
         indicators = Indicators(data.patterns)
-        shape = len(specification.groups), indicators.n_rows, len(specification.profiles)
+        shape = len(model.groups), indicators.n_rows, len(model.profiles)
         self._sums, self._answered_row = np.zeros(shape), indicators.answered_row
-        for population, stretch, posterior in posterior_stretches(fit):
-            rows, total = indicators.times(data.weights, stretch), self._sums[population]
+        for group, tile, posterior in posterior_tiles(fit):
+            rows, total = indicators.times(data.weights, tile), self._sums[group]
             blas.dgemm(1.0, posterior.T, rows.T, beta=1.0, c=total.T, overwrite_c=1)
 
     @property
     def people(self) -> Floats:
-        """Population x profile: the expected number of people."""
+        """Group x profile: the expected number of people."""
         return self._sums[:, -1]
 
     def answers(self, items: slice) -> tuple[Floats, Floats]:
-        """Population x item x profile: the expected right answers, and all answers."""
+        """Group x item x profile: the expected right answers, and all answers."""
         return self._sums[:, items], self._sums[:, self._answered_row[items]]
 
 

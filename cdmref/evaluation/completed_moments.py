@@ -6,10 +6,11 @@ from functools import cached_property
 import numpy as np
 
 from cdmref.arrays import Floats, Integers
+from cdmref.evaluation.algebra import at_once
 from cdmref.evaluation.completion import Completion, Piece
 from cdmref.evaluation.kernels import add_known_profile, add_rows, complete_products, multiply_pairs
 from cdmref.evaluation.moments import Moments
-from cdmref.evaluation.stretches import stretches
+from cdmref.inference.products import tiles
 from cdmref.inference.sums import value_of_profile
 from cdmref.model.tables import NOBODY
 from cdmref.parallel import stop_if_cancelled
@@ -19,7 +20,7 @@ _CANCELLED = 1e-9  # a derivative this much smaller than its terms is their roun
 
 @dataclass(frozen=True, eq=False)
 class CompletedMoments:
-    """One population's moments, as sums over people. The notation is that of ``completion``."""
+    """One group's moments, as sums over people. The notation is that of ``completion``."""
 
     moments: Moments
     completion: Completion
@@ -28,8 +29,8 @@ class CompletedMoments:
         """Moment x pattern: the completed product, less its expectation."""
         moments, posterior = self.moments, piece.posterior
         products = np.empty((len(moments), len(piece.patterns)))
-        for own in stretches(len(moments), len(posterior)):
-            np.matmul(moments.between(own), posterior, out=products[own])
+        for tile in tiles(len(moments), at_once(len(posterior))):
+            np.matmul(moments.between(tile), posterior, out=products[tile])
         complete_products(
             moments.first, moments.second, moments.expected, self._scales, piece.seen,
             piece.answers, moments.centred @ posterior, products,
@@ -73,22 +74,22 @@ class CompletedMoments:
         values, rows = np.unique(self._values[:, items], return_inverse=True)
         scores, sums = np.zeros((len(values), n_patterns)), np.zeros((len(values), len(first)))
         answers, seen, places = piece.answers[items], piece.seen[items], np.arange(len(first))
-        for own in stretches(len(by_profile), n_patterns * max(len(first), len(items))):
+        for tile in tiles(len(by_profile), at_once(n_patterns * max(len(first), len(items)))):
             stop_if_cancelled()
-            factors = answers - seen * moments.centred.T[own, items, None]
+            factors = answers - seen * moments.centred.T[tile, items, None]
             factors[:, -1] = 1.0
-            weighted = factors * (piece.posterior[own] * piece.weights)[:, None]
-            by_profile[own, items[:, None], items] += weighted @ factors.mT
-            precisions = self._precisions[own, items, None]
-            add_rows(_as_rows(weighted * precisions), rows[own].ravel(), scores)
+            weighted = factors * (piece.posterior[tile] * piece.weights)[:, None]
+            by_profile[tile, items[:, None], items] += weighted @ factors.mT
+            precisions = self._precisions[tile, items, None]
+            add_rows(_as_rows(weighted * precisions), rows[tile].ravel(), scores)
             if not precisions[:, :-1].any():
                 continue
             products = np.empty((len(factors), len(first), n_patterns))
             multiply_pairs(factors, first, second, products)
             terms = weighted @ products.mT
             for item in first, second:
-                terms[:, item, places] = self._skews[own, items[item]] * terms[:, -1]
-            add_rows(_as_rows((terms * precisions)[:, :-1]), rows[own, :-1].ravel(), sums)
+                terms[:, item, places] = self._skews[tile, items[item]] * terms[:, -1]
+            add_rows(_as_rows((terms * precisions)[:, :-1]), rows[tile, :-1].ravel(), sums)
         within[values[:, None], positions] += sums
         outer[values] += scores @ self.of_people(piece).T
 
@@ -103,7 +104,7 @@ class CompletedMoments:
     def _values(self) -> Integers:
         """Profile x factor: the item's probability, or for the constant the proportion."""
         completion = self.completion
-        return value_of_profile(completion.fit.specification)[completion.population].astype(int)
+        return value_of_profile(completion.fit.specification)[completion.group].astype(int)
 
     @cached_property
     def _precisions(self) -> Floats:

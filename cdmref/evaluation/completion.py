@@ -1,7 +1,7 @@
 """Means of items and pairs that stay unbiased when answers are missing at random.
 
 Under routing or a stop rule, those who answered a pair of items are no random sample, so their
-mean is not the population's. But given the profile, a centred answer is c + r: its expectation, and
+mean is not the group's. But given the profile, a centred answer is c + r: its expectation, and
 a residual that is taken as 0 where there is no answer. A product of two answers has four terms,
 
     c[j] c[k],   c[j] r[k],   r[j] c[k],   r[j] r[k],
@@ -23,13 +23,13 @@ import numpy as np
 from cdmref.arrays import MISSING, RIGHT, Floats, Integers
 from cdmref.estimation.classification import posteriors
 from cdmref.estimation.result import Fit
+from cdmref.evaluation.algebra import inner_products
 from cdmref.evaluation.by_profile import ratio
-from cdmref.evaluation.stretches import inner_products
+from cdmref.inference.parts import sum_in_parts
 from cdmref.inference.subsets import by_booklet, only
 from cdmref.parallel import Threads
 
 _POSTERIORS_AT_ONCE, _FEWEST_PATTERNS, _MOST_PATTERNS = 2**20, 16, 512
-_MOST_PARTS, _ENTRIES_OF_PARTS = 8, 2**25
 _NEGLIGIBLE_PEOPLE = 1e-14
 
 
@@ -61,27 +61,30 @@ class Piece:
 
 @dataclass(frozen=True, eq=False)
 class Completion:
-    """The completed products of one population.
+    """The completed products of one group.
 
     Attributes
     ----------
     success, proportions
         The fitted item x profile probabilities of a right answer, and class proportions.
+    means
+        Each item's expected share right.
     together
         Item x item, with the constant: the weighted people who answered both.
     """
 
     fit: Fit
-    population: int
+    group: int
     success: Floats
     proportions: Floats
+    means: Floats
     together: Floats
 
     @cached_property
     def centred(self) -> Floats:
         """Item x profile, with the constant: c."""
-        own = self.success - self._means[:, None]
-        return np.concatenate([own, np.ones((1, own.shape[1]))])
+        of_items = self.success - self.means[:, None]
+        return np.concatenate([of_items, np.ones((1, of_items.shape[1]))])
 
     @cached_property
     def shares(self) -> Floats:
@@ -98,34 +101,26 @@ class Completion:
         one = self.shares * (centred @ by_profile.T)
         return both + one + one.T + self.together / people * (centred * excess @ centred.T)
 
-    def pieces(self, part: slice = slice(None)) -> Iterator[Piece]:
-        """The population's patterns, or a part of their pieces."""
+    def pieces(self, cut: list[Integers] | None = None) -> Iterator[Piece]:
+        """The group's response patterns, or some of their pieces."""
         data, model = self.fit.require_data(), (self.fit.specification, self.fit.params.tables)
-        for patterns in self._cut[part]:
-            own = only(data, patterns, data.weights)
+        for patterns in self._cut if cut is None else cut:
+            subset = only(data, patterns, data.weights)
             seen, answers = np.ones((2, len(self.together), len(patterns)))
-            seen[:-1] = own.patterns != MISSING
-            answers[:-1] = seen[:-1] * ((own.patterns == RIGHT) - self._means[:, None])
-            posterior = np.ascontiguousarray(np.concatenate(list(posteriors(*model, own))).T)
-            yield Piece(patterns, own.weights, seen, answers, posterior)
+            seen[:-1] = subset.patterns != MISSING
+            answers[:-1] = seen[:-1] * ((subset.patterns == RIGHT) - self.means[:, None])
+            posterior = np.ascontiguousarray(np.concatenate(list(posteriors(*model, subset))).T)
+            yield Piece(patterns, subset.weights, seen, answers, posterior)
 
     def sum_over_pieces(self, add: Callable[..., None], *shapes: tuple[int, ...]) -> list[Floats]:
         """Have ``add(piece, *sums)`` add every piece to arrays of these shapes, on all threads."""
-        room = _ENTRIES_OF_PARTS // sum(int(np.prod(shape)) for shape in shapes)
-        count = max(min(_MOST_PARTS, room, len(self._cut)), 1)
 
-        def one_part(first: int) -> list[Floats]:
-            sums = [np.zeros(shape) for shape in shapes]
-            for piece in self.pieces(slice(first, None, count)):
+        def add_all(cut: list[Integers], *sums: Floats) -> None:
+            for piece in self.pieces(cut):
                 add(piece, *sums)
-            return sums
 
         with Threads() as threads:
-            totals, *others = threads.map(one_part, range(count))
-        for sums in others:
-            for total, more in zip(totals, sums, strict=True):
-                total += more
-        return totals
+            return sum_in_parts(self._cut, shapes, add_all, threads)
 
     def _add(self, piece: Piece, both: Floats, by_profile: Floats) -> None:
         """Add the expectations of r[j] r[k], and of r[j] in each profile."""
@@ -142,18 +137,14 @@ class Completion:
         products = inner_products(
             len(items),
             len(roots),
-            lambda own: centred.take(profiles[own], 1) * seen.take(sets[own], 1) * roots[own],
+            lambda tile: centred.take(profiles[tile], 1) * seen.take(sets[tile], 1) * roots[tile],
         )
         half = (answers * piece.weights) @ (answers / 2 - seen * (centred @ piece.posterior)).T
         both[items[:, None], items] += products + half + half.T
 
     @cached_property
-    def _means(self) -> Floats:
-        return self.success @ self.proportions
-
-    @cached_property
     def _cut(self) -> list[Integers]:
         data, fitting = self.fit.require_data(), _POSTERIORS_AT_ONCE // len(self.proportions)
-        first, end = data.group_starts[self.population : self.population + 2]
+        first, end = data.group_starts[self.group : self.group + 2]
         cut = by_booklet(data, min(max(fitting, _FEWEST_PATTERNS), _MOST_PATTERNS))
         return [patterns for patterns in cut if first <= patterns[0] < end]

@@ -10,7 +10,9 @@ from scipy import sparse
 from scipy.sparse.csgraph import maximum_bipartite_matching
 
 from cdmref.arrays import Flags, Integers
+from cdmref.model.item_models import GDINA, ITEM_MODELS
 
+GATES = {name: item_model for name, item_model in ITEM_MODELS.items() if item_model.is_gate}
 VERDICTS = ("no", "undecided", "local", "yes")  # from the weakest
 MEANINGS = {
     "complete": "each attribute has a single-attribute item",
@@ -40,7 +42,7 @@ def verdicts(entries: Flags, holds: dict[str, bool]) -> dict[str, tuple[str, str
     gates = _gate_verdicts(entries)
     coincide = entries.sum(axis=1).max() == 1  # on one attribute, every item model is DINA
     saturated = gates if coincide else _saturated_verdicts(entries, holds)
-    return {"DINA": gates, "DINO": gates, "GDINA": saturated}
+    return dict.fromkeys(GATES, gates) | {GDINA.name: saturated}
 
 
 def _verdict(proved: bool, refuted: bool) -> str:
@@ -97,9 +99,9 @@ def single_attribute_items(entries: Flags) -> Integers:
 
 
 def _repeated_columns(entries: Flags) -> Flags:
-    """Attributes whose column equals another's, once each has given up one item of its own."""
-    own = entries & (entries.sum(axis=1, keepdims=True) == 1)
-    rest = np.delete(entries, own.argmax(axis=0)[own.any(axis=0)], axis=0)
+    """Attributes whose column equals another's, once each has given up a single-attribute item."""
+    alone = entries & (entries.sum(axis=1, keepdims=True) == 1)
+    rest = np.delete(entries, alone.argmax(axis=0)[alone.any(axis=0)], axis=0)
     return (rest[:, :, None] == rest[:, None]).all(axis=0).sum(axis=0) > 1
 
 

@@ -21,6 +21,8 @@ from cdmref.estimation.starts import fixed_start
 from cdmref.evaluation.redrawing import check_size, redraw
 from cdmref.evaluation.result import Evaluation, p_text
 from cdmref.inference.refitting import likelihood_estimator, maximum_likelihood, require_fit
+from cdmref.model.fixed import Fixed
+from cdmref.model.item_models import GDINA
 from cdmref.model.model import Model, specify
 from cdmref.model.profiles import bit_numbers
 from cdmref.parallel import Threads
@@ -77,8 +79,9 @@ def hierarchy_test(
 ) -> HierarchyTest:
     """Test a fit's hierarchy, with its structure, against free proportions on all profiles.
 
-    Both models are fitted by maximum likelihood, monotone if the fit is. Replicates keep the
-    groups of the data, and skip items as its people with the same profile do.
+    Both models are fitted by maximum likelihood, without any prior or penalty. They keep the fixed
+    probabilities, and are monotone if the fit is and those allow it. Replicates keep the groups of
+    the data, and skip items as its people with the same profile do.
 
     Parameters
     ----------
@@ -101,7 +104,7 @@ def hierarchy_test(
     require_fit(fit)
     replications = whole_number("replications", replications, least=1)
     seeds = np.random.SeedSequence(whole_number("seed", seed, least=0)).spawn(replications)
-    data, narrow, monotone = fit.require_data(), fit.specification, fit.estimator.method.monotone
+    data, narrow = fit.require_data(), fit.specification
     if not fit.hierarchy:
         raise InputError("This fit has no hierarchy to test. Give cdmref.fit one with hierarchy=.")
     earlier, later = np.transpose(narrow.attributes.prerequisites)
@@ -116,7 +119,9 @@ def hierarchy_test(
             "do not say how people were selected."
         )
     check_size(data)
-    wide = specify(narrow.q, narrow.item_models, groups=narrow.groups)
+    wide = _without_hierarchy(narrow)
+    can_be_monotone = all(block.predictor.monotone_start is not None for block in wide.blocks)
+    monotone = fit.estimator.method.monotone and can_be_monotone
     estimators = [
         replace(likelihood_estimator(each, monotone), tol=_TOLERANCE) for each in (narrow, wide)
     ]
@@ -132,8 +137,8 @@ def hierarchy_test(
         ratio = 2 * (best.loglik - null.loglik)
         return ratio if ratio > _RESOLUTION else 0.0, best
 
-    def replicate(own: np.random.SeedSequence) -> float:
-        return compare(redraw(narrow, truth, data, np.random.default_rng(own)))[0]
+    def replicate(sequence: np.random.SeedSequence) -> float:
+        return compare(redraw(narrow, truth, data, np.random.default_rng(sequence)))[0]
 
     drawn, as_large = [], 0
     with Threads() as threads, Progress("Testing the hierarchy", replications, progress) as bar:
@@ -154,6 +159,22 @@ def hierarchy_test(
     return HierarchyTest(statistic, p, pd.Series(drawn, name="statistic"), proportions[~allowed])
 
 
+def _without_hierarchy(narrow: Model) -> Model:
+    """All profiles, with free proportions. What was fixed stays so."""
+    wide = specify(narrow.q, narrow.item_models, groups=narrow.groups)
+    if narrow.fixed is None:
+        return wide
+    values = np.full((len(wide.groups), len(wide.patterns)), np.nan)
+    values[:, wide.patterns.index.get_indexer(narrow.patterns.index)] = narrow.fixed.values
+    is_known = np.logical_and.reduceat(narrow.fixed.is_given, narrow.patterns.first[:-1], axis=1)
+    # Carried on to a forbidden pattern, a known item's effects may give no probability.
+    item_models = tuple(
+        GDINA if known and not form.is_free else form.model
+        for form, known in zip(wide.forms, is_known.any(axis=0), strict=True)
+    )
+    return specify(narrow.q, item_models, groups=narrow.groups, fixed=Fixed(values))
+
+
 def _opening(narrow: Model, wide: Model) -> Callable[[Start], Start]:
     """What gives forbidden profiles a small share, and the answers of those with prerequisites."""
     filled = wide.profiles.copy()
@@ -161,8 +182,8 @@ def _opening(narrow: Model, wide: Model) -> Callable[[Start], Start]:
         filled[:, prerequisite] |= filled[:, attribute]
     sources = np.empty(wide.patterns.first[-1], np.int64)
     for item in range(len(wide.forms)):
-        groups, first = np.unique(wide.patterns.of(item, wide.profiles), return_index=True)
-        sources[groups] = narrow.patterns.of(item, filled[first])
+        reduced, first = np.unique(wide.patterns.of(item, wide.profiles), return_index=True)
+        sources[reduced] = narrow.patterns.of(item, filled[first])
     allowed = np.isin(bit_numbers(wide.profiles), bit_numbers(narrow.profiles))
 
     def opened(start: Start) -> Start:

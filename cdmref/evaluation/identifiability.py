@@ -11,6 +11,7 @@ from cdmref.data.qmatrix import QMatrix, read_q
 from cdmref.errors import listing
 from cdmref.estimation.result import Fit
 from cdmref.evaluation.conditions import (
+    GATES,
     MEANINGS,
     VERDICTS,
     conditions,
@@ -20,7 +21,12 @@ from cdmref.evaluation.conditions import (
 from cdmref.evaluation.result import Evaluation, two_levels
 from cdmref.io.reading import Table
 from cdmref.model.attributes import Attributes, Hierarchy, read_attributes
+from cdmref.model.forms import ItemForm, form_on
+from cdmref.model.item_models import GDINA, additive
+from cdmref.model.model import Model
+from cdmref.model.predictors import independent_columns
 from cdmref.model.profiles import bit_numbers, spell
+from cdmref.model.structures import SATURATED
 from cdmref.tables import Display, counted
 
 
@@ -106,42 +112,68 @@ def check_q(q: Table | QMatrix, hierarchy: Hierarchy = None) -> QCheck:
 
 def check_answered(fit: Fit) -> QCheck:
     """Check the items that were answered; with groups, those of the group that is worst off."""
-    specification, answered, checks = fit.specification, fit.coverage.answered.items, []
+    model, answered, checks = fit.specification, fit.coverage.answered.items, []
     entries, distinct = (
-        specification.q.values.astype(bool),
+        model.q.values.astype(bool),
         np.unique(answered, axis=0, return_index=True)[1],
     )
-    for population in sorted(distinct):
-        items, scope = answered[population], ""
-        who = (
-            f"group {str(fit.groups[population])!r}"
-            if fit.groups and len(distinct) > 1
-            else "anyone"
-        )
+    for group in sorted(distinct):
+        items, scope = answered[group], ""
+        who = f"group {str(fit.groups[group])!r}" if fit.groups and len(distinct) > 1 else "anyone"
         if not items.all():
             scope = f"the {counted(int(items.sum()), 'item')} that {who} answered"
-        check = _check(entries[items], specification.attributes)
+        check = _check(entries[items], model.attributes)
         checks.append(replace(check, scope=scope))
-    model = governing_model(fit)
+    name = governing_model(model)
     return min(
-        checks, key=lambda own: (own.distinguishable[model], _strength(own.identifiable.T[model]))
+        checks, key=lambda each: (each.distinguishable[name], _strength(each.identifiable.T[name]))
     )
 
 
-def governing_model(fit: Fit) -> str:
-    """The model whose conditions apply to a fit: DINA, DINO or else GDINA."""
-    several = set(fit.models[fit.q.sum(axis="columns") > 1])
-    return several.pop() if several in ({"DINA"}, {"DINO"}) else "GDINA"
+def governing_model(model: Model) -> str:
+    """The model whose conditions apply: a gate if all items have its latent groups, else G-DINA."""
+    several = {form for form in model.forms if form.patterns.shape[1] > 1}
+    for name, gate in GATES.items():
+        pairs = ((form, form_on(gate, form.lattice)) for form in several)
+        if several and all(
+            np.array_equal(a.latent_of_pattern, b.latent_of_pattern) for a, b in pairs
+        ):
+            return name
+    return GDINA.name
+
+
+def restrictions(model: Model) -> list[str]:
+    """What makes a model narrower than those that its conditions were proved for.
+
+    Strict identifiability carries over to a narrower model. A generic verdict need not, as the
+    narrower model may lie among its exceptions; nor need a "no". The conditions for G-DINA also
+    cover the models with all main effects (Gu and Xu, 2021).
+    """
+    is_gate = governing_model(model) in GATES
+
+    def is_covered(form: ItemForm) -> bool:
+        if form.patterns.shape[1] == 1 or is_gate:
+            return form.n_latent == len(independent_columns(form.design)) == 2
+        with_main_effects = np.column_stack([form.design, additive(form.patterns.astype(np.int64))])
+        return bool(independent_columns(with_main_effects).max() < form.design.shape[1])
+
+    found = {
+        "fixed probabilities": model.fixed is not None,
+        "shared effects": any(item_model.shared for item_model in model.item_models),
+        "simpler item models": not all(map(is_covered, set(model.forms))),
+        f"the {model.structure.name} structure": model.structure != SATURATED,
+    }
+    return [words for words, applies in found.items() if applies]
 
 
 def lost_identifiability(fit: Fit, suggested: Flags) -> str:
     """A sentence on what another Q-matrix would lose; empty if nothing."""
-    answered, model = fit.coverage.answered.items.any(axis=0), governing_model(fit)
+    answered, name = fit.coverage.answered.items.any(axis=0), governing_model(fit.specification)
     old, new = fit.specification.q.values.astype(bool)[answered], suggested[answered]
     if np.array_equal(old, new):
         return ""
     n_items, attributes = new.sum(axis=0), fit.specification.q.attributes
-    before, after = (verdicts(own, conditions(own)[0])[model] for own in (old, new))
+    before, after = (verdicts(entries, conditions(entries)[0])[name] for entries in (old, new))
     weaker = _strength(after) < _strength(before) and not fit.hierarchy
     fewer = n_items < old.sum(axis=0)
     if not weaker and not (fewer & (n_items < 2)).any():
@@ -157,7 +189,8 @@ def lost_identifiability(fit: Fit, suggested: Flags) -> str:
         & (n_items > 0)
     ).any():
         causes.append(f"no item would require {listing(np.compress(incomplete, attributes))} alone")
-    loss = "loses" if after[1] == "no" else "loses its guarantee of"
+    is_lost = after[1] == "no" and not restrictions(fit.specification)
+    loss = "loses" if is_lost else "loses its guarantee of"
     kind = "strict identifiability" if after[1] == "yes" else "identifiability"
     reasons = ": " + "; ".join(causes) if causes else ""
     return (
@@ -173,7 +206,9 @@ def _strength(found: Iterable[str]) -> list[int]:
 
 def _check(entries: Flags, attributes: Attributes) -> QCheck:
     holds, faults = conditions(entries)
-    at_fault = {name: listing(np.compress(own, attributes.names)) for name, own in faults.items()}
+    at_fault = {
+        name: listing(np.compress(flags, attributes.names)) for name, flags in faults.items()
+    }
     rows = [(holds[name], text, at_fault.get(name, "")) for name, text in MEANINGS.items()]
 
     profiles = attributes.profiles

@@ -18,12 +18,12 @@ class Indicators:
         self.answered_row = np.full(len(patterns), self.n_rows - 1)
         self.answered_row[self._incomplete] = np.arange(len(patterns), self.n_rows - 1)
 
-    def times(self, factors: Floats, stretch: slice) -> Floats:
-        """Row x pattern for a stretch of the patterns, each multiplied by its factor."""
-        codes = self._patterns[:, stretch]
+    def times(self, factors: Floats, tile: slice) -> Floats:
+        """Row x pattern for some response patterns, each multiplied by its factor."""
+        codes = self._patterns[:, tile]
         rows = np.empty((self.n_rows, codes.shape[1]))
         rows[: len(codes)] = codes == RIGHT
         rows[len(codes) : -1] = codes[self._incomplete] != MISSING
         rows[-1] = 1.0
-        rows *= factors[stretch]
+        rows *= factors[tile]
         return rows

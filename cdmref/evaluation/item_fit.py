@@ -9,11 +9,12 @@ from scipy import special
 from cdmref.arrays import Floats
 from cdmref.errors import choose
 from cdmref.estimation.result import Fit
+from cdmref.evaluation.algebra import at_once
 from cdmref.evaluation.by_profile import ProfileCounts, ratio, success_probabilities
-from cdmref.evaluation.pairs import Margins, margins
+from cdmref.evaluation.pairs import Margins, margins_by_group
 from cdmref.evaluation.result import Evaluation, two_levels
-from cdmref.evaluation.stretches import stretches
 from cdmref.inference.adjustment import ADJUSTMENTS, adjust_p
+from cdmref.inference.products import tiles
 from cdmref.inference.refitting import require_fit
 from cdmref.parallel import one_blas_thread
 from cdmref.progress import Progress
@@ -40,7 +41,7 @@ class ItemFit(Evaluation):
     items
         By item: the people who answered (``n``); their ``observed`` and ``expected`` shares right;
         ``rmsd``; ``discrimination``, which is P(all attributes) - P(none); ``gdi``, the variance
-        of the probability over the population; and ``misfitting_pairs``, the number of its pairs
+        of the probability over everyone; and ``misfitting_pairs``, the number of its pairs
         with an adjusted p below .05.
     pairs
         By ``(item, other)``: ``n``; the ``observed`` and ``expected`` correlations and their
@@ -113,29 +114,31 @@ def item_fit(fit: Fit, adjustment: str = "holm", *, progress: bool | None = None
     """
     require_fit(fit)
     choose("adjustment", adjustment, ADJUSTMENTS)
-    specification, populations = fit.specification, margins(fit)
+    model, groups = fit.specification, margins_by_group(fit)
     with Progress("Comparing items and pairs", None, progress):
-        found = np.concatenate([_pair_tests(own) for own in populations], axis=1)
+        found = np.concatenate([_pair_tests(each) for each in groups], axis=1)
         correlations, log_odds = found[:5], found[5:]
         p, adjusted_p = _p_values(correlations[-1], adjustment)
         columns = np.array(
             [*correlations, p, adjusted_p, *log_odds, *_p_values(log_odds[-1], adjustment)]
         )
-        counts, shape = ProfileCounts(fit), populations[0].success.shape
-        measures = [_item_measures(fit, counts, own) for own in stretches(*shape)]
+        counts, (n_items, n_profiles) = ProfileCounts(fit), groups[0].success.shape
+        measures = [
+            _item_measures(fit, counts, tile) for tile in tiles(n_items, at_once(n_profiles))
+        ]
 
-    names, ends = pd.Index(specification.q.items, name="item"), np.array(populations[0].pairs)
-    misfits = (adjusted_p < _LEVEL).reshape(len(populations), -1)
+    names, ends = pd.Index(model.q.items, name="item"), np.array(groups[0].pairs)
+    misfits = (adjusted_p < _LEVEL).reshape(len(groups), -1)
     items = dict(zip(_MEASURES, np.dstack(measures).reshape(len(_MEASURES), -1), strict=True))
     items["misfitting_pairs"] = np.concatenate(
-        [np.bincount(ends[:, own].ravel(), minlength=len(names)) for own in misfits]
+        [np.bincount(ends[:, flags].ravel(), minlength=len(names)) for flags in misfits]
     )
     pair_index = two_levels(["item", "other"], [names, names], ends)
     return ItemFit(
-        pd.DataFrame(items, specification.labels.for_each_group(names)),
+        pd.DataFrame(items, model.labels.for_each_group(names)),
         pd.DataFrame(
             columns.T,
-            specification.labels.for_each_group(pair_index),
+            model.labels.for_each_group(pair_index),
             _PAIR_COLUMNS.copy(),
             copy=False,
         ),
@@ -143,19 +146,23 @@ def item_fit(fit: Fit, adjustment: str = "holm", *, progress: bool | None = None
     )
 
 
-def _pair_tests(own: Margins) -> Floats:
+def _pair_tests(margins: Margins) -> Floats:
     """n; the observed, expected and residual correlation, and z; the log odds ratio, and its z."""
-    observed, expected = own.observed_correlations, own.expected_correlations
-    tables = np.where(own.testable, own.people * ratio(own.observed, own.sizes), np.nan)
-    fitted = own.people * own.expected
+    observed, expected = margins.observed_correlations, margins.expected_correlations
+    tables = np.where(
+        margins.testable, margins.people * ratio(margins.observed, margins.sizes), np.nan
+    )
+    fitted = margins.people * margins.expected
     excess = np.where(tables == 0, np.minimum(fitted, _NOBODY), tables) / fitted
     log_odds = np.log(_odds_ratios(excess))
     with np.errstate(divide="ignore", invalid="ignore"):  # in sparse tables, which are done anew
-        z = (np.arctanh(observed) - np.arctanh(expected)) * np.sqrt(own.people - 3)
+        z = (np.arctanh(observed) - np.arctanh(expected)) * np.sqrt(margins.people - 3)
         log_odds_z = log_odds / np.sqrt((1 / fitted).sum(axis=(0, 1)))
     sparse = np.minimum(tables, fitted).min(axis=(0, 1)) < _ENOUGH_IN_CELL
     z[sparse] = log_odds_z[sparse] = _signed_roots(tables[..., sparse], fitted[..., sparse])
-    return np.array([own.sizes, observed, expected, observed - expected, z, log_odds, log_odds_z])
+    return np.array(
+        [margins.sizes, observed, expected, observed - expected, z, log_odds, log_odds_z]
+    )
 
 
 def _odds_ratios(tables: Floats) -> Floats:
@@ -168,14 +175,14 @@ def _signed_roots(tables: Floats, fitted: Floats) -> Floats:
     null, spread = np.empty_like(tables), rows.prod(axis=0) + columns.prod(axis=0)
     for first, second in np.ndindex(2, 2):
         # Each cell is the root of its own quadratic, as subtraction would lose a tiny one.
-        own, row, column = odds if first == second else 1 / odds, rows[first], columns[second]
+        factor, row, column = odds if first == second else 1 / odds, rows[first], columns[second]
         rest = rows[1 - first] - column
-        middle = rest + own * (row + column)
-        root = np.sqrt(rest**2 + own**2 * (row - column) ** 2 + 2 * own * spread)
+        middle = rest + factor * (row + column)
+        root = np.sqrt(rest**2 + factor**2 * (row - column) ** 2 + 2 * factor * spread)
         null[first, second] = np.where(
             middle > 0,
-            ratio(2 * own * row * column, middle + root, 0.0),
-            ratio(root - middle, 2 * (1 - own), 0.0),
+            ratio(2 * factor * row * column, middle + root, 0.0),
+            ratio(root - middle, 2 * (1 - factor), 0.0),
         )
     deviances = 2 * special.kl_div(tables, null).sum(axis=(0, 1))
     return np.sign(tables[1, 1] - null[1, 1]) * np.sqrt(np.maximum(deviances, 0.0))
@@ -187,7 +194,7 @@ def _p_values(z: Floats, adjustment: str) -> tuple[Floats, Floats]:
 
 
 def _item_measures(fit: Fit, counts: ProfileCounts, items: slice) -> Floats:
-    """Measure x population x item."""
+    """Measure x group x item."""
     (right, answered), success = counts.answers(items), success_probabilities(fit, items)
     shares = fit.params.tables.classes[:, None]
     sizes, means = answered.sum(axis=2), np.vecdot(success, shares)

@@ -73,13 +73,13 @@ def add_known_profile(
     """
     last = len(centred) - 1
     for factor in range(0 if precisions[0] else last, last + 1):
-        own, row = sums[factor], within[values[factor]]
+        of_factor, row = sums[factor], within[values[factor]]
         for moment in range(len(first)):
             j, k = first[moment], second[moment]
             between = scales[0, moment] * (centred[j] * centred[k] - expected[moment])
-            term = between * own[last] + scales[1, moment] * centred[k] * own[j]
+            term = between * of_factor[last] + scales[1, moment] * centred[k] * of_factor[j]
             if k < last:
-                term += scales[2, moment] * centred[j] * own[k]
+                term += scales[2, moment] * centred[j] * of_factor[k]
                 term += sums[j, k] if factor == last else 0.0
             row[moment] += precisions[factor] * term - (people * between if factor == last else 0.0)
     excess = sums[last, last] - people * proportion
@@ -94,22 +94,22 @@ def add_known_profile(
 
 @kernel
 def sum_squares_by_q_vector(deviations: Floats, sizes: Floats, squares: Floats) -> None:
-    """Add deviation^2 / size over the groups of every q-vector to q-vector x item ``squares``.
+    """Add deviation^2 / size over every q-vector's patterns to q-vector x item ``squares``.
 
     The inputs have twice the rows of ``squares``, and their second half holds the profiles by bit
-    number. Rows g to 2g take the g groups of the latest q-vector that has so many. In descending
+    number. Rows g to 2g take the g patterns of the latest q-vector that has so many. In descending
     order, that is always the one from which the next is made by merging over one attribute.
     """
     n_vectors, n_items = squares.shape
     for q_vector in range(n_vectors - 1, 0, -1):
-        n_groups, rest = 1, q_vector
+        n_patterns, rest = 1, q_vector
         while rest:
-            n_groups, rest = 2 * n_groups, rest & (rest - 1)
+            n_patterns, rest = 2 * n_patterns, rest & (rest - 1)
         merged, total = ~q_vector & (q_vector + 1), squares[q_vector]
-        for group in range(n_groups):
-            row = n_groups + group
+        for pattern in range(n_patterns):
+            row = n_patterns + pattern
             if merged < n_vectors:
-                lower = 2 * row - (group & (merged - 1))
+                lower = 2 * row - (pattern & (merged - 1))
                 for item in range(n_items):
                     deviations[row, item] = (
                         deviations[lower, item] + deviations[lower + merged, item]

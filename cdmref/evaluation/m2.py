@@ -19,7 +19,7 @@ from cdmref.arrays import Floats
 from cdmref.errors import InputError
 from cdmref.estimation.result import Fit
 from cdmref.evaluation import adjusted_m2
-from cdmref.evaluation.by_profile import posterior_stretches
+from cdmref.evaluation.by_profile import posterior_tiles
 from cdmref.evaluation.moment_covariance import MomentCovariance
 from cdmref.evaluation.moment_derivatives import Span, check_size, require_df
 from cdmref.evaluation.moments import Moments
@@ -48,26 +48,26 @@ class M2:
 def m2(fit: Fit, margins: list[Margins]) -> M2:
     """Compute M2, or raise an :class:`InputError` that says why there is none."""
     check_size(fit.specification)
-    populations = [Moments(own) for own in margins]
-    if min(map(len, populations)) == 0:
+    groups = list(map(Moments, margins))
+    if min(map(len, groups)) == 0:
         raise InputError("M2 needs, in every group, an item with both right and wrong answers.")
-    people = float(np.concatenate([own.people for own in populations]).mean())
-    if is_complete := all(own.is_complete for own in margins):
-        _check_length(populations, people)
+    people = float(np.concatenate([moments.people for moments in groups]).mean())
+    if is_complete := all(each.is_complete for each in margins):
+        _check_length(groups, people)
     else:
-        adjusted_m2.check_size(fit, populations)
-    pairs = zip(populations, _variance_shares(fit), strict=True)
-    covariances = [MomentCovariance(*own) for own in pairs]
-    if any(own.is_singular for own in covariances):
+        adjusted_m2.check_size(fit, groups)
+    pairs = zip(groups, _variance_shares(fit), strict=True)
+    covariances = [MomentCovariance(*pair) for pair in pairs]
+    if any(each.is_singular for each in covariances):
         raise InputError(_SINGULAR)
     compute = _plain_m2 if is_complete else adjusted_m2.adjusted_m2
-    return M2(*compute(fit, populations, covariances), people)
+    return M2(*compute(fit, groups, covariances), people)
 
 
-def _check_length(populations: list[Moments], people: float) -> None:
-    n_moments, (size, n_profiles) = sum(map(len, populations)), populations[0].centred.shape
+def _check_length(groups: list[Moments], people: float) -> None:
+    n_moments, (size, n_profiles) = sum(map(len, groups)), groups[0].centred.shape
     needed = _PEOPLE_PER_ITEM * math.sqrt(2 * n_moments)
-    if max(map(len, populations)) > _LONG_TEST and people < needed:
+    if max(map(len, groups)) > _LONG_TEST and people < needed:
         raise InputError(
             f"M2 is not chi-square with so few people: {n_moments:,} items and pairs need "
             f"{math.ceil(needed):,} behind each, and have {math.floor(people):,}."
@@ -80,18 +80,18 @@ def _check_length(populations: list[Moments], people: float) -> None:
 
 
 def _plain_m2(
-    fit: Fit, populations: list[Moments], covariances: list[MomentCovariance]
+    fit: Fit, groups: list[Moments], covariances: list[MomentCovariance]
 ) -> tuple[float, int]:
-    span = Span(fit, populations, [own.scales for own in covariances])
-    df = require_df(sum(map(len, populations)), span.rank)
-    scales = np.concatenate([own.scales for own in covariances])
-    ends = np.cumsum([len(own.scales) for own in covariances])[:-1]
+    span = Span(fit, groups, [each.scales for each in covariances])
+    df = require_df(sum(map(len, groups)), span.rank)
+    scales = np.concatenate([each.scales for each in covariances])
+    ends = np.cumsum([len(each.scales) for each in covariances])[:-1]
 
     def product(vector: Floats) -> Floats:
         parts = zip(covariances, np.split(scales * vector, ends), strict=True)
-        return scales * np.concatenate([own.times(part) for own, part in parts])
+        return scales * np.concatenate([each.times(part) for each, part in parts])
 
-    return _solve(product, span, scales * np.concatenate([m.residuals for m in populations])), df
+    return _solve(product, span, scales * np.concatenate([m.residuals for m in groups])), df
 
 
 def _solve(product: Callable[[Floats], Floats], span: Span, residuals: Floats) -> float:
@@ -114,11 +114,11 @@ def _solve(product: Callable[[Floats], Floats], span: Span, residuals: Floats) -
 
 
 def _variance_shares(fit: Fit) -> Floats:
-    """Population x profile shares of the squared weights, which may depend on the profile."""
+    """Group x profile shares of the squared weights, which may depend on the profile."""
     data, proportions = fit.require_data(), fit.params.tables.classes
     if data.sampling_weights is None:
         return proportions
     sums, squares = np.zeros_like(proportions), data.squared_weights
-    for population, stretch, posterior in posterior_stretches(fit):
-        sums[population] += squares[stretch] @ posterior
+    for group, tile, posterior in posterior_tiles(fit):
+        sums[group] += squares[tile] @ posterior
     return sums / sums.sum(axis=1, keepdims=True)

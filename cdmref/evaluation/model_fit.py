@@ -10,7 +10,7 @@ from scipy import special
 from cdmref.errors import InputError
 from cdmref.estimation.result import Fit
 from cdmref.evaluation.m2 import m2
-from cdmref.evaluation.pairs import Margins, margins
+from cdmref.evaluation.pairs import Margins, margins_by_group
 from cdmref.evaluation.result import Evaluation, p_text
 from cdmref.inference.refitting import require_fit
 from cdmref.parallel import one_blas_thread
@@ -86,6 +86,9 @@ def model_fit(fit: Fit, *, progress: bool | None = None) -> ModelFit:
     variance of that chi-square. A pair is left out if nobody answered both items, if an item does
     not vary, or if an empty cell is expected to be empty.
 
+    Fixed probabilities are tested too, as no parameter moves them. A shared effect counts once. An
+    effect that a lasso removed is no parameter, so the test is of the model with those zeros.
+
     RMSEA is sqrt(max(M2 - df, 0) / (n df)). Here n is the mean effective number of people behind
     an item or pair, which is N for one group with complete, unweighted data. In SRMSR a pair counts
     by its effective number of people.
@@ -98,12 +101,12 @@ def model_fit(fit: Fit, *, progress: bool | None = None) -> ModelFit:
     (509, 325, 0.0316)
     """
     require_fit(fit)
-    populations = margins(fit)
+    groups = margins_by_group(fit)
     with Progress("Computing M2", None, progress):
-        usable = np.concatenate([own.usable for own in populations])
-        pairs = *_srmsr(fit, populations), int(usable.sum()), int((~usable).sum())
+        usable = np.concatenate([margins.usable for margins in groups])
+        pairs = *_srmsr(fit, groups), int(usable.sum()), int((~usable).sum())
         try:
-            test = m2(fit, populations)
+            test = m2(fit, groups)
         except InputError as reason:
             nan = math.nan
             return ModelFit(nan, 0, nan, nan, (nan, nan), *pairs, str(reason))
@@ -118,19 +121,19 @@ def model_fit(fit: Fit, *, progress: bool | None = None) -> ModelFit:
     return ModelFit(statistic, df, p, rmsea, (lower, upper), *pairs, "")
 
 
-def _srmsr(fit: Fit, populations: list[Margins]) -> tuple[float, float]:
+def _srmsr(fit: Fit, groups: list[Margins]) -> tuple[float, float]:
     """SRMSR, and what is left of it without sampling noise.
 
     A correlation r of n people has a variance of about (1 - r^2)^2 / n. The parameters take up
     their share of that noise, as in a regression.
     """
     squares = noise = total = n_means = 0.0
-    for own in populations:
-        tested = own.testable
-        expected, people = own.expected_correlations[tested], own.people[tested]
-        squares += float(people @ (own.observed_correlations[tested] - expected) ** 2)
+    for margins in groups:
+        tested = margins.testable
+        expected, people = margins.expected_correlations[tested], margins.people[tested]
+        squares += float(people @ (margins.observed_correlations[tested] - expected) ** 2)
         noise += float(((1 - expected**2) ** 2).sum())
-        total, n_means = total + people.sum(), n_means + len(people) + own.varying.sum()
+        total, n_means = total + people.sum(), n_means + len(people) + margins.varying.sum()
     if not total:
         return math.nan, math.nan
     beyond = squares - noise * max(1 - fit.n_parameters / n_means, 0.0)

@@ -1,4 +1,4 @@
-"""The covariance of a population's moments.
+"""The covariance of a group's moments.
 
 Between two moments it has a part between the profiles, and a part within them if they share an
 item. With J items it has J^4 / 4 entries, but with complete answers its product with a vector takes
@@ -11,8 +11,8 @@ import numpy as np
 
 from cdmref.arrays import MISSING, Flags, Floats
 from cdmref.data.patterns import collapse
+from cdmref.evaluation.algebra import inner_products
 from cdmref.evaluation.moments import Moments
-from cdmref.evaluation.stretches import inner_products
 
 _NO_NOISE = 1e-16
 # M2 sees little of the variance between profiles. This share affects only its number of steps.
@@ -63,19 +63,19 @@ class MomentCovariance:
         """
         moments, size, roots = self._moments, len(self._moments), np.sqrt(self._shares)
         matrix = inner_products(
-            size, len(roots), lambda own: moments.between(profiles=own) * roots[own]
+            size, len(roots), lambda tile: moments.between(profiles=tile) * roots[tile]
         )
         for positions, noise in zip(moments.position, self._noise, strict=True):
             others = moments.centred[positions < size]
-            own = positions[positions < size]
-            matrix[own[:, None], own] += (others * noise) @ others.T
+            used = positions[positions < size]
+            matrix[used[:, None], used] += (others * noise) @ others.T
         seen, weights = _booklets(moments)
         matrix *= inner_products(
             size,
             len(weights),
-            lambda own: np.multiply(
-                seen[moments.first, own] & seen[moments.second, own],
-                np.sqrt(weights[own]),
+            lambda tile: np.multiply(
+                seen[moments.first, tile] & seen[moments.second, tile],
+                np.sqrt(weights[tile]),
                 dtype=float,
             ),
         )
@@ -92,8 +92,8 @@ class MomentCovariance:
 
 def _booklets(moments: Moments) -> tuple[Flags, Floats]:
     """Item x distinct set of answered items, and each set's sum of squared weights."""
-    own = moments.margins
-    seen = own.patterns != MISSING
+    margins = moments.margins
+    seen = margins.patterns != MISSING
     holders, booklet = collapse(seen.view(np.uint8), np.zeros(seen.shape[1], np.int64))
     with_constant = np.concatenate([seen.take(holders, axis=1), np.ones((1, len(holders)), bool)])
-    return with_constant, np.bincount(booklet, own.squared_weights)
+    return with_constant, np.bincount(booklet, margins.squared_weights)

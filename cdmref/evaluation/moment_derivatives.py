@@ -2,30 +2,35 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import accumulate, pairwise
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, sparse
 
-from cdmref.arrays import Floats
+from cdmref.arrays import Floats, Integers
 from cdmref.errors import InputError
 from cdmref.estimation.result import Fit
+from cdmref.evaluation.algebra import at_once, inner_products, pivoted_root
 from cdmref.evaluation.by_profile import ratio
 from cdmref.evaluation.kernels import add_rows
 from cdmref.evaluation.moments import Moments
-from cdmref.evaluation.stretches import inner_products, pivoted_root, stretches
 from cdmref.inference.free_parameters import FreeParameters
+from cdmref.inference.information import Information
+from cdmref.inference.kernels.scores import add_block
+from cdmref.inference.products import tiles
 from cdmref.model.model import Model
 from cdmref.model.structures import SATURATED
 
 _MOST_PARAMETERS = 10_000  # their inner products take 0.8 GB
-_MOST_CELLS = 2**26  # moments x class parameters
+_MOST_ENTRIES = 2**26  # moments x class parameters
+_CANCELLED = 1e-12  # a derivative this much smaller than its terms is their rounding
 
 
-def check_size(specification: Model) -> None:
+def check_size(model: Model) -> None:
     """Refuse a model with too many parameters."""
-    if specification.n_parameters > _MOST_PARAMETERS:
+    if model.n_parameters > _MOST_PARAMETERS:
         raise InputError(
-            f"M2 is too large here: the model has {specification.n_parameters:,} parameters, and "
+            f"M2 is too large here: the model has {model.n_parameters:,} parameters, and "
             f"the limit is {_MOST_PARAMETERS:,}. A structure or simpler item models have fewer."
         )
 
@@ -40,28 +45,46 @@ def require_df(n_moments: int, rank: int) -> int:
     return n_moments - rank
 
 
-class _Derivatives:
-    """Of one population's scaled moments. An item's parameters move only the pairs that it is in.
+def moving_parameters(
+    fit: Fit, items_only: bool = False
+) -> tuple[FreeParameters, sparse.csr_array]:
+    """The fit's parameters, and their Jacobian. An effect that the method removed moves nothing."""
+    parameters = replace(Information.of(fit).parameters, items_only=items_only)
+    if parameters.zeroed is None:
+        return parameters, parameters.jacobian
+    jacobian = parameters.jacobian.copy()
+    jacobian.data[np.isin(jacobian.indices, parameters.zeroed.nonzero())] = 0.0
+    jacobian.eliminate_zeros()
+    return parameters, jacobian
 
-    ``columns`` numbers its item parameters, and then its class parameters, among those of all.
+
+class _Derivatives:
+    """Of one group's scaled moments. Through an item, a parameter moves only that item's pairs.
+
+    There is a row for each item and parameter on which it depends, and then for each class
+    parameter. ``columns`` gives their parameters: a shared effect is the sum of several rows.
     """
 
     def __init__(
-        self, parameters: FreeParameters, population: int, moments: Moments, scales: Floats
+        self,
+        parameters: FreeParameters,
+        jacobian: sparse.csr_array,
+        group: int,
+        moments: Moments,
+        scales: Floats,
     ) -> None:
-        measurement = parameters.model.measurement
-        owns = [measurement.effects_of(population, item) for item in range(len(measurement.forms))]
-        blocks = list(_item_derivatives(parameters, population, moments))
-        self._lengths = [len(block) for block in blocks]
+        effects, blocks = zip(
+            *_item_derivatives(parameters.model, jacobian, group, moments), strict=True
+        )
+        self._lengths = list(map(len, blocks))
         self._items = np.repeat(np.arange(len(blocks)), self._lengths)
         self._positions = moments.position[self._items]
-        self._by_item = np.concatenate(blocks) * scales[self._positions]  # parameter x other item
-        self._by_class = _class_derivatives(parameters, population, moments)
+        self._by_item = np.concatenate(blocks) * scales[self._positions]  # row x other item
+        self._by_class = _class_derivatives(parameters, group, moments)
         self._by_class *= scales[:, None]
         n_class_parameters = self._by_class.shape[1]
-        self._first_class = parameters.n_item_parameters + population * n_class_parameters
-        owns.append(slice(self._first_class, self._first_class + n_class_parameters))
-        self.columns = np.concatenate([np.arange(own.start, own.stop) for own in owns])
+        first_class = parameters.n_item_parameters + group * n_class_parameters
+        self.columns = np.concatenate([*effects, first_class + np.arange(n_class_parameters)])
 
     def along(self, vector: Floats) -> Floats:
         """Each derivative's inner product with a vector."""
@@ -81,44 +104,42 @@ class _Derivatives:
         """Add their inner products. Two different items share a single moment."""
         by_item, by_class, items = self._by_item, self._by_class, self._items
         of_items, of_classes = self.columns[: len(items)], self.columns[len(items) :]
-        for own in stretches(len(items), len(items)):
-            shared = by_item[own].take(items, axis=1) * by_item.take(items[own], axis=1).T
-            total[of_items[own, None], of_items] += shared
-        mixed, first = np.empty((len(items), len(of_classes))), 0
-        for length in self._lengths:
-            own, place = (
-                slice(first, first + length),
-                slice(of_items[first], of_items[first] + length),
+        for tile in tiles(len(items), at_once(len(items))):
+            shared = by_item[tile].take(items, axis=1) * by_item.take(items[tile], axis=1).T
+            add_block(np.ascontiguousarray(shared), of_items[tile], of_items, total)
+        mixed = np.empty((len(items), len(of_classes)))
+        for first, end in pairwise(np.unique([0, *accumulate(self._lengths)]).tolist()):
+            rows, effects = by_item[first:end], of_items[first:end]
+            add_block(rows @ rows.T, effects, effects, total)
+            mixed[first:end] = rows @ by_class[self._positions[first]]
+        if len(of_classes):
+            classes = slice(of_classes[0], of_classes[-1] + 1)
+            add_block(mixed, of_items, of_classes, total)
+            total[classes, : classes.start] = total[: classes.start, classes].T
+            total[classes, classes] = inner_products(
+                len(of_classes), len(by_class), lambda tile: by_class[tile].T
             )
-            total[place, place] += by_item[own] @ by_item[own].T
-            mixed[own] = by_item[own] @ by_class[self._positions[first]]
-            first += length
-        classes = slice(self._first_class, self._first_class + len(of_classes))
-        total[of_items, classes], total[classes, of_items] = mixed, mixed.T
-        total[classes, classes] = inner_products(
-            len(of_classes), len(by_class), lambda own: by_class[own].T
-        )
 
 
 class Span:
-    """The span of the derivatives of all populations' scaled moments, which stand end to end."""
+    """The span of the derivatives of all groups' scaled moments, which stand end to end."""
 
-    def __init__(self, fit: Fit, populations: list[Moments], scales: list[Floats]) -> None:
-        parameters = replace(FreeParameters.of(fit.specification, fit.params), items_only=True)
+    def __init__(self, fit: Fit, groups: list[Moments], scales: list[Floats]) -> None:
+        parameters, jacobian = moving_parameters(fit, items_only=True)
         size = fit.specification.n_parameters
-        n_class_parameters = (size - parameters.n_item_parameters) // len(populations)
-        if (cells := sum(map(len, populations)) * n_class_parameters) > _MOST_CELLS:
+        n_class_parameters = (size - parameters.n_item_parameters) // len(groups)
+        if (entries := sum(map(len, groups)) * n_class_parameters) > _MOST_ENTRIES:
             raise InputError(
                 f"M2 is too large here: the items and pairs x the parameters of the class "
-                f"proportions are {cells:,}, and the limit is {_MOST_CELLS:,}."
+                f"proportions are {entries:,}, and the limit is {_MOST_ENTRIES:,}."
             )
         self._parts: list[tuple[slice, _Derivatives]] = []
         products, first = np.zeros((size, size)), 0
-        for population, own in enumerate(scales):
-            part = _Derivatives(parameters, population, populations[population], own)
-            self._parts.append((slice(first, first + len(own)), part))
+        for group, of_group in enumerate(scales):
+            part = _Derivatives(parameters, jacobian, group, groups[group], of_group)
+            self._parts.append((slice(first, first + len(of_group)), part))
             part.add_products(products)
-            first += len(own)
+            first += len(of_group)
         lengths = np.sqrt(products.diagonal())
         reciprocals = ratio(np.ones(len(lengths)), lengths, 0.0)
         products *= reciprocals
@@ -129,54 +150,59 @@ class Span:
 
     def remove(self, vector: Floats) -> None:
         """Leave only the part of a vector that is orthogonal to the span."""
+        if not self.rank:
+            return
         along, coefficients = np.zeros((2, self._size))
-        for own, part in self._parts:
-            along[part.columns] += part.along(vector[own])
+        for of_group, part in self._parts:
+            along += np.bincount(part.columns, part.along(vector[of_group]), self._size)
         half = linalg.blas.dtrsv(self._root, along[self._basis], trans=1)
         coefficients[self._basis] = linalg.blas.dtrsv(self._root, half)
-        for own, part in self._parts:
-            vector[own] -= part.combine(coefficients[part.columns])
+        for of_group, part in self._parts:
+            vector[of_group] -= part.combine(coefficients[part.columns])
 
 
 def _item_derivatives(
-    parameters: FreeParameters, population: int, moments: Moments
-) -> Iterator[Floats]:
-    """For each item, its parameter x the other item of a moment."""
-    specification = parameters.model
+    model: Model, jacobian: sparse.csr_array, group: int, moments: Moments
+) -> Iterator[tuple[Integers, Floats]]:
+    """For each item, the parameters that move it, and parameter x the other item of a moment."""
     weighted = np.ascontiguousarray((moments.centred * moments.margins.proportions).T)
-    cells, groups = specification.latent_of_pattern[population], specification.patterns.of_profile
-    for item, first in enumerate(specification.measurement.first_latent[population].tolist()):
-        form, effects = (
-            specification.forms[item],
-            specification.measurement.effects_of(population, item),
-        )
-        by_cell = np.zeros((form.n_latent, weighted.shape[1]))
-        add_rows(weighted, cells[groups[item]] - first, by_cell)
-        if form.is_free:
-            yield by_cell
-        else:
-            slopes = parameters.jacobian[first : first + form.n_latent, effects]
-            yield slopes.toarray().T @ by_cell
+    latent, reduced = model.latent_of_pattern[group], model.patterns.of_profile
+    rows = np.repeat(np.arange(jacobian.shape[0]), np.diff(jacobian.indptr))
+    columns, starts = jacobian.indices.astype(np.int64), jacobian.indptr.tolist()
+    for item, first in enumerate(model.measurement.first_latent[group].tolist()):
+        by_latent = np.zeros((model.forms[item].n_latent, weighted.shape[1]))
+        add_rows(weighted, latent[reduced[item]] - first, by_latent)
+        entries = slice(starts[first], starts[first + len(by_latent)])
+        effects = np.array(sorted(set(columns[entries].tolist())), np.int64)
+        slopes = np.zeros((len(effects), len(by_latent)))
+        slopes[effects.searchsorted(columns[entries]), rows[entries] - first] = jacobian.data[
+            entries
+        ]
+        yield effects, slopes @ by_latent
 
 
-def _class_derivatives(parameters: FreeParameters, population: int, moments: Moments) -> Floats:
+def _class_derivatives(parameters: FreeParameters, group: int, moments: Moments) -> Floats:
     """Moment x class parameter. Profiles that no item tells apart count as one."""
-    specification, proportions = parameters.model, moments.margins.proportions
-    if specification.structure == SATURATED:
-        distinct = np.unique(specification.class_of_profile, return_index=True)[1]
-        n_columns = len(distinct) - 1
+    model, proportions = parameters.model, moments.margins.proportions
+    if model.structure == SATURATED:
+        distinct = np.unique(model.class_of_profile, return_index=True)[1]
+        terms = np.ones(len(distinct) - 1)
 
         def change(between: Floats) -> Floats:
             return between[:, distinct[1:]] - between[:, distinct[:1]]
 
     else:
-        slopes = parameters.profile_scores[population] * proportions[:, None]
-        n_columns = slopes.shape[1]
+        slopes = parameters.profile_scores[group] * proportions[:, None]
+        terms = abs(slopes).sum(axis=0)
 
         def change(between: Floats) -> Floats:
             return between @ slopes
 
-    derivatives = np.zeros((len(moments) + 1, n_columns))
-    for own in stretches(len(moments), len(proportions)):
-        derivatives[own] = change(moments.between(own))
+    derivatives = np.zeros((len(moments) + 1, len(terms)))
+    for tile in tiles(len(moments), at_once(len(proportions))):
+        derivatives[tile] = change(moments.between(tile))
+    # They cancel for an attribute whose effects are all zeroed, or fixed at none.
+    derivatives[:, np.einsum("mc,mc->c", derivatives, derivatives) < (_CANCELLED * terms) ** 2] = (
+        0.0
+    )
     return derivatives

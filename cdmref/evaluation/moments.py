@@ -13,7 +13,7 @@ from cdmref.evaluation.pairs import Margins
 
 
 class Moments:
-    """One population's usable moments. A first moment is a pair with a constant last item.
+    """One group's usable moments. A first moment is a pair with a constant last item.
 
     Vectors over the moments end with a spare zero, at which all unusable pairs point.
 
@@ -63,11 +63,11 @@ class Moments:
     @cached_property
     def noise(self) -> Floats:
         """Item x profile: the variance of the answer."""
-        own = self.margins.success * (1 - self.margins.success)
-        return np.concatenate([own, np.zeros((1, own.shape[1]))])
+        of_items = self.margins.success * (1 - self.margins.success)
+        return np.concatenate([of_items, np.zeros((1, of_items.shape[1]))])
 
     def between(self, moments: slice = slice(None), profiles: slice = slice(None)) -> Floats:
-        """Moment x profile: how far the profile's expectation lies from the population's."""
+        """Moment x profile: how far the profile's expectation lies from the group's."""
         centred = self.centred[:, profiles]
         products = centred[self.first[moments]] * centred[self.second[moments]]
         products -= self.expected[moments, None]

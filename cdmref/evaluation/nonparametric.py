@@ -14,12 +14,15 @@ from cdmref.errors import InputError, choose
 from cdmref.estimation.classification import RULES
 from cdmref.estimation.coverage import items_by_attribute
 from cdmref.estimation.scoring import by_person, check_reading, of_person
+from cdmref.evaluation.algebra import at_once
 from cdmref.evaluation.by_profile import ratio
+from cdmref.evaluation.conditions import GATES
 from cdmref.evaluation.result import Evaluation
-from cdmref.evaluation.stretches import stretches
+from cdmref.inference.products import tiles
 from cdmref.io.reading import Table
 from cdmref.model.attributes import Hierarchy, read_attributes
-from cdmref.model.item_models import item_models
+from cdmref.model.forms import form_on
+from cdmref.model.item_models import GDINA
 from cdmref.model.model import Model, specify
 from cdmref.model.profiles import bit_numbers
 from cdmref.model.tables import Tables
@@ -110,7 +113,7 @@ def classify_nonparametric(
     [[1, 0], [1, 1]]
     """
     method = choose("method", method, {"NPC": "NPC", "GNPC": "GNPC"})
-    conjunctive = choose("gate", gate, {"DINA": True, "DINO": False})
+    gate_model = choose("gate", gate, GATES)
     check_reading(responses, reading)
     if reading.get("groups") is not None:
         raise InputError("NPC and GNPC have no model of groups. Classify each group by itself.")
@@ -118,16 +121,17 @@ def classify_nonparametric(
     if data.n == 0:
         raise InputError("Nobody in the responses has an answer and a frequency above zero.")
     attributes = read_attributes(checked_q.attributes, hierarchy)
-    specification = specify(checked_q, item_models("GDINA", checked_q.items), attributes)
+    model = specify(checked_q, (GDINA,) * len(checked_q.items), attributes)
     some, every = (
-        specification.patterns.n_mastered > 0,
-        specification.patterns.n_mastered == specification.patterns.n_required,
+        model.patterns.n_mastered > 0,
+        model.patterns.n_mastered == model.patterns.n_required,
     )
-    ideal = (every if conjunctive else some).astype(float)
+    gated = [form_on(gate_model, lattice).latent_of_pattern for lattice in model.patterns.lattices]
+    ideal = np.concatenate(gated, dtype=float)
     pooled = replace(data, group_starts=data.group_starts[[0, -1]])
-    flat = np.full(len(specification.profiles), 1 / len(specification.profiles))
+    flat = np.full(len(model.profiles), 1 / len(model.profiles))
     place = np.zeros(2 ** len(checked_q.attributes), np.int64)
-    place[bit_numbers(specification.profiles)] = np.arange(len(flat))
+    place[bit_numbers(model.profiles)] = np.arange(len(flat))
 
     n_iter, total = 0, np.inf
     with Progress("Classifying", None, progress) as bar:
@@ -135,37 +139,37 @@ def classify_nonparametric(
             # The nearest profile is the likeliest one, if an answer's likelihood is exp(-distance).
             costs = np.array([ideal**2, (1 - ideal) ** 2])
             factors = Tables(np.exp(-costs), flat[None])
-            nearest, tied = RULES["MAP"](specification, factors, pooled)
-            distance, (wrong, right) = _tally(
-                specification, data, place[bit_numbers(nearest)], costs
-            )
+            nearest, tied = RULES["MAP"](model, factors, pooled)
+            distance, (wrong, right) = _tally(model, data, place[bit_numbers(nearest)], costs)
             n_iter, before, total = n_iter + 1, total, float(distance @ data.weights)
             if method == "NPC" or total >= before - _TIE:
                 break
             ideal = np.where(some & ~every, ratio(right, wrong + right, ideal), ideal)
             bar.advance()
-    met = items_by_attribute(specification, data) > 0
+    met = items_by_attribute(model, data) > 0
     return NonparametricClassification(
         method,
         by_person(data, nearest.astype(np.int64), checked_q.to_frame().columns, met),
         of_person(data, distance, "distance", met.any(axis=1)),
         of_person(data, tied, "tied", met.any(axis=1)),
         data.n_answered,
-        specification.labels.by_pattern(ideal, "ideal"),
+        model.labels.by_pattern(ideal, "ideal"),
         n_iter,
     )
 
 
 def _tally(
-    specification: Model, data: Responses, profiles: Integers, costs: Floats
+    model: Model, data: Responses, profiles: Integers, costs: Floats
 ) -> tuple[Floats, Floats]:
-    """Each pattern's distance from its profile, and answer x group: the people who gave it."""
-    groups, n_groups = specification.patterns.of_profile, costs.shape[1]
-    costs = np.append(costs, np.zeros(n_groups))  # of a missing answer
+    """Each response pattern's distance, and answer x reduced pattern: the people who gave it."""
+    reduced, n_reduced = model.patterns.of_profile, costs.shape[1]
+    costs = np.append(costs, np.zeros(n_reduced))  # of a missing answer
     distance, counts = np.empty(len(profiles)), np.zeros(len(costs))
-    for own in stretches(len(profiles), len(groups)):
-        answers = np.minimum(data.patterns[:, own], data.n_categories)
-        cells = answers * np.intp(n_groups) + groups.take(profiles[own], axis=1)
-        distance[own] = costs.take(cells).sum(axis=0)
-        counts += np.bincount(cells.ravel(), np.tile(data.weights[own], len(groups)), len(counts))
-    return distance, counts.reshape(-1, n_groups)[: data.n_categories]
+    for tile in tiles(len(profiles), at_once(len(reduced))):
+        answers = np.minimum(data.patterns[:, tile], data.n_categories)
+        entries = answers * np.intp(n_reduced) + reduced.take(profiles[tile], axis=1)
+        distance[tile] = costs.take(entries).sum(axis=0)
+        counts += np.bincount(
+            entries.ravel(), np.tile(data.weights[tile], len(reduced)), len(counts)
+        )
+    return distance, counts.reshape(-1, n_reduced)[: data.n_categories]

@@ -8,10 +8,10 @@ import numpy as np
 from cdmref.arrays import MISSING, Codes, Flags, Floats, Integers
 from cdmref.errors import InputError
 from cdmref.estimation.result import Fit
+from cdmref.evaluation.algebra import inner_products
 from cdmref.evaluation.by_profile import ratio, success_probabilities
 from cdmref.evaluation.completion import Completion
 from cdmref.evaluation.indicators import Indicators
-from cdmref.evaluation.stretches import inner_products
 from cdmref.model.tables import PROBABILITY_FLOOR
 
 _MOST_PAIRS = 2**23  # over all groups; 4,096 items in one
@@ -23,12 +23,12 @@ _SIGNS = np.array([[1.0, -1.0], [-1.0, 1.0]])[..., None]
 
 @dataclass(frozen=True, eq=False)
 class Margins:
-    """The first- and second-order margins of one population.
+    """The first- and second-order margins of one group.
 
     Attributes
     ----------
     patterns, weights, squared_weights
-        Its distinct answers (item x pattern) that have a weight, and those weights.
+        Its response patterns (item x pattern) that have a weight, and those weights.
     success, proportions
         The fitted item x profile probabilities of a right answer, and class proportions.
     pairs
@@ -36,7 +36,7 @@ class Margins:
     """
 
     fit: Fit
-    population: int
+    group: int
     patterns: Codes
     weights: Floats
     squared_weights: Floats
@@ -69,7 +69,9 @@ class Margins:
         """The means of items and pairs, allowing for who answered them."""
         rows = np.append(self.indicators.answered_row, -1)
         together = self._counts[rows[:, None], rows]
-        return Completion(self.fit, self.population, self.success, self.proportions, together)
+        return Completion(
+            self.fit, self.group, self.success, self.proportions, self.means, together
+        )
 
     @cached_property
     def item_counts(self) -> Floats:
@@ -123,7 +125,7 @@ class Margins:
         An empty cell that the fit expects to be full is evidence, and its pair is kept.
         """
         first, second = self.pairs
-        negligible = self.sizes * self._in_population < _NEGLIGIBLE_CELL
+        negligible = self.sizes * self._among_all < _NEGLIGIBLE_CELL
         rightly_empty = (negligible & (self.observed == 0)).any(axis=(0, 1))
         return self.varying[first] & self.varying[second] & ~rightly_empty
 
@@ -139,7 +141,7 @@ class Margins:
         products = inner_products(
             len(self.success),
             len(roots),
-            lambda own: (self.success[:, own] - self.means[:, None]) * roots[own],
+            lambda tile: (self.success[:, tile] - self.means[:, None]) * roots[tile],
         )
         return products[self.pairs]
 
@@ -151,7 +153,7 @@ class Margins:
         could empty a thin cell, so it keeps half a person, or half of its plain expectation.
         """
         if self.is_complete:
-            return self._in_population
+            return self._among_all
         (first, second), completion = self.pairs, self.completion
         shares, signs = np.array([1 - self.means, self.means]), np.array([[-1.0], [1.0]])
         of_first, of_second = (
@@ -160,9 +162,9 @@ class Margins:
         )
         residuals = _SIGNS * completion.residuals[self.pairs]
         residuals += of_first[:, None] * shares[:, second] + shares[:, None, first] * of_second
-        least = _LEAST_EXPECTED * np.minimum(self.sizes * self._in_population, 1.0)
+        least = _LEAST_EXPECTED * np.minimum(self.sizes * self._among_all, 1.0)
         people = np.maximum(self.observed - residuals, least)
-        return ratio(people, people.sum(axis=(0, 1)) * self.testable, self._in_population)
+        return ratio(people, people.sum(axis=(0, 1)) * self.testable, self._among_all)
 
     @cached_property
     def expected_correlations(self) -> Floats:
@@ -175,7 +177,7 @@ class Margins:
         return _correlations(self.observed, self.testable)
 
     @cached_property
-    def _in_population(self) -> Floats:
+    def _among_all(self) -> Floats:
         shares, (first, second) = np.array([1 - self.means, self.means]), self.pairs
         tables = shares.take(first, axis=1)[:, None] * shares.take(second, axis=1)
         return np.maximum(tables + _SIGNS * self.covariances, PROBABILITY_FLOOR**2)
@@ -192,7 +194,7 @@ class Margins:
     def _products(self, weights: Floats) -> Floats:
         indicators, roots = self.indicators, np.sqrt(weights)
         return inner_products(
-            indicators.n_rows, len(roots), lambda own: indicators.times(roots, own)
+            indicators.n_rows, len(roots), lambda tile: indicators.times(roots, tile)
         )
 
 
@@ -206,8 +208,8 @@ def _correlations(tables: Floats, defined: Flags | bool) -> Floats:
     return ratio(neither * both - first * second, _spreads(tables) * defined)
 
 
-def margins(fit: Fit) -> list[Margins]:
-    """The margins of each population."""
+def margins_by_group(fit: Fit) -> list[Margins]:
+    """The margins of each group."""
     data, proportions = fit.require_data(), fit.params.tables.classes
     items = np.arange(len(data.items))
     if (n_pairs := len(proportions) * len(items) * (len(items) - 1) // 2) > _MOST_PAIRS:
@@ -217,12 +219,10 @@ def margins(fit: Fit) -> list[Margins]:
         )
     first, second = np.nonzero(items[:, None] < items)
     success, squares, found = success_probabilities(fit), data.squared_weights, []
-    for population, shares in enumerate(proportions):
-        own = slice(*data.group_starts[population : population + 2])
-        patterns, counted = data.patterns[:, own], data.weights[own] > 0
+    for group, shares in enumerate(proportions):
+        members = slice(*data.group_starts[group : group + 2])
+        patterns, counted = data.patterns[:, members], data.weights[members] > 0
         patterns = patterns if counted.all() else patterns.compress(counted, axis=1)
-        people = patterns, data.weights[own][counted], squares[own][counted]
-        found.append(
-            Margins(fit, population, *people, success[population], shares, (first, second))
-        )
+        people = patterns, data.weights[members][counted], squares[members][counted]
+        found.append(Margins(fit, group, *people, success[group], shares, (first, second)))
     return found

@@ -1,4 +1,4 @@
-"""Whether the answers agree with each item's row of the Q-matrix."""
+"""Whether the answers agree with each item's q-vector."""
 
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -11,12 +11,13 @@ from cdmref.errors import InputError, choose, listing
 from cdmref.estimation.cautions import warn_of
 from cdmref.estimation.result import Fit
 from cdmref.evaluation import pvaf as variance
+from cdmref.evaluation.algebra import at_once
 from cdmref.evaluation.by_profile import ProfileCounts
 from cdmref.evaluation.identifiability import lost_identifiability
 from cdmref.evaluation.result import Evaluation, two_levels
 from cdmref.evaluation.stepwise import Step, choose_stepwise
-from cdmref.evaluation.stretches import stretches
 from cdmref.inference.intervals import share
+from cdmref.inference.products import tiles
 from cdmref.inference.refitting import require_fit
 from cdmref.model.profiles import all_profiles, bit_numbers, spell
 from cdmref.parallel import one_blas_thread
@@ -36,12 +37,12 @@ class QValidation(Evaluation):
     ----------
     pvaf
         By ``(item, q_vector)``. It is NaN for an item whose answers do not vary; such an item
-        keeps its row.
+        keeps its q-vector.
     original, suggested
         The fit's Q-matrix and the suggested one.
     note
-        What the suggested Q-matrix loses in identifiability, and which items keep their q-vectors
-        for want of answers; empty if there is neither.
+        What the suggested Q-matrix loses in identifiability, which items keep their q-vectors
+        for want of answers, and which changed ones are fixed; empty if there is none of that.
     """
 
     method: str
@@ -61,8 +62,8 @@ class QValidation(Evaluation):
             role: place[bit_numbers(getattr(self, role).to_numpy())]
             for role in ("original", "suggested")
         }
-        columns = {role: names[own] for role, own in places.items()}
-        shares = {f"{role}_pvaf": pvaf[np.arange(len(pvaf)), own] for role, own in places.items()}
+        columns = {role: names[rows] for role, rows in places.items()}
+        shares = {f"{role}_pvaf": pvaf[np.arange(len(pvaf)), rows] for role, rows in places.items()}
         return pd.DataFrame(columns | shares, self.original.index)
 
     @cached_property
@@ -127,7 +128,7 @@ def validate_q(
     """Suggest a q-vector for each item. Nothing is refitted, and the fit is left as it is.
 
     A q-vector's PVAF is the share of the variance of an item's success rate over all profiles that
-    its own patterns account for (de la Torre and Chiu, 2016).
+    its reduced patterns account for (de la Torre and Chiu, 2016).
 
     Parameters
     ----------
@@ -190,6 +191,10 @@ def validate_q(
             f"{note} Item {listing(original.index[unseen])} is not judged: too few people with "
             "some pattern of its attributes answered it to show that one can be dropped."
         ).strip()
+    if fit.fixed is not None:
+        changed = original.index[chosen != given]
+        if len(held := changed.intersection(fit.fixed.index.unique("item"))):
+            note = f"{note} A new q-vector voids what is fixed of item {listing(held)}.".strip()
     return QValidation(
         method,
         cutoff,
@@ -206,9 +211,9 @@ def _is_unseen(fit: Fit, counts: ProfileCounts, item: int) -> bool:
 
     Under a stop rule only masters reach the last items, which then seem to need no attribute.
     """
-    groups = fit.specification.patterns.of_profile[item]
+    reduced = fit.specification.patterns.of_profile[item]
     answered, everyone = (
-        np.bincount(groups, people.sum(axis=0))
+        np.bincount(reduced, people.sum(axis=0))
         for people in (counts.answers(slice(item, item + 1))[1][:, 0], counts.people)
     )
     # Fewer than half of its people, less one, so that an empty pattern is not put down to this.
@@ -227,7 +232,7 @@ def _q_vectors(n_attributes: int) -> tuple[pd.Index, Integers, Integers]:
 def _shortest(pvaf: Floats, cutoff: float) -> Integers:
     """For each item, the best of the shortest q-vectors that reach the cutoff."""
     lengths, chosen = np.bitwise_count(np.arange(pvaf.shape[1])), []
-    for own in stretches(*pvaf.shape):
-        least = np.where(pvaf[own] >= cutoff, lengths, lengths[-1]).min(axis=1, keepdims=True)
-        chosen.append(np.where(lengths == least, pvaf[own], -1.0).argmax(axis=1))
+    for tile in tiles(len(pvaf), at_once(len(lengths))):
+        least = np.where(pvaf[tile] >= cutoff, lengths, lengths[-1]).min(axis=1, keepdims=True)
+        chosen.append(np.where(lengths == least, pvaf[tile], -1.0).argmax(axis=1))
     return np.concatenate(chosen)

@@ -24,9 +24,7 @@ def check_size(data: Responses) -> None:
         )
 
 
-def redraw(
-    specification: Model, truth: Start, data: Responses, rng: np.random.Generator
-) -> Responses:
+def redraw(model: Model, truth: Start, data: Responses, rng: np.random.Generator) -> Responses:
     """Give everyone a new profile and new answers."""
     weights = () if data.sampling_weights is None else (data.sampling_weights,)
     rows = np.lexsort((*weights, data.pattern_of_person))  # so the order given does not matter
@@ -35,20 +33,22 @@ def redraw(
         rows = rows[data.sampling_weights[rows] > 0]
     if data.frequencies is not None:
         rows = np.repeat(rows, data.frequencies[rows].astype(np.int64))
-    population, parts = data.group_of_pattern[data.pattern_of_person[rows]], []
-    tables = specification.tables(truth.right, truth.proportions)
-    positions = np.arange(len(specification.profiles))
-    for own, size in enumerate(np.bincount(population).tolist()):
+    group_of_row, parts = data.group_of_pattern[data.pattern_of_person[rows]], []
+    tables = model.tables(truth.right, truth.proportions)
+    positions = np.arange(len(model.profiles))
+    for group, size in enumerate(np.bincount(group_of_row).tolist()):
         stop_if_cancelled()
-        drawn = draw_profiles(positions, truth.proportions[own], size, rng)
-        profiles = specification.profiles.take(drawn, axis=0)
-        parts.append(draw_answers(specification, truth.right[own], profiles, rng))
-        skip_like_peers(specification, tables, data, own, drawn, parts[-1], rng)
+        drawn = draw_profiles(positions, truth.proportions[group], size, rng)
+        profiles = model.profiles.take(drawn, axis=0)
+        parts.append(draw_answers(model, truth.right[group], profiles, rng))
+        skip_like_peers(model, tables, data, group, drawn, parts[-1], rng)
     stop_if_cancelled()
     return from_codes(
         data.items,
         np.hstack(parts),
-        sampling_weights=None if data.sampling_weights is None else data.sampling_weights[rows],
-        group_labels=data.group_labels,
-        population=population,
+        None,
+        None,
+        None if data.sampling_weights is None else data.sampling_weights[rows],
+        data.group_labels,
+        group_of_row,
     )

@@ -15,7 +15,7 @@ from scipy import special
 from cdmref.arrays import RIGHT, WRONG, Floats, Integers
 from cdmref.data.qmatrix import MAX_ATTRIBUTES_PER_ITEM
 from cdmref.estimation.result import Fit
-from cdmref.evaluation.by_profile import posterior_stretches
+from cdmref.evaluation.by_profile import posterior_tiles
 from cdmref.evaluation.kernels import add_rows
 from cdmref.model.profiles import bit_numbers
 from cdmref.model.tables import NOBODY, PROBABILITY_FLOOR
@@ -55,7 +55,7 @@ class _Rates:
         return max(float(left @ self.information @ left), 0.0), df
 
 
-# By q-vector: the rates of everyone, or for a free item those of each population.
+# By q-vector: the rates of everyone, or for a free item those of each group.
 type _Evidence = dict[int, list[_Rates]]
 # Yields the q-vectors on which it needs evidence, and is sent that.
 type _Asking[T] = Generator[list[int], _Evidence, T]
@@ -102,7 +102,7 @@ class _Search:
         """Test an attribute in the first q-vector; the others may be needed next."""
         if q_vectors[0] not in self._evidence:
             self._evidence = yield q_vectors
-        tests = [own.wald(attribute) for own in self._evidence[q_vectors[0]]]
+        tests = [rates.wald(attribute) for rates in self._evidence[q_vectors[0]]]
         statistic, df = sum(test[0] for test in tests), sum(test[1] for test in tests)
         p = float(special.chdtrc(df, statistic)) if df else 1.0
         self.steps.append(Step(self.item, q_vectors[0], attribute, statistic, df, p))
@@ -131,24 +131,24 @@ def choose_stepwise(
 
 def _gather(fit: Fit, wanted: dict[int, list[int]]) -> dict[int, _Evidence]:
     """Sum the products of the posteriors of each q-vector's patterns, by the answer to the item."""
-    data, specification = fit.require_data(), fit.specification
+    data, model = fit.require_data(), fit.specification
     weighted = data.sampling_weights is not None
     weights = np.array([data.weights, data.squared_weights][: 1 + weighted])[:, None]
-    numbers, askers = bit_numbers(specification.profiles), defaultdict(list)
+    numbers, askers = bit_numbers(model.profiles), defaultdict(list)
     for item, q_vectors in wanted.items():
         for q_vector in q_vectors:
             askers[q_vector].append(item)
     layouts = {q_vector: _patterns(numbers, q_vector) for q_vector in askers}
-    free = set(specification.groups.free_items)
+    free = set(model.groups.free_items)
     sums: dict[tuple[int, int, int], Floats] = {}
-    for population, stretch, posterior in posterior_stretches(fit):
-        by_profile, codes = np.ascontiguousarray(posterior.T), data.patterns[:, stretch]
+    for group, tile, posterior in posterior_tiles(fit):
+        by_profile, codes = np.ascontiguousarray(posterior.T), data.patterns[:, tile]
         for q_vector, (patterns, pattern_of_profile) in layouts.items():
             merged = np.zeros((len(patterns), len(posterior)))
             add_rows(by_profile, pattern_of_profile, merged)
             for item in askers[q_vector]:
-                by_answer = weights[..., stretch] * (codes[item] == _ANSWERS)
-                key = item, q_vector, population if item in free else 0
+                by_answer = weights[..., tile] * (codes[item] == _ANSWERS)
+                key = item, q_vector, group if item in free else 0
                 sums[key] = sums.get(key, 0.0) + (merged * by_answer[:, :, None]) @ merged.T
     evidence: dict[int, _Evidence] = {item: defaultdict(list) for item in wanted}
     for (item, q_vector, _), products in sums.items():
@@ -158,9 +158,9 @@ def _gather(fit: Fit, wanted: dict[int, list[int]]) -> dict[int, _Evidence]:
 
 def _patterns(profiles: Integers, q_vector: int) -> tuple[Integers, Integers]:
     """The bit numbers of the patterns that occur, and each profile's place among them."""
-    own = profiles & q_vector
-    occurs = np.bincount(own) > 0
-    return occurs.nonzero()[0], (occurs.cumsum() - 1)[own]
+    reduced = profiles & q_vector
+    occurs = np.bincount(reduced) > 0
+    return occurs.nonzero()[0], (occurs.cumsum() - 1)[reduced]
 
 
 def _rates(patterns: Integers, products: Floats) -> _Rates:

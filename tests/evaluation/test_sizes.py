@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import cdmref
-from cdmref.evaluation import accuracy, completion, stretches
+from cdmref.evaluation import accuracy, algebra, completion
 from cdmref.report.analysis import folder, layout
 
 Q = np.array([[1, 0, 0], [0, 1, 0], [0, 0, 1]] * 3 + [[1, 1, 0], [1, 0, 1], [0, 1, 1], [1, 1, 1]])
@@ -43,7 +43,7 @@ def test_one_thread_and_two_give_the_same_analysis(monkeypatch):
 
 
 @pytest.mark.parametrize("missing", ["booklets", "scattered"])
-def test_short_stretches_change_nothing(missing, monkeypatch):
+def test_small_tiles_change_nothing(missing, monkeypatch):
     responses, rng = cdmref.simulate(Q, 900).responses, np.random.default_rng(0)
     absent = np.arange(900)[:, None] % 3 == np.arange(len(Q)) % 4
     responses = responses.mask(absent if missing == "booklets" else rng.random(absent.shape) < 0.2)
@@ -62,11 +62,11 @@ def test_short_stretches_change_nothing(missing, monkeypatch):
         return {(type(r), name): table for r in results for name, table in r.tables().items()}
 
     whole = evaluate()
-    monkeypatch.setattr(stretches, "_CELLS_AT_ONCE", 50)
-    monkeypatch.setattr(stretches, "_FEWEST_TERMS", 7)
+    monkeypatch.setattr(algebra, "_ENTRIES_AT_ONCE", 50)
+    monkeypatch.setattr(algebra, "_FEWEST_TERMS", 7)
     monkeypatch.setattr("cdmref.evaluation.pvaf._FEWEST_ITEMS", 1)
-    monkeypatch.setattr(accuracy, "_CELLS_AT_ONCE", 50)
-    monkeypatch.setattr(stretches, "_PIVOTS_AT_ONCE", 9)
+    monkeypatch.setattr(accuracy, "_ENTRIES_AT_ONCE", 50)
+    monkeypatch.setattr(algebra, "_PIVOTS_AT_ONCE", 9)
     monkeypatch.setattr(completion, "_MOST_PATTERNS", 40)
     assert_same(whole, evaluate(), rtol=1e-7)
 

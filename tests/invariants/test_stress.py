@@ -42,7 +42,9 @@ def stress(*arguments):
 def test_a_structure_with_empty_classes_comes_to_rest(seed):
     """Its proportions near zero jitter for ever, by the rounding of the M-step."""
     with warnings.catch_warnings(action="ignore"):
-        fit = draw_problem(seed).fit(structure="higher-order", starts=4, max_iter=5000)
+        fit = draw_problem(seed, extended=False).fit(
+            structure="higher-order", starts=4, max_iter=5000
+        )
     assert fit.diagnostics.n_unconverged_starts == 0
 
 

@@ -13,12 +13,13 @@ from cdmref.estimation.summary import group_title
 from cdmref.estimation.wording import names_by_group, pair_names
 from cdmref.evaluation.accuracy import ClassificationAccuracy
 from cdmref.evaluation.hierarchy import HierarchyTest
-from cdmref.evaluation.identifiability import QCheck, governing_model
+from cdmref.evaluation.identifiability import QCheck, governing_model, restrictions
 from cdmref.evaluation.item_fit import ItemFit, worst_pairs
 from cdmref.evaluation.model_fit import ModelFit
 from cdmref.evaluation.q_validation import QValidation
 from cdmref.evaluation.result import p_text
 from cdmref.inference.selection import Selection
+from cdmref.model.structures import SATURATED
 from cdmref.report.analysis.outcomes import Outcomes
 from cdmref.tables import counted
 
@@ -68,27 +69,46 @@ def pair_name(fit: Fit, label: tuple[str, ...]) -> str:
 
 
 def _q_check(check: QCheck, analysis: Outcomes) -> _Said:
-    fit, model = analysis.fit, governing_model(analysis.fit)
-    found, name = fit.diagnostics, model.replace("GDINA", "G-DINA")
+    fit, model = analysis.fit, analysis.fit.specification
+    found, governing = fit.diagnostics, governing_model(model)
     if names := names_by_group(found.unmeasured_attributes):
         return PROBLEM, f"The model is not identified: no item was answered that requires {names}."
     if names := pair_names(found.unlinked_attributes):
         return PROBLEM, f"The model is not identified: nobody answered items on both {names}."
-    strict, generic = check.identifiable.loc[model]
     subject = f"Q-matrix of {check.scope}" if check.scope else "Q-matrix"
-    distinct = min(found.n_distinguishable_profiles, check.distinguishable[model])
+    distinct = min(found.n_distinguishable_profiles, check.distinguishable[governing])
     if distinct < check.n_profiles:
         return PROBLEM, (
             f"Only {distinct:,} of {check.n_profiles:,} profiles can be told apart by "
             f"{check.scope or 'the items'} under these item models, so some classifications are "
             "ties."
         )
+    if not model.blocks and check.complete:
+        return FINE, (
+            f"Every item is fixed and the {subject} is complete. That identifies the class "
+            "proportions, if each single-attribute item tells masters from others."
+        )
+    if fit.hierarchy:
+        return NOTE, "All profiles can be told apart. The conditions do not cover a hierarchy."
+    tone, text = _verdict(check, fit, subject, governing)
+    if not (narrower := ", ".join(restrictions(model))):
+        return tone, text
+    if check.identifiable.at[governing, "strict"] == "yes":
+        return tone, f"{text} That covers this fit wherever each required attribute has an effect."
+    return NOTE if tone == FINE else REVIEW, (
+        f"{text} The conditions do not cover this fit, which is narrower: it has {narrower}."
+    )
+
+
+def _verdict(check: QCheck, fit: Fit, subject: str, governing: str) -> _Said:
+    (strict, generic), name = (
+        check.identifiable.loc[governing],
+        governing.replace("GDINA", "G-DINA"),
+    )
     if strict == "yes":
         return FINE, f"The {subject} is complete, and identifies the {name} model."
     if generic == "yes":
         return FINE, f"The {subject} identifies the {name} model for almost all parameter values."
-    if fit.hierarchy:
-        return NOTE, "All profiles can be told apart. The conditions do not cover a hierarchy."
     few = check.attributes.index[check.attributes["items"] < 3]
     cause = f" Fewer than three items require {_names(few)}." if len(few) else ""
     if generic == "local":
@@ -98,7 +118,7 @@ def _q_check(check: QCheck, analysis: Outcomes) -> _Said:
             REVIEW,
             f"The conditions do not show that the {subject} identifies the {name} model.{cause}",
         )
-    if (fit.coverage.calibrated != fit.coverage.answered.items).any():
+    if (fit.coverage.calibrated != fit.coverage.answered.items).any() and fit.groups:
         return REVIEW, (
             f"By itself the {subject} does not identify the {name} model, so the fit leans on the "
             f"items that the groups share.{cause}"
@@ -108,12 +128,16 @@ def _q_check(check: QCheck, analysis: Outcomes) -> _Said:
 
 def _fit(fit: Fit, _: Outcomes) -> _Said:
     found = fit.diagnostics
-    if not fit.converged:
+    if not fit.converged and not fit.is_given:
         return PROBLEM, "The fit did not converge, so nothing below should be relied on."
     if attributes := found.uninformative_attributes:
         return PROBLEM, f"Mastering {_names(attributes)} does not make right answers likelier."
-    n_best = int(found.optima["count"].iloc[0])
+    n_best = 0 if fit.is_given else int(found.optima["count"].iloc[0])
     text = f"Converged; {n_best} of {counted(found.n_starts, 'start')} reached this optimum."
+    if fit.is_given:
+        text = "The values were given, and are not checked to be an optimum."
+    if n_zeroed := fit.coverage.n_parameters - fit.n_parameters:
+        text += f" {fit.method} removed {counted(n_zeroed, 'effect')}."
     worries = list(unsupported(found))
     tone = PROBLEM if worries else REVIEW
     if unanswered := found.unanswered_items:
@@ -128,7 +152,9 @@ def _fit(fit: Fit, _: Outcomes) -> _Said:
         worries.append(f"An attribute lowers the probability on {_names(falling['item'])}.")
     if n_best == 1:
         worries.append("A better optimum may exist.")
-    return tone if worries else FINE, " ".join([text, *worries])
+    if fit.path is not None and fit.path["chosen"].iloc[[0, -1]].any():
+        worries.append("BIC is least at an end of the path, and may be less beyond it.")
+    return tone if worries else NOTE if fit.is_given else FINE, " ".join([text, *worries])
 
 
 def _model_fit(result: ModelFit, _: Outcomes) -> _Said:
@@ -211,11 +237,13 @@ def _accuracy(result: ClassificationAccuracy, _: Outcomes) -> _Said:
     return FINE if each.min() >= USABLE_ACCURACY else REVIEW, f"{text}."
 
 
-def _hierarchy(result: HierarchyTest, _: Outcomes) -> _Said:
+def _hierarchy(result: HierarchyTest, analysis: Outcomes) -> _Said:
+    structure = analysis.fit.specification.structure
+    tested = "the hierarchy" + f" with its {structure.name} structure" * (structure != SATURATED)
     test = f"likelihood ratio {result.statistic:.1f}, bootstrap {p_text(result.p)}"
     if result.p <= LEVEL:
-        return PROBLEM, f"The data contradict the hierarchy ({test})."
-    return FINE, f"The data are consistent with the hierarchy ({test})."
+        return PROBLEM, f"The data contradict {tested} ({test})."
+    return FINE, f"The data are consistent with {tested} ({test})."
 
 
 def _dif(table: pd.DataFrame, analysis: Outcomes) -> _Said:

@@ -21,6 +21,7 @@ from cdmref.report.analysis.findings import CLOSE_FIT, LEVEL, SKIPPED, find, pai
 from cdmref.report.analysis.folder import MOST_ROWS
 from cdmref.report.analysis.outcomes import Outcomes
 from cdmref.report.page import render
+from cdmref.report.plots.estimation import path
 from cdmref.report.plots.items import item_probabilities
 from cdmref.report.plots.mastery import class_proportions, prevalence
 from cdmref.report.plots.mesa import mesa
@@ -52,7 +53,12 @@ def lay_out(analysis: Outcomes) -> str:
         for each in findings
         if each.tone != SKIPPED
     ]
-    model = f"{', '.join(fit.models.unique())} by {fit.method} ({fit.estimator.method.description})"
+    how = (
+        "at given values"
+        if fit.is_given
+        else f"by {fit.method} ({fit.estimator.method.description})"
+    )
+    model = f"{', '.join(fit.models.unique())} {how}"
     return render(
         "cdmref.report",
         "analysis.html",
@@ -80,6 +86,12 @@ def _p(p: float) -> str:
     return "" if pd.isna(p) else f"< {_SMALLEST_P}" if p < _SMALLEST_P else f"{p:.3f}"
 
 
+def _criteria(table: pd.DataFrame) -> pd.DataFrame:
+    names = {"loglik": "log-likelihood", "n_parameters": "parameters", "aic": "AIC", "bic": "BIC"}
+    numbers = table[["loglik", "aic", "bic"]].map("{:,.1f}".format)
+    return table.assign(**numbers).rename(columns=names)
+
+
 def _figure(caption: str, draw: Callable[..., Figure], *arguments: Any) -> _Block:
     try:
         return _Block(caption, figure=draw(*arguments))
@@ -95,7 +107,8 @@ def _q_check(check: QCheck, analysis: Outcomes) -> _Blocks:
         check.identifiable.assign(profiles_told_apart=told_apart),
     )
     yield _table(
-        "Items that require each attribute, and those that require it alone.", check.attributes
+        "Items that require each attribute, and those that require it alone.",
+        check.attributes.rename(columns={"own_items": "single-attribute items"}),
     )
     conditions = check.conditions.assign(
         holds=check.conditions["holds"].map({True: "yes", False: "no"})
@@ -109,11 +122,22 @@ def _fit(fit: Fit, analysis: Outcomes) -> _Blocks:
     yield _figure("", class_proportions, fit)
     if len(structure := estimable_structure(fit)):
         yield _table(f"Parameters of the {fit.structure} structure", structure, folded=True)
+    if (variants := fit.path) is not None:
+        yield _figure("The rest of this report is of the chosen variant.", path, fit)
+        answers = variants[["converged", "chosen"]].map({True: "yes", False: "no"}.get)
+        settings = variants[list(fit.estimator.method.settings())].map("{:g}".format)
+        table = _criteria(variants.drop(columns="objective").assign(**answers, **settings))
+        yield _table("Every variant on the path", table.set_axis(table.index + 1), folded=True)
+    if fit.fixed is not None:
+        yield _table("The probabilities that were fixed", fit.fixed.to_frame(), folded=True)
+    yield _table(
+        "Item effects, each on its item's link", fit.item_effects().to_frame(), folded=True
+    )
     if (errors := analysis.standard_errors) is None:
         yield _Block(f"There are no standard errors. {analysis.skipped['standard_errors']}")
         yield _figure("", item_probabilities, fit, None, False)
         return
-    yield _figure("Bars are 95% intervals.", item_probabilities, fit, None, errors)
+    yield _figure("Lines are 95% intervals.", item_probabilities, fit, None, errors)
     yield _table("Item probabilities with their standard errors", errors, folded=True)
 
 
@@ -144,6 +168,16 @@ def _item_fit(result: ItemFit, analysis: Outcomes) -> _Blocks:
         .astype({"n": int})
         .rename(columns={"rmsd": "RMSD", "gdi": "GDI"})
     )
+    if (fixed := analysis.fit.fixed) is not None:
+        yield _table(
+            "Fixed probabilities do not follow these answers. An item that has drifted from them "
+            "has a large RMSD, or an observed share right far from the expected one. "
+            "The largest RMSDs are shown.",
+            items.loc[
+                items.index.isin(fixed.index.unique("item"), "item"),
+                ["n", "observed", "expected", "RMSD"],
+            ].nlargest(_MOST_PAIRS, "RMSD"),
+        )
     yield _table("Share right, RMSD and discrimination of each item", items, folded=True)
 
 
@@ -187,14 +221,7 @@ def _selection(result: Selection, analysis: Outcomes) -> _Blocks:
         pd.DataFrame(choices).loc[p.index].join(p),
     )
     if (comparison := analysis.comparison) is not None:
-        names = {
-            "loglik": "log-likelihood",
-            "n_parameters": "parameters",
-            "aic": "AIC",
-            "bic": "BIC",
-        }
-        numbers = comparison[["loglik", "aic", "bic"]].map("{:,.1f}".format)
-        table = comparison.assign(**numbers).drop(columns="method").rename(columns=names)
+        table = _criteria(comparison.drop(columns="method"))
         yield _table("Both sets of models, by maximum likelihood.", table)
     else:
         yield _Block(f"The two sets are not compared. {analysis.skipped['comparison']}")

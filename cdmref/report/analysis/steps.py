@@ -12,6 +12,7 @@ from cdmref.data.responses import Responses
 from cdmref.errors import InputError
 from cdmref.estimation import fitting
 from cdmref.estimation.cautions import without_fit_warnings
+from cdmref.estimation.given import from_parameters
 from cdmref.estimation.result import Fit
 from cdmref.estimation.summary import estimable_structure, people_table
 from cdmref.evaluation.accuracy import classification_accuracy
@@ -27,6 +28,7 @@ from cdmref.inference.comparison import compare
 from cdmref.inference.intervals import standard_errors
 from cdmref.inference.selection import Selection, select_models
 from cdmref.io.reading import Table
+from cdmref.model.parameters import Parameters
 from cdmref.progress import Progress
 from cdmref.report.analysis import folder
 from cdmref.report.analysis.findings import Finding, find
@@ -73,7 +75,13 @@ class Analysis(Outcomes, Evaluation):
         if self.selection is not None:
             tables["selected_models"] = self.selection.models.to_frame()
             tables["item_tests"] = self.selection.tests
-        optional = {"comparison": self.comparison, "dif": self.dif}
+        fixed = None if fit.fixed is None else fit.fixed.to_frame()
+        optional = {
+            "fixed": fixed,
+            "path": fit.path,
+            "comparison": self.comparison,
+            "dif": self.dif,
+        }
         tables |= {name: table for name, table in optional.items() if table is not None}
         return tables | ({"people": people_table(fit)} if people else {})
 
@@ -103,6 +111,7 @@ def analyze(
     responses: Table | Responses,
     q: Table | QMatrix,
     *,
+    parameters: Parameters | Table | Fit | None = None,
     seed: int = 0,
     progress: bool | None = None,
     **options: Any,
@@ -117,6 +126,8 @@ def analyze(
     responses, q, seed, progress, **options
         As in :func:`cdmref.fit`. With a ``hierarchy``, it is tested. With ``groups``, DIF is; if
         there are ``free_items``, the other items are its anchors.
+    parameters
+        Values to analyse as they are, as in :func:`cdmref.from_parameters`, in place of a fit.
 
     Examples
     --------
@@ -125,7 +136,10 @@ def analyze(
     >>> analysis.model_fit.df, analysis.skipped["dif"]
     (325, 'No groups of people were given.')
     """
-    fit = fitting.fit(responses, q, seed=seed, progress=progress, **options)
+    if parameters is None:
+        fit = fitting.fit(responses, q, seed=seed, progress=progress, **options)
+    else:
+        fit = from_parameters(responses, q, parameters, seed=seed, **options)
     results: dict[str, Any] = {}
     drawing: dict[str, Any] = {"seed": seed, "progress": False}
     steps: dict[str, Callable[[], object]] = {
@@ -188,8 +202,9 @@ def _dif(fit: Fit) -> pd.DataFrame:
         fit.require_data(),
         fit.q,
         anchors=fit.q.index.difference(fit.free_items).tolist() if fit.free_items else None,
-        model=fit.models,
-        structure=fit.structure,
+        model=fit.item_models,
+        structure=fit.specification.structure,
+        fixed=fit.fixed,
         hierarchy=fit.hierarchy,
         seed=fit.seed,
         progress=False,

@@ -35,9 +35,9 @@ def dissimilarity(grid: pd.DataFrame) -> Figure:
     width = max(style.WIDTH, 0.6 + _PANEL_WIDTH * len(panels))
     figure = style.new_figure("Dissimilarity between models", 1.6 + 0.3 * len(models), width)
     all_axes = figure.subplots(1, len(panels), sharex=True, sharey=True, squeeze=False)[0]
-    for axes, (generating, own) in zip(all_axes, panels, strict=True):
+    for axes, (generating, rows) in zip(all_axes, panels, strict=True):
         parts = axes.boxplot(
-            [own.loc[own["approximating"] == model, "value"].dropna() for model in models],
+            [rows.loc[rows["approximating"] == model, "value"].dropna() for model in models],
             positions=range(len(models)),
             orientation="horizontal",
             whis=(0, 100),

@@ -13,6 +13,8 @@ from cdmref.tables import counted
 
 _OBJECTIVE_ROUNDING = 1e-14  # relative; smaller differences between objectives are noise
 _LONG_RUN = 300  # updates; beyond this they are counted on a logarithmic axis
+_NEAR_THE_BEST = 10  # in an information criterion; the axis is logarithmic beyond
+_MOST_TICKS = 8
 
 
 @style.styled
@@ -40,6 +42,8 @@ def convergence(fits: Fit | Sequence[Fit], labels: Sequence[str] | None = None) 
         labels = [f"{'/'.join(fit.models.unique())} by {fit.method}" for fit in fits]
     if not fits or len(labels) != len(fits):
         raise InputError("Give at least one fit and, with labels, one label for each fit.")
+    for fit in fits:
+        _require_estimated(fit)
     figure = style.new_figure("Convergence", 3.8)
     axes, names = figure.subplots(), []
     for series, (fit, label) in enumerate(zip(fits, labels, strict=True)):
@@ -89,6 +93,7 @@ def optima(fit: Fit, most: int = 20) -> Figure:
     >>> optima(cdmref.fit(*cdmref.example("ecpe"), starts=5)).get_suptitle()
     'Optima from 5 starts'
     """
+    _require_estimated(fit)
     found, most = fit.diagnostics, whole_number("most", most, least=1)
     table = found.optima
     shown, rest = table[:most], table[most:]
@@ -100,7 +105,7 @@ def optima(fit: Fit, most: int = 20) -> Figure:
     ]
     others = {
         counted(len(rest), "lower optimum", "lower optima"): rest["count"].sum(),
-        "dropped as hopeless": found.n_dropped_starts,
+        "abandoned, far below the best": found.n_dropped_starts,
         "did not converge": found.n_unconverged_starts,
     }
     others = {name: count for name, count in others.items() if count}
@@ -118,3 +123,66 @@ def optima(fit: Fit, most: int = 20) -> Figure:
     axes.set_title(f"By {objective}", fontsize=8, color=style.MUTED)
     axes.set(xlabel="Starts", xlim=(0, 1.08 * max(counts)))
     return figure
+
+
+@style.styled
+def path(fit: Fit) -> Figure:
+    """Plot BIC, AIC and the number of parameters along a path, such as a lasso's strengths.
+
+    Parameters
+    ----------
+    fit
+        A fit with a ``path``. A variant that did not converge has a hollow marker.
+
+    Examples
+    --------
+    >>> import cdmref
+    >>> lasso = cdmref.Lasso([0.0005, 0.002, 0.008])
+    >>> fit = cdmref.fit(*cdmref.example("ecpe"), model="LCDM", method=lasso, starts=1)
+    >>> path(fit).get_suptitle()
+    'The path of Lasso'
+    """
+    if (table := fit.path) is None:
+        raise InputError(
+            "This fit has no path. One comes from a method with several variants, such as "
+            "cdmref.Lasso()."
+        )
+    settings = list(fit.estimator.method.settings())
+    name = settings[0] if len(settings) == 1 else "variant"
+    places = table[name].to_numpy() if len(settings) == 1 else np.arange(1, len(table) + 1)
+    figure = style.new_figure(f"The path of {fit.method}", 4.8)
+    above, below = figure.subplots(2, sharex=True, height_ratios=[2, 1])
+    criteria = table[["bic", "aic"]] - table[["bic", "aic"]].min()
+    curves = (above, criteria["bic"]), (above, criteria["aic"]), (below, table["n_parameters"])
+    for series, (axes, values) in enumerate(curves):
+        look = style.look(series)
+        axes.plot(places, values, color=look.colour, linestyle=look.dash)
+        fills = np.where(table["converged"], look.colour, "#ffffff")
+        axes.scatter(
+            places, values, 14, fills, marker=look.marker, edgecolors=look.colour, zorder=3
+        )
+    (chosen,) = places[table["chosen"]]
+    for axes in above, below:
+        axes.axvline(chosen, color=style.MUTED, linewidth=0.8)
+        axes.grid(axis="y")
+    # A strong penalty costs thousands, which would flatten the differences near the best.
+    above.set_yscale("symlog", linthresh=_NEAR_THE_BEST)
+    above.yaxis.set_major_formatter("{x:,g}")
+    above.set(ylabel="Above its least value", ylim=(-1, None))
+    below.set(xlabel=name.capitalize(), ylabel="Parameters")
+    below.yaxis.set_major_locator(MaxNLocator(4, integer=True))
+    if len(settings) == 1 and places.min() >= 0 and places.max() > 0:
+        least = places[places > 0].min()
+        below.set_xscale("symlog", linthresh=least, linscale=0.3)
+        below.set_xticks(np.unique(places)[:: -(-len(places) // _MOST_TICKS)])
+        below.xaxis.set_minor_locator(NullLocator())
+        below.xaxis.set_major_formatter("{x:g}")
+        below.autoscale_view()
+    names = ["BIC", "AIC", f"Chosen by BIC: {name} {chosen:g}"]
+    style.legend_below(figure, list(above.lines), names)
+    return figure
+
+
+def _require_estimated(fit: Fit) -> None:
+    if fit.is_given:
+        raise InputError("This fit is at given values, so it has no updates or starts to show.")

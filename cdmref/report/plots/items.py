@@ -40,7 +40,7 @@ def item_probabilities(
         ``True`` for the 95% intervals of :func:`cdmref.standard_errors`, ``False`` for none, or a
         table like its result, with ``lower`` and ``upper``. A fit that was loaded without its
         responses has none. An estimate without one has a hollow marker, and an item that nobody
-        answered has no marker.
+        answered has no marker. A fixed probability is a bar.
 
     Examples
     --------
@@ -92,6 +92,8 @@ def _estimates(fit: Fit, intervals: bool | pd.DataFrame) -> pd.DataFrame:
     """A row for each marker. ``series`` is 0 for a shared item, and else its group from 1."""
     calibrated = fit.coverage.calibrated[:, fit.specification.patterns.item].ravel()
     table = fit.item_probabilities.where(calibrated).to_frame("estimate")
+    model = fit.specification
+    table["fixed"] = ~model.by_pattern(model.measurement.is_estimated).ravel()
     if intervals is True and fit.data is not None:
         intervals = standard_errors(fit)
     if isinstance(intervals, pd.DataFrame):
@@ -142,13 +144,21 @@ def _heading(item: str, attributes: list[str]) -> str:
 def _draw(axes: Axes, table: pd.DataFrame, n_groups: int) -> None:
     offsets = [0, *style.side_by_side(max(n_groups, 1), room=0.65)]
     for series in table["series"].unique():
-        own, look = table[table["series"] == series], style.look(series)
-        rows = own["row"] + offsets[series]
-        if "lower" in own:
-            axes.hlines(rows, own["lower"], own["upper"], color=look.colour, linewidth=1.2)
-        fills = np.where(_lacks_interval(own), "#ffffff", look.colour)
+        shown, look = table[table["series"] == series], style.look(series)
+        if shown["fixed"].any():
+            fixed, shown = shown[shown["fixed"]], shown[~shown["fixed"]]
+            rows = fixed["row"] + offsets[series]
+            axes.scatter(
+                fixed["estimate"], rows, 36, look.colour, marker="|", linewidths=2, zorder=3
+            )
+        if shown.empty:
+            continue
+        rows = shown["row"] + offsets[series]
+        if "lower" in shown:
+            axes.hlines(rows, shown["lower"], shown["upper"], color=look.colour, linewidth=1.2)
+        fills = np.where(_lacks_interval(shown), "#ffffff", look.colour)
         axes.scatter(
-            own["estimate"], rows, 13, fills, marker=look.marker, edgecolors=look.colour, zorder=3
+            shown["estimate"], rows, 13, fills, marker=look.marker, edgecolors=look.colour, zorder=3
         )
 
 
@@ -163,9 +173,17 @@ def _explain(figure: Figure, table: pd.DataFrame, groups: Sequence[str]) -> None
 
     has_intervals = "lower" in table
     names = ["All groups" if groups else "Estimate and interval", *groups]
-    shown = sorted(table["series"].unique()) if groups or has_intervals else []
+    estimated = table[~table["fixed"]]
+    shown = (
+        sorted((table if groups else estimated)["series"].unique())
+        if groups or has_intervals
+        else []
+    )
     entries = [(key(series, has_intervals), names[series]) for series in shown]
-    if _lacks_interval(table).any():
+    if _lacks_interval(estimated).any():
         entries.append((key(0, False, "white"), "No valid interval"))
+    if len(estimated) < len(table):
+        bar = Line2D([], [], c=style.look(0).colour, marker="|", mew=2, ls="")
+        entries.append((bar, "Fixed"))
     if entries:
         style.legend_below(figure, *zip(*entries, strict=True))

@@ -15,7 +15,7 @@ from cdmref.estimation.classification import posteriors
 from cdmref.estimation.result import Fit
 from cdmref.evaluation.by_profile import success_probabilities
 from cdmref.model.tables import NOBODY
-from cdmref_validation.stress.problems import Problem
+from cdmref_validation.stress.problems import Trial
 
 _BOUNDARY = 1e-5
 _EMPTY_SHARE, _NEGLIGIBLE_PEOPLE = 1e-11, 0.01
@@ -28,7 +28,7 @@ class Found:
 
     value: Any
     owner: Any
-    problem: Problem
+    problem: Trial
     fit: Fit
 
 
@@ -49,12 +49,22 @@ def _no_standard_error(found: Found) -> Flags:
     notes, estimates = found.value["note"].to_numpy(), found.value["estimate"].to_numpy()
     near = (np.minimum(estimates, 1 - estimates) < _BOUNDARY) | ("term" in found.value.index.names)
     unidentified = (notes == "not identified") & ~np.isnan(estimates)
-    return (notes == "boundary") & near & ~np.isnan(estimates) | unidentified | (notes == "no data")
+    constant = (notes == "fixed") & ("fixed" in found.problem.model)
+    constant |= (notes == "zeroed") & (estimates == 0)
+    return (
+        (notes == "boundary") & near & ~np.isnan(estimates)
+        | unidentified
+        | constant
+        | (notes == "no data")
+    )
 
 
 def _no_item_test(found: Found) -> Flags:
     notes, df = found.value["note"].to_numpy(), found.value["df"].to_numpy()
     nothing_to_test = np.isin(notes, ("same as saturated", "no data", "not identified"))
+    nothing_to_test |= np.isin(notes, ("fixed", "contradicts fixed")) & (
+        "fixed" in found.problem.model
+    )
     return nothing_to_test & (df == 0) | (notes == "negative information")
 
 
@@ -70,7 +80,7 @@ def _no_ratio_test(found: Found) -> Flags:
 
 def _unanswered(found: Found) -> Flags:
     missing = np.isnan(found.problem.responses.to_numpy())
-    return np.concatenate([missing[own].all(axis=0) for own in found.problem.members])
+    return np.concatenate([missing[rows].all(axis=0) for rows in found.problem.members])
 
 
 def _untestable(found: Found) -> Flags:
@@ -79,8 +89,8 @@ def _untestable(found: Found) -> Flags:
     successes, shares = success_probabilities(fit), fit.params.tables.classes
     sizes = np.bincount(fit.require_data().group_of_pattern, fit.require_data().weights)
     groups = zip(found.problem.members, successes, shares, sizes, strict=True)
-    for own, right, proportions, size in groups:
-        given, weights = [answers[own] == 0, answers[own] == 1], found.problem.weights[own]
+    for rows, right, proportions, size in groups:
+        given, weights = [answers[rows] == 0, answers[rows] == 1], found.problem.weights[rows]
         weights = weights * np.any(given, axis=(0, 2))
         tables = np.einsum("p,apj,bpk->abjk", weights / weights.sum(), given, given)
         expected = np.einsum("c,ajc,bkc->abjk", proportions, *[[1 - right, right]] * 2)
@@ -98,14 +108,14 @@ def _no_pvaf(found: Found) -> Flags:
     data, estimates = found.fit.require_data(), found.fit.params.tables
     by_pattern = np.concatenate(list(posteriors(found.fit.specification, estimates, data)))
     people, flat = by_pattern[data.pattern_of_person] * problem.weights[:, None], []
-    for own in problem.members:  # as in the fit
-        counted = own & problem.responses.notna().any(axis=1).to_numpy()
-        people[own] *= problem.people.get("frequencies", np.ones(len(own)))[counted].sum()
-        people[own] /= problem.weights[counted].sum()
+    for rows in problem.members:  # as in the fit
+        counted = rows & problem.responses.notna().any(axis=1).to_numpy()
+        people[rows] *= problem.people.get("frequencies", np.ones(len(rows)))[counted].sum()
+        people[rows] /= problem.weights[counted].sum()
     for item, answers in zip(problem.q.index, problem.responses.to_numpy().T, strict=True):
         squares = total = 0.0
-        for own in problem.members if item in free_items else [problem.weights > 0]:
-            right, wrong = (answers[own] == 1) @ people[own], (answers[own] == 0) @ people[own]
+        for rows in problem.members if item in free_items else [problem.weights > 0]:
+            right, wrong = (answers[rows] == 1) @ people[rows], (answers[rows] == 0) @ people[rows]
             if (seen := right + wrong >= NOBODY).any():
                 rates, sizes = right[seen] / (right + wrong)[seen], (right + wrong)[seen]
                 squares += sizes @ (rates - np.average(rates, weights=sizes)) ** 2
@@ -121,13 +131,13 @@ def _attributes_met(found: Found) -> Flags:
 
 def _unmeasured(found: Found) -> Flags:
     """Group x attribute: whether nobody met it."""
-    return np.array([~_attributes_met(found)[own].any(axis=0) for own in found.problem.members])
+    return np.array([~_attributes_met(found)[rows].any(axis=0) for rows in found.problem.members])
 
 
 def _pair_unmet(found: Found) -> Flags:
     """By group: whether some pair of attributes was met by no one person."""
     met = _attributes_met(found)
-    return np.array([not (met[own].T @ met[own]).all() for own in found.problem.members])
+    return np.array([not (met[rows].T @ met[rows]).all() for rows in found.problem.members])
 
 
 def _no_proportion(found: Found) -> Flags:
@@ -137,7 +147,7 @@ def _no_proportion(found: Found) -> Flags:
 def _no_whole_profile(found: Found) -> Flags:
     """By group: also if no one person met every attribute, which some rules need."""
     whole = _attributes_met(found).all(axis=1)
-    return _pair_unmet(found) | [not whole[own].any() for own in found.problem.members]
+    return _pair_unmet(found) | [not whole[rows].any() for rows in found.problem.members]
 
 
 def _nobody_answered(found: Found) -> Flags:
@@ -148,6 +158,13 @@ def _no_evidence(found: Found) -> Flags:
     """By row: an attribute unmet, or a fit with unknown class proportions or item probabilities."""
     unknown = _pair_unmet(found).any() or _unanswered(found).any()
     return ~_attributes_met(found).all(axis=1) | unknown
+
+
+def _held(found: Found) -> Flags:
+    model = found.fit.specification
+    return ~model.by_pattern(model.measurement.is_estimated).ravel() & (
+        "fixed" in found.problem.model
+    )
 
 
 def _too_few_people(found: Found) -> bool:
@@ -173,6 +190,7 @@ _OF_M2 = "m2", "p", "rmsea", "rmsea_interval"
 # By the function that returned a table, or by class and member.
 RULES = {
     "Fit.aicc": Rule(_too_few_people, value=np.inf),
+    "Shapes.beta": Rule(_held, None),
     "Fit.prevalence": _BY_ATTRIBUTE,
     "Fit.class_proportions": Rule(_no_proportion),
     "Fit methods": _PEOPLE,

@@ -12,7 +12,7 @@ import pandas as pd
 
 from cdmref.estimation.result import Fit
 from cdmref_validation.stress.explanations import RULES, Found
-from cdmref_validation.stress.problems import Problem
+from cdmref_validation.stress.problems import Trial
 
 # A fit's workings, which its other members present.
 _NOT_RESULTS = {
@@ -32,7 +32,7 @@ NAN_IN_TEXT = re.compile(r"\bnan\b", re.IGNORECASE)
 
 
 def unexplained(
-    result: object, name: str, problem: Problem, fit: Fit, displayed: bool = True
+    result: object, name: str, problem: Trial, fit: Fit, displayed: bool = True
 ) -> Iterator[str]:
     """Name each NaN or infinity in a result that no rule explains.
 

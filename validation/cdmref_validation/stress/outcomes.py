@@ -62,8 +62,8 @@ def attempt(work: Callable[[], Iterable[str]], limit: float, may_refuse: bool = 
 
 def _origin(error: Exception) -> str:
     frames = traceback.walk_tb(error.__traceback__)
-    own = [frame for frame, _ in frames if frame.f_globals["__name__"].startswith("cdmref")]
-    code = own[-1].f_code
+    ours = [frame for frame, _ in frames if frame.f_globals["__name__"].startswith("cdmref")]
+    code = ours[-1].f_code
     return f"{type(error).__name__} in {Path(code.co_filename).name}, {code.co_qualname}"
 
 

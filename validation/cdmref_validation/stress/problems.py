@@ -4,7 +4,7 @@ Every choice comes from a ``random.Random``, and lists its plainest value first.
 problem, and Hypothesis can stand in for the generator and shrink one that fails.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
 from random import Random
@@ -16,9 +16,11 @@ import pandas as pd
 
 import cdmref
 from cdmref.arrays import Floats
+from cdmref.estimation.estimator import read_method
 from cdmref.estimation.methods import METHODS
 from cdmref.model.attributes import read_attributes
 from cdmref.model.item_models import ITEM_MODELS
+from cdmref_validation.stress.extensions import COUNTING, SHARED_COUNTING, Exchangeable, Smoothed
 
 type Options = dict[str, Any]
 
@@ -40,10 +42,20 @@ _PRIORS = (
     cdmref.Prior(none=(900, 100), all=(100, 900)),  # against any sensible data
 )
 _VAGUE_PRIOR = cdmref.Prior(none=(0.1, 0.1), some=(0.5, 0.5), classes=0.05)  # has no mode
+_FURTHER_MODELS: list[str | cdmref.ItemModel] = ["NIDA", "NIDO", "LCDM2", COUNTING, SHARED_COUNTING]
+PENALISED: dict[str | None, tuple[cdmref.Method, ...]] = {
+    "Lasso": (
+        cdmref.Lasso(0.01),
+        cdmref.Lasso(0.002, monotone=True),
+        cdmref.Lasso(1.0),  # removes every effect
+        cdmref.Lasso([0.0, 0.01, 0.1]),
+    ),
+    "Smoothed": (Smoothed(),),
+}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Problem:
+class Trial:
     """Data and the options of ``cdmref.fit``.
 
     Attributes
@@ -85,15 +97,24 @@ class Problem:
 
     def __repr__(self) -> str:
         rows = " ".join("".join(map(str, row)) for row in self.q.to_numpy())
-        options = "".join(f", {name}={given!r}" for name, given in (self.model | self.run).items())
+        stated = self.model | self.run
+        if "fixed" in stated:
+            stated["fixed"] = stated["fixed"].round(3).to_dict()
+        options = "".join(f", {name}={given!r}" for name, given in stated.items())
         people = "".join(f", {name}" for name in self.people)
-        return f"<Problem: {len(self.responses)} rows{people}, Q = {rows}{options}>"
+        return f"<Trial: {len(self.responses)} rows{people}, Q = {rows}{options}>"
 
 
 def draw_problem(
-    choices: Random | int, method: str | None = None, n_attributes: int | None = None
-) -> Problem:
+    choices: Random | int,
+    method: str | None = None,
+    n_attributes: int | None = None,
+    extended: bool = True,
+) -> Trial:
     """A problem, with a random method and size unless they are given. ``choices`` may be a seed.
+
+    ``method`` is a built-in one's name, or one of ``PENALISED``. Unless ``extended``, a problem has
+    no fixed probability, shared effect, penalty or definition of a user's.
 
     Examples
     --------
@@ -103,12 +124,15 @@ def draw_problem(
     choices = choices if isinstance(choices, Random) else Random(choices)
     rng = np.random.default_rng(choices.getrandbits(32))
     q = _q_matrix(choices, rng, n_attributes or choices.choice(_ATTRIBUTES))
-    model = _model(choices, q, method or choices.choice(list(METHODS)))
+    model = _model(
+        choices, q, "EM" if method in PENALISED else method or choices.choice(list(METHODS))
+    )
     responses = _responses(choices, rng, q, model.get("hierarchy"))
     people = _people(choices, rng, len(responses))
     if "groups" in people and one_in(2, choices):
         model["free_items"] = choices.sample(list(q.index), choices.randint(1, len(q)))
-    return Problem(responses, q, people, model, _run(choices))
+    trial = Trial(responses, q, people, model, _run(choices))
+    return _extend(trial, choices, rng, method) if extended else trial
 
 
 def one_in(odds: int, choices: Random) -> bool:
@@ -209,3 +233,44 @@ def _run(choices: Random) -> Options:
         criterion = choices.choice(("probabilities", "items", "objective"))
         options["algorithm"] = cdmref.Algorithm(accelerate, orient, criterion)
     return options
+
+
+def _extend(trial: Trial, choices: Random, rng: np.random.Generator, method: str | None) -> Trial:
+    model = dict(trial.model)
+    if method is None and one_in(5, choices):
+        method = choices.choice(list(PENALISED))
+    if method in PENALISED:
+        model |= {"method": choices.choice(PENALISED[method]), "prior": None}
+    if not read_method(model["method"]).variational:
+        if one_in(3, choices):
+            further = choices.sample(_FURTHER_MODELS, choices.randint(1, 2))
+            plain = np.broadcast_to(model["model"], len(trial.q)).tolist()
+            mixed = one_in(2, choices)
+            model["model"] = [choices.choice(further + [name] * mixed) for name in plain]
+        if one_in(8, choices):
+            model["structure"] = Exchangeable()
+    if one_in(4, choices):
+        model["fixed"] = _fixed(trial, choices, rng)
+    return replace(trial, model=model)
+
+
+def _fixed(trial: Trial, choices: Random, rng: np.random.Generator) -> pd.Series:
+    """Whole items, all items, or some of one item's probabilities; perhaps in one group only."""
+    truth, rate = choices.choice(("GDINA", "DINA", "ACDM")), choices.choice((0.2, 0.2, 0.0, 0.5))
+    bank = cdmref.simulate(
+        trial.q, 1, truth, rate, rate, seed=rng, hierarchy=trial.model.get("hierarchy")
+    ).parameters.item_probabilities
+    items = list(trial.q.index)
+    extent = choices.choice(("items", "items", "all", "probabilities", "probabilities"))
+    if extent == "probabilities":
+        of_item = bank.loc[[choices.choice(items)]]
+        fixed = of_item.iloc[choices.choice(([0], [-1], [0, -1], [1]))]
+    else:
+        fixed = bank.loc[
+            choices.sample(items, len(items) if extent == "all" else choices.randint(1, len(items)))
+        ]
+        if one_in(6, choices):  # a known item need not be monotone, nor obey its model
+            fixed = pd.Series(rng.random(len(fixed)), fixed.index)
+    if "free_items" in trial.model and one_in(2, choices):
+        return pd.concat({trial.people["groups"][0]: fixed}, names=["group"])
+    return fixed

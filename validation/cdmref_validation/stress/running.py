@@ -8,14 +8,17 @@ from random import Random
 
 import pandas as pd
 
+import cdmref
 from cdmref.estimation.result import Fit
 from cdmref.simulation import Study, StudyResult
 from cdmref.simulation.study import Condition, Row
 from cdmref.tables import Block, Display, counted
 from cdmref_validation.stress.inspection import unexplained
 from cdmref_validation.stress.outcomes import CRASH, FAILURES, FINE, REFUSED, attempt
-from cdmref_validation.stress.problems import Problem, draw_problem, one_in
+from cdmref_validation.stress.problems import Trial, draw_problem, one_in
 from cdmref_validation.stress.steps import STEPS
+
+_GIVEN_EVERY = 10  # one fit in so many is analysed as given values
 
 
 def stress_study(problems: int, seed: int, limit: float) -> Study:
@@ -30,15 +33,19 @@ def stress_study(problems: int, seed: int, limit: float) -> Study:
     )
 
 
-def _generate(_: Condition, seed: int) -> Problem:
+def _generate(_: Condition, seed: int) -> Trial:
     return draw_problem(seed)
 
 
-def _take_steps(problem: Problem, _: Condition, seed: int, limit: float) -> Iterator[Row]:
+def _take_steps(problem: Trial, _: Condition, seed: int, limit: float) -> Iterator[Row]:
     fitted: list[Fit] = []
 
     def estimate() -> list[str]:
-        fitted.append(problem.fit())
+        fit = problem.fit()
+        if one_in(_GIVEN_EVERY, Random(f"{seed} given")) and not fit.estimator.method.variational:
+            options = problem.people | problem.model | {"method": fit.estimator.method}
+            fit = cdmref.from_parameters(problem.responses, problem.q, fit.parameters, **options)
+        fitted.append(fit)
         return []
 
     def analyse(name: str, choices: Random) -> Iterator[str]:

@@ -14,7 +14,7 @@ from cdmref.estimation.result import Fit
 from cdmref.inference.adjustment import ADJUSTMENTS
 from cdmref.inference.restrictions import REDUCED_MODELS
 from cdmref.model.links import LINKS
-from cdmref_validation.stress.problems import Options, Problem, one_in
+from cdmref_validation.stress.problems import Options, Trial, one_in
 
 _REPLICATIONS = 3
 _MOST_SPLITS = 200  # the default search for a dissimilarity may take a minute, by design
@@ -30,8 +30,8 @@ class Step:
     Laying out a summary costs more than most analyses, so one in ``displayed_every`` is made.
     """
 
-    run: Callable[[Problem, Fit, Random], object]
-    applies: Callable[[Problem], bool] = lambda _: True
+    run: Callable[[Trial, Fit, Random], object]
+    applies: Callable[[Trial], bool] = lambda _: True
     may_refuse: bool = True
     every: int = 1
     displayed_every: int = 5
@@ -42,11 +42,11 @@ def _some_models(choices: Random) -> list[str]:
     return choices.sample(REDUCED_MODELS, count)
 
 
-def _groups(problem: Problem) -> Options:
+def _groups(problem: Trial) -> Options:
     return {"groups": problem.people["groups"]} if "groups" in problem.people else {}
 
 
-def _fit_methods(_: Problem, fit: Fit, choices: Random) -> object:
+def _fit_methods(_: Trial, fit: Fit, choices: Random) -> object:
     rule = choices.choice(list(RULES))
     return (
         fit.item_effects(choices.choice([None, *LINKS])),
@@ -57,7 +57,7 @@ def _fit_methods(_: Problem, fit: Fit, choices: Random) -> object:
     )
 
 
-def _save_and_load(problem: Problem, fit: Fit, choices: Random) -> object:
+def _save_and_load(problem: Trial, fit: Fit, choices: Random) -> object:
     with tempfile.TemporaryDirectory() as folder:
         fit.save(path := Path(folder, "fit.json"))
         if one_in(2, choices):
@@ -65,7 +65,7 @@ def _save_and_load(problem: Problem, fit: Fit, choices: Random) -> object:
         return cdmref.load(path).mastery(problem.responses, **_groups(problem))
 
 
-def _standard_errors(_: Problem, fit: Fit, choices: Random) -> object:
+def _standard_errors(_: Trial, fit: Fit, choices: Random) -> object:
     information = choices.choice(("auto", "bootstrap", *_INFORMATION))
     of_classes = () if information in ("incomplete", "itemwise") else ("proportions", "prevalence")
     of = choices.choice(("probabilities", "effects", *of_classes))
@@ -80,7 +80,7 @@ def _standard_errors(_: Problem, fit: Fit, choices: Random) -> object:
     )
 
 
-def _item_tests(_: Problem, fit: Fit, choices: Random) -> object:
+def _item_tests(_: Trial, fit: Fit, choices: Random) -> object:
     test = choices.choice(("calibrated", "wald", "wald", "lr", "score"))
     kinds = {"wald": _INFORMATION, "score": _SCORE_INFORMATION}.get(test, ("auto",))
     # The Wald test's bootstrap always draws 200 samples.
@@ -91,13 +91,13 @@ def _item_tests(_: Problem, fit: Fit, choices: Random) -> object:
     )
 
 
-def _select_models(_: Problem, fit: Fit, choices: Random) -> object:
+def _select_models(_: Trial, fit: Fit, choices: Random) -> object:
     rule = choices.choice(("pooled", "wald-simplest"))
     models = _some_models(choices) if one_in(4, choices) else REDUCED_MODELS
     return cdmref.select_models(fit, rule, models=models, seed=fit.seed)
 
 
-def _compare(problem: Problem, fit: Fit, choices: Random) -> object:
+def _compare(problem: Trial, fit: Fit, choices: Random) -> object:
     change = choices.choice(
         (
             {"model": "GDINA"},
@@ -110,22 +110,22 @@ def _compare(problem: Problem, fit: Fit, choices: Random) -> object:
     return cdmref.compare(fit, problem.fit(method=method, prior=None, starts=1, **change))
 
 
-def _dissimilarity_table(_: Problem, fit: Fit, choices: Random) -> object:
+def _dissimilarity_table(_: Trial, fit: Fit, choices: Random) -> object:
     model, monotone = choices.choice((*REDUCED_MODELS, "GDINA")), one_in(2, choices)
     return cdmref.dissimilarity_table(fit, model, monotone, max_splits=_MOST_SPLITS)
 
 
-def _validate_q(_: Problem, fit: Fit, choices: Random) -> object:
+def _validate_q(_: Trial, fit: Fit, choices: Random) -> object:
     method, cutoff = choices.choice(("pvaf", "wald")), choices.choice((0.95, 0.5, 0.9999))
     return cdmref.validate_q(fit, method, cutoff=cutoff)
 
 
-def _accuracy(_: Problem, fit: Fit, choices: Random) -> object:
+def _accuracy(_: Trial, fit: Fit, choices: Random) -> object:
     rule, replications = choices.choice(list(RULES)), choices.choice((0, 0, _REPLICATIONS))
     return cdmref.classification_accuracy(fit, rule, replications=replications, seed=fit.seed)
 
 
-def _dif(problem: Problem, _: Fit, choices: Random) -> object:
+def _dif(problem: Trial, _: Fit, choices: Random) -> object:
     options: Options = problem.options | {"method": choices.choice(("BM", "EM")), "prior": None}
     options.pop("free_items", None)
     items = list(problem.q.index)
@@ -139,7 +139,7 @@ def _dif(problem: Problem, _: Fit, choices: Random) -> object:
     )
 
 
-def _nonparametric(problem: Problem, _: Fit, choices: Random) -> object:
+def _nonparametric(problem: Trial, _: Fit, choices: Random) -> object:
     return cdmref.classify_nonparametric(
         problem.responses,
         problem.q,
@@ -150,14 +150,14 @@ def _nonparametric(problem: Problem, _: Fit, choices: Random) -> object:
     )
 
 
-def _analyze(problem: Problem, *_: object) -> object:
+def _analyze(problem: Trial, *_: object) -> object:
     analysis = cdmref.analyze(problem.responses, problem.q, **problem.options)
     with tempfile.TemporaryDirectory() as folder:
         analysis.save(folder, people=True)
     return analysis
 
 
-def _plot(_: Problem, fit: Fit, choices: Random) -> None:
+def _plot(_: Trial, fit: Fit, choices: Random) -> None:
     name = choices.choice(sorted(set(cdmref.plots.__all__) - {"dissimilarity"}))
     person = [0] if name == "mastery" else []
     getattr(cdmref.plots, name)(fit, *person).savefig(io.BytesIO(), format="svg")

@@ -1,4 +1,4 @@
-"""Long sums, taken a stretch at a time: memory stays small, and Ctrl-C is heard in between."""
+"""Long sums, taken a part at a time: memory stays small, and Ctrl-C is heard in between."""
 
 from collections.abc import Callable
 
@@ -8,7 +8,7 @@ from scipy.linalg import blas, lapack
 from cdmref.arrays import Floats, Integers
 from cdmref.inference.products import tiles
 
-_CELLS_AT_ONCE = 2**17  # a few such arrays fit in the cache
+_ENTRIES_AT_ONCE = 2**17  # a few such arrays fit in the cache
 _FEWEST_TERMS = 256  # with fewer, a large product waits on memory
 # A vector counts towards the rank if this share of its squared length is new.
 _NEW_DIRECTION = 1e-12
@@ -16,22 +16,22 @@ _PIVOTS_AT_ONCE = 768
 _WEAKEST_PIVOT = 0.01  # relative to the best that waits for a later turn
 
 
-def stretches(length: int, width: int, least: int = 1) -> list[slice]:
-    """Cut ``length`` things of ``width`` cells each into stretches of ``least`` things or more."""
-    return tiles(length, max(_CELLS_AT_ONCE // max(width, 1), least))
+def at_once(width: int, least: int = 1) -> int:
+    """How many things of ``width`` entries each fit in the cache; ``least`` at any rate."""
+    return max(_ENTRIES_AT_ONCE // max(width, 1), least)
 
 
 def inner_products(n_rows: int, length: int, rows: Callable[[slice], Floats]) -> Floats:
-    """Row x row, for rows that are made a stretch of their ``length`` at a time."""
+    """Row x row, for rows that are made a part of their ``length`` at a time."""
     total = np.zeros((n_rows, n_rows), order="F")
-    for stretch in stretches(length, n_rows, _FEWEST_TERMS):
-        total = blas.dsyrk(1.0, rows(stretch).T, beta=1.0, c=total, trans=1, overwrite_c=1)
+    for tile in tiles(length, at_once(n_rows, _FEWEST_TERMS)):
+        total = blas.dsyrk(1.0, rows(tile).T, beta=1.0, c=total, trans=1, overwrite_c=1)
     return symmetric(total)
 
 
 def symmetric(upper: Floats) -> Floats:
     """Fill in, in place, the triangle that ``dsyrk`` leaves at zero."""
-    for band in stretches(len(upper), len(upper), _FEWEST_TERMS):
+    for band in tiles(len(upper), at_once(len(upper), _FEWEST_TERMS)):
         upper[band.stop :, band] = upper[band, band.stop :].T
         upper[band, band] += np.triu(upper[band, band], 1).T
     return upper.T
@@ -65,8 +65,8 @@ def pivoted_root(products: Floats) -> tuple[Floats, Integers]:
             break
         rest, ahead = rest[alive], ahead[:, alive]
         remaining = np.empty((len(rest), len(rest)))
-        for own in tiles(len(rest), _PIVOTS_AT_ONCE):
-            remaining[own] = products[rest[own]].take(rest, axis=1) - ahead[:, own].T @ ahead
+        for tile in tiles(len(rest), _PIVOTS_AT_ONCE):
+            remaining[tile] = products[rest[tile]].take(rest, axis=1) - ahead[:, tile].T @ ahead
         products, left = remaining, left[rest]
     whole = np.concatenate(basis)
     root, done = np.empty((len(whole), len(whole)), order="F"), 0

@@ -1,0 +1,129 @@
+"""The two tests of whether an item is the same in all groups, from a fit in which it is free."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+from scipy import linalg
+
+from cdmref.arrays import Flags, Floats, Integers
+from cdmref.estimation.coverage import Coverage
+from cdmref.estimation.estimator import Estimator
+from cdmref.estimation.fitter import Fitter
+from cdmref.estimation.result import Fit
+from cdmref.estimation.solution import Start
+from cdmref.evaluation.algebra import at_once
+from cdmref.inference.covariance import covariance
+from cdmref.inference.products import tiles
+from cdmref.model.forms import ItemForm
+from cdmref.model.model import Model
+from cdmref.model.predictors import ZERO, independent_columns
+from cdmref.model.priors import Prior
+from cdmref.model.tables import Tables
+from cdmref.parallel import Threads, one_blas_thread
+from cdmref.progress import Progress
+
+# Gives each item's statistic and df, from the fit and from item -> the groups that answered it.
+type Test = Callable[[Fit, dict[int, Flags], bool | None], list[tuple[float, int]]]
+
+_REFIT_TOLERANCE = 1e-6  # leaves a statistic within about 1e-4 of its limit
+
+
+def wald(fit: Fit, tested: dict[int, Flags], progress: bool | None) -> list[tuple[float, int]]:
+    """Items with the same form and the same latent groups held are tested together."""
+    model, found = fit.specification, dict[int, tuple[float, int]]()
+    alike: dict[tuple[ItemForm, bytes], dict[int, Integers]] = defaultdict(dict)
+    for item, answered in tested.items():
+        form = model.forms[item]
+        latent = model.measurement.first_latent[answered, item, None] + np.arange(form.n_latent)
+        alike[form, model.measurement.is_estimated[latent].tobytes()][item] = latent
+    with Progress("Testing the items", None, progress), one_blas_thread():
+        spread = covariance(fit, hold_items=False, progress=False)
+        for (form, _), latent_groups in alike.items():
+            items, stack = list(latent_groups), np.array(list(latent_groups.values()))
+            contrasts = _contrasts(form, model.measurement.is_estimated[stack[0]])
+            stack = stack.reshape(len(items), -1)
+            for tile in tiles(len(items), at_once(stack.shape[1] * spread.jacobian.shape[1])):
+                values, slopes = _on_test_scale(form, fit.params.tables.right[stack[tile]])
+                rows = spread.whitenings(stack[tile], contrasts / slopes[:, None])
+                statistics = (np.matvec(rows, values @ contrasts.T) ** 2).sum(axis=1)
+                tests = zip(statistics.tolist(), rows.any(axis=2).sum(axis=1).tolist(), strict=True)
+                found.update(zip(items[tile], tests, strict=True))
+    return [found[item] for item in tested]
+
+
+def _contrasts(form: ItemForm, is_estimated: Flags) -> Floats:
+    """Differences between the groups' effects, from each group's values in turn.
+
+    Of those that held probabilities tie to others, one stands for all.
+    """
+    design = np.eye(form.n_latent) if form.is_free else form.design[form.representatives]
+    differences = np.diff(np.eye(len(is_estimated)), axis=0)
+    contrasts = np.kron(differences, np.linalg.solve(design.T @ design, design.T)).astype(float)
+    if is_estimated.all():
+        return contrasts
+    moves = [design @ linalg.null_space(design[~flags]) for flags in is_estimated]
+    moved = contrasts @ linalg.block_diag(*moves)
+    return contrasts[independent_columns(np.where(abs(moved) > ZERO, moved, 0.0).T)]
+
+
+def _on_test_scale(form: ItemForm, probabilities: Floats) -> tuple[Floats, Floats]:
+    """The values, and the probabilities' slopes in them."""
+    if form.is_free:
+        # On the arcsine scale a rate's variance does not shrink as it strays towards 0 or 1.
+        return 2 * np.arcsin(np.sqrt(probabilities)), np.sqrt(probabilities * (1 - probabilities))
+    return form.model.link.of(probabilities), form.model.link.slope(probabilities)
+
+
+def likelihood_ratios(
+    fit: Fit, tested: dict[int, Flags], progress: bool | None
+) -> list[tuple[float, int]]:
+    """Under BM the prior counts as data: the shared item keeps the prior of each group's copy."""
+    model, data, estimator = fit.specification, fit.require_data(), fit.estimator
+    start, tol = Start.at(model, fit.params), max(estimator.tol, _REFIT_TOLERANCE)
+
+    def log_prior(latent: Integers, right: Floats) -> float:
+        factors = np.log(Tables.binary(right, fit.params.tables.classes).items)
+        return float(np.vdot(estimator.prior_counts.items[:, latent], factors))
+
+    def share(item: int) -> tuple[float, int]:
+        answered, prior = tested[item], _repeated(estimator, item, int(tested[item].sum()))
+        smaller = _with_shared(model, item)
+        shared = replace(estimator, specification=smaller, prior=prior, tol=tol)
+        reached = Fitter(shared, data).solve(start, threads=threads).objective - shared.log_constant
+        named = model.patterns.first[item] + model.forms[item].named_patterns
+        latent = model.latent_of_pattern[:, named]
+        # What one group's fixed value now holds for all has lost its prior, and must get it back.
+        held = smaller.measurement.held[smaller.latent_of_pattern[:, named]]
+        newly = answered[:, None] & ~np.isnan(held)
+        reached += log_prior(latent[newly], held[newly])
+        idle = latent[~answered].ravel()
+        free = (
+            fit.objective - estimator.log_constant - log_prior(idle, fit.params.tables.right[idle])
+        )
+        df = fit.coverage.n_parameters - Coverage(smaller, fit.coverage.answered).n_parameters
+        return max(2 * (free - reached), 0.0), df
+
+    found = []
+    with Threads() as threads, Progress("Sharing each item", len(tested), progress) as bar:
+        for result in threads.map(share, list(tested)):
+            found.append(result)
+            bar.advance()
+    return found
+
+
+def _with_shared(model: Model, item: int) -> Model:
+    free = tuple(other for other in model.groups.free_items if other != item)
+    return replace(model, groups=replace(model.groups, free_items=free))
+
+
+def _repeated(estimator: Estimator, item: int, times: int) -> Prior | None:
+    """The prior, with one item's pseudo-counts multiplied."""
+    model, prior, shapes = estimator.specification, estimator.prior, estimator.shapes
+    if prior is None or shapes is None:
+        return None
+    named = model.patterns.first[item] + model.forms[item].named_patterns
+    repeated = 1 + times * (shapes.tables.items[::-1, model.latent_of_pattern[0, named]].T - 1)
+    of_item = dict(zip(model.patterns.index[named], map(tuple, repeated), strict=True))
+    return replace(prior, items={**prior.items, **of_item})
