@@ -13,6 +13,7 @@ import pandas as pd
 import pytest
 
 import cdmref
+from cdmref_validation.stress.extensions import COUNTING, Exchangeable, Smoothed
 
 N = 1200
 ITEMS = ["z", "a", "8a", "00592", *(f"q{number}" for number in range(9, 1, -1))]
@@ -20,6 +21,7 @@ ROWS = [[1, 0, 0], [0, 1, 0], [0, 0, 1]] * 3 + [[1, 1, 0], [1, 0, 1], [0, 1, 1]]
 Q = pd.DataFrame(ROWS, ITEMS, ["A1", "A2", "A3"])
 CHAIN = [("A1", "A2"), ("A2", "A3")]
 UNLIKELY = 1e-4
+DRAWN_BY = {"GDINA": "ACDM", "LCDM2": "ACDM", "counting": "LLM", "NIDA": "RRUM", "NIDO": "LLM"}
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,9 @@ class Kind:
     q: pd.DataFrame = field(default_factory=lambda: Q)
     missing: bool = False
     columns: tuple = ()
+    truth: str | None = None  # the items' model, if not the fitted one
+    fixed: object = None  # which of the true probabilities are held
+    given: bool = False
 
 
 KINDS = {
@@ -40,6 +45,23 @@ KINDS = {
     "missing": Kind(missing=True),
     "weights": Kind({"sampling_weights": "weight"}, columns=("weight",)),
     "groups": Kind({"groups": "group", "free_items": ["a", "q2"]}, columns=("group",)),
+    "NIDA": Kind({"model": "NIDA"}),
+    "NIDO among others": Kind(
+        {"model": ["GDINA"] * 6 + ["NIDO"] * 6, "groups": "group"}, columns=("group",)
+    ),
+    "LCDM2": Kind({"model": "LCDM2"}, truth="ACDM"),
+    "a user's model": Kind({"model": COUNTING}, truth="LLM"),
+    "a user's structure": Kind({"structure": Exchangeable()}),
+    "a user's method": Kind({"method": Smoothed()}),
+    "lasso": Kind({"method": cdmref.Lasso(0.002)}, missing=True),
+    "fixed items": Kind({"hierarchy": CHAIN}, fixed=lambda true: true.loc[ITEMS[:3] + ITEMS[-1:]]),
+    "all items fixed": Kind(fixed=lambda true: true, missing=True),
+    "fixed probabilities": Kind(
+        {"model": "ACDM", "groups": "group", "free_items": ["a", "q2"]},
+        columns=("group",),
+        fixed=lambda true: true.loc[[("a", "0"), ("q2", "00"), ("q3", "11")]],
+    ),
+    "given values": Kind(given=True),
     "all at once": Kind(
         {"groups": "group", "sampling_weights": "weight", "hierarchy": CHAIN[:1], "model": "ACDM"},
         missing=True,
@@ -52,7 +74,10 @@ KINDS = {
 def prepared(name):
     """The truth, its fit, and the fit of the same rows as frequencies."""
     kind, rng = KINDS[name], np.random.default_rng(0)
-    model = {"model": kind.options.get("model", "ACDM"), "hierarchy": kind.options.get("hierarchy")}
+    model = {
+        "model": kind.truth or kind.options.get("model", "ACDM"),
+        "hierarchy": kind.options.get("hierarchy"),
+    }
     shape = "higher-order" if name == "higher-order" else "uniform"
     truth = cdmref.simulate(
         kind.q, N, guess=0.1, slip=0.1, distribution=shape, effects="equal", **model
@@ -65,17 +90,29 @@ def prepared(name):
     table = table.assign(**{column: extra[column] for column in kind.columns})
     counted = table.value_counts(dropna=False).reset_index()
     options = kind.options | {"starts": 1}
+    if kind.fixed:
+        options["fixed"] = kind.fixed(truth.parameters.item_probabilities)
     fit = cdmref.fit(table, kind.q, **options)
+    if kind.given:
+        printed = fit.parameters.to_frame().round(3)
+        fit = cdmref.from_parameters(table, kind.q, printed)
+        return truth, fit, cdmref.from_parameters(counted, kind.q, printed, frequencies="count")
     return truth, fit, cdmref.fit(counted, kind.q, frequencies="count", **options)
 
 
 def options_of(fit):
     return {
-        "model": fit.models,
-        "structure": fit.structure,
+        "model": fit.item_models,
+        "structure": fit.specification.structure,
+        "fixed": fit.fixed,
         "hierarchy": fit.hierarchy,
         "starts": 1,
     }
+
+
+def known_items(fit):
+    is_given = fit.item_probabilities.index.isin([] if fit.fixed is None else fit.fixed.index)
+    return fit.q.index.difference(fit.item_probabilities.index[~is_given].unique("item"))
 
 
 def errors(fit, truth):
@@ -85,7 +122,7 @@ def errors(fit, truth):
     )
     assert (table["se"].notna() | (table["note"] != "")).all()
     z = ((table["estimate"] - true.to_numpy()) / table["se"]).dropna()
-    assert 0.4 < z.std() < 1.6
+    assert 0.4 < z.std() < 1.6 or len(known_items(fit)) == len(fit.q)
     return table
 
 
@@ -95,8 +132,8 @@ def item_tests(test):
         assert (table["p"].notna() | (table["note"] != "")).all()
         several = fit.q.index[fit.q.sum(axis="columns") > 1]
         assert table.index.unique("item").tolist() == several.tolist()
-        for item in several:
-            true = fit.models[item].replace("GDINA", "ACDM")  # which drew its data
+        for item in several.difference(known_items(fit)):
+            true = DRAWN_BY.get(fit.models[item], fit.models[item])
             assert not table.loc[(item, true), "p"] < UNLIKELY
             assert table.loc[(item, "DINO"), "p"] < 0.01
         return table
@@ -113,7 +150,7 @@ def selection(fit, truth):
 
 
 def comparison(fit, truth):
-    options = options_of(fit) | {"model": "DINO", "method": fit.method}
+    options = options_of(fit) | {"model": "DINO", "method": fit.estimator.method, "fixed": None}
     table = cdmref.compare(
         fit, cdmref.fit(fit.data, fit.q, free_items=fit.free_items or None, **options)
     )
@@ -135,7 +172,9 @@ def item_fit(fit, truth):
     found = cdmref.item_fit(fit)
     assert found.items.index.unique("item").tolist() == ITEMS
     assert found.pairs[["adjusted_p", "log_odds_adjusted_p"]].to_numpy().min() > 0.01
-    assert found.items["discrimination"].to_numpy() == pytest.approx(0.8, abs=0.15)
+    true = truth.parameters.item_probabilities.groupby(level="item")
+    missed = found.items["discrimination"].sub(true.last() - true.first(), level="item")
+    assert missed.to_numpy() == pytest.approx(0, abs=0.15)
     assert found.items["rmsd"].max() < 0.1
     return found
 
@@ -181,17 +220,20 @@ def dif(test):
         # Any split is free of DIF; this one is the same for rows that are the same.
         frame = fit.data.to_frame()
         if fit.groups is not None:
-            table = cdmref.dif(fit.data, fit.q, test=test, method=fit.method, **options_of(fit))
+            table = cdmref.dif(
+                fit.data, fit.q, test=test, method=fit.estimator.method, **options_of(fit)
+            )
         elif len(frame) == N:
             halves = np.arange(N) // 4 % 2
             table = cdmref.dif(
-                fit.data, fit.q, halves, test=test, method=fit.method, **options_of(fit)
+                fit.data, fit.q, halves, test=test, method=fit.estimator.method, **options_of(fit)
             )
         else:
             return None
         assert table.index.tolist() == ITEMS
-        assert table["p"].min() > UNLIKELY
-        assert table["p"].mean() < 0.85
+        assert set(table.index[table["p"].isna()]) == set(known_items(fit))
+        assert not table["p"].min() <= UNLIKELY
+        assert not table["p"].mean() >= 0.85
         return table
 
     return run
@@ -226,6 +268,8 @@ def reason_to_refuse(analysis, kind):
     weighted = "weight" in kind.columns
     if analysis == "hierarchy" and "hierarchy" not in kind.options:
         return "no hierarchy"
+    if "DIF" in analysis and not isinstance(kind.options.get("method", ""), str):
+        return "not chi-square under"
     return "weight" if weighted and analysis in ("hierarchy", "LR DIF") else None
 
 

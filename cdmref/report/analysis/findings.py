@@ -157,12 +157,18 @@ def _fit(fit: Fit, _: Outcomes) -> _Said:
     return tone if worries else NOTE if fit.is_given else FINE, " ".join([text, *worries])
 
 
-def _model_fit(result: ModelFit, _: Outcomes) -> _Said:
+def _model_fit(result: ModelFit, analysis: Outcomes) -> _Said:
     srmsr = f"SRMSR {result.srmsr:.3f} ({result.srmsr_beyond_chance:.3f} beyond chance)"
     if result.note:
         return NOTE, result.note + f" {srmsr}." * (result.srmsr >= 0)
     test = f"M2 = {result.m2:.1f} on {result.df:,} df, {p_text(result.p)}"
     sizes = f"RMSEA {result.rmsea:.3f}, {srmsr}"
+    may_lie_off = analysis.fit.is_given or not analysis.fit.estimator.method.is_built_in
+    if result.p >= LEVEL and may_lie_off and result.srmsr_beyond_chance >= CLOSE_FIT:
+        return REVIEW, (
+            f"M2 finds no misfit in the model ({test}), but these values of it do not reproduce "
+            f"the correlations closely: {sizes}."
+        )
     if result.p >= LEVEL:
         return FINE, f"No misfit is detected ({test}): {sizes}."
     if max(result.rmsea, result.srmsr_beyond_chance) < CLOSE_FIT:
@@ -209,11 +215,13 @@ def _q_validation(result: QValidation, _: Outcomes) -> _Said:
 def _selection(result: Selection, analysis: Outcomes) -> _Said:
     found = analysis.fit.diagnostics
     silent = found.unanswered_items + found.constant_items
-    judged = result.tests.index.unique("item").difference(silent, sort=False)
+    estimated = result.tests[result.tests["note"] != "fixed"]
+    judged = estimated.index.unique("item").difference(silent, sort=False)
     if (chosen := result.models[judged].value_counts()).empty:
-        return NOTE, "No item on several attributes has both right and wrong answers."
+        return NOTE, "No estimated item on several attributes has both right and wrong answers."
+    kind = "item" if len(estimated) == len(result.tests) else "estimated item"
     text = (
-        f"For the {counted(int(chosen.sum()), 'item')} on several attributes the data favour "
+        f"For the {counted(int(chosen.sum()), kind)} on several attributes the data favour "
         f"{', '.join(f'{model} ({count})' for model, count in chosen.items())}."
     )
     if analysis.comparison is not None:

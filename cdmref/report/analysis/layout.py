@@ -221,8 +221,7 @@ def _selection(result: Selection, analysis: Outcomes) -> _Blocks:
         pd.DataFrame(choices).loc[p.index].join(p),
     )
     if (comparison := analysis.comparison) is not None:
-        table = _criteria(comparison.drop(columns="method"))
-        yield _table("Both sets of models, by maximum likelihood.", table)
+        yield _table("Both sets of models, each with its method.", _criteria(comparison))
     else:
         yield _Block(f"The two sets are not compared. {analysis.skipped['comparison']}")
 
