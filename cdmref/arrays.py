@@ -11,3 +11,9 @@ type Flags = NDArray[np.bool_]
 
 WRONG, RIGHT = 0, 1
 MISSING = 254  # above every answer category
+
+
+def read_only[T: np.generic](array: NDArray[T]) -> NDArray[T]:
+    """The array, locked, as one that is kept between fits and shown to users' code must be."""
+    array.flags.writeable = False
+    return array

@@ -4,6 +4,7 @@ An item model is stored whole, as its design matrices. Of a structure or a metho
 is stored, which suffices for the estimates and for scoring people.
 """
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NoReturn
@@ -17,6 +18,7 @@ from cdmref.estimation.estimates import Estimates
 from cdmref.estimation.lasso import Lasso
 from cdmref.estimation.method import Method, Point
 from cdmref.estimation.methods import METHODS
+from cdmref.estimation.solution import Solution
 from cdmref.model.attributes import Attributes
 from cdmref.model.item_models import ItemModel, item_model
 from cdmref.model.model import Model
@@ -25,6 +27,9 @@ from cdmref.model.structures import Structure, read_structure
 from cdmref.model.tables import Counts, Params
 
 type _Record = Mapping[str, Any]
+
+_SAME = 1e-10
+_SAME_PROPORTION = 0.01  # given estimates may have been rounded
 
 
 class Mismatch(InputError):
@@ -45,13 +50,13 @@ def describe(fit: Estimates) -> dict[str, Any]:
     if models:
         found["item_models"] = list(models.values())
     if not model.structure.is_built_in:
-        found["structure"] = {"terms": model.structure.terms(model.attributes)}
+        found["structure"] = {"terms": list(map(str, model.structure.terms(model.attributes)))}
     if not method.is_built_in:
         found["method"] = {
             "is_lasso": type(method) is Lasso,
             "description": method.description,
             "monotone": bool(method.monotone),
-            "settings": method.settings(),
+            "settings": {name: float(value) for name, value in method.settings().items()},
             "zeroed": np.flatnonzero(method.zeroed(Point(model, fit.params, fit.n))).tolist(),
         }
     return {"definitions": found}
@@ -159,3 +164,23 @@ class _StoredMethod(Method):
 
     def settings(self) -> dict[str, float]:
         return dict(self._outline["settings"])
+
+
+def require_same_values(
+    model: Model, given: Method | None, is_structure_given: bool, solution: Solution, n: int
+) -> None:
+    """A name does not show that the code given to ``load`` is the fit's, but its values do."""
+    params = solution.params
+    if given is not None:
+        log_prior = given.log_prior(Point(model, params, n))
+        if not math.isclose(solution.loglik + log_prior, solution.objective, rel_tol=_SAME):
+            raise Mismatch(
+                f"This {given.name} is not the saved fit's: its log-prior at the estimates is "
+                f"{log_prior:.6g}, not {solution.objective - solution.loglik:.6g}."
+            )
+    if is_structure_given:
+        found = [model.structure.proportions(model.attributes, row) for row in params.structure]
+        if abs(found - params.tables.classes).max() > _SAME_PROPORTION:
+            raise Mismatch(
+                f"This {model.structure.name} does not give the saved fit's proportions."
+            )

@@ -15,6 +15,7 @@ from cdmref.data.responses import Responses
 from cdmref.estimation import em
 from cdmref.estimation.e_step import Enumerate, lookups_per_update
 from cdmref.estimation.estimator import CRITERIA, Estimator
+from cdmref.estimation.guarded import Guarded
 from cdmref.estimation.pace import Pace
 from cdmref.model.tables import Params, Tables
 from cdmref.parallel import Threads, stop_if_cancelled
@@ -69,14 +70,15 @@ class Readable(Driver):
             self._e_step.threads = threads
         self._state = em.first_state(self._model, self._e_step, start, structure, method.monotone)
         runs.begin(self._run, layout.pack(start.items, start.classes))
-        Pace(estimator, self._run, self._settings(estimator.tol, 1)).begin(*self._state[:3])
+        Pace(estimator, self._run, self._settings(estimator.tol, 1)).begin(self._state)
 
     def advance(self, tol: float, max_updates: int) -> Floats:
-        method, pace = (
-            self._estimator.method,
-            Pace(self._estimator, self._run, self._settings(tol, max_updates)),
-        )
+        method, settings = self._estimator.method, self._settings(tol, max_updates)
+        method = method if method.is_built_in else Guarded(method)
+        pace = Pace(self._estimator, self._run, settings)
         self._state = em.iterate(self._model, method, self._e_step, self._data.n, self._state, pace)
+        if isinstance(method, Guarded):
+            method.require_valid(self._model, self._state.params)
         return np.array(pace.trace)
 
     def params(self) -> Params:

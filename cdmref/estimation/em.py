@@ -3,25 +3,15 @@
 ``methods.py`` has the M-steps, and ``e_step.py`` the E-step. Equation numbers are as there.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
 from cdmref.arrays import Floats
 from cdmref.estimation.e_step import EStep
 from cdmref.estimation.method import Method, Point
 from cdmref.estimation.pace import Pace
+from cdmref.estimation.solution import State
 from cdmref.model.model import Model
-from cdmref.model.tables import PROPORTION_FLOOR, Counts, Params, Tables
-
-
-class State(NamedTuple):
-    """Estimates, the counts expected under them, and the two terms of their objective."""
-
-    params: Params
-    counts: Counts
-    loglik: float
-    log_prior: float
+from cdmref.model.tables import PROPORTION_FLOOR, Params, Tables
 
 
 def iterate(
@@ -29,18 +19,16 @@ def iterate(
 ) -> State:
     """Alternate the two steps on a sample of ``n`` people, until the estimates stop moving.
 
-    Without acceleration ``pace.counts()`` are always ``state.counts``, and every trial is kept.
+    ``pace`` holds the stopping rule and the accelerator. Without acceleration it always offers
+    ``state.counts``, and keeps every trial: that is the textbook iteration.
     """
-    while pace.goes_on():
-        params = method.update(model, pace.counts(), state.params)  # the M-step
-        while pace.revises(params):  # the stopping rule judges it, and may ask for other counts
-            params = method.update(model, pace.counts(), state.params)
-        if pace.has_finished():
-            break
-        counts, loglik = e_step(params.factors)  # (3) to (5)
-        trial = State(params, counts, loglik, method.log_prior(Point(model, params, n)))
-        if pace.keeps(*trial[1:]):
-            state = trial
+    for counts in pace.offers():  # the last E-step's, or an extrapolation of the last few
+        params = method.update(model, counts, state.params)  # the M-step, (6) to (10)
+        if pace.wants_to_try(params):  # not if it shows convergence, or that a jump would do better
+            expected, loglik = e_step(params.factors)  # the E-step, (3) to (5)
+            trial = State(params, expected, loglik, method.log_prior(Point(model, params, n)))
+            if pace.keeps(trial):  # an extrapolation must not lower loglik + log prior
+                state = trial
     return state
 
 

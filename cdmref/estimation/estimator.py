@@ -140,4 +140,6 @@ def read_method(given: str | Method) -> Method:
     """Check the ``method`` option of a fit."""
     if isinstance(given, type) and issubclass(given, Method):
         raise InputError(f"method needs an instance: write {given.__name__}(...), with brackets.")
+    if str(given).casefold() == "lasso":
+        raise InputError("For the lasso, write method=cdmref.Lasso(), or give it a strength.")
     return given if isinstance(given, Method) else choose("method", given, METHODS)

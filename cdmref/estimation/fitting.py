@@ -176,7 +176,8 @@ def _best_on_path(
         fits[best] = fits[best] if is_higher(fits[best], afresh) else afresh
     indices = "loglik", "objective", "n_parameters", "aic", "bic", "converged"
     rows = (
-        each.estimator.method.settings() | {name: getattr(each, name) for name in indices}
+        {name: float(value) for name, value in each.estimator.method.settings().items()}
+        | {name: getattr(each, name) for name in indices}
         for each in fits
     )
     return replace(fits[best], path_rows=tuple(rows))

@@ -1,5 +1,6 @@
 """A fit at estimates that were made elsewhere."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from cdmref.estimation.estimator import MOST_UPDATES, TOLERANCE, Algorithm, Esti
 from cdmref.estimation.fitting import require_people, with_method_as_it_is
 from cdmref.estimation.method import Method, Point
 from cdmref.estimation.result import Fit
+from cdmref.estimation.scoring import check_reading
 from cdmref.estimation.search import Search
 from cdmref.estimation.solution import Solution
 from cdmref.estimation.stating import state_model
@@ -102,11 +104,12 @@ def from_parameters(
     if idle := [name for name in ("starts", "progress") if reading.pop(name, None)]:
         raise InputError(f"Nothing is estimated at given values, so leave out {listing(idle)}.")
     seed = whole_number("seed", seed, least=0)
+    check_reading(responses, reading)
     data, checked_q = read_data(responses, q, **reading)
     require_people(data)
     stated = state_model(data, checked_q, model, structure, hierarchy, free_items, fixed)
     estimator = Estimator(stated, chosen, prior, algorithm or Algorithm(), tol, max_iter)
-    params = _params(estimator, parameters_for(checked_q, parameters))
+    params = _params(estimator, parameters_for(checked_q, parameters), data.n)
     no_search = Search((), 0, 0, 0, 0, None)
     result = Fit(estimator, _solution(estimator, data, params), no_search, data, data.n, seed)
     warn_of(problems(result))
@@ -173,7 +176,7 @@ def _of_same_test(fit: Fit, q: QMatrix) -> Parameters:
     return fit.parameters
 
 
-def _params(estimator: Estimator, parameters: Parameters) -> Params:
+def _params(estimator: Estimator, parameters: Parameters, n: int) -> Params:
     """The given probabilities, with the effects and structure that come nearest to them."""
     model = estimator.specification
     by_pattern, proportions = model.labels.unlabel(parameters)
@@ -181,16 +184,28 @@ def _params(estimator: Estimator, parameters: Parameters) -> Params:
     right = np.where(model.measurement.is_estimated, right, model.measurement.held)
     _require_item_models(model, estimator.method, by_pattern, right)
     effects = model.effects_at(right)
-    effects[abs(effects) < _NO_EFFECT] = 0.0
+    blurred = np.where(abs(effects) < _blur(model, by_pattern, right), 0.0, effects)
     shares = (proportions / proportions.sum(axis=1, keepdims=True)).clip(PROPORTION_FLOOR)
     structure = model.structure.recovered(model.attributes, shares)
-    params = Params(effects, structure, Tables.binary(right, shares))
+    params = Params(blurred, structure, Tables.binary(right, shares))
+    zeroed = estimator.method.zeroed(Point(model, params, n))
+    params = replace(params, effects=np.where(zeroed, 0.0, effects))
     if (miss := abs(model.fit_structure(shares, params)[1] - shares).max()) > _slack(proportions):
         raise InputError(
             f"The class proportions do not have the {model.structure.name} structure: the nearest "
             f"that do differ by up to {miss:.2g}. State the one that they were estimated with."
         )
     return params
+
+
+def _blur(model: Model, given: Floats, right: Floats) -> Floats:
+    """By effect: what the rounding of the probabilities can make of an effect of zero."""
+    decimals, blur = decimals_of(given), np.full(model.measurement.n_effects, _NO_EFFECT)
+    error = 0.5 * 10.0**-decimals if decimals else PROBABILITY_FLOOR
+    for predictor, _, latent_groups, effects in model.measurement.batches:
+        slopes = predictor.link.slope(right[latent_groups[:, predictor.basis]])
+        blur[effects] += error / slopes @ abs(predictor.inverse).T
+    return blur
 
 
 def _require_item_models(model: Model, method: Method, given: Floats, right: Floats) -> None:

@@ -11,10 +11,10 @@ import numpy as np
 from cdmref.arrays import Flags
 from cdmref.errors import InputError, listing
 from cdmref.estimation.method import Method, Point
-from cdmref.estimation.methods import observed_rates
+from cdmref.estimation.methods import maximise
 from cdmref.model.model import Model
 from cdmref.model.priors import Prior
-from cdmref.model.tables import Counts, Params, Tables
+from cdmref.model.tables import Counts, Params
 
 # Six to a decade. The first is negligible beside a standard error with a million people, and the
 # last is above the steepest gradient of a logit, which is a quarter for each person.
@@ -64,10 +64,7 @@ class Lasso(Method):
 
     def update(self, model: Model, counts: Counts, params: Params) -> Params:
         l1 = counts.classes.sum() * self._strength * ~model.measurement.is_intercept
-        rates = observed_rates(counts, params)
-        effects, right = model.fit_items(rates, counts.total, params, monotone=self.monotone, l1=l1)
-        structure, proportions = model.fit_structure(counts.classes, params)
-        return Params(effects, structure, Tables.binary(right, proportions))
+        return maximise(model, counts, params, self.monotone, l1)
 
     def log_prior(self, point: Point) -> float:
         return -point.n * self._strength * abs(point.effects[~point.is_intercept]).sum()

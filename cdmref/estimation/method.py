@@ -1,6 +1,7 @@
 """What an estimator must say: its M-step, and what its objective adds to the log-likelihood."""
 
 from dataclasses import dataclass
+from numbers import Real
 from typing import Self
 
 import numpy as np
@@ -31,7 +32,7 @@ class Point:
     @property
     def effects(self) -> Floats:
         """Each free effect once, on its item's link."""
-        return self.params.effects
+        return self.params.effects.copy()
 
     @property
     def terms(self) -> pd.MultiIndex:
@@ -41,7 +42,7 @@ class Point:
     @property
     def is_intercept(self) -> Flags:
         """Whether each is the same for all reduced patterns of an item."""
-        return self.model.measurement.is_intercept
+        return self.model.measurement.is_intercept.copy()
 
     @property
     def probabilities(self) -> Floats:
@@ -51,7 +52,7 @@ class Point:
     @property
     def proportions(self) -> Floats:
         """Group x profile."""
-        return self.params.tables.classes
+        return self.params.tables.classes.copy()
 
 
 class Method:
@@ -118,11 +119,13 @@ class Method:
         return (self,)
 
     def settings(self) -> dict[str, float]:
-        """What tells the variants on a path apart."""
+        """Numbers that tell the variants on a path apart; the summary shows them."""
         return {}
 
     def prepared(self, model: Model, prior: Prior | None) -> Self:
         """The method, ready for this model; or the reason why it cannot estimate it."""
+        if not all(isinstance(value, Real) for value in self.path()[0].settings().values()):
+            raise InputError(f"The settings of {self.name} must be numbers.")
         if prior is not None:
             raise InputError(
                 f"{self.name} is {self.description} and takes no prior. "

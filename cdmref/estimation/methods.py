@@ -22,6 +22,19 @@ from cdmref.model.structures import SATURATED
 from cdmref.model.tables import Counts, Params, Tables
 
 
+def maximise(
+    model: Model, counts: Counts, params: Params, monotone: bool, l1: Floats | None = None
+) -> Params:
+    """The M-step of maximum likelihood, less the lasso's ``l1 @ abs(effects)`` if there is one."""
+    n, rates = counts.total, params.tables.right.copy()  # an empty latent group keeps its own
+    np.divide(counts.right, n, out=rates, where=n > LEAST_WEIGHT)  # (6) P = r / n
+    # Those rates are a saturated item's estimates. Under the order (9), or in a reduced model,
+    # the estimates are the constrained maximum (10) of the same binomial likelihood.
+    effects, right = model.fit_items(rates, n, params, monotone=monotone, l1=l1)
+    structure, proportions = model.fit_structure(counts.classes, params)  # (7) pi = n / N
+    return Params(effects, structure, Tables.binary(right, proportions))
+
+
 @dataclass(frozen=True)
 class MaximumLikelihood(Method):
     """EM, and EMM, which keeps every item monotone."""
@@ -33,12 +46,7 @@ class MaximumLikelihood(Method):
     is_built_in = True
 
     def update(self, model: Model, counts: Counts, params: Params) -> Params:
-        rates = observed_rates(counts, params)  # (6) P = r / n
-        # Those rates are a saturated item's estimates. Under the order (9), or in a reduced model,
-        # the estimates are the constrained maximum (10) of the same binomial likelihood.
-        effects, right = model.fit_items(rates, counts.total, params, monotone=self.monotone)
-        structure, proportions = model.fit_structure(counts.classes, params)  # (7) pi = n / N
-        return Params(effects, structure, Tables.binary(right, proportions))
+        return maximise(model, counts, params, self.monotone)
 
 
 @dataclass(frozen=True)
@@ -105,7 +113,11 @@ class VariationalBayes(Method):
         return Variational(model.effects_at(means.right), params.structure, means, shapes, logs)
 
     def log_prior(self, point: Point) -> float:
-        """Minus the divergence from the prior. With the E-step's sum of logs, that is the ELBO."""
+        """Minus the divergence from the prior. With the E-step's sum of logs, that is the ELBO.
+
+        For each distribution it is log B(shapes) - log B(prior) - sum of (shapes - prior) E log P,
+        where B is the multivariate Beta function.
+        """
         prior, params = self.prior_shapes, point.params
         assert isinstance(params, Variational)
         shapes, logs, free = params.shapes, params.expected_logs, prior.is_estimated
@@ -125,14 +137,6 @@ METHODS: dict[str, Method] = {
         VariationalBayes(),
     )
 }
-
-
-def observed_rates(counts: Counts, params: Params) -> Floats:
-    """Each latent group's share of right answers. One that nobody is in keeps its probability."""
-    total = counts.total
-    return np.divide(
-        counts.right, total, out=params.tables.right.copy(), where=total > LEAST_WEIGHT
-    )
 
 
 def _log(tables: Tables) -> Tables:

@@ -1,13 +1,14 @@
 """The accelerator and the stopping rule, for the loop in ``em.py``. The engine computes both."""
 
 import math
+from collections.abc import Iterator
 from functools import partial
 
 from cdmref._engine import layout, pace
 from cdmref._engine import run as runs
-from cdmref.arrays import Floats
 from cdmref.errors import InputError
 from cdmref.estimation.estimator import Estimator
+from cdmref.estimation.solution import State
 from cdmref.model.tables import Counts, Params, Tables
 from cdmref.parallel import stop_if_cancelled
 
@@ -25,40 +26,32 @@ class Pace:
         self.trace: list[float] = []
         self._estimator, self._run, self._status = estimator, run, run.status[0]
         self._call = partial(pace.call, estimator.objective, settings, run)
+        self._is_revised = False
 
-    def begin(self, params: Params, counts: Counts, loglik: float) -> None:
+    def begin(self, state: State) -> None:
         """Take note of the start."""
-        self.goes_on()
-        self.revises(params)
-        self.keeps(counts, loglik, 0.0)
+        self._call(pace.PROPOSE)
+        self.wants_to_try(state.params)
+        self.keeps(state)
 
-    def goes_on(self) -> bool:
-        """Whether another update is due."""
-        stop_if_cancelled()
-        return self._call(pace.PROPOSE)
+    def offers(self) -> Iterator[Counts]:
+        """The counts for each M-step, until the run ends."""
+        while self._is_revised or self._call(pace.PROPOSE):
+            stop_if_cancelled()
+            source = self._run.trial_source.copy()
+            yield Tables(*layout.unpack(source, self._estimator.specification.classes))
 
-    def counts(self) -> Counts:
-        """The last E-step's counts, or an extrapolation of the last few."""
-        return self._tables(self._run.trial_source.copy())
-
-    def revises(self, params: Params) -> bool:
-        """Whether to make the M-step again, as ``counts`` have changed."""
-        if not isinstance(params, Params):
-            raise InputError(
-                f"The update of {self._estimator.method.name} returned {type(params).__name__}. It "
-                "must return Params, such as model.params_from(effects, counts, params)."
-            )
+    def wants_to_try(self, params: Params) -> bool:
+        """Apply the stopping rule to an M-step's result; say whether it needs an E-step."""
         self._run.trial_estimates[:] = layout.pack(params.tables.items, params.tables.classes)
-        return self._call(pace.REVISE)
-
-    def has_finished(self) -> bool:
-        """Whether the last M-step showed that the estimates before it have converged."""
-        if finished := self._status["step"] == runs.FINISHED:
+        self._is_revised = self._call(pace.REVISE)
+        if has_finished := self._status["step"] == runs.FINISHED:
             self._settle()
-        return bool(finished)
+        return not (self._is_revised or has_finished)
 
-    def keeps(self, counts: Counts, loglik: float, log_prior: float) -> bool:
-        """Whether to keep the update: an extrapolated one must not lower the objective."""
+    def keeps(self, trial: State) -> bool:
+        """Whether the trial replaces the estimates."""
+        _, counts, loglik, log_prior = trial
         self._run.trial_counts[:] = layout.pack(counts.items, counts.classes)
         self._status["trial_loglik"], self._status["trial_log_prior"] = loglik, log_prior
         if (kept := self._settle()) and not math.isfinite(loglik + log_prior):
@@ -73,6 +66,3 @@ class Pace:
         if self._status["updates"] > 0:
             self.trace.append(float(self._status["objective"]))
         return kept
-
-    def _tables(self, buffer: Floats) -> Tables:
-        return Tables(*layout.unpack(buffer, self._estimator.specification.classes))

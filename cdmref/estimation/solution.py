@@ -1,6 +1,7 @@
-"""Where a run starts, and where it ended."""
+"""Where a run starts, where it stands, and where it ended."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from cdmref.arrays import Floats
 from cdmref.model.model import Model
@@ -27,6 +28,15 @@ class Start:
     def given(cls, model: Model, right: Floats, proportions: Floats) -> "Start":
         """Probabilities that may obey the model, and must then be kept."""
         return cls(right, proportions, model.structure.start_for(model.attributes, proportions))
+
+
+class State(NamedTuple):
+    """Estimates, the counts expected under them, and the two terms of their objective."""
+
+    params: Params
+    counts: Counts
+    loglik: float
+    log_prior: float
 
 
 @dataclass(frozen=True, eq=False)

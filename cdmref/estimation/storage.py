@@ -80,6 +80,10 @@ def load(
         solution, search = _results(record, estimator.specification)
         answered = _answered(record, estimator.specification, solution)
         n, seed, digest = int(record["n"]), int(record["seed"]), str(record["data_digest"])
+        given = None if method is None else estimator.method
+        definitions.require_same_values(
+            estimator.specification, given, structure is not None, solution, n
+        )
         design_effect = float(record["design_effect"])
         is_in_order = (_is_as_written if is_first_version else _is_as_listed)(
             record, estimator.specification

@@ -5,14 +5,16 @@ usually one item. A model with shared effects is one block over all its items, a
 between groups of people has a block for each, and a held probability is an offset.
 """
 
+import reprlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from cdmref.arrays import Flags, Floats, Integers
+from cdmref.arrays import Flags, Floats, Integers, read_only
 from cdmref.errors import InputError, listing
 from cdmref.model.forms import ItemForm
 from cdmref.model.groups import Groups
@@ -115,7 +117,7 @@ class Measurement:
     @cached_property
     def is_estimated(self) -> Flags:
         """By latent group: whether it is not held."""
-        return np.isnan(self.held)
+        return read_only(np.isnan(self.held))
 
     @cached_property
     def n_effects(self) -> int:
@@ -125,7 +127,8 @@ class Measurement:
     @cached_property
     def is_intercept(self) -> Flags:
         """Whether each of them is the same for all reduced patterns of an item."""
-        return np.array([flag for block in self.blocks for flag in block.is_intercept], bool)
+        flags = [flag for block in self.blocks for flag in block.is_intercept]
+        return read_only(np.array(flags, bool))
 
     @cached_property
     def batches(self) -> list[Batch]:
@@ -155,6 +158,16 @@ class Measurement:
     def block_of(self, group: int, item: int) -> Block | None:
         """An item's block, even if all its effects are held; ``None`` if it was never modelled."""
         return self._by_first_latent.get(int(self.first_latent[group, item]))
+
+    def by_effect(self, values: ArrayLike) -> Floats:
+        """Check a user's vector, as the compiled solver checks no index."""
+        try:
+            return np.array(values, float).reshape(self.n_effects)
+        except (TypeError, ValueError):
+            raise InputError(
+                f"Expected a number for each of the {self.n_effects} effects, as in "
+                f"params.effects, not {reprlib.repr(values)}."
+            ) from None
 
     def effects_of(self, group: int, item: int) -> slice:
         """The free effects on which an item depends, or any other item of its block."""
@@ -186,7 +199,7 @@ class Measurement:
 
     @cached_property
     def _assembled(self) -> tuple[list[Block], Floats]:
-        held, numbers = self._given(), np.arange(self.n_latent)
+        held, numbers = self._given(), read_only(np.arange(self.n_latent))
         first_latent, blocks, n_effects = self.first_latent.tolist(), [], 0
         for group, items in self._members():
             form, first = self.forms[items[0]], first_latent[group or 0]
@@ -214,7 +227,7 @@ class Measurement:
             blocks.append(
                 Block(predictor, latent, effects, tuple(items), group, is_intercept, expansion)
             )
-        return blocks, held
+        return blocks, read_only(held)
 
     def _given(self) -> Floats:
         held = np.full(self.n_latent, np.nan)

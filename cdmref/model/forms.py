@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 
 import numpy as np
 import pandas as pd
@@ -117,15 +117,28 @@ def item_form(model: ItemModel, n_required: int, prerequisites: Prerequisites = 
     return form_on(model, lattice(n_required, prerequisites))
 
 
-@lru_cache(maxsize=4096)
 def form_on(model: ItemModel, patterns: Lattice) -> ItemForm:
-    """The same for a lattice. The design is asked for once."""
+    """The same for a lattice. A user's design is asked for anew, as what it reads may change."""
+    if model.is_built_in:
+        return _built_in_form(model, patterns)
     design, terms = _checked_design(model, patterns.patterns)
+    return _form(model, patterns, design.tobytes(), tuple(terms))
+
+
+@cache
+def _built_in_form(model: ItemModel, patterns: Lattice) -> ItemForm:
+    design, terms = _checked_design(model, patterns.patterns)
+    return _form.__wrapped__(model, patterns, design.tobytes(), tuple(terms))
+
+
+@lru_cache(maxsize=1024)
+def _form(model: ItemModel, patterns: Lattice, entries: bytes, terms: tuple[str, ...]) -> ItemForm:
+    design = np.frombuffer(entries).reshape(-1, len(terms))
     if not model.shared:  # else only all its items together can tell which effects are needed
         kept = independent_columns(design)
-        design, terms = design[:, kept], [terms[column] for column in kept]
+        design, terms = design[:, kept], tuple(terms[column] for column in kept)
     _, first, latent = np.unique(design, axis=0, return_index=True, return_inverse=True)
-    return ItemForm(model, patterns, design, tuple(terms), first.argsort().argsort()[latent])
+    return ItemForm(model, patterns, design, terms, first.argsort().argsort()[latent])
 
 
 def _checked_design(model: ItemModel, patterns: Codes) -> tuple[Floats, list[str]]:
@@ -152,6 +165,11 @@ def _checked_design(model: ItemModel, patterns: Codes) -> tuple[Floats, list[str
         if not given.columns.is_unique:
             raise InputError(f"{subject} gives two effects the same name.")
         return design, list(map(str, given.columns))
+    if model.shared:
+        raise InputError(
+            f"{model.name} shares effects of the same name between items, so its design must be a "
+            'DataFrame with named columns, such as "intercept" and "{0} slope".'
+        )
     return design, [_name(*column, patterns) for column in enumerate(design.T)]
 
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -35,7 +35,8 @@ class ItemModel:
     link
         ``"identity"``, ``"logit"`` or ``"log"``.
     shared
-        Whether effects of the same name are one parameter for all items with this model.
+        Whether effects of the same name are one parameter for all items with this model. The design
+        must then name them.
 
     Examples
     --------
@@ -64,7 +65,7 @@ class ItemModel:
             )
         vars(self).update(name=name, design=design, link=read_link(link), shared=bool(shared))
 
-    @property
+    @cached_property
     def is_built_in(self) -> bool:
         """Whether its name alone gives this model."""
         return _built_in(self.name) is self

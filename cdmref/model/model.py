@@ -47,16 +47,19 @@ class Model:
 
     def _able_to_hold(self, fixed: Floats) -> tuple[ItemModel, ...]:
         """An item whose probabilities are all given is known, even if they break its model."""
-        items = zip(self.item_models, self.patterns.lattices, self.patterns.slices, strict=True)
-        return tuple(
-            model
-            if all(
-                np.isnan(row).any() or obeys(form_on(model, lattice), row)
-                for row in fixed[:, patterns]
-            )
-            else GDINA
-            for model, lattice, patterns in items
-        )
+        models = list(self.item_models)
+        for item, patterns in enumerate(self.patterns.slices):
+            known = [row for row in fixed[:, patterns] if not np.isnan(row).any()]
+            lattice = self.patterns.lattices[item]
+            if not all(obeys(form_on(models[item], lattice), row) for row in known):
+                if len(known) < len(fixed):
+                    raise InputError(
+                        f"Item {self.q.items[item]!r} is fixed in one group at values that its "
+                        f"{models[item].name} model does not give, and estimated in another. Give "
+                        "it the model GDINA, or hold fewer of its probabilities."
+                    )
+                models[item] = GDINA
+        return tuple(models)
 
     def __reduce__(self) -> tuple[object, ...]:
         return specify, tuple(getattr(self, field.name) for field in fields(self))
@@ -92,7 +95,9 @@ class Model:
     @cached_property
     def forms(self) -> list[ItemForm]:
         """Each item's design matrix and latent groups."""
-        return list(map(form_on, self.item_models, self.patterns.lattices))
+        kinds = list(zip(self.item_models, self.patterns.lattices, strict=True))
+        distinct = {kind: form_on(*kind) for kind in dict.fromkeys(kinds)}
+        return [distinct[kind] for kind in kinds]
 
     @cached_property
     def measurement(self) -> Measurement:
@@ -222,7 +227,7 @@ class Model:
 
     def probabilities(self, effects: Floats) -> Floats:
         """The probability of a right answer that these effects give each latent group."""
-        right = self.measurement.held.copy()
+        right, effects = self.measurement.held.copy(), self.measurement.by_effect(effects)
         for batch in self.measurement.batches:
             right[batch.latent_groups] = batch.predictor.probabilities(effects[batch.effects])
         return right.clip(PROBABILITY_FLOOR, 1 - PROBABILITY_FLOOR)
@@ -236,6 +241,7 @@ class Model:
     def params_from(self, effects: Floats, counts: Counts, start: Params) -> Params:
         """Complete an M-step that found these effects, by that of the class proportions."""
         structure, proportions = self.fit_structure(counts.classes, start)
+        effects = self.measurement.by_effect(effects)
         return Params(effects, structure, Tables.binary(self.probabilities(effects), proportions))
 
 
@@ -249,7 +255,9 @@ def specify(
 ) -> Model:
     """The model, shared between the fits of a study or a bootstrap."""
     attributes, groups = attributes or read_attributes(q.attributes), groups or Groups()
-    make = _remembered if structure.is_built_in else Model  # a user's may change between fits
+    # What a user's code computes may change between fits.
+    is_constant = structure.is_built_in and all(model.is_built_in for model in set(item_models))
+    make = _remembered if is_constant else Model
     return make(q, item_models, attributes, structure, groups, fixed)
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from cdmref.arrays import Flags, Floats, Integers
+from cdmref.arrays import Flags, Floats, Integers, read_only
 from cdmref.model.links import Link
 
 ZERO = 1e-9  # relative to a design's entries
@@ -48,7 +48,7 @@ class Predictor:
         affine, moves = np.column_stack([design, offset]), design.any(axis=1)
         order = affine[edges[:, 1]] - affine[edges[:, 0]]
         among_moving = (moves.cumsum() - 1)[edges[moves[edges].all(axis=1)]]
-        return cls(link, design[moves], offset[moves], order, among_moving)
+        return cls(link, read_only(design[moves]), read_only(offset[moves]), order, among_moving)
 
     @cached_property
     def is_free(self) -> bool:

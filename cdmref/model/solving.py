@@ -39,7 +39,9 @@ class BlockSolver:
             self._local.space = mstep.block_space(self.arrays)
         space, right = self._local.space, np.empty(len(rates))
         space.rates[:], space.weights[:] = rates, weights
-        start, l1 = (_NONE if each is None else self._by_effect(each) for each in (start, l1))
+        start, l1 = (
+            _NONE if each is None else self.measurement.by_effect(each) for each in (start, l1)
+        )
         mstep.solve_blocks_afresh(self.arrays, space, bool(monotone), start, l1, right)
         return self.all_effects(space.effects, right), right
 
@@ -58,18 +60,11 @@ class BlockSolver:
         closed, others = list[Block](), list[Block]()
         for block in self.measurement.blocks:
             (closed if self._is_closed(block) else others).append(block)
-        held, n_effects = self.measurement.held, self.measurement.n_effects
+        held, n_effects = self.measurement.held.copy(), self.measurement.n_effects
         return layout.Measurement(held, n_effects, _orders(closed), _predictors(others))
 
     def _is_closed(self, block: Block) -> bool:
         return block.expansion is None and block.predictor.is_free and not self.penalised
-
-    def _by_effect(self, values: Floats) -> Floats:
-        """The compiled solver checks no index."""
-        array = np.array(values, float)
-        if array.shape != (self.measurement.n_effects,):
-            raise ValueError(f"Expected {self.measurement.n_effects} effects, not {array.shape}.")
-        return array
 
 
 def _orders(blocks: list[Block]) -> layout.Orders:

@@ -218,3 +218,89 @@ def test_code_is_given_again_to_refit(responses, q, tmp_path):
     assert cdm.standard_errors(cdm.load(path, responses, **options))["se"].notna().all()
     with pytest.raises(cdm.InputError, match="used the method Smoothed"):
         cdm.load(path, method=cdm.Lasso(0.1))
+    with pytest.raises(cdm.InputError, match="This Smoothed is not the saved fit's"):
+        cdm.load(path, method=Smoothed(50.0))
+
+
+def test_a_method_cannot_spoil_the_state_or_later_fits(responses, q):
+    class Careless(Smoothed):
+        def log_prior(self, point):
+            point.is_intercept[:], point.effects[:], point.proportions[:] = True, 0.0, 0.0
+            return super().log_prior(point)
+
+        def update(self, model, counts, params):
+            found = super().update(model, counts, params)
+            params.effects[:], params.tables.items[:] = np.nan, np.nan
+            return found
+
+    def objective(method):
+        return cdm.fit(responses, q, model="LLM", method=method, starts=1).objective
+
+    before = objective(cdm.Lasso(0.01))
+    assert objective(Careless()) == objective(Smoothed())
+    assert objective(cdm.Lasso(0.01)) == before
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda found: cdm.Tables(found.items, found.classes * 2), "do not sum to one"),
+        (lambda found: cdm.Tables.binary(found.right * 0.9, found.classes), "its effects, or"),
+        (lambda found: cdm.Tables(found.items, found.classes[0]), "class proportions that are no"),
+    ],
+)
+def test_an_update_outside_the_model_is_refused(responses, q, change, message):
+    class Stray(Smoothed):
+        def update(self, model, counts, params):
+            found = super().update(model, counts, params)
+            return cdm.Params(found.effects, found.structure, change(found.tables))
+
+    with pytest.raises(cdm.InputError, match=message):
+        cdm.fit(responses, q, method=Stray(), starts=1, max_iter=20)
+
+
+def test_users_code_is_read_anew_and_then_left_alone(responses, q):
+    power = [1.0]
+    model = cdm.ItemModel("power", lambda rows: counting(rows) ** power[0], "logit")
+    linear = cdm.fit(responses, q, model=model, starts=1)
+    power[0] = 3.0
+    assert abs(cdm.fit(responses, q, model=model, starts=1).loglik - linear.loglik) > 1
+
+    structure = Pairs()
+    fit = cdm.fit(responses, q, structure=structure, starts=1)
+    structure.log_weights = None
+    assert cdm.standard_errors(fit, of="prevalence")["se"].notna().all()
+
+
+def test_a_structure_is_maximised_along_its_bound(responses, q):
+    class Bounded(cdm.Structure):
+        def terms(self, attributes):
+            return ["count", "square"]
+
+        def bounds(self, attributes):
+            return np.array([0.5, np.inf])
+
+        def log_weights(self, parameters, profiles):
+            return np.power.outer(profiles.sum(axis=1), [1, 2]) @ parameters
+
+    structure, shares = Bounded(), np.array([[0.4, *[0.03] * 6, 0.42]])
+    attributes = cdm.fit(responses, q, starts=1).specification.attributes
+    (parameters,), _ = structure.update(attributes, shares, np.zeros((1, 2)))
+    assert parameters[0] == -0.5
+    assert (shares @ structure.scores(attributes, parameters))[0, 1] == pytest.approx(0, abs=1e-8)
+
+
+@pytest.mark.filterwarnings("ignore::cdmref.FitWarning")
+def test_a_structure_counts_no_parameter_of_an_unmeasured_attribute(responses, q):
+    answers = responses.mask(np.broadcast_to(q["c"] == 1, responses.shape))
+    ours, theirs = (cdm.fit(answers, q, structure=s, starts=1) for s in (Pairs(), "loglinear"))
+    assert ours.n_parameters == theirs.n_parameters
+
+
+@pytest.mark.parametrize("decimals", [4, 8, 17])
+def test_given_estimates_keep_the_lassos_zeros(responses, q, decimals):
+    options = {"model": "LCDM", "method": cdm.Lasso(0.01)}
+    fit = cdm.fit(responses, q, starts=1, **options)
+    given = cdm.from_parameters(responses, q, fit.parameters.to_frame().round(decimals), **options)
+    assert (given.item_effects() == 0).equals(fit.item_effects() == 0)
+    assert given.n_parameters == fit.n_parameters < 45

@@ -1,5 +1,7 @@
 """How attributes go together in a group of people. Each structure is a file, and a line here."""
 
+from copy import copy
+
 from cdmref.errors import InputError, choose
 from cdmref.model.attributes import Attributes
 from cdmref.model.structures.base import Structure as Structure
@@ -20,4 +22,4 @@ def read_structure(given: str | Structure, attributes: Attributes) -> Structure:
         raise InputError(f"structure needs an instance: write {given.__name__}(), with brackets.")
     structure = given if isinstance(given, Structure) else choose("structure", given, STRUCTURES)
     structure.check(attributes)
-    return structure
+    return structure if structure.is_built_in else copy(structure)  # its owner may change it

@@ -16,6 +16,7 @@ _LEAST_SHARE = 1e-12  # keeps the optimum finite when profiles are empty
 _MOST_STEPS, _MOST_HALVINGS, _LONGEST_STEP = 100, 20, 2.0
 _NEAR = 0.05  # each update begins with fresh slopes, so its fixed point is exact all the same
 _RIDGE = 1e-13
+_UNSEEN = 1e-9  # a slope of the proportions that is only the error of its differences
 _SETTLED = 1e-20  # the squared length of a step in the information metric
 _ROUNDING = 1e-15  # of one person's log-likelihood
 
@@ -69,7 +70,15 @@ class Structure:
     def check(self, attributes: Attributes) -> None:
         """Refuse attributes for which the structure has no meaning."""
         self._refuse_too_many_terms(attributes)
-        n_profiles = len(attributes.profiles)
+        n_profiles, shape = len(attributes.profiles), (len(self.terms(attributes)),)
+        start, bounds = self.start(attributes), self.bounds(attributes)
+        if not all(
+            isinstance(each, np.ndarray) and each.shape == shape for each in (start, bounds)
+        ):
+            raise InputError(
+                f"The start and the bounds of {self.name} must each be an array with one number "
+                "for each term. A bound is on a parameter's absolute value."
+            )
         weights = self.log_weights(self.start(attributes), attributes.profiles.astype(float))
         if np.shape(weights) != (n_profiles,) or not np.isfinite(weights).all():
             raise InputError(
@@ -86,11 +95,21 @@ class Structure:
 
     def n_parameters(self, attributes: Attributes, measured: Flags | None = None) -> int:
         """How many are free; with ``measured``, those on which answers to these attributes bear."""
-        return len(self.terms(attributes))
+        if measured is None or measured.all():
+            return len(self.terms(attributes))
+        start = self.start(attributes)
+        at = start + np.sin(1.0 + np.arange(len(start))) / 10  # no special point
+        slopes = self.scores(attributes, at) * self.proportions(attributes, at)[:, None]
+        seen = np.unique(attributes.profiles[:, measured], axis=0, return_inverse=True)[1]
+        of_margins = np.zeros((seen.max() + 1, len(at)))
+        np.add.at(of_margins, seen, slopes)
+        return int(np.linalg.matrix_rank(of_margins, _UNSEEN))
 
     def contains(self, other: "Structure") -> bool:
         """Whether the other is this one, or a special case of it."""
-        return other == self
+        ours, theirs = vars(self), vars(other)
+        is_alike = type(other) is type(self) and ours.keys() == theirs.keys()
+        return is_alike and all(np.array_equal(ours[name], theirs[name]) for name in ours)
 
     def proportions(self, attributes: Attributes, parameters: Floats) -> Floats:
         """By profile."""
@@ -160,7 +179,9 @@ class Structure:
                 slopes, sloped_at = self._slopes(attributes, parameters), parameters
             scores = slopes - (proportions := np.exp(logs)) @ slopes
             information, gradient = scores.T @ (scores * proportions[:, None]), shares @ scores
-            step = np.linalg.solve(information + _RIDGE * np.eye(len(gradient)), gradient)
+            free = (abs(parameters) < bounds) | (gradient * parameters < 0)
+            information = information * np.outer(free, free) + np.diag(np.where(free, _RIDGE, 1.0))
+            step = np.linalg.solve(information, gradient := gradient * free)
             if step @ gradient < _SETTLED:
                 break
             step /= max(abs(step).max() / _LONGEST_STEP, 1.0)
