@@ -24,8 +24,9 @@ def analyze(
     from cdmref.report.analysis import folder, steps
 
     folder.check(output, [*options.inputs, *filter(None, [estimates])])
-    given = {} if estimates is None else {"parameters": given_values(estimates)}
-    analysis = steps.analyze(*options.sources, **given, **options.keywords())
+    given = None if estimates is None else given_values(estimates)
+    responses, q = options.sources
+    analysis = steps.analyze(responses, q, parameters=given, **options.keywords())
     report = analysis.save(output, people)
     typer.echo(f"{analysis.summary()}\n\nThe report is {report}.")
     raise typer.Exit(exit_status(analysis.fit))

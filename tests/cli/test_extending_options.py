@@ -73,6 +73,24 @@ def test_given_estimates_are_summarised_and_analysed(file, run):
     assert (status, errors) == (0, "")
     assert "DINA by EM (maximum likelihood), at given values" in output
     assert f"{cdm.load('bank.fit').loglik:.2f}" in output
+    status, output, errors = run(f"analyze responses.csv q.csv --model DINA --estimates {file}")
+    assert status == 0, errors
+    assert "given" in output
+    assert "not converge" not in Path("analysis/report.html").read_text("utf-8")
+
+
+@pytest.mark.parametrize(
+    "options",
+    ["--model mine.py:counting --method mine.py:Smoothed", "--fixed some.csv --method BM"],
+)
+def test_certify_and_audit_take_the_same_options(options, run):
+    Path("some.csv").write_text("item,pattern,probability\nE2,0,0.25\n")
+    assert run(f"{FIT} {options} --save fit.json")[0] == 0
+    cdm.load("fit.json").parameters.to_frame().to_csv("estimates.csv", index=False)
+    status, output, errors = run(f"certify responses.csv q.csv {options}")
+    assert status == 0, output + errors
+    status, output, errors = run(f"audit responses.csv q.csv estimates.csv {options}")
+    assert status == 0, output + errors
 
 
 def test_simulate_takes_a_users_model_or_the_truth(run):

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from functools import cache
 from itertools import combinations
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,17 +10,17 @@ import pandas as pd
 import cdmref
 from cdmref.arrays import Floats, Integers
 from cdmref_validation.benchmarks.cases import Case, simulated
-from cdmref_validation.benchmarks.fitting import equal_steps, r_start
+from cdmref_validation.benchmarks.fitting import (
+    cdm_call,
+    equal_steps,
+    fit_case,
+    gdina_call,
+    r_start,
+)
 from cdmref_validation.benchmarks.workload import Workload, r_list
 
 _STRENGTH = 0.002
 _HELD_SHARE = 0.4
-
-_GDINA = """GDINA::extract(GDINA::GDINA(X, Q, {options}, catprob.parm = start, verbose = 0,
-  att.prior = rep(2^-ncol(Q), 2^ncol(Q)),
-  control = list(conv.crit = 1e-8, maxitr = {updates}, nstarts = 1)), "logLik")"""
-_CDM = """CDM::gdina(X, Q, {options}, delta.init = effects, conv.crit = 1e-8, maxit = 70000,
-  reduced.skillspace = FALSE, calc.se = FALSE, progress = FALSE)$loglike"""
 
 
 def workloads(_: list[Case]) -> Iterator[Workload]:
@@ -50,12 +49,13 @@ def _own_design(case: Case) -> Workload:
             {r_list(design.ravel() for design in designs)}, start)"""
 
     def call() -> float:
-        return _loglik(case, start(), model=cdmref.ItemModel("two-way", _two_way, "logit"))
+        two_way = cdmref.ItemModel("two-way", _two_way, "logit")
+        return fit_case(case, model=two_way, method="EM", starts=start()).loglik
 
     # GDINA's manual gives this solver for a user's design. It must be finer than the stopping rule.
     options = """model = "UDF", design.matrix = designs, linkfunc = "logit", solver = "slsqp",
       nloptr.args = list(xtol_rel = 1e-10)"""
-    peers = {"GDINA": _GDINA.format(options=options, updates=70000)}
+    peers = {"GDINA": gdina_call(options)}
     return Workload(
         "EM, own design", "A user's two-way logit model by EM", case, call, peers, setup
     )
@@ -83,11 +83,11 @@ def _fixed_items(case: Case) -> Workload:
           held <- Map(function(values, is) if (is) values else NA, effects, is_held)"""
 
     def call() -> float:
-        return _loglik(case, start(), fixed=held())
+        return fit_case(case, fixed=held(), method="EM", starts=start()).loglik
 
     peers = {
-        "GDINA": _GDINA.format(options='model = "GDINA"', updates="ifelse(is_held, 0, 70000)"),
-        "CDM": _CDM.format(options="delta.fixed = held"),
+        "GDINA": gdina_call('model = "GDINA"', updates="ifelse(is_held, 0, 70000)"),
+        "CDM": cdm_call("delta.fixed = held"),
     }
     return Workload("EM, fixed items", "GDINA by EM with fixed items", case, call, peers, setup)
 
@@ -96,13 +96,8 @@ def _lasso(case: Case) -> Workload:
     start = cache(lambda: equal_steps(case, "LLM"))
 
     def call() -> float:
-        return _loglik(case, start(), model="LCDM", method=cdmref.Lasso(_STRENGTH))
+        return fit_case(case, model="LCDM", method=cdmref.Lasso(_STRENGTH), starts=start()).loglik
 
     options = f'linkfct = "logit", regular_type = "lasso", regular_lam = {_STRENGTH}'
-    peers, name = {"CDM": _CDM.format(options=options)}, f"LCDM by the lasso of {_STRENGTH}"
+    peers, name = {"CDM": cdm_call(options)}, f"LCDM by the lasso of {_STRENGTH}"
     return Workload("Lasso", name, case, call, peers, lambda: r_start(case, start(), "LCDM"))
-
-
-def _loglik(case: Case, start: cdmref.Parameters, **options: Any) -> float:
-    options = {"method": "EM", "starts": start, "progress": False} | options
-    return cdmref.fit(case.responses, case.q, **options).loglik

@@ -11,11 +11,6 @@ from cdmref.estimation.cautions import without_fit_warnings
 from cdmref_validation.benchmarks.cases import Case, simulated
 from cdmref_validation.benchmarks.workload import Workload, r_list
 
-_GDINA = """GDINA::extract(GDINA::GDINA(X, Q, model = "{model}", mono.constraint = {monotone},
-  catprob.parm = start, att.prior = rep(2^-ncol(Q), 2^ncol(Q)), verbose = 0,
-  control = list(conv.crit = 1e-8, maxitr = 70000, nstarts = 1)), "logLik")"""
-_CDM = """CDM::gdina(X, Q, rule = "{model}", weights = W, delta.init = effects, conv.crit = 1e-8,
-  maxit = 70000, reduced.skillspace = FALSE, calc.se = FALSE, progress = FALSE)$loglike"""
 _VARIATIONAL = """tail(variationalDCM::variationalDCM(X, Q, "satu_dcm", max_it = 70000,
   epsilon = 1e-8, verbose = FALSE)$l_lb, 1)"""
 _DEFAULTS = {
@@ -58,15 +53,29 @@ def _from_one_start(
     kind: str, case: Case, model: str, method: str, in_cdm: bool = False
 ) -> Workload:
     start = cache(lambda: equal_steps(case, model))
-    peers = {"GDINA": _GDINA.format(model=model, monotone=str(method == "EMM").upper())}
+    monotone = str(method == "EMM").upper()
+    peers = {"GDINA": gdina_call(f'model = "{model}", mono.constraint = {monotone}')}
     if in_cdm:
-        peers["CDM"] = _CDM.format(model=model)
+        peers["CDM"] = cdm_call(f'rule = "{model}"')
 
     def call() -> float:
-        return _fit(case, model=model, method=method, starts=start()).loglik
+        return fit_case(case, model=model, method=method, starts=start()).loglik
 
     name, able = f"{model} by {method}", _able(peers, case)
     return Workload(kind, name, case, call, able, lambda: r_start(case, start(), model))
+
+
+def gdina_call(options: str, updates: str = "70000") -> str:
+    """R code for GDINA's log-likelihood from ``start``, at cdmref's tolerance."""
+    return f"""GDINA::extract(GDINA::GDINA(X, Q, {options}, catprob.parm = start,
+      att.prior = rep(2^-ncol(Q), 2^ncol(Q)), verbose = 0,
+      control = list(conv.crit = 1e-8, maxitr = {updates}, nstarts = 1)), "logLik")"""
+
+
+def cdm_call(options: str) -> str:
+    """The same for CDM, from ``effects``."""
+    return f"""CDM::gdina(X, Q, {options}, weights = W, delta.init = effects, conv.crit = 1e-8,
+      maxit = 70000, reduced.skillspace = FALSE, calc.se = FALSE, progress = FALSE)$loglike"""
 
 
 def equal_steps(case: Case, model: str) -> cdmref.Parameters:
@@ -85,7 +94,8 @@ def r_start(case: Case, start: cdmref.Parameters, model: str) -> str:
     )
 
 
-def _fit(case: Case, **options: Any) -> cdmref.Fit:
+def fit_case(case: Case, **options: Any) -> cdmref.Fit:
+    """Fit a case, with its weights."""
     weights = case.sampling_weights
     return cdmref.fit(case.responses, case.q, sampling_weights=weights, progress=False, **options)
 
@@ -115,7 +125,7 @@ def _variational(case: Case) -> Workload:
 
 def _by_default(case: Case) -> Workload:
     def call() -> float:
-        return _fit(case).loglik
+        return fit_case(case).loglik
 
     return Workload(
         "Defaults", "BMM from many starts; peers' defaults", case, call, _able(_DEFAULTS, case)

@@ -52,8 +52,8 @@ def workloads(_: list[Case]) -> Iterator[Workload]:
             (simulated(2000, 200), long),
         ],
     }
-    for what, own in pairs.items():
-        for small, large in own:
+    for what, case_pairs in pairs.items():
+        for small, large in case_pairs:
             baselines = {f"ten times the {what}": partial(_update, large)}
             yield Workload(
                 "One update", "one update", small, partial(_update, small), baselines=baselines
