@@ -18,6 +18,19 @@ EXPECTED = {
     "02_estimators_and_posterior": ([r"50 +[1-9]\d* +[1-9]\d* +0 +0 +0"], 3),
     "03_model_selection": ([r"I10 +DINA +DINA +DINA", r"I11 +DINO +DINO +DINO"], 2),
     "04_verify_your_estimator": (["Verdict: wrong", "Failed", "Passed", "'correct'"], 0),
+    "05_your_own_model_and_estimator": (
+        [
+            "Certified: counting by BMM",
+            "Certified: LCDM by Ridge",
+            r"BMM +rmse +0\.06",
+            r"counting +rmse +0\.04",
+            r"ridge +rmse +0\.06",
+            r"BMM +rmse +0\.05",
+            r"counting +rmse +0\.10",
+            r"ridge +rmse +0\.05",
+        ],
+        1,
+    ),
 }
 
 
