@@ -15,7 +15,7 @@ from cdmref.simulation.samples import Sample
 from cdmref.simulation.study import Row
 
 
-def recovery(sample: Sample, specification: Model, solution: Solution) -> Row:
+def recovery(sample: Sample, model: Model, solution: Solution) -> Row:
     """How a fit to a sample ended, what is wrong with it, and how near it is to the truth.
 
     Examples
@@ -28,16 +28,14 @@ def recovery(sample: Sample, specification: Model, solution: Solution) -> Row:
     (1.0, 1.0)
     """
     (right,), (proportions,) = (
-        specification.by_pattern(solution.tables.right),
+        model.by_pattern(solution.tables.right),
         solution.tables.classes,
     )
-    saturated = specify(
-        specification.q, (GDINA,) * len(specification.forms), specification.attributes
-    )
+    saturated = specify(model.q, (GDINA,) * len(model.forms), model.attributes)
     extreme = int((abs(saturated.effects_at(right)) > 1 + ROUNDING).sum())
-    lower, upper = right[specification.patterns.steps.T]
+    lower, upper = right[model.patterns.steps.T]
     errors = right - sample.probabilities
-    profiles, attributes = sample.agreement_at(specification, solution.tables)
+    profiles, attributes = sample.agreement_at(model, solution.tables)
     return {
         "converged": solution.converged,
         "updates": solution.n_iter,

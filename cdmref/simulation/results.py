@@ -121,8 +121,8 @@ def collect(
                 tracebacks.append(record.traceback)
             elif record.values is None:
                 continue
-            own = {"analysis": record.analysis, "failure": record.failure}
-            rows.append({**(record.values or {}), **labels, **own})
+            outcome_labels = {"analysis": record.analysis, "failure": record.failure}
+            rows.append({**(record.values or {}), **labels, **outcome_labels})
     leading = ["condition", *design.factors, "replication", "seed", "analysis", "failure"]
     names = dict.fromkeys(leading) | dict.fromkeys(name for row in rows for name in row)
     columns = {name: _column([row.get(name) for row in rows]) for name in names}

@@ -59,11 +59,9 @@ class Sample:
         """The shares of whole profiles, and of single attributes, that a fit classifies rightly."""
         return self.agreement_at(fit.specification, fit.params.tables, rule)
 
-    def agreement_at(
-        self, specification: Model, tables: Tables, rule: str = "EAP"
-    ) -> tuple[float, float]:
+    def agreement_at(self, model: Model, tables: Tables, rule: str = "EAP") -> tuple[float, float]:
         """The same for estimates in the kernels' layout."""
-        by_pattern, _ = choose("rule", rule, RULES)(specification, tables, self.responses)
+        by_pattern, _ = choose("rule", rule, RULES)(model, tables, self.responses)
         return agreement(by_pattern[self.responses.pattern_of_person], self.profiles)
 
 

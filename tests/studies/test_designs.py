@@ -47,11 +47,11 @@ def test_an_additive_item_has_equal_effects_on_its_link():
 
 
 def test_a_start_has_equal_effects_and_half_of_the_people_master_each_attribute():
-    specification = saturated(estimators.Q_MATRICES[15])
-    start = estimators.draw_start(specification, np.random.default_rng(0))
-    effects = np.linalg.solve(specification.forms[-1].design, start.right[0, -8:])
+    model = saturated(estimators.Q_MATRICES[15])
+    start = estimators.draw_start(model, np.random.default_rng(0))
+    effects = np.linalg.solve(model.forms[-1].design, start.right[0, -8:])
     assert effects[1:] == pytest.approx([effects[1]] * 7)
-    assert start.proportions[0] @ specification.profiles == pytest.approx([0.5] * 5, abs=0.015)
+    assert start.proportions[0] @ model.profiles == pytest.approx([0.5] * 5, abs=0.015)
     assert start.proportions[0, 0] > 2 / 32  # the attributes are correlated
 
 
@@ -86,13 +86,13 @@ def test_criteria_agree_with_a_fits_diagnostics():
 
 
 def test_instability_counts_noise_only_in_the_papers_measure():
-    specification, solutions = saturated(estimators.Q_MATRICES[15]), []
+    model, solutions = saturated(estimators.Q_MATRICES[15]), []
     for objective, (item, real, noise) in enumerate([(0.1, 0.01, 1e-9), (0.2, 0.02, 1e-12)]):
         right, classes = np.full((1, 70), 0.5), np.full((1, 32), 1 / 32)
         right[0, :2], classes[0, :2] = (item, 0.5 + item), (real, noise)
-        params = cdmref.Params(None, None, specification.tables(right, classes))
+        params = cdmref.Params(None, None, model.tables(right, classes))
         fields = dict.fromkeys(Solution.__dataclass_fields__, True)
         solutions.append(Solution(**fields | {"params": params, "objective": objective}))
-    row = instability(specification, solutions)
+    row = instability(model, solutions)
     assert (row["unstable_items"], row["unstable_classes"]) == (1, 2)
     assert (row["unstable_nonzero_classes"], row["at_best"]) == (1, 0.5)

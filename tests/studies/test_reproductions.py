@@ -16,7 +16,7 @@ def part(study, replications=2, **levels):
     kept = [
         condition
         for condition in study.design.conditions
-        if all(condition[factor] in own for factor, own in levels.items())
+        if all(condition[factor] in allowed for factor, allowed in levels.items())
     ]
     pieces = {"generate": study.generate, "analyses": study.analyses}
     return Study("part", **pieces, conditions=kept, replications=replications)

@@ -77,8 +77,10 @@ def _means(results: Results) -> Tables:
 
 
 def _by_measure(tables: Tables) -> Iterator[Section]:
-    for measure, own in tables["summary"].groupby("measure", sort=False):
-        labels = own.loc[:, :"measure"].dropna(axis="columns", how="all").columns.tolist()[:-1]
+    for measure, of_measure in tables["summary"].groupby("measure", sort=False):
+        labels = (
+            of_measure.loc[:, :"measure"].dropna(axis="columns", how="all").columns.tolist()[:-1]
+        )
         rows = [name for name in labels if name != "analysis"] or ["measure"]
         title = str(measure).replace("_", " ").capitalize()
-        yield Section(title, "Means over replications.", table=grid(own, rows, ["analysis"]))
+        yield Section(title, "Means over replications.", table=grid(of_measure, rows, ["analysis"]))

@@ -128,4 +128,9 @@ def pooled(cells: pd.DataFrame) -> Estimate:
 def claim_table(claims: Iterable[Claim], **variants: Iterable[Claim]) -> pd.DataFrame:
     """A row for each claim. Each variant of the procedure adds a column with its verdicts."""
     table = pd.DataFrame(map(asdict, claims))
-    return table.assign(**{name: [each.verdict for each in own] for name, own in variants.items()})
+    return table.assign(
+        **{
+            name: [each.verdict for each in claims_of_variant]
+            for name, claims_of_variant in variants.items()
+        }
+    )

@@ -67,16 +67,17 @@ def panels(
         for number, (name, shift) in enumerate(
             zip(names, side_by_side(len(names), 0.3), strict=True)
         ):
-            own, style = select(table, **levels, **{series: name}), look(number)
-            places = own[across].map(ticks.index).to_numpy(float) + shift
+            points, style = select(table, **levels, **{series: name}), look(number)
+            places = points[across].map(ticks.index).to_numpy(float) + shift
             handles[name] = axes.errorbar(
-                places, own["mean"], _BAR * own["mcse"], color=style.colour, marker=style.marker,
+                places, points["mean"], _BAR * points["mcse"],
+                color=style.colour, marker=style.marker,
                 linestyle=style.dash, markersize=3.5, linewidth=1,
             )  # fmt: skip
-            if "published" in own and own["published"].notna().any():
+            if "published" in points and points["published"].notna().any():
                 hollow = {"markerfacecolor": "none", "markersize": 7, "linestyle": "none"}
                 axes.plot(
-                    places, own["published"], color=style.colour, marker=style.marker, **hollow
+                    places, points["published"], color=style.colour, marker=style.marker, **hollow
                 )
         if line is not None:
             axes.axhline(line, color=MUTED, linewidth=0.6)

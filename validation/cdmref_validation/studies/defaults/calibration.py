@@ -37,8 +37,8 @@ def _rejections(drawn: Generated, condition: Condition, seed: int) -> Iterator[R
     for model, p in zip(models, by_model, strict=True):
         counted = np.array(drawn.model)[_TESTED] == (model if truth == MIXED else truth)
         for size in (2, 3):
-            if len(own := p[counted & (_REQUIRED[_TESTED] == size)]):
-                rejected, untested = (own < LEVEL).mean(), np.isnan(own).mean()
+            if len(p_values := p[counted & (_REQUIRED[_TESTED] == size)]):
+                rejected, untested = (p_values < LEVEL).mean(), np.isnan(p_values).mean()
                 labels = {"tested_model": model, "required_attributes": size}
                 yield {**labels, "rejected": rejected, "untested": untested}
 
@@ -127,11 +127,11 @@ def _sections(tables: Tables) -> Iterator[Section]:
     )
     others = errors[errors["published"].isna()]
     is_mixed = others["generating_model"] == MIXED
-    for title, own in (
+    for title, rates in (
         ("DINA, DINO and A-CDM items", others[~is_mixed]),
         ("mixed tests", others[is_mixed]),
     ):
-        table = grid(own, ["required_attributes", *SETTING], ["tested_model"])
+        table = grid(rates, ["required_attributes", *SETTING], ["tested_model"])
         yield Section(f"Type I error for {title}", "", table=table.sort_index(), folded=True)
 
 

@@ -70,9 +70,9 @@ def _claims(table: pd.DataFrame) -> Iterator[Claim]:
     )
     for tests, cells in ("one-model", table[~is_mixed]), ("mixed", table[is_mixed]):
         for quality in FACTORS["quality"]:
-            own = select(cells, quality=quality)
+            of_quality = select(cells, quality=quality)
             ours, theirs, gain = (
-                pooled(select(own, rule=name)) for name in (_DEFAULT, _PAPERS, "gain")
+                pooled(select(of_quality, rule=name)) for name in (_DEFAULT, _PAPERS, "gain")
             )
             yield topic.holds(
                 f"It is no worse than the paper's rule on {tests} tests of {quality} quality.",

@@ -58,23 +58,21 @@ def generate(condition: Condition, seed: int) -> Sample:
     return Sample.drawn(q, condition["n"], "GDINA", rate, rate, condition["distribution"], seed)
 
 
-def draw_start(specification: Model, rng: np.random.Generator) -> Start:
+def draw_start(model: Model, rng: np.random.Generator) -> Start:
     """One of the paper's random starts.
 
     Guessing and slipping are uniform on (0.01, 0.5), and all of an item's main effects and
     interactions are equal. The class proportions are those among 20,000 normal abilities cut at
     zero, whose correlations are uniform on (0, 0.8).
     """
-    guess, slip = rng.uniform(*_STARTING_ERROR_RATES, (2, len(specification.forms)))
-    items = specification.patterns.item
-    shares = (2.0**specification.patterns.n_mastered - 1) / (
-        2.0**specification.patterns.n_required - 1
-    )
+    guess, slip = rng.uniform(*_STARTING_ERROR_RATES, (2, len(model.forms)))
+    items = model.patterns.item
+    shares = (2.0**model.patterns.n_mastered - 1) / (2.0**model.patterns.n_required - 1)
     right = guess[items] + (1 - guess - slip)[items] * shares
 
-    n_profiles, n_attributes = specification.profiles.shape
+    n_profiles, n_attributes = model.profiles.shape
     factor = correlation_factor(n_attributes, _CORRELATIONS, rng)
     mastered = factor @ rng.standard_normal((n_attributes, _STARTING_PEOPLE)) >= 0
     counts = np.bincount(bit_numbers(mastered.T), minlength=n_profiles)
-    proportions = counts[bit_numbers(specification.profiles)] / _STARTING_PEOPLE
+    proportions = counts[bit_numbers(model.profiles)] / _STARTING_PEOPLE
     return Start(right[None], proportions[None])

@@ -118,7 +118,7 @@ def _sections(tables: Tables) -> Iterator[Section]:
         ).sort_index(axis="columns"),
     )
     for measure, title in _FIGURES.items():
-        own = select(tables["criteria"], measure=measure)
+        of_measure = select(tables["criteria"], measure=measure)
         heading, _, description = title.partition(". ")
         yield Section(
             heading,
@@ -126,8 +126,8 @@ def _sections(tables: Tables) -> Iterator[Section]:
             "replications of the same data."
             + " NPC and GNPC classify without fitting a model."
             * (measure == "profile_accuracy"),
-            panels(own, description, "method", ["distribution"], ["items", "quality"]),
-            grid(own, list(FACTORS), ["method"], digits=4),
+            panels(of_measure, description, "method", ["distribution"], ["items", "quality"]),
+            grid(of_measure, list(FACTORS), ["method"], digits=4),
             folded=True,
         )
     yield Section(

@@ -159,8 +159,8 @@ def _classification(accuracy: pd.DataFrame) -> Iterator[Claim]:
         "Highest: " + ", ".join(f"{name} in {count}" for name, count in winners.items()) + ".",
         2 * winners.get("BMM", 0) > winners.sum(),
     )
-    own = accuracy.xs(tuple(EXAMPLE[name] for name in FACTORS))
-    example, closest = own.mean(), own["BM"] - own["VB"]
+    in_example = accuracy.xs(tuple(EXAMPLE[name] for name in FACTORS))
+    example, closest = in_example.mean(), in_example["BM"] - in_example["VB"]
     yield topic.holds(
         "With 50 people, 15 good items and correlated attributes, only BM and BMM beat VB.",
         "The means are in that order.",

@@ -122,8 +122,8 @@ def _nonparametric(method: str, sample: Sample, _: Condition, seed: int) -> Row:
 def _from_many_starts(
     accelerate: bool, count: int, sample: Sample, _: Condition, seed: int
 ) -> Iterator[Row]:
-    rng, specification = np.random.default_rng(seed), saturated(sample.q)
-    starts = [draw_start(specification, rng) for _ in range(count)]
+    rng, model = np.random.default_rng(seed), saturated(sample.q)
+    starts = [draw_start(model, rng) for _ in range(count)]
     # Acceleration empties a class at once. The paper's rule would then wait, for tens of thousands
     # of updates, on a probability that nobody's answers depend on.
     criterion = "probabilities" if accelerate else "items"
@@ -131,16 +131,16 @@ def _from_many_starts(
         fitter = Fitter(_as_published(sample.q, method, accelerate, criterion), sample.responses)
         solutions = [fitter.solve(start) for start in starts]
         for used in sorted({min(PLAIN_STARTS, count), count}):
-            yield {"method": method, "starts": used, **instability(specification, solutions[:used])}
+            yield {"method": method, "starts": used, **instability(model, solutions[:used])}
 
 
-def instability(specification: Model, solutions: list[Solution]) -> Row:
+def instability(model: Model, solutions: list[Solution]) -> Row:
     """Count the parameters whose coefficient of variation over starts exceeds 0.3.
 
     The paper's count takes in parameters that are zero every time but for noise. The ``nonzero``
     counts leave those out, as ``Fit.diagnostics`` does.
     """
-    items = np.array([specification.by_pattern(solution.tables.right) for solution in solutions])
+    items = np.array([model.by_pattern(solution.tables.right) for solution in solutions])
     classes = np.array([solution.tables.classes for solution in solutions])
     (n_items, n_real_items), (n_classes, n_real_classes) = map(_n_unstable, (items, classes))
     objectives = np.array([solution.objective for solution in solutions])

@@ -89,13 +89,15 @@ def _summarise(results: Results) -> Tables:
 
 def _sections(tables: Tables) -> Iterator[Section]:
     for measure, title in _FIGURES.items():
-        own = select(tables["instability"], measure=measure)
+        of_measure = select(tables["instability"], measure=measure)
         quoted = " Hollow markers and brackets are published counts." * (measure in _KINDS)
         yield Section(
             title,
             f"Means over data sets, from {STARTS} starts with acceleration.{quoted}",
-            panels(own, title.split(". ")[-1], "method", ["distribution"], ["items", "quality"]),
-            grid(own, list(FACTORS), ["method"], digits=2),
+            panels(
+                of_measure, title.split(". ")[-1], "method", ["distribution"], ["items", "quality"]
+            ),
+            grid(of_measure, list(FACTORS), ["method"], digits=2),
             folded=True,
         )
     comparison = tables["acceleration"].sort_values(["measure", "starts"], kind="stable")

@@ -56,7 +56,10 @@ def _means(tables: dict[str, pd.DataFrame], digits: int) -> pd.DataFrame:
         conditions[["mean", "mcse"]]
         .mean()
         .groupby(keys, sort=False)
-        .agg(mean=("mean", "mean"), mcse=("mcse", lambda own: (own @ own) ** 0.5 / len(own)))
+        .agg(
+            mean=("mean", "mean"),
+            mcse=("mcse", lambda errors: (errors @ errors) ** 0.5 / len(errors)),
+        )
     )
     return grid(
         table.reset_index().sort_values(keys[:2], kind="stable"), keys[:2], keys[2:], digits

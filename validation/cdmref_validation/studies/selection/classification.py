@@ -138,13 +138,15 @@ def _sections(tables: Tables) -> Iterator[Section]:
         ),
         ("uniform", "The same with uniform attributes", "The paper does not print these."),
     ):
-        own = select(tables["classification"], distribution=distribution)
-        own = pd.concat([select(own, quality=each) for each in FACTORS["quality"]])
+        accuracy = select(tables["classification"], distribution=distribution)
+        accuracy = pd.concat([select(accuracy, quality=each) for each in FACTORS["quality"]])
         yield Section(
             title,
             text,
-            panels(own, "Percent classified rightly", "fit", ["quality"], ["generating_model"]),
-            grid(own, ["quality", "n", "generating_model"], ["fit"], digits=2),
+            panels(
+                accuracy, "Percent classified rightly", "fit", ["quality"], ["generating_model"]
+            ),
+            grid(accuracy, ["quality", "n", "generating_model"], ["fit"], digits=2),
             folded=distribution == "uniform",
         )
     yield Section(

@@ -113,8 +113,8 @@ def _summarise(results: Results) -> Tables:
     for test in _TESTS:
         fit = fit_as_published(*_short_data(test, people))
         tests = wald_p(fit).unstack()[list(REDUCED_MODELS)]
-        own = whole.items.loc[whole.short_test(test)].join(tests)
-        items.append(own.assign(selected=select_as_published(fit).models, test=test))
+        of_test = whole.items.loc[whole.short_test(test)].join(tests)
+        items.append(of_test.assign(selected=select_as_published(fit).models, test=test))
     wide = {name: by_replication(result, name, "label") for name in _MEASURES}
     return {
         "claims": claim_table(_claims(wide)),

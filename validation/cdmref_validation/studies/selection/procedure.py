@@ -41,19 +41,15 @@ def fit_as_published(responses: Responses, q: QMatrix, model: ModelNames = "GDIN
 def fit_from_conjunctive_start(responses: Responses, q: QMatrix) -> cdmref.Fit:
     """The same G-DINA fit from P = 0.2 for all but those who have mastered every attribute."""
     estimator = _estimator(q, "GDINA")
-    specification = estimator.specification
-    right = np.where(
-        specification.patterns.n_mastered == specification.patterns.n_required, 0.8, 0.2
-    )
-    classes = np.full(len(specification.profiles), 1 / len(specification.profiles))
-    return estimate(
-        estimator, responses, specification.labels.label(right, classes), 0, progress=False
-    )
+    model = estimator.specification
+    right = np.where(model.patterns.n_mastered == model.patterns.n_required, 0.8, 0.2)
+    classes = np.full(len(model.profiles), 1 / len(model.profiles))
+    return estimate(estimator, responses, model.labels.label(right, classes), 0, progress=False)
 
 
 def _estimator(q: QMatrix, model: ModelNames) -> Estimator:
-    specification = specify(q, item_models(model, q.items))
-    return Estimator(specification, METHODS["EM"], None, _ALGORITHM, _TOLERANCE, _MOST_UPDATES)
+    stated = specify(q, item_models(model, q.items))
+    return Estimator(stated, METHODS["EM"], None, _ALGORITHM, _TOLERANCE, _MOST_UPDATES)
 
 
 def wald_p(fit: cdmref.Fit, models: Sequence[str] = REDUCED_MODELS) -> pd.Series:

@@ -88,20 +88,20 @@ def rejection_rates(result: StudyResult) -> pd.DataFrame:
     rng, table = np.random.default_rng(result.design.seed), []
     for (setting, rows), size in product(result.rows.groupby(SETTING, sort=False), _ITEMS_BY_SIZE):
         statistics = {
-            (truth, tested): _statistics(own, str(tested), size)
-            for (truth, tested), own in rows.groupby(_MODELS, sort=False)
+            (truth, tested): _statistics(of_pair, str(tested), size)
+            for (truth, tested), of_pair in rows.groupby(_MODELS, sort=False)
         }
-        for (truth, tested), own in statistics.items():
+        for (truth, tested), values in statistics.items():
             critical = special.chdtri(_degrees_of_freedom(str(tested), size), LEVEL)
-            shares = (own > critical).mean(axis=1)
+            shares = (values > critical).mean(axis=1)
             error = float(shares.std(ddof=1) / np.sqrt(len(shares)))
             rates = {"theoretical": (float(shares.mean()), error)}
             if truth != tested and (tested, tested) in statistics:
-                rates["empirical"] = _against(own, statistics[tested, tested], rng, paired=False)
+                rates["empirical"] = _against(values, statistics[tested, tested], rng, paired=False)
             if truth != tested:
-                rates["generating"] = _against(own, statistics[truth, truth], rng, paired=True)
+                rates["generating"] = _against(values, statistics[truth, truth], rng, paired=True)
             table += [
-                (*setting, truth, tested, size, name, *rate, np.isnan(own).mean())
+                (*setting, truth, tested, size, name, *rate, np.isnan(values).mean())
                 for name, rate in rates.items()
             ]
     labels = [*SETTING, *_MODELS, "required_attributes", "reference"]

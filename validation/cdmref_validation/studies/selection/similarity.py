@@ -31,10 +31,10 @@ def describe_grid(step: float) -> pd.DataFrame:
 
 def _claims(table: pd.DataFrame) -> Iterator[Claim]:
     topic, pairs = Topic("Dissimilarity"), table.set_index(_PAIR)
-    own = max(pairs["max"][model, model] for model in REDUCED_MODELS)
+    largest = max(pairs["max"][model, model] for model in REDUCED_MODELS)
     yield topic.holds(
         "A model approximates its own items exactly.",
-        f"No value exceeds {_ZERO:g}.", f"At most {own:.1g}.", own <= _ZERO,
+        f"No value exceeds {_ZERO:g}.", f"At most {largest:.1g}.", largest <= _ZERO,
     )  # fmt: skip
     sizes = pairs["count"].groupby(_PAIR[0]).first()
     yield topic.holds(
@@ -96,13 +96,13 @@ def _boxes(table: pd.DataFrame) -> Figure:
         "Dissimilarity by generating model (panels) and approximating model", 3.4, 10
     )
     for model, axes in zip(REDUCED_MODELS, figure.subplots(1, 5, sharey=True), strict=True):
-        own = select(table, generating_model=model)
-        boxes = own.rename(columns=_BOX | {"approximating_model": "label"}).to_dict("records")
+        of_model = select(table, generating_model=model)
+        boxes = of_model.rename(columns=_BOX | {"approximating_model": "label"}).to_dict("records")
         axes.bxp(boxes, showfliers=False, medianprops={"color": INK})
-        places = range(1, len(own) + 1)
+        places = range(1, len(of_model) + 1)
         handles = [
-            *axes.plot(places, own["mean"], "o", color=look(0).colour, markersize=3.5),
-            *axes.plot(places, own["published"], "o", color=look(5).colour, mfc="none", ms=8),
+            *axes.plot(places, of_model["mean"], "o", color=look(0).colour, markersize=3.5),
+            *axes.plot(places, of_model["published"], "o", color=look(5).colour, mfc="none", ms=8),
         ]
         axes.set_title(model)
         axes.grid(axis="y")

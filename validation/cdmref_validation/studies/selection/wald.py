@@ -205,12 +205,12 @@ def _sections(tables: Tables) -> Iterator[Section]:
         grid(printed, ["tested_model", *rows], ["n"]).sort_index(),
     )
     for reference, words in {"theoretical": "chi-squared", **_READINGS}.items():
-        own = select(power.dropna(subset="published"), reference=reference)
+        rates = select(power.dropna(subset="published"), reference=reference)
         yield Section(
             f"Table 3. Power, with critical values from {words}",
             f"The items follow R-RUM and require two attributes. {_LEGEND}",
-            panels(own, "Power, by tested model", "tested_model", ["distribution"], ["quality"]),
-            grid(own, SETTING, ["tested_model"]),
+            panels(rates, "Power, by tested model", "tested_model", ["distribution"], ["quality"]),
+            grid(rates, SETTING, ["tested_model"]),
         )
     yield from calibrated_test(errors, power)
     yield Section(
