@@ -9,24 +9,17 @@ import pandas as pd
 import pytest
 
 import cdmref as cdm
-from cdmref.cli.main import main
 from cdmref_validation.benchmarks.cases import simulated
 from cdmref_validation.benchmarks.timing import measure
 from cdmref_validation.benchmarks.workload import Workload
 
 
 @pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
+def run(tmp_path, monkeypatch, command):
     monkeypatch.chdir(tmp_path)
     q = cdm.example("ecpe")[1].rename(columns={"lexical": "=lexical"})
     q.to_csv("q.csv")
     cdm.simulate(q, 300).responses.to_csv("responses.csv", index=False)
-
-    def command(line):
-        with pytest.raises(SystemExit) as stopped:
-            main(line.split())
-        return stopped.value.code, *capsys.readouterr()
-
     return command
 
 

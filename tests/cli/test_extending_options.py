@@ -8,7 +8,6 @@ from pathlib import Path
 import pytest
 
 import cdmref as cdm
-from cdmref.cli.main import main
 from cdmref.io.user_code import load_object
 from cdmref_validation.benchmarks import extended
 
@@ -17,7 +16,7 @@ FIT = "fit responses.csv q.csv --starts 1"
 
 
 @pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
+def run(tmp_path, monkeypatch, command):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
     q = cdm.example("ecpe")[1][:12]
@@ -27,12 +26,6 @@ def run(tmp_path, monkeypatch, capsys):
     bank = cdm.fit("responses.csv", "q.csv", model="DINA", starts=1)
     bank.save("bank.fit")
     bank.parameters.to_frame().to_csv("bank.csv", index=False)
-
-    def command(line):
-        with pytest.raises(SystemExit) as stopped:
-            main(line.split())
-        return stopped.value.code, *capsys.readouterr()
-
     return command
 
 
