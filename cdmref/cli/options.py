@@ -15,13 +15,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from cdmref.errors import InputError, choose
-from cdmref.io.reading import File
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from cdmref.data.qmatrix import QMatrix
     from cdmref.estimation.result import Fit
+    from cdmref.io.reading import File
 
 Seed = Annotated[int, Option(help="Seed of everything random.")]
 Model = Annotated[
@@ -194,8 +194,10 @@ def with_fit_options(command: Callable[..., None]) -> Callable[..., None]:
     return spread
 
 
-def with_reading(path: Path, settings: list[str] | None) -> File:
+def with_reading(path: Path, settings: list[str] | None) -> "File":
     """A path with the settings of ``--read``."""
+    from cdmref.io.reading import File
+
     given: dict[str, Any] = {}
     for setting in settings or ():
         name, equals, value = setting.partition("=")
