@@ -46,10 +46,11 @@ def _summed(
 def _log_mixture(by_category: list[Tensor], mixing: Tensor, data: Tensor) -> Tensor:
     """sum_i w_i log sum_c mixing_c prod_j P(x_ij | c), differentiable at an empty class too."""
     indicators, weights, places, group = data
-    terms = (pt.dot(indicators[answer], logs[places]) for answer, logs in enumerate(by_category))
+    # Profile x row: NumPy is slow along a short last axis.
+    terms = (pt.dot(logs[places].T, indicators[each].T) for each, logs in enumerate(by_category))
     conditional = pt.add(*terms)
-    shift = disconnected_grad(conditional.max(axis=1))
-    scaled = pt.dot(pt.exp(conditional - shift[:, None]), mixing[group])
+    shift = disconnected_grad(conditional.max(axis=0))
+    scaled = pt.dot(mixing[group], pt.exp(conditional - shift))
     return pt.dot(weights, shift + pt.log(scaled))
 
 

@@ -49,7 +49,8 @@ def _value_and_gradient(
 ) -> tuple[Floats, Floats, Floats]:
     """`table` is item x profile, for one group after another, and `proportions` group x profile.
 
-    A piece is its answers, then the row of its first item.
+    A piece is its answers, then the row of its first item. A group's first pieces carry its
+    proportions.
     """
     n_items, n_classes = table.shape
     group_items = n_items // len(proportions)
@@ -57,8 +58,9 @@ def _value_and_gradient(
     mass = np.zeros((len(pieces), n_classes))
     log_scale = np.empty(len(pieces))
     for piece in range(len(pieces)):
+        group, place = divmod(pieces[piece, _RUN_ITEMS], group_items)
         for c in range(n_classes):
-            likelihood[piece, c] = 1.0
+            likelihood[piece, c] = 1.0 if place else proportions[group, c]
         for offset in range(_RUN_ITEMS):
             answer, item = pieces[piece, offset], pieces[piece, _RUN_ITEMS] + offset
             if answer != MISSING:
@@ -74,15 +76,15 @@ def _value_and_gradient(
     total = 0.0
     joint = np.empty(n_classes)
     for row in range(len(patterns)):
-        group = pieces[patterns[row, 0], _RUN_ITEMS] // group_items
+        at = np.uint64(patterns[row, 0])  # an unsigned index needs no test for wrapping round
         for c in range(n_classes):
-            joint[c] = proportions[group, c]
-        log_marginal = 0.0
-        for run in range(patterns.shape[1]):
-            piece = patterns[row, run]
-            log_marginal += log_scale[piece]
+            joint[c] = likelihood[at, c]
+        log_marginal = log_scale[at]
+        for run in range(1, patterns.shape[1]):
+            at = np.uint64(patterns[row, run])
+            log_marginal += log_scale[at]
             for c in range(n_classes):
-                joint[c] *= likelihood[piece, c]
+                joint[c] *= likelihood[at, c]
             if (run + 1) % _RUNS_BETWEEN_RESCALINGS == 0:
                 scale = 0.0
                 for c in range(n_classes):
@@ -96,9 +98,9 @@ def _value_and_gradient(
         total += weights[row] * (log_marginal + np.log(marginal))
         share = weights[row] / marginal
         for run in range(patterns.shape[1]):
-            piece = patterns[row, run]
+            at = np.uint64(patterns[row, run])
             for c in range(n_classes):
-                mass[piece, c] += share * joint[c]
+                mass[at, c] += share * joint[c]
 
     counts = np.zeros((2, n_items, n_classes))
     by_class = np.zeros(proportions.shape)
