@@ -16,6 +16,7 @@ from cdmref.estimation.wording import dependent_names, names_by_group, pair_name
 from cdmref.model.structures.higher_order import STEEPEST_SLOPE
 
 _OWN_FILES = (f"{Path(__file__).parents[1]}{os.sep}",)
+_FALL = 1e-4  # far above the rounding of an objective
 _silenced = ContextVar("silenced", default=False)
 
 
@@ -41,6 +42,14 @@ def problems(fit: Fit) -> Iterator[str]:
     found = fit.diagnostics
     if not (found.converged or fit.is_given):
         yield f"{fit.method} did not converge within max_iter={fit.estimator.max_iter} updates."
+    if (
+        not fit.estimator.method.is_built_in
+        and (fall := -np.diff(fit.solution.trace).min(initial=0)) > _FALL
+    ):
+        yield (
+            f"An update of {fit.method} lowered its objective by {fall:.2g}. Either its update "
+            "or its log_prior is not what was meant; cdmref_validation.certify tells more."
+        )
     unknown = np.compress(~fit.coverage.calibrated.any(axis=0), fit.specification.q.items)
     if items := [item for item in found.unanswered_items if item in unknown]:
         yield f"Nobody answered item {listing(items)}, so it is not estimable."

@@ -88,6 +88,13 @@ class Lasso(Method):
                 f"Item {listing(items)} has over {_MOST_EFFECTS} effects, which is the lasso's "
                 'limit. Leave out the highest interactions, as with model="LCDM2".'
             )
+        tied = (block for block in model.blocks if block.ties_effects)
+        if items := [model.q.items[item] for block in tied for item in block.items]:
+            raise InputError(
+                f"The fixed probabilities of item {listing(dict.fromkeys(items))} make one effect "
+                "follow from the others, so the lasso cannot shrink each by itself. Hold all of an "
+                "item's probabilities, or those of its lowest patterns."
+            )
         return super().prepared(model, prior)
 
     @property

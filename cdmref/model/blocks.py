@@ -33,7 +33,7 @@ class Expansion(NamedTuple):
     base: Floats
     basis: Floats
     free: list[int]  # their places among all
-    is_intercept: list[bool]
+    is_intercept: Flags
 
 
 class Block(NamedTuple):
@@ -47,7 +47,7 @@ class Block(NamedTuple):
     effects: slice
     items: tuple[int, ...]
     group: int | None
-    is_intercept: tuple[bool, ...]
+    is_intercept: Flags
     expansion: Expansion | None  # only if effects are shared or held
 
     @property
@@ -59,6 +59,14 @@ class Block(NamedTuple):
     def offset(self) -> Floats:
         """By latent group: what held probabilities add to the linear predictor."""
         return self.predictor.offset
+
+    @property
+    def ties_effects(self) -> bool:
+        """Whether a held probability makes an effect that is no intercept follow the others."""
+        if (expansion := self.expansion) is None:
+            return False
+        follows = abs(expansion.basis).max(axis=1) > ZERO
+        return bool(np.delete(follows & ~expansion.is_intercept, expansion.free).any())
 
     @property
     def link(self) -> Link:
@@ -127,8 +135,8 @@ class Measurement:
     @cached_property
     def is_intercept(self) -> Flags:
         """Whether each of them is the same for all reduced patterns of an item."""
-        flags = [flag for block in self.blocks for flag in block.is_intercept]
-        return read_only(np.array(flags, bool))
+        flags = (block.is_intercept for block in self.blocks)
+        return read_only(np.concatenate([np.empty(0, bool), *flags]))
 
     @cached_property
     def batches(self) -> list[Batch]:
@@ -222,7 +230,7 @@ class Measurement:
                 except _Contradiction as error:
                     raise self._contradiction(items) from error
                 latent = latent[np.isnan(held[latent])]
-                is_intercept = tuple(expansion.is_intercept[place] for place in expansion.free)
+                is_intercept = read_only(expansion.is_intercept[expansion.free])
             effects = slice(n_effects, n_effects := n_effects + len(is_intercept))
             blocks.append(
                 Block(predictor, latent, effects, tuple(items), group, is_intercept, expansion)
@@ -298,6 +306,6 @@ def _reduced(
     held = np.where(np.isnan(held), implied, held).clip(PROBABILITY_FLOOR, 1 - PROBABILITY_FLOOR)
     return (
         predictor,
-        Expansion(list(place), base, basis, free.tolist(), is_intercept.tolist()),
+        Expansion(list(place), base, basis, free.tolist(), is_intercept),
         held,
     )

@@ -8,7 +8,7 @@ from functools import cache, cached_property, lru_cache
 import numpy as np
 import pandas as pd
 
-from cdmref.arrays import Codes, Floats, Integers
+from cdmref.arrays import Codes, Flags, Floats, Integers, read_only
 from cdmref.errors import InputError
 from cdmref.model.item_models import ItemModel, term_name
 from cdmref.model.patterns import Lattice, lattice
@@ -91,9 +91,9 @@ class ItemForm:
         return predictor
 
     @cached_property
-    def is_intercept(self) -> tuple[bool, ...]:
+    def is_intercept(self) -> Flags:
         """Whether each effect is the same for all patterns."""
-        return tuple((self.design == self.design[0]).all(axis=0).tolist())
+        return read_only((self.design == self.design[0]).all(axis=0))
 
     @cached_property
     def is_plain(self) -> bool:

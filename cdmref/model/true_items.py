@@ -38,7 +38,7 @@ def draw_item_probabilities(
         if form in random:
             shares = _random_shares(form, np.array([drawn[item] for item in items]).T)
         else:
-            shares = _additive_shares(form, np.ones((form.is_intercept.count(False), 1)))
+            shares = _additive_shares(form, np.ones((np.count_nonzero(~form.is_intercept), 1)))
         low, high = _linked(form.model.link, ends[:, items], model, items)
         patterns = first[items] + np.arange(len(form.patterns))[:, None]
         right[patterns] = form.model.link.inverse(low * (1 - shares) + high * shares)
@@ -103,14 +103,14 @@ def _draw_for(form: ItemForm, rng: np.random.Generator) -> Floats:
     """The random numbers behind one item's effects."""
     if form.model.is_saturated:
         return rng.random(len(form.patterns) - 2)
-    return rng.standard_exponential(form.is_intercept.count(False))
+    return rng.standard_exponential(np.count_nonzero(~form.is_intercept))
 
 
 def _additive_shares(form: ItemForm, effects: Floats) -> Floats:
     """Pattern x item: how far along the way from no attribute to all, on the item's link."""
-    sums = form.design[:, np.logical_not(form.is_intercept)] @ effects
+    sums = form.design[:, ~form.is_intercept] @ effects
     sums = sums - sums[0]
-    is_settled = any(form.is_intercept) and (sums[-1] != 0).all()
+    is_settled = form.is_intercept.any() and (sums[-1] != 0).all()
     return sums / sums[-1] if is_settled else np.full(sums.shape, np.nan)
 
 

@@ -304,3 +304,12 @@ def test_given_estimates_keep_the_lassos_zeros(responses, q, decimals):
     given = cdm.from_parameters(responses, q, fit.parameters.to_frame().round(decimals), **options)
     assert (given.item_effects() == 0).equals(fit.item_effects() == 0)
     assert given.n_parameters == fit.n_parameters < 45
+
+
+def test_an_update_that_lowers_its_objective_is_warned_of(responses, q):
+    class Unstated(Smoothed):
+        log_prior = cdm.Method.log_prior
+
+    start = cdm.fit(responses, q, method="EM", starts=1).parameters
+    with pytest.warns(cdm.FitWarning, match="Unstated lowered its objective"):
+        cdm.fit(responses, q, method=Unstated(20.0), starts=start)

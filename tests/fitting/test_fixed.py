@@ -6,7 +6,7 @@ import pytest
 
 import cdmref as cdm
 
-ONE = pd.Series({("i9", "10"): 0.31})
+ONE = pd.Series({("i9", "00"): 0.21})
 
 
 @pytest.fixture(scope="module")
@@ -110,6 +110,7 @@ def test_a_held_item_that_nobody_answered_scores_new_people(responses, q, bank):
         ({"fixed": pd.DataFrame({"item": ["i0"], "p": [0.2]})}, "'pattern', 'probability'"),
         ({"fixed": {"i9": {"00": 0.2, "10": 0.3}}, "model": "DINA"}, "No DINA model of item 'i9'"),
         ({"fixed": {"i9": {"00": 0.1, "10": 0.7, "01": 0.7}}, "model": "ACDM"}, "No ACDM model"),
+        ({"fixed": {"i9": {"11": 0.9}}, "method": cdm.Lasso(0.1)}, "make one effect follow"),
         ({"fixed": {"i9": {"00": 0.6, "11": 0.4}}}, "BMM keeps items monotone"),
         ({"fixed": pd.Series({(0, "i0", "0"): 0.2, (1, "i0", "0"): 0.3})}, "two different"),
     ],
