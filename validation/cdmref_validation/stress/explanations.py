@@ -50,7 +50,8 @@ def _no_standard_error(found: Found) -> Flags:
     near = (np.minimum(estimates, 1 - estimates) < _BOUNDARY) | ("term" in found.value.index.names)
     unidentified = (notes == "not identified") & ~np.isnan(estimates)
     constant = (notes == "fixed") & ("fixed" in found.problem.model)
-    constant |= (notes == "zeroed") & (estimates == 0)
+    # A shared effect that others span is fixed at zero.
+    constant |= np.isin(notes, ("zeroed", "fixed")) & (estimates == 0)
     return (
         (notes == "boundary") & near & ~np.isnan(estimates)
         | unidentified
