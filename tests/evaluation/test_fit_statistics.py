@@ -43,7 +43,7 @@ def m2_by_enumeration(fit, responses, weights):
     means = joint @ ANSWERS
 
     def moments(answers):
-        return np.column_stack([(answers - means)[:, own].prod(axis=1) for own in SETS])
+        return np.column_stack([(answers - means)[:, items].prod(axis=1) for items in SETS])
 
     table, observed = moments(ANSWERS), moments(responses.to_numpy(float))
     expected = joint @ table

@@ -18,8 +18,8 @@ def two_groups(n=1500, model="GDINA", shift=0.0, n_groups=2):
         items = truth.item_probabilities.copy()
         items.loc[["I9"]] += shift * (group == n_groups - 1)
         shares = truth.class_proportions * [1, 1, 1, 1 + group]
-        own = cdmref.Parameters(items, shares / shares.sum())
-        parts.append(cdmref.simulate(Q, n, seed=group, parameters=own).responses)
+        truth = cdmref.Parameters(items, shares / shares.sum())
+        parts.append(cdmref.simulate(Q, n, seed=group, parameters=truth).responses)
     return pd.concat(parts, ignore_index=True), np.repeat(list("abc")[:n_groups], n)
 
 

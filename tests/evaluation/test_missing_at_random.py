@@ -27,7 +27,7 @@ def successes(probabilities):
     """Profile x item."""
     labels = [["".join(map(str, profile[row > 0])) for row in Q] for profile in PROFILES]
     return np.array(
-        [[probabilities[f"I{j + 1}", own] for j, own in enumerate(row)] for row in labels]
+        [[probabilities[f"I{j + 1}", label] for j, label in enumerate(row)] for row in labels]
     )
 
 
@@ -60,7 +60,7 @@ def adjusted_by_definition(fit, answers, weights):
     means = classes @ successes(items)
     seen = np.c_[~np.isnan(answers), np.ones(len(answers))]
     together = (seen.T * weights) @ seen
-    j, k = np.array([own for own in combinations(range(9), 2) if together[own] > 0]).T
+    j, k = np.array([pair for pair in combinations(range(9), 2) if together[pair] > 0]).T
 
     def completed(items, classes):
         success = successes(items)
@@ -78,9 +78,9 @@ def adjusted_by_definition(fit, answers, weights):
     steps = [(step, 0) for step in np.eye(len(items))]
     steps += [(0, step) for step in np.diff(np.eye(4), axis=0)]
     slopes = [
-        weights @ completed(items + 1e-5 * own, classes + 1e-5 * theirs)
-        - weights @ completed(items - 1e-5 * own, classes - 1e-5 * theirs)
-        for own, theirs in steps
+        weights @ completed(items + 1e-5 * of_items, classes + 1e-5 * of_classes)
+        - weights @ completed(items - 1e-5 * of_items, classes - 1e-5 * of_classes)
+        for of_items, of_classes in steps
     ]
     posterior = fit.profile_posterior().to_numpy()
     shares = classes if np.ptp(weights) == 0 else weights**2 @ posterior / (weights @ weights)

@@ -196,5 +196,5 @@ def test_profiles_told_apart_are_those_with_other_ideal_answers(model):
     for profile in sorted(product((1, 0), repeat=4), key=sum):
         answers = tuple(q @ profile >= (q.sum(axis=1) if model == "DINA" else 1))
         ideal.setdefault(answers, []).append("".join(map(str, profile)))
-    twins = {name: own[0] for own in ideal.values() for name in own if len(own) > 1}
+    twins = {name: alike[0] for alike in ideal.values() for name in alike if len(alike) > 1}
     assert cdmref.check_q(q).indistinguishable[model].to_dict() == twins

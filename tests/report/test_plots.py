@@ -135,8 +135,8 @@ def test_a_copied_item_stands_out_among_the_residuals():
 def test_dissimilarity_shows_the_means_of_the_grid():
     grid = cdmref.dissimilarity_grid(step=0.25)
     axes = plots.dissimilarity(grid).axes[0]
-    own = grid[grid["generating"] == axes.get_title("left").removeprefix("True model: ")]
-    means = own.groupby("approximating")["value"].mean()
+    rows = grid[grid["generating"] == axes.get_title("left").removeprefix("True model: ")]
+    means = rows.groupby("approximating")["value"].mean()
     shown = [line.get_xdata()[0] for line in axes.lines if line.get_marker() == "D"]
     np.testing.assert_allclose(shown, means[[each.get_text() for each in axes.get_yticklabels()]])
 

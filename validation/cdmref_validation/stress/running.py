@@ -15,7 +15,7 @@ from cdmref.simulation.study import Condition, Row
 from cdmref.tables import Block, Display, counted
 from cdmref_validation.stress.inspection import unexplained
 from cdmref_validation.stress.outcomes import CRASH, FAILURES, FINE, REFUSED, attempt
-from cdmref_validation.stress.problems import Trial, draw_problem, one_in
+from cdmref_validation.stress.problems import Options, Trial, draw_problem, one_in
 from cdmref_validation.stress.steps import STEPS
 
 _GIVEN_EVERY = 10  # one fit in so many is analysed as given values
@@ -43,7 +43,7 @@ def _take_steps(problem: Trial, _: Condition, seed: int, limit: float) -> Iterat
     def estimate() -> list[str]:
         fit = problem.fit()
         if one_in(_GIVEN_EVERY, Random(f"{seed} given")) and not fit.estimator.method.variational:
-            options = problem.people | problem.model | {"method": fit.estimator.method}
+            options: Options = problem.people | problem.model | {"method": fit.estimator.method}
             fit = cdmref.from_parameters(problem.responses, problem.q, fit.parameters, **options)
         fitted.append(fit)
         return []
