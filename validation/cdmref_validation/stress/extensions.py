@@ -38,7 +38,7 @@ class Smoothed(cdmref.Method):
     """Half a right and half a wrong answer in each latent group."""
 
     def log_prior(self, point: cdmref.Point) -> float:
-        return np.log(point.probabilities * (1 - point.probabilities)).sum() / 2  # type: ignore[no-any-return]
+        return np.log(point.probabilities * (1 - point.probabilities)).sum() / 2
 
     def update(self, model: Model, counts: Counts, params: Params) -> Params:
         total = counts.total + 1
