@@ -25,7 +25,7 @@ from cdmref.inference.restrictions import (
     with_item,
 )
 from cdmref.model.item_models import ItemModel
-from cdmref.model.tables import Counts, Tables
+from cdmref.model.tables import Tables
 from cdmref.parallel import Threads
 from cdmref.progress import Progress
 
@@ -185,36 +185,45 @@ def _restricted_fits(
     ]
 
     def restrict(
-        counts: Counts, threads: Threads, task: tuple[ItemSet, int, ItemModel]
+        starts: dict[ItemModel, Floats], threads: Threads, task: tuple[ItemSet, int, ItemModel]
     ) -> _Restricted:
         members, position, item_model = task
-        reduced = with_item(model, members.items[position], item_model)
-        fitter = Fitter(replace(likelihood_estimator(reduced), tol=_REFIT_TOLERANCE), data)
-        merged, params = reduced.carried_over(counts, model), fit.params
-        rates = np.divide(
-            merged.right, merged.total, out=np.full(reduced.n_latent, 0.5), where=merged.total > 0
-        )
-        right = reduced.by_pattern(reduced.fit_items(rates, merged.total)[1])
-        solution = fitter.solve(
-            Start(right, params.tables.classes, params.structure), threads=threads
-        )
-        tables = model.carried_over(solution.tables, reduced)
-        return _Restricted(
-            members, position, item_model, solution.loglik, tables, solution.params.structure
-        )
+        item, start = members.items[position], Start.at(model, fit.params)
+        reduced, patterns = with_item(model, item, item_model), model.patterns.slices[item]
+        start.right[:, patterns] = starts[item_model][:, patterns]
+        fitter = Fitter(likelihood_estimator(reduced, tol=_REFIT_TOLERANCE), data)
+        solution = fitter.solve(start, threads=threads)
+        is_needed = keep_estimates or solution.loglik > fit.loglik + _HIGHER
+        tables = model.carried_over(solution.tables, reduced) if is_needed else fit.params.tables
+        return _Restricted(*task, solution.loglik, tables, solution.params.structure)
 
     while True:  # every restart raises the likelihood
         refits, description = [], "Refitting with each item reduced"
+        starts = {item_model: _reduced_probabilities(fit, item_model) for item_model in models}
         with Threads() as threads, Progress(description, len(tasks), progress) as bar:
             each = threads.map if model.structure.is_built_in else map  # a user's may not be safe
-            for refit in each(partial(restrict, fit.counts, threads), tasks):
+            for refit in each(partial(restrict, starts, threads), tasks):
                 if refit.loglik > fit.loglik + _HIGHER:
                     start = model.label(refit.tables)
                     better = estimate(likelihood_estimator(model), data, start, fit.seed, False)
                     if better.loglik > fit.loglik + _HIGHER:
                         fit = better
                         break
-                refits.append(refit if keep_estimates else replace(refit, tables=fit.params.tables))
+                refits.append(refit)
                 bar.advance()
             else:
                 return fit, refits
+
+
+def _reduced_probabilities(fit: Fit, item_model: ItemModel) -> Floats:
+    """Group x reduced pattern: one M-step of a saturated fit, with every tested item reduced."""
+    model, item_models = fit.specification, list(fit.specification.item_models)
+    for members in item_sets(model):
+        for item in members.items if members.degrees_of_freedom(item_model) else ():
+            item_models[item] = item_model
+    reduced = model.with_models(tuple(item_models))
+    merged = reduced.carried_over(fit.counts, model)
+    rates = np.divide(
+        merged.right, merged.total, out=np.full(reduced.n_latent, 0.5), where=merged.total > 0
+    )
+    return reduced.by_pattern(reduced.fit_items(rates, merged.total)[1])

@@ -1,5 +1,6 @@
 """Which probabilities a model can give, and whether it can give all those of another."""
 
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -102,22 +103,26 @@ def _items_contain(big: Fit, small: Fit) -> bool:
         if (np.diff(right[outer.measurement.edges]) < -_SAME).any():
             return False
     blocks = _places(outer)[0, wide]
-    for position, block in enumerate(outer.blocks):
-        rows, parts = wide[blocks == position], narrow[blocks == position]
-        if not (block.predictor.is_free and np.diff(rows).all()) and not space_of(
-            outer, rows, block.link
-        ).contains(space_of(inner, parts, block.link)):
-            return False
-    return True
+    is_split = set(blocks[1:][wide[1:] == wide[:-1]].tolist())
+    return all(
+        space_of(outer, wide[blocks == position], block.link).contains(
+            space_of(inner, narrow[blocks == position], block.link)
+        )
+        for position, block in enumerate(outer.blocks)
+        if position in is_split or not block.predictor.is_free
+    )
 
 
 def _meetings(outer: Model, inner: Model) -> tuple[Integers, Integers]:
     """The sorted pairs of a latent group of each model that share one of the inner's profiles."""
-    keys = []
-    for item in range(len(outer.forms)):
-        wide, narrow = (
-            model.latent_of_pattern[:, model.patterns.of(item, inner.profiles)]
-            for model in (outer, inner)
+    pairs: Iterable[list[Integers]] = [[outer.latent_of_pattern, inner.latent_of_pattern]]
+    if outer.patterns is not inner.patterns:
+        pairs = (
+            [
+                model.latent_of_pattern[:, model.patterns.of(item, inner.profiles)]
+                for model in (outer, inner)
+            ]
+            for item in range(len(outer.forms))
         )
-        keys.append(np.unique(wide * inner.n_latent + narrow))
+    keys = [np.unique(wide * inner.n_latent + narrow) for wide, narrow in pairs]
     return np.divmod(np.sort(np.concatenate(keys)), inner.n_latent)

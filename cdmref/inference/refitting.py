@@ -33,10 +33,10 @@ def saturated_model(fit: Fit) -> Model:
     )
 
 
-def likelihood_estimator(model: Model, monotone: bool = False) -> Estimator:
+def likelihood_estimator(model: Model, monotone: bool = False, tol: float = TOLERANCE) -> Estimator:
     """EM or EMM, with the default settings."""
     method = METHODS["EMM" if monotone else "EM"]
-    return Estimator(model, method, None, Algorithm(), TOLERANCE, MOST_UPDATES)
+    return Estimator(model, method, None, Algorithm(), tol, MOST_UPDATES)
 
 
 def maximum_likelihood(

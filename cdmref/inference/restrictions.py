@@ -21,7 +21,7 @@ from cdmref.inference.nesting import Space, space_of
 from cdmref.inference.products import folded_product, tiles
 from cdmref.model.forms import ItemForm, form_on
 from cdmref.model.item_models import GDINA, ITEM_MODELS, ItemModel, ModelName, item_model
-from cdmref.model.links import Link
+from cdmref.model.links import IDENTITY, Link
 from cdmref.model.model import Model
 
 type Candidates = ModelName | Sequence[ModelName]
@@ -62,7 +62,7 @@ class ItemSet:
         return form_on(reduced, self.model.patterns.lattices[self.items[0]])
 
     def space(self, reduced: ItemModel) -> Space:
-        """What an item model leaves of the item, on its link."""
+        """What an item model leaves of the item, on its link. The design is orthonormal."""
         space = self._space(reduced)
         assert space is not None
         return space
@@ -80,10 +80,11 @@ class ItemSet:
     def _space(self, reduced: ItemModel) -> Space | None:
         if reduced not in self._spaces:
             if self.is_held.any():
-                self._spaces[reduced] = self._through_held(reduced)
+                space = self._through_held(reduced)
             else:
                 design = linalg.block_diag(*[self.form(reduced).design] * self.n_blocks)
-                self._spaces[reduced] = Space(design, np.zeros(len(design)))
+                space = Space(design, np.zeros(len(design)))
+            self._spaces[reduced] = space and space._replace(design=np.linalg.qr(space.design)[0])
         return self._spaces[reduced]
 
     def _through_held(self, reduced: ItemModel) -> Space | None:
@@ -202,7 +203,9 @@ class Projection:
         slopes = link.slope(at)
         target = np.matvec(whitening, slopes * (link.of(at) - space.offset) + estimates - at)
         # In orthonormal changes of the probabilities, a squared singular value is an information.
-        tangents = np.linalg.qr(slopes[..., None] * space.design)[0]
+        tangents = space.design
+        if link is not IDENTITY:
+            tangents = np.linalg.qr(slopes[..., None] * tangents)[0]
         left, sizes, right = np.linalg.svd(whitening @ tangents, False)
         kept = sizes**2 > FLAT
         basis = left * kept[:, None]
