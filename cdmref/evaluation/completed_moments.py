@@ -103,8 +103,8 @@ class CompletedMoments:
     @cached_property
     def _values(self) -> Integers:
         """Profile x factor: the item's probability, or for the constant the proportion."""
-        completion = self.completion
-        return value_of_profile(completion.fit.specification)[completion.group].astype(int)
+        model, group = self.completion.fit.specification, self.completion.group
+        return value_of_profile(model, group, np.arange(len(model.profiles))).astype(int)
 
     @cached_property
     def _precisions(self) -> Floats:

@@ -15,7 +15,7 @@ from cdmref.inference.free_parameters import FreeParameters
 from cdmref.inference.penalty import Penalty
 from cdmref.inference.products import Matrix, dense
 from cdmref.inference.subsets import only
-from cdmref.inference.sums import Summation, Sums, value_of_profile
+from cdmref.inference.sums import Summation, Sums
 from cdmref.model.tables import Counts
 
 _MOST_PARAMETERS = 12_000  # one matrix of this order takes 1.2 GB
@@ -136,9 +136,9 @@ class Information:
         for group, shares in enumerate(self.parameters.proportions):
             span = slice(*data.group_starts[group : group + 2])
             answers = np.einsum("jn,n->j", data.patterns[:, span] != MISSING, data.weights[span])
-            for item, count in enumerate(answers):
-                latent_groups = value_of_profile(model)[group, :, item]
-                sizes += np.bincount(latent_groups, shares * count, len(sizes))
+            classes = model.classes.of_profile.reshape(len(model.groups), -1)[group]
+            for latent_groups, count in zip(model.classes.latent_groups.T, answers, strict=True):
+                sizes += np.bincount(latent_groups[classes], shares * count, len(sizes))
         return sizes
 
     @cached_property

@@ -169,7 +169,7 @@ def _notes(fit: Fit, quantities: _Quantities, estimates: Floats, errors: Floats)
         "fixed": ~(quantities.any_of(parameters.is_estimated) | quantities.unmeasured),
         "no data": quantities.any_of(empty) | quantities.unmeasured,
         "zeroed": _zeroed(fit, parameters, quantities),
-        "boundary": boundary,
+        "boundary": boundary | (errors < ZERO),  # or pinned by values that are on it
         "not identified": np.isnan(errors),
         "tied": quantities.any_of(tied),
     }

@@ -116,7 +116,7 @@ def _items_contain(big: Fit, small: Fit) -> bool:
 def _meetings(outer: Model, inner: Model) -> tuple[Integers, Integers]:
     """The sorted pairs of a latent group of each model that share one of the inner's profiles."""
     pairs: Iterable[list[Integers]] = [[outer.latent_of_pattern, inner.latent_of_pattern]]
-    if outer.patterns is not inner.patterns:
+    if outer.attributes != inner.attributes or (outer.q.values != inner.q.values).any():
         pairs = (
             [
                 model.latent_of_pattern[:, model.patterns.of(item, inner.profiles)]

@@ -79,7 +79,8 @@ class Penalty:
     def _hessian(self) -> sparse.csr_array:
         pairs = np.array(list(self._pairs_within(self._relevant)), np.int64).reshape(-1, 2)
         halves = [self._derivative(one, other) / (1 + (one == other)) for one, other in pairs]
-        upper = sparse.csr_array((halves, tuple(pairs.T)), (len(self._at),) * 2, float)
+        size, (rows, columns) = len(self._at), pairs.T
+        upper = sparse.csr_array((np.array(halves), (rows, columns)), shape=(size, size))
         return upper + upper.T
 
     @cached_property

@@ -8,7 +8,7 @@ certain, as on a long test, those terms cancel.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 from itertools import combinations_with_replacement
 
 import numpy as np
@@ -19,6 +19,7 @@ from cdmref.data.responses import Responses
 from cdmref.estimation.classification import posteriors
 from cdmref.inference.free_parameters import FreeParameters
 from cdmref.inference.kernels import scores as kernels
+from cdmref.inference.parts import sum_in_parts
 from cdmref.inference.products import Matrix, from_blocks, tiles
 from cdmref.inference.subsets import by_booklet, only
 from cdmref.model.model import Model
@@ -28,8 +29,6 @@ _PATTERNS_AT_ONCE = 2048
 _SCORES_AT_ONCE = 2**23
 _PATTERNS_PER_PAIRING = 512  # their answers stay in the cache
 _PRODUCTS_PER_CALL = 2**30
-# Parts of the data are summed apart, each into a matrix of its own, if those are small enough.
-_MOST_PARTS, _ENTRIES_OF_PARTS = 8, 2**24
 _ROUNDING = 1e-16
 
 
@@ -56,6 +55,7 @@ class Sums:
 class _Piece:
     """Patterns of one group, with the items that any of them answers."""
 
+    group: int
     patterns: Integers
     items: kernels.Items
     codes: Codes  # answered item x pattern
@@ -74,34 +74,26 @@ class Summation:
         """The outer product, within each block."""
         batches, size = self.parameters.model.measurement.batches, len(self.parameters)
 
-        def one_part(part: list[Integers]) -> list[Floats]:
-            blocks = [np.zeros(batch.effects.shape + batch.effects.shape[1:]) for batch in batches]
+        def add(part: list[Integers], *stacks: Floats) -> None:
             for piece in self._pieces(part):
                 scores = self._scores(piece)
-                for batch, sums in zip(batches, blocks, strict=True):
-                    for first, block in zip(batch.effects[:, 0].tolist(), sums, strict=True):
-                        batch = scores[first : first + len(block)]
-                        block += batch @ batch.T
-            return blocks
+                for batch, stack in zip(batches, stacks, strict=True):
+                    for first, block in zip(batch.effects[:, 0].tolist(), stack, strict=True):
+                        rows = scores[first : first + len(block)]
+                        block += rows @ rows.T
 
-        entries = sum(batch.effects.size * batch.effects.shape[1] for batch in batches)
+        effects = [batch.effects for batch in batches]
         with one_blas_thread(), Threads() as threads:
-            found = list(threads.map(one_part, self._parts(entries)))
-        stacks = zip(batches, zip(*found, strict=True), strict=True)
-        blocks = ((batch.effects, batch.effects, np.sum(sums, axis=0)) for batch, sums in stacks)
-        matrix = from_blocks(blocks, (size, size))
+            shapes = [places.shape + places.shape[1:] for places in effects]
+            stacks = sum_in_parts(self._cut(), shapes, add, threads)
+        matrix = from_blocks(zip(effects, effects, stacks, strict=True), (size, size))
         return Sums(matrix, matrix.diagonal(), np.empty(0, np.int64))
 
     def whole(self, observed: bool) -> Sums:
         """The outer product, or else that less L''/L for the people whose profile is uncertain."""
-        size = len(self.parameters)
+        size, certain = len(self.parameters), np.zeros(len(self.weights), bool)
 
-        def one_part(part: list[Integers]) -> tuple[Floats, Floats, Integers]:
-            lower, squares, certain = (
-                np.zeros((size, size)),
-                np.zeros(size),
-                [np.empty(0, np.int64)],
-            )
+        def add(part: list[Integers], lower: Floats, squares: Floats) -> None:
             for piece in self._pieces(part):
                 scores = self._scores(piece)
                 sizes = np.vecdot(scores, scores)
@@ -111,24 +103,17 @@ class Summation:
                     if len(uncertain) < len(piece.patterns):
                         scores = scores.take(uncertain, axis=1)
                         sizes = scores.any(axis=1)
-                        certain.append(np.delete(piece.patterns, uncertain))
+                        certain[np.delete(piece.patterns, uncertain)] = True
                 _add_outer_product(scores, np.flatnonzero(sizes), lower, threads)
-            return lower, squares, np.concatenate(certain)
 
         with one_blas_thread(), Threads() as threads:
-            found = threads.map(one_part, self._parts(size**2))
-            matrix, squares, certain = next(found)
-            for more, more_squares, more_certain in found:
-                matrix += more
-                squares, certain = squares + more_squares, np.append(certain, more_certain)
+            matrix, squares = sum_in_parts(self._cut(), [(size, size), (size,)], add, threads)
         kernels.mirror(matrix)
-        return Sums(matrix, squares, np.sort(certain))
+        return Sums(matrix, squares, np.flatnonzero(certain))
 
-    def _parts(self, entries: int) -> list[list[Integers]]:
+    def _cut(self) -> list[Integers]:
         most = min(_PATTERNS_AT_ONCE, max(_SCORES_AT_ONCE // len(self.parameters), LANES))
-        cut = by_booklet(self.data, most)
-        count = max(min(_MOST_PARTS, _ENTRIES_OF_PARTS // entries, len(cut)), 1)
-        return [cut[part::count] for part in range(count)]
+        return by_booklet(self.data, most)
 
     @cached_property
     def _values(self) -> kernels.Values:
@@ -153,12 +138,13 @@ class Summation:
             answered = np.flatnonzero(data.patterns.min(axis=1) < MISSING)
             first = model.measurement.first_latent[group, answered]
             sizes = np.array([model.forms[item].n_latent for item in answered], np.int64)
-            values = value_of_profile(model)[group]
-            items = kernels.Items(values, answered, first, first + sizes)
+            classes = model.classes.of_profile.reshape(len(model.groups), -1)[group]
+            table = model.classes.latent_groups, classes, model.n_latent + group * len(classes)
+            items = kernels.Items(*table, answered, first, first + sizes)
             for posterior in posteriors(model, self.parameters.tables, data):
                 span, done = slice(done, done + len(posterior)), done + len(posterior)
                 codes = np.ascontiguousarray(data.patterns[answered, span])
-                yield _Piece(patterns[span], items, codes, np.ascontiguousarray(posterior))
+                yield _Piece(group, patterns[span], items, codes, np.ascontiguousarray(posterior))
 
     def _scores(self, piece: _Piece) -> Floats:
         """Parameter x pattern, times the roots of the weights, and then columns of zeros."""
@@ -189,33 +175,26 @@ class Summation:
             answers[:, WRONG, : codes.shape[1]] = codes == WRONG
             answers[:, RIGHT, : codes.shape[1]] = codes == RIGHT
             answers[:, RIGHT, codes.shape[1]] = 1.0  # the proportion is always a factor
-            people = (
-                piece.posterior[chosen]
-                * possible[chosen]
-                * self.weights[piece.patterns[chosen], None]
-            )
+            people = piece.posterior[chosen] * possible[chosen]
+            people *= self.weights[piece.patterns[chosen], None]
             profiles = np.flatnonzero(people.any(axis=0))
             sizes = answers.size // 2, max(2 * width, kernels.ROWS * LANES)
             slopes, lanes = map(kernels.aligned_zeros, sizes)
-            for some in tiles(
-                len(profiles), _PRODUCTS_PER_CALL // (len(chosen) + 64) // width**2 + 1
-            ):
+            at_once = _PRODUCTS_PER_CALL // (len(chosen) + 64) // width**2 + 1
+            for some in tiles(len(profiles), at_once):
                 stop_if_cancelled()
-                values = piece.items.value_of_profile[profiles[some]].take(factors, axis=1)
+                values = value_of_profile(self.parameters.model, piece.group, profiles[some])
+                values = values.take(factors, axis=1)
                 shares = np.ascontiguousarray(people.T[profiles[some]])
                 kernels.subtract_pairs(self._values, values, answers, shares, slopes, lanes, lower)
         return uncertain
 
 
-@lru_cache(maxsize=2)
-def value_of_profile(model: Model) -> Indices:
-    """Group x profile x item: the latent group's position among the values; then the profile's."""
-    shape = len(model.groups), len(model.profiles)
-    values = np.empty((*shape, len(model.forms) + 1), np.uint32)
-    for item, patterns in enumerate(model.patterns.of_profile):
-        values[..., item] = model.latent_of_pattern[:, patterns]
-    values[..., -1] = model.n_latent + np.arange(shape[0] * shape[1]).reshape(shape)
-    return values
+def value_of_profile(model: Model, group: int, profiles: Integers) -> Indices:
+    """Profile x factor: the position among the values of each item's, and then the proportion."""
+    classes, places = model.classes, group * len(model.profiles) + profiles
+    proportions = (model.n_latent + places).astype(np.uint32)
+    return np.column_stack([classes.latent_groups[classes.of_profile[places]], proportions])
 
 
 def _add_outer_product(scores: Floats, rows: Integers, lower: Floats, threads: Threads) -> None:

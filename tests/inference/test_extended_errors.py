@@ -125,7 +125,7 @@ GROUPS = {"groups": np.arange(N) % 2, "free_items": ["I2", "I7"]}
         {"model": "LLM", "fixed": SOME, **GROUPS},
         {"model": BY_COUNT, "structure": Uniform()},
         {"model": "LCDM", "method": cdmref.Lasso(0.003)},
-        {"model": "GDINA", "method": cdmref.Lasso(0.01), "fixed": SOME},
+        {"model": "GDINA", "method": cdmref.Lasso(0.01), "fixed": SOME[:4]},
     ],
 )
 def test_against_the_differences_of_the_objective(answers, options):
@@ -164,9 +164,9 @@ def test_a_prior_written_as_a_method_gives_the_same(answers, information, struct
 
 @pytest.mark.parametrize("information", [*KINDS, "bootstrap"])
 def test_what_is_held_has_a_note_and_no_error(answers, information):
-    fit = cdmref.fit(answers, Q, model="LCDM", method=cdmref.Lasso(0.003), fixed=SOME, starts=1)
+    fit = cdmref.fit(answers, Q, model="LCDM", method=cdmref.Lasso(0.003), fixed=SOME[:4], starts=1)
     table = cdmref.standard_errors(fit, information, replications=5)
-    assert set(table.index[table["note"] == "fixed"]) == set(SOME.index)
+    assert set(table.index[table["note"] == "fixed"]) == set(SOME.index[:4])
     assert table["se"].isna().equals(table["note"] != "")
     effects = cdmref.standard_errors(fit, information, of="effects", replications=5)
     fixed = {("I1", "intercept"), ("I1", "A1"), ("I2", "intercept"), ("I7", "intercept")}
@@ -208,3 +208,27 @@ def test_a_kink_between_effects_is_left_to_the_bootstrap(answers):
     with pytest.raises(cdmref.InputError, match=r"no second derivatives.*bootstrap"):
         cdmref.standard_errors(fit)
     assert cdmref.standard_errors(fit, "bootstrap", replications=3)["se"].notna().all()
+
+
+@pytest.mark.parametrize(
+    ("true", "fitted", "least", "most"),
+    [
+        ({"fixed": SOME}, {}, 0.93, 0.97),
+        ({"model": "NIDA"}, {}, 0.93, 0.97),
+        ({"structure": Exchangeable()}, {}, 0.93, 0.97),
+        ({"model": "LLM"}, {"model": "LCDM", "method": cdmref.Lasso(0.002)}, 0.0, 0.95),
+    ],
+    ids=["fixed", "NIDA", "structure", "lasso"],
+)
+def test_coverage(true, fitted, least, most):
+    """Intervals hold their level, but fall short of it where a penalty shrinks their centres."""
+    q, options = np.vstack([Q, Q[:3], Q[6:9]]), {"method": "EM", "starts": 1, **true}
+    large = cdmref.simulate(q, 20_000, "RRUM", guess=0.15, slip=0.15, distribution="higher-order")
+    truth, covered = cdmref.fit(large.responses, q, **options), []
+    for seed in range(1, 101):
+        sample = cdmref.simulate(q, 1000, parameters=truth.parameters, seed=seed).responses
+        table = cdmref.standard_errors(cdmref.fit(sample, q, **options | fitted))
+        inside = truth.item_probabilities.between(table["lower"], table["upper"])
+        covered += inside[table["se"].notna()].tolist()
+    print(f"coverage {np.mean(covered):.3f}")
+    assert least < np.mean(covered) < most

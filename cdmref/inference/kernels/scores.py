@@ -31,7 +31,9 @@ class Values(NamedTuple):
 class Items(NamedTuple):
     """The items that some people of one group answered."""
 
-    value_of_profile: Indices  # profile x item of the whole test, and then the proportion
+    latent_of_class: Indices  # class x item of the whole test
+    class_of_profile: Indices
+    first_proportion: int  # among the values
     answered: Integers
     first_latent: Integers  # by answered item
     end_latent: Integers
@@ -82,11 +84,12 @@ def add_scores(
                 possible |= share > values.negligible
                 lanes[lane] = share * roots[first + lane] if share > values.negligible else 0.0
             if possible:
-                mass, factors = load(lanes, 0), items.value_of_profile[profile]
+                mass, row = load(lanes, 0), items.latent_of_class[items.class_of_profile[profile]]
                 for item in items.answered:
-                    _add(masses, factors[np.uint64(item)] * LANES, mass)
-                score = multiply(mass, repeat(values.if_right[factors[-1]]))
-                _add_score(values, factors[-1], score, scores, first)
+                    _add(masses, row[np.uint64(item)] * LANES, mass)
+                proportion = items.first_proportion + profile
+                score = multiply(mass, repeat(values.if_right[proportion]))
+                _add_score(values, proportion, score, scores, first)
         for item in range(len(codes)):
             for lane in range(count):
                 lanes[lane] = codes[item, first + lane] == WRONG
