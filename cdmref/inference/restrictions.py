@@ -88,11 +88,9 @@ class ItemSet:
         return self._spaces[reduced]
 
     def _through_held(self, reduced: ItemModel) -> Space | None:
-        model = with_item(self.model, item := self.items[0], reduced)
-        latent_groups = model.latent_of_pattern[: self.n_blocks, model.patterns.slices[item]]
-        if model.item_models[item] is not reduced:  # a group's values broke it
-            return None
         try:
+            model = with_item(self.model, item := self.items[0], reduced)
+            latent_groups = model.latent_of_pattern[: self.n_blocks, model.patterns.slices[item]]
             return space_of(model, latent_groups.ravel(), reduced.link)
         except InputError:  # the core's refusal of values that contradict the item model
             return None
