@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import linalg, optimize, special
+from simulation.own_code import Exchangeable, counting
 
 import cdmref
 from cdmref.model.tables import Params, Tables
@@ -15,21 +16,9 @@ pytestmark = pytest.mark.filterwarnings("ignore::cdmref.FitWarning")
 Q = np.array([[1, 0, 0], [0, 1, 0], [0, 0, 1]] * 2 + [[1, 1, 0], [0, 1, 1], [1, 0, 1], [1, 1, 1]])
 N = 1500
 KINDS = "observed", "outer", "incomplete", "itemwise", "sandwich"
-BY_COUNT = cdmref.ItemModel(
-    "count", lambda patterns: np.column_stack([np.ones(len(patterns)), patterns.sum(1)]), "logit"
-)
 SOME = pd.Series(
     {("I1", "0"): 0.2, ("I1", "1"): 0.85, ("I2", "0"): 0.18, ("I7", "00"): 0.2, ("I8", "11"): 0.84}
 )
-
-
-class Exchangeable(cdmref.Structure):
-    def terms(self, attributes):
-        return ["count", "square"]
-
-    def log_weights(self, parameters, profiles):
-        count = profiles.sum(axis=1)
-        return parameters[0] * count + parameters[1] * count**2
 
 
 class Uniform(cdmref.Structure):
@@ -123,7 +112,7 @@ GROUPS = {"groups": np.arange(N) % 2, "free_items": ["I2", "I7"]}
         {"model": "NIDO", "fixed": SOME[:3], **GROUPS},
         {"model": ["NIDA"] * 7 + ["NIDO", "NIDO", "LCDM2"], "structure": Exchangeable()},
         {"model": "LLM", "fixed": SOME, **GROUPS},
-        {"model": BY_COUNT, "structure": Uniform()},
+        {"model": counting, "structure": Uniform()},
         {"model": "LCDM", "method": cdmref.Lasso(0.003)},
         {"model": "GDINA", "method": cdmref.Lasso(0.01), "fixed": SOME[:4]},
     ],

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import optimize, special
+from simulation.own_code import Exchangeable, by_count
 
 import cdmref
 from cdmref.inference import products
@@ -15,25 +16,12 @@ TESTS = ["calibrated", "wald", "lr", "score"]
 RULES = ["pooled", "wald-simplest"]
 
 
-def by_count(patterns):
-    return np.column_stack([np.ones(len(patterns)), patterns.sum(axis=1)])
-
-
 def contrast_coded(patterns):
     return np.column_stack([2 * patterns[:, ::-1] - 1, np.ones(len(patterns))])
 
 
 COUNT = cdmref.ItemModel("count", by_count)
 LOGIT_COUNT = cdmref.ItemModel("count", by_count, "logit")
-
-
-class Exchangeable(cdmref.Structure):
-    def terms(self, attributes):
-        return ["count", "square"]
-
-    def log_weights(self, parameters, profiles):
-        count = profiles.sum(axis=1)
-        return parameters[0] * count + parameters[1] * count**2
 
 
 class Cubic(Exchangeable):
