@@ -22,8 +22,9 @@ from .problem import Problem
 
 _MAX_STEPS, _MAX_HALVINGS = 20, 30
 _ROUNDING = 1e-13
-# The largest share of the people times change of probability: 1e-6 where the share is 1e-4.
-_SETTLED_MOVE = 1e-10
+# A full step that moves no probability this much has settled, and leaves about its square. One
+# with less than this share of the people is loose in proportion.
+_SETTLED_MOVE, _LIGHT_SHARE = 1e-6, 1e-4
 
 
 @dataclass(frozen=True, eq=False)
@@ -150,11 +151,12 @@ class PenalisedStep:
 
     def _refined(self, unknowns: Floats) -> tuple[Floats, str]:
         values, reached = self._evaluate(unknowns)
+        firmness = np.minimum(self._shares.sum(axis=0) / _LIGHT_SHARE, 1.0)
         for _ in range(_MAX_STEPS):
             if (step := self._newton_step(unknowns, values)) is None:
                 break
             moved = self._evaluate(unknowns + step)[0] - values
-            if (self._shares.sum(axis=0) * np.abs(moved)).max() < _SETTLED_MOVE:
+            if (firmness * np.abs(moved)).max() < _SETTLED_MOVE:
                 return values + moved, "optimal"
             for fraction in 0.5 ** np.arange(_MAX_HALVINGS):
                 trial = self._evaluate(unknowns + fraction * step)
