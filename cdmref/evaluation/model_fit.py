@@ -18,6 +18,7 @@ from cdmref.progress import Progress
 from cdmref.tables import Display
 
 _TAIL = 0.05  # RMSEA has a 90% interval, by custom
+_NORMAL_BEYOND = 1e8  # a noncentrality; the normal curve then errs by 1e-7, and SciPy soon fails
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -144,4 +145,6 @@ def _noncentrality(statistic: float, df: int, below: float) -> float:
     """The noncentrality that puts the statistic at a given quantile, or zero if none does."""
     if special.chdtr(df, statistic) <= below:
         return 0.0
+    if statistic - df > _NORMAL_BEYOND:  # its variance is 2 df + 4 x the noncentrality
+        return statistic - df - float(special.ndtri(below)) * math.sqrt(4 * statistic - 2 * df)
     return float(special.chndtrinc(statistic, df, below))

@@ -106,6 +106,12 @@ def test_m2_finds_an_item_that_has_drifted_from_its_bank():
     assert cdmref.model_fit(fitted(fixed=TRUE - 0.1 * TRUE.index.isin(["I1"], "item"))).p < 1e-4
 
 
+def test_answers_that_a_fixed_item_rules_out_still_give_an_interval():
+    found = cdmref.model_fit(fitted(fixed=TRUE * ~TRUE.index.isin(["I1"], "item")))
+    assert found.m2 > 1e11
+    assert found.rmsea_interval[0] < found.rmsea < found.rmsea_interval[1]
+
+
 def test_given_values_are_evaluated_where_they_are():
     given = cdmref.from_parameters(DATA.responses, Q, DATA.parameters)
     assert cdmref.model_fit(given).m2 == pytest.approx(m2_by_enumeration(given)[0], rel=1e-6)
