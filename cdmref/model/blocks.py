@@ -6,7 +6,6 @@ between groups of people has a block for each, and a held probability is an offs
 """
 
 import reprlib
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -98,7 +97,8 @@ class Measurement:
         sizes, free = [form.n_latent for form in self.forms], list(self.groups.free_items)
         starts = offsets(sizes + [sizes[item] for item in free] * (len(self.groups) - 1))
         first = starts[None, : len(sizes)].repeat(len(self.groups), axis=0)
-        first[1:, free] = starts[len(sizes) : -1].reshape(len(first) - 1, len(free))
+        if free:
+            first[1:, free] = starts[len(sizes) : -1].reshape(-1, len(free))
         return first
 
     @cached_property
@@ -144,17 +144,13 @@ class Measurement:
         alike: dict[Predictor, list[Block]] = {}
         for block in self.blocks:
             alike.setdefault(block.predictor, []).append(block)
-        return [
-            Batch(
-                predictor,
-                blocks,
-                np.array([block.latent_groups for block in blocks]),
-                np.add.outer(
-                    [block.effects.start for block in blocks], range(predictor.design.shape[1])
-                ),
-            )
-            for predictor, blocks in alike.items()
-        ]
+        batches = []
+        for predictor, blocks in alike.items():
+            first = np.array([block.effects.start for block in blocks])
+            effects = first[:, None] + np.arange(predictor.design.shape[1])
+            latent_groups = np.array([block.latent_groups for block in blocks])
+            batches.append(Batch(predictor, blocks, latent_groups, effects))
+        return batches
 
     @cached_property
     def edges(self) -> Integers:
@@ -193,40 +189,52 @@ class Measurement:
         blocks = self._assembled[0]
         return {first[each.group or 0][item]: each for each in blocks for item in each.items}
 
-    def _members(self) -> Iterator[tuple[int | None, list[int]]]:
+    def _members(self) -> list[tuple[int | None, list[int]]]:
         """The group and the items of each block."""
-        free, found = self.groups.free_items, dict[object, tuple[int | None, list[int]]]()
-        is_free = set(free)
+        free, members = dict.fromkeys(self.groups.free_items), []
+        sharing: dict[tuple[int | None, object], list[int]] = {}
         for group in range(len(self.groups)):
             for item in free if group else range(len(self.forms)):
-                owner, model = group if item in is_free else None, self.forms[item].model
-                found.setdefault((owner, model if model.shared else item), (owner, []))[1].append(
-                    item
+                owner, model, items = (
+                    group if item in free else None,
+                    self.forms[item].model,
+                    [item],
                 )
-        return iter(found.values())
+                if (
+                    model.shared
+                    and (others := sharing.setdefault((owner, model), items)) is not items
+                ):
+                    others.append(item)
+                else:
+                    members.append((owner, items))
+        return members
 
     @cached_property
     def _assembled(self) -> tuple[list[Block], Floats]:
         held, numbers = self._given(), read_only(np.arange(self.n_latent))
         first_latent, blocks, n_effects = self.first_latent.tolist(), [], 0
         for group, items in self._members():
-            form, first = self.forms[items[0]], first_latent[group or 0]
-            latent = numbers[first[items[0]] : first[items[0]] + form.n_latent]
-            is_given = self.fixed is not None and ~np.isnan(held[latent])
-            if form.is_plain and (is_given is False or not np.any(is_given)):
+            form, start = self.forms[items[0]], first_latent[group or 0][items[0]]
+            latent = numbers[start : start + form.n_latent]
+            n_given = 0 if self.fixed is None else np.count_nonzero(~np.isnan(held[latent]))
+            if form.is_plain and not n_given:
                 predictor, expansion, is_intercept = form.predictor, None, form.is_intercept
-            elif form.is_free and np.all(is_given):
+            elif form.is_free and n_given == form.n_latent:
                 continue
             else:
-                latent = np.concatenate(
-                    [first[i] + numbers[: self.forms[i].n_latent] for i in items]
+                forms, starts = (
+                    [self.forms[item] for item in items],
+                    self.first_latent[group or 0, items],
                 )
+                latent = np.concatenate(
+                    [
+                        first + numbers[: each.n_latent]
+                        for first, each in zip(starts, forms, strict=True)
+                    ]
+                )
+                names = list(map(self.term_names, items))
                 try:
-                    predictor, expansion, held[latent] = _reduced(
-                        [self.forms[item] for item in items],
-                        [self.term_names(item) for item in items],
-                        held[latent],
-                    )
+                    predictor, expansion, held[latent] = _reduced(forms, names, held[latent])
                 except _Contradiction as error:
                     raise self._contradiction(items) from error
                 latent = latent[np.isnan(held[latent])]

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
 import numpy as np
 import pandas as pd
@@ -159,8 +159,6 @@ def reduced_patterns(q: QMatrix, attributes: Attributes) -> Patterns:
     return Patterns(q, attributes)
 
 
-def offsets(sizes: list[int] | Integers) -> Integers:
+def offsets(sizes: list[int]) -> Integers:
     """Where each of several runs starts, and then their total length."""
-    starts = np.zeros(len(sizes) + 1, np.int64)
-    starts[1:] = sizes
-    return starts.cumsum()
+    return np.array([0, *accumulate(sizes)], np.int64)

@@ -12,7 +12,7 @@ import numpy as np
 
 from cdmref._engine import layout, mstep
 from cdmref.arrays import Floats, Integers
-from cdmref.model.blocks import Block, Measurement
+from cdmref.model.blocks import Batch, Block, Measurement
 from cdmref.model.patterns import offsets
 
 _NONE = np.empty(0)
@@ -48,32 +48,38 @@ class BlockSolver:
     def all_effects(self, solved: Floats | None, right: Floats) -> Floats:
         """The effects that Newton's method ``solved``, and those of the other probabilities."""
         effects = np.empty(self.measurement.n_effects) if solved is None else solved.copy()
-        for predictor, blocks, latent_groups, places in self.measurement.batches:
-            if solved is None or self._is_closed(blocks[0]):
-                predictors = predictor.link.of(right[latent_groups]) - predictor.offset
-                effects[places] = predictors @ predictor.inverse.T
+        for batch in self.measurement.batches:
+            if solved is None or self._is_closed(batch):
+                predictor = batch.predictor
+                predictors = predictor.link.of(right[batch.latent_groups]) - predictor.offset
+                effects[batch.effects] = predictors @ predictor.inverse.T
         return effects
 
     @cached_property
     def arrays(self) -> layout.Measurement:
         """The blocks as the engine takes them."""
-        closed, others = list[Block](), list[Block]()
-        for block in self.measurement.blocks:
-            (closed if self._is_closed(block) else others).append(block)
+        closed, others = list[Batch](), list[Block]()
+        for batch in self.measurement.batches:
+            if self._is_closed(batch):
+                closed.append(batch)
+            else:
+                others += batch.blocks
         held, n_effects = self.measurement.held.copy(), self.measurement.n_effects
         return layout.Measurement(held, n_effects, _orders(closed), _predictors(others))
 
-    def _is_closed(self, block: Block) -> bool:
-        return block.expansion is None and block.predictor.is_free and not self.penalised
+    def _is_closed(self, batch: Batch) -> bool:
+        return batch.blocks[0].expansion is None and batch.predictor.is_free and not self.penalised
 
 
-def _orders(blocks: list[Block]) -> layout.Orders:
-    first = np.array([block.latent_groups[0] for block in blocks], np.int64)
-    sizes = np.array([len(block.latent_groups) for block in blocks], np.int64)
-    edges = [block.predictor.edges for block in blocks]
-    n_edges = list(map(len, edges))
-    lower, upper = np.concatenate([np.empty((0, 2), np.int64), *edges]).T + first.repeat(n_edges)
-    return layout.Orders(first, first + sizes, offsets(n_edges), lower.copy(), upper.copy())
+def _orders(batches: list[Batch]) -> layout.Orders:
+    first, end, n_edges, edges = [], [], [], [np.empty((0, 2), np.int64)]
+    for predictor, blocks, latent_groups, _ in batches:
+        first += latent_groups[:, 0].tolist()
+        end += [start + len(predictor.design) for start in first[-len(blocks) :]]
+        n_edges += [len(predictor.edges)] * len(blocks)
+        edges.append(latent_groups.take(predictor.edges, axis=1).reshape(-1, 2))
+    ends = np.array([first, end], np.int64)
+    return layout.Orders(ends[0], ends[1], offsets(n_edges), *np.concatenate(edges).T.copy())
 
 
 def _predictors(blocks: list[Block]) -> layout.Predictors:
