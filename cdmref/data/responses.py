@@ -136,17 +136,19 @@ def from_codes(
     frequencies: Floats | None = None,
     sampling_weights: Floats | None = None,
     group_labels: Labels | None = None,
-    population: Integers | None = None,
+    group_of_person: Integers | None = None,
     group_name: str | None = None,
     n_categories: int = 2,
 ) -> Responses:
     """Collapse item x person codes that are already checked."""
     persons = pd.RangeIndex(codes.shape[1]) if persons is None else persons
-    population = np.zeros(len(persons), np.int64) if population is None else population
+    group_of_person = (
+        np.zeros(len(persons), np.int64) if group_of_person is None else group_of_person
+    )
     n_groups = len(group_labels) if group_labels else 1
-    holders, pattern_of_person = collapse(codes, population, n_categories)
+    holders, pattern_of_person = collapse(codes, group_of_person, n_categories)
     patterns = columns_of(codes, holders)
-    group_starts = population[holders].searchsorted(np.arange(n_groups + 1))
+    group_starts = group_of_person[holders].searchsorted(np.arange(n_groups + 1))
     for array in (pattern_of_person, frequencies, sampling_weights):
         if array is not None:
             array.flags.writeable = False
@@ -160,7 +162,7 @@ def from_codes(
     if people.any() and not people @ sampling_weights:
         raise InputError("sampling_weights are zero for everyone who answered.")
     people *= sampling_weights > 0
-    scaled = scaled_within(population, sampling_weights, people)
+    scaled = scaled_within(group_of_person, sampling_weights, people)
     if not np.allclose(scaled[people > 0], 1.0, rtol=_EQUAL_WEIGHTS, atol=0.0):
         return weighted(data, scaled, people)
     # Equal weights only say who is in the sample, and every method for unweighted data applies.

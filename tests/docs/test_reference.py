@@ -42,7 +42,7 @@ def classes():
     public = [getattr(package, name) for package in PACKAGES for name in package.__all__]
     returned = [each.__annotations__.get("return") for each in public if inspect.isfunction(each)]
     return {
-        kind.__name__: kind
+        "oracle." * kind.__module__.startswith("cdmref_oracle") + kind.__name__: kind
         for kind in public + returned
         if inspect.isclass(kind) and kind.__module__.startswith("cdmref")
         if not issubclass(kind, Exception)
@@ -63,6 +63,7 @@ def test_members():
     listed = {}
     for (name,), spans in rows("Members"):
         listed.setdefault(name, set()).update(span.split("(")[0] for span in spans)
+    listed["Lasso"] |= listed["Method"]
     assert listed == {name: members(kind) for name, kind in classes().items()}
 
 
