@@ -113,7 +113,7 @@ class Coverage:
     def is_determined(self, counts: Counts) -> Flags:
         """By latent group: whether its probability is held, or follows from anyone's answers."""
         determined = (counts.total >= NOBODY) | ~self.model.measurement.is_estimated
-        for block in self.model.blocks:
+        for block in (block for block in self.model.blocks if not block.predictor.is_free):
             rows = block.design[determined[block.latent_groups]]
             if len(rows) < len(block.design) and len(independent_columns(rows.T)) == rows.shape[1]:
                 determined[block.latent_groups] = True

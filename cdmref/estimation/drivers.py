@@ -126,7 +126,9 @@ class Compiled(Driver):
                     self._maximising.factors, self._run.trial_counts, int(status["choice"])
                 )
             elif len(traces[-1]) < len(trace):
-                return np.concatenate(traces) + self._estimator.log_constant
+                return (
+                    np.concatenate(traces) if traces[1:] else traces[0]
+                ) + self._estimator.log_constant
 
     def params(self) -> Params:
         model, tables = self._model, self._tables(self._run.estimates)
@@ -145,4 +147,4 @@ class Compiled(Driver):
 
 def is_ready() -> bool:
     """Whether the compiled loop has been loaded."""
-    return bool(driver.iterate.signatures)  # type: ignore[attr-defined]
+    return bool(driver.iterate.overloads)  # type: ignore[attr-defined]

@@ -175,11 +175,12 @@ class Estimates:
         updates = pd.RangeIndex(first, self.n_iter + 1, name="update")
         return pd.Series(self.solution.trace, updates, name="objective", copy=True)
 
-    @property
+    @cached_property
     def n_parameters(self) -> int:
         """Item effects and free class proportions, but for those that no answer bears on."""
         zeroed = self.estimator.method.zeroed(Point(self.specification, self.params, self.n))
-        return self.coverage.n_parameters - int(np.count_nonzero(zeroed[self.coverage.informed]))
+        n_zeroed = np.count_nonzero(zeroed[self.coverage.informed]) if zeroed.any() else 0
+        return self.coverage.n_parameters - int(n_zeroed)
 
     @cached_property
     def design_effect(self) -> float:

@@ -2,6 +2,7 @@
 
 import math
 import threading
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -17,6 +18,7 @@ from cdmref.model.orientation import mirror, reversed_attributes
 from cdmref.parallel import Threads
 
 _MOST_FLIPS = 3
+_TINY_UPDATE = 2000  # look-ups; below this, threads spend their time waiting for each other
 _SCREENING_TOLERANCE = 1e-4
 
 
@@ -75,8 +77,10 @@ class Fitter:
         return driver
 
     def _oriented(self, start: Start) -> Start:
-        flipped = reversed_attributes(self.model, start.right)
-        if not (self.estimator.algorithm.orient and flipped.any()):
+        if not (
+            self.estimator.algorithm.orient
+            and (flipped := reversed_attributes(self.model, start.right)).any()
+        ):
             return start
         groups = zip(start.right, start.proportions, flipped, strict=True)
         right, proportions = zip(*(mirror(self.model, *group) for group in groups), strict=True)
@@ -107,3 +111,19 @@ class Fitter:
             abandoned=bool(abandoned),
             trace=trace,
         )
+
+
+def each_run[T, R](
+    estimator: Estimator,
+    data: Responses,
+    threads: Threads,
+    run: Callable[[T], R],
+    tasks: Sequence[T],
+) -> Iterator[R]:
+    """Do tasks that each run about this estimator on about these data, in threads if that pays.
+
+    A user's code need not be safe in threads, and would hold the interpreter's lock anyway.
+    """
+    if estimator.is_compiled and lookups_per_update(estimator.specification, data) > _TINY_UPDATE:
+        return threads.map(run, tasks)
+    return map(run, tasks)

@@ -16,7 +16,7 @@ import numpy as np
 
 from cdmref.arrays import Floats
 from cdmref.errors import InputError, whole_number
-from cdmref.estimation.fitter import Fitter
+from cdmref.estimation.fitter import Fitter, each_run
 from cdmref.estimation.solution import Solution, Start
 from cdmref.estimation.starts import fixed_start, nearby_start, random_start
 from cdmref.model.parameters import Parameters
@@ -131,9 +131,8 @@ class _Tally:
     def run(self, starts: list[Start], abandon_below: float) -> list[Tables]:
         solve = partial(self._fitter.solve, abandon_below=abandon_below, threads=self._threads)
         estimates = []
-        # A user's method need not be safe in threads, and would hold the interpreter's lock anyway.
-        each = self._threads.map if self._fitter.estimator.is_compiled else map
-        for solution in each(solve, starts):
+        estimator, data = self._fitter.estimator, self._fitter.data
+        for solution in each_run(estimator, data, self._threads, solve, starts):
             if self._n_starts == 0 or (not solution.abandoned and self._beats_best(solution)):
                 self.best = solution
             self._n_starts += 1

@@ -14,7 +14,7 @@ _JUMP = 0.4, 0.8
 def fixed_start(model: Model) -> Start:
     """P = 0.2 + 0.6 x the share of required attributes mastered, with uniform classes."""
     weights = np.ones(len(model.profiles))
-    return _for_all(model, 0.2 + 0.6 * _shares(model), weights)
+    return _for_all(model, 0.2 + 0.6 * model.patterns.share_mastered, weights)
 
 
 def random_start(model: Model, rng: np.random.Generator, rough: bool) -> Start:
@@ -23,7 +23,7 @@ def random_start(model: Model, rng: np.random.Generator, rough: bool) -> Start:
     Smooth starts reach good optima more often, and rough ones reach more of them.
     """
     guess, slip = rng.uniform(*_ERROR_RATES, (2, len(model.forms)))
-    shares, weights = _shares(model), np.ones(len(model.profiles))
+    shares, weights = model.patterns.share_mastered, np.ones(len(model.profiles))
     if rough:
         shares = np.where(shares % 1 > 0, rng.random(len(shares)), shares)
         # Profiles that the test cannot tell apart start equal, and so stay equal.
@@ -43,9 +43,7 @@ def nearby_start(model: Model, best: Start, rng: np.random.Generator, rough: boo
 
 
 def _for_all(model: Model, right: Floats, weights: Floats) -> Start:
-    groups = np.ones((len(model.groups), 1))
-    return Start(groups * right, groups * (weights / weights.sum()))
-
-
-def _shares(model: Model) -> Floats:
-    return model.patterns.n_mastered / model.patterns.n_required
+    n_groups = len(model.groups)
+    return Start(
+        right[None].repeat(n_groups, 0), (weights / weights.sum())[None].repeat(n_groups, 0)
+    )

@@ -10,7 +10,7 @@ from cdmref.arrays import Codes, Flags, Floats, Integers
 from cdmref.errors import choose, whole_number
 from cdmref.estimation.cautions import unsupported
 from cdmref.estimation.classification import RULES
-from cdmref.estimation.fitter import Fitter
+from cdmref.estimation.fitter import Fitter, each_run
 from cdmref.estimation.result import Fit
 from cdmref.estimation.scoring import Scoring
 from cdmref.estimation.solution import Start
@@ -251,7 +251,7 @@ def _less_optimism(
         [np.zeros_like(getattr(found, name)) for name in _CORRECTED] for _ in range(2)
     )
     with Threads() as threads:
-        for excesses in threads.map(replicate, seeds):
+        for excesses in each_run(fit.estimator, data, threads, replicate, seeds):
             for total, count, excess in zip(totals, counts, excesses, strict=True):
                 total += np.nan_to_num(excess)  # a sample may have nobody with some profile
                 count += ~np.isnan(excess)

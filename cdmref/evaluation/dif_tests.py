@@ -10,7 +10,7 @@ from scipy import linalg
 from cdmref.arrays import Flags, Floats, Integers
 from cdmref.estimation.coverage import Coverage
 from cdmref.estimation.estimator import Estimator
-from cdmref.estimation.fitter import Fitter
+from cdmref.estimation.fitter import Fitter, each_run
 from cdmref.estimation.result import Fit
 from cdmref.estimation.solution import Start
 from cdmref.evaluation.algebra import at_once
@@ -107,7 +107,7 @@ def likelihood_ratios(
 
     found = []
     with Threads() as threads, Progress("Sharing each item", len(tested), progress) as bar:
-        for result in threads.map(share, list(tested)):
+        for result in each_run(estimator, data, threads, share, list(tested)):
             found.append(result)
             bar.advance()
     return found

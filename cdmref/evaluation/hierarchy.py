@@ -14,7 +14,7 @@ import pandas as pd
 from cdmref.data.responses import Responses
 from cdmref.errors import InputError, whole_number
 from cdmref.estimation.coverage import Coverage
-from cdmref.estimation.fitter import Fitter
+from cdmref.estimation.fitter import Fitter, each_run
 from cdmref.estimation.result import Fit
 from cdmref.estimation.solution import Solution, Start
 from cdmref.estimation.starts import fixed_start
@@ -145,7 +145,7 @@ def hierarchy_test(
         fitted = maximum_likelihood(fit, monotone=monotone)
         truth = Start.at(narrow, fitted.params)
         statistic, saturated = compare(data)
-        for value in threads.map(replicate, seeds):
+        for value in each_run(estimators[-1], data, threads, replicate, seeds):
             drawn.append(value)
             bar.advance()
             if (as_large := as_large + (value >= statistic)) == _ENOUGH_AS_LARGE:

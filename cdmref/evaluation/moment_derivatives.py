@@ -169,10 +169,14 @@ def _item_derivatives(
     latent, reduced = model.latent_of_pattern[group], model.patterns.of_profile
     rows = np.repeat(np.arange(jacobian.shape[0]), np.diff(jacobian.indptr))
     columns, starts = jacobian.indices.astype(np.int64), jacobian.indptr.tolist()
+    is_identity = np.array_equal(rows, np.arange(model.n_latent)) and (jacobian.data == 1).all()
     for item, first in enumerate(model.measurement.first_latent[group].tolist()):
         by_latent = np.zeros((model.forms[item].n_latent, weighted.shape[1]))
         add_rows(weighted, latent[reduced[item]] - first, by_latent)
         entries = slice(starts[first], starts[first + len(by_latent)])
+        if is_identity:  # as for G-DINA, whose parameters are its probabilities
+            yield columns[entries], by_latent
+            continue
         effects = np.array(sorted(set(columns[entries].tolist())), np.int64)
         slopes = np.zeros((len(effects), len(by_latent)))
         slopes[effects.searchsorted(columns[entries]), rows[entries] - first] = jacobian.data[

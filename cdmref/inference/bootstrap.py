@@ -9,7 +9,7 @@ from cdmref.arrays import Floats, Integers
 from cdmref.data.responses import Responses, scaled_within
 from cdmref.errors import whole_number
 from cdmref.estimation.estimator import MOST_UPDATES, Algorithm
-from cdmref.estimation.fitter import Fitter
+from cdmref.estimation.fitter import Fitter, each_run
 from cdmref.estimation.result import Fit
 from cdmref.estimation.solution import Start
 from cdmref.inference.subsets import only
@@ -53,7 +53,7 @@ def bootstrap_estimates(
     estimates = []
     with Threads() as threads, Progress("Bootstrap", replications, progress) as bar:
         # A user's method or structure need not be safe in threads.
-        for found in (threads.map if estimator.is_compiled else map)(replicate, seeds):
+        for found in each_run(estimator, data, threads, replicate, seeds):
             estimates.append(found)
             bar.advance()
     return estimates

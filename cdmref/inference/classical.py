@@ -8,7 +8,7 @@ import numpy as np
 
 from cdmref.arrays import Floats, Integers
 from cdmref.errors import InputError
-from cdmref.estimation.fitter import Fitter
+from cdmref.estimation.fitter import Fitter, each_run
 from cdmref.estimation.fitting import estimate
 from cdmref.estimation.result import Fit
 from cdmref.estimation.solution import Start
@@ -201,8 +201,8 @@ def _restricted_fits(
         refits, description = [], "Refitting with each item reduced"
         starts = {item_model: _reduced_probabilities(fit, item_model) for item_model in models}
         with Threads() as threads, Progress(description, len(tasks), progress) as bar:
-            each = threads.map if model.structure.is_built_in else map  # a user's may not be safe
-            for refit in each(partial(restrict, starts, threads), tasks):
+            refitting = partial(restrict, starts, threads)
+            for refit in each_run(fit.estimator, data, threads, refitting, tasks):
                 if refit.loglik > fit.loglik + _HIGHER:
                     start = model.label(refit.tables)
                     better = estimate(likelihood_estimator(model), data, start, fit.seed, False)

@@ -93,6 +93,8 @@ def _structure_contains(big: Fit, small: Fit) -> bool:
 
 def _items_contain(big: Fit, small: Fit) -> bool:
     outer, inner = big.specification, small.specification
+    if inner.fixed is None and outer is inner.saturated():  # the usual comparison
+        return True
     wide, narrow = _meetings(outer, inner)
     held = ~outer.measurement.is_estimated[wide]
     if not (abs(outer.measurement.held[wide] - inner.measurement.held[narrow]) < _SAME)[held].all():

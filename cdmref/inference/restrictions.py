@@ -53,6 +53,10 @@ class ItemSet:
         return ~self.model.measurement.is_estimated[self.latent_groups[0]]
 
     @cached_property
+    def _n_estimated(self) -> int:
+        return int(np.count_nonzero(~self.is_held))
+
+    @cached_property
     def shares_mastered(self) -> Floats:
         """Each reduced pattern's share of the required attributes."""
         return self.form(GDINA).patterns.mean(axis=1)
@@ -75,7 +79,7 @@ class ItemSet:
         """The parameters that an item model saves; none if there is nothing to test."""
         if (space := self._space(reduced)) is None:
             return 0
-        return len(self.is_held) - int(np.count_nonzero(self.is_held)) - space.design.shape[1]
+        return self._n_estimated - space.design.shape[1]
 
     def _space(self, reduced: ItemModel) -> Space | None:
         if reduced not in self._spaces:

@@ -77,7 +77,7 @@ class Model:
         """The same with G-DINA items."""
         return self.with_models((GDINA,) * len(self.item_models))
 
-    @property
+    @cached_property
     def profiles(self) -> Codes:
         """Profile x attribute."""
         return self.attributes.profiles
@@ -110,12 +110,12 @@ class Model:
         """The sets of latent groups that depend on one vector of effects."""
         return self.measurement.blocks
 
-    @property
+    @cached_property
     def n_latent(self) -> int:
         """The number of latent groups."""
         return self.measurement.n_latent
 
-    @property
+    @cached_property
     def latent_of_pattern(self) -> Integers:
         """Group x reduced pattern: the latent group."""
         return self.measurement.latent_of_pattern
@@ -129,7 +129,7 @@ class Model:
     @cached_property
     def structure_start(self) -> Floats:
         """Group x parameter: where the structure's first M-step starts."""
-        return np.tile(self.structure.start(self.attributes), (len(self.groups), 1))
+        return self.structure.start(self.attributes)[None].repeat(len(self.groups), axis=0)
 
     def by_pattern[T: np.generic](self, by_latent_group: NDArray[T]) -> NDArray[T]:
         """Group x reduced pattern, from a value for each latent group."""
@@ -137,11 +137,15 @@ class Model:
 
     def by_latent_group(self, by_pattern: Floats) -> Floats:
         """The inverse of ``by_pattern``; the patterns of a latent group are averaged."""
-        latent, means = self.latent_of_pattern.ravel(), np.empty(self.n_latent)
-        means[latent] = by_pattern.ravel()
-        if len(latent) > len(means):  # as deviations, so that equal values come back unrounded
-            means += np.bincount(latent, by_pattern.ravel() - means[latent]) / np.bincount(latent)
-        return means
+        latent, values = (
+            self.latent_of_pattern.ravel(),
+            by_pattern.reshape(self.latent_of_pattern.size),
+        )
+        if len(latent) == self.n_latent:  # the two are then numbered alike
+            return values.copy()
+        means = np.empty(self.n_latent)
+        means[latent] = values  # deviations from these let equal values come back unrounded
+        return means + np.bincount(latent, values - means[latent]) / np.bincount(latent)
 
     def tables(self, right: Floats, proportions: Floats) -> Tables:
         """From probabilities by group and reduced pattern, and proportions."""

@@ -112,6 +112,11 @@ class Patterns:
         return (self.signs != 0).sum(axis=1)
 
     @cached_property
+    def share_mastered(self) -> Floats:
+        """The one over the other."""
+        return self.n_mastered / self.n_required
+
+    @cached_property
     def steps(self) -> Integers:
         """Pairs of an item's patterns, the second with one attribute more."""
         pairs = zip(self.lattices, self.first, strict=False)
