@@ -203,7 +203,7 @@ def higher_order(profiles, terms):
 
 def without_hierarchy(fit, problem):
     """The estimates as those of all profiles; the forbidden ones hold nobody."""
-    every = problem.fit(hierarchy=None, max_iter=1, starts=1).parameters
+    every = problem.fit(hierarchy=None, model="GDINA", max_iter=1, starts=1).parameters
     return cdm.Parameters(
         fit.item_probabilities.reindex(every.item_probabilities.index, fill_value=0.5),
         fit.parameters.class_proportions.reindex(every.class_proportions.index, fill_value=0.0),
@@ -219,7 +219,10 @@ def nesting(problem, _):
     if not method.takes_prior:
         same_structure = {"structure": "saturated"} if convex(problem) else {}
         larger.append(same_structure | {"model": "GDINA"})
-        larger += [same_structure | {"free_items": "all"}] * ("groups" in problem.people)
+        # A free item has shared effects of its own, which freeing all items would tie to the rest.
+        are_untied = small.free_items and any(each.shared for each in small.item_models)
+        if "groups" in problem.people and not are_untied:
+            larger.append(same_structure | {"free_items": "all"})
         unrestricted = {"hierarchy": None, "structure": "saturated", "model": "GDINA"}
         larger += [unrestricted | {"method": "EM"}] * ("hierarchy" in problem.model)
     for changes in larger:
