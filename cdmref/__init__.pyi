@@ -8,6 +8,7 @@ from .estimation.diagnostics import Diagnostics as Diagnostics
 from .estimation.e_step import EStep as EStep
 from .estimation.estimator import Algorithm as Algorithm
 from .estimation.fitting import fit as fit
+from .estimation.gibbs import Gibbs as Gibbs
 from .estimation.given import from_parameters as from_parameters
 from .estimation.lasso import Lasso as Lasso
 from .estimation.method import Method as Method

@@ -157,7 +157,8 @@ def evaluate(
     whole, value = sum_of(fitted), 0.0
     for profile in range(len(fitted)):
         fitted[profile] /= whole
-        value += space.shares[profile] * math.log(fitted[profile])
+        if space.shares[profile]:
+            value += space.shares[profile] * math.log(fitted[profile])
     for row in range(len(parameters)):
         mean = dot(fitted, space.scores[row])
         for profile in range(len(fitted)):

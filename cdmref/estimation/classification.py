@@ -1,7 +1,9 @@
 """What the answers say about each person's profile."""
 
 from collections.abc import Callable, Iterator
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from weakref import WeakKeyDictionary, ref
 
 import numpy as np
 
@@ -9,22 +11,43 @@ from cdmref._engine import layout, tiles
 from cdmref._engine.answers import tabulate
 from cdmref._engine.lanes import LANES
 from cdmref._engine.posterior import fill_posteriors, find_modes
-from cdmref.arrays import Codes, Flags, Floats, Integers
+from cdmref.arrays import Codes, Flags, Floats, Integers, read_only
 from cdmref.data.responses import Responses
 from cdmref.model.model import Model
 from cdmref.model.tables import Tables
 from cdmref.parallel import Threads, stop_if_cancelled
 
-type Rule = Callable[[Model, Tables, Responses], tuple[Codes, Flags]]
+
+@dataclass(frozen=True, eq=False)
+class Mixture:
+    """Draws of the tables, over which people's posteriors are averaged. The draw comes first."""
+
+    items: Floats
+    classes: Floats
+
+    @cached_property
+    def buffers(self) -> Floats:
+        """As the engine takes them."""
+        return np.hstack([each.reshape(len(each), -1) for each in (self.items, self.classes)])
+
+    def __iter__(self) -> Iterator[Tables]:
+        return map(Tables, self.items, self.classes)
+
+
+type Beliefs = Tables | Mixture
+type Rule = Callable[[Model, Beliefs, Responses], tuple[Codes, Flags]]
 
 # Patterns x profiles at once: few enough for the cache, or else enough patterns to repay a table.
 _FEWEST_CELLS, _MOST_CELLS, _ENOUGH_PATTERNS = 2**18, 2**21, 512
+_FEWEST_CELLS_OF_DRAWS, _CELLS_REMEMBERED = 2**13, 2**22
 _TIE = 1e-9  # relative
 
 EVEN_ODDS = 0.5
 
+_remembered: WeakKeyDictionary[Mixture, tuple[ref[Codes], dict[int, Floats]]] = WeakKeyDictionary()
 
-def posteriors(model: Model, tables: Tables, data: Responses) -> Iterator[Floats]:
+
+def posteriors(model: Model, tables: Beliefs, data: Responses) -> Iterator[Floats]:
     """Pattern x profile posterior probabilities, for one stretch of the patterns after another."""
     return (work() for work in _stretches(model, tables, data))
 
@@ -32,7 +55,7 @@ def posteriors(model: Model, tables: Tables, data: Responses) -> Iterator[Floats
 def over_posteriors[R](
     function: Callable[[Floats], R],
     model: Model,
-    tables: Tables,
+    tables: Beliefs,
     data: Responses,
 ) -> list[R]:
     """What a function makes of each stretch of ``posteriors``, on all threads."""
@@ -40,13 +63,18 @@ def over_posteriors[R](
         return list(threads.map(lambda work: function(work()), _stretches(model, tables, data)))
 
 
-def _stretches(model: Model, tables: Tables, data: Responses) -> list[Callable[[], Floats]]:
-    arrays, classes = model.classes, model.class_of_profile
-    shares = np.array([row / np.bincount(classes, row)[classes] for row in tables.classes])
-    n_lanes = -(-len(arrays.latent_groups) // len(shares) // LANES) * LANES
-    factors = layout.pack(tables.items, tables.classes)
-    cells = min(max(_ENOUGH_PATTERNS * len(classes), _FEWEST_CELLS), _MOST_CELLS)
-    step = max(cells // max(len(classes), LANES), 1)
+def _stretches(model: Model, tables: Beliefs, data: Responses) -> list[Callable[[], Floats]]:
+    arrays, n_profiles = model.classes, len(model.profiles)
+    n_lanes = -(-len(arrays.latent_groups) // arrays.n_groups // LANES) * LANES
+    is_mixture = isinstance(tables, Mixture)
+    draws = (
+        tables.buffers
+        if isinstance(tables, Mixture)
+        else layout.pack(tables.items, tables.classes)[None]
+    )
+    fewest = _FEWEST_CELLS_OF_DRAWS if is_mixture else _FEWEST_CELLS
+    cells = min(max(_ENOUGH_PATTERNS * n_profiles, fewest), _MOST_CELLS)
+    step = max(cells // max(n_profiles, LANES), 1)
 
     def posterior(first: int) -> Floats:
         stop_if_cancelled()
@@ -55,16 +83,34 @@ def _stretches(model: Model, tables: Tables, data: Responses) -> list[Callable[[
         group_starts = np.clip(data.group_starts - first, 0, size)
         answers = tabulate(stretch, data.n_categories, np.ones(size), group_starts)
         tiled, table = tiles.new_tiles(arrays, answers), tiles.new_tables(answers, 1)[0]
-        scratch = table, tiles.new_carried(answers, 1)[0], np.empty((size, n_lanes))
-        result = np.empty((size, len(classes)))
-        while not fill_posteriors(arrays, answers, tiled, factors, shares, *scratch, result):
+        joint = np.empty((size, n_lanes))
+        scratch = (
+            table,
+            tiles.new_carried(answers, 1)[0],
+            joint,
+            np.empty_like(joint) if is_mixture else joint,
+        )
+        result = np.empty((size, n_profiles))
+        while not fill_posteriors(arrays, answers, tiled, draws, *scratch, result):
             pass
         return result
 
+    if isinstance(tables, Mixture) and len(data.weights) * n_profiles <= _CELLS_REMEMBERED:
+        # One summary or analysis asks several times, and each time would pass over all the draws.
+        last, found = _remembered.get(tables, (None, {}))
+        if last is None or last() is not data.patterns:
+            _remembered[tables] = ref(data.patterns), (found := {})
+
+        def remembered(first: int) -> Floats:
+            if first not in found:
+                found[first] = read_only(posterior(first))
+            return found[first].copy()
+
+        return [partial(remembered, first) for first in range(0, len(data.weights), step)]
     return [partial(posterior, first) for first in range(0, len(data.weights), step)]
 
 
-def mastery(model: Model, tables: Tables, data: Responses) -> Floats:
+def mastery(model: Model, tables: Beliefs, data: Responses) -> Floats:
     """Pattern x attribute posterior probabilities of mastery."""
     profiles = model.profiles.astype(float)
     stretches = over_posteriors(lambda each: each @ profiles, model, tables, data)
@@ -74,14 +120,14 @@ def mastery(model: Model, tables: Tables, data: Responses) -> Floats:
 def above(threshold: float) -> Rule:
     """The rule that takes each attribute whose probability of mastery exceeds a threshold."""
 
-    def rule(model: Model, tables: Tables, data: Responses) -> tuple[Codes, Flags]:
+    def rule(model: Model, tables: Beliefs, data: Responses) -> tuple[Codes, Flags]:
         excess = mastery(model, tables, data) - threshold
         return (excess > _TIE).view(np.uint8), (abs(excess) <= _TIE).any(axis=1)
 
     return rule
 
 
-def _modal(model: Model, tables: Tables, data: Responses) -> tuple[Codes, Flags]:
+def _modal(model: Model, tables: Beliefs, data: Responses) -> tuple[Codes, Flags]:
     def modes(posterior: Floats) -> tuple[Integers, Flags]:
         found = np.empty(len(posterior), np.int64), np.empty(len(posterior), bool)
         find_modes(posterior, _TIE, *found)
@@ -91,9 +137,9 @@ def _modal(model: Model, tables: Tables, data: Responses) -> tuple[Codes, Flags]
     return model.profiles[np.concatenate(chosen)], np.concatenate(tied)
 
 
-def _likeliest(model: Model, tables: Tables, data: Responses) -> tuple[Codes, Flags]:
+def _likeliest(model: Model, tables: Beliefs, data: Responses) -> tuple[Codes, Flags]:
     flat = np.full(tables.classes.shape, 1 / len(model.profiles))
-    return _modal(model, Tables(tables.items, flat), data)
+    return _modal(model, replace(tables, classes=flat), data)
 
 
 # Each rule gives a profile for each pattern, and whether it was tied. A tie goes to the profile

@@ -52,6 +52,16 @@ class Diagnostics(Result):
         return self._solution.converged
 
     @property
+    def r_hat(self) -> float | None:
+        """The sampler's largest, over the item probabilities and prevalences; else ``None``."""
+        return None if (posterior := self._solution.posterior) is None else posterior.r_hat
+
+    @property
+    def effective_size(self) -> float | None:
+        """The same for the least bulk effective size."""
+        return None if (posterior := self._solution.posterior) is None else posterior.effective_size
+
+    @property
     def boundary_items(self) -> pd.Series:
         """Item probabilities within 1e-5 of 0 or 1."""
         return self._by_pattern(
@@ -304,7 +314,7 @@ class Diagnostics(Result):
     def _scoring(self) -> Scoring | None:
         if self._data is None:
             return None
-        return Scoring(self._coverage, self._solution.tables, self._data)
+        return Scoring(self._coverage, self._solution.beliefs, self._data)
 
     @cached_property
     def _right(self) -> Floats:

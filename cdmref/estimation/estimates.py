@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -13,7 +14,9 @@ from cdmref.estimation.coverage import Answered, Coverage
 from cdmref.estimation.design_effect import mean_design_effect
 from cdmref.estimation.diagnostics import Diagnostics
 from cdmref.estimation.estimator import Algorithm, Estimator
+from cdmref.estimation.gibbs import Gibbs
 from cdmref.estimation.method import Point
+from cdmref.estimation.posterior import Posterior
 from cdmref.estimation.search import Search
 from cdmref.estimation.solution import Solution
 from cdmref.io.people import Labels
@@ -23,6 +26,9 @@ from cdmref.model.model import Model
 from cdmref.model.parameters import Parameters
 from cdmref.model.priors import Prior
 from cdmref.model.tables import Counts, Params, Tables
+
+if TYPE_CHECKING:
+    from xarray import DataTree
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,6 +74,30 @@ class Estimates:
     def counts(self) -> Counts:
         """The counts that are expected under them."""
         return self.solution.counts
+
+    @property
+    def posterior(self) -> Posterior | None:
+        """The sampler's draws as arrays, without labels; ``None`` for a point estimate."""
+        return self.solution.posterior
+
+    @property
+    def draws(self) -> "DataTree":
+        """The draws of a Gibbs fit, for ArviZ. The fit's estimates are their means."""
+        if self.posterior is None or not isinstance(method := self.estimator.method, Gibbs):
+            raise InputError(f'A fit by {self.method} has no draws. Fit with method="Gibbs".')
+        return self.posterior.to_tree(method.sampled)
+
+    @property
+    def model_probabilities(self) -> pd.DataFrame | None:
+        """Item x model, for the items that the sampler averaged over models; else ``None``."""
+        if self.posterior is None or not isinstance(method := self.estimator.method, Gibbs):
+            return None
+        if not (items := list(method.sampled.averaged_items)):
+            return None
+        names = pd.Index([each.name for each in method.averaged], name="model")
+        return pd.DataFrame(
+            self.posterior.model_probabilities(method.sampled), self.q.index[items], names
+        )
 
     @property
     def method(self) -> str:
@@ -171,8 +201,9 @@ class Estimates:
     @property
     def trace(self) -> pd.Series:
         """The objective after each update, since the last flip of an attribute if there was one."""
-        first = self.n_iter - len(self.solution.trace) + 1
-        updates = pd.RangeIndex(first, self.n_iter + 1, name="update")
+        step = 1 if self.posterior is None else self.posterior.thinning
+        first = self.n_iter - (len(self.solution.trace) - 1) * step
+        updates = pd.RangeIndex(first, self.n_iter + 1, step, name="update")
         return pd.Series(self.solution.trace, updates, name="objective", copy=True)
 
     @cached_property

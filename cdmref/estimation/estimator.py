@@ -9,6 +9,7 @@ import numpy as np
 
 from cdmref._engine import layout, run
 from cdmref.errors import InputError, choose, whole_number
+from cdmref.estimation.gibbs import Gibbs
 from cdmref.estimation.method import Method
 from cdmref.estimation.methods import METHODS
 from cdmref.model.model import Model
@@ -19,6 +20,8 @@ from cdmref.model.tables import Tables
 # The default stopping rule, which refits use too.
 TOLERANCE = 1e-8
 MOST_UPDATES = 70_000
+
+NAMED_METHODS: dict[str, Method] = {Gibbs.name: Gibbs(), **METHODS}
 
 _MANY_PROFILES = 64
 
@@ -66,7 +69,7 @@ class Algorithm:
 
 @dataclass(frozen=True, eq=False)
 class Estimator:
-    """Everything about a fit but its data and starts. ``prior`` is ``None`` if it has none."""
+    """Everything about a fit but its data and starts. ``prior`` is ``None`` if none, or learnt."""
 
     specification: Model
     method: Method
@@ -142,4 +145,4 @@ def read_method(given: str | Method) -> Method:
         raise InputError(f"method needs an instance: write {given.__name__}(...), with brackets.")
     if str(given).casefold() == "lasso":
         raise InputError("For the lasso, write method=cdmref.Lasso(), or give it a strength.")
-    return given if isinstance(given, Method) else choose("method", given, METHODS)
+    return given if isinstance(given, Method) else choose("method", given, NAMED_METHODS)

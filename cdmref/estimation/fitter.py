@@ -70,6 +70,7 @@ class Fitter:
         return replace(solution, loglik=Enumerate(self.model, self.data)(solution.tables)[1])
 
     def _driver(self) -> drivers.Driver:
+        assert not self.estimator.method.samples, "a sampler has no mode to iterate to"
         if not hasattr(self._local, "driver"):
             kind = drivers.Compiled if self.estimator.is_compiled else drivers.Readable
             self._local.driver = kind(self.estimator, self.data)

@@ -12,22 +12,32 @@ from cdmref.errors import InputError, listing, whole_number
 from cdmref.estimation.cautions import problems, warn_of
 from cdmref.estimation.estimator import MOST_UPDATES, TOLERANCE, Algorithm, Estimator, read_method
 from cdmref.estimation.fitter import Fitter
+from cdmref.estimation.gibbs import Gibbs
 from cdmref.estimation.method import Method
+from cdmref.estimation.methods import METHODS
 from cdmref.estimation.result import Fit
+from cdmref.estimation.sampling import affordable_sweeps, sample, why_not_sample
 from cdmref.estimation.search import Starts, search
 from cdmref.estimation.stating import state_model
 from cdmref.io.coding import MissingCodes
 from cdmref.io.people import PerPerson
 from cdmref.io.reading import Table
 from cdmref.model.attributes import Hierarchy
+from cdmref.model.bayes import AVERAGED
 from cdmref.model.fixed import FixedValues
 from cdmref.model.groups import FreeItems
-from cdmref.model.item_models import ModelNames
+from cdmref.model.item_models import ItemModel, ModelNames
+from cdmref.model.model import Model
 from cdmref.model.priors import Prior
 from cdmref.model.structures import Structure
 from cdmref.progress import Progress
 
 _HIGHER = 1e-6
+_ROUGH_GOALS, _ROUGH_SWEEPS = (2, 20, 1.2), 600
+_TOO_LARGE = (
+    "The model is too large to sample by default, so this is the posterior mode (BMM). It takes its "
+    'estimates for true, and so is too sure of each person. Name method="BMM" to accept that.'
+)
 
 
 def fit(
@@ -35,7 +45,7 @@ def fit(
     q: Table | QMatrix,
     *,
     model: ModelNames = "GDINA",
-    method: str | Method = "BMM",
+    method: str | Method | None = None,
     prior: Prior | None = None,
     structure: str | Structure = "saturated",
     hierarchy: Hierarchy = None,
@@ -50,7 +60,7 @@ def fit(
     answer_column: str | None = None,
     starts: Starts = None,
     tol: float = TOLERANCE,
-    max_iter: int = MOST_UPDATES,
+    max_iter: int | None = None,
     algorithm: Algorithm | None = None,
     seed: int = 0,
     progress: bool | None = None,
@@ -72,10 +82,11 @@ def fit(
         items share their effects; or an :class:`ItemModel`. One for all items, or one for each, in
         Q's order or by name.
     method
-        ``"EM"``, ``"EMM"`` (monotone), ``"BM"`` (posterior mode), ``"BMM"`` (both) or ``"VB"``;
-        a :class:`Lasso`; or a :class:`Method` of your own.
+        ``"Gibbs"`` (full Bayes), ``"EM"``, ``"EMM"`` (monotone), ``"BM"`` (posterior mode),
+        ``"BMM"`` (both) or ``"VB"``; a :class:`Gibbs` or a :class:`Lasso`; or a :class:`Method` of
+        your own. The default is Gibbs, or BMM where people are so many that sampling adds nothing.
     prior
-        A :class:`Prior`, for BM, BMM and VB.
+        A :class:`Prior`, for BM, BMM and VB. Gibbs learns its prior, unless one is given.
     structure
         The model of the class proportions: ``"saturated"``, ``"independent"``, ``"loglinear"``
         (two-way) or ``"higher-order"`` (2PL); or a :class:`Structure` of your own.
@@ -99,13 +110,14 @@ def fit(
         With ``id_column``, the columns of responses that have a row for each answer.
     starts
         ``None`` for as many as the data call for; a number, the first being the fixed start; or
-        one or more :class:`Parameters`.
+        one or more :class:`Parameters`. Gibbs has at least one for each chain, and keeps the best.
     tol, max_iter
-        Stop when one plain update changes no probability by ``tol``, or after ``max_iter``.
+        Stop when one plain update changes no probability by ``tol``, or after ``max_iter`` (by
+        default 70,000). For Gibbs only the second applies, to the sweeps of each chain.
     algorithm
         An :class:`Algorithm`, for running a published procedure exactly.
     seed
-        Seeds the random starts.
+        Seeds the random starts, and the sampler.
     progress
         ``None`` shows progress on long work in a terminal or notebook.
 
@@ -129,7 +141,7 @@ def fit(
     >>> round(cdmref.fit(responses, q, model="DINA", method="EM").loglik, 2)
     -42841.49
     """
-    chosen = read_method(method)
+    chosen = Gibbs() if method is None else read_method(method)
     seed = whole_number("seed", seed, least=0)
     data, checked_q = read_data(
         responses,
@@ -143,13 +155,21 @@ def fit(
         answer_column=answer_column,
     )
     specification = state_model(data, checked_q, model, structure, hierarchy, free_items, fixed)
-    algorithm = algorithm or Algorithm()
+    algorithm, reason = algorithm or Algorithm(), ""
+    if chosen.samples:
+        require_people(data)
+        specification.require_listable()
+    if method is None and (reason := why_not_sample(specification, data)):
+        chosen = METHODS["BMM"]
+    if max_iter is None:
+        max_iter = affordable_sweeps(specification, data) if chosen.samples else MOST_UPDATES
     path = [
         Estimator(specification, each, prior, algorithm, tol, max_iter) for each in chosen.path()
     ]
     result = estimate(path[0], data, starts, seed, progress)
     if len(path) > 1:
         result = _best_on_path(result, path[1:], starts, progress)
+    warn_of([_TOO_LARGE] * (reason == "size"))
     warn_of(problems(result))
     return with_method_as_it_is(result)
 
@@ -193,8 +213,31 @@ def estimate(
 ) -> Fit:
     """Fit input that is already checked, and warn of nothing."""
     require_people(data)
-    solution, found = search(Fitter(estimator, data), starts, seed, progress)
+    if isinstance(method := estimator.method, Gibbs):
+        solution, found = sample(method, data, starts, estimator.max_iter, seed, progress)
+    else:
+        solution, found = search(Fitter(estimator, data), starts, seed, progress)
     return Fit(estimator, solution, found, data, data.n, seed)
+
+
+def rough_posterior(
+    fit: Fit,
+    model: Model | None = None,
+    *,
+    averaged: tuple[ItemModel, ...] = AVERAGED,
+    seed: int = 0,
+    progress: bool | None = False,
+) -> Fit:
+    """A short run of the sampler under the learnt prior, from a fit's estimates.
+
+    It serves means over many people or draws, which settle long before each parameter does.
+    ``model`` may have other item models than the fit's.
+    """
+    model, data = model or fit.specification, fit.require_data()
+    method = Gibbs(*_ROUGH_GOALS, averaged=averaged)
+    sweeps = min(_ROUGH_SWEEPS, affordable_sweeps(model, data))
+    estimator = Estimator(model, method, None, Algorithm(), TOLERANCE, sweeps)
+    return estimate(estimator, data, fit.parameters, seed, progress)
 
 
 def require_people(data: Responses) -> None:

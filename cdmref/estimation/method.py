@@ -87,7 +87,7 @@ class Method:
     description = "an estimator of your own"
     objective = "penalised log-likelihood"
     monotone = False
-    is_built_in = takes_prior = variational = False
+    is_built_in = takes_prior = variational = samples = False
     shapes: PriorShapes | None = None  # of a prepared method that takes a prior
 
     def __init_subclass__(cls) -> None:
@@ -129,7 +129,7 @@ class Method:
         if prior is not None:
             raise InputError(
                 f"{self.name} is {self.description} and takes no prior. "
-                "Leave the prior out, or use BM, BMM or VB."
+                "Leave the prior out, or use Gibbs, BM, BMM or VB."
             )
         for predictor, blocks, *_ in model.measurement.batches if self.monotone else ():
             if (blocks[0].expansion or not predictor.is_free) and predictor.monotone_start is None:

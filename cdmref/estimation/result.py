@@ -86,7 +86,7 @@ class Fit(Estimates, Result):
             data = self.require_data()
         else:
             data = read_for(self.specification, responses, reading, short_form=True)
-        return Scoring.of(self.coverage, self.params.tables, data)
+        return Scoring.of(self.coverage, self.solution.beliefs, data)
 
     def summary(self) -> Display:
         """The fit at a glance, as text that a notebook shows as tables."""

@@ -15,13 +15,13 @@ from cdmref.data.loading import read_data
 from cdmref.data.responses import Responses
 from cdmref.errors import InputError, choose, listing, warn_of_input
 from cdmref.estimation import classification
-from cdmref.estimation.classification import EVEN_ODDS, RULES, Rule
+from cdmref.estimation.classification import EVEN_ODDS, RULES, Beliefs, Rule
 from cdmref.estimation.coverage import Coverage, items_by_attribute
 from cdmref.io.reading import Table
 from cdmref.model.model import Model
 from cdmref.model.profiles import bit_numbers
 from cdmref.model.structures import STRUCTURES
-from cdmref.model.tables import PROBABILITY_FLOOR, Tables
+from cdmref.model.tables import PROBABILITY_FLOOR
 
 READING = tuple(
     name
@@ -35,11 +35,11 @@ class Scoring:
     """Some people's answers, and the fit by which they are judged."""
 
     coverage: Coverage
-    tables: Tables
+    tables: Beliefs
     data: Responses
 
     @classmethod
-    def of(cls, coverage: Coverage, tables: Tables, data: Responses) -> Self:
+    def of(cls, coverage: Coverage, tables: Beliefs, data: Responses) -> Self:
         """Set aside the answers to items of which the fit knows nothing."""
         if not coverage.usable_items.all():
             unusable = ~coverage.usable_items.T[:, data.group_of_pattern]
@@ -109,14 +109,18 @@ class Scoring:
         return self._model.q.to_frame().columns
 
     @cached_property
-    def _arguments(self) -> tuple[Model, Tables, Responses]:
+    def _arguments(self) -> tuple[Model, Beliefs, Responses]:
         """Unmeasured attributes are summed out, lest their arbitrary shares choose a profile."""
+        if self.coverage.measured.all():
+            return self._model, self.tables, self.data
         model, proportions = self._model, self.tables.classes.copy()
-        for shares, measured in zip(proportions, self.coverage.measured, strict=True):
+        for group, measured in enumerate(self.coverage.measured):
             if not measured.all():
                 _, first, merged, _ = np.unique_all(bit_numbers(model.profiles * measured))
-                shares[:] = np.bincount(first[merged], shares, len(shares)).clip(PROBABILITY_FLOOR)
-        return model, Tables(self.tables.items, proportions), self.data
+                for shares in proportions.reshape(-1, *proportions.shape[-2:])[:, group]:
+                    summed = np.bincount(first[merged], shares, len(shares))
+                    shares[:] = summed.clip(PROBABILITY_FLOOR)
+        return model, replace(self.tables, classes=proportions), self.data
 
     def _known(self, by_likelihood: bool = False) -> Flags:
         """Pattern x attribute: whether any answer bears on it.

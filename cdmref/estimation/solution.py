@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from cdmref.arrays import Floats
+from cdmref.estimation.classification import Beliefs
+from cdmref.estimation.posterior import Posterior
 from cdmref.model.model import Model
 from cdmref.model.tables import Counts, Params, Tables
 
@@ -46,7 +48,7 @@ class Solution:
     Attributes
     ----------
     params
-        Modes, or posterior means for VB.
+        Modes, or posterior means for VB and Gibbs.
     source, counts
         The counts that gave the estimates, and those expected under them.
     trace
@@ -55,6 +57,8 @@ class Solution:
         Whether no attribute's mean effect is negative.
     abandoned
         Whether the run was given up, far below the best objective.
+    posterior
+        The sampler's draws.
     """
 
     params: Params
@@ -67,6 +71,7 @@ class Solution:
     oriented: bool
     abandoned: bool
     trace: Floats
+    posterior: Posterior | None = None
 
     @property
     def is_given(self) -> bool:
@@ -77,3 +82,8 @@ class Solution:
     def tables(self) -> Tables:
         """The estimated probabilities and proportions."""
         return self.params.tables
+
+    @property
+    def beliefs(self) -> Beliefs:
+        """What people are scored by: the estimates, or the draws."""
+        return self.tables if self.posterior is None else self.posterior.mixture

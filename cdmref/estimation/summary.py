@@ -56,7 +56,7 @@ def estimable_structure(fit: Estimates) -> pd.DataFrame:
 
 def people_table(fit: Estimates, rule: str = "EAP", threshold: float = EVEN_ODDS) -> pd.DataFrame:
     """Each person's profile, probabilities, tie and items answered, as the commands write them."""
-    return Scoring.of(fit.coverage, fit.params.tables, fit.require_data()).table(rule, threshold)
+    return Scoring.of(fit.coverage, fit.solution.beliefs, fit.require_data()).table(rule, threshold)
 
 
 def facts(fit: Estimates) -> dict[str, str]:

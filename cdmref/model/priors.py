@@ -98,7 +98,9 @@ class PriorShapes:
         return constant
 
 
-def spell_out(prior: Prior, model: Model, variational: bool) -> PriorShapes:
+def spell_out(
+    prior: Prior, model: Model, variational: bool, needs_mode: bool = True
+) -> PriorShapes:
     """Give every latent group and profile its shapes, filling in the method's defaults."""
     patterns, is_estimated = model.patterns, model.measurement.is_estimated
     lean = _lean(model)
@@ -124,10 +126,10 @@ def spell_out(prior: Prior, model: Model, variational: bool) -> PriorShapes:
         dirichlet *= in_order(by_profile, model.labels.profile_names, "The prior")
     elif prior.classes is not None:
         dirichlet *= prior.classes
-    if not variational and (least := min(shapes.min(), dirichlet.min())) < 1:
+    if needs_mode and not variational and (least := min(shapes.min(), dirichlet.min())) < 1:
         raise InputError(
             f"The prior has a shape of {least:g}. A density with a shape below 1 has no mode, so "
-            "BM and BMM cannot use it; raise the shape, or use VB."
+            "BM and BMM cannot use it; raise the shape, or use Gibbs or VB."
         )
     on_classes = variational or prior.classes is not None
     return PriorShapes(Tables(shapes.T.copy(), dirichlet), is_estimated, on_classes)
@@ -143,7 +145,7 @@ def _lean(model: Model) -> Floats:
 
 def describe_prior(prior: Prior, model: Model, variational: bool) -> dict[str, str]:
     """The prior in words, with the method's defaults filled in."""
-    general, lean = spell_out(replace(prior, items={}), model, variational), _lean(model)
+    general, lean = spell_out(replace(prior, items={}), model, variational, False), _lean(model)
     shapes, parts = general.tables.items[::-1].T, []
     for side, name in ((-1, "none"), (0, "some"), (1, "all")):
         if distinct := sorted(

@@ -1,0 +1,1 @@
+"""The Gibbs sampler's moves. ``sweep.py`` puts them in order; ``model/bayes.py`` has the model."""

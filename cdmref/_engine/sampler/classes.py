@@ -1,0 +1,313 @@
+"""Drawing a group's class proportions, and the structure behind them, given its class sizes.
+
+The proportions are a structure's own, or Dirichlet around them, or Dirichlet with fixed shapes.
+Where they are Dirichlet they are integrated out while the structure moves. That move is a damped
+scoring step with noise (Girolami and Calderhead, 2011, the simplified manifold MALA). Its two
+halves each begin with the structure evaluated, so that a user's structure can be, in Python.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from cdmref._engine.compiling import inlined, kernel, subroutine
+from cdmref._engine.layout import PROPORTION_FLOOR
+from cdmref._engine.linear import copy, dot, sum_of
+from cdmref._engine.sampler.variates import Stream, accepts, gamma, normal, uniform
+from cdmref.arrays import Floats, Indices
+
+OF_STRUCTURE, AROUND_STRUCTURE, FIXED_SHAPES = range(3)
+
+_ACCEPTANCE, _ADAPTATION = 0.55, 0.1
+_REFLECTED_SHAPE = 2.0  # from here on the cube root of a Gamma variable is about normal
+_FEW_PEOPLE = 10
+_LEAST_SHAPE = 1e-290
+
+
+class ClassPrior(NamedTuple):
+    """The same for all groups."""
+
+    kind: int
+    class_of_profile: Indices
+    shapes: Floats  # by profile; under a structure they are the prior counts plus one
+    means: Floats  # of the structure's parameters
+    scales: Floats
+    degrees: float  # of their t priors, or infinity; all but the last parameter have one jointly
+    bounds: Floats
+    log_size: float  # the mean and SD of the logarithm of the Dirichlet's total shape
+    log_size_sd: float
+
+
+class ClassState(NamedTuple):
+    """Where a chain stands, by group."""
+
+    parameters: Floats
+    sizes: Floats  # the Dirichlet's total shape
+    steps: Floats  # the share of a whole scoring step
+    shapes: Floats  # by profile: the Dirichlet's, or else the structure's proportions
+
+
+class ClassSpace(NamedTuple):
+    """Scratch arrays of one chain."""
+
+    fitted: Floats  # by profile; with the scores, the structure as last evaluated
+    scores: Floats
+    centre: Floats  # ``fitted`` at the chain's parameters
+    trial: Floats
+    by_class: Floats  # three rows for any use, and then the scores
+    system: Floats  # a Cholesky factor, with the scoring step as its last row
+    logs: Floats  # of the density at the parameters, and of the proposal's
+
+
+def class_space(prior: ClassPrior) -> ClassSpace:
+    """Allocate what the moves need."""
+    size, n_profiles = len(prior.means), len(prior.class_of_profile)
+    by_class = np.empty((3 + size, prior.class_of_profile.max() + 1))
+    fitted, centre = np.empty((2, n_profiles))
+    scores, system = np.empty((size, n_profiles)), np.empty((size + 1, size))
+    return ClassSpace(fitted, scores, centre, np.empty(size), by_class, system, np.empty(2))
+
+
+@kernel
+def propose(
+    prior: ClassPrior,
+    state: ClassState,
+    space: ClassSpace,
+    stream: Stream,
+    group: int,
+    people: Floats,
+) -> bool:
+    """Fill ``space.trial``, and say whether it is within the structure's bounds."""
+    parameters, step, factor = state.parameters[group], state.steps[group], space.system
+    space.logs[0] = _expand(prior, space, parameters, state.sizes[group], people)
+    copy(space.fitted, space.centre)
+    size, spread, noise = len(parameters), math.sqrt(step * (2 - step)), space.trial
+    space.logs[1] = 0.0
+    for row in range(size):
+        deviate = normal(stream)
+        noise[row] = step * factor[size, row] + spread * deviate
+        space.logs[1] += math.log(factor[row, row]) - deviate * deviate / 2
+    for row in range(size - 1, -1, -1):
+        for later in range(row + 1, size):
+            noise[row] -= factor[later, row] * noise[later]
+        noise[row] /= factor[row, row]
+    is_inside = True
+    for row in range(size):
+        noise[row] += parameters[row]
+        is_inside &= abs(noise[row]) <= prior.bounds[row]
+    return is_inside
+
+
+@kernel
+def decide(
+    prior: ClassPrior,
+    state: ClassState,
+    space: ClassSpace,
+    stream: Stream,
+    group: int,
+    people: Floats,
+    is_inside: bool,
+    adapting: bool,
+) -> None:
+    """Take the trial or leave it. During the warm-up the step's length follows the outcome."""
+    parameters, step, factor, is_taken = (
+        state.parameters[group],
+        state.steps[group],
+        space.system,
+        False,
+    )
+    if is_inside:
+        back = _expand(prior, space, space.trial, state.sizes[group], people)
+        size, spread = len(parameters), math.sqrt(step * (2 - step))
+        for row in range(size):
+            deviate = -step * factor[size, row]
+            for later in range(row, size):
+                deviate += factor[later, row] * (parameters[later] - space.trial[later])
+            back += math.log(factor[row, row]) - (deviate / spread) ** 2 / 2
+        is_taken = accepts(stream, back - space.logs[0] - space.logs[1])
+    if is_taken:
+        copy(space.trial, parameters)
+        copy(space.fitted, space.centre)
+    if adapting:
+        state.steps[group] = min(step * math.exp(_ADAPTATION * (is_taken - _ACCEPTANCE)), 1.0)
+
+
+@subroutine
+def _expand(
+    prior: ClassPrior, space: ClassSpace, parameters: Floats, total_shape: float, people: Floats
+) -> float:
+    """The log density of the parameters. The proposal around them is left in ``space.system``."""
+    size, system, n = len(parameters), space.system, sum_of(people)
+    shares, pulls, weighted = space.by_class[0], space.by_class[1], space.by_class[2]
+    _add_by_class(prior, space.fitted, shares)
+    scores = space.by_class[3:]
+    scores[:] = 0.0
+    for profile in range(len(space.fitted)):
+        merged = prior.class_of_profile[profile]
+        share = space.fitted[profile] / shares[merged]
+        for row in range(size):
+            scores[row, merged] += share * space.scores[row, profile]
+    density, worth, weight = 0.0, n, 1.0
+    system[size] = 0.0
+    if prior.kind == AROUND_STRUCTURE:
+        density = _log_marginal(shares, total_shape, people)
+        for each in range(len(shares)):
+            # Shape x the difference of two digammas, nearly; a proposal need not be exact.
+            shape, count = total_shape * shares[each], people[each]
+            pulls[each] = min(count, 1.0)
+            if count > 1.0:
+                pulls[each] += shape * math.log(1 + (count - 1) / (shape + 0.5))
+        worth = (n * (total_shape + 1) / (n + total_shape) + sum_of(pulls)) / 2
+    else:
+        for each in range(len(shares)):
+            pulls[each] = people[each]
+            density += people[each] * math.log(shares[each]) if people[each] else 0.0
+        for profile in range(len(space.fitted)):
+            extra = prior.shapes[profile] - 1
+            if extra != 0.0:
+                density, worth = (
+                    density + extra * math.log(space.fitted[profile]),
+                    worth + abs(extra),
+                )
+                for row in range(size):
+                    system[size, row] += extra * space.scores[row, profile]
+    for row in range(size):
+        if row == 0 or row == size - 1:
+            of_prior, weight = _log_prior(prior, parameters, row, size - (row < size - 1))
+            density += of_prior
+        precision, distance = weight / prior.scales[row] ** 2, parameters[row] - prior.means[row]
+        system[size, row] += dot(pulls, scores[row]) - precision * distance
+        for each in range(len(shares)):
+            weighted[each] = worth * shares[each] * scores[row, each]
+        for column in range(row + 1):
+            system[row, column] = dot(weighted, scores[column])
+        system[row, row] += precision
+    for row in range(size + 1):  # Cholesky's factor, which whitens the gradient in the last row
+        for column in range(min(row + 1, size)):
+            rest = system[row, column]
+            for earlier in range(column):
+                rest -= system[row, earlier] * system[column, earlier]
+            system[row, column] = (
+                math.sqrt(rest) if row == column else rest / system[column, column]
+            )
+    return density
+
+
+@inlined
+def _log_prior(prior: ClassPrior, parameters: Floats, first: int, end: int) -> tuple[float, float]:
+    """Of some parameters; and the factor on their precision in the normal prior of equal slope."""
+    squares, degrees = 0.0, prior.degrees
+    for row in range(first, end):
+        squares += ((parameters[row] - prior.means[row]) / prior.scales[row]) ** 2
+    if math.isinf(degrees):
+        return -squares / 2, 1.0
+    power = degrees + end - first
+    return -power / 2 * math.log(degrees + squares), power / (degrees + squares)
+
+
+@inlined
+def _add_by_class(prior: ClassPrior, by_profile: Floats, by_class: Floats) -> None:
+    by_class[:] = 0.0
+    for profile in range(len(by_profile)):
+        by_class[prior.class_of_profile[profile]] += by_profile[profile]
+
+
+@subroutine
+def _log_marginal(shares: Floats, total_shape: float, people: Floats) -> float:
+    """The Dirichlet-multinomial log-likelihood."""
+    density = -_log_rising(total_shape, sum_of(people))
+    for each in range(len(shares)):
+        if people[each]:
+            density += _log_rising(total_shape * shares[each], people[each])
+    return density
+
+
+@inlined
+def _log_rising(shape: float, count: float) -> float:
+    """log Gamma(shape + count) - log Gamma(shape). The C library's makes threads share a variable."""
+    product = 1.0
+    while count >= 1.0 and (count <= _FEW_PEOPLE or shape < _FEW_PEOPLE):
+        product, shape, count = product * shape, shape + 1, count - 1
+    if count == 0.0:
+        return math.log(product)
+    while shape < _FEW_PEOPLE:
+        product, shape = product * shape / (shape + count), shape + 1
+    return math.log(product) + _stirling(shape + count) - _stirling(shape)
+
+
+@inlined
+def _stirling(value: float) -> float:
+    """log Gamma but for a constant, to 1e-10 from ten on."""
+    square = 1 / (value * value)
+    series = (1 / 12 - square * (1 / 360 - square / 1260)) / value
+    return (value - 0.5) * math.log(value) - value + series
+
+
+@subroutine
+def draw_total_shape(
+    prior: ClassPrior,
+    state: ClassState,
+    space: ClassSpace,
+    stream: Stream,
+    group: int,
+    people: Floats,
+) -> None:
+    """A Metropolis step on its logarithm."""
+    shares, now = space.by_class[0], math.log(state.sizes[group])
+    _add_by_class(prior, space.centre, shares)
+    tried = now + 2 * prior.log_size_sd * (2 * uniform(stream) - 1) * uniform(stream)
+    change = _log_marginal(shares, math.exp(tried), people)
+    change -= _log_marginal(shares, state.sizes[group], people)
+    change -= ((tried - prior.log_size) ** 2 - (now - prior.log_size) ** 2) / (
+        2 * prior.log_size_sd**2
+    )
+    if accepts(stream, change):
+        state.sizes[group] = math.exp(tried)
+
+
+@subroutine
+def draw_dirichlet(
+    prior: ClassPrior,
+    space: ClassSpace,
+    stream: Stream,
+    shapes: Floats,
+    people: Floats,
+    proportions: Floats,
+    reflecting: bool,
+) -> None:
+    """Each class is a Gamma variable over their sum; the prior alone shares it among its profiles.
+
+    A reflection, in the cube root, needs proportions that were drawn under these same shapes.
+    """
+    posterior, gammas, parts = space.by_class[0], space.by_class[1], space.by_class[2]
+    _add_by_class(prior, shapes, posterior)
+    _add_by_class(prior, proportions, gammas)
+    whole = gamma(stream, sum_of(shapes) + sum_of(people)) if reflecting else 0.0
+    for each in range(len(gammas)):
+        shape = posterior[each] + people[each]
+        if reflecting and shape >= _REFLECTED_SHAPE:
+            gammas[each] = _reflected(stream, shape, whole * gammas[each])
+        else:
+            gammas[each] = gamma(stream, shape)
+    is_merged = len(gammas) < len(proportions)
+    for profile in range(len(proportions)):
+        proportions[profile] = (
+            max(gamma(stream, shapes[profile]), _LEAST_SHAPE) if is_merged else 1.0
+        )
+    _add_by_class(prior, proportions, parts)
+    whole = sum_of(gammas)
+    for profile in range(len(proportions)):
+        merged = prior.class_of_profile[profile]
+        share = proportions[profile] / parts[merged] * gammas[merged] / whole
+        proportions[profile] = max(share, PROPORTION_FLOOR)
+
+
+@inlined
+def _reflected(stream: Stream, shape: float, now: float) -> float:
+    root = np.cbrt(now)
+    other = 2 * np.cbrt(shape - 1 / 3) - root
+    if other <= 0.0:
+        return now
+    tried = other * other * other
+    return tried if accepts(stream, (3 * shape - 1) * math.log(other / root) - tried + now) else now

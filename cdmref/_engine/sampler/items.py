@@ -1,0 +1,289 @@
+"""Drawing each item's model and probabilities, given the counts."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from cdmref._engine.compiling import inlined, subroutine
+from cdmref._engine.layout import IDENTITY
+from cdmref._engine.linear import copy
+from cdmref._engine.sampler import blocks, ends
+from cdmref._engine.sampler.blocks import BlockSpace
+from cdmref._engine.sampler.layout import N_ENDS, Candidates, Items, ItemState, Record
+from cdmref._engine.sampler.variates import Stream, accepts, uniform
+from cdmref.arrays import RIGHT, WRONG, Floats, Indices
+
+# A proposal costs the cube of its coordinates. With more than these it is made that much less often.
+_CHEAP_SIZE = 32
+_WELL_PROPOSED = 8  # with more coordinates, slice steps do most of the moving
+_SWEEPS_PER_SLICE = 8
+_WINDOW = 5.0  # of a slice step, in standard deviations
+_MOST_SHRINKS = 60
+
+
+class ItemSpace(NamedTuple):
+    """Scratch arrays of one chain."""
+
+    block: BlockSpace
+    coordinates: Floats  # proposed ones, in the places of the state's
+    right: Floats  # the same for probabilities
+    shares: Floats  # block x end
+    tallies: Floats  # by item model
+    typical: Floats
+    moments: Floats
+
+
+def item_space(forms: Candidates, items: Items) -> ItemSpace:
+    """Allocate what the moves need."""
+    largest = (int(forms.headers[name].max(initial=0)) for name in ("n_rows", "size"))
+    return ItemSpace(
+        blocks.block_space(*largest),
+        *np.empty((2, len(items.latent_groups))),
+        np.empty((len(items.blocks), N_ENDS)),
+        np.empty(items.items["n_candidates"].max(initial=0)),
+        *np.empty((2, 2, 2)),
+    )
+
+
+@subroutine
+def draw_items(
+    forms: Candidates,
+    items: Items,
+    hyperprior: Floats,
+    state: ItemState,
+    space: ItemSpace,
+    stream: Stream,
+    counts: Floats,
+    tables: Floats,
+    sweep: int,
+    reflecting: bool,
+) -> None:
+    """Move every block, and then the population of ends. ``tables`` is answer x latent group."""
+    for answer in range(len(counts)):
+        for latent in range(counts.shape[1]):
+            counts[answer, latent] += items.prior_counts[answer, latent]
+    ends.fill_typical(state.population, space.typical)
+    space.tallies[:] = items.model_shape
+    for index in range(len(items.items)):
+        space.tallies[state.models[index]] += items.items[index]["n_candidates"] > 1
+    space.moments[:] = 0.0
+    n_shaped = 0
+    for index in range(len(items.items)):
+        item, model = items.items[index], state.models[index]
+        header = forms.headers[item["first_candidate"] + model]
+        other = model
+        if item["n_candidates"] > 1:
+            space.tallies[model] -= 1
+            other = _another_model(stream, space.tallies, model)
+        rival = forms.headers[item["first_candidate"] + other]
+        size = max(header["size"], rival["size"])
+        if size > _CHEAP_SIZE and uniform(stream) > (_CHEAP_SIZE / size) ** 3:
+            other = model
+        is_large = header["size"] > _WELL_PROPOSED
+        slicing, weight = is_large or (sweep + index) % _SWEEPS_PER_SLICE == 0, 0.0
+        for number in range(item["first_block"], item["end_block"]):
+            block = items.blocks[number]
+            places = slice(block["first_latent"], block["end_latent"])
+            latent_groups, at = items.latent_groups[places], state.coordinates[places]
+            blocks.gather(forms, header, latent_groups, counts, space.block)
+            if slicing:
+                _slice_each(forms, header, state.population, space.block, stream, at)
+                _publish(forms, header, latent_groups, space.block.right, tables)
+            if other != model or not is_large:
+                trial = space.coordinates[places]
+                reached, has_moved = _move_within(
+                    forms, header, state.population, space, stream, at, trial, number, reflecting
+                )
+                weight += reached
+                if has_moved:
+                    _publish(forms, header, latent_groups, space.block.right, tables)
+        if other != model:
+            weight -= _propose(forms, items, item, rival, state.population, space, stream, counts)
+            if accepts(stream, _odds_over_chances(space.tallies, model, other) - weight):
+                state.models[index], header = other, rival
+                for number in range(item["first_block"], item["end_block"]):
+                    block = items.blocks[number]
+                    places = slice(block["first_latent"], block["end_latent"])
+                    copy(space.coordinates[places], state.coordinates[places])
+                    _publish(forms, rival, items.latent_groups[places], space.right[places], tables)
+        space.tallies[state.models[index]] += item["n_candidates"] > 1
+        if header["is_shaped"]:
+            for number in range(item["first_block"], item["end_block"]):
+                block, n_shaped = items.blocks[number], n_shaped + 1
+                low = items.latent_groups[block["first_latent"]]
+                _add_moments(
+                    tables, low, items.latent_groups[block["end_latent"] - 1], space.moments
+                )
+    if n_shaped:
+        ends.draw_population(stream, hyperprior, n_shaped, space.moments, state.population)
+
+
+@inlined
+def _another_model(stream: Stream, tallies: Floats, model: int) -> int:
+    """Any but this one, in proportion to the root of its tally."""
+    target = uniform(stream) * _roots_without(tallies, model)
+    for other in range(len(tallies)):
+        target -= math.sqrt(tallies[other]) * (other != model)
+        if target <= 0.0:
+            return other
+    return model
+
+
+@inlined
+def _roots_without(tallies: Floats, model: int) -> float:
+    total = 0.0
+    for other in range(len(tallies)):
+        total += math.sqrt(tallies[other]) * (other != model)
+    return total
+
+
+@inlined
+def _odds_over_chances(tallies: Floats, model: int, other: int) -> float:
+    """The log prior odds of the other model, less those of proposing it and proposing the way back."""
+    ratio = _roots_without(tallies, model) / _roots_without(tallies, other)
+    return math.log(ratio * math.sqrt(tallies[other] / tallies[model]))
+
+
+@inlined
+def _move_within(
+    forms: Candidates,
+    header: Record,
+    population: Floats,
+    space: ItemSpace,
+    stream: Stream,
+    at: Floats,
+    trial: Floats,
+    number: int,
+    reflecting: bool,
+) -> tuple[float, bool]:
+    """A Metropolis-Hastings step; returns the log weight of where it ends, and whether it moved.
+
+    A reflection goes to the opposite point of the cube. That is overrelaxation (Adler, 1981): it
+    halves the sweeps that the slowest directions take.
+    """
+    blocks.expand(forms, header, population, space.typical, space.block)
+    weight, shares = (
+        blocks.walk(forms, header, population, space.block, at, False),
+        space.block.shares,
+    )
+    kept = space.shares[number]
+    copy(shares[: min(N_ENDS, len(shares))], kept)
+    if header["size"] > _WELL_PROPOSED:
+        return weight, False
+    for index in range(header["size"]):
+        shares[index] = 1 - shares[index] if reflecting else uniform(stream)
+    reached = blocks.walk(forms, header, population, space.block, trial, True)
+    if not accepts(stream, reached - weight):
+        return weight, False
+    copy(trial[: header["size"]], at)
+    copy(shares[: min(N_ENDS, len(shares))], kept)
+    return reached, True
+
+
+@inlined
+def _propose(
+    forms: Candidates,
+    items: Items,
+    item: Record,
+    rival: Record,
+    population: Floats,
+    space: ItemSpace,
+    stream: Stream,
+    counts: Floats,
+) -> float:
+    """The log weight of an item under another model (Green, 1995). The ends keep their quantiles."""
+    weight, shares = 0.0, space.block.shares
+    for number in range(item["first_block"], item["end_block"]):
+        places = slice(items.blocks[number]["first_latent"], items.blocks[number]["end_latent"])
+        blocks.gather(forms, rival, items.latent_groups[places], counts, space.block)
+        blocks.expand(forms, rival, population, space.typical, space.block)
+        for index in range(np.int64(rival["size"])):
+            shares[index] = space.shares[number, index] if index < N_ENDS else uniform(stream)
+        weight += blocks.walk(
+            forms, rival, population, space.block, space.coordinates[places], True
+        )
+        copy(space.block.right[: rival["n_rows"]], space.right[places])
+    return weight
+
+
+@subroutine
+def _slice_each(
+    forms: Candidates,
+    header: Record,
+    population: Floats,
+    space: BlockSpace,
+    stream: Stream,
+    at: Floats,
+) -> None:
+    """A slice step (Neal, 2003) for each coordinate. It moves where the proposal is poor."""
+    for index in range(np.int64(header["size"])):
+        coordinate, now = forms.coordinates[header["first_coordinate"] + index], at[index]
+        people = space.counts[index, WRONG] + space.counts[index, RIGHT]
+        width = _WINDOW * (0.5 if header["link"] == IDENTITY else 2.0) / math.sqrt(people + 10)
+        left = now - width * uniform(stream)
+        right, level, tried = left + width, math.log(uniform(stream)), now
+        for turn in range(_MOST_SHRINKS):
+            at[index] = tried
+            density = _local_density(forms, header, coordinate, index, population, space, at)
+            if turn == 0:
+                level += density
+            elif density > level:
+                break
+            else:
+                left, right = (tried, right) if tried < now else (left, tried)
+            tried = left + (right - left) * uniform(stream)
+        else:
+            at[index] = now
+    for row in range(header["n_rows"]):
+        predictor = blocks.value_of(forms, header["first_row"] + row, at)
+        space.right[row] = blocks.probability(header["link"], predictor)
+
+
+@inlined
+def _local_density(
+    forms: Candidates,
+    header: Record,
+    coordinate: Record,
+    index: int,
+    population: Floats,
+    space: BlockSpace,
+    at: Floats,
+) -> float:
+    """The terms of the log density that one coordinate moves."""
+    logs, product = 0.0, 1.0
+    for place in range(coordinate["first_bounded"], coordinate["end_bounded"]):
+        other = forms.lists[place]
+        bounded = forms.coordinates[header["first_coordinate"] + other]
+        lower, upper = blocks.bounds_of(forms, bounded, at)
+        if not lower < at[other] < upper:
+            return -math.inf
+        if header["is_shaped"] and other >= N_ENDS:
+            density = blocks.stick_density(bounded, at[other], lower, upper)
+            logs, product = blocks.times(logs, product, density)
+    for place in range(coordinate["first_moved"], coordinate["first_bounded"]):
+        logs += blocks.row_loglik(forms, header, forms.lists[place], at, space)
+    if header["is_shaped"] and index < N_ENDS:
+        space.right[1 - index] = blocks.probability(header["link"], at[1 - index])
+        exponent, jacobian = blocks.ends_density(header["link"], at, space.right, population)
+        logs, product = logs + exponent, product * jacobian
+    return logs + math.log(product)
+
+
+@inlined
+def _publish(
+    forms: Candidates, header: Record, latent_groups: Indices, by_row: Floats, tables: Floats
+) -> None:
+    rows = forms.lists[header["first_place"] :]
+    for place in range(len(latent_groups)):
+        right = by_row[rows[place]]
+        tables[WRONG, latent_groups[place]], tables[RIGHT, latent_groups[place]] = 1 - right, right
+
+
+@inlined
+def _add_moments(tables: Floats, low: int, high: int, moments: Floats) -> None:
+    lower = math.log(tables[RIGHT, low] / tables[WRONG, low])
+    upper = math.log(tables[RIGHT, high] / tables[WRONG, high])
+    for row, value in enumerate(((lower + upper) / 2, upper - lower)):
+        moments[row, 0] += value
+        moments[row, 1] += value * value

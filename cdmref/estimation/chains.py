@@ -1,0 +1,170 @@
+"""One Markov chain on one data set."""
+
+import math
+from itertools import pairwise
+
+import numpy as np
+
+from cdmref._engine import layout
+from cdmref._engine.sampler import classes, items, profiles, sweep
+from cdmref._engine.sampler.sweep import Kept as Kept
+from cdmref._engine.sampler.variates import new_stream
+from cdmref._engine.structure import structure_space
+from cdmref.arrays import Floats
+from cdmref.data.responses import Responses
+from cdmref.estimation.coverage import effective_sizes
+from cdmref.estimation.e_step import answers_of, lookups_per_update
+from cdmref.estimation.solution import Start
+from cdmref.model import bayes
+from cdmref.model.model import Model
+from cdmref.model.sampled import SampledModel
+from cdmref.model.tables import PROPORTION_FLOOR, Tables
+from cdmref.parallel import stop_if_cancelled
+
+_LOOKUPS_PER_CALL = 20_000_000  # a tenth of a second, after which Ctrl-C is heard
+_LOOKUPS_PER_LATENT_GROUP = 200
+_NUDGE = 0.02  # a start moves this far towards equal steps, so that it is on no bound
+
+
+def target_of(sampled: SampledModel, data: Responses) -> sweep.Target:
+    """The posterior, as the engine takes it.
+
+    Sampling weights are rescaled to sum to each group's effective size (Kish, 1965). That makes
+    the posterior as wide as the estimates vary. It also makes a person's one draw of a profile,
+    counted with that weight, as noisy as the weighted likelihood asks, to first order.
+    """
+    weights, squares, model = data.weights, data.squared_weights, sampled.model
+    copies = np.rint(weights**2 / np.where(squares > 0, squares, 1.0)).astype(np.int64)
+    each = weights / copies.clip(1)
+    if data.sampling_weights is not None:
+        sizes = np.add.reduceat(weights, data.group_starts[:-1])
+        each *= (effective_sizes(data) / sizes)[data.group_of_pattern]
+    people, (prior, structure) = (
+        profiles.new_people(data.patterns, copies, each),
+        sampled.class_arrays,
+    )
+    cycle = 1
+    return sweep.Target(
+        model.classes, answers_of(data), people, *sampled.item_arrays, bayes.ENDS, prior, structure, cycle
+    )  # fmt: skip
+
+
+def cost_of_sweep(model: Model, data: Responses) -> int:
+    """In the E-step's look-ups, which do not depend on the machine."""
+    return lookups_per_update(model, data) + _LOOKUPS_PER_LATENT_GROUP * model.n_latent
+
+
+class Chain:
+    """It is used by one thread at a time."""
+
+    def __init__(
+        self,
+        sampled: SampledModel,
+        target: sweep.Target,
+        cost: int,
+        start: Start,
+        seed: np.random.SeedSequence,
+    ) -> None:
+        self._model, self._target = sampled.model, target
+        self._sweeps_per_call = 1 + _LOOKUPS_PER_CALL // cost
+        model, prior, n_groups = self._model, target.class_prior, len(sampled.model.groups)
+        tables = self._inside(start)
+        parameters = np.tile(prior.means, (n_groups, 1))
+        if prior.kind == classes.OF_STRUCTURE:
+            parameters = (
+                model.structure_start if start.structure is None else start.structure
+            ).copy()
+        size = math.exp(prior.log_size) if prior.kind == classes.AROUND_STRUCTURE else 1.0
+        shapes = np.tile(prior.shapes, (n_groups, 1))
+        space = classes.class_space(prior)
+        scratch = structure_space(target.structure, 1)._replace(scores=space.scores)
+        scratch.shares[:] = 0.0
+        self._chain = sweep.Chain(
+            layout.pack(tables.items, tables.classes),
+            sampled.item_state(tables.right),
+            classes.ClassState(parameters, np.full(n_groups, size), np.full(n_groups, 0.5), shapes),
+            new_stream(seed),
+            np.zeros(1, np.int64),
+            np.empty((2, model.n_latent)),
+            profiles.profile_space(target.classes, target.answers, target.people),
+            items.item_space(target.forms, target.items),
+            space,
+            scratch,
+        )
+        self.is_compiled = bool(len(target.structure.terms)) or prior.kind == classes.FIXED_SHAPES
+
+    def _inside(self, start: Start) -> Tables:
+        model = self._model
+        even = 0.2 + 0.6 * model.patterns.share_mastered[None].repeat(len(model.groups), axis=0)
+        nearest, inner = (
+            model.fit_items(model.by_latent_group(each), np.ones(model.n_latent), monotone=True)[0]
+            for each in (start.right.clip(_NUDGE, 1 - _NUDGE), even)
+        )
+        shares = start.proportions / start.proportions.sum(axis=1, keepdims=True)
+        right = model.probabilities(nearest + _NUDGE * (inner - nearest))
+        return Tables.binary(right, shares.clip(PROPORTION_FLOOR))
+
+    @property
+    def n_sweeps(self) -> int:
+        """How many it has made."""
+        return int(self._chain.n_sweeps[0])
+
+    def move_to(self, other: "Chain") -> None:
+        """Stand where another chain does. The random numbers stay this one's."""
+        for ours, theirs in zip(self._state(), other._state(), strict=True):
+            ours[:] = theirs
+
+    def _state(self) -> list[np.ndarray]:
+        chain = self._chain
+        people = chain.counts, chain.profile_space.sizes
+        return [
+            chain.probabilities,
+            *people,
+            *chain.items,
+            *chain.classes,
+            chain.class_space.centre,
+        ]
+
+    def run(self, n_draws: int, thinning: int, adapting: bool = False) -> Kept:
+        """Go on, and keep the last of every ``thinning`` sweeps."""
+        chain = self._chain
+        singles = (
+            (self._model.n_latent,),
+            (chain.classes.shapes.size,),
+            *(
+                each.shape
+                for each in (chain.classes.parameters, chain.items.population, chain.classes.sizes)
+            ),
+        )
+        kept = Kept(
+            *(np.empty((n_draws, *shape), np.float32) for shape in singles),
+            np.empty((n_draws, len(chain.items.models)), np.uint8),
+            np.empty(n_draws),
+        )
+        step = max(self._sweeps_per_call // thinning, 1) if self.is_compiled else 1
+        at_once = min(thinning, self._sweeps_per_call if self.is_compiled else 1)
+        for first in range(0, max(n_draws, 1), step):
+            part = Kept(*(each[first : first + step] for each in kept))
+            for start, end in pairwise([*range(0, thinning, at_once), thinning]):
+                stop_if_cancelled()
+                if not self.is_compiled and self.n_sweeps:
+                    self._move_structure(adapting)
+                sweep.run(self._target, chain, part, end - start, adapting)
+        return kept
+
+    def _move_structure(self, adapting: bool) -> None:
+        """The engine's move of a structure, for one that only Python can evaluate."""
+        chain, attributes, structure = self._chain, self._model.attributes, self._model.structure
+        space, state = chain.class_space, chain.classes
+
+        def evaluate(parameters: Floats) -> None:
+            space.fitted[:] = structure.proportions(attributes, parameters.copy())
+            space.scores[:] = structure.scores(attributes, parameters.copy()).T
+
+        for group, people in enumerate(chain.profile_space.sizes.reshape(len(state.sizes), -1)):
+            arguments = self._target.class_prior, state, space, chain.stream, group, people
+            evaluate(state.parameters[group])
+            if is_inside := classes.propose(*arguments):
+                evaluate(space.trial)
+            classes.decide(*arguments, is_inside, adapting)
+            state.shapes[group] = space.centre

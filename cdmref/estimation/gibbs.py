@@ -1,0 +1,76 @@
+"""Full Bayes. ``model/bayes.py`` states the model, and ``sampling.py`` runs the chains."""
+
+from dataclasses import dataclass, field, replace
+from numbers import Real
+from typing import Self
+
+from cdmref.errors import InputError, whole_number
+from cdmref.estimation.method import Method
+from cdmref.model import bayes
+from cdmref.model.item_models import ItemModel
+from cdmref.model.model import Model
+from cdmref.model.priors import Prior, PriorShapes, spell_out
+from cdmref.model.sampled import SampledModel
+
+_MOST_CHAINS, _LARGEST_SIZE = 64, 100_000
+
+
+@dataclass(frozen=True)
+class Gibbs(Method):
+    """The sampler with other goals than those of ``method="Gibbs"``, which are its defaults.
+
+    Parameters
+    ----------
+    chains
+        How many, each from its own start.
+    effective_size, r_hat
+        They run until every item probability and prevalence has at least this bulk effective
+        size, and at most this R-hat.
+
+    Examples
+    --------
+    >>> import cdmref
+    >>> responses, q = cdmref.example("ecpe")
+    >>> fit = cdmref.fit(responses[:100], q, method=Gibbs(effective_size=2000))
+    >>> fit.diagnostics.effective_size >= 2000
+    True
+    """
+
+    chains: int = 4
+    effective_size: int = 400
+    r_hat: float = 1.01
+    averaged: tuple[ItemModel, ...] = field(default=bayes.AVERAGED, repr=False, kw_only=True)
+    prepared_model: SampledModel | None = field(
+        default=None, repr=False, compare=False, kw_only=True
+    )
+
+    description = "posterior means"
+    objective = "mean log-likelihood of the draws"
+    monotone = is_built_in = samples = True
+
+    def __post_init__(self) -> None:
+        for name, least, most in ("chains", 2, _MOST_CHAINS), ("effective_size", 1, _LARGEST_SIZE):
+            object.__setattr__(self, name, whole_number(name, getattr(self, name), least=least))
+            if getattr(self, name) > most:
+                raise InputError(f"{name} is {getattr(self, name):,}, and the limit is {most:,}.")
+        if not isinstance(self.r_hat, Real) or not 1 < self.r_hat <= 10:
+            raise InputError(f"r_hat must be a number a little above 1, not {self.r_hat!r}.")
+        object.__setattr__(self, "r_hat", float(self.r_hat))
+
+    def prepared(self, model: Model, prior: Prior | None) -> Self:
+        super().prepared(model, None)
+        shapes = spell_out(prior or Prior(), model, variational=False, needs_mode=False)
+        return replace(
+            self, prepared_model=SampledModel(model, shapes, prior is None, self.averaged)
+        )
+
+    @property
+    def sampled(self) -> SampledModel:
+        """The model and the prior of a prepared sampler."""
+        assert self.prepared_model is not None
+        return self.prepared_model
+
+    @property
+    def shapes(self) -> PriorShapes | None:  # type: ignore[override]
+        """The priors that were given, spelt out."""
+        return None if self.prepared_model is None or self.sampled.learns else self.sampled.shapes

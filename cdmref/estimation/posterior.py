@@ -1,0 +1,140 @@
+"""The draws of a Gibbs fit."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cdmref.arrays import Codes, Floats
+from cdmref.estimation.classification import Mixture
+from cdmref.model.model import Model
+from cdmref.model.sampled import SampledModel
+from cdmref.model.tables import PROBABILITY_FLOOR, Params, Tables
+
+if TYPE_CHECKING:
+    from xarray import DataTree
+
+type Singles = NDArray[np.float32]
+
+POPULATION = ("middle mean", "middle sd", "gap mean", "gap sd")
+# A person's posterior varies over the draws as 1 / sqrt(N), so this many draws x people keep the
+# Monte Carlo error of a probability of mastery near 0.005.
+_DRAWS_TIMES_PEOPLE, _FEWEST_DRAWS, _MOST_DRAWS = 400_000, 100, 2000
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Posterior:
+    """Every array begins with the axes chain x draw, and none says anything of any one person.
+
+    Attributes
+    ----------
+    right, proportions
+        By latent group, and by group and profile.
+    structure
+        By group and parameter: of the structure, or of the Dirichlet's centre if that is learnt.
+    population, sizes
+        The learnt prior: ``POPULATION``, and each group's Dirichlet size. Unused if none is learnt.
+    models
+        By item that is averaged over models: the model's place in ``SampledModel.averaged``.
+    loglik
+        With the profiles summed out. Sampling weights count as ``target_of`` rescales them.
+    n_sweeps, thinning
+        Each chain's sweeps, the warm-up included, and the sweeps between two draws.
+    r_hat, effective_size
+        The worst among the estimable item probabilities and prevalences.
+    n
+        The number of people.
+    """
+
+    right: Singles
+    proportions: Singles
+    structure: Singles
+    population: Singles
+    sizes: Singles
+    models: Codes
+    loglik: Floats
+    n_sweeps: int
+    thinning: int
+    r_hat: float
+    effective_size: float
+    n: int
+
+    def means(self, model: Model) -> Params:
+        """The effects are those that come nearest to the mean probabilities."""
+        right, proportions = (
+            each.mean(axis=(0, 1), dtype=float) for each in (self.right, self.proportions)
+        )
+        held = model.measurement.held
+        right = np.where(np.isnan(held), right.clip(PROBABILITY_FLOOR, 1 - PROBABILITY_FLOOR), held)
+        structure = model.structure_start
+        if structure.size:
+            draws = self.structure.reshape(-1, structure.shape[1]).astype(float)
+            structure = model.structure.identified(draws).reshape(-1, *structure.shape).mean(axis=0)
+        tables = Tables.binary(right, proportions / proportions.sum(axis=1, keepdims=True))
+        return Params(model.effects_at(right), structure, tables)
+
+    def thinned(self, count: int) -> Mixture:
+        """At most so many of the draws, evenly spaced."""
+        total = self.loglik.size
+        kept = np.unravel_index(
+            np.arange(min(count, total)) * total // min(count, total), self.loglik.shape
+        )
+        right = self.right[kept].astype(float).clip(PROBABILITY_FLOOR, 1 - PROBABILITY_FLOOR)
+        return Mixture(np.stack([1 - right, right], axis=1), self.proportions[kept].astype(float))
+
+    @cached_property
+    def mixture(self) -> Mixture:
+        """The draws over which people are scored."""
+        return self.thinned(min(max(_DRAWS_TIMES_PEOPLE // self.n, _FEWEST_DRAWS), _MOST_DRAWS))
+
+    def model_probabilities(self, sampled: SampledModel) -> Floats:
+        """Averaged item x model."""
+        return (self.models[..., None] == np.arange(len(sampled.averaged))).mean(axis=(0, 1))
+
+    def to_tree(self, sampled: SampledModel) -> "DataTree":
+        """For ArviZ, with the names and dimensions of the oracle's posterior."""
+        import xarray as xr
+
+        model = sampled.model
+        labels, patterns = model.groups.labels, model.patterns.index
+        groups, rows = (["group"], slice(None)) if labels else ([], 0)
+        proportions = self.proportions[:, :, rows].astype(float)
+        variables = {
+            "item_probabilities": (
+                [*groups, "cell"],
+                self.right[..., model.latent_of_pattern[rows]].astype(float),
+            ),
+            "class_proportions": ([*groups, "profile"], proportions),
+            "prevalence": ([*groups, "attribute"], proportions @ model.profiles),
+        }
+        coordinates = {
+            "chain": range(len(self.loglik)),
+            "draw": range(self.loglik.shape[1]),
+            **({"group": list(labels)} if labels else {}),
+            "cell": [f"{item}:{pattern}" for item, pattern in patterns],
+            "profile": model.labels.profile_names.tolist(),
+            "attribute": list(model.q.attributes),
+        }
+        if terms := model.structure.terms(model.attributes):
+            draws = model.structure.identified(self.structure.reshape(-1, len(terms)).astype(float))
+            variables["structure_parameters"] = (
+                [*groups, "term"],
+                draws.reshape(self.structure.shape)[:, :, rows],
+            )
+            coordinates["term"] = terms
+        if sampled.learns_ends:
+            variables["item_population"] = ["hyperparameter"], self.population.astype(float)
+            coordinates["hyperparameter"] = list(POPULATION)
+        if sampled.learns_centre:
+            variables["dirichlet_size"] = groups, self.sizes[:, :, rows].astype(float)
+        leading = "chain", "draw"
+        posterior = xr.Dataset(
+            {name: ((*leading, *axes), values) for name, (axes, values) in variables.items()},
+            coordinates,
+        )
+        statistics = xr.Dataset(
+            {"loglik": (leading, self.loglik.copy())}, {name: coordinates[name] for name in leading}
+        )
+        return xr.DataTree.from_dict({"posterior": posterior, "sample_stats": statistics})

@@ -1,0 +1,76 @@
+"""The prior that ``method="Gibbs"`` learns from the test. It is our own.
+
+**Ends.** An item has the probabilities low < high of a right answer with none and with all of its
+attributes. Let middle = (logit low + logit high) / 2 and gap = logit high - logit low. Then
+
+    middle ~ Normal(m1, s1²)        gap ~ Normal(m2, s2²), cut to gap > 0 and normalised
+    m1 ~ Normal(0, 1²)              m2 ~ Normal(2.5, 1.25²)
+    s1² ~ scaled inverse χ²(4, 0.6²)    s2² ~ scaled inverse χ²(4, 1²)
+
+Tests aim at items that about half get right, hence m1. A gap of 2.5 is a guess and a slip of 0.22,
+and two SDs reach from no discrimination to 0.08. The spreads start from guesses and slips of about
+0.05 to 0.5, with the weight of four items, so a test of ordinary length sets its own.
+
+**Shapes.** Between its ends, on the link g of its model,
+
+    g(P(pattern)) = g(low) + f(pattern) (g(high) - g(low)),    f(none) = 0, f(all) = 1
+
+    DINA, DINO          f is 0, or 1, for every other pattern
+    ACDM, LLM, RRUM     f is the sum of the mastered attributes' weights, which are Dirichlet(1)
+    GDINA               f = b + (1 - b) u, where b is the largest f with one attribute fewer, and
+                        u ~ Beta(1, the number of the item's attributes that are lacking)
+
+So every draw is monotone, and each density integrates to one. Both priors of f centre on equal
+steps, and on two attributes both are uniform.
+
+**Models.** A saturated item on several attributes is each of those six with a probability that the
+test's items share. Those probabilities are Dirichlet(1), under which a test may be all of one model
+or a mixture of them all. An item that is free between groups has one model, and ends and a shape
+in each group. An item that was given another model keeps it.
+
+**Classes.** In each group, with a_k = 1/2 for an attribute that is mastered and -1/2 otherwise,
+
+    proportions ~ Dirichlet(size x centre)      log size ~ Normal(log(8 x profiles), 1²)
+    centre ∝ exp(Σ b_k a_k + c / (K - 1) Σ_{k<l} a_k a_l)
+    b ~ multivariate t(2 degrees, centre 0, scale 0.35)     c ~ t(2 degrees, centre 0.25, scale 0.75)
+
+The centre gives each attribute a prevalence, and all pairs one log odds ratio. The size says how
+many people it is worth: 1 to 60 for each profile. The t priors are normal ones whose variance is
+learnt. So attributes that look alike and unrelated in a small sample are taken to be so, while the
+tails reach prevalences of 0.05 and 0.95, and the c of about 4 that real tests have. Their scales
+were chosen on simulations of the design of Ma et al. (2016), and on small parts of three data sets.
+
+**The rest** is not learnt. Effects that items share, a partly fixed item, and a design that cannot
+be spelt out as above have BMM's Beta priors, as a density over the block's free probabilities. A
+structure other than the saturated one has Normal(0, 3²) on each parameter, which on the logit
+scale rules out nothing. With ``prior=`` all items and the classes have the priors of BMM.
+"""
+
+import math
+
+import numpy as np
+
+from cdmref.arrays import Floats
+from cdmref.model.attributes import Attributes
+from cdmref.model.item_models import ITEM_MODELS
+
+# For the middle and the gap: the mean and SD of their mean, and their typical SD with its weight.
+ENDS = np.array([[0.0, 1.0, 0.6, 4.0], [2.5, 1.25, 1.0, 4.0]])
+AVERAGED = tuple(ITEM_MODELS[name] for name in ("DINA", "DINO", "ACDM", "LLM", "RRUM", "GDINA"))
+MODEL_SHAPE = 1.0
+MAIN_EFFECT, ASSOCIATION, CENTRE_DEGREES = (0.0, 0.35), (0.25, 0.75), 2.0
+PEOPLE_PER_PROFILE, LOG_SIZE_SD = 8.0, 1.0
+STRUCTURE_SD = 3.0
+
+
+def centre_terms(attributes: Attributes) -> tuple[Floats, Floats, Floats]:
+    """Term x profile of the Dirichlet's centre, and the terms' prior means and SDs."""
+    states, count = attributes.profiles.T - 0.5, len(attributes)
+    pairs = [(states.sum(axis=0) ** 2 - count / 4) / (2 * count - 2)] if count > 1 else []
+    means, scales = np.array([MAIN_EFFECT] * count + [ASSOCIATION] * len(pairs)).T.copy()
+    return np.array([*states, *pairs]), means, scales
+
+
+def typical_log_size(attributes: Attributes) -> float:
+    """The prior mean of the logarithm of the Dirichlet's size."""
+    return math.log(PEOPLE_PER_PROFILE * len(attributes.profiles))
