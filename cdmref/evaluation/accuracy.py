@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import cycle
 
 import numpy as np
 import pandas as pd
@@ -9,24 +10,34 @@ import pandas as pd
 from cdmref.arrays import Codes, Flags, Floats, Integers
 from cdmref.errors import choose, whole_number
 from cdmref.estimation.cautions import unsupported
-from cdmref.estimation.classification import RULES
+from cdmref.estimation.classification import RULES, Beliefs
 from cdmref.estimation.fitter import Fitter, each_run
+from cdmref.estimation.fitting import estimate
+from cdmref.estimation.gibbs import Gibbs
 from cdmref.estimation.result import Fit
 from cdmref.estimation.scoring import Scoring
 from cdmref.estimation.solution import Start
 from cdmref.evaluation.by_profile import posterior_tiles, ratio
+from cdmref.evaluation.judging import MANY_PEOPLE, sampled
 from cdmref.evaluation.kernels import add_rows
 from cdmref.evaluation.redrawing import check_size, redraw
 from cdmref.evaluation.result import Evaluation
 from cdmref.inference.refitting import require_fit
 from cdmref.inference.subsets import only
 from cdmref.model.profiles import bit_numbers
+from cdmref.model.tables import Tables
 from cdmref.parallel import Threads, one_blas_thread
 from cdmref.progress import Progress
 from cdmref.tables import Display, counted
 
 _ENTRIES_AT_ONCE = 2**21  # groups x assigned profiles x true profiles
 _REFIT_TOLERANCE = 1e-5
+_SHORT_GOALS, _SHORT_SWEEPS = (2, 100, 1.2), 600  # of a refit by the sampler
+_METHODS = {name: name for name in ("posterior", "plug-in")}
+_OVERCONFIDENT = (
+    "These rates take the estimates for true, so they are too high unless people far outnumber "
+    "the parameters."
+)
 _BY_ATTRIBUTE = pd.Index(["prevalence", "accuracy", "consistency", "sensitivity", "specificity"])
 _BY_PROFILE = pd.Index(["share", "accuracy", "consistency"])
 _CORRECTED = ("attributes", "profiles", "whole")
@@ -38,8 +49,11 @@ class ClassificationAccuracy(Evaluation):
 
     Attributes
     ----------
+    method, basis
+        ``"posterior"`` if the rates average over draws of the parameters, and ``"plug-in"`` if they
+        take the estimates for true; and in words, which draws, or why none.
     replications
-        The samples from which the optimism was measured; with 0 it is not corrected.
+        The samples from which the optimism was measured and subtracted.
     profile, attributes
         The expected share of people whose whole profile, or each attribute, is classified rightly.
     profile_consistency, attribute_consistency
@@ -49,7 +63,7 @@ class ClassificationAccuracy(Evaluation):
     by_profile
         Each true profile's ``share``, and the ``accuracy`` and ``consistency`` of its members.
     note
-        Why these rates overstate what is known, if the fit's diagnostics give a reason.
+        Why these rates overstate what is known, if there is a reason to think so.
 
     With groups of people the last two have a leading ``group`` level; the rest pool the groups.
     A rate is NaN among nobody, where a share is exactly 0, and for what is not estimable in a
@@ -57,6 +71,8 @@ class ClassificationAccuracy(Evaluation):
     """
 
     rule: str
+    method: str
+    basis: str
     replications: int
     profile: float
     attributes: pd.Series
@@ -71,10 +87,9 @@ class ClassificationAccuracy(Evaluation):
         whole = f"accuracy {self.profile:.3f}, consistency {self.profile_consistency:.3f}"
         if np.isnan(self.profile):
             whole = "not estimable"
-        optimism = "not corrected; replications=20 corrects it"
+        facts = {"Whole profile": whole, "Judged under": self.basis}
         if self.replications:
-            optimism = f"corrected from {counted(self.replications, 'replication')}"
-        facts = {"Whole profile": whole, "Optimism": optimism}
+            facts["Optimism"] = f"corrected from {counted(self.replications, 'replication')}"
         return Display.of(
             (f"Classification by {self.rule}", facts | ({"Note": self.note} if self.note else {})),
             ("Attributes", self.by_attribute),
@@ -105,6 +120,7 @@ def classification_accuracy(
     fit: Fit,
     rule: str = "EAP",
     *,
+    method: str = "posterior",
     replications: int = 0,
     seed: int = 0,
     progress: bool | None = None,
@@ -119,11 +135,16 @@ def classification_accuracy(
     ----------
     fit, rule
         A fit with its responses, and ``"EAP"``, ``"MAP"`` or ``"MLE"``.
+    method
+        ``"posterior"`` averages people's posteriors over draws of the parameters, so accuracy is
+        the posterior probability that the classification is right. A Gibbs fit has its own draws.
+        For a point fit the sampler makes a short run, unless that would add nothing, cost too much
+        or not be of the fit's model; the result's ``basis`` says. ``"plug-in"`` takes the estimates
+        for true, as other programs do, which in small samples is far too optimistic.
     replications
-        With 0, the estimates are taken as true, as other programs take them. That is optimistic:
-        by about 0.03 for the whole profile, with 1,000 people and five attributes. With 20 or so,
-        that many samples are drawn from the fit and fitted again, and the optimism found in them
-        is subtracted. The refits use the fit's method and keep its fixed probabilities.
+        With 20 or so, that many samples are drawn from the fit and fitted again by its method, and
+        the optimism found in them is subtracted. For a point fit this corrects the plug-in rates,
+        and takes the place of the sampler. Posterior rates do not need it.
     seed, progress
         As in :func:`cdmref.fit`.
 
@@ -131,22 +152,33 @@ def classification_accuracy(
     --------
     >>> import cdmref
     >>> fit = cdmref.fit(*cdmref.example("ecpe"), method="EM", starts=1)
-    >>> round(cdmref.classification_accuracy(fit, rule="MAP").profile, 3)
+    >>> round(cdmref.classification_accuracy(fit, "MAP", method="plug-in").profile, 3)
     0.755
+    >>> 0.72 < cdmref.classification_accuracy(fit, "MAP").profile < 0.77
+    True
     """
     require_fit(fit)
     rule = choose("rule", rule, {name: name for name in RULES})
+    is_plug_in = choose("method", method, _METHODS) == "plug-in"
     replications = whole_number("replications", replications, least=0)
     seed = whole_number("seed", seed, least=0)
     model, columns = fit.specification, fit.q.columns
     if replications:
         check_size(fit.require_data())
+    takes_estimates = is_plug_in or (replications > 0 and fit.posterior is None)
+    judge = "" if takes_estimates else sampled(fit, seed, progress)
+    beliefs = fit.params.tables if isinstance(judge, str) else judge.solution.beliefs
     with Progress("Measuring accuracy", 1 + replications, progress) as bar:
-        found = _rates(fit, *_assign(fit, rule))
+        found = _rates(fit, beliefs, *_assign(fit, rule))
         bar.advance()
         if replications:
             seeds = np.random.SeedSequence(seed).spawn(replications)
-            found = _less_optimism(found, fit, rule, seeds, bar)
+            excesses = (
+                _refitted_excesses(fit, rule, seeds)
+                if fit.posterior is None
+                else _resampled_excesses(fit, rule, seeds, is_plug_in)
+            )
+            found = _less_optimism(found, excesses, bar)
     sizes = found.people.sum(axis=1)
     shares = found.people / sizes[:, None]
     measured, joint = fit.coverage.measured[..., None], fit.coverage.has_proportions[:, None]
@@ -159,6 +191,8 @@ def classification_accuracy(
     )
     return ClassificationAccuracy(
         rule,
+        "plug-in" if isinstance(judge, str) else "posterior",
+        _basis(fit, judge),
         replications,
         float(whole[0]),
         pd.Series(pooled[:, 0], columns, name="accuracy"),
@@ -166,8 +200,24 @@ def classification_accuracy(
         pd.Series(pooled[:, 1], columns, name="consistency"),
         pd.DataFrame(by_attribute, model.labels.for_each_group(columns), _BY_ATTRIBUTE.copy()),
         pd.DataFrame(by_profile, model.labels.profile_index.copy(), _BY_PROFILE.copy()),
-        " ".join(unsupported(fit.diagnostics)),
+        " ".join(_cautions(fit, judge)),
     )
+
+
+def _basis(fit: Fit, judge: Fit | str) -> str:
+    if isinstance(judge, str):
+        return "the estimates, taken for true" + f", as {judge}" * bool(judge)
+    return (
+        "the fit's posterior" if judge is fit else "the posterior, from a short run of the sampler"
+    )
+
+
+def _cautions(fit: Fit, judge: Fit | str) -> Iterator[str]:
+    if isinstance(judge, str) and judge not in ("", MANY_PEOPLE):
+        yield _OVERCONFIDENT
+    # A posterior allows for having more parameters than people.
+    allowed = "" if isinstance(judge, str) else fit.diagnostics.excess_parameters
+    yield from (each for each in unsupported(fit.diagnostics) if not (allowed and allowed in each))
 
 
 def _pooled(rates: Floats, people: Floats) -> Floats:
@@ -177,19 +227,19 @@ def _pooled(rates: Floats, people: Floats) -> Floats:
 
 def _assign(fit: Fit, rule: str) -> tuple[Codes, Flags]:
     """Response pattern x attribute: the profiles of ``fit.classify``, and where it gives one."""
-    scoring = Scoring(fit.coverage, fit.params.tables, fit.require_data())
+    scoring = Scoring(fit.coverage, fit.solution.beliefs, fit.require_data())
     chosen, _, known = scoring.decide(RULES[rule])
     return chosen, np.broadcast_to(known, chosen.shape)
 
 
-def _rates(fit: Fit, chosen: Codes, known: Flags) -> _Rates:
-    """How good a choice of profile for each pattern is where it is reported, if the fit is true."""
-    data, rates = fit.require_data(), _rates_of_all(fit, chosen)
+def _rates(fit: Fit, beliefs: Beliefs, chosen: Codes, known: Flags) -> _Rates:
+    """How good a choice of profile for each pattern is where it is reported, under some beliefs."""
+    data, rates = fit.require_data(), _rates_of_all(fit, beliefs, chosen)
     for column, classified in enumerate([*known.T, known.all(axis=1)]):
         if classified[data.weights > 0].all():
             continue
         among = _rates_of_all(
-            replace(fit, data=replace(data, weights=data.weights * classified)), chosen
+            replace(fit, data=replace(data, weights=data.weights * classified)), beliefs, chosen
         )
         rates.classified[:, column] = among.classified[:, column]
         if column < known.shape[1]:
@@ -199,13 +249,13 @@ def _rates(fit: Fit, chosen: Codes, known: Flags) -> _Rates:
     return rates
 
 
-def _rates_of_all(fit: Fit, chosen: Codes) -> _Rates:
+def _rates_of_all(fit: Fit, beliefs: Beliefs, chosen: Codes) -> _Rates:
     profiles, n_groups = fit.specification.profiles, len(fit.specification.groups)
     numbers, n_attributes = bit_numbers(profiles), profiles.shape[1]
     exact, squares, people = np.zeros((3, n_groups, len(profiles)))
     # Failed or passed x group x profile x attribute. Each is summed, as 1 - x would cancel.
     verdicts = np.zeros((2, n_groups, *profiles.shape))
-    for assigned, joint in _assigned_by_true(fit, chosen):
+    for assigned, joint in _assigned_by_true(fit, beliefs, chosen):
         rows, matches = np.nonzero(assigned[:, None] == numbers)
         exact[:, matches] = joint[:, rows, matches]
         squares += (joint**2).sum(axis=1)
@@ -228,10 +278,16 @@ def _rates_of_all(fit: Fit, chosen: Codes) -> _Rates:
     return _Rates(np.dstack(by_attribute), by_profile, whole, people, classified)
 
 
-def _less_optimism(
-    found: _Rates, fit: Fit, rule: str, seeds: list[np.random.SeedSequence], bar: Progress
-) -> _Rates:
+def _excess(refitted: Fit, claimed: Beliefs, truth: Tables, rule: str) -> list[Floats]:
     """In a drawn sample the truth is known, so its own estimate can be held against it."""
+    chosen = _assign(refitted, rule)
+    claims, actual = (_rates(refitted, each, *chosen) for each in (claimed, truth))
+    return [getattr(claims, name) - getattr(actual, name) for name in _CORRECTED]
+
+
+def _refitted_excesses(
+    fit: Fit, rule: str, seeds: list[np.random.SeedSequence]
+) -> Iterator[list[Floats]]:
     model, data = fit.specification, fit.require_data()
     truth = Start.at(fit.specification, fit.params)
     # Given values may have an attribute reversed, and a refit that flipped it would seem all wrong.
@@ -241,21 +297,40 @@ def _less_optimism(
 
     def replicate(seed: np.random.SeedSequence) -> list[Floats]:
         sample = redraw(model, truth, data, np.random.default_rng(seed))
-        true = replace(fit, data=sample, answered=fit.coverage.answered)
-        refitted = replace(true, solution=Fitter(estimator, sample).solve(truth, threads=threads))
-        chosen = _assign(refitted, rule)
-        claimed, actual = _rates(refitted, *chosen), _rates(true, *chosen)
-        return [getattr(claimed, name) - getattr(actual, name) for name in _CORRECTED]
+        solution = Fitter(estimator, sample).solve(truth, threads=threads)
+        refitted = replace(fit, data=sample, answered=fit.coverage.answered, solution=solution)
+        return _excess(refitted, solution.tables, fit.params.tables, rule)
 
+    with Threads() as threads:
+        yield from each_run(fit.estimator, data, threads, replicate, seeds)
+
+
+def _resampled_excesses(
+    fit: Fit, rule: str, seeds: list[np.random.SeedSequence], is_plug_in: bool
+) -> Iterator[list[Floats]]:
+    """Each sample comes from another draw, as the posterior means are smoother than any truth."""
+    assert fit.posterior is not None
+    assert isinstance(fit.estimator.method, Gibbs)
+    model, data = fit.specification, fit.require_data()
+    method = Gibbs(*_SHORT_GOALS, averaged=fit.estimator.method.averaged)
+    estimator = replace(fit.estimator, method=method, max_iter=_SHORT_SWEEPS)
+    for seed, truth in zip(seeds, cycle(fit.posterior.thinned(len(seeds)))):
+        rng = np.random.default_rng(seed)
+        sample = redraw(model, Start(model.by_pattern(truth.right), truth.classes), data, rng)
+        refitted = estimate(estimator, sample, fit.parameters, int(rng.integers(2**32)), False)
+        claimed = refitted.params.tables if is_plug_in else refitted.solution.beliefs
+        yield _excess(replace(refitted, answered=fit.coverage.answered), claimed, truth, rule)
+
+
+def _less_optimism(found: _Rates, replicated: Iterator[list[Floats]], bar: Progress) -> _Rates:
     totals, counts = (
         [np.zeros_like(getattr(found, name)) for name in _CORRECTED] for _ in range(2)
     )
-    with Threads() as threads:
-        for excesses in each_run(fit.estimator, data, threads, replicate, seeds):
-            for total, count, excess in zip(totals, counts, excesses, strict=True):
-                total += np.nan_to_num(excess)  # a sample may have nobody with some profile
-                count += ~np.isnan(excess)
-            bar.advance()
+    for excesses in replicated:
+        for total, count, excess in zip(totals, counts, excesses, strict=True):
+            total += np.nan_to_num(excess)  # a sample may have nobody with some profile
+            count += ~np.isnan(excess)
+        bar.advance()
     corrected = {
         name: np.clip(getattr(found, name) - ratio(total, count, 0.0), 0.0, 1.0)  # rates stay rates
         for name, total, count in zip(_CORRECTED, totals, counts, strict=True)
@@ -263,7 +338,9 @@ def _less_optimism(
     return replace(found, **corrected)
 
 
-def _assigned_by_true(fit: Fit, chosen: Codes) -> Iterator[tuple[Integers, Floats]]:
+def _assigned_by_true(
+    fit: Fit, beliefs: Beliefs, chosen: Codes
+) -> Iterator[tuple[Integers, Floats]]:
     """Some of the assigned profiles' bit numbers, and group x assigned x true people."""
     model, data, numbers = fit.specification, fit.require_data(), bit_numbers(chosen)
     occurs = np.bincount(numbers) > 0
@@ -275,6 +352,6 @@ def _assigned_by_true(fit: Fit, chosen: Codes) -> Iterator[tuple[Integers, Float
         part = data if len(patterns) == len(rows) else only(data, patterns, data.weights)
         targets, weights = rows[patterns] - first, part.weights
         joint = np.zeros((n_groups, min(step, len(assigned) - first), n_profiles))
-        for group, tile, posterior in posterior_tiles(replace(fit, data=part)):
+        for group, tile, posterior in posterior_tiles(replace(fit, data=part), beliefs):
             add_rows(posterior * weights[tile, None], targets[tile], joint[group])
         yield assigned[first : first + step], joint

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.linalg import blas
 
 from cdmref.arrays import Floats
-from cdmref.estimation.classification import posteriors
+from cdmref.estimation.classification import Beliefs, posteriors
 from cdmref.estimation.result import Fit
 from cdmref.evaluation.algebra import at_once
 from cdmref.evaluation.indicators import Indicators
@@ -21,11 +21,16 @@ def success_probabilities(fit: Fit, items: slice = slice(None)) -> Floats:
     return right.take(fit.specification.patterns.of_profile[items], axis=1)
 
 
-def posterior_tiles(fit: Fit) -> Iterator[tuple[int, slice, Floats]]:
-    """A group, some of its response patterns, and their pattern x profile posteriors."""
+def posterior_tiles(
+    fit: Fit, beliefs: Beliefs | None = None
+) -> Iterator[tuple[int, slice, Floats]]:
+    """A group, some of its response patterns, and their pattern x profile posteriors.
+
+    Those are at the fit's estimates, unless other beliefs are given.
+    """
     data, done = fit.require_data(), 0
     width, ends = max(len(data.items), len(fit.specification.profiles)), data.group_starts.tolist()
-    for posterior in posteriors(fit.specification, fit.params.tables, data):
+    for posterior in posteriors(fit.specification, beliefs or fit.params.tables, data):
         for group in range(len(ends) - 1):
             first = max(ends[group], done)
             in_group = posterior[first - done : max(ends[group + 1] - done, 0)]
