@@ -10,6 +10,7 @@ import pandas as pd
 
 from cdmref.data.responses import Responses
 from cdmref.errors import InputError, choose
+from cdmref.estimation import matched_shapes
 from cdmref.estimation.coverage import Answered, Coverage
 from cdmref.estimation.design_effect import mean_design_effect
 from cdmref.estimation.diagnostics import Diagnostics
@@ -20,11 +21,13 @@ from cdmref.estimation.posterior import Posterior
 from cdmref.estimation.search import Search
 from cdmref.estimation.solution import Solution
 from cdmref.io.people import Labels
-from cdmref.model.effects import item_effects
+from cdmref.model.effects import item_effects, mean_effects
 from cdmref.model.links import LINKS
 from cdmref.model.model import Model
 from cdmref.model.parameters import Parameters
 from cdmref.model.priors import Prior
+from cdmref.model.sampled import SampledModel
+from cdmref.model.structures import SATURATED
 from cdmref.model.tables import Counts, Params, Tables
 
 if TYPE_CHECKING:
@@ -83,25 +86,23 @@ class Estimates:
     @property
     def draws(self) -> "DataTree":
         """The draws of a Gibbs fit, for ArviZ. The fit's estimates are their means."""
-        if self.posterior is None or not isinstance(method := self.estimator.method, Gibbs):
-            raise InputError(f'A fit by {self.method} has no draws. Fit with method="Gibbs".')
-        return self.posterior.to_tree(method.sampled)
+        posterior, sampled = self.require_draws()
+        return posterior.to_tree(sampled)
 
     @property
     def model_probabilities(self) -> pd.DataFrame | None:
         """Item x model, for the items that the sampler averaged over models; else ``None``."""
-        if self.posterior is None or not isinstance(method := self.estimator.method, Gibbs):
+        if self.posterior is None:
             return None
-        if not (items := list(method.sampled.averaged_items)):
+        posterior, sampled = self.require_draws()
+        if not (items := list(sampled.averaged_items)):
             return None
-        names = pd.Index([each.name for each in method.averaged], name="model")
-        return pd.DataFrame(
-            self.posterior.model_probabilities(method.sampled), self.q.index[items], names
-        )
+        names = pd.Index([each.name for each in sampled.averaged], name="model")
+        return pd.DataFrame(posterior.model_probabilities(sampled), self.q.index[items], names)
 
     @property
     def method(self) -> str:
-        """Its name, such as BMM."""
+        """Its name, such as Gibbs or BMM."""
         return self.estimator.method.name
 
     @property
@@ -165,7 +166,7 @@ class Estimates:
 
     @property
     def prior(self) -> Prior | None:
-        """The prior as given; ``prior_shapes`` spells it out. ``None`` for EM and EMM."""
+        """The prior as given; ``None`` if there is none or it is learnt. See ``prior_shapes``."""
         return self.estimator.prior
 
     @property
@@ -175,17 +176,20 @@ class Estimates:
 
     @property
     def loglik(self) -> float:
-        """The log-likelihood at the estimates."""
+        """The log-likelihood at the estimates, which for Gibbs and VB are posterior means."""
         return self.solution.loglik
 
     @property
     def objective(self) -> float:
-        """What was maximised: log-likelihood, log-likelihood + log prior density, or ELBO."""
+        """What was maximised: log-likelihood, log-likelihood + log prior density, or ELBO.
+
+        Gibbs maximises nothing, and gives the mean log-likelihood of its draws.
+        """
         return self.solution.objective
 
     @property
     def converged(self) -> bool:
-        """Whether the stopping rule was met."""
+        """Whether the stopping rule was met; for Gibbs, the goals for R-hat and effective size."""
         return self.solution.converged
 
     @property
@@ -195,12 +199,15 @@ class Estimates:
 
     @property
     def n_iter(self) -> int:
-        """The updates of the returned run, rejected extrapolations included."""
+        """The returned run's updates, rejected extrapolations included, or each chain's sweeps."""
         return self.solution.n_iter
 
     @property
     def trace(self) -> pd.Series:
-        """The objective after each update, since the last flip of an attribute if there was one."""
+        """The objective after each update, since the last flip of an attribute if there was one.
+
+        For Gibbs it is the log-likelihood after each sweep that was kept, averaged over the chains.
+        """
         step = 1 if self.posterior is None else self.posterior.thinning
         first = self.n_iter - (len(self.solution.trace) - 1) * step
         updates = pd.RangeIndex(first, self.n_iter + 1, step, name="update")
@@ -208,7 +215,10 @@ class Estimates:
 
     @cached_property
     def n_parameters(self) -> int:
-        """Item effects and free class proportions, but for those that no answer bears on."""
+        """Item effects and free class proportions, but for those that no answer bears on.
+
+        It describes the model. A prior leaves fewer in effect, which :func:`cdmref.loo` counts.
+        """
         zeroed = self.estimator.method.zeroed(Point(self.specification, self.params, self.n))
         n_zeroed = np.count_nonzero(zeroed[self.coverage.informed]) if zeroed.any() else 0
         return self.coverage.n_parameters - int(n_zeroed)
@@ -225,7 +235,11 @@ class Estimates:
 
     @property
     def aic(self) -> float:
-        """-2 loglik + 2 d x parameters."""
+        """-2 loglik + 2 d x parameters.
+
+        The criteria assume a maximum of the likelihood. At posterior means they are too high, the
+        more so for a larger model. :func:`cdmref.compare` gives them at the maximum, beside LOO.
+        """
         return -2 * self.loglik + 2 * self.design_effect * self.n_parameters
 
     @property
@@ -279,17 +293,28 @@ class Estimates:
 
     @property
     def prior_shapes(self) -> Shapes | None:
-        """The prior of every parameter. Patterns that share a probability share its one prior."""
-        if (shapes := self.estimator.shapes) is None:
-            return None
-        return self._shapes(shapes.tables)
+        """The prior of every parameter. Patterns that share a probability share its one prior.
+
+        A learnt prior is no product of Betas. These then have the mean and variance that it gives
+        a new item's ends, and a point anywhere between them. The Dirichlet is at posterior medians.
+        """
+        shapes = self.estimator.shapes
+        if shapes is None and self.posterior is not None:
+            shapes = matched_shapes.of_learnt_prior(*self.require_draws())
+        return None if shapes is None else self._shapes(shapes.tables, shapes.on_classes)
 
     @property
     def posterior_shapes(self) -> Shapes | None:
-        """VB's Beta and Dirichlet approximations; ``None`` for the other methods."""
+        """VB's Beta and Dirichlet approximations, or those with the moments of Gibbs's draws.
+
+        ``None`` for the other methods.
+        """
+        if self.posterior is not None:
+            tables = matched_shapes.of_posterior(self.posterior)
+            return self._shapes(tables, self.specification.structure == SATURATED)
         if not self.estimator.method.variational:
             return None
-        return self._shapes(self.estimator.prior_counts + self.solution.source)
+        return self._shapes(self.estimator.prior_counts + self.solution.source, True)
 
     @cached_property
     def diagnostics(self) -> Diagnostics:
@@ -299,9 +324,12 @@ class Estimates:
     def item_effects(self, link: str | None = None) -> pd.Series:
         """Intercepts, main effects and interactions by ``(item, term)``.
 
-        ``link`` is ``"identity"``, ``"logit"`` or ``"log"``; by default each item's own.
+        ``link`` is ``"identity"``, ``"logit"`` or ``"log"``; by default each item's own. Those of a
+        Gibbs fit are posterior means on that link.
         """
         scale = None if link is None else choose("link", link, LINKS)
+        if self.posterior is not None:
+            return mean_effects(self.specification, self.posterior.right, scale)
         return item_effects(self.specification, self.params, scale)
 
     def require_data(self) -> Responses:
@@ -312,10 +340,15 @@ class Estimates:
             )
         return self.data
 
-    def _shapes(self, tables: Tables) -> Shapes:
-        model, prior = self.specification, self.estimator.shapes
+    def require_draws(self) -> tuple[Posterior, SampledModel]:
+        """The draws and what they were drawn from, or an error that says how to get some."""
+        if self.posterior is None or not isinstance(method := self.estimator.method, Gibbs):
+            raise InputError(f'A fit by {self.method} has no draws. Fit with method="Gibbs".')
+        return self.posterior, method.sampled
+
+    def _shapes(self, tables: Tables, on_classes: bool) -> Shapes:
+        model = self.specification
         shapes = np.where(model.measurement.is_estimated, tables.items, np.nan)
         (b, a), classes = map(model.by_pattern, shapes), tables.classes
         beta = pd.DataFrame({"a": a.ravel(), "b": b.ravel()}, model.labels.pattern_index.copy())
-        on_classes = prior is not None and prior.on_classes
         return Shapes(beta, model.labels.by_profile(classes, "shape") if on_classes else None)

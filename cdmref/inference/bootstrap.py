@@ -12,6 +12,7 @@ from cdmref.estimation.estimator import MOST_UPDATES, Algorithm
 from cdmref.estimation.fitter import Fitter, each_run
 from cdmref.estimation.result import Fit
 from cdmref.estimation.solution import Start
+from cdmref.inference.refitting import posterior_mode
 from cdmref.inference.subsets import only
 from cdmref.model.tables import Params
 from cdmref.parallel import Threads
@@ -26,8 +27,9 @@ def bootstrap_estimates(
     """The estimates of each replication (Efron, 1979).
 
     People are drawn with replacement within their groups, and keep their sampling weights. Each
-    sample is fitted by the fit's own method, from its estimates.
+    sample is fitted by the fit's own method, from its estimates. A Gibbs fit stands for its mode.
     """
+    fit = posterior_mode(fit)
     data, replications = fit.require_data(), whole_number("replications", replications, least=2)
     algorithm = Algorithm(orient=fit.solution.oriented)  # reversed attributes keep their meaning
     estimator = replace(fit.estimator, algorithm=algorithm, tol=_TOLERANCE, max_iter=MOST_UPDATES)

@@ -16,6 +16,7 @@ from cdmref.inference.free_parameters import NO_PAIRS, values_of
 from cdmref.inference.information import Information
 from cdmref.inference.inverse import Inverse, itemwise_inverse, spectral_inverse
 from cdmref.inference.products import tiles
+from cdmref.inference.refitting import posterior_mode
 from cdmref.parallel import one_blas_thread
 
 
@@ -149,6 +150,7 @@ def covariance(
 
     Values on the boundary are held there. Tests want ``hold_items=False``, which lets item
     probabilities vary all the same: a variance of zero would make any difference significant.
+    For a Gibbs fit it is the covariance at its ``posterior_mode``.
 
     Examples
     --------
@@ -157,7 +159,8 @@ def covariance(
     >>> covariance(fit).standard_errors()[:2].round(3).tolist()
     [0.013, 0.011]
     """
-    if (source := read_source(information)) is Source.BOOTSTRAP:
+    source, fit = read_source(information), posterior_mode(fit)
+    if source is Source.BOOTSTRAP:
         values = np.array(
             [
                 values_of(each.tables)

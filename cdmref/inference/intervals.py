@@ -1,6 +1,6 @@
 """Standard errors and intervals."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Real
@@ -11,20 +11,24 @@ from scipy import sparse, special
 
 from cdmref.arrays import Flags, Floats, Integers
 from cdmref.errors import InputError, choose
+from cdmref.estimation.posterior import Posterior
 from cdmref.estimation.result import Fit
 from cdmref.estimation.search import BOUNDARY
 from cdmref.inference.bootstrap import bootstrap_estimates
 from cdmref.inference.covariance import Source, covariance, identified, read_source
 from cdmref.inference.free_parameters import FreeParameters, values_of
 from cdmref.inference.penalty import Penalty
-from cdmref.inference.products import from_blocks
-from cdmref.inference.refitting import require_fit
-from cdmref.model.effects import effect_index, effect_maps, item_effects, on_link
+from cdmref.inference.products import from_blocks, tiles
+from cdmref.inference.refitting import posterior_mode, require_fit
+from cdmref.model.effects import effect_draws, effect_index, effect_maps, item_effects, on_link
 from cdmref.model.links import LINKS, Link
 from cdmref.model.predictors import ZERO, independent_columns
+from cdmref.model.structures import SATURATED
 from cdmref.model.tables import NOBODY, Params
 from cdmref.parallel import one_blas_thread
 from cdmref.progress import Progress
+
+_WITH_INTERVALS = "", "tied", "rests on prior"
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +37,7 @@ class _Quantities:
 
     index: pd.Index
     evaluate: Callable[[Params], Floats]
+    draws: Callable[[Posterior], Iterator[Floats]]  # draw x quantity, for a few at a time
     gradients: sparse.csr_array  # quantity x value
     are_shares: bool = True
     unmeasured: Flags | bool = False  # no answer bears on them
@@ -59,7 +64,8 @@ def standard_errors(
 ) -> pd.DataFrame:
     """Standard errors and intervals of a fit's estimates.
 
-    Intervals for probabilities and proportions are Wilson's (1927), for the sample size that gives
+    A Gibbs fit gives posterior means, standard deviations and equal-tailed intervals. Otherwise
+    intervals for probabilities and proportions are Wilson's (1927), for the sample size that gives
     the standard error, so they stay inside [0, 1]. Those for effects are symmetric, and the
     bootstrap's are percentiles.
 
@@ -70,8 +76,10 @@ def standard_errors(
     information
         ``"observed"``; ``"outer"``, the outer product of the scores; ``"incomplete"``, that without
         the class proportions; ``"itemwise"``, that for each item alone; ``"sandwich"``; or
-        ``"bootstrap"``. ``"auto"`` is the sandwich under sampling weights and otherwise the
-        observed information, or the outer product if the fit is not at a maximum.
+        ``"bootstrap"``. ``"auto"`` takes the draws of a Gibbs fit. For other fits it is the
+        sandwich under sampling weights and otherwise the observed information, or the outer product
+        if the fit is not at a maximum. With any other kind, a Gibbs fit is refitted by BMM, and the
+        whole table is that mode's, as its heading says.
     of
         ``"probabilities"``, ``"effects"``, ``"proportions"`` or ``"prevalence"``.
     link
@@ -87,9 +95,10 @@ def standard_errors(
     -------
     DataFrame
         ``estimate``, ``se``, ``lower``, ``upper`` and a ``note``: ``"fixed"``, ``"zeroed"``,
-        ``"no data"``, ``"boundary"`` or ``"not identified"`` where there is no standard error, and
-        ``"tied"`` where a monotonicity constraint is active. ``attrs["information"]`` names the
-        information that was used.
+        ``"no data"``, ``"boundary"`` or ``"not identified"`` where there is no standard error,
+        ``"tied"`` where a monotonicity constraint is active, and ``"rests on prior"`` where only
+        the prior tells profiles apart. ``attrs["information"]`` names the information that was
+        used, or is ``"posterior"``; ``attrs["method"]`` names the method behind the estimates.
 
     Examples
     --------
@@ -108,27 +117,59 @@ def standard_errors(
             f"The {source.value} information treats the class proportions as known, so it gives "
             'them no standard errors. Use "outer" or "auto".'
         )
-    quantities = describe(fit, None if link is None else choose("link", link, LINKS))
+    scale = None if link is None else choose("link", link, LINKS)
+    at = fit if source is Source.AUTO else posterior_mode(fit)
+    quantities = describe(at, scale)
+    if at.posterior is None:
+        used, numbers = _at_point(at, quantities, source, level, replications, seed, progress)
+    else:
+        used, numbers = "posterior", _from_draws(at, at.posterior, quantities, level)
+    notes = _notes(at, quantities, *numbers[:2])
+    numbers[0] = np.where(quantities.unmeasured, np.nan, numbers[0])
+    numbers[1:, ~np.isin(notes, _WITH_INTERVALS)] = np.nan
+    columns = dict(zip(("estimate", "se", "lower", "upper"), numbers, strict=True))
+    table = pd.DataFrame({**columns, "note": notes}, quantities.index.copy())
+    table.attrs.update(information=used, method=at.method)
+    return table if at is fit else table.rename_axis(columns="at the posterior mode")
+
+
+def _from_draws(fit: Fit, posterior: Posterior, quantities: _Quantities, level: float) -> Floats:
+    """Rows of estimates, standard errors, and lower and upper limits."""
+    numbers = np.hstack([_summarise(draws, level) for draws in quantities.draws(posterior)])
+    if quantities.are_shares:  # the fit's own, in which a fixed value is not rounded
+        numbers[0] = quantities.evaluate(fit.params)
+        numbers[2:] = numbers[2:].clip(0, 1)
+    return numbers
+
+
+def _summarise(draws: Floats, level: float) -> Floats:
+    limits = np.quantile(draws, [(1 - level) / 2, (1 + level) / 2], axis=0)
+    return np.array([draws.mean(axis=0), draws.std(axis=0, ddof=1), *limits])
+
+
+def _at_point(
+    fit: Fit,
+    quantities: _Quantities,
+    source: Source,
+    level: float,
+    replications: int,
+    seed: int,
+    progress: bool | None,
+) -> tuple[str, Floats]:
+    """The information that was used, and the same rows as ``_from_draws`` gives."""
     estimates = quantities.evaluate(fit.params)
     if source is Source.BOOTSTRAP:
         is_identified = identified(fit, quantities.gradients)
         resampled = bootstrap_estimates(fit, replications, seed, progress)
         draws = np.array([quantities.evaluate(params) for params in resampled])
-        errors = draws.std(axis=0, ddof=1)
-        lower, upper = np.quantile(draws, [(1 - level) / 2, (1 + level) / 2], axis=0)
+        _, errors, lower, upper = _summarise(draws, level)
         errors[~is_identified] = np.nan
     else:
         with Progress("Computing the information", None, progress):
-            found = covariance(fit, information)
+            found = covariance(fit, source.value)
         source, errors = found.source, found.standard_errors(quantities.gradients)
         lower, upper = _interval(estimates, errors, level, quantities.are_shares)
-    notes = _notes(fit, quantities, estimates, errors)
-    spread = np.where((notes == "") | (notes == "tied"), [errors, lower, upper], np.nan)
-    estimates = np.where(quantities.unmeasured, np.nan, estimates)
-    columns = {"estimate": estimates, **dict(zip(("se", "lower", "upper"), spread, strict=True))}
-    table = pd.DataFrame({**columns, "note": notes}, quantities.index.copy())
-    table.attrs["information"] = source.value
-    return table
+    return source.value, np.array([estimates, errors, lower, upper])
 
 
 def share(what: str, given: object) -> float:
@@ -155,9 +196,28 @@ def _interval(
 
 def _notes(fit: Fit, quantities: _Quantities, estimates: Floats, errors: Floats) -> np.ndarray:
     parameters = FreeParameters.of(fit.specification, fit.params)
-    empty, tied = np.zeros((2, len(parameters.values)), bool)
+    empty = np.zeros(len(parameters.values), bool)
     if (fit.counts.total < NOBODY).any():
         empty[: fit.specification.n_latent] = ~fit.coverage.is_determined(fit.counts)
+    problems = {
+        "fixed": ~(quantities.any_of(parameters.is_estimated) | quantities.unmeasured),
+        "no data": quantities.any_of(empty) | quantities.unmeasured,
+    }
+    if fit.posterior is None:
+        problems |= _problems_at_point(fit, parameters, quantities, estimates, errors)
+    elif fit.specification.structure == SATURATED:
+        by_profile = quantities.gradients[:, fit.specification.n_latent :]
+        leaders = (
+            parameters.leaders + parameters.leaders.shape[1] * np.c_[: len(parameters.leaders)]
+        )
+        problems["rests on prior"] = (by_profile != by_profile[:, leaders.ravel()]).sum(axis=1) > 0
+    return np.select(list(problems.values()), list(problems), "")
+
+
+def _problems_at_point(
+    fit: Fit, parameters: FreeParameters, quantities: _Quantities, estimates: Floats, errors: Floats
+) -> dict[str, Flags]:
+    tied = np.zeros(len(parameters.values), bool)
     tied[parameters.tied_edges] = fit.estimator.method.monotone
     tied &= parameters.is_estimated
     boundary = (
@@ -165,15 +225,12 @@ def _notes(fit: Fit, quantities: _Quantities, estimates: Floats, errors: Floats)
         if quantities.are_shares
         else quantities.any_of(_limiting_effects(parameters))
     )
-    problems = {
-        "fixed": ~(quantities.any_of(parameters.is_estimated) | quantities.unmeasured),
-        "no data": quantities.any_of(empty) | quantities.unmeasured,
+    return {
         "zeroed": _zeroed(fit, parameters, quantities),
         "boundary": boundary | (errors < ZERO),  # or pinned by values that are on it
         "not identified": np.isnan(errors),
         "tied": quantities.any_of(tied),
     }
-    return np.select(list(problems.values()), list(problems), "")
 
 
 def _limiting_effects(parameters: FreeParameters) -> Flags:
@@ -199,10 +256,18 @@ def _zeroed(fit: Fit, parameters: FreeParameters, quantities: _Quantities) -> Fl
 
 
 def _linear(fit: Fit, reported: pd.Series, gradients: sparse.csr_array) -> _Quantities:
+    def draws(posterior: Posterior) -> Iterator[Floats]:
+        parts = posterior.right, posterior.proportions
+        values = np.hstack([each.reshape(posterior.loglik.size, -1) for each in parts])
+        for rows in tiles(gradients.shape[0]):
+            used = np.unique(gradients[rows].indices)
+            yield values[:, used] @ gradients[rows][:, used].T
+
     unmeasured = reported.isna().to_numpy()
     return _Quantities(
         reported.index,
         lambda params: gradients @ values_of(params.tables),
+        draws,
         gradients,
         True,
         unmeasured,
@@ -242,6 +307,7 @@ def _effects(fit: Fit, link: Link | None) -> _Quantities:
     return _Quantities(
         effect_index(on_link(model, link)),
         lambda params: item_effects(model, params, link).to_numpy(),
+        lambda posterior: effect_draws(model, posterior.right, link),
         from_blocks(stacks, (count, len(values))),
         are_shares=False,
     )

@@ -1,6 +1,7 @@
 """Fitting a fit's data again, under another model or method."""
 
 from dataclasses import replace
+from weakref import WeakKeyDictionary
 
 from cdmref.errors import InputError
 from cdmref.estimation.estimator import MOST_UPDATES, TOLERANCE, Algorithm, Estimator
@@ -10,6 +11,8 @@ from cdmref.estimation.result import Fit
 from cdmref.estimation.search import Starts
 from cdmref.model.item_models import GDINA
 from cdmref.model.model import Model
+
+_modes: WeakKeyDictionary[Fit, Fit] = WeakKeyDictionary()  # one analysis asks several times
 
 
 def require_fit(given: object) -> None:
@@ -68,6 +71,34 @@ def maximum_likelihood(
     return refit(fit, estimator, starts, progress)
 
 
+def posterior_mode(fit: Fit) -> Fit:
+    """For an analysis that needs a stationary point. A point estimate comes back as it is.
+
+    A Gibbs fit is refitted by BMM from its means: under the prior that it was given, or under
+    BMM's default if it learnt its own.
+
+    Examples
+    --------
+    >>> import cdmref
+    >>> responses, q = cdmref.example("ecpe")
+    >>> posterior_mode(cdmref.fit(responses[:100], q, model="DINA")).method
+    'BMM'
+    """
+    if fit.posterior is None:
+        return fit
+    if fit not in _modes:
+        data, exponents = fit.require_data(), fit.estimator.prior_counts
+        if min(exponents.items.min(), exponents.classes.min()) < 0:
+            raise InputError(
+                "This analysis is made at the posterior mode, and the fit's prior has a shape "
+                "below 1, which leaves it none. Fit with shapes of at least 1, or with no prior."
+            )
+        settings = fit.prior, Algorithm(), TOLERANCE, MOST_UPDATES
+        estimator = Estimator(fit.specification, METHODS["BMM"], *settings)
+        _modes[fit] = estimate(estimator, data, fit.parameters, fit.seed, False)
+    return _modes[fit]
+
+
 def restated(fit: Fit, model: Model) -> Fit:
     """The same estimates in another model that has the same latent groups, as on another link."""
     if model is not fit.specification:
@@ -77,13 +108,16 @@ def restated(fit: Fit, model: Model) -> Fit:
 
 
 def refit(fit: Fit, estimator: Estimator, starts: Starts, progress: bool | None) -> Fit:
-    """Apply another estimator, from the starts that ``maximum_likelihood`` describes."""
+    """Apply another estimator, from the starts that ``maximum_likelihood`` describes.
+
+    A sampler runs once, from the fit.
+    """
     data = fit.require_data()
     if starts is not None:
         return estimate(estimator, data, starts, fit.seed, progress)
     continued = estimate(estimator, data, fit.parameters, fit.seed, progress)
     # A strong penalty leaves attributes without effects, which is a saddle that EM never leaves.
-    if fit.search.n_starts == 1 and fit.estimator.method.is_built_in:
+    if estimator.method.samples or (fit.search.n_starts == 1 and fit.estimator.method.is_built_in):
         return continued
     searched = estimate(estimator, data, None, fit.seed, progress)
     return continued if is_higher(continued, searched) else searched

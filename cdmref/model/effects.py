@@ -6,13 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from cdmref.arrays import Floats, Integers
 from cdmref.model.blocks import Block
 from cdmref.model.item_models import GDINA
 from cdmref.model.links import Link
 from cdmref.model.model import Model
-from cdmref.model.tables import Params
+from cdmref.model.tables import PROBABILITY_FLOOR, Params
+
+_LARGEST_DRAW = 1 - 2.0**-26  # the middle of what single precision rounds to one
 
 
 def on_link(model: Model, link: Link | None) -> Model:
@@ -45,10 +48,31 @@ class ItemEffects(NamedTuple):
         free, expansion = params.effects[self.block.effects], self.block.expansion
         return free if expansion is None else (expansion.base + expansion.basis @ free)[self.rows]
 
+    def over(self, draws: NDArray[np.float32], held: Floats) -> Floats:
+        """Draw x effect, from chain x draw x latent group; ``held`` is as in ``Measurement``."""
+        right = draws[..., self.latent_groups].reshape(len(draws) * draws.shape[1], -1)
+        right, given = right.astype(float), held[self.latent_groups]
+        right = np.where(np.isnan(given), right.clip(PROBABILITY_FLOOR, _LARGEST_DRAW), given)
+        if (block := self.block) is None or block.expansion is None:
+            return self.link.of(right) @ self.matrix.T
+        predictors = self.link.of(right) - block.offset[block.predictor.basis]
+        return block.expansion.base[self.rows] + predictors @ self.matrix.T
+
 
 def item_effects(model: Model, params: Params, link: Link | None) -> pd.Series:
     """Each item's effects, on its own link by default. A shared one stands under all its items."""
     effects = np.concatenate([item.at(params) for item in effect_maps(model, link)])
+    return pd.Series(effects, effect_index(on_link(model, link)).copy(), name="effect")
+
+
+def effect_draws(model: Model, draws: NDArray[np.float32], link: Link | None) -> Iterator[Floats]:
+    """Draw x effect for each group and item, from chain x draw x latent group."""
+    return (item.over(draws, model.measurement.held) for item in effect_maps(model, link))
+
+
+def mean_effects(model: Model, draws: NDArray[np.float32], link: Link | None) -> pd.Series:
+    """The means of ``item_effects``. On a curved link they are not the effects at the means."""
+    effects = np.concatenate([each.mean(axis=0) for each in effect_draws(model, draws, link)])
     return pd.Series(effects, effect_index(on_link(model, link)).copy(), name="effect")
 
 
