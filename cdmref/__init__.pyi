@@ -22,6 +22,7 @@ from .evaluation.identifiability import check_q as check_q
 from .evaluation.item_fit import item_fit as item_fit
 from .evaluation.model_fit import model_fit as model_fit
 from .evaluation.nonparametric import classify_nonparametric as classify_nonparametric
+from .evaluation.predictive import predictive_check as predictive_check
 from .evaluation.q_validation import validate_q as validate_q
 from .inference.comparison import compare as compare
 from .inference.dissimilarity.grid import dissimilarity_grid as dissimilarity_grid

@@ -18,7 +18,7 @@ from cdmref.estimation.result import Fit
 from cdmref.estimation.scoring import Scoring
 from cdmref.estimation.solution import Start
 from cdmref.evaluation.by_profile import posterior_tiles, ratio
-from cdmref.evaluation.judging import MANY_PEOPLE, sampled
+from cdmref.evaluation.judging import ESTIMATES, Judge, judge_of
 from cdmref.evaluation.kernels import add_rows
 from cdmref.evaluation.redrawing import check_size, redraw
 from cdmref.evaluation.result import Evaluation
@@ -166,8 +166,8 @@ def classification_accuracy(
     if replications:
         check_size(fit.require_data())
     takes_estimates = is_plug_in or (replications > 0 and fit.posterior is None)
-    judge = "" if takes_estimates else sampled(fit, seed, progress)
-    beliefs = fit.params.tables if isinstance(judge, str) else judge.solution.beliefs
+    judge = ESTIMATES if takes_estimates else judge_of(fit, seed, progress)
+    beliefs = fit.params.tables if judge.posterior is None else judge.posterior.mixture
     with Progress("Measuring accuracy", 1 + replications, progress) as bar:
         found = _rates(fit, beliefs, *_assign(fit, rule))
         bar.advance()
@@ -191,8 +191,8 @@ def classification_accuracy(
     )
     return ClassificationAccuracy(
         rule,
-        "plug-in" if isinstance(judge, str) else "posterior",
-        _basis(fit, judge),
+        "plug-in" if judge.posterior is None else "posterior",
+        judge.basis,
         replications,
         float(whole[0]),
         pd.Series(pooled[:, 0], columns, name="accuracy"),
@@ -204,19 +204,11 @@ def classification_accuracy(
     )
 
 
-def _basis(fit: Fit, judge: Fit | str) -> str:
-    if isinstance(judge, str):
-        return "the estimates, taken for true" + f", as {judge}" * bool(judge)
-    return (
-        "the fit's posterior" if judge is fit else "the posterior, from a short run of the sampler"
-    )
-
-
-def _cautions(fit: Fit, judge: Fit | str) -> Iterator[str]:
-    if isinstance(judge, str) and judge not in ("", MANY_PEOPLE):
+def _cautions(fit: Fit, judge: Judge) -> Iterator[str]:
+    if judge.is_overconfident:
         yield _OVERCONFIDENT
     # A posterior allows for having more parameters than people.
-    allowed = "" if isinstance(judge, str) else fit.diagnostics.excess_parameters
+    allowed = "" if judge.posterior is None else fit.diagnostics.excess_parameters
     yield from (each for each in unsupported(fit.diagnostics) if not (allowed and allowed in each))
 
 

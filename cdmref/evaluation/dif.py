@@ -46,7 +46,7 @@ def dif(
     test: str = "wald",
     anchors: FreeItems = None,
     adjustment: str = "holm",
-    method: str | Method = "BM",
+    method: str | Method | None = "BM",
     progress: bool | None = None,
     **options: Any,
 ) -> pd.DataFrame:
@@ -68,9 +68,10 @@ def dif(
     adjustment
         For the number of items: ``"holm"``, ``"bonferroni"``, ``"BH"`` or ``"BY"``.
     method
-        ``"BM"`` or ``"EM"``. The tests need free parameters, so EMM stands for EM here, and BMM
-        and VB for BM. Unless given a ``prior``, BM here also adds one person to each class (32 at
-        most to a group); without that, both tests reject too often. A penalty is refused.
+        ``"BM"`` or ``"EM"``. The tests need free parameters, so EMM stands for EM here, and BMM,
+        VB and Gibbs for BM. Unless given a ``prior``, BM here also adds one person to each
+        class (32 at most to a group); without that, both tests reject too often. A penalty is
+        refused.
 
     Returns
     -------
@@ -99,7 +100,7 @@ def dif(
         raise InputError("DIF compares groups of people, so groups must hold two labels or more.")
     if run is likelihood_ratios and data.sampling_weights is not None:
         raise InputError('A weighted likelihood ratio is not chi-square. Use test="wald".')
-    method = _unconstrained(read_method(method))
+    method = _unconstrained(read_method("BM" if method is None else method))
     if method.takes_prior and options.get("prior") is None:
         each_class = min(1.0, _MOST_PRIOR_PEOPLE / 2 ** len(checked_q.attributes))
         options["prior"] = Prior(classes=1 + each_class)
@@ -146,7 +147,7 @@ def _unconstrained(method: Method) -> Method:
             f"The tests of DIF are not chi-square under {method.name}, which may shrink or remove "
             'the differences that they test. Leave the method out, or use "EM".'
         )
-    return METHODS["BM" if method.takes_prior else "EM"]
+    return METHODS["BM" if method.takes_prior or method.samples else "EM"]
 
 
 @lru_cache(maxsize=16)

@@ -1,32 +1,60 @@
 """The posterior under which a fit is judged: its own, or one sampled for a point fit."""
 
 import math
+from dataclasses import dataclass
+from weakref import WeakKeyDictionary
 
 from cdmref.errors import InputError
 from cdmref.estimation.coverage import effective_sizes
 from cdmref.estimation.fitting import rough_posterior
+from cdmref.estimation.posterior import Posterior
 from cdmref.estimation.result import Fit
 from cdmref.estimation.sampling import why_not_sample
 
-MANY_PEOPLE = "people are so many that sampling would add nothing"
-_TOO_LARGE = "the model is too large to sample"
-_REVERSED = "an attribute is reversed, and the sampler's items are monotone"
-_NOT_MONOTONE = "the answers contradict the sampler's monotone items"
+
+@dataclass(frozen=True)
+class Judge:
+    """Some draws, or none; where they come from, or why; and whether their lack matters."""
+
+    posterior: Posterior | None
+    basis: str
+    is_overconfident: bool = False
 
 
-def sampled(fit: Fit, seed: int, progress: bool | None) -> Fit | str:
-    """A Gibbs fit as it is; for a point fit a short run of the sampler, or why there is none."""
+ESTIMATES = Judge(None, "the estimates, taken for true")
+
+# Several evaluations of one point fit share its run of the sampler.
+_latest: WeakKeyDictionary[Fit, tuple[int, Judge]] = WeakKeyDictionary()
+
+
+def judge_of(fit: Fit, seed: int, progress: bool | None) -> Judge:
+    """A Gibbs fit's draws. For a point fit a short run of the sampler, where that can serve."""
     if fit.posterior is not None:
-        return fit
-    if reason := why_not_sample(fit.specification, fit.require_data()):
-        return MANY_PEOPLE if reason == "people" else _TOO_LARGE
+        return Judge(fit.posterior, "the fit's posterior")
+    if (found := _latest.get(fit)) is None or found[0] != seed:
+        _latest[fit] = found = seed, _of_point_fit(fit, seed, progress)
+    return found[1]
+
+
+def _of_point_fit(fit: Fit, seed: int, progress: bool | None) -> Judge:
+    if (reason := why_not_sample(fit.specification, fit.require_data())) == "people":
+        return Judge(None, f"{ESTIMATES.basis}, as with so many people sampling adds nothing")
+    if reason:
+        return _unsampled("the model is too large to sample")
     if not fit.solution.oriented:
-        return _REVERSED
+        return _unsampled("an attribute is reversed, and the sampler's items are monotone")
     try:
         rough = rough_posterior(fit, seed=seed, progress=progress)
     except InputError as refusal:
-        return f"the sampler cannot take this model ({str(refusal).split('. ')[0].rstrip('.')})"
-    return _NOT_MONOTONE if _needs_falling_items(fit, rough) else rough
+        cause = str(refusal).split(". ")[0].rstrip(".")
+        return _unsampled(f"the sampler cannot take this model ({cause})")
+    if _needs_falling_items(fit, rough):
+        return _unsampled("the answers contradict the sampler's monotone items")
+    return Judge(rough.posterior, "the posterior, from a short run of the sampler")
+
+
+def _unsampled(reason: str) -> Judge:
+    return Judge(None, f"{ESTIMATES.basis}, as {reason}", is_overconfident=True)
 
 
 def _needs_falling_items(fit: Fit, monotone: Fit) -> bool:
