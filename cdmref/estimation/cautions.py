@@ -11,12 +11,16 @@ import numpy as np
 
 from cdmref.errors import FitWarning, listing
 from cdmref.estimation.diagnostics import Diagnostics
+from cdmref.estimation.discrimination import LEAST_RELIABILITY
+from cdmref.estimation.gibbs import Gibbs
 from cdmref.estimation.result import Fit
-from cdmref.estimation.wording import dependent_names, names_by_group, pair_names
+from cdmref.estimation.wording import dependent_names, names_by_group, pair_names, slowest_names
 from cdmref.model.structures.higher_order import STEEPEST_SLOPE
+from cdmref.tables import counted
 
 _OWN_FILES = (f"{Path(__file__).parents[1]}{os.sep}",)
 _FALL = 1e-4  # far above the rounding of an objective
+_DISAGREEING = 1.1  # the R-hat that Gelman et al. (2013) still accept
 _silenced = ContextVar("silenced", default=False)
 
 
@@ -41,9 +45,9 @@ def problems(fit: Fit) -> Iterator[str]:
     """A sentence on each problem that must not be overlooked."""
     found = fit.diagnostics
     if not (found.converged or fit.is_given):
-        yield f"{fit.method} did not converge within max_iter={fit.estimator.max_iter} updates."
+        yield not_converged(fit)
     if (
-        not fit.estimator.method.is_built_in
+        not (fit.estimator.method.is_built_in or fit.estimator.method.samples)
         and (fall := -np.diff(fit.solution.trace).min(initial=0)) > _FALL
     ):
         yield (
@@ -63,6 +67,27 @@ def problems(fit: Fit) -> Iterator[str]:
             "its classifications cannot be read as mastery."
         )
     yield from unsupported(found)
+
+
+def not_converged(fit: Fit) -> str:
+    """How far a fit is from its goals, and what to do."""
+    method, posterior, limit = fit.estimator.method, fit.posterior, fit.estimator.max_iter
+    if posterior is None or not isinstance(method, Gibbs):
+        return f"{fit.method} did not converge within max_iter={limit} updates."
+    meaning = (
+        "The chains disagree, so another seed may give other estimates. "
+        if posterior.r_hat > _DISAGREEING
+        else "The chains roughly agree, but intervals, more than means, carry Monte Carlo error. "
+    )
+    return (
+        f"{fit.method} did not converge in {counted(posterior.n_sweeps, 'sweep')} of each chain: "
+        f"the largest R-hat is {posterior.r_hat:.3f} (goal {method.r_hat:g}), and the least "
+        f"effective size {int(posterior.effective_size):,} (goal {method.effective_size:,}). "
+        f"Slowest: {slowest_names(fit.diagnostics.mixing)}; fit.diagnostics.mixing has all. "
+        f"{meaning}Raise max_iter, now {limit}. If that does not help, the answers may not "
+        "determine these quantities: check Q with check_q, or use fewer attributes, simpler item "
+        "models or a structure."
+    )
 
 
 def unsupported(found: Diagnostics) -> Iterator[str]:
@@ -87,6 +112,18 @@ def unsupported(found: Diagnostics) -> Iterator[str]:
             f"Item {pairs}, as with a copy or a follow-up item. If so, the fit has taken that for "
             "mastery of their attribute: it may pass tests of fit, and accuracy is overstated. "
             "Drop one of the two, or mark the follow-up as missing where it was out of reach."
+        )
+    if items := found.reversed_items:
+        yield (
+            f"Item {listing(items)} is answered wrongly more often by those who should get it "
+            "right, going by their other answers. The fit keeps every item monotone, so its "
+            "estimates cannot show that. Check the item's key and its q-vector."
+        )
+    if attributes := found.weak_attributes:
+        yield (
+            f"The answers explain under {LEAST_RELIABILITY:.0%} of the variance in mastery of "
+            f"{listing(attributes)}, so its classifications say little. It may have no effect at "
+            "all: check its items, and its column of Q."
         )
     if names := names_by_group(found.boundary_prevalence):
         yield (

@@ -84,6 +84,13 @@ class Coverage:
         by_pattern = model.by_pattern(self._is_known)
         return np.logical_and.reduceat(by_pattern, model.patterns.first[:-1], axis=1)
 
+    @property
+    def estimable_latent_groups(self) -> Integers:
+        """Those of the calibrated items, but for any whose probability is held."""
+        model = self.model
+        latent = np.unique(model.latent_of_pattern[self.calibrated[:, model.patterns.item]])
+        return latent[model.measurement.is_estimated[latent]]
+
     @cached_property
     def _is_answered(self) -> Flags:
         """By latent group: whether anyone who shares it answered its item."""

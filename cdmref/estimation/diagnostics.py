@@ -17,10 +17,18 @@ from cdmref.errors import listing
 from cdmref.estimation.classification import RULES
 from cdmref.estimation.coverage import Coverage, effective_sizes
 from cdmref.estimation.dependence import dependent_pairs
+from cdmref.estimation.discrimination import (
+    LEAST_RELIABILITY,
+    REVERSED_Z,
+    Discrimination,
+    discrimination,
+)
+from cdmref.estimation.mixing import mixing_table
+from cdmref.estimation.posterior import Posterior
 from cdmref.estimation.scoring import Scoring
 from cdmref.estimation.search import BOUNDARY, Search
 from cdmref.estimation.solution import Solution
-from cdmref.estimation.wording import dependent_names, names_by_group, pair_names
+from cdmref.estimation.wording import dependent_names, names_by_group, pair_names, slowest_names
 from cdmref.model.effects import item_effects
 from cdmref.model.links import IDENTITY
 from cdmref.model.model import Model
@@ -48,7 +56,7 @@ class Diagnostics(Result):
 
     @property
     def converged(self) -> bool:
-        """Whether the returned run met the stopping rule within ``max_iter`` updates."""
+        """Whether the stopping rule, or the sampler's goals, were met within ``max_iter``."""
         return self._solution.converged
 
     @property
@@ -60,6 +68,11 @@ class Diagnostics(Result):
     def effective_size(self) -> float | None:
         """The same for the least bulk effective size."""
         return None if (posterior := self._solution.posterior) is None else posterior.effective_size
+
+    @property
+    def mixing(self) -> pd.DataFrame | None:
+        """Both figures for each of those quantities, the least effective size first."""
+        return None if self._mixing is None else self._mixing.copy()
 
     @property
     def boundary_items(self) -> pd.Series:
@@ -113,7 +126,12 @@ class Diagnostics(Result):
 
     @property
     def excess_parameters(self) -> str:
-        """In words, where the effective sample is no larger than the parameters; else empty."""
+        """In words, where the effective sample is no larger than the parameters; else empty.
+
+        That is no problem for a posterior, which is then as wide as it should be.
+        """
+        if self._solution.posterior is not None:
+            return ""
         model, sizes = self._model, self._people.sum(axis=1)
         effective = sizes if self._data is None else effective_sizes(self._data)
         cases = [(model.n_parameters, self._n, effective.sum(), "")]
@@ -201,7 +219,7 @@ class Diagnostics(Result):
 
     @property
     def optima(self) -> pd.DataFrame:
-        """The distinct optima, best first: ``objective`` and the ``count`` of starts."""
+        """The distinct optima, best first: ``objective`` and ``count``. A sampler seeks none."""
         rows = [(optimum.objective, optimum.count) for optimum in self._search.optima]
         return pd.DataFrame(rows, columns=["objective", "count"])
 
@@ -246,6 +264,20 @@ class Diagnostics(Result):
         flat = (mean_effects(self._model, self._right) < NO_EFFECT) & self._coverage.measured
         return np.compress(flat.any(axis=0), self._model.q.attributes).tolist()
 
+    @property
+    def reversed_items(self) -> list[str]:
+        """Items whose answers go against a Gibbs fit's order, as if miskeyed; needs the data."""
+        if (found := self._discrimination) is None:
+            return []
+        return list(compress(self._model.q.items, found.item_z < REVERSED_Z))
+
+    @property
+    def weak_attributes(self) -> list[str]:
+        """Attributes on which a Gibbs fit hardly tells people apart; needs the data."""
+        if (found := self._discrimination) is None:
+            return []
+        return list(compress(self._model.q.attributes, found.reliability < LEAST_RELIABILITY))
+
     def findings(self) -> dict[str, str]:
         """One line on each problem, for people to read."""
         n_profiles, items = len(self._model.profiles), self._model.q.items
@@ -255,15 +287,7 @@ class Diagnostics(Result):
             "Sample size": self.excess_parameters,
             "Not measured": names_by_group(self.unmeasured_attributes, "not estimable: "),
             "Never together": pair_names(self.unlinked_attributes),
-            "Boundary": _joined(
-                names_by_group(self.boundary_prevalence, "the prevalence of "),
-                _describe_estimates(self.boundary_items, self.boundary_classes),
-            ),
-            "Extreme": _joined(
-                names_by_group(self.boundary_slopes, "at its bound, the higher-order slope of "),
-                _describe(self.extreme.index, "effect", "effects"),
-            ),
-            "Unstable": _joined(_describe_estimates(self.unstable_items, self.unstable_classes)),
+            **self._describe_extremes(),
             "Not monotone": _describe(list(dict.fromkeys(items[item] for item in falling)), "item"),
             "Not estimable": _describe(self.empty_groups.index, "empty latent group"),
             "No answers": _joined(
@@ -274,10 +298,12 @@ class Diagnostics(Result):
             "One answer only": _describe(self.constant_items, "item"),
             "Dependent items": dependent_names(self.dependent_items),
             "No positive effect": _describe(self.uninformative_attributes, "attribute"),
+            "Possibly miskeyed": _describe(self.reversed_items, "item"),
+            "Hardly measured": _describe(self.weak_attributes, "attribute"),
         }
         if (distinct := self.n_distinguishable_profiles) < n_profiles:
             lines["Profiles"] = f"only {distinct:,} of {n_profiles:,} can be told apart"
-        if self._ties and any(self._ties.values()):
+        if self._solution.posterior is None and self._ties and any(self._ties.values()):
             ties = ", ".join(f"{count:,} by {rule}" for rule, count in self._ties.items())
             lines["Tied rows"] = f"{ties}; a tie goes to the fewest attributes"
         if (scoring := self._scoring) is not None and scoring.data.patterns.max() == MISSING:
@@ -315,6 +341,17 @@ class Diagnostics(Result):
         if self._data is None:
             return None
         return Scoring(self._coverage, self._solution.beliefs, self._data)
+
+    @cached_property
+    def _mixing(self) -> pd.DataFrame | None:
+        posterior = self._solution.posterior
+        return None if posterior is None else mixing_table(self._coverage, posterior)
+
+    @cached_property
+    def _discrimination(self) -> Discrimination | None:
+        if self._solution.posterior is None or self._data is None:
+            return None
+        return discrimination(self._model, self._solution.tables, self._data)
 
     @cached_property
     def _right(self) -> Floats:
@@ -360,8 +397,32 @@ class Diagnostics(Result):
         if self._solution.is_given:
             return {"Estimates": "given, not estimated here; `cdmref audit` checks for an optimum"}
         state = "converged" if self.converged else "NOT CONVERGED"
+        if (posterior := self._solution.posterior) is not None:
+            return self._describe_chains(state, posterior)
         updates = counted(self._solution.n_iter, "update")
         return {"Convergence": f"{state} after {updates}", "Optima": self._describe_optima()}
+
+    def _describe_chains(self, state: str, posterior: Posterior) -> dict[str, str]:
+        sweeps = f"{len(posterior.loglik)} chains of {counted(posterior.n_sweeps, 'sweep')}"
+        return {
+            "Convergence": f"{state} after {sweeps}; {posterior.loglik.size:,} draws kept",
+            "Largest R-hat": f"{posterior.r_hat:.3f}",
+            "Least effective size": f"{int(posterior.effective_size):,}",
+            "Slowest": "" if self.converged else slowest_names(self._mixing),
+        }
+
+    def _describe_extremes(self) -> dict[str, str]:
+        prevalence = names_by_group(self.boundary_prevalence, "the prevalence of ")
+        slopes = names_by_group(self.boundary_slopes, "at its bound, the higher-order slope of ")
+        if self._solution.posterior is not None:  # the rest are faults of a maximum
+            return {"Boundary": prevalence, "Extreme": slopes}
+        return {
+            "Boundary": _joined(
+                prevalence, _describe_estimates(self.boundary_items, self.boundary_classes)
+            ),
+            "Extreme": _joined(slopes, _describe(self.extreme.index, "effect", "effects")),
+            "Unstable": _joined(_describe_estimates(self.unstable_items, self.unstable_classes)),
+        }
 
     def _describe_optima(self) -> str:
         search = self._search

@@ -7,12 +7,19 @@ from cdmref.arrays import MISSING
 from cdmref.errors import listing
 from cdmref.estimation.classification import EVEN_ODDS
 from cdmref.estimation.estimates import Estimates
+from cdmref.estimation.sampling import why_not_sample
 from cdmref.estimation.scoring import Scoring
+from cdmref.model.bayes import STRUCTURE_SD
 from cdmref.model.priors import describe_prior
+from cdmref.model.sampled import SampledModel
 from cdmref.model.structures import SATURATED
 from cdmref.tables import Display, counted
 
 _PROFILES_SHOWN = 16
+_WHY_THE_MODE = {
+    "people": "people are so many that sampling would add nothing, so the default is the mode",
+    "size": "the model is too large, so the default is the mode, which is too sure of each person",
+}
 
 
 def summarise(fit: Estimates) -> Display:
@@ -82,9 +89,16 @@ def facts(fit: Estimates) -> dict[str, str]:
     if fit.specification.structure != SATURATED or fit.hierarchy:
         pairs = (f"{prerequisite} -> {attribute}" for prerequisite, attribute in fit.hierarchy)
         facts["Structure"] = ", ".join([fit.structure, *pairs])
-    if fit.prior is not None:
-        facts |= describe_prior(fit.prior, fit.specification, fit.estimator.method.variational)
-    facts["Log-likelihood"] = f"{fit.loglik:.2f}"
+    facts |= _priors(fit)
+    if (probabilities := fit.model_probabilities) is not None:
+        shares = probabilities.mean().sort_values(ascending=False, kind="stable")
+        listed = ", ".join(f"{name} {share:.0%}" for name, share in shares.items())
+        facts["Item models"] = f"averaged over for {counted(len(probabilities), 'item')}: {listed}"
+    is_mode = fit.method == "BMM" and not fit.is_given
+    if is_mode and data is not None and (reason := why_not_sample(fit.specification, data)):
+        facts["Not sampled"] = _WHY_THE_MODE[reason]
+    at_means = " at the posterior means" * (fit.posterior is not None)
+    facts["Log-likelihood"] = f"{fit.loglik:.2f}{at_means}"
     if settings := fit.estimator.method.settings():
         facts["Settings"] = ", ".join(f"{name} {value:g}" for name, value in settings.items())
         facts["Settings"] += f", the best by BIC of {len(fit.path_rows)}" * bool(fit.path_rows)
@@ -93,8 +107,38 @@ def facts(fit: Estimates) -> dict[str, str]:
     if fit.objective != fit.loglik:
         name = fit.estimator.method.objective
         facts[name[0].upper() + name[1:]] = f"{fit.objective:.2f}"
-    facts["Parameters"] = f"{fit.n_parameters:,}; AIC {fit.aic:.2f}, BIC {fit.bic:.2f}"
+    facts["Parameters"] = f"{fit.n_parameters:,}; AIC {fit.aic:.2f}, BIC {fit.bic:.2f}{at_means}"
     return facts
+
+
+def _priors(fit: Estimates) -> dict[str, str]:
+    model, method = fit.specification, fit.estimator.method
+    if fit.prior is None:
+        return _learnt_priors(fit.require_draws()[1]) if method.samples else {}
+    described = describe_prior(fit.prior, model, method.variational)
+    if method.samples and model.structure != SATURATED:
+        described["Class prior"] = _structure_prior(described["Class prior"])
+    elif method.samples and described["Class prior"] == "none":
+        described["Class prior"] = "Dirichlet(1)"
+    return described
+
+
+def _learnt_priors(sampled: SampledModel) -> dict[str, str]:
+    is_learnt = [bool(choice.candidates[0].sticks) for choice in sampled.choices]
+    if not is_learnt:
+        items = "none, as all are fixed"
+    elif not any(is_learnt):
+        items = "the Beta priors of BMM"
+    else:
+        others = ", but the Beta priors of BMM for some items" * (not all(is_learnt))
+        items = f"learnt from the test{others}"
+    classes = "learnt from the test" if sampled.learns_centre else _structure_prior("none")
+    return {"Item prior": items, "Class prior": classes}
+
+
+def _structure_prior(on_proportions: str) -> str:
+    normal = f"Normal(0, SD {STRUCTURE_SD:g}) on the structure's parameters"
+    return normal if on_proportions == "none" else f"{normal}, times {on_proportions}"
 
 
 def _items(fit: Estimates) -> pd.DataFrame:
@@ -109,6 +153,9 @@ def _items(fit: Estimates) -> pd.DataFrame:
     for prefix, right, calibrated in zip(prefixes, rights, fit.coverage.calibrated, strict=False):
         none, full = np.where(calibrated, [right[first[:-1]], right[first[1:] - 1]], np.nan)
         table[[f"{prefix}none", f"{prefix}all", f"{prefix}gain"]] = np.c_[none, full, full - none]
+    if (probabilities := fit.model_probabilities) is not None:
+        best = probabilities.idxmax(axis=1) + probabilities.max(axis=1).map(" {:.2f}".format)
+        table["most probable"] = best.reindex(table.index, fill_value="")
     return table
 
 

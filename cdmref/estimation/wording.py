@@ -5,7 +5,7 @@ import pandas as pd
 from cdmref.errors import listing
 from cdmref.tables import counted
 
-_GROUPS_SHOWN = 4
+_GROUPS_SHOWN, _SLOWEST_SHOWN = 4, 3
 
 
 def names_by_group(values: pd.Series, prefix: str = "") -> str:
@@ -37,6 +37,14 @@ def dependent_names(pairs: list[tuple[str, str]]) -> str:
         return ""
     (item, other), more = pairs[0], _other_pairs(len(pairs) - 1)
     return f"{item!r} is hardly ever right unless {other!r} is{more}"
+
+
+def slowest_names(mixing: pd.DataFrame | None) -> str:
+    """Name the quantity with the largest R-hat, and those with the least effective sizes."""
+    if mixing is None:
+        return ""
+    names = dict.fromkeys([*mixing["r_hat"].nlargest(1).index, *mixing.index[:_SLOWEST_SHOWN]])
+    return ", ".join(list(names)[:_SLOWEST_SHOWN])
 
 
 def _other_pairs(count: int) -> str:

@@ -1,0 +1,81 @@
+"""Items and attributes that do not work, although every draw says that they do.
+
+The sampler keeps each item monotone, so its estimates show no miskeyed item, and no attribute
+without effect. These two signs, which are ours, compare the estimates with the answers.
+"""
+
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from cdmref.arrays import MISSING, RIGHT, Floats
+from cdmref.data.responses import Responses
+from cdmref.estimation.classification import posteriors
+from cdmref.model.model import Model
+from cdmref.model.tables import Tables
+
+REVERSED_Z = -2.33  # one item in a hundred that measures nothing falls below it
+LEAST_RELIABILITY = 0.35  # a single item whose guess and slip are 0.2 gives 0.36
+_NO_VARIANCE = 1e-9
+
+
+class Discrimination(NamedTuple):
+    """Both are taken within groups, and are NaN where nothing varies.
+
+    Attributes
+    ----------
+    item_z
+        The correlation of an item's answers with the chances that each person's other answers
+        give them, times the root of the effective number of people.
+    reliability
+        The share of the variance of an attribute that its posterior probabilities have, among the
+        people who answered an item that requires it.
+    """
+
+    item_z: Floats
+    reliability: Floats
+
+
+def discrimination(model: Model, tables: Tables, data: Responses) -> Discrimination:
+    """One pass over the people."""
+    rights, required = model.by_pattern(tables.right), model.q.values.astype(float)
+    of_items = np.zeros((6, len(rights), len(required)))
+    of_attributes = np.zeros((3, len(rights), required.shape[1]))
+    end = 0
+    for stretch in posteriors(model, tables, data):
+        first, end = end, end + len(stretch)
+        for group, (low, high) in enumerate(pairwise(data.group_starts.clip(first, end))):
+            if low == high:
+                continue
+            posterior, answers = stretch[low - first : high - first], data.patterns[:, low:high].T
+            right, answered = rights[group][model.patterns.of_profile].T, answers < MISSING
+            # Dividing a posterior by an answer's likelihood takes that answer out of it.
+            x = answers == RIGHT
+            y = np.where(x, 1 / (posterior @ (1 / right)), 1 - 1 / (posterior @ (1 / (1 - right))))
+            weights = data.weights[low:high]
+            terms = answered, x, answered * y, x * y, answered * y**2
+            of_items[:5, group] += [weights @ term for term in terms]
+            of_items[5, group] += data.squared_weights[low:high] @ answered
+            met, mastery = answered @ required > 0, posterior @ model.profiles
+            of_attributes[:, group] += [weights @ (met * mastery**power) for power in range(3)]
+
+    n, x, y, xy, yy, squares = of_items
+    spreads = _centred(x, x, x, n) * _centred(yy, y, y, n)
+    item_z = _ratio(
+        _centred(xy, x, y, n) * n.sum(axis=0), np.sqrt(spreads.clip(0) * squares.sum(0))
+    )
+    n, p, pp = of_attributes
+    return Discrimination(
+        np.where(spreads > _NO_VARIANCE, item_z, np.nan),
+        _ratio(_centred(pp, p, p, n), _centred(p, p, p, n)),
+    )
+
+
+def _centred(products: Floats, left: Floats, right: Floats, n: Floats) -> Floats:
+    """The sum of products around each group's means."""
+    return (products - left * right / np.where(n > 0, n, 1.0)).sum(axis=0)
+
+
+def _ratio(above: Floats, below: Floats) -> Floats:
+    return above / np.where(below > _NO_VARIANCE, below, np.nan)

@@ -1,0 +1,35 @@
+"""How well the chains mixed on each quantity that the sampler watches."""
+
+import numpy as np
+import pandas as pd
+
+from cdmref.estimation.convergence import r_hat_and_size
+from cdmref.estimation.coverage import Coverage
+from cdmref.estimation.posterior import Posterior
+
+
+def mixing_table(coverage: Coverage, posterior: Posterior) -> pd.DataFrame:
+    """R-hat and the bulk effective size, by the name of the quantity; the least size first."""
+    model, latent = coverage.model, coverage.estimable_latent_groups
+    labels = model.groups.labels
+    places = [f" in group {str(label)!r}" for label in labels] if labels else [""]
+    _, firsts = np.unique(model.latent_of_pattern, return_index=True)
+    groups, patterns = np.divmod(firsts[latent], len(model.patterns))
+    is_free = np.isin(model.patterns.item[patterns], model.groups.free_items)
+    names = [
+        f"item {item!r} at pattern {digits}{places[group] * differs}"
+        for (item, digits), group, differs in zip(
+            model.patterns.index[patterns], groups, is_free.tolist(), strict=True
+        )
+    ]
+    names += [
+        f"the prevalence of {model.q.attributes[attribute]!r}{places[group]}"
+        for group, attribute in np.argwhere(coverage.measured)
+    ]
+    prevalence = (posterior.proportions @ model.profiles.astype(float))[..., coverage.measured]
+    draws = np.concatenate([posterior.right[..., latent], prevalence], axis=2)
+    r_hats, sizes = r_hat_and_size(np.ascontiguousarray(draws.transpose(2, 0, 1)))
+    table = pd.DataFrame(
+        {"r_hat": r_hats, "effective_size": sizes}, pd.Index(names, name="quantity")
+    )
+    return table.sort_values("effective_size", kind="stable")
