@@ -5,7 +5,7 @@ is stored, which suffices for the estimates and for scoring people.
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -15,14 +15,17 @@ import pandas as pd
 from cdmref.arrays import Flags, Floats, Integers
 from cdmref.errors import InputError
 from cdmref.estimation.estimates import Estimates
+from cdmref.estimation.gibbs import Gibbs
 from cdmref.estimation.lasso import Lasso
 from cdmref.estimation.method import Method, Point
 from cdmref.estimation.methods import METHODS
 from cdmref.estimation.solution import Solution
 from cdmref.model.attributes import Attributes
+from cdmref.model.forms import ItemForm, form_on
 from cdmref.model.item_models import ItemModel, item_model
 from cdmref.model.model import Model
 from cdmref.model.profiles import spell
+from cdmref.model.sampled import SampledModel
 from cdmref.model.structures import Structure, read_structure
 from cdmref.model.tables import Counts, Params
 
@@ -39,19 +42,18 @@ class Mismatch(InputError):
 def describe(fit: Estimates) -> dict[str, Any]:
     """The entry ``definitions`` of a saved fit, which is empty if all is built in."""
     model, method, found = fit.specification, fit.estimator.method, dict[str, Any]()
-    models: dict[ItemModel, dict[str, Any]] = {}
+    models: dict[ItemModel, dict[str, ItemForm]] = {}
     for item, form in zip(model.q.items, model.forms, strict=True):
-        if not (defined := form.model).is_built_in:
-            outline = {"name": defined.name, "link": defined.link.name, "shared": defined.shared}
-            entry = models.setdefault(defined, outline | {"items": [], "designs": {}})
-            entry["items"].append(item)
-            design = {"terms": form.terms, "matrix": form.design.tolist()}
-            entry["designs"][_key(form.patterns)] = design
+        if not form.model.is_built_in:
+            models.setdefault(form.model, {})[item] = form
     if models:
-        found["item_models"] = list(models.values())
+        found["item_models"] = [
+            _outline(defined, forms.values()) | {"items": list(forms)}
+            for defined, forms in models.items()
+        ]
     if not model.structure.is_built_in:
         found["structure"] = {"terms": list(map(str, model.structure.terms(model.attributes)))}
-    if not method.is_built_in:
+    if not (method.is_built_in or method.samples):
         found["method"] = {
             "is_lasso": type(method) is Lasso,
             "description": method.description,
@@ -62,13 +64,40 @@ def describe(fit: Estimates) -> dict[str, Any]:
     return {"definitions": found}
 
 
+def describe_averaged(sampled: SampledModel) -> list[str | dict[str, Any]]:
+    """The models that the sampler averaged over: the name of a built-in one, or all of a user's."""
+    lattices = dict.fromkeys(
+        sampled.model.patterns.lattices[choice.blocks[0].items[0]]
+        for choice in sampled.choices
+        if choice.candidates[0].sticks
+    )
+    return [
+        each.name
+        if each.is_built_in
+        else _outline(each, (form_on(each, at) for at in lattices if at.patterns.shape[1] > 1))
+        for each in sampled.averaged
+    ]
+
+
+def _outline(model: ItemModel, forms: Iterable[ItemForm]) -> dict[str, Any]:
+    designs = {
+        _key(form.patterns): {"terms": form.terms, "matrix": form.design.tolist()} for form in forms
+    }
+    return {"name": model.name, "link": model.link.name, "shared": model.shared, "designs": designs}
+
+
+def _item_model(entry: str | _Record) -> ItemModel:
+    if isinstance(entry, str):
+        return item_model(entry)
+    design = _StoredDesign(entry["name"], entry["designs"])
+    return ItemModel(entry["name"], design, entry["link"], entry["shared"])
+
+
 def item_models(record: _Record) -> tuple[ItemModel, ...]:
     """Each item's model."""
     defined: dict[str, ItemModel] = {}
     for entry in record["definitions"].get("item_models", ()):
-        design = _StoredDesign(entry["name"], entry["designs"])
-        model = ItemModel(entry["name"], design, entry["link"], entry["shared"])
-        defined |= dict.fromkeys(entry["items"], model)
+        defined |= dict.fromkeys(entry["items"], _item_model(entry))
     return tuple(
         defined.get(item) or item_model(record["models"][item]) for item in record["items"]
     )
@@ -98,6 +127,8 @@ def method(record: _Record, given: Method | None) -> Method:
             if variant.settings() == outline["settings"]:
                 return variant
         raise Mismatch(f"The saved fit used {name} with the settings {outline['settings']}.")
+    if stored := record.get("posterior"):
+        return Gibbs(**stored["settings"], averaged=tuple(map(_item_model, stored["averaged"])))
     if outline is None:
         return METHODS[name]
     if outline["is_lasso"]:
@@ -179,8 +210,13 @@ def require_same_values(
                 f"{log_prior:.6g}, not {solution.objective - solution.loglik:.6g}."
             )
     if is_structure_given:
-        found = [model.structure.proportions(model.attributes, row) for row in params.structure]
-        if abs(found - params.tables.classes).max() > _SAME_PROPORTION:
+        rows, proportions = params.structure, params.tables.classes
+        if (posterior := solution.posterior) is not None:  # each draw has the structure; no mean
+            rows, proportions = (
+                each[-1, -1].astype(float) for each in (posterior.structure, posterior.proportions)
+            )
+        found = [model.structure.proportions(model.attributes, row) for row in rows]
+        if abs(found - proportions).max() > _SAME_PROPORTION:
             raise Mismatch(
                 f"This {model.structure.name} does not give the saved fit's proportions."
             )

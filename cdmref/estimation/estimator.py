@@ -12,6 +12,7 @@ from cdmref.errors import InputError, choose, whole_number
 from cdmref.estimation.gibbs import Gibbs
 from cdmref.estimation.method import Method
 from cdmref.estimation.methods import METHODS
+from cdmref.estimation.watching import note_the_sampler
 from cdmref.model.model import Model
 from cdmref.model.priors import Prior, PriorShapes
 from cdmref.model.structures import SATURATED
@@ -22,6 +23,7 @@ TOLERANCE = 1e-8
 MOST_UPDATES = 70_000
 
 NAMED_METHODS: dict[str, Method] = {Gibbs.name: Gibbs(), **METHODS}
+GIBBS_OPTIONS = ("chains", "effective_size", "r_hat")
 
 _MANY_PROFILES = 64
 
@@ -91,6 +93,8 @@ class Estimator:
         if self.prior is None and self.method.takes_prior:
             object.__setattr__(self, "prior", Prior())
         object.__setattr__(self, "method", self.method.prepared(self.specification, self.prior))
+        if self.method.samples:
+            note_the_sampler()
 
     @property
     def shapes(self) -> PriorShapes | None:

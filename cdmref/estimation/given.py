@@ -96,7 +96,7 @@ def from_parameters(
             f"Given estimates come from one {chosen.name}, not from a path. State the one that "
             f"made them, such as that with {listing(chosen.settings())} set to one number."
         )
-    if chosen.variational:
+    if chosen.variational or chosen.samples:
         raise InputError(
             f"A fit by {chosen.name} is a set of distributions, which point estimates do not "
             "determine. Leave the method out to analyse their means."

@@ -12,6 +12,7 @@ from cdmref.estimation.scoring import Scoring, check_reading, read_for
 from cdmref.estimation.summary import summarise
 from cdmref.files import PathLike, write_text
 from cdmref.io.reading import Table
+from cdmref.model.parameters import Parameters
 from cdmref.tables import Display, Result
 
 
@@ -26,7 +27,7 @@ class Fit(Estimates, Result):
     n
         The number of people with at least one answer, and a weight above zero.
     seed
-        The seed of the random starts.
+        The seed of the random starts, and of the sampler.
     digest, answered
         A fingerprint of the data, and the items that each group answered. They are given here only
         when the data are absent.
@@ -37,6 +38,14 @@ class Fit(Estimates, Result):
     path_rows
         The rows of ``path``.
     """
+
+    @property
+    def parameters(self) -> Parameters:
+        """A point of the model, to start or simulate from: it fills in what is not estimable.
+
+        Of a Gibbs fit it is the one nearest to the posterior means, which may lie just outside.
+        """
+        return self.specification.label(self.solution.in_model(self.specification))
 
     def mastery(self, responses: Table | None = None, **reading: Any) -> pd.DataFrame:
         """Person x attribute posterior probabilities of mastery.
@@ -105,4 +114,6 @@ class Fit(Estimates, Result):
         state = (
             "" if self.converged else ", at given values" if self.is_given else ", not converged"
         )
+        if (posterior := self.posterior) is not None:
+            state = f", {posterior.loglik.size} draws, R-hat {posterior.r_hat:.3f}{state}"
         return f"<Fit: {models} by {self.method}, N = {self.n}, loglik = {self.loglik:.2f}{state}>"

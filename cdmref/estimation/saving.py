@@ -13,8 +13,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cdmref.estimation import definitions
+from cdmref.estimation import definitions, stored_draws
 from cdmref.estimation.estimates import Estimates
+from cdmref.estimation.estimator import GIBBS_OPTIONS
+from cdmref.estimation.gibbs import Gibbs
 from cdmref.model.model import Model
 from cdmref.model.priors import Prior
 from cdmref.model.tables import Tables
@@ -60,7 +62,7 @@ def to_json(fit: Estimates) -> str:
             name: flags.tolist() for name, flags in fit.coverage.answered._asdict().items()
         },
         "item_probabilities": _nested(fit.item_probabilities),
-        "class_proportions": _nested(fit.parameters.class_proportions),
+        "class_proportions": _nested(model.labels.by_profile(solution.tables.classes, "")),
         "effects": solution.params.effects.tolist(),
         "structure_parameters": solution.params.structure.tolist(),
         "prior": fit.prior and _prior_record(fit.prior),
@@ -79,6 +81,7 @@ def to_json(fit: Estimates) -> str:
         "source_counts": _tables_record(model, solution.source),
         "expected_counts": _tables_record(model, solution.counts),
         "trace": solution.trace.tolist(),
+        "posterior": _posterior_record(fit),
     }
     return json.dumps(record, indent=1, allow_nan=False) + "\n"
 
@@ -107,6 +110,18 @@ def _nested(values: pd.Series) -> Record:
             branch = branch.setdefault(key, {})
         branch[leaf] = value
     return record
+
+
+def _posterior_record(fit: Estimates) -> Record | None:
+    model, method = fit.specification, fit.estimator.method
+    if fit.posterior is None or not isinstance(method, Gibbs):
+        return None
+    return {
+        "settings": {name: getattr(method, name) for name in GIBBS_OPTIONS},
+        "averaged": definitions.describe_averaged(method.sampled),
+        "nearest": _tables_record(model, fit.solution.in_model(model)),
+        **stored_draws.describe(fit.posterior, method.sampled),
+    }
 
 
 def _prior_record(prior: Prior) -> Record:

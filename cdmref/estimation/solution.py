@@ -3,10 +3,13 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
 from cdmref.arrays import Floats
 from cdmref.estimation.classification import Beliefs
 from cdmref.estimation.posterior import Posterior
 from cdmref.model.model import Model
+from cdmref.model.structures import SATURATED
 from cdmref.model.tables import Counts, Params, Tables
 
 
@@ -59,6 +62,8 @@ class Solution:
         Whether the run was given up, far below the best objective.
     posterior
         The sampler's draws.
+    nearest
+        Of a loaded Gibbs fit, ``in_model``. To work it out may take code that the file lacks.
     """
 
     params: Params
@@ -72,6 +77,7 @@ class Solution:
     abandoned: bool
     trace: Floats
     posterior: Posterior | None = None
+    nearest: Tables | None = None
 
     @property
     def is_given(self) -> bool:
@@ -82,6 +88,22 @@ class Solution:
     def tables(self) -> Tables:
         """The estimated probabilities and proportions."""
         return self.params.tables
+
+    def in_model(self, model: Model) -> Tables:
+        """The estimates, or the point of the model that is nearest to posterior means.
+
+        Means of probabilities are not additive on a logit or log link, though every draw is. Nor do
+        those of proportions have their structure.
+        """
+        if self.nearest is not None or self.posterior is None:
+            return self.nearest or self.tables
+        right, proportions = self.tables.right.copy(), self.tables.classes
+        if tied := [block for block in model.blocks if not block.predictor.is_free]:
+            latent = np.concatenate([block.latent_groups for block in tied])
+            right[latent] = model.fit_items(right, np.ones(len(right)), monotone=True)[1][latent]
+        if model.structure != SATURATED:
+            proportions = model.fit_structure(proportions, self.params)[1]
+        return Tables.binary(right, proportions)
 
     @property
     def beliefs(self) -> Beliefs:

@@ -46,7 +46,7 @@ def _from_bank(bank: Fit, patterns: Patterns) -> pd.Series:
     source, q = bank.specification, patterns.q
     known = bank.coverage.usable_items[:, source.patterns.item]
     known &= source.by_pattern(bank.coverage.is_determined(bank.counts))
-    right, rows = source.by_pattern(bank.params.tables.right), {}
+    right, rows = source.by_pattern(bank.solution.in_model(source).right), {}
     for item, found in enumerate(locate(q.items, source.q.items)):
         if found is None:
             continue

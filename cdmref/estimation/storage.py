@@ -13,9 +13,10 @@ import pandas as pd
 from cdmref.data.qmatrix import stored_q
 from cdmref.data.responses import Responses, people_in_rows, weighted
 from cdmref.errors import InputError
-from cdmref.estimation import definitions
+from cdmref.estimation import definitions, stored_draws
 from cdmref.estimation.coverage import Answered
 from cdmref.estimation.estimator import Algorithm, Estimator
+from cdmref.estimation.gibbs import Gibbs
 from cdmref.estimation.method import Method
 from cdmref.estimation.result import Fit
 from cdmref.estimation.saving import FORMAT, FORMAT_VERSION, Record, orders, paths
@@ -64,9 +65,9 @@ def load(
     >>> import cdmref
     >>> responses, q = cdmref.example("ecpe")
     >>> path = getfixture("tmp_path") / "fit.json"
-    >>> cdmref.fit(responses, q, model="DINA").save(path)
-    >>> cdmref.load(path, responses).classify().shape
-    (2922, 3)
+    >>> cdmref.fit(responses[:100], q, model="DINA").save(path)
+    >>> cdmref.load(path).classify(responses[100:]).shape
+    (2822, 3)
     """
     check_reading(responses, reading)
     record = _read_record(Path(path))
@@ -80,6 +81,8 @@ def load(
         solution, search = _results(record, estimator.specification)
         answered = _answered(record, estimator.specification, solution)
         n, seed, digest = int(record["n"]), int(record["seed"]), str(record["data_digest"])
+        if isinstance(sampler := estimator.method, Gibbs):
+            solution = _with_draws(solution, record["posterior"], sampler, n)
         given = None if method is None else estimator.method
         definitions.require_same_values(
             estimator.specification, given, structure is not None, solution, n
@@ -223,6 +226,12 @@ def _estimator(record: Record, method: Method | None, structure: Structure | Non
         record["tol"],
         record["max_iter"],
     )
+
+
+def _with_draws(solution: Solution, stored: Record, sampler: Gibbs, n: int) -> Solution:
+    posterior = stored_draws.read(stored, sampler.sampled, sampler.chains, n)
+    nearest = _tables(sampler.sampled.model, stored["nearest"])
+    return replace(solution, posterior=posterior, nearest=nearest)
 
 
 def _results(record: Record, model: Model) -> tuple[Solution, Search]:
