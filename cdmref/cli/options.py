@@ -59,6 +59,10 @@ def _modelling(text: str, metavar: str | None = None) -> Any:
     return Option(metavar=metavar, help=text, rich_help_panel="Model")
 
 
+def _sampling(text: str) -> Any:
+    return Option(help=text, rich_help_panel="Sampler (each implies --method gibbs)")
+
+
 ReadQ = Annotated[list[str] | None, _reading("Q")]
 
 
@@ -72,10 +76,17 @@ class FitOptions:
     method: Annotated[
         str | None,
         Option(
-            help="EM, EMM, BM, BMM, VB, lasso or your own as FILE.py:NAME. By default BMM, but EM "
-            "for estimates that are given."
+            help="Gibbs, EM, EMM, BM, BMM, VB, lasso or your own as FILE.py:NAME. By default "
+            "Gibbs, but BMM where people are very many, and EM for estimates that are given."
         ),
     ] = None
+    chains: Annotated[int | None, _sampling("How many; by default 4.")] = None
+    effective_size: Annotated[
+        int | None, _sampling("The least effective size to reach; by default 400.")
+    ] = None
+    r_hat: Annotated[float | None, _sampling("The largest R-hat to accept; by default 1.01.")] = (
+        None
+    )
     strength: Annotated[
         str | None,
         _modelling("The lasso's. Of several, or by default of 22, BIC chooses.", "X[,X...]"),
@@ -126,8 +137,12 @@ class FitOptions:
     read: Annotated[list[str] | None, _reading("the responses")] = None
     read_q: ReadQ = None
     starts: Annotated[int | None, Option(help="By default, as many as the data call for.")] = None
-    tol: Annotated[float, Option(help="Stop when no probability changes by this.")] = 1e-8
-    max_iter: Annotated[int, Option(help="Stop after this many updates.")] = 70_000
+    tol: Annotated[
+        float, Option(help="Stop when no probability changes by this; not for Gibbs.")
+    ] = 1e-8
+    max_iter: Annotated[
+        int | None, Option(help="Stop after this many updates, or sweeps of each chain.")
+    ] = None
     seed: Seed = 0
 
     @property

@@ -8,9 +8,10 @@ from typing import Any
 import pandas as pd
 
 from cdmref.errors import InputError, choose
+from cdmref.estimation.estimator import GIBBS_OPTIONS, NAMED_METHODS
+from cdmref.estimation.gibbs import Gibbs
 from cdmref.estimation.lasso import Lasso
 from cdmref.estimation.method import Method
-from cdmref.estimation.methods import METHODS
 from cdmref.estimation.result import Fit
 from cdmref.estimation.storage import load
 from cdmref.io.reading import read_table
@@ -20,6 +21,7 @@ from cdmref.model.structures import Structure
 
 LASSO_OPTIONS = ("strength", "monotone")
 
+_WITH_SETTINGS = {"lasso": (Lasso, LASSO_OPTIONS), Gibbs.name: (Gibbs, GIBBS_OPTIONS)}
 _SEAMS: dict[str, type] = {"model": ItemModel, "method": Method, "structure": Structure}
 
 
@@ -38,12 +40,16 @@ class OptionReader:
         }
         if isinstance(fixed := options.get("fixed"), str | Path):
             options["fixed"] = self.probabilities(fixed, "fixed probabilities")
-        of_lasso = {name: options.pop(name) for name in LASSO_OPTIONS if name in options}
-        method = options.get("method")
-        if isinstance(method, str) and choose("method", method, METHODS | {"lasso": None}) is None:
-            options["method"] = Lasso(**of_lasso)
-        elif of_lasso:
-            raise InputError(f"Only the method lasso takes {' and '.join(of_lasso)}.")
+        if any(name in options for name in GIBBS_OPTIONS):
+            options.setdefault("method", Gibbs.name)
+        if isinstance(method := options.get("method"), str):
+            method = choose("method", method, {name: name for name in (*NAMED_METHODS, "lasso")})
+        for name, (build, takes) in _WITH_SETTINGS.items():
+            settings = {each: options.pop(each) for each in takes if each in options}
+            if method == name:
+                options["method"] = build(**settings)
+            elif settings:
+                raise InputError(f"Only the method {name} takes {' and '.join(settings)}.")
         return options
 
     def probabilities(self, name: str | Path, what: str) -> Fit | pd.DataFrame:

@@ -6,15 +6,30 @@ from pathlib import Path
 
 from cdmref.errors import InputError, listing
 from cdmref.files import write_text
+from cdmref.simulation.parts import list_parts
 from cdmref.simulation.study import Design
 
 MANIFEST = "manifest.json"
 _FORMAT = "cdmref-study"
-_FORMAT_VERSION = 1
+_FORMAT_VERSION = 2
+_BEFORE_THE_SAMPLER = 1  # its fields are the same, but its default fit was BMM
 
 
 def read_manifest(folder: Path) -> Design:
     """The design stored in a folder."""
+    return _read(folder)[0]
+
+
+def predates_sampler(folder: Path) -> bool:
+    """Whether a folder holds results from before the sampler became the default."""
+    return (
+        bool(list_parts(folder))
+        and (folder / MANIFEST).exists()
+        and _read(folder)[1] == _BEFORE_THE_SAMPLER
+    )
+
+
+def _read(folder: Path) -> tuple[Design, int]:
     path = folder / MANIFEST
     if not path.is_file():
         raise InputError(f"{folder} holds no study: it has no {MANIFEST}.")
@@ -25,7 +40,7 @@ def read_manifest(folder: Path) -> Design:
         if stored["format_version"] <= _FORMAT_VERSION:
             sequences = ("analyses", "conditions", "replications")
             fields = stored["design"] | {name: tuple(stored["design"][name]) for name in sequences}
-            return Design(**fields)
+            return Design(**fields), stored["format_version"]
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise InputError(f"{path} is damaged, or is not a study's manifest: {error!r}.") from error
     raise InputError(
@@ -49,7 +64,7 @@ def update_manifest(folder: Path, design: Design) -> None:
         design = dataclasses.replace(design, replications=most)
     content = {
         "format": _FORMAT,
-        "format_version": _FORMAT_VERSION,
+        "format_version": _BEFORE_THE_SAMPLER if predates_sampler(folder) else _FORMAT_VERSION,
         "design": dataclasses.asdict(design),
     }
     write_text(folder / MANIFEST, json.dumps(content, indent=1) + "\n")

@@ -11,7 +11,7 @@ import pandas as pd
 
 from cdmref.errors import InputError, listing
 from cdmref.estimation.cautions import without_fit_warnings
-from cdmref.estimation.estimator import Algorithm
+from cdmref.estimation.estimator import GIBBS_OPTIONS, Algorithm
 from cdmref.estimation.fitting import fit
 from cdmref.estimation.result import Fit
 from cdmref.estimation.written import LASSO_OPTIONS
@@ -27,8 +27,8 @@ type Options = Mapping[str, Any]
 
 DATA_OPTIONS = ("q", "n", "model", "guess", "slip", "distribution", "effects", "correlation")
 _FIT_OPTIONS = (
-    "model", "method", *LASSO_OPTIONS, "prior", "structure", "fixed", "starts", "tol", "max_iter",
-    "algorithm",
+    "model", "method", *LASSO_OPTIONS, *GIBBS_OPTIONS, "prior", "structure", "fixed", "starts",
+    "tol", "max_iter", "algorithm",
 )  # fmt: skip
 _LEVEL = 0.05
 

@@ -18,6 +18,8 @@ from cdmref.simulation.study import Row
 def recovery(sample: Sample, model: Model, solution: Solution) -> Row:
     """How a fit to a sample ended, what is wrong with it, and how near it is to the truth.
 
+    A Gibbs fit classifies by all its draws, and its estimates are their means.
+
     Examples
     --------
     >>> import cdmref
@@ -35,7 +37,9 @@ def recovery(sample: Sample, model: Model, solution: Solution) -> Row:
     extreme = int((abs(saturated.effects_at(right)) > 1 + ROUNDING).sum())
     lower, upper = right[model.patterns.steps.T]
     errors = right - sample.probabilities
-    profiles, attributes = sample.agreement_at(model, solution.tables)
+    profiles, attributes = sample.agreement_at(model, solution.beliefs)
+    posterior = solution.posterior
+    mixing = posterior and {"worst_r_hat": posterior.r_hat, "least_size": posterior.effective_size}
     return {
         "converged": solution.converged,
         "updates": solution.n_iter,
@@ -49,4 +53,5 @@ def recovery(sample: Sample, model: Model, solution: Solution) -> Row:
         "rmse": float(np.sqrt(errors @ errors / len(errors))),
         "profile_accuracy": profiles,
         "attribute_accuracy": attributes,
+        **(mixing or {}),
     }

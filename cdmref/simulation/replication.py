@@ -11,6 +11,7 @@ import cloudpickle
 import pandas as pd
 
 from cdmref.errors import InputError
+from cdmref.estimation.watching import noting_the_sampler
 from cdmref.simulation.study import RESERVED_COLUMNS, Condition, Study, Task, Value, plain_value
 
 
@@ -27,6 +28,10 @@ class Record:
 type Outcome = tuple[Task, list[Record]]
 
 
+class NewDefaultError(InputError):
+    """A replication used the sampler, which the results that it was to join cannot have used."""
+
+
 class Replicator:
     """Turn a study's tasks into outcomes. Executors differ only in where they call this."""
 
@@ -35,14 +40,27 @@ class Replicator:
         self._conditions = study.design.by_key()
 
     def __call__(self, task: Task) -> Outcome:
+        with noting_the_sampler() as sampled:
+            records = self._records(task)
+        if sampled() and not self._study.may_sample:
+            raise NewDefaultError(
+                f"The stored results of {self._study.design.name!r} are from a cdmref whose "
+                f"default fit was BMM, but replication {task.replication} of {task.condition} now "
+                'runs the Gibbs sampler, so it was not added. To go on, name method="BMM" in each '
+                "fit. The defaults of select_models and classification_accuracy sample too, for "
+                "any fit; for those, or for the new default fit, use another folder."
+            )
+        return task, records
+
+    def _records(self, task: Task) -> list[Record]:
         names = self._study.design.analyses
         try:
             data = self._generate(task)
         except KeyboardInterrupt:
             raise
         except BaseException as error:  # sys.exit and Rust panics are not Exceptions.
-            return task, [_failed(name, error, "The generator failed: ") for name in names]
-        return task, [record for name in names for record in self._analyse(task, name, data)]
+            return [_failed(name, error, "The generator failed: ") for name in names]
+        return [record for name in names for record in self._analyse(task, name, data)]
 
     def _generate(self, task: Task) -> Any:
         condition = dict(self._conditions[task.condition])

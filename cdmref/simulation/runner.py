@@ -1,5 +1,6 @@
 """Running a study, resuming it and reading it back."""
 
+import copy
 from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from functools import partial
@@ -10,7 +11,7 @@ from cdmref.files import PathLike
 from cdmref.progress import Progress
 from cdmref.simulation.cluster import checked_address, on_cluster
 from cdmref.simulation.executors import in_processes, in_this_process
-from cdmref.simulation.manifest import read_manifest
+from cdmref.simulation.manifest import predates_sampler, read_manifest
 from cdmref.simulation.parts import read_parts
 from cdmref.simulation.replication import Outcome, Record
 from cdmref.simulation.results import StudyResult, collect
@@ -46,7 +47,8 @@ def run_study(
     Raises
     ------
     InputError
-        If the folder is in use, or holds another design, a newer format or other files.
+        If the folder is in use, or holds another design, a newer format or other files;
+        or if its results are from before the Gibbs sampler, and the study now runs that.
     WorkerError
         If a worker process dies, or the scheduler is lost. The folder keeps what had finished.
 
@@ -69,6 +71,8 @@ def run_study(
         _execute(study, tasks, outcomes.__setitem__, executor, progress)
         return collect(study.design, tasks, outcomes)
     with open_store(Path(folder), study.design) as store:
+        study = copy.copy(study)
+        study.may_sample = not predates_sampler(Path(folder))
         pending = [task for task in tasks if task not in store.outcomes]
         _execute(study, pending, store.add, executor, progress)
     return collect(study.design, tasks, store.outcomes)

@@ -9,11 +9,10 @@ from cdmref.arrays import Codes, Floats
 from cdmref.data.qmatrix import QMatrix, read_q
 from cdmref.data.responses import Responses, from_codes
 from cdmref.errors import choose
-from cdmref.estimation.classification import RULES
+from cdmref.estimation.classification import RULES, Beliefs
 from cdmref.estimation.result import Fit
 from cdmref.model.drawing import Simulation, draw
 from cdmref.model.model import Model
-from cdmref.model.tables import Tables
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,10 +56,10 @@ class Sample:
 
     def agreement(self, fit: Fit, rule: str = "EAP") -> tuple[float, float]:
         """The shares of whole profiles, and of single attributes, that a fit classifies rightly."""
-        return self.agreement_at(fit.specification, fit.params.tables, rule)
+        return self.agreement_at(fit.specification, fit.solution.beliefs, rule)
 
-    def agreement_at(self, model: Model, tables: Tables, rule: str = "EAP") -> tuple[float, float]:
-        """The same for estimates in the kernels' layout."""
+    def agreement_at(self, model: Model, tables: Beliefs, rule: str = "EAP") -> tuple[float, float]:
+        """The same for estimates, or draws, in the kernels' layout."""
         by_pattern, _ = choose("rule", rule, RULES)(model, tables, self.responses)
         return agreement(by_pattern[self.responses.pattern_of_person], self.profiles)
 

@@ -12,10 +12,10 @@ from pathlib import Path
 import filelock
 
 from cdmref.errors import InputError, listing
-from cdmref.files import is_scratch, refuse_read_only
+from cdmref.files import is_scratch, refuse_read_only, write_files
 from cdmref.simulation.manifest import MANIFEST, read_manifest, update_manifest
 from cdmref.simulation.parts import list_parts, read_parts, write_part
-from cdmref.simulation.replication import Record
+from cdmref.simulation.replication import NewDefaultError, Record
 from cdmref.simulation.study import Design, Task
 
 _LOCK = ".lock"
@@ -76,11 +76,17 @@ def open_store(folder: Path, design: Design) -> Iterator[Store]:
     try:
         for part in list_parts(folder):
             refuse_read_only(part)
+        manifest = folder / MANIFEST
+        before = {manifest: manifest.read_bytes()} if manifest.exists() else {}
         update_manifest(folder, design)
         for scratch in filter(is_scratch, folder.iterdir()):
             scratch.unlink()
-        with closing(Store(folder)) as store:
-            yield store
+        try:
+            with closing(Store(folder)) as store:
+                yield store
+        except NewDefaultError:
+            write_files(before)  # or the folder would lack the replications that were refused
+            raise
         store.merge()
     finally:
         lock.release()

@@ -136,6 +136,7 @@ class Study:
             raise InputError("Give factors or conditions, not both.")
         listed = _distinct(_crossed(factors or {}) if conditions is None else conditions)
         self.generate = generate
+        self.may_sample = True  # not while it adds to results from before the sampler
         self.analyses = dict(analyses)
         self.design = Design(
             name=str(name),

@@ -17,7 +17,8 @@ from cdmref.files import PathLike
 from cdmref.simulation.pieces import DATA_OPTIONS, KINDS, Generator, Options
 from cdmref.simulation.study import Analysis, Study, condition_key, plain_value
 
-_FORMAT_VERSION = 1
+# By format version, what an analysis that names no method takes. A file that states none is of 1.
+_DEFAULTS: dict[int, Options] = {1: {"method": "BMM"}, 2: {}}
 _KEYS = ("format_version", "name", "replications", "seed", "data", "factors", "analyses")
 _REPLICATIONS = 100
 
@@ -27,6 +28,8 @@ def read_study(path: PathLike) -> Study:
 
     A folder of its results is refused once the file's options, or a file that it names, have
     changed. A file that names code, as in ``method = "ridge.py:Ridge"``, runs that code.
+    An analysis that names no method takes the default of :func:`cdmref.fit` if the file says
+    ``format_version = 2``, and otherwise BMM, the default of version 1.
 
     Examples
     --------
@@ -55,8 +58,8 @@ def read_study(path: PathLike) -> Study:
 
 
 def _build(content: Mapping[str, Any], file: Path) -> Study:
-    if (found := content.get("format_version", _FORMAT_VERSION)) != _FORMAT_VERSION:
-        raise InputError(f"This cdmref reads format_version {_FORMAT_VERSION}, not {found!r}.")
+    if (version := content.get("format_version", 1)) not in tuple(_DEFAULTS):
+        raise InputError(f"This cdmref reads format_version 1 or 2, not {version!r}.")
     _table(content, "The file", _KEYS)
     reader = OptionReader(file.parent)
     common = _data_options(content.get("data", {}), "[data]", reader)
@@ -73,9 +76,14 @@ def _build(content: Mapping[str, Any], file: Path) -> Study:
         for factor, of_factor in by_level.items()
         for level, options in of_factor.items()
     }
-    functions = {name: _analysis(name, given, reader) for name, given in analyses.items()}
+    functions = {
+        name: _analysis(name, given, reader, _DEFAULTS[version]) for name, given in analyses.items()
+    }
     sources = sorted({(path.name, _digest(path.read_bytes())) for path in reader.files})
-    meaning = json.dumps([common, levels, analyses, *sources], sort_keys=True, default=repr)
+    # The same words mean another fit in version 2, if they name no method.
+    changed = [version] * (version > 1 and any(map(_takes_default, analyses.values())))
+    parts = [common, levels, analyses, *sources, *changed]
+    meaning = json.dumps(parts, sort_keys=True, default=repr)
     return Study(
         content.get("name", file.stem),
         generate=Generator(common, by_level),
@@ -145,12 +153,17 @@ def _check_coverage(common: Options, by_level: Mapping[str, Mapping[Any, Options
             )
 
 
-def _analysis(name: str, given: object, reader: OptionReader) -> Analysis:
+def _takes_default(analysis: Options) -> bool:
+    kind = choose("kind of analysis", analysis.get("kind", "fit"), KINDS)
+    return kind.fits and "method" not in analysis
+
+
+def _analysis(name: str, given: object, reader: OptionReader, defaults: Options) -> Analysis:
     options = _table(given, f"Analysis {name!r}")
     kind = choose("kind of analysis", options.pop("kind", "fit"), KINDS)
     options = _table(options, f"Analysis {name!r}", kind.options)
     with _within(f"Analysis {name!r}"):
-        return partial(kind.analyse, reader.read(options) if kind.fits else options)
+        return partial(kind.analyse, {**defaults, **reader.read(options)} if kind.fits else options)
 
 
 def _try_out(study: Study) -> None:
