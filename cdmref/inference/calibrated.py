@@ -2,13 +2,14 @@
 
 The classical tests fail there because the saturated maximum is overfitted: it has empty classes
 and extreme probabilities, and its information promises more than the data hold. This test never
-visits it. It expands the saturated likelihood around the parsimonious fit of ``pooling``, with
+visits it. It expands the saturated likelihood around a fit of the most probable models, with
 the information expected there, and measures how far one scoring step ends from each model. That
 is Neyman's (1959) C(alpha) test, which has the classical tests' limit.
 """
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
@@ -16,9 +17,11 @@ from scipy import special
 from cdmref.arrays import Floats
 from cdmref.data.responses import Responses
 from cdmref.inference.booklets import skip_like_peers
-from cdmref.inference.evidence import NormalLikelihood, normal_likelihoods
+from cdmref.inference.expansion import Expansion, NormalLikelihood
 from cdmref.inference.free_parameters import FreeParameters
-from cdmref.inference.restrictions import Outcome, Projection
+from cdmref.inference.pooling import Pooled, modal_estimator
+from cdmref.inference.refitting import refit
+from cdmref.inference.restrictions import ItemSet, Outcome, Projection, item_sets
 from cdmref.model.drawing import draw_answers
 from cdmref.model.item_models import ItemModel
 from cdmref.progress import Progress
@@ -31,34 +34,51 @@ _DIRECTED_SHARE = 0.85  # of the level
 _MONOTONE_SHARE = 0.97  # of that
 
 
+class Calibrated(NamedTuple):
+    """The tests, and the items that are clearly not monotone."""
+
+    outcomes: list[Outcome]
+    falling_items: list[str]
+
+
 def calibrated_tests(
-    anchor: FreeParameters,
-    data: Responses,
-    models: Sequence[ItemModel],
-    seed: int,
-    progress: bool | None = False,
-) -> list[Outcome]:
+    pooled: Pooled, models: Sequence[ItemModel], seed: int, progress: bool | None = False
+) -> Calibrated:
     """Each statistic is on the scale of a chi-square with its degrees of freedom."""
     with Progress("Testing the item models", None, progress):
-        return list(_outcomes(anchor, data, models, seed))
+        expansion = expand(pooled, [], seed)
+        if falling := expansion.falling_items():
+            expansion = expand(pooled, falling, seed)
+        return Calibrated(list(_outcomes(expansion, models)), falling)
 
 
-def _outcomes(
-    anchor: FreeParameters, data: Responses, models: Sequence[ItemModel], seed: int
-) -> Iterator[Outcome]:
-    expected = _expected_answers(anchor, data, np.random.default_rng(seed))
-    for likelihood in normal_likelihoods(anchor, data, expected):
-        members = likelihood.members
+def expand(pooled: Pooled, falling_items: list[str], seed: int) -> Expansion:
+    """Around the mode of the most probable models, under the learnt prior.
+
+    Monotonicity steadies it, but on a falling item leaves a bias that no sample would shrink. With
+    any of those it is dropped, and they are saturated.
+    """
+    saturated, run, model = pooled.saturated, pooled.run, pooled.most_probable(falling_items)
+    estimator = modal_estimator(model, not falling_items, pooled.prior)
+    mode, data = refit(run, estimator, run.parameters, False).params, run.require_data()
+    anchor = FreeParameters(saturated, saturated.carried_over(mode.tables, model), mode.structure)
+    return Expansion(anchor, data, _expected_answers(anchor, data, np.random.default_rng(seed)))
+
+
+def _outcomes(expansion: Expansion, models: Sequence[ItemModel]) -> Iterator[Outcome]:
+    for members in item_sets(expansion.anchor.model):
+        likelihood = expansion.of(members)
         for item_model in models:
             if df := members.degrees_of_freedom(item_model):
-                statistics = _statistics(likelihood, item_model, df)
+                statistics = _statistics(members, likelihood, item_model, df)
                 for item, statistic in zip(members.items, statistics, strict=True):
                     yield Outcome(item, item_model, statistic, df)
 
 
-def _statistics(likelihood: NormalLikelihood, item_model: ItemModel, df: int) -> Floats:
-    members, at = likelihood.members, likelihood.anchor
-    space = members.space(item_model)
+def _statistics(
+    members: ItemSet, likelihood: NormalLikelihood, item_model: ItemModel, df: int
+) -> Floats:
+    space, at = members.space(item_model), likelihood.anchor
     inside = np.minimum(at, _INNER_MARGIN), np.maximum(at, 1 - _INNER_MARGIN)
     for _ in range(_PROJECTIONS):
         # The steadying people follow the tested model, so they are never evidence against it.

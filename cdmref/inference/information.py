@@ -3,10 +3,9 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-import numpy as np
 from scipy import sparse
 
-from cdmref.arrays import MISSING, Floats
+from cdmref.arrays import Floats
 from cdmref.data.responses import Responses
 from cdmref.errors import InputError
 from cdmref.estimation.e_step import Enumerate
@@ -127,19 +126,6 @@ class Information:
             return self.prior_outer
         counts = self.penalty.counts if self.penalty else self.prior_counts
         return self.prior_outer - self.parameters.curvature(counts)
-
-    @property
-    def latent_sizes(self) -> Floats:
-        """How many answers each latent group would hold if the people's profiles were known."""
-        model, data = self.parameters.model, self.data
-        sizes = np.zeros(model.n_latent)
-        for group, shares in enumerate(self.parameters.proportions):
-            span = slice(*data.group_starts[group : group + 2])
-            answers = np.einsum("jn,n->j", data.patterns[:, span] != MISSING, data.weights[span])
-            classes = model.classes.of_profile.reshape(len(model.groups), -1)[group]
-            for latent_groups, count in zip(model.classes.latent_groups.T, answers, strict=True):
-                sizes += np.bincount(latent_groups[classes], shares * count, len(sizes))
-        return sizes
 
     @cached_property
     def _counts(self) -> Counts:

@@ -14,7 +14,7 @@ from cdmref.inference.adjustment import ADJUSTMENTS, adjust_p
 from cdmref.inference.calibrated import calibrated_tests
 from cdmref.inference.classical import likelihood_ratio_tests, score_tests, wald_tests
 from cdmref.inference.covariance import Source, read_source
-from cdmref.inference.pooling import anchoring_models, pool
+from cdmref.inference.pooling import pool
 from cdmref.inference.refitting import require_fit, saturated_model
 from cdmref.inference.restrictions import (
     REDUCED_MODELS,
@@ -64,7 +64,7 @@ def item_tests(
     adjust
         ``"holm"``, ``"bonferroni"``, ``"BH"`` or ``"BY"`` adds ``p_adjusted``, over all rows.
     seed
-        Seeds the calibrated test's expected information, and the bootstrap.
+        Seeds the calibrated test's sampler and expected information, and the bootstrap.
     progress
         ``None`` shows progress on long work in a terminal or notebook.
 
@@ -77,7 +77,7 @@ def item_tests(
     Examples
     --------
     >>> import cdmref
-    >>> tests = item_tests(cdmref.fit(*cdmref.example("ecpe")))
+    >>> tests = item_tests(cdmref.fit(*cdmref.example("ecpe"), method="BMM"))
     >>> tests.shape, bool(tests.loc[("E12", "DINO"), "p"] < 0.001)
     ((45, 4), True)
     """
@@ -92,13 +92,12 @@ def item_tests(
     if adjust is not None:
         choose("adjustment", adjust, ADJUSTMENTS)
     reduced, seed = reduced_models(models), whole_number("seed", seed, least=0)
-    data, saturated = fit.require_data(), saturated_model(fit)
     outcomes: Iterable[Outcome]
-    if not item_sets(saturated):
+    if not item_sets(saturated_model(fit)):
         outcomes = []
     elif test == "calibrated":
-        anchor = pool(fit, anchoring_models(reduced), progress).anchor
-        outcomes = calibrated_tests(anchor, data, reduced, seed, progress)
+        pooled = pool(fit, reduced_models(REDUCED_MODELS), seed, progress)
+        outcomes = calibrated_tests(pooled, reduced, seed, progress).outcomes
     elif test == "wald":
         outcomes = wald_tests(fit, reduced, source, seed, progress)
     elif test == "lr":

@@ -8,7 +8,6 @@ import numpy as np
 
 from cdmref.arrays import Floats, Integers
 from cdmref.estimation.result import Fit
-from cdmref.model.forms import ItemForm
 from cdmref.model.links import Link
 from cdmref.model.model import Model
 from cdmref.model.structures import SATURATED
@@ -43,13 +42,6 @@ def space_of(model: Model, latent_groups: Integers, link: Link) -> Space:
         columns.append(np.zeros((len(rows), design.shape[1])))
         columns[-1][inside] = design
     return Space(np.hstack(columns), offset)
-
-
-def is_additive(form: ItemForm) -> bool:
-    """Whether a design is an intercept and main effects, however it is written."""
-    additive, none = np.insert(1.0 * form.patterns, 0, 1.0, axis=1), np.zeros(len(form.patterns))
-    is_as_large = additive.shape == form.design.shape
-    return is_as_large and Space(additive, none).contains(Space(form.design, none))
 
 
 @lru_cache(maxsize=2)

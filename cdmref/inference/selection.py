@@ -1,18 +1,19 @@
 """Choosing a model for each item."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
 from cdmref.errors import InputError, choose, whole_number
-from cdmref.estimation.estimator import MOST_UPDATES, TOLERANCE, Algorithm, Estimator
+from cdmref.estimation.cautions import problems, warn_of
+from cdmref.estimation.estimator import Estimator
 from cdmref.estimation.result import Fit
 from cdmref.inference.calibrated import calibrated_tests
 from cdmref.inference.intervals import share
 from cdmref.inference.item_tests import item_tests, tabulate_outcomes
-from cdmref.inference.pooling import anchoring_models, modal_method, pool
+from cdmref.inference.pooling import modal_estimator, pool, with_chosen
 from cdmref.inference.refitting import (
     maximum_likelihood,
     refit,
@@ -26,7 +27,7 @@ from cdmref.model.item_models import GDINA, ItemModel, item_model
 from cdmref.model.model import Model
 from cdmref.model.priors import Prior
 from cdmref.parallel import one_blas_thread
-from cdmref.tables import Display, Result
+from cdmref.tables import Block, Display, Result
 
 _RULES = {name: name for name in ("pooled", "wald-simplest")}
 
@@ -42,16 +43,23 @@ class Selection(Result):
     tests
         As from :func:`cdmref.item_tests`: the calibrated tests, or the paper's Wald tests.
     probabilities
-        Item x model posterior probabilities; ``None`` under the paper's rule. An item that nobody
-        answered has none, and stays saturated. A wholly fixed item has no row.
+        Item x model posterior probabilities; ``None`` under the paper's rule. An item in ``notes``
+        has none. A wholly fixed item has no row.
     fit
         The fit with the chosen models.
+    notes
+        The items that stay saturated without being weighed, and why: ``"no data"``,
+        ``"partly fixed"`` or ``"not monotone"``.
+    monte_carlo_error
+        The typical error of the probabilities, as the sampler ran for a finite time.
     """
 
     rule: str
     tests: pd.DataFrame
     probabilities: pd.DataFrame | None
     fit: Fit
+    notes: dict[str, str] = field(default_factory=dict)
+    monte_carlo_error: float | None = None
 
     @property
     def models(self) -> pd.Series:
@@ -67,7 +75,12 @@ class Selection(Result):
         table.insert(0, "model", self.models)
         if self.probabilities is not None:
             table.insert(1, "probability", self.probabilities.max(axis=1))
-        return Display.of((title, table))
+        sections: list[tuple[str, Block]] = [(title, table)]
+        if (error := self.monte_carlo_error) is not None:
+            sections.append(("Monte Carlo error", f"About {error:.3f} for each probability."))
+        if self.notes:
+            sections.append(("Left saturated, without being weighed", self.notes))
+        return Display.of(*sections)
 
 
 @one_blas_thread()
@@ -89,10 +102,11 @@ def select_models(
         Any fit with its data. Its structure, hierarchy, groups, weights and fixed probabilities
         carry over; its prior or penalty does not. A wholly fixed item keeps its model.
     rule
-        ``"pooled"`` takes each item's most probable model, with prior odds learnt from the other
-        items. It refits by BM, or by BMM if the fit was monotone, under priors learnt from the
-        test. ``"wald-simplest"`` is the procedure of Ma et al. (2016), which refits by EM: see
-        :func:`simplest_retained`.
+        ``"pooled"`` takes each item's most probable model, by the sampler, which learns the prior
+        odds from the other items. A default fit's own draws serve. A Gibbs fit is refitted by
+        Gibbs, and any other by BM, or by BMM if it was monotone, under priors matched to those
+        that the sampler learnt. ``"wald-simplest"`` is the procedure of Ma et al. (2016), which
+        refits by EM: see :func:`simplest_retained`.
     models
         The reduced models to choose among, beside the saturated one; as in
         :func:`cdmref.item_tests`.
@@ -106,10 +120,10 @@ def select_models(
     Examples
     --------
     >>> import cdmref
-    >>> fit = cdmref.fit(*cdmref.example("ecpe"))
-    >>> chosen = select_models(fit)
-    >>> chosen.fit.bic < fit.bic, chosen.fit.classify().shape
-    (True, (2922, 3))
+    >>> responses, q = cdmref.example("ecpe")
+    >>> chosen = select_models(cdmref.fit(responses[:300], q))
+    >>> chosen.probabilities.shape, chosen.fit.method, chosen.fit.classify().shape
+    ((9, 6), 'Gibbs', (300, 3))
     """
     require_fit(fit)
     rule, reduced = choose("rule", rule, _RULES), reduced_models(models)
@@ -120,48 +134,50 @@ def select_models(
         level = share("level", 0.05 if level is None else level)
         fit = maximum_likelihood(fit, saturated, progress=progress)
         tests = item_tests(fit, "wald", "itemwise", models=reduced)
-        model = _with_chosen(saturated, _by_wald(saturated, reduced, tests, level), reduced)
+        model = with_chosen(saturated, _by_wald(saturated, reduced, tests, level), reduced)
         return Selection(rule, tests, None, maximum_likelihood(fit, model, progress=progress))
     if level is not None:
         raise InputError('level applies to rule="wald-simplest" only; "pooled" uses no test.')
-    if not item_sets(saturated):
-        tests = tabulate_outcomes(fit, reduced, [])
-        if fit.estimator.method.is_built_in and same_space(fit.specification, saturated):
-            return Selection(rule, tests, None, restated(fit, saturated))
-        return Selection(
-            rule, tests, None, refit(fit, _modal(fit, saturated, prior), None, progress)
-        )
+    if prior is not None:
+        _refitting(fit, saturated, prior, None)  # a prior that cannot be used is refused at once
+    if item_sets(saturated):
+        return _by_sampler(fit, reduced, prior, seed, progress)
+    tests, is_same = tabulate_outcomes(fit, reduced, []), same_space(fit.specification, saturated)
+    if is_same and fit.estimator.method.is_built_in and prior is None:
+        return Selection(rule, tests, None, restated(fit, saturated))
+    estimator = _refitting(fit, saturated, prior, None)
+    return Selection(rule, tests, None, refit(fit, estimator, None, progress))
 
-    pooled, anchoring = pool(fit, reduced, progress), anchoring_models(reduced)
-    anchor = pooled.anchor if reduced == anchoring else pool(fit, anchoring, progress).anchor
-    outcomes = calibrated_tests(anchor, fit.require_data(), reduced, seed, progress)
-    order = np.argsort(pooled.items)
-    probabilities = pd.DataFrame(
-        pooled.probabilities[order],
-        pd.Index([saturated.q.items[pooled.items[place]] for place in order], name="item"),
-        pd.Index([candidate.name for candidate in pooled.candidates], name="model"),
-    )
-    # The other items' odds are no evidence on an item that nobody answered.
-    probabilities[probabilities.index.isin(fit.diagnostics.unanswered_items)] = np.nan
-    model = _with_chosen(saturated, probabilities.dropna().idxmax(axis="columns"), reduced)
-    estimator = _modal(fit, model, pooled.estimator.prior if prior is None else prior)
-    start = saturated.label(pooled.anchor.tables)
+
+def _by_sampler(
+    fit: Fit, reduced: list[ItemModel], prior: Prior | None, seed: int, progress: bool | None
+) -> Selection:
+    # The test's anchor does not depend on the candidates, which may all be wrong.
+    pooled, built_in = pool(fit, reduced, seed, progress), reduced_models(REDUCED_MODELS)
+    anchoring = pooled if reduced == built_in else pool(fit, built_in, seed, progress)
+    outcomes, falling = calibrated_tests(anchoring, reduced, seed, progress)
+    probabilities = pooled.probabilities.copy()
+    reasons = {
+        "no data": probabilities.index.isin(fit.diagnostics.unanswered_items),
+        "partly fixed": probabilities.isna().any(axis="columns").to_numpy(),
+        "not monotone": probabilities.index.isin(falling),
+    }
+    found = np.select(list(reasons.values()), list(reasons), "").tolist()
+    notes = {item: note for item, note in zip(probabilities.index, found, strict=True) if note}
+    probabilities.loc[list(notes)] = np.nan
+    estimator = _refitting(fit, pooled.most_probable(list(notes)), prior, pooled.prior)
+    chosen = refit(fit, estimator, pooled.run.parameters, progress)
+    if not chosen.converged and estimator.method.samples:
+        warn_of(problems(chosen))
     tests = tabulate_outcomes(fit, reduced, outcomes)
-    return Selection(rule, tests, probabilities, refit(fit, estimator, start, progress))
+    return Selection("pooled", tests, probabilities, chosen, notes, pooled.monte_carlo_error)
 
 
-def _modal(fit: Fit, model: Model, prior: Prior | None) -> Estimator:
-    method = modal_method(model, fit.estimator.method.monotone)
-    return Estimator(model, method, prior, Algorithm(), TOLERANCE, MOST_UPDATES)
-
-
-def _with_chosen(saturated: Model, names: pd.Series, reduced: list[ItemModel]) -> Model:
-    """An item for which no reduced model is named stays as it is."""
-    by_name, chosen = {each.name: each for each in reduced}, names.to_dict()
-    pairs = zip(saturated.q.items, saturated.item_models, strict=True)
-    return saturated.with_models(
-        tuple(by_name.get(chosen.get(item, ""), kept) for item, kept in pairs)
-    )
+def _refitting(fit: Fit, model: Model, prior: Prior | None, learnt: Prior | None) -> Estimator:
+    """The fit's own sampler, which learns its prior anew; or else a mode."""
+    if fit.estimator.method.samples:
+        return replace(fit.estimator, specification=model, prior=prior)
+    return modal_estimator(model, fit.estimator.method.monotone, prior or learnt)
 
 
 def _by_wald(

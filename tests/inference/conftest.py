@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 
 import cdmref
@@ -15,6 +16,21 @@ def mixed():
 @pytest.fixture(scope="session")
 def mixed_fit(mixed):
     return cdmref.fit(mixed.responses, mixed.q, method="EM", starts=1)
+
+
+@pytest.fixture(scope="session")
+def assert_same_tests():
+    """The calibrated test is simulated, so its distances agree only within its noise."""
+
+    def check(test, first, second):
+        if test != "calibrated":
+            return pd.testing.assert_frame_equal(first, second, rtol=5e-3, atol=5e-3)
+        pd.testing.assert_frame_equal(first[["df", "note"]], second[["df", "note"]])
+        return np.testing.assert_allclose(
+            np.sqrt(first["statistic"]), np.sqrt(second["statistic"]), rtol=0.1, atol=0.3
+        )
+
+    return check
 
 
 @pytest.fixture(scope="session")

@@ -118,7 +118,7 @@ GROUPS = {"groups": np.arange(N) % 2, "free_items": ["I2", "I7"]}
     ],
 )
 def test_against_the_differences_of_the_objective(answers, options):
-    fit = cdmref.fit(answers, Q, **{"method": "EM", **options}, starts=1)
+    fit = cdmref.fit(answers, Q, **{"method": "EM", **options}, method="BMM", starts=1)
     table, expected = cdmref.standard_errors(fit, "observed"), errors_by_differences(fit)
     assert table["note"].tolist() == np.where(expected > 0, "", "fixed").tolist()
     np.testing.assert_allclose(table["se"].fillna(0), expected, rtol=1e-3)
@@ -132,7 +132,7 @@ def test_against_the_differences_of_the_objective(answers, options):
     ],
 )
 def test_a_penalty_adds_its_curvature(answers, penalty):
-    start = cdmref.fit(answers, Q, model="LLM", starts=1).parameters
+    start = cdmref.fit(answers, Q, model="LLM", method="BMM", starts=1).parameters
     options = {"model": "LLM", "structure": Exchangeable(), "starts": start, "max_iter": 3}
     fit = cdmref.fit(answers, Q, method=Penalised(penalty), **options)
     found = cdmref.standard_errors(fit, "observed")["se"]
@@ -168,8 +168,8 @@ def test_what_is_held_has_a_note_and_no_error(answers, information):
 @pytest.mark.parametrize("structure", ["saturated", Uniform()])
 @pytest.mark.parametrize("information", [*KINDS, "bootstrap"])
 def test_with_every_item_fixed(answers, information, structure):
-    bank = cdmref.fit(answers, Q, starts=1)
-    fit = cdmref.fit(answers, Q, fixed=bank, structure=structure, starts=1)
+    bank = cdmref.fit(answers, Q, method="BMM", starts=1)
+    fit = cdmref.fit(answers, Q, fixed=bank, structure=structure, method="BMM", starts=1)
     for of in ("probabilities", "effects"):
         table = cdmref.standard_errors(fit, information, of=of, replications=3)
         assert (table["note"] == "fixed").all()
@@ -179,7 +179,7 @@ def test_with_every_item_fixed(answers, information, structure):
 
 
 def test_shared_effects_reach_an_item_that_nobody_answered(answers):
-    fit = cdmref.fit(answers.assign(I1=np.nan), Q, model="NIDA", starts=1)
+    fit = cdmref.fit(answers.assign(I1=np.nan), Q, model="NIDA", method="BMM", starts=1)
     errors = cdmref.standard_errors(fit)["se"]
     np.testing.assert_allclose(errors["I1"], errors["I4"], equal_nan=False)
     effects = cdmref.standard_errors(fit, of="effects")["se"]

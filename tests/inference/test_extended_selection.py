@@ -72,7 +72,12 @@ def test_an_item_that_is_fixed_in_one_group(mixed, test):
 @pytest.mark.parametrize("rule", RULES)
 def test_selection_keeps_what_is_fixed(banked, rule):
     chosen = cdmref.select_models(banked, rule)
-    assert chosen.models[12:].tolist() == ["DINA", "DINO", "ACDM", "RRUM", "DINO", "DINA"]
+    partly = ["GDINA", "GDINA"] if rule == "pooled" else ["ACDM", "RRUM"]
+    assert chosen.models[12:].tolist() == ["DINA", "DINO", *partly, "DINO", "DINA"]
+    if rule == "pooled":
+        assert chosen.notes == {"I15": "partly fixed", "I16": "partly fixed"}
+        assert chosen.probabilities.dropna().index.tolist() == ["I17", "I18"]
+        assert "partly fixed" in repr(chosen)
     np.testing.assert_allclose(chosen.fit.item_probabilities[banked.fixed.index], banked.fixed)
     assert "I13" in repr(chosen)
 
@@ -95,17 +100,19 @@ def test_fixed_values_that_are_not_monotone(mixed):
 
 @pytest.mark.parametrize("rule", RULES)
 def test_shared_effects_on_single_attributes_are_refitted(mixed, rule):
-    options = {"responses": mixed.responses.iloc[:, :12], "q": mixed.q[:12], "starts": 1}
+    options = {"responses": mixed.responses.iloc[:, :12], "q": mixed.q[:12], "method": "BMM"}
     chosen = cdmref.select_models(cdmref.fit(model="NIDA", **options), rule)
     assert chosen.fit.loglik == pytest.approx(cdmref.fit(**options).loglik, abs=0.1)
 
 
 @pytest.mark.parametrize("test", TESTS)
 @pytest.mark.parametrize("options", [{"model": "NIDA"}, {"method": cdmref.Lasso(0.3)}])
-def test_a_shared_or_penalised_fit_serves_only_as_a_start(mixed, mixed_fit, options, test):
+def test_a_shared_or_penalised_fit_serves_only_as_a_start(
+    mixed, mixed_fit, options, test, assert_same_tests
+):
     fits = mixed_fit, fitted(mixed, **options)
     tables = (cdmref.item_tests(fit, test, models="LLM") for fit in fits)
-    pd.testing.assert_frame_equal(*tables, rtol=5e-3, atol=5e-3)
+    assert_same_tests(test, *tables)
 
 
 @pytest.mark.parametrize("test", TESTS)
@@ -134,7 +141,7 @@ def test_evidence_follows_the_design_and_not_its_name_or_coding(mixed_fit):
         cdmref.select_models(mixed_fit, models=models).probabilities
         for models in (["DINA", "ACDM"], [gate, recoded])
     )
-    np.testing.assert_allclose(users, ours, atol=1e-4)
+    np.testing.assert_allclose(users, ours, atol=0.1)  # five Monte Carlo errors
 
 
 @pytest.mark.parametrize("analysis", ["item_tests", "select_models", "dissimilarity_table"])
@@ -149,7 +156,7 @@ def test_models_that_cannot_stand_in_a_table_of_items(mixed_fit, analysis, model
 def test_a_probability_without_information_adds_no_rank(monkeypatch):
     q = np.array([[1, 0], [0, 1]] * 4 + [[1, 1]] * 2)
     answers = cdmref.simulate(q, 300, "ACDM", guess=0.15, slip=0.15, seed=2).responses.astype(float)
-    start = cdmref.fit(answers, q, starts=1).parameters
+    start = cdmref.fit(answers, q, method="BMM", starts=1).parameters
     shares = start.class_proportions.mask(start.class_proportions.index == "11", 1e-12)
     start = cdmref.Parameters(start.item_probabilities, shares / shares.sum())
     answers = answers[answers.iloc[:, :8].sum(axis=1) <= 4]

@@ -106,7 +106,7 @@ def test_derivatives_away_from_the_optimum(options):
 
 def test_stretches_of_patterns_add_up(monkeypatch):
     answers = cdmref.simulate(Q, N).responses
-    fit = cdmref.fit(answers, Q, starts=1, groups=np.arange(N) % 3)
+    fit = cdmref.fit(answers, Q, method="BMM", starts=1, groups=np.arange(N) % 3)
     whole = Information.of(fit).observed
     monkeypatch.setattr("cdmref.inference.sums._PATTERNS_AT_ONCE", 17)
     monkeypatch.setattr("cdmref.estimation.classification._MOST_CELLS", 8 * 7)
@@ -115,7 +115,7 @@ def test_stretches_of_patterns_add_up(monkeypatch):
 
 def test_the_certificate_notices_a_wrong_information(monkeypatch):
     answers = cdmref.simulate(Q, N, MIXED).responses
-    candidate = Candidate.of(cdmref.fit(answers, Q, model=MIXED, starts=1))
+    candidate = Candidate.of(cdmref.fit(answers, Q, model=MIXED, method="BMM", starts=1))
     assert INFORMATION_CHECK.run(candidate).verdict == "pass"
     monkeypatch.setattr(FreeParameters, "is_linear", True)
     assert INFORMATION_CHECK.run(candidate).verdict == "fail"

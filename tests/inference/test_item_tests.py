@@ -7,9 +7,10 @@ import pytest
 from scipy import special, stats
 
 import cdmref
+from cdmref.inference.calibrated import expand
 from cdmref.inference.covariance import covariance
 from cdmref.inference.pooling import pool
-from cdmref.inference.restrictions import reduced_models
+from cdmref.inference.restrictions import REDUCED_MODELS, reduced_models
 from cdmref_validation.studies.defaults.design import generate, saturated_fit
 
 TESTS = ["calibrated", "wald", "lr", "score"]
@@ -79,10 +80,10 @@ def test_all_tests_agree_in_a_large_sample(mixed_fit, test):
 
 
 @pytest.mark.parametrize("test", TESTS)
-def test_any_fit_is_refitted(mixed, mixed_fit, test):
+def test_any_fit_is_refitted(mixed, mixed_fit, test, assert_same_tests):
     other = cdmref.fit(mixed.responses, mixed.q, model="DINA", method="VB", starts=1)
     tables = (cdmref.item_tests(fit, test, models=["LLM", "DINA"]) for fit in (mixed_fit, other))
-    pd.testing.assert_frame_equal(*tables, rtol=5e-3, atol=5e-3)
+    assert_same_tests(test, *tables)
 
 
 @pytest.mark.parametrize("test", TESTS)
@@ -96,7 +97,7 @@ def test_any_fit_is_refitted(mixed, mixed_fit, test):
 )
 def test_structures_groups_weights_and_missing_answers(mixed, test, options):
     answers = mixed.responses.mask(np.random.default_rng(0).random((3000, 18)) < 0.2)
-    fit = cdmref.fit(answers, mixed.q, starts=1, **options)
+    fit = cdmref.fit(answers, mixed.q, method="BMM", starts=1, **options)
     table = cdmref.item_tests(fit, test, models=["DINA", "ACDM"])
     assert table.loc[("I15", "ACDM"), "df"] == (8 if "groups" in options else 4)
     assert (table.loc[TRUE[::2], "p"] > 0.01 / 36).all()  # over the 36 true models of all cases
@@ -106,9 +107,9 @@ def test_structures_groups_weights_and_missing_answers(mixed, test, options):
 @pytest.mark.parametrize("test", [*zip(TESTS), ("wald", "itemwise")])
 def test_weights_of_zero_add_no_evidence(mixed, test):
     weighted = cdmref.fit(
-        mixed.responses, mixed.q, sampling_weights=np.arange(3000) < 1500, starts=1
+        mixed.responses, mixed.q, sampling_weights=np.arange(3000) < 1500, method="BMM", starts=1
     )
-    alone = cdmref.fit(mixed.responses[:1500], mixed.q, starts=1)
+    alone = cdmref.fit(mixed.responses[:1500], mixed.q, method="BMM", starts=1)
     first, second = (
         cdmref.item_tests(f, *test, models="ACDM")["statistic"] for f in (weighted, alone)
     )
@@ -119,7 +120,9 @@ def test_weights_of_zero_add_no_evidence(mixed, test):
 def test_a_hierarchy_makes_models_coincide(mixed, test):
     chain = [("A1", "A2"), ("A2", "A3")]
     answers = cdmref.simulate(mixed.q, 500, "DINA", hierarchy=chain).responses
-    table = cdmref.item_tests(cdmref.fit(answers, mixed.q, hierarchy=chain, starts=1), test)
+    table = cdmref.item_tests(
+        cdmref.fit(answers, mixed.q, hierarchy=chain, method="BMM", starts=1), test
+    )
     assert table.loc["I13", "df"].tolist() == [1, 1, 0, 0, 0]
     assert table.loc["I15", "df"].tolist() == [2, 2, 0, 0, 0]
     assert (table["p"].isna() == (table["note"] == "same as saturated")).all()
@@ -128,7 +131,9 @@ def test_a_hierarchy_makes_models_coincide(mixed, test):
 @pytest.mark.parametrize("test", TESTS)
 @pytest.mark.filterwarnings("ignore::cdmref.FitWarning")
 def test_a_tiny_sample_gets_a_p_value_or_a_reason(mixed, test):
-    fit = cdmref.fit(mixed.responses[:30].assign(I14=np.nan, I16=1), mixed.q, starts=1)
+    fit = cdmref.fit(
+        mixed.responses[:30].assign(I14=np.nan, I16=1), mixed.q, method="BMM", starts=1
+    )
     table = cdmref.item_tests(fit, test)
     assert (table["p"].between(0, 1) != (table["note"] != "")).all()
     assert table.loc["I14", "p"].isna().all()
@@ -136,7 +141,7 @@ def test_a_tiny_sample_gets_a_p_value_or_a_reason(mixed, test):
 
 @pytest.mark.parametrize("test", TESTS)
 def test_items_on_one_attribute_have_no_tests(mixed, test):
-    fit = cdmref.fit(mixed.responses.iloc[:, :12], mixed.q[:12], starts=1)
+    fit = cdmref.fit(mixed.responses.iloc[:, :12], mixed.q[:12], method="BMM", starts=1)
     assert cdmref.item_tests(fit, test, adjust="holm").empty
 
 
@@ -163,7 +168,9 @@ def test_calibrated_rejects_dina_in_the_other_direction_too(mixed):
     truth["I13"] = [0.4, 0.1, 0.1, 0.9]
     parameters = cdmref.Parameters(truth, mixed.parameters.class_proportions)
     data = cdmref.simulate(mixed.q, 3000, parameters=parameters)
-    table = cdmref.item_tests(cdmref.fit(data.responses, mixed.q, starts=1), models="DINA")
+    table = cdmref.item_tests(
+        cdmref.fit(data.responses, mixed.q, method="BMM", starts=1), models="DINA"
+    )
     assert table.loc[("I13", "DINA"), "p"] < 1e-6
 
 
@@ -172,8 +179,13 @@ def test_an_item_that_is_not_monotone_does_not_bias_the_anchor(mixed):
     truth["I14"] = [0.2, 0.8, 0.7, 0.45]
     parameters = cdmref.Parameters(truth, mixed.parameters.class_proportions)
     answers = cdmref.simulate(mixed.q, 5000, parameters=parameters).responses
-    pooled = pool(cdmref.fit(answers, mixed.q, starts=1), reduced_models("ACDM"))
-    np.testing.assert_allclose(pooled.anchor.values[: len(truth)], truth, atol=0.06)
+    fit = cdmref.fit(answers, mixed.q, method="BMM", starts=1)
+    pooled = pool(fit, reduced_models(REDUCED_MODELS), 0, False)
+    assert expand(pooled, [], 0).falling_items() == ["I14"]
+    anchor = expand(pooled, ["I14"], 0).anchor
+    np.testing.assert_allclose(anchor.values[: len(truth)], truth, atol=0.06)
+    chosen = cdmref.select_models(fit)
+    assert (chosen.models["I14"], chosen.notes) == ("GDINA", {"I14": "not monotone"})
 
 
 def test_adjustment_and_seed(mixed_fit):

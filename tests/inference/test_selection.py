@@ -16,7 +16,9 @@ def test_the_papers_ten_selections():
 
 
 def test_the_papers_rule_is_itemwise_wald_then_em(mixed):
-    chosen = cdmref.select_models(cdmref.fit(mixed.responses, mixed.q, starts=1), "wald-simplest")
+    chosen = cdmref.select_models(
+        cdmref.fit(mixed.responses, mixed.q, method="BMM", starts=1), "wald-simplest"
+    )
     saturated = cdmref.fit(mixed.responses, mixed.q, method="EM", starts=1)
     tests = cdmref.item_tests(saturated, "wald", "itemwise")
     pd.testing.assert_frame_equal(chosen.tests, tests, rtol=1e-4)
@@ -48,7 +50,7 @@ def test_an_item_that_no_candidate_fits_stays_saturated(mixed_fit, rule):
 @pytest.mark.parametrize("model", ["ACDM", "RRUM"])
 def test_items_that_are_almost_never_guessed(mixed, model):
     answers = cdmref.simulate(mixed.q, 2000, model, guess=0.001, slip=0.001).responses
-    chosen = cdmref.select_models(cdmref.fit(answers, mixed.q, starts=1))
+    chosen = cdmref.select_models(cdmref.fit(answers, mixed.q, method="BMM", starts=1))
     assert (chosen.models[12:] == model).mean() > 0.5
 
 
@@ -70,7 +72,7 @@ def test_the_default_classifies_better_with_poor_items(model):
 def test_the_rest_of_the_model_carries_over(mixed, rule):
     options = {"hierarchy": [("A1", "A2")], "groups": np.arange(600) % 2, "free_items": ["I15"]}
     answers = cdmref.simulate(mixed.q, 600, "ACDM", hierarchy=options["hierarchy"]).responses
-    fit = cdmref.fit(answers, mixed.q, structure="loglinear", starts=1, **options)
+    fit = cdmref.fit(answers, mixed.q, structure="loglinear", method="BMM", starts=1, **options)
     chosen = cdmref.select_models(fit, rule)
     for name in ("structure", "hierarchy", "groups", "free_items"):
         assert getattr(chosen.fit, name) == getattr(fit, name)
@@ -79,7 +81,9 @@ def test_the_rest_of_the_model_carries_over(mixed, rule):
 
 @pytest.mark.parametrize("rule", RULES)
 def test_nothing_to_choose(mixed, rule):
-    fit = cdmref.fit(mixed.responses.iloc[:, :12], mixed.q[:12], model="LLM", starts=1)
+    fit = cdmref.fit(
+        mixed.responses.iloc[:, :12], mixed.q[:12], model="LLM", method="BMM", starts=1
+    )
     chosen = cdmref.select_models(fit, rule)
     assert set(chosen.models) == {"GDINA"}
     assert "coincide" in repr(chosen)
@@ -135,7 +139,7 @@ def test_compare_needs_the_same_answers(mixed, mixed_fit):
     table = cdmref.compare(mixed_fit, reordered)
     assert table.index.tolist() == ["GDINA (1)", "GDINA (2)"]
     with pytest.raises(cdmref.InputError, match="same responses"):
-        cdmref.compare(mixed_fit, cdmref.fit(mixed.responses[1:], mixed.q, starts=1))
+        cdmref.compare(mixed_fit, cdmref.fit(mixed.responses[1:], mixed.q, method="BMM", starts=1))
     with pytest.raises(cdmref.InputError, match="one or more fits"):
         cdmref.compare([mixed_fit, mixed_fit])
 

@@ -63,7 +63,7 @@ def test_releasing_cells_equals_never_holding_them(ecpe_fit):
 def test_people_whose_profile_is_certain_are_counted(mixed, monkeypatch):
     q = np.tile(mixed.q, (15, 1))
     answers = cdmref.simulate(q, 200, "LLM", guess=0.2, slip=0.2).responses
-    fit = cdmref.fit(answers, q, model="LLM", structure="independent", starts=1)
+    fit = cdmref.fit(answers, q, model="LLM", structure="independent", method="BMM", starts=1)
     information = Information.of(fit)
     found = sums.Summation(information.parameters, fit.data, fit.data.weights).whole(observed=True)
     assert 0 < len(found.certain) < 200
@@ -82,7 +82,9 @@ def test_nothing_underflows_on_two_thousand_items():
 
 def test_booklets_are_kept_apart(mixed):
     groups = np.arange(3000) < 1000
-    data = cdmref.fit(in_booklets(mixed.responses, 3), mixed.q, groups=groups, starts=1).data
+    data = cdmref.fit(
+        in_booklets(mixed.responses, 3), mixed.q, groups=groups, method="BMM", starts=1
+    ).data
     cut = by_booklet(data, 200)
     assert sorted(np.concatenate(cut)) == list(range(len(data.weights)))
     for patterns in cut:

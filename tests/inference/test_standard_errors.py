@@ -79,7 +79,7 @@ def test_a_tiny_sample_with_an_unanswered_item(mixed, method):
 
 
 def test_active_constraints_are_named():
-    fit = cdmref.fit(*cdmref.example("ecpe"), starts=1)
+    fit = cdmref.fit(*cdmref.example("ecpe"), method="BMM", starts=1)
     item = cdmref.standard_errors(fit).loc["E1"]
     assert item["note"].tolist() == ["tied", "tied", "", ""]
     assert item.loc["10", "se"] > 2 * item.loc["00", "se"]
@@ -97,8 +97,8 @@ def test_vb_errors_exceed_the_mean_field_ones():
 def test_frequencies_equal_repeated_rows(mixed, information):
     rows, counts = mixed.responses[:300], 1 + np.arange(300) % 3
     fits = (
-        cdmref.fit(rows, mixed.q, frequencies=counts, starts=1),
-        cdmref.fit(rows.loc[rows.index.repeat(counts)], mixed.q, starts=1),
+        cdmref.fit(rows, mixed.q, frequencies=counts, method="BMM", starts=1),
+        cdmref.fit(rows.loc[rows.index.repeat(counts)], mixed.q, method="BMM", starts=1),
     )
     pd.testing.assert_frame_equal(
         *(cdmref.standard_errors(f, information, replications=5) for f in fits)

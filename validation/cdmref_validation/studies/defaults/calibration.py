@@ -43,12 +43,19 @@ def _rejections(drawn: Generated, condition: Condition, seed: int) -> Iterator[R
                 yield {**labels, "rejected": rejected, "untested": untested}
 
 
+def _replications(condition: Condition) -> int:
+    """Most where the Wald test fails. Each data set takes a run of the sampler."""
+    if condition["generating_model"] not in STUDIED_MODELS:
+        return 10
+    return 100 if condition["quality"] == "low" else 40
+
+
 STUDY = Study(
     "calibrated",
     generate=generate,
     analyses={"calibrated": _rejections},
     factors={**FACTORS, "generating_model": (*REDUCED_MODELS, MIXED)},
-    replications=lambda condition: 200 if condition["generating_model"] in STUDIED_MODELS else 20,
+    replications=_replications,
     seed=20163,
 )
 

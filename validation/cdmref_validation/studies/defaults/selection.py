@@ -21,7 +21,7 @@ from cdmref_validation.studies.reproduction import Reproduction, Results, Sectio
 from cdmref_validation.studies.selection.design import FACTORS, REDUCED_MODELS
 from cdmref_validation.studies.selection.procedure import fit_as_published, select_as_published
 
-_LEAST_WITH_POOR_ITEMS = 40.2
+_LEAST_WITH_POOR_ITEMS, _GOAL_WITH_POOR_ITEMS = 40.2, 44.0
 _DEFAULT, _PAPERS = "pooled", "wald-simplest"
 
 
@@ -67,6 +67,12 @@ def _claims(table: pd.DataFrame) -> Iterator[Claim]:
         f"The mean over Table 4's low-quality cells is at least {_LEAST_WITH_POOR_ITEMS}%.",
         f"{found.mean:.2f} ± {found.mcse:.2f}.",
         found.mean >= _LEAST_WITH_POOR_ITEMS,
+    )
+    yield topic.holds(
+        f"With poor items it classifies {_GOAL_WITH_POOR_ITEMS:g}% of profiles rightly.",
+        "The mean over the same cells is not 2 MCSE below that.",
+        f"{found.mean:.2f} ± {found.mcse:.2f}.",
+        found.mean + 2 * found.mcse >= _GOAL_WITH_POOR_ITEMS,
     )
     for tests, cells in ("one-model", table[~is_mixed]), ("mixed", table[is_mixed]):
         for quality in FACTORS["quality"]:
