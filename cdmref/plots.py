@@ -8,6 +8,7 @@ from cdmref.report.plots.estimation import convergence, optima, path
 from cdmref.report.plots.items import item_probabilities
 from cdmref.report.plots.mastery import class_proportions, mastery, prevalence
 from cdmref.report.plots.mesa import mesa
+from cdmref.report.plots.predictive import predictive_check
 from cdmref.report.plots.residuals import residuals
 
 __all__ = [
@@ -19,6 +20,7 @@ __all__ = [
     "mesa",
     "optima",
     "path",
+    "predictive_check",
     "prevalence",
     "residuals",
 ]

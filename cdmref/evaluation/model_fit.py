@@ -1,6 +1,7 @@
 """Whether the model as a whole reproduces the answers."""
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +13,7 @@ from cdmref.estimation.result import Fit
 from cdmref.evaluation.m2 import m2
 from cdmref.evaluation.pairs import Margins, margins_by_group
 from cdmref.evaluation.result import Evaluation, p_text
-from cdmref.inference.refitting import require_fit
+from cdmref.inference.refitting import posterior_mode, require_fit
 from cdmref.parallel import one_blas_thread
 from cdmref.progress import Progress
 from cdmref.tables import Display
@@ -39,6 +40,8 @@ class ModelFit(Evaluation):
         The pairs of items used, and those that can show nothing, over all groups.
     note
         Why there is no M2, in which case it, ``p`` and RMSEA are NaN; otherwise empty.
+    refitted
+        Whether all this is of the posterior mode, found from a Gibbs fit.
     """
 
     m2: float
@@ -51,6 +54,7 @@ class ModelFit(Evaluation):
     n_pairs: int
     n_pairs_left_out: int
     note: str
+    refitted: bool = False
 
     def summary(self) -> Display:
         """The test and the two measures of misfit."""
@@ -68,7 +72,7 @@ class ModelFit(Evaluation):
         facts["Item pairs"] = f"{self.n_pairs:,}"
         if self.n_pairs_left_out:
             facts["Item pairs"] += f"; {self.n_pairs_left_out:,} more have no answers to compare"
-        return facts
+        return facts | ({"Computed at": "the posterior mode (BMM)"} if self.refitted else {})
 
     def tables(self) -> dict[str, pd.DataFrame]:
         """``statistics``, with one row."""
@@ -90,6 +94,9 @@ def model_fit(fit: Fit, *, progress: bool | None = None) -> ModelFit:
     Fixed probabilities are tested too, as no parameter moves them. A shared effect counts once. An
     effect that a lasso removed is no parameter, so the test is of the model with those zeros.
 
+    A Gibbs fit's model is tested at its posterior mode (BMM). The posterior means are shrunk, which
+    in a small sample would make M2 too low, and leave more of SRMSR than chance is allowed.
+
     RMSEA is sqrt(max(M2 - df, 0) / (n df)). Here n is the mean effective number of people behind
     an item or pair, which is N for one group with complete, unweighted data. In SRMSR a pair counts
     by its effective number of people.
@@ -102,6 +109,9 @@ def model_fit(fit: Fit, *, progress: bool | None = None) -> ModelFit:
     (509, 325, 0.0316)
     """
     require_fit(fit)
+    given = fit
+    with suppress(InputError):  # a prior without a mode; M2 holds for any consistent estimates
+        fit = posterior_mode(fit)
     groups = margins_by_group(fit)
     with Progress("Computing M2", None, progress):
         usable = np.concatenate([margins.usable for margins in groups])
@@ -110,7 +120,7 @@ def model_fit(fit: Fit, *, progress: bool | None = None) -> ModelFit:
             test = m2(fit, groups)
         except InputError as reason:
             nan = math.nan
-            return ModelFit(nan, 0, nan, nan, (nan, nan), *pairs, str(reason))
+            return ModelFit(nan, 0, nan, nan, (nan, nan), *pairs, str(reason), fit is not given)
     statistic, df = test.statistic, test.df
     excesses = (
         max(statistic - df, 0.0),
@@ -119,7 +129,7 @@ def model_fit(fit: Fit, *, progress: bool | None = None) -> ModelFit:
     )
     rmsea, lower, upper = (math.sqrt(excess / (test.people * df)) for excess in excesses)
     p = float(special.chdtrc(df, statistic))
-    return ModelFit(statistic, df, p, rmsea, (lower, upper), *pairs, "")
+    return ModelFit(statistic, df, p, rmsea, (lower, upper), *pairs, "", fit is not given)
 
 
 def _srmsr(fit: Fit, groups: list[Margins]) -> tuple[float, float]:

@@ -11,6 +11,7 @@ from cdmref.estimation.coverage import effective_sizes
 from cdmref.estimation.result import Fit
 from cdmref.estimation.summary import group_title
 from cdmref.estimation.wording import names_by_group, pair_names
+from cdmref.evaluation import predictive
 from cdmref.evaluation.accuracy import ClassificationAccuracy
 from cdmref.evaluation.hierarchy import HierarchyTest
 from cdmref.evaluation.identifiability import QCheck, governing_model, restrictions
@@ -28,6 +29,7 @@ FINE, REVIEW, PROBLEM, NOTE, SKIPPED = "fine", "review", "problem", "note", "ski
 # Customary lines. They set a finding's tone, and its text gives the figures.
 LEVEL, CLOSE_FIT, USABLE_ACCURACY, WEAK_ITEM = 0.05, 0.05, 0.8, 0.2
 _NAMES_SHOWN = 6
+_DISAGREEING = 1.1  # the R-hat that Gelman et al. (2013) still accept
 
 type _Said = tuple[str, str]
 
@@ -44,16 +46,26 @@ class Finding:
 
 def find(analysis: Outcomes) -> list[Finding]:
     """A finding for each step, in the order of the report."""
-    findings, too_few = [], analysis.fit.diagnostics.excess_parameters
+    findings = []
     for step, (title, describe) in _STEPS.items():
         if (result := getattr(analysis, step)) is None:
             findings.append(Finding(step, title, SKIPPED, analysis.skipped[step]))
             continue
         tone, text = describe(result, analysis)
-        if tone == FINE and too_few and step != "q_check":
+        if tone == FINE and _rests_on_too_few(step, analysis):
             tone, text = NOTE, f"{text} With so few people, that shows little."
         findings.append(Finding(step, title, tone, text))
     return findings
+
+
+def _rests_on_too_few(step: str, analysis: Outcomes) -> bool:
+    """With more parameters than people tests have little power, but a posterior allows for it."""
+    fit, accuracy = analysis.fit, analysis.accuracy
+    if step == "q_check" or (step == "accuracy" and accuracy and accuracy.method == "posterior"):
+        return False
+    if fit.posterior is None:
+        return bool(fit.diagnostics.excess_parameters)
+    return step != "fit" and fit.n_parameters >= round(effective_sizes(fit.require_data()).sum())
 
 
 def _names(names: Iterable[object]) -> str:
@@ -128,18 +140,22 @@ def _verdict(check: QCheck, fit: Fit, subject: str, governing: str) -> _Said:
 
 def _fit(fit: Fit, _: Outcomes) -> _Said:
     found = fit.diagnostics
-    if not fit.converged and not fit.is_given:
+    if not fit.converged and not fit.is_given and fit.posterior is None:
         return PROBLEM, "The fit did not converge, so nothing below should be relied on."
     if attributes := found.uninformative_attributes:
         return PROBLEM, f"Mastering {_names(attributes)} does not make right answers likelier."
-    n_best = 0 if fit.is_given else int(found.optima["count"].iloc[0])
+    n_best = int(found.optima["count"].iloc[0]) if len(found.optima) else 0
     text = f"Converged; {n_best} of {counted(found.n_starts, 'start')} reached this optimum."
     if fit.is_given:
         text = "The values were given, and are not checked to be an optimum."
+    elif fit.posterior is not None:
+        text = _chains(fit)
     if n_zeroed := fit.coverage.n_parameters - fit.n_parameters:
         text += f" {fit.method} removed {counted(n_zeroed, 'effect')}."
     worries = list(unsupported(found))
-    tone = PROBLEM if worries else REVIEW
+    tone = PROBLEM if worries or (found.r_hat or 1.0) > _DISAGREEING else REVIEW
+    if fit.posterior is not None and not fit.converged:
+        worries.insert(0, _unmet_goals(fit))
     if unanswered := found.unanswered_items:
         worries.append(f"There are no answers to {_names(unanswered)}.")
     if names := names_by_group(found.unanswered_in_group):
@@ -155,6 +171,35 @@ def _fit(fit: Fit, _: Outcomes) -> _Said:
     if fit.path is not None and fit.path["chosen"].iloc[[0, -1]].any():
         worries.append("BIC is least at an end of the path, and may be less beyond it.")
     return tone if worries else NOTE if fit.is_given else FINE, " ".join([text, *worries])
+
+
+def _chains(fit: Fit) -> str:
+    posterior = fit.require_draws()[0]
+    state = "agree" if fit.converged else "did not converge"
+    return (
+        f"The {len(posterior.loglik)} chains {state}: the largest R-hat is {posterior.r_hat:.3f}, "
+        f"and the least effective size {int(posterior.effective_size):,}."
+    )
+
+
+def _unmet_goals(fit: Fit) -> str:
+    if fit.require_draws()[0].r_hat > _DISAGREEING:
+        return "They disagree, so another seed may change what follows. Raise max_iter."
+    return "They roughly agree, but the intervals carry Monte Carlo error. Raise max_iter."
+
+
+def _predictive(result: predictive.PredictiveCheck, analysis: Outcomes) -> _Said:
+    checks = {"the total scores": result.score_p, "the associations of item pairs": result.pairs_p}
+    described = {f"{name} ({p_text(p)})": p for name, p in checks.items() if pd.notna(p)}
+    failed = [name for name, p in described.items() if p < LEVEL]
+    passed = [name for name in described if name not in failed]
+    verdicts = [f"does not reproduce {' or '.join(failed)}"] * bool(failed)
+    verdicts += [f"reproduces {' and '.join(passed)}"] * bool(passed)
+    text = f"The model {', but '.join(verdicts)}."
+    if len(misfits := result.pairs[result.pairs["adjusted_p"] < LEVEL]):
+        worst = pair_name(analysis.fit, misfits["z"].abs().nlargest(1).index[0])
+        text += f" {counted(len(misfits), 'pair stands', 'pairs stand')} out, most of all {worst}."
+    return REVIEW if failed or len(misfits) else FINE, f"{text} {result.note}".strip()
 
 
 def _model_fit(result: ModelFit, analysis: Outcomes) -> _Said:
@@ -193,7 +238,7 @@ def _item_fit(result: ItemFit, analysis: Outcomes) -> _Said:
     return REVIEW if n_misfits or len(weak) else FINE if n_tested else NOTE, text
 
 
-def _q_validation(result: QValidation, _: Outcomes) -> _Said:
+def _q_validation(result: QValidation, analysis: Outcomes) -> _Said:
     changes = result.changes
     unjudged = result.items.index[result.items["original_pvaf"].isna()]
     if changes.empty and len(unjudged):
@@ -206,9 +251,11 @@ def _q_validation(result: QValidation, _: Outcomes) -> _Said:
         f"{item} ({'; '.join(f'{verb} {row[verb]}' for verb in ('add', 'drop') if row[verb])})"
         for item, row in changes.iterrows()
     )
+    by_chance = " With so few people, chance alone suggests many."
     return REVIEW, (
         f"A change is suggested for {counted(len(changes), 'item')}: {_names(described)}. "
-        f"None has been applied. {result.note}"
+        f"None has been applied.{by_chance * _rests_on_too_few('q_validation', analysis)} "
+        f"{result.note}"
     ).strip()
 
 
@@ -224,6 +271,10 @@ def _selection(result: Selection, analysis: Outcomes) -> _Said:
         f"For the {counted(int(chosen.sum()), kind)} on several attributes the data favour "
         f"{', '.join(f'{model} ({count})' for model, count in chosen.items())}."
     )
+    if result.probabilities is not None and len(best := result.probabilities.max(axis=1).dropna()):
+        text += f" The mean probability of those choices is {best.mean():.0%}."
+    if analysis.fit.model_probabilities is not None:
+        return NOTE, f"{text} The fit averages over the models, so there is no need to choose."
     if analysis.comparison is not None:
         fitted, selected = analysis.comparison["bic"]
         text += f" BIC would go from {fitted:,.1f} to {selected:,.1f}."
@@ -240,6 +291,8 @@ def _accuracy(result: ClassificationAccuracy, _: Outcomes) -> _Said:
         text = f"Mastery is classified rightly for {each.min():.0%} of people"
     elif pd.notna(result.profile):
         text += f", and whole profiles for {result.profile:.0%}"
+    if result.note and result.replications:
+        return REVIEW, f"{text}. That is likely too high, as it is judged under {result.basis}."
     if result.note:
         return REVIEW, f"{text}. Do not rely on this before reading the finding on the estimates."
     return FINE if each.min() >= USABLE_ACCURACY else REVIEW, f"{text}."
@@ -284,6 +337,7 @@ _STEPS: dict[str, tuple[str, Callable[[Any, Outcomes], _Said]]] = {
     "fit": ("Estimates", _fit),
     "model_fit": ("Model fit", _model_fit),
     "item_fit": ("Item fit", _item_fit),
+    "predictive_check": ("Predictive checks", _predictive),
     "q_validation": ("Q validation", _q_validation),
     "selection": ("Item models", _selection),
     "accuracy": ("Classification", _accuracy),

@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from cdmref.errors import InputError
 from cdmref.estimation.result import Fit
 from cdmref.estimation.summary import estimable_structure, facts
+from cdmref.evaluation import predictive
 from cdmref.evaluation.accuracy import ClassificationAccuracy
 from cdmref.evaluation.hierarchy import HierarchyTest
 from cdmref.evaluation.identifiability import QCheck
@@ -21,10 +22,11 @@ from cdmref.report.analysis.findings import CLOSE_FIT, LEVEL, SKIPPED, find, pai
 from cdmref.report.analysis.folder import MOST_ROWS
 from cdmref.report.analysis.outcomes import Outcomes
 from cdmref.report.page import render
-from cdmref.report.plots.estimation import path
+from cdmref.report.plots.estimation import convergence, path
 from cdmref.report.plots.items import item_probabilities
 from cdmref.report.plots.mastery import class_proportions, prevalence
 from cdmref.report.plots.mesa import mesa
+from cdmref.report.plots.predictive import predictive_check
 from cdmref.report.plots.residuals import residuals
 
 _MOST_ROWS, _MOST_PAIRS, _MOST_MESAS = 200, 12, 16
@@ -118,6 +120,14 @@ def _q_check(check: QCheck, analysis: Outcomes) -> _Blocks:
 
 def _fit(fit: Fit, analysis: Outcomes) -> _Blocks:
     yield _Block("", facts=fit.diagnostics.findings())
+    if (mixing := fit.diagnostics.mixing) is not None:
+        yield _figure("Chains that have converged overlap, and do not drift.", convergence, fit)
+        table = mixing.round({"effective_size": 0}).astype({"effective_size": "Int64"})
+        yield _table(
+            "R-hat and effective size of each quantity, the slowest first.",
+            table.rename(columns={"r_hat": "R-hat"}),
+            folded=True,
+        )
     yield _figure("", prevalence, fit)
     yield _figure("", class_proportions, fit)
     if len(structure := estimable_structure(fit)):
@@ -137,8 +147,11 @@ def _fit(fit: Fit, analysis: Outcomes) -> _Blocks:
         yield _Block(f"There are no standard errors. {analysis.skipped['standard_errors']}")
         yield _figure("", item_probabilities, fit, None, False)
         return
-    yield _figure("Lines are 95% intervals.", item_probabilities, fit, None, errors)
-    yield _table("Item probabilities with their standard errors", errors, folded=True)
+    kind, spread = "", "standard errors"
+    if fit.posterior is not None:
+        kind, spread = " posterior", "posterior standard deviations (se) and intervals"
+    yield _figure(f"Lines are 95%{kind} intervals.", item_probabilities, fit, None, errors)
+    yield _table(f"Item probabilities with their {spread}", errors, folded=True)
 
 
 def _model_fit(result: ModelFit, _: Outcomes) -> _Blocks:
@@ -181,6 +194,22 @@ def _item_fit(result: ItemFit, analysis: Outcomes) -> _Blocks:
     yield _table("Share right, RMSD and discrimination of each item", items, folded=True)
 
 
+def _predictive(result: predictive.PredictiveCheck, analysis: Outcomes) -> _Blocks:
+    yield _Block(
+        "Each replicate is a new data set, drawn from the model. A p-value is the share of them "
+        "that stray as far as the real data. In a large sample even slight misfit makes it small, "
+        "so look at the size of the differences.",
+        facts=result.facts(),
+    )
+    yield _figure("", predictive_check, result)
+    if len(worst := predictive.worst_pairs(result, _MOST_PAIRS)):
+        yield _table(
+            "The log odds ratios furthest from their replicates",
+            worst.set_axis([pair_name(analysis.fit, label) for label in worst.index]),
+            folded=True,
+        )
+
+
 def _q_validation(result: QValidation, _: Outcomes) -> _Blocks:
     def readable(table: pd.DataFrame) -> pd.DataFrame:
         return table.rename(columns=lambda name: name.replace("pvaf", "PVAF"))
@@ -212,16 +241,17 @@ def _q_validation(result: QValidation, _: Outcomes) -> _Blocks:
 
 def _selection(result: Selection, analysis: Outcomes) -> _Blocks:
     p = result.tests["p"].unstack().add_prefix("p ")
-    choices = {"fitted": analysis.fit.models, "favoured": result.models}
-    if result.probabilities is not None:
-        choices["probability"] = result.probabilities.max(axis="columns")
+    choices = pd.DataFrame({"fitted": analysis.fit.models, "favoured": result.models}).loc[p.index]
+    is_averaged = analysis.fit.model_probabilities is not None
+    use = "averages over them" if is_averaged else "uses the fitted models"
     yield _table(
-        "Each item's most probable model, and the test of each reduced model against the saturated "
-        "one. The rest of this report uses the fitted models.",
-        pd.DataFrame(choices).loc[p.index].join(p),
+        f"Each item's posterior probability of each model. The rest of this report {use}.",
+        choices if result.probabilities is None else choices.join(result.probabilities),
     )
+    yield _table("The test of each reduced model against the saturated one", p, folded=True)
     if (comparison := analysis.comparison) is not None:
-        yield _table("Both sets of models, each with its method.", _criteria(comparison))
+        caption = "Both sets of models at the maximum of their likelihood, each with its method."
+        yield _table(caption, _criteria(comparison))
     else:
         yield _Block(f"The two sets are not compared. {analysis.skipped['comparison']}")
 
@@ -231,11 +261,12 @@ def _accuracy(result: ClassificationAccuracy, _: Outcomes) -> _Blocks:
         f"For whole profiles, accuracy is {result.profile:.3f} and consistency "
         f"{result.profile_consistency:.3f}. "
     )
+    corrected = f", and corrected for optimism from {result.replications} simulated samples"
     yield _table(
         "Accuracy is the share classified rightly, and consistency the share that a parallel test "
         "would classify alike. Sensitivity and specificity are the accuracy among masters and "
-        f"among others. All are corrected for optimism, from {result.replications} simulated "
-        f"samples. {whole * pd.notna(result.profile)}{result.note}",
+        f"among others. All are judged under {result.basis}{corrected * bool(result.replications)}. "
+        f"{whole * pd.notna(result.profile)}{result.note}",
         result.by_attribute,
     )
     if len(largest := result.by_profile.dropna(how="all").sort_values("share", ascending=False)):
@@ -266,6 +297,7 @@ _SECTIONS: dict[str, Callable[[Any, Outcomes], _Blocks]] = {
     "fit": _fit,
     "model_fit": _model_fit,
     "item_fit": _item_fit,
+    "predictive_check": _predictive,
     "q_validation": _q_validation,
     "selection": _selection,
     "accuracy": _accuracy,

@@ -10,6 +10,7 @@ from cdmref.evaluation.hierarchy import HierarchyTest
 from cdmref.evaluation.identifiability import QCheck
 from cdmref.evaluation.item_fit import ItemFit
 from cdmref.evaluation.model_fit import ModelFit
+from cdmref.evaluation.predictive import PredictiveCheck
 from cdmref.evaluation.q_validation import QValidation
 from cdmref.inference.selection import Selection
 
@@ -26,6 +27,7 @@ class Outcomes:
     comparison: pd.DataFrame | None
     model_fit: ModelFit | None
     item_fit: ItemFit | None
+    predictive_check: PredictiveCheck | None
     accuracy: ClassificationAccuracy | None
     hierarchy_test: HierarchyTest | None
     dif: pd.DataFrame | None

@@ -15,12 +15,14 @@ from cdmref.estimation.cautions import without_fit_warnings
 from cdmref.estimation.given import from_parameters
 from cdmref.estimation.result import Fit
 from cdmref.estimation.summary import estimable_structure, people_table
-from cdmref.evaluation.accuracy import classification_accuracy
+from cdmref.evaluation.accuracy import ClassificationAccuracy, classification_accuracy
 from cdmref.evaluation.dif import dif
 from cdmref.evaluation.hierarchy import HierarchyTest, hierarchy_test
 from cdmref.evaluation.identifiability import check_answered
 from cdmref.evaluation.item_fit import item_fit
+from cdmref.evaluation.judging import judge_of
 from cdmref.evaluation.model_fit import model_fit
+from cdmref.evaluation.predictive import predictive_check
 from cdmref.evaluation.q_validation import QValidation, validate_q
 from cdmref.evaluation.result import Evaluation
 from cdmref.files import PathLike
@@ -79,6 +81,8 @@ class Analysis(Outcomes, Evaluation):
         optional = {
             "fixed": fixed,
             "path": fit.path,
+            "mixing": fit.diagnostics.mixing,
+            "model_probabilities": None if self.selection is None else self.selection.probabilities,
             "comparison": self.comparison,
             "dif": self.dif,
         }
@@ -132,7 +136,8 @@ def analyze(
     Examples
     --------
     >>> import cdmref
-    >>> analysis = cdmref.analyze(*cdmref.example("ecpe"))
+    >>> responses, q = cdmref.example("ecpe")
+    >>> analysis = cdmref.analyze(responses[:300], q)
     >>> analysis.model_fit.df, analysis.skipped["dif"]
     (325, 'No groups of people were given.')
     """
@@ -141,7 +146,6 @@ def analyze(
     else:
         fit = from_parameters(responses, q, parameters, seed=seed, **options)
     results: dict[str, Any] = {}
-    drawing: dict[str, Any] = {"seed": seed, "progress": False}
     steps: dict[str, Callable[[], object]] = {
         "q_check": lambda: check_answered(fit),
         "q_validation": lambda: _validate(fit),
@@ -150,9 +154,8 @@ def analyze(
         "comparison": lambda: _compare(fit, results["selection"]),
         "model_fit": lambda: model_fit(fit, progress=False),
         "item_fit": lambda: item_fit(fit, progress=False),
-        "accuracy": lambda: classification_accuracy(
-            fit, replications=_ACCURACY_REPLICATIONS, **drawing
-        ),
+        "predictive_check": lambda: predictive_check(fit, seed=seed, progress=False),
+        "accuracy": lambda: _accuracy(fit),
         "hierarchy_test": lambda: _test_hierarchy(fit),
         "dif": lambda: _dif(fit),
     }
@@ -187,6 +190,12 @@ def _compare(fit: Fit, selection: Selection | None) -> pd.DataFrame:
     table = compare(fitted=fit, selected=selection.fit, progress=False)
     # The models were chosen on these data, so their likelihood ratio would not be a test.
     return table[["method", "loglik", "n_parameters", "aic", "bic"]]
+
+
+def _accuracy(fit: Fit) -> ClassificationAccuracy:
+    """Where the sampler cannot serve, refits measure the optimism."""
+    replications = _ACCURACY_REPLICATIONS * judge_of(fit, fit.seed, False).is_overconfident
+    return classification_accuracy(fit, replications=replications, seed=fit.seed, progress=False)
 
 
 def _test_hierarchy(fit: Fit) -> HierarchyTest:

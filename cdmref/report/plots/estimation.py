@@ -3,29 +3,34 @@
 from collections.abc import Sequence
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, NullLocator
 
 from cdmref.errors import InputError, whole_number
 from cdmref.estimation.result import Fit
-from cdmref.report.plots import style
+from cdmref.report.plots import chains, style
 from cdmref.tables import counted
 
 _OBJECTIVE_ROUNDING = 1e-14  # relative; smaller differences between objectives are noise
 _LONG_RUN = 300  # updates; beyond this they are counted on a logarithmic axis
 _NEAR_THE_BEST = 10  # in an information criterion; the axis is logarithmic beyond
 _MOST_TICKS = 8
+_CLIMBS_HEIGHT, _TRACE_HEIGHT = 3.0, 1.75
 
 
 @style.styled
 def convergence(fits: Fit | Sequence[Fit], labels: Sequence[str] | None = None) -> Figure:
-    """Plot how far the objective was below its final value after each update.
+    """Plot a sampler's chains, or how far an objective was below its final value after each update.
+
+    A Gibbs fit shows the log-likelihood, and the prevalence on which its chains differ most.
+    Chains that have converged overlap, and do not drift.
 
     Parameters
     ----------
     fits
-        One fit or several. Each is drawn against its own final value, so that methods with
-        different objectives can share the axes.
+        One fit or several. Point fits share the axes, each drawn against its own final value.
     labels
         A name for each fit; by default its models and method.
 
@@ -44,9 +49,24 @@ def convergence(fits: Fit | Sequence[Fit], labels: Sequence[str] | None = None) 
         raise InputError("Give at least one fit and, with labels, one label for each fit.")
     for fit in fits:
         _require_estimated(fit)
-    figure = style.new_figure("Convergence", 3.8)
-    axes, names = figure.subplots(), []
-    for series, (fit, label) in enumerate(zip(fits, labels, strict=True)):
+    labelled = list(zip(fits, labels, strict=True))
+    points = [(fit, label) for fit, label in labelled if fit.posterior is None]
+    sampled = [(fit, label) for fit, label in labelled if fit.posterior is not None]
+    heights = [_CLIMBS_HEIGHT] * bool(points) + [_TRACE_HEIGHT] * 2 * len(sampled)
+    figure = style.new_figure("Convergence", 0.8 + sum(heights))
+    panels = list(figure.subplots(len(heights), squeeze=False, height_ratios=heights)[:, 0])
+    keys = _draw_climbs(panels.pop(0), points) if points else []
+    of_chains = [
+        chains.draw_traces(panels[2 * place : 2 * place + 2], *each)
+        for place, each in enumerate(sampled)
+    ]
+    style.legend_below(figure, *zip(*keys, *max(of_chains, key=len, default=[]), strict=True))
+    return figure
+
+
+def _draw_climbs(axes: Axes, labelled: list[tuple[Fit, str]]) -> list[tuple[Line2D, str]]:
+    names = []
+    for series, (fit, label) in enumerate(labelled):
         trace, look = fit.trace, style.look(series)
         gaps = trace.max() - trace
         gaps = gaps[gaps > _OBJECTIVE_ROUNDING * abs(fit.objective)]
@@ -63,7 +83,7 @@ def convergence(fits: Fit | Sequence[Fit], labels: Sequence[str] | None = None) 
         names.append(f"{label}: {counted(fit.n_iter, 'update')}{state}")
     if np.isfinite(axes.dataLim.y1):
         axes.set_yscale("log")
-    if max(fit.n_iter for fit in fits) > _LONG_RUN:
+    if max(fit.n_iter for fit, _ in labelled) > _LONG_RUN:
         axes.set_xscale("log")
     else:
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
@@ -72,13 +92,15 @@ def convergence(fits: Fit | Sequence[Fit], labels: Sequence[str] | None = None) 
         axis.set_minor_locator(NullLocator())
     axes.set(xlabel="Update", ylabel="Objective below its final value")
     axes.grid()
-    style.legend_below(figure, list(axes.lines), names)
-    return figure
+    return list(zip(axes.lines, names, strict=True))
 
 
 @style.styled
 def optima(fit: Fit, most: int = 20) -> Figure:
     """Plot the distinct optima that the starts reached, best first, and how often.
+
+    A Gibbs fit has no optima. It shows each chain's log-likelihoods instead, in which a chain that
+    is caught in another mode stands apart.
 
     Parameters
     ----------
@@ -90,11 +112,13 @@ def optima(fit: Fit, most: int = 20) -> Figure:
     Examples
     --------
     >>> import cdmref
-    >>> optima(cdmref.fit(*cdmref.example("ecpe"), starts=5)).get_suptitle()
+    >>> optima(cdmref.fit(*cdmref.example("ecpe"), method="BMM", starts=5)).get_suptitle()
     'Optima from 5 starts'
     """
     _require_estimated(fit)
     found, most = fit.diagnostics, whole_number("most", most, least=1)
+    if fit.posterior is not None:
+        return chains.chain_levels(fit)
     table = found.optima
     shown, rest = table[:most], table[most:]
     names = [

@@ -14,7 +14,7 @@ from cdmref.errors import InputError, listing
 from cdmref.estimation.result import Fit
 from cdmref.estimation.summary import group_title
 from cdmref.inference.intervals import standard_errors
-from cdmref.report.plots import style
+from cdmref.report.plots import chains, style
 
 _ROWS_IN_COLUMN = 28  # a further column starts beyond this, while there is room for one
 _MOST_COLUMNS = 4
@@ -38,9 +38,9 @@ def item_probabilities(
         The items to show; by default all.
     intervals
         ``True`` for the 95% intervals of :func:`cdmref.standard_errors`, ``False`` for none, or a
-        table like its result, with ``lower`` and ``upper``. A fit that was loaded without its
-        responses has none. An estimate without one has a hollow marker, and an item that nobody
-        answered has no marker. A fixed probability is a bar.
+        table like its result, with ``lower`` and ``upper``. A point fit that was loaded without
+        its responses has none. An estimate without one has a hollow marker, and an item that
+        nobody answered has no marker. A fixed probability is a bar.
 
     Examples
     --------
@@ -96,6 +96,9 @@ def _estimates(fit: Fit, intervals: bool | pd.DataFrame) -> pd.DataFrame:
     table["fixed"] = ~model.by_pattern(model.measurement.is_estimated).ravel()
     if intervals is True and fit.data is not None:
         intervals = standard_errors(fit)
+    elif intervals is True and fit.posterior is not None:
+        limits = chains.central(fit.posterior.right)[:, model.latent_of_pattern.ravel()]
+        table["lower"], table["upper"] = np.where(calibrated, limits, np.nan)
     if isinstance(intervals, pd.DataFrame):
         if not {"lower", "upper"} <= set(intervals) or intervals.index.names != table.index.names:
             raise InputError("intervals needs lower and upper, indexed like item_probabilities.")

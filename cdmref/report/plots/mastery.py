@@ -1,7 +1,7 @@
 """Who has mastered what: the population, and one person."""
 
 import textwrap
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.patheffects import AbstractPathEffect, withStroke
 
 from cdmref.errors import InputError, listing, whole_number
 from cdmref.estimation.classification import EVEN_ODDS
@@ -16,16 +17,17 @@ from cdmref.estimation.result import Fit
 from cdmref.estimation.summary import share_text, side_by_side
 from cdmref.inference.subsets import only
 from cdmref.io.reading import Table
-from cdmref.report.plots import style
+from cdmref.report.plots import chains, style
 from cdmref.tables import counted
 
 _NOTE_LETTERS = 80
 _BACKING = {"facecolor": "white", "linewidth": 0, "pad": 0.5}  # keeps lines out of the numbers
+_HALO: list[AbstractPathEffect] = [withStroke(linewidth=2.4, foreground="white")]  # on a dark bar
 
 
 @style.styled
 def class_proportions(fit: Fit, most: int = 32) -> Figure:
-    """Plot the share of the population with each profile.
+    """Plot the share of the population with each profile, and a Gibbs fit's 95% intervals.
 
     Parameters
     ----------
@@ -41,15 +43,18 @@ def class_proportions(fit: Fit, most: int = 32) -> Figure:
     >>> figure.axes[0].get_yticklabels()[-1].get_text()
     '111'
     """
-    shares, title = side_by_side(fit, fit.class_proportions), "Profile proportions"
+    estimates = fit.class_proportions
+    shares, title = side_by_side(fit, estimates), "Profile proportions"
     if shares.isna().all(axis=None):
         raise InputError("The class proportions are not estimable; see fit.diagnostics.")
     if len(shares) > whole_number("most", most, least=1):
         largest = shares.mean(axis="columns").nlargest(most)
         title += f": the {most} largest of {len(shares):,}, together {largest.sum():.0%}"
         shares = shares.loc[largest.index]
-    figure, axes = _bars(title, shares, "Share of the population", fit)
-    axes.set_xlim(0, 1.12 * np.nanmax(shares))
+    limits = [] if fit.posterior is None else _limits(fit, estimates, fit.posterior.proportions)
+    limits = [each.loc[shares.index] for each in limits]
+    figure, axes = _bars(title, shares, "Share of the population", fit, limits)
+    axes.set_xlim(0, 1.12 * np.nanmax([shares, *limits]))
     order = ", ".join(map(style.short, fit.q.columns))
     axes.set_title(textwrap.fill(f"Digits: {order}", _NOTE_LETTERS), fontsize=8, color=style.MUTED)
     return figure
@@ -59,14 +64,19 @@ def class_proportions(fit: Fit, most: int = 32) -> Figure:
 def prevalence(fit: Fit) -> Figure:
     """Plot the share of the population that has mastered each attribute.
 
+    A Gibbs fit has 95% intervals too.
+
     Examples
     --------
     >>> import cdmref
     >>> prevalence(cdmref.fit(*cdmref.example("ecpe"))).get_suptitle()
     'Attribute prevalence'
     """
-    shares = side_by_side(fit, fit.prevalence)
-    figure, axes = _bars("Attribute prevalence", shares, "Share with mastery", fit)
+    shares, limits = side_by_side(fit, fit.prevalence), []
+    if fit.posterior is not None:
+        draws = fit.posterior.proportions @ fit.specification.profiles.astype(np.float32)
+        limits = _limits(fit, fit.prevalence, draws)
+    figure, axes = _bars("Attribute prevalence", shares, "Share with mastery", fit, limits)
     axes.set_xlim(0, 1)
     return figure
 
@@ -114,8 +124,17 @@ def mastery(fit: Fit, person: Hashable, responses: Table | None = None, **readin
     return figure
 
 
+def _limits(fit: Fit, estimates: pd.Series, draws: np.ndarray) -> list[pd.DataFrame]:
+    """The lower and the upper ones, laid out like the bars."""
+    return [side_by_side(fit, estimates * 0 + each) for each in chains.central(draws)]
+
+
 def _bars(
-    title: str, table: pd.DataFrame, meaning: str, fit: Fit | None = None
+    title: str,
+    table: pd.DataFrame,
+    meaning: str,
+    fit: Fit | None = None,
+    limits: Sequence[pd.DataFrame] = (),
 ) -> tuple[Figure, Axes]:
     """A row of bars for each row of the table, with their values, and a legend of any groups."""
     n_rows, n_series = table.shape
@@ -132,10 +151,18 @@ def _bars(
             edgecolor="white",
             linewidth=0,
         )
-        axes.bar_label(bars, list(map(share_text, values)), padding=3, fontsize=8, bbox=_BACKING)
+        labels = axes.bar_label(
+            bars, list(map(share_text, values)), padding=3, fontsize=8, bbox=_BACKING
+        )
+        if limits:
+            lower, upper = (each.iloc[:, series] for each in limits)
+            rows = np.arange(n_rows) + offset
+            axes.hlines(rows, lower, upper, color=style.INK, linewidth=1, path_effects=_HALO)
+            for label, end, row in zip(labels, np.fmax(upper, values.fillna(0)), rows, strict=True):
+                label.xy = end, row
         handles.append(bars[0])
     style.label_rows(axes, table.index.tolist())
-    axes.set_xlabel(meaning)
+    axes.set_xlabel(meaning + f", with its {chains.INTERVAL}" * bool(limits))
     if fit is not None and fit.groups is not None:
         name = fit.specification.groups.name if isinstance(fit.groups[0], str) else None
         style.legend_below(figure, handles, table.columns.tolist(), name)
