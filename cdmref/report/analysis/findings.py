@@ -193,9 +193,8 @@ def _predictive(result: predictive.PredictiveCheck, analysis: Outcomes) -> _Said
     described = {f"{name} ({p_text(p)})": p for name, p in checks.items() if pd.notna(p)}
     failed = [name for name, p in described.items() if p < LEVEL]
     passed = [name for name in described if name not in failed]
-    verdicts = [f"does not reproduce {' or '.join(failed)}"] * bool(failed)
-    verdicts += [f"reproduces {' and '.join(passed)}"] * bool(passed)
-    text = f"The model {', but '.join(verdicts)}."
+    verdicts = [f"The model does not reproduce {' or '.join(failed)}."] * bool(failed)
+    text = " ".join(verdicts + [f"No misfit is detected in {' or '.join(passed)}."] * bool(passed))
     if len(misfits := result.pairs[result.pairs["adjusted_p"] < LEVEL]):
         worst = pair_name(analysis.fit, misfits["z"].abs().nlargest(1).index[0])
         text += f" {counted(len(misfits), 'pair stands', 'pairs stand')} out, most of all {worst}."
@@ -272,7 +271,7 @@ def _selection(result: Selection, analysis: Outcomes) -> _Said:
         f"{', '.join(f'{model} ({count})' for model, count in chosen.items())}."
     )
     if result.probabilities is not None and len(best := result.probabilities.max(axis=1).dropna()):
-        text += f" The mean probability of those choices is {best.mean():.0%}."
+        text += f" On average, a favoured model has a probability of {best.mean():.0%}."
     if analysis.fit.model_probabilities is not None:
         return NOTE, f"{text} The fit averages over the models, so there is no need to choose."
     if analysis.comparison is not None:

@@ -265,8 +265,8 @@ def _accuracy(result: ClassificationAccuracy, _: Outcomes) -> _Blocks:
     yield _table(
         "Accuracy is the share classified rightly, and consistency the share that a parallel test "
         "would classify alike. Sensitivity and specificity are the accuracy among masters and "
-        f"among others. All are judged under {result.basis}{corrected * bool(result.replications)}. "
-        f"{whole * pd.notna(result.profile)}{result.note}",
+        f"among others. All are judged under {result.basis}"
+        f"{corrected * bool(result.replications)}. {whole * pd.notna(result.profile)}{result.note}",
         result.by_attribute,
     )
     if len(largest := result.by_profile.dropna(how="all").sort_values("share", ascending=False)):
