@@ -30,33 +30,61 @@ def test_fit_prints_what_the_library_gives(run):
     assert status == 0
     expected = cdm.fit("responses.csv", "q.csv", model="DINA", method="EM")
     assert json.loads(output)["loglik"] == cdm.load("fit.json").loglik == expected.loglik
-    assert run("fit responses.csv q.csv")[1].startswith("GDINA by BMM")
+
+
+@pytest.mark.parametrize(
+    ("written", "method"),
+    [
+        ("", None),
+        ("--method gibbs --chains 2 --effective-size 50 --r-hat 1.2", cdm.Gibbs(2, 50, 1.2)),
+        ("--r-hat 1.1", cdm.Gibbs(r_hat=1.1)),
+    ],
+)
+def test_the_sampler_and_its_files_are_the_librarys(written, method, run):
+    status, output, errors = run(f"fit responses.csv q.csv --save f --classify p.csv {written}")
+    expected = cdm.fit("responses.csv", "q.csv", method=method)
+    assert (status, errors) == (0, "")
+    assert output.startswith("GDINA by Gibbs")
+    assert cdm.load("f").to_json() == expected.to_json()
+    np.testing.assert_allclose(pd.read_csv("p.csv").filter(like="probability"), expected.mastery())
+
+
+def test_the_command_takes_the_mode_of_very_many_people(run):
+    pd.read_csv("responses.csv").assign(people=100).to_csv("many.csv", index=False)
+    status, output, _ = run("fit many.csv q.csv --frequencies people")
+    assert (status, output[:12]) == (0, "GDINA by BMM")
+    assert "people are so many" in output
 
 
 def test_classifications_keep_names_as_text(run):
     named = pd.read_csv("responses.csv").assign(id=["007", "=1+1", *map(str, range(298))])
     named.to_csv("named.csv", index=False)
-    assert run("fit named.csv q.csv --id-column id --classify people.csv")[0] == 0
+    assert run("fit named.csv q.csv --method BMM --id-column id --classify people.csv")[0] == 0
     people = pd.read_csv("people.csv", dtype={"id": str})
     assert people["id"][:2].tolist() == ["007", "'=1+1"]
     assert (
         people["'=lexical"].tolist()
-        == cdm.fit("responses.csv", "q.csv").classify()["=lexical"].tolist()
+        == cdm.fit("responses.csv", "q.csv", method="BMM").classify()["=lexical"].tolist()
     )
 
 
-def test_a_fit_that_does_not_converge_fails(run):
-    status, output, errors = run("fit responses.csv q.csv --max-iter 2")
+@pytest.mark.parametrize("method", ["BMM", "Gibbs"])
+def test_a_fit_that_does_not_converge_fails(method, run):
+    status, output, errors = run(f"fit responses.csv q.csv --method {method} --max-iter 2 --save f")
     assert status == 1
     assert "NOT CONVERGED" in output
-    assert errors.startswith("Warning: BMM did not converge")
+    assert errors.startswith(f"Warning: {method} did not converge")
+    assert not cdm.load("f").converged
 
 
 def test_simulated_files_can_be_fitted(run):
     assert (
         run("simulate q.csv -n 2000 --guess 0.05,0.1 --slip 0.1 -o r.csv --profiles p.csv")[0] == 0
     )
-    recovered = cdm.fit("r.csv", "q.csv").classify().to_numpy() == pd.read_csv("p.csv").to_numpy()
+    recovered = (
+        cdm.fit("r.csv", "q.csv", method="BMM").classify().to_numpy()
+        == pd.read_csv("p.csv").to_numpy()
+    )
     assert recovered.mean() > 0.98
 
 
@@ -69,6 +97,8 @@ def test_simulated_files_can_be_fitted(run):
         ("fit responses.csv q.csv --save a.csv --classify a.csv", "same name"),
         ("fit responses.csv q.csv --save nowhere/fit.json", "does not exist"),
         ("fit responses.csv q.csv --hierarchy cohesive", "PREREQUISITE:ATTRIBUTE"),
+        ("fit responses.csv q.csv --method em --chains 2", "Only the method Gibbs takes chains"),
+        ("fit responses.csv q.csv --r-hat 0.9", "r_hat must be"),
         ("simulate q.csv --guess low", "--guess takes"),
         ("benchmark --suite none", "Unknown suite"),
     ],

@@ -12,7 +12,7 @@ from cdmref.io.user_code import load_object
 from cdmref_validation.benchmarks import extended
 
 OWN_CODE = (Path(__file__).parents[1] / "simulation/own_code.py").read_text()
-FIT = "fit responses.csv q.csv --starts 1"
+FIT = "fit responses.csv q.csv --method BMM --starts 1"  # a later --method replaces this one
 
 
 @pytest.fixture
@@ -23,7 +23,7 @@ def run(tmp_path, monkeypatch, command):
     q.to_csv("q.csv")
     cdm.simulate(q, 400).responses.to_csv("responses.csv", index=False)
     Path("mine.py").write_text(OWN_CODE)
-    bank = cdm.fit("responses.csv", "q.csv", model="DINA", starts=1)
+    bank = cdm.fit("responses.csv", "q.csv", model="DINA", method="BMM", starts=1)
     bank.save("bank.fit")
     bank.parameters.to_frame().to_csv("bank.csv", index=False)
     return command
@@ -55,7 +55,8 @@ def mine(name):
 def test_an_option_gives_what_the_library_gives(written, options, run):
     status, output, errors = run(f"{FIT} --json {written}")
     assert status == 0, errors
-    found, expected = json.loads(output), cdm.fit("responses.csv", "q.csv", starts=1, **options())
+    found = json.loads(output)
+    expected = cdm.fit("responses.csv", "q.csv", starts=1, **{"method": "BMM"} | options())
     assert found["objective"] == pytest.approx(expected.objective, rel=1e-10)
     assert (found["n_parameters"], found["method"]) == (expected.n_parameters, expected.method)
 

@@ -62,10 +62,12 @@ def test_names_stay_as_typed_and_in_order(write):
     names = ["z", "a", "8a", "00592"]
     answers = cdmref.simulate(np.ones((4, 1)), 200).responses.set_axis(names, axis="columns")
     q = write("item,01\n" + "".join(f"{name},1\n" for name in names), "q.csv")
-    fit = cdmref.fit(write(answers[names[::-1]].to_csv(index=False)), q, starts=1)
+    fit = cdmref.fit(write(answers[names[::-1]].to_csv(index=False)), q, method="BMM", starts=1)
     assert fit.item_probabilities.index.unique("item").tolist() == names
     assert fit.classify().columns.tolist() == ["01"]
-    assert fit.loglik == cdmref.fit(answers.to_numpy(), np.ones((4, 1)), starts=1).loglik
+    assert (
+        fit.loglik == cdmref.fit(answers.to_numpy(), np.ones((4, 1)), method="BMM", starts=1).loglik
+    )
 
 
 @pytest.mark.parametrize(

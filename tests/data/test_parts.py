@@ -21,7 +21,7 @@ LONG_FORM = {"id_column": "id", "item_column": "item", "answer_column": "value"}
 
 @pytest.fixture(scope="module")
 def fit():
-    return cdmref.fit(RESPONSES, Q, model="DINA", starts=1)
+    return cdmref.fit(RESPONSES, Q, model="DINA", method="BMM", starts=1)
 
 
 def test_a_spare_column_without_a_header(write, check):
@@ -73,7 +73,7 @@ def test_a_misspelt_item_is_not_unanswered(name, cell, fit):
 def test_fitting_and_loading_need_every_item(fit, tmp_path):
     fit.save(tmp_path / "fit.json")
     for call in (
-        lambda: cdmref.fit(RESPONSES.drop(columns="E1"), Q),
+        lambda: cdmref.fit(RESPONSES.drop(columns="E1"), Q, method="BMM"),
         lambda: cdmref.load(tmp_path / "fit.json", RESPONSES.drop(columns="E1")),
         lambda: fit.mastery(RESPONSES.add_prefix("post_")),
     ):

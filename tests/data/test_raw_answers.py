@@ -346,15 +346,15 @@ def test_letters_in_an_r_workspace_with_functions(check):
 @pytest.mark.parametrize("kind", ["letters", "zeros and ones", "truth"])
 def test_a_fit_keeps_its_key(kind, tmp_path):
     answers, q = raw(*KINDS[kind]), QMatrix(Q, key=KINDS[kind][1])
-    expected = cdmref.fit(SCORES, Q, starts=1).mastery()
-    fit = cdmref.fit(answers, pickle.loads(pickle.dumps(q)), starts=1)
+    expected = cdmref.fit(SCORES, Q, method="BMM", starts=1).mastery()
+    fit = cdmref.fit(answers, pickle.loads(pickle.dumps(q)), method="BMM", starts=1)
     fit.save(tmp_path / "fit.json")
     for each in (
         fit,
         cdmref.load(tmp_path / "fit.json"),
         cdmref.load(tmp_path / "fit.json", answers),
-        cdmref.fit(fit.data, fit.q, starts=1),
-        cdmref.fit(fit.data, fit.q, frequencies=np.ones(60), starts=1),
+        cdmref.fit(fit.data, fit.q, method="BMM", starts=1),
+        cdmref.fit(fit.data, fit.q, method="BMM", frequencies=np.ones(60), starts=1),
     ):
         np.testing.assert_allclose(each.mastery(answers), expected, atol=1e-6)
         np.testing.assert_allclose(each.mastery(answers.iloc[7]), expected[7:8], atol=1e-6)
@@ -380,14 +380,14 @@ def test_every_function_takes_a_key():
 def test_the_command_line(write, capsys):
     def output(*arguments, status=0):
         with pytest.raises(SystemExit) as stop:
-            main(["fit", *map(str, arguments), "--starts=1"])
+            main(["fit", *map(str, arguments), "--method=BMM", "--starts=1"])
         assert stop.value.code == status
         return capsys.readouterr().out
 
     q, key = write(Q.to_csv(), "q.csv"), write(ROWS, "key.csv")
     answers = write(raw().to_csv(index=False), "raw.csv")
     expected = output(answers, q, "--key", KEY)
-    assert f"{cdmref.fit(SCORES, Q, starts=1).loglik:.2f}" in expected
+    assert f"{cdmref.fit(SCORES, Q, method='BMM', starts=1).loglik:.2f}" in expected
     assert output(answers, q, "--key", key) == expected
     assert output(answers, write(Q.assign(key=list(KEY)).to_csv()), "--key=key") == expected
     other = write(raw().add_prefix("z").assign(age=9, room=1).to_csv(index=False))

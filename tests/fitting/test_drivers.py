@@ -80,9 +80,9 @@ def test_acceleration_and_stopping_are_the_same(answers, method):
 def test_the_readable_loop_is_the_one_that_runs(answers, monkeypatch):
     runs, iterate = [], em.iterate
     monkeypatch.setattr(em, "iterate", lambda *given: runs.append(1) or iterate(*given))
-    cdm.fit(answers, Q, starts=1)
+    cdm.fit(answers, Q, method="BMM", starts=1)
     assert not runs
-    cdm.fit(answers, Q, starts=1, algorithm=cdm.Algorithm(compiled=False))
+    cdm.fit(answers, Q, method="BMM", starts=1, algorithm=cdm.Algorithm(compiled=False))
     assert runs
 
 

@@ -53,7 +53,7 @@ def test_a_design_gives_the_built_in_model(responses, q, link, name, hierarchy, 
         return np.c_[main_effects(patterns) * 3, patterns.sum(axis=1), 0 * patterns]
 
     ours, theirs = (
-        cdm.fit(responses, q, model=model, hierarchy=hierarchy, starts=1)
+        cdm.fit(responses, q, model=model, method="BMM", hierarchy=hierarchy, starts=1)
         for model in (cdm.ItemModel("mine", with_spare_columns, link), name)
     )
     assert distance(ours, theirs) < 1e-7
@@ -63,13 +63,19 @@ def test_a_design_gives_the_built_in_model(responses, q, link, name, hierarchy, 
 
 def test_terms_are_named(responses, q):
     models = ["GDINA"] * 11 + [cdm.ItemModel("m", main_effects), cdm.ItemModel("c", counting)]
-    effects = cdm.fit(responses, q, model=models, starts=1).item_effects()
+    effects = cdm.fit(responses, q, model=models, method="BMM", starts=1).item_effects()
     assert list(effects["i11"].index) == ["intercept", "b", "c"]
     assert list(effects["i12"].index) == ["base", "gain of a {etc}"]
 
 
 def test_a_pattern_without_effects_is_held_at_the_links_zero(responses, q):
-    fit = cdm.fit(responses, q, model=cdm.ItemModel("bare", lambda rows: rows, "logit"), starts=1)
+    fit = cdm.fit(
+        responses,
+        q,
+        model=cdm.ItemModel("bare", lambda rows: rows, "logit"),
+        method="BMM",
+        starts=1,
+    )
     assert (fit.item_probabilities["i12", "000"], fit.n_parameters) == (0.5, q.sum().sum() + 7)
 
 
@@ -77,7 +83,7 @@ def test_shared_effects_are_one_parameter_in_each_group(responses, q):
     model = cdm.ItemModel(
         "same", lambda rows: counting(rows).set_axis(["a", "b"], axis=1), shared=True
     )
-    options = {"model": model, "groups": np.arange(600) % 2, "starts": 1}
+    options = {"model": model, "groups": np.arange(600) % 2, "method": "BMM", "starts": 1}
     assert cdm.fit(responses, q, **options).n_parameters == 2 + 14
     fit = cdm.fit(responses, q, free_items="all", **options)
     assert fit.n_parameters == 4 + 14
@@ -108,7 +114,7 @@ def test_a_bad_design_is_named(responses, q, design, message):
 
 
 def test_a_structure_gives_the_built_in_one(responses, q, distance):
-    options = {"groups": np.arange(600) % 2, "starts": 1}
+    options = {"groups": np.arange(600) % 2, "method": "BMM", "starts": 1}
     ours, theirs = (cdm.fit(responses, q, structure=s, **options) for s in (Pairs(), "loglinear"))
     assert distance(ours, theirs) < 1e-7
     pd.testing.assert_series_equal(
@@ -200,7 +206,7 @@ SAVED = {
 
 @pytest.mark.parametrize("options", SAVED.values(), ids=SAVED)
 def test_it_is_saved_whole(responses, q, options, tmp_path):
-    fit = cdm.fit(responses, q, starts=1, **options)
+    fit = cdm.fit(responses, q, starts=1, **{"method": "BMM"} | options)
     fit.save(tmp_path / "fit.json")
     loaded = cdm.load(tmp_path / "fit.json", responses)
     assert json.loads(loaded.to_json()) == json.loads(fit.to_json())
@@ -262,12 +268,14 @@ def test_an_update_outside_the_model_is_refused(responses, q, change, message):
 def test_users_code_is_read_anew_and_then_left_alone(responses, q):
     power = [1.0]
     model = cdm.ItemModel("power", lambda rows: counting(rows) ** power[0], "logit")
-    linear = cdm.fit(responses, q, model=model, starts=1)
+    linear = cdm.fit(responses, q, model=model, method="BMM", starts=1)
     power[0] = 3.0
-    assert abs(cdm.fit(responses, q, model=model, starts=1).loglik - linear.loglik) > 1
+    assert (
+        abs(cdm.fit(responses, q, model=model, method="BMM", starts=1).loglik - linear.loglik) > 1
+    )
 
     structure = Pairs()
-    fit = cdm.fit(responses, q, structure=structure, starts=1)
+    fit = cdm.fit(responses, q, method="BMM", structure=structure, starts=1)
     structure.log_weights = None
     assert cdm.standard_errors(fit, of="prevalence")["se"].notna().all()
 
@@ -284,7 +292,7 @@ def test_a_structure_is_maximised_along_its_bound(responses, q):
             return np.power.outer(profiles.sum(axis=1), [1, 2]) @ parameters
 
     structure, shares = Bounded(), np.array([[0.4, *[0.03] * 6, 0.42]])
-    attributes = cdm.fit(responses, q, starts=1).specification.attributes
+    attributes = cdm.fit(responses, q, method="BMM", starts=1).specification.attributes
     (parameters,), _ = structure.update(attributes, shares, np.zeros((1, 2)))
     assert parameters[0] == -0.5
     assert (shares @ structure.scores(attributes, parameters))[0, 1] == pytest.approx(0, abs=1e-8)
@@ -293,7 +301,9 @@ def test_a_structure_is_maximised_along_its_bound(responses, q):
 @pytest.mark.filterwarnings("ignore::cdmref.FitWarning")
 def test_a_structure_counts_no_parameter_of_an_unmeasured_attribute(responses, q):
     answers = responses.mask(np.broadcast_to(q["c"] == 1, responses.shape))
-    ours, theirs = (cdm.fit(answers, q, structure=s, starts=1) for s in (Pairs(), "loglinear"))
+    ours, theirs = (
+        cdm.fit(answers, q, method="BMM", structure=s, starts=1) for s in (Pairs(), "loglinear")
+    )
     assert ours.n_parameters == theirs.n_parameters
 
 

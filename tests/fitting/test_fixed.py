@@ -11,7 +11,7 @@ ONE = pd.Series({("i9", "00"): 0.21})
 
 @pytest.fixture(scope="module")
 def bank(responses, q):
-    return cdm.fit(responses, q)
+    return cdm.fit(responses, q, method="BMM")
 
 
 @pytest.mark.parametrize("method", ["EM", "BMM", "VB", cdm.Lasso(0.01)])
@@ -40,7 +40,7 @@ def test_every_form_gives_the_same_fit(responses, q, bank, tmp_path):
     table.to_csv(tmp_path / "tidy.csv", index=False)
     table.astype({"pattern": int}).to_csv(tmp_path / "zeros lost.csv", index=False)
     forms = bank, bank.parameters, bank.item_probabilities, table, *tmp_path.iterdir()
-    fits = [cdm.fit(responses[:200], q, fixed=form, starts=1) for form in forms]
+    fits = [cdm.fit(responses[:200], q, method="BMM", fixed=form, starts=1) for form in forms]
     for fit in fits:
         assert fit.n_parameters == 7
         assert fit.loglik == pytest.approx(fits[0].loglik, abs=1e-9)
@@ -52,29 +52,29 @@ def test_a_bank_serves_a_new_form_in_any_order(responses, q, bank):
         [q.loc[items, ["c", "b", "a"]], pd.DataFrame({"a": 1, "b": 0, "c": 0}, ["new"])]
     )
     answers = responses[items].assign(new=responses["i3"])
-    fit = cdm.fit(answers, new_q, fixed=bank)
+    fit = cdm.fit(answers, new_q, method="BMM", fixed=bank)
     assert fit.n_parameters == 7 + 2
     assert fit.item_probabilities["i12", "100"] == bank.item_probabilities["i12", "001"]
     new_q.loc["i9", "c"] = 1
     with pytest.raises(cdm.InputError, match="'i9' requires 'c', 'b', 'a' here, but 'a', 'b' in"):
-        cdm.fit(answers, new_q, fixed=bank)
+        cdm.fit(answers, new_q, method="BMM", fixed=bank)
 
 
 @pytest.mark.filterwarnings("ignore::cdmref.FitWarning")
 def test_what_a_bank_never_estimated_is_not_held(responses, q):
-    bank = cdm.fit(responses.assign(i0=np.nan), q, starts=1)
-    assert "i0" not in cdm.fit(responses, q, fixed=bank, starts=1).fixed
+    bank = cdm.fit(responses.assign(i0=np.nan), q, method="BMM", starts=1)
+    assert "i0" not in cdm.fit(responses, q, method="BMM", fixed=bank, starts=1).fixed
 
 
 def test_a_known_item_need_not_obey_the_model_or_the_order(responses, q):
     held = pd.Series({("i9", "00"): 0.3, ("i9", "10"): 0.2, ("i9", "01"): 0.5, ("i9", "11"): 0.8})
-    fit = cdm.fit(responses, q, model="DINA", fixed=held, starts=1)
+    fit = cdm.fit(responses, q, model="DINA", method="BMM", fixed=held, starts=1)
     assert fit.item_probabilities["i9"].tolist() == held.tolist()
     assert fit.models.value_counts().to_dict() == {"DINA": 12, "GDINA": 1}
 
 
 def test_free_probabilities_keep_their_order_to_held_ones(responses, q):
-    fit = cdm.fit(responses, q, fixed={"i9": {"00": 0.7}}, starts=1)
+    fit = cdm.fit(responses, q, method="BMM", fixed={"i9": {"00": 0.7}}, starts=1)
     assert fit.item_probabilities["i9"].min() == pytest.approx(0.7)
     assert fit.diagnostics.monotonicity_violations.empty
 
@@ -88,14 +88,16 @@ def test_held_items_settle_which_state_is_mastery(responses, q, bank):
 
 def test_a_free_item_may_be_held_in_one_group(responses, q):
     groups, held = np.arange(600) % 2, pd.Series({(1, "i0", "0"): 0.4, (0, "i1", "1"): 0.7})
-    fit = cdm.fit(responses, q, groups=groups, free_items=["i0"], fixed=held, starts=1)
+    fit = cdm.fit(
+        responses, q, method="BMM", groups=groups, free_items=["i0"], fixed=held, starts=1
+    )
     found = fit.item_probabilities
     assert (found[1, "i0", "0"], found[1, "i1", "1"]) == (0.4, 0.7)
     assert found[0, "i0", "0"] < 0.3
 
 
 def test_a_held_item_that_nobody_answered_scores_new_people(responses, q, bank):
-    fit = cdm.fit(responses.assign(i0=np.nan), q, fixed=bank, starts=1)
+    fit = cdm.fit(responses.assign(i0=np.nan), q, method="BMM", fixed=bank, starts=1)
     mastery = fit.mastery(pd.DataFrame({"i0": [0, 1]}))["a"]
     assert mastery[1] - mastery[0] > 0.5
 
@@ -111,7 +113,7 @@ def test_a_held_item_that_nobody_answered_scores_new_people(responses, q, bank):
         ({"fixed": {"i9": {"00": 0.2, "10": 0.3}}, "model": "DINA"}, "No DINA model of item 'i9'"),
         ({"fixed": {"i9": {"00": 0.1, "10": 0.7, "01": 0.7}}, "model": "ACDM"}, "No ACDM model"),
         ({"fixed": {"i9": {"11": 0.9}}, "method": cdm.Lasso(0.1)}, "make one effect follow"),
-        ({"fixed": {"i9": {"00": 0.6, "11": 0.4}}}, "BMM keeps items monotone"),
+        ({"fixed": {"i9": {"00": 0.6, "11": 0.4}}}, "Gibbs keeps items monotone"),
         ({"fixed": pd.Series({(0, "i0", "0"): 0.2, (1, "i0", "0"): 0.3})}, "two different"),
     ],
 )

@@ -87,6 +87,7 @@ def test_a_fit_at_its_own_estimates_is_the_same_fit(options, responses, q):
         ("GDINA/EM", {"hierarchy": [("lexical", "cohesive")]}, "this model does not have"),
         ("GDINA/EM", {"method": cdm.Lasso()}, "not from a path"),
         ("GDINA/VB", {"method": "VB"}, "set of distributions"),
+        ("GDINA/EM", {"method": "Gibbs"}, "set of distributions"),
         ("GDINA/EM", {"starts": 3}, "leave out 'starts'"),
     ],
 )
@@ -98,7 +99,7 @@ def test_values_that_break_what_is_stated_are_refused(key, options, reason, ecpe
 
 def test_a_fit_must_mean_the_same_by_its_labels(responses, q):
     groups = np.arange(600) % 2
-    fit = cdm.fit(responses, q, groups=groups, free_items=["i3"], starts=1)
+    fit = cdm.fit(responses, q, method="BMM", groups=groups, free_items=["i3"], starts=1)
     with pytest.raises(cdm.InputError, match="'i3' differ between groups"):
         cdm.from_parameters(responses, q, fit, groups=groups)
     with pytest.raises(cdm.InputError, match="in the same order"):

@@ -16,8 +16,8 @@ import cdmref as cdm
         ({"model": {"i0": "DINA"}}, "must name each item"),
         ({"model": "LLM", "method": "VB"}, "conjugate.*'i9'"),
         ({"structure": "independent", "method": "VB"}, "conjugate Dirichlet"),
-        ({"prior": cdm.Prior(none=(0.5, 2))}, "no mode"),
-        ({"prior": cdm.Prior(classes=0.5)}, "no mode"),
+        ({"method": "BMM", "prior": cdm.Prior(none=(0.5, 2))}, "no mode"),
+        ({"method": "BMM", "prior": cdm.Prior(classes=0.5)}, "no mode"),
         ({"prior": cdm.Prior(items={"i99": (2, 2)})}, "'i99'"),
         ({"prior": cdm.Prior(classes={"000": 2})}, "lacks '100'"),
         (
@@ -54,6 +54,9 @@ def test_bad_options(options, message, responses, q):
     [
         (lambda: cdm.Prior(all=(2, 0)), "positive"),
         (lambda: cdm.Prior(some=2), "two Beta shapes"),
+        (lambda: cdm.Gibbs(chains=1), "chains must be"),
+        (lambda: cdm.Gibbs(effective_size=0), "effective_size must be"),
+        (lambda: cdm.Gibbs(r_hat=1), "r_hat must be"),
         (lambda: cdm.Algorithm(criterion="deviance"), "Unknown criterion"),
         (lambda: cdm.Parameters({"x": {"0": 1.2}}, {"0": 1}), r"1\.2"),
         (lambda: cdm.Parameters({"x": {"0": 0.2}}, {"0": 0.5}), r"sum to 0\.5"),

@@ -77,7 +77,7 @@ def test_whole_numbers_stay_numbers(frame, kind, tmp_path):
     table = frame.melt(["id", "level"]) if kind == "long text" else frame
     table.to_csv(path := tmp_path / "responses.csv", index=False)
     reading = LONG if kind == "long text" else {"id_column": "id"}
-    fit = cdm.fit(table if kind == "frame" else path, Q, groups="level", **reading)
+    fit = cdm.fit(table if kind == "frame" else path, Q, groups="level", method="BMM", **reading)
     assert fit.groups == (1, 2, 10)
     assert fit.prevalence.loc[1].index.tolist() == ["add", "sub"]
     np.testing.assert_array_equal(frame.join(fit.mastery(), on="id")[Q.columns], fit.mastery())
@@ -90,7 +90,7 @@ def test_whole_numbers_stay_numbers(frame, kind, tmp_path):
     )
     as_text = fit.parameters.class_proportions.rename(str, level="group")
     start = cdm.Parameters(fit.item_probabilities[1], as_text)
-    again = cdm.fit(fit.data, Q, starts=start)
+    again = cdm.fit(fit.data, Q, method="BMM", starts=start)
     assert again.loglik == pytest.approx(fit.loglik)
 
 

@@ -45,7 +45,24 @@ from cdmref_validation.benchmarks.cases import simulated
 case, solve = simulated(20_000, 40, 10), fitter.Fitter.solve
 fitter.Fitter.solve = lambda *given, **named: print(flush=True) or solve(*given, **named)
 plain = cdmref.Algorithm(accelerate=False)
-cdmref.fit(case.responses, case.q, starts=int(sys.argv[1]), tol=1e-300, algorithm=plain)
+options = {"starts": int(sys.argv[1]), "tol": 1e-300, "algorithm": plain}
+cdmref.fit(case.responses, case.q, method="BMM", **options)
+"""
+
+ENDLESS_CHAINS = """
+import cdmref
+from cdmref.estimation import chains
+from cdmref_validation.benchmarks.cases import simulated
+case, run = simulated(5000, 40, 6), chains.Chain.run
+
+def announced(chain, n_draws, *given):
+    if n_draws and chain.n_sweeps:
+        print(flush=True)
+        return run(chain, 1, 4 * 10**6)
+    return run(chain, n_draws, *given)
+
+chains.Chain.run = announced
+cdmref.fit(case.responses, case.q, method="Gibbs", max_iter=10)
 """
 
 
@@ -106,9 +123,11 @@ def test_a_forked_child_can_compile_after_its_parent(tmp_path):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs SIGINT")
-@pytest.mark.parametrize("starts", [1, 4])
-def test_ctrl_c_ends_a_fit_that_would_take_an_hour(starts):
-    with start("-c", ENDLESS, str(starts)) as process:
+@pytest.mark.parametrize(
+    "program", [(ENDLESS, "1"), (ENDLESS, "4"), (ENDLESS_CHAINS,)], ids=["1", "4", "sampler"]
+)
+def test_ctrl_c_ends_a_fit_that_would_take_an_hour(program):
+    with start("-c", *program) as process:
         try:
             process.stdout.readline()
             process.send_signal(signal.SIGINT)

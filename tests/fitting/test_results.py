@@ -32,7 +32,7 @@ def test_information_criteria_by_hand():
     ],
 )
 def test_parameter_counts_by_hand(options, count, responses, q):
-    assert cdm.fit(responses, q, starts=1, **options).n_parameters == count
+    assert cdm.fit(responses, q, method="BMM", starts=1, **options).n_parameters == count
 
 
 @pytest.mark.parametrize(
@@ -40,7 +40,7 @@ def test_parameter_counts_by_hand(options, count, responses, q):
 )
 @pytest.mark.parametrize("model", ["GDINA", "ACDM", "LLM", "RRUM"])
 def test_effects_add_up_to_the_probabilities(model, link, scale, responses, q):
-    fit = cdm.fit(responses, q, model=model)
+    fit = cdm.fit(responses, q, model=model, method="BMM")
     effects, p = fit.item_effects(link)["i10"], fit.item_probabilities["i10"]
     own = {"ACDM": "identity", "LLM": "logit", "RRUM": "log"}.get(model) == link
     assert list(effects.index) == ["intercept", "a", "c"] + ([] if own else ["a:c"])
@@ -49,13 +49,16 @@ def test_effects_add_up_to_the_probabilities(model, link, scale, responses, q):
 
 
 def test_lcdm_is_gdina_on_the_logit_link(responses, q):
-    lcdm, gdina = cdm.fit(responses, q, model="lcdm"), cdm.fit(responses, q, model="G-DINA")
+    lcdm, gdina = (
+        cdm.fit(responses, q, model="lcdm", method="BMM"),
+        cdm.fit(responses, q, model="G-DINA", method="BMM"),
+    )
     pd.testing.assert_series_equal(lcdm.item_effects(), gdina.item_effects("logit"), rtol=1e-12)
-    assert set(cdm.fit(responses, q, model="C-RUM").models) == {"LLM"}
+    assert set(cdm.fit(responses, q, model="C-RUM", method="BMM").models) == {"LLM"}
 
 
 def test_rules_classify_new_people(responses, q, log_joint):
-    fit = cdm.fit(responses, q)
+    fit = cdm.fit(responses, q, method="BMM")
     new = cdm.simulate(q, 200, seed=9).responses.iloc[:, ::-1].rename(index="p{}".format)
     joint = log_joint(fit.parameters, new, q)
     for rule, scores in (("MAP", joint), ("MLE", joint - np.log(fit.class_proportions))):
@@ -71,7 +74,7 @@ def test_rules_classify_new_people(responses, q, log_joint):
 def test_a_person_without_answers_is_kept_but_not_counted(responses, q):
     blank = pd.DataFrame(np.nan, ["nobody"], responses.columns)
     padded = pd.concat([responses[:5], blank, responses[5:]])
-    fit, without = cdm.fit(padded, q), cdm.fit(responses, q)
+    fit, without = cdm.fit(padded, q, method="BMM"), cdm.fit(responses, q, method="BMM")
     assert fit.n == len(responses)
     assert fit.bic == pytest.approx(without.bic)
     assert fit.mastery().index.equals(padded.index)
@@ -90,8 +93,10 @@ def test_sampling_weights_are_rescaled_to_the_sample(responses, q, distance):
 
 def test_wholly_free_groups_are_separate_fits(responses, q):
     groups = np.where(np.arange(len(responses)) % 2, "late", "early")
-    both = cdm.fit(responses, q, groups=groups, free_items="all")
-    apart = {label: cdm.fit(responses[groups == label], q) for label in ("early", "late")}
+    both = cdm.fit(responses, q, method="BMM", groups=groups, free_items="all")
+    apart = {
+        label: cdm.fit(responses[groups == label], q, method="BMM") for label in ("early", "late")
+    }
     assert both.objective == pytest.approx(sum(fit.objective for fit in apart.values()))
     np.testing.assert_allclose(
         both.item_probabilities["late"], apart["late"].item_probabilities, atol=1e-6
@@ -148,8 +153,8 @@ def test_the_four_problems_in_a_classroom(peer_data):
 
 def test_harder_data_get_more_starts(responses, q, peer_data):
     easy, hard = (
-        cdm.fit(responses, q).diagnostics,
-        cdm.fit(*peer_data("simulated_n50")[:2]).diagnostics,
+        cdm.fit(responses, q, method="BMM").diagnostics,
+        cdm.fit(*peer_data("simulated_n50")[:2], method="BMM").diagnostics,
     )
     assert len(easy.optima) == 1
     assert hard.n_starts > easy.n_starts
@@ -197,7 +202,11 @@ def test_a_saved_fit_needs_its_own_data_again(responses, q, tmp_path):
     path, weights = tmp_path / "fit.json", np.linspace(1, 2, len(responses))
     prior = cdm.Prior(some=(3, 3), items={"i0": (2, 2), ("i9", "10"): (1, 4)}, classes=2)
     fit = cdm.fit(
-        responses.rename(index="person{}".format), q, prior=prior, sampling_weights=weights
+        responses.rename(index="person{}".format),
+        q,
+        method="BMM",
+        prior=prior,
+        sampling_weights=weights,
     )
     fit.save(path)
     assert "person" not in path.read_text()
@@ -222,7 +231,7 @@ def test_a_saved_fit_needs_its_own_data_again(responses, q, tmp_path):
     ],
 )
 def test_foreign_files_are_refused(change, message, responses, q, tmp_path):
-    record = json.loads(cdm.fit(responses, q).to_json()) | change
+    record = json.loads(cdm.fit(responses, q, method="BMM").to_json()) | change
     (tmp_path / "fit.json").write_text(json.dumps(record))
     with pytest.raises(cdm.InputError, match=message):
         cdm.load(tmp_path / "fit.json")
@@ -231,5 +240,7 @@ def test_foreign_files_are_refused(change, message, responses, q, tmp_path):
 def test_format_version_one_opens():
     responses, q = cdm.example("ecpe")
     fit = cdm.load(Path(__file__).with_name("saved-fit-v1.json"), responses[:300])
-    assert fit.objective == pytest.approx(cdm.fit(responses[:300], q, model="DINA").objective)
+    assert fit.objective == pytest.approx(
+        cdm.fit(responses[:300], q, model="DINA", method="BMM").objective
+    )
     assert fit.classify().shape == (300, 3)

@@ -92,9 +92,9 @@ def test_the_answer_key_is_saved(answers, tmp_path):
     key = pd.Series(list("ABCDABCDAB"), ITEMS)
     raw = pd.DataFrame(np.where(answers == 1, key, key.shift(fill_value="D")), columns=ITEMS)
     q = cdm.example("ecpe")[1].loc[ITEMS]
-    fit = cdm.fit(raw, cdm.QMatrix(q, key=key.to_dict()), starts=1)
+    fit = cdm.fit(raw, cdm.QMatrix(q, key=key.to_dict()), method="BMM", starts=1)
     path = rewritten(fit.to_json(), tmp_path, sort_keys=True)
     assert cdm.load(path).key.to_dict() == key.to_dict()
     assert "scored with an answer key" in cdm.load(path, raw).summary()
-    expected = cdm.fit(answers, q, starts=1).mastery()
+    expected = cdm.fit(answers, q, method="BMM", starts=1).mastery()
     np.testing.assert_allclose(cdm.load(path).mastery(raw), expected, atol=1e-9)

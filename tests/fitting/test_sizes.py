@@ -123,7 +123,7 @@ def test_variational_classes_with_a_tiny_prior_do_not_underflow():
 def peak_bytes(case):
     responses = case.responses.to_numpy(np.int8)
     tracemalloc.start()
-    cdm.fit(responses, case.q.to_numpy(), starts=1, max_iter=2).classify(rule="MAP")
+    cdm.fit(responses, case.q.to_numpy(), method="BMM", starts=1, max_iter=2).classify(rule="MAP")
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     return peak

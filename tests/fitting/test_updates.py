@@ -96,7 +96,7 @@ def test_threads_do_not_change_the_result(n, starts, peer_data, monkeypatch, log
     fits = []
     for threads in ("1", "3"):
         monkeypatch.setenv("CDMREF_THREADS", threads)
-        fits.append(cdm.fit(data.responses, data.q, starts=starts))
+        fits.append(cdm.fit(data.responses, data.q, method="BMM", starts=starts))
     assert fits[0].to_json() == fits[1].to_json()
     joint = log_joint(fits[0].parameters, data.responses, data.q)
     assert fits[0].loglik == pytest.approx(special.logsumexp(joint, axis=1).sum(), rel=1e-12)

@@ -26,7 +26,7 @@ def test_a_group_tells_as_much_as_its_people_whatever_its_weights(two_countries)
     fits, tests = [], []
     for weights in (within, within * np.where(groups == "large", 700, 1)):
         people = {"groups": groups, "sampling_weights": weights}
-        fits.append(cdm.fit(responses, Q, free_items="all", starts=1, **people))
+        fits.append(cdm.fit(responses, Q, method="BMM", free_items="all", starts=1, **people))
         tests.append(cdm.dif(responses, Q, starts=1, **people))
     assert fits[1].item_probabilities.to_numpy() == pytest.approx(fits[0].item_probabilities)
     assert (fits[1].loglik, fits[1].bic) == pytest.approx((fits[0].loglik, fits[0].bic))
@@ -39,9 +39,9 @@ def test_a_group_tells_as_much_as_its_people_whatever_its_weights(two_countries)
 def test_other_groups_start_from_the_weights_as_given(two_countries):
     responses, groups = two_countries
     weights, halves = np.where(groups == "large", 3.0, 1.0), np.arange(2000) % 2
-    first = cdm.fit(responses, Q, groups=groups, sampling_weights=weights, starts=1)
-    again = cdm.fit(first.data, Q, groups=halves, starts=1)
-    direct = cdm.fit(responses, Q, groups=halves, sampling_weights=weights, starts=1)
+    first = cdm.fit(responses, Q, method="BMM", groups=groups, sampling_weights=weights, starts=1)
+    again = cdm.fit(first.data, Q, method="BMM", groups=halves, starts=1)
+    direct = cdm.fit(responses, Q, method="BMM", groups=halves, sampling_weights=weights, starts=1)
     assert again.loglik == pytest.approx(direct.loglik)
 
 
@@ -49,8 +49,8 @@ def test_a_weight_of_zero_is_the_same_as_no_row():
     responses = cdm.simulate(Q, 2000, "DINA").responses.astype(float)
     responses.iloc[1500:, :4] = np.nan
     weights = np.random.default_rng(0).uniform(1, 2, 2000) * (np.arange(2000) < 400)
-    kept = cdm.fit(responses, Q, sampling_weights=weights, starts=1)
-    dropped = cdm.fit(responses[:400], Q, sampling_weights=weights[:400], starts=1)
+    kept = cdm.fit(responses, Q, method="BMM", sampling_weights=weights, starts=1)
+    dropped = cdm.fit(responses[:400], Q, method="BMM", sampling_weights=weights[:400], starts=1)
     assert kept.n == 400
     assert len(kept.classify()) == 2000
     for measure in (
@@ -66,7 +66,9 @@ def test_a_weight_of_zero_is_the_same_as_no_row():
 
 def test_equal_weights_leave_the_criteria_alone():
     responses = cdm.simulate(Q, 300).responses
-    plain, equal = (cdm.fit(responses, Q, starts=1, sampling_weights=w) for w in (None, [7] * 300))
+    plain, equal = (
+        cdm.fit(responses, Q, method="BMM", starts=1, sampling_weights=w) for w in (None, [7] * 300)
+    )
     assert (equal.design_effect, equal.aic, equal.bic) == pytest.approx((1, plain.aic, plain.bic))
 
 
@@ -102,7 +104,7 @@ def test_weights_alone_do_not_make_aic_choose_the_larger_model():
 def test_a_saved_fit_keeps_its_criteria(two_countries, tmp_path):
     responses, groups = two_countries
     people = {"groups": groups, "sampling_weights": np.arange(2000) % 7}
-    fit = cdm.fit(responses, Q, starts=1, **people)
+    fit = cdm.fit(responses, Q, method="BMM", starts=1, **people)
     fit.save(tmp_path / "fit.json")
     assert fit.design_effect > 1.1
     for loaded in (

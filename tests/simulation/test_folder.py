@@ -114,7 +114,7 @@ def test_a_changed_design_is_refused(tmp_path, change, message):
 
 
 def test_a_newer_format_is_refused(tmp_path):
-    manifest = {"format": "cdmref-study", "format_version": 2}
+    manifest = {"format": "cdmref-study", "format_version": 3}
     (tmp_path / "manifest.json").write_text(json.dumps(manifest))
     with pytest.raises(InputError, match="newer format"):
         load_study(tmp_path)

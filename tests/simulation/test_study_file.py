@@ -90,7 +90,7 @@ def test_a_folder_takes_more_replications_but_no_other_options(read, tmp_path):
     ("old", "new", "message"),
     [
         ("[data]", "[data", "not valid TOML"),
-        ("replications = 2", "format_version = 2", "format_version 1"),
+        ("replications = 2", "format_version = 3", "format_version 1 or 2"),
         ("replications = 2", "replicatons = 2", "no option 'replicatons'"),
         ("replications = 2", "replications = 2.5", "replications must be"),
         ('"q.csv"', '"absent.csv"', "absent.csv"),
@@ -103,6 +103,7 @@ def test_a_folder_takes_more_replications_but_no_other_options(read, tmp_path):
         ("guess = 0.05", "guess = 5", "guess must be"),
         ("guess = 0.05", 'guess = 0.05, correlation = "high"', "correlation"),
         ('method = "EM"', 'method = "ME"', "Analysis 'EM': Unknown method"),
+        ("starts = 1", "chains = 2", "Only the method Gibbs takes chains"),
         ('method = "EM"', 'kind = "plot"', "Unknown kind"),
         ('method = "EM"', 'rule = "MAP"', "no option 'rule'"),
         ('method = "EM"', "prior = { lower = [1, 2] }", "cdmref.Prior's options"),
@@ -146,7 +147,7 @@ def extended(read, tmp_path):
     (tmp_path / "bank.csv").write_text("item,pattern,probability\nx1,0,0.2\nx1,1,0.8\n")
     (tmp_path / "q.csv").write_text(Q)
     data = cdmref.simulate(tmp_path / "q.csv", 500)
-    cdmref.fit(data.responses, data.q, starts=1).save(tmp_path / "bank.json")
+    cdmref.fit(data.responses, data.q, method="BMM", starts=1).save(tmp_path / "bank.json")
     return read(EXTENDED)
 
 
