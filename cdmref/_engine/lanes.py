@@ -100,3 +100,30 @@ def total(_: Any, vector: Any) -> _Definition:
         return builder.extract_element(partial, cgutils.int32_t(0))
 
     return types.float64(_lanes), generate
+
+
+@intrinsic
+def running_sums(_: Any, vector: Any) -> _Definition:
+    """Each lane's sum with those before it."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        sums, shift = arguments[0], 1
+        while shift < LANES:
+            positions = [lane - shift if lane >= shift else LANES for lane in range(LANES)]
+            mask = ir.Constant(ir.VectorType(ir.IntType(32), LANES), positions)
+            sums = builder.fadd(sums, builder.shuffle_vector(sums, _VECTOR([0.0] * LANES), mask))
+            shift *= 2
+        return sums
+
+    return _lanes(_lanes), generate
+
+
+@intrinsic
+def count_below(_: Any, vector: Any, limits: Any) -> _Definition:
+    """How many lanes are below their limits."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        flags = builder.bitcast(builder.fcmp_ordered("<", *arguments), ir.IntType(LANES))
+        return builder.zext(builder.ctpop(flags), ir.IntType(64))
+
+    return types.int64(_lanes, _lanes), generate

@@ -79,7 +79,7 @@ def fill_joint(
     carried: Floats,
     joint: Floats,
 ) -> None:
-    """Pattern x lane of its group: class weight x likelihood, for the patterns from ``start`` on."""
+    """Pattern x lane of its group: class weight x likelihood, from the pattern ``start`` on."""
     in_logs, width = tiled.in_logs[0], joint.shape[1]
     for tile in range(tiled.n_tiles[0]):
         first, last = tiles.patterns_of(answers, tiled, tile, start, start + len(joint))

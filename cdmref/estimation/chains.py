@@ -6,8 +6,7 @@ from itertools import pairwise
 import numpy as np
 
 from cdmref._engine import layout
-from cdmref._engine.sampler import classes, items, profiles, sweep
-from cdmref._engine.sampler.sweep import Kept as Kept
+from cdmref._engine.sampler import classes, items, profiles, state, sweep
 from cdmref._engine.sampler.variates import new_stream
 from cdmref._engine.structure import structure_space
 from cdmref.arrays import Floats
@@ -21,12 +20,16 @@ from cdmref.model.sampled import SampledModel
 from cdmref.model.tables import PROPORTION_FLOOR, Tables
 from cdmref.parallel import stop_if_cancelled
 
+Kept = state.Kept
+
 _LOOKUPS_PER_CALL = 20_000_000  # a tenth of a second, after which Ctrl-C is heard
 _LOOKUPS_PER_LATENT_GROUP = 200
+_SWEEPS_PER_MARGINAL = 5
+_LEAST_CURVATURE = 1.0
 _NUDGE = 0.02  # a start moves this far towards equal steps, so that it is on no bound
 
 
-def target_of(sampled: SampledModel, data: Responses) -> sweep.Target:
+def target_of(sampled: SampledModel, data: Responses) -> state.Target:
     """The posterior, as the engine takes it.
 
     Sampling weights are rescaled to sum to each group's effective size (Kish, 1965). That makes
@@ -39,14 +42,14 @@ def target_of(sampled: SampledModel, data: Responses) -> sweep.Target:
     if data.sampling_weights is not None:
         sizes = np.add.reduceat(weights, data.group_starts[:-1])
         each *= (effective_sizes(data) / sizes)[data.group_of_pattern]
-    people, (prior, structure) = (
+    return state.Target(
+        model.classes,
+        answers_of(data)._replace(weights=copies * each),
         profiles.new_people(data.patterns, copies, each),
-        sampled.class_arrays,
+        *sampled.item_arrays,
+        bayes.ENDS,
+        *sampled.class_arrays,
     )
-    cycle = 1
-    return sweep.Target(
-        model.classes, answers_of(data), people, *sampled.item_arrays, bayes.ENDS, prior, structure, cycle
-    )  # fmt: skip
 
 
 def cost_of_sweep(model: Model, data: Responses) -> int:
@@ -60,7 +63,7 @@ class Chain:
     def __init__(
         self,
         sampled: SampledModel,
-        target: sweep.Target,
+        target: state.Target,
         cost: int,
         start: Start,
         seed: np.random.SeedSequence,
@@ -79,7 +82,7 @@ class Chain:
         space = classes.class_space(prior)
         scratch = structure_space(target.structure, 1)._replace(scores=space.scores)
         scratch.shares[:] = 0.0
-        self._chain = sweep.Chain(
+        self._chain = state.Chain(
             layout.pack(tables.items, tables.classes),
             sampled.item_state(tables.right),
             classes.ClassState(parameters, np.full(n_groups, size), np.full(n_groups, 0.5), shapes),
@@ -90,7 +93,9 @@ class Chain:
             items.item_space(target.forms, target.items),
             space,
             scratch,
+            state.marginal_space(target),
         )
+        self._every = 0
         self.is_compiled = bool(len(target.structure.terms)) or prior.kind == classes.FIXED_SHAPES
 
     def _inside(self, start: Start) -> Tables:
@@ -125,46 +130,61 @@ class Chain:
             chain.class_space.centre,
         ]
 
-    def run(self, n_draws: int, thinning: int, adapting: bool = False) -> Kept:
-        """Go on, and keep the last of every ``thinning`` sweeps."""
-        chain = self._chain
-        singles = (
-            (self._model.n_latent,),
-            (chain.classes.shapes.size,),
-            *(
-                each.shape
-                for each in (chain.classes.parameters, chain.items.population, chain.classes.sizes)
-            ),
-        )
+    @property
+    def n_marginal(self) -> int:
+        """The number of coordinates that the marginal move has."""
+        return len(self._chain.marginal.position)
+
+    def use_metric(self, metric: Floats) -> None:
+        """Make the marginal move from now on. Its step is about right for a normal posterior."""
+        marginal = self._chain.marginal._replace(metric=metric)
+        marginal.step[0] = min(len(metric) ** -0.25, 1.0)
+        self._chain, self._every = self._chain._replace(marginal=marginal), _SWEEPS_PER_MARGINAL
+
+    def run(
+        self, n_draws: int, thinning: int, adapting: bool = False, probing: bool = False
+    ) -> Kept:
+        """Go on, and keep the last of every ``thinning`` sweeps; if ``probing``, with gradients."""
+        chain, now = self._chain, self._chain.classes
+
+        def room(*shape: int, kind: type = np.float32) -> np.ndarray:
+            return np.empty((n_draws, *shape), kind)
+
         kept = Kept(
-            *(np.empty((n_draws, *shape), np.float32) for shape in singles),
-            np.empty((n_draws, len(chain.items.models)), np.uint8),
-            np.empty(n_draws),
+            right=room(self._model.n_latent),
+            proportions=room(now.shapes.size),
+            structure=room(*now.parameters.shape),
+            population=room(len(chain.items.population)),
+            sizes=room(len(now.sizes)),
+            models=room(len(chain.items.models), kind=np.uint8),
+            loglik=room(kind=float),
+            gradients=room(self.n_marginal * probing),
         )
+        every = 1 if probing or (adapting and self._every) else self._every
         step = max(self._sweeps_per_call // thinning, 1) if self.is_compiled else 1
         at_once = min(thinning, self._sweeps_per_call if self.is_compiled else 1)
         for first in range(0, max(n_draws, 1), step):
-            part = Kept(*(each[first : first + step] for each in kept))
+            part = Kept._make(each[first : first + step] for each in kept)
             for start, end in pairwise([*range(0, thinning, at_once), thinning]):
                 stop_if_cancelled()
                 if not self.is_compiled and self.n_sweeps:
                     self._move_structure(adapting)
-                sweep.run(self._target, chain, part, end - start, adapting)
+                sweep.run(self._target, chain, part, end - start, every, adapting)
         return kept
 
     def _move_structure(self, adapting: bool) -> None:
         """The engine's move of a structure, for one that only Python can evaluate."""
         chain, attributes, structure = self._chain, self._model.attributes, self._model.structure
-        space, state = chain.class_space, chain.classes
+        space, now = chain.class_space, chain.classes
 
         def evaluate(parameters: Floats) -> None:
             space.fitted[:] = structure.proportions(attributes, parameters.copy())
             space.scores[:] = structure.scores(attributes, parameters.copy()).T
 
-        for group, people in enumerate(chain.profile_space.sizes.reshape(len(state.sizes), -1)):
-            arguments = self._target.class_prior, state, space, chain.stream, group, people
-            evaluate(state.parameters[group])
+        for group, people in enumerate(chain.profile_space.sizes.reshape(len(now.sizes), -1)):
+            arguments = self._target.class_prior, now, space, chain.stream, group, people
+            evaluate(now.parameters[group])
             if is_inside := classes.propose(*arguments):
                 evaluate(space.trial)
             classes.decide(*arguments, is_inside, adapting)
-            state.shapes[group] = space.centre
+            now.shapes[group] = space.centre

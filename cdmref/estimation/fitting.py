@@ -35,8 +35,8 @@ from cdmref.progress import Progress
 _HIGHER = 1e-6
 _ROUGH_GOALS, _ROUGH_SWEEPS = (2, 20, 1.2), 600
 _TOO_LARGE = (
-    "The model is too large to sample by default, so this is the posterior mode (BMM). It takes its "
-    'estimates for true, and so is too sure of each person. Name method="BMM" to accept that.'
+    "The model is too large to sample by default, so this is the posterior mode (BMM). It takes "
+    'its estimates for true, and so is too sure of each person. Name method="BMM" to accept that.'
 )
 
 

@@ -64,6 +64,10 @@ class Gibbs(Method):
             self, prepared_model=SampledModel(model, shapes, prior is None, self.averaged)
         )
 
+    def shortfall(self, r_hat: float, size: float) -> float:
+        """How many times as long the chains must be. R-hat's excess falls as one over that."""
+        return max((r_hat - 1) / (self.r_hat - 1), self.effective_size / size)
+
     @property
     def sampled(self) -> SampledModel:
         """The model and the prior of a prepared sampler."""

@@ -32,7 +32,8 @@ in each group. An item that was given another model keeps it.
 
     proportions ~ Dirichlet(size x centre)      log size ~ Normal(log(8 x profiles), 1²)
     centre ∝ exp(Σ b_k a_k + c / (K - 1) Σ_{k<l} a_k a_l)
-    b ~ multivariate t(2 degrees, centre 0, scale 0.35)     c ~ t(2 degrees, centre 0.25, scale 0.75)
+    b ~ multivariate t(2 degrees, centre 0, scale 0.35)
+    c ~ t(2 degrees, centre 0.25, scale 0.75)
 
 The centre gives each attribute a prevalence, and all pairs one log odds ratio. The size says how
 many people it is worth: 1 to 60 for each profile. The t priors are normal ones whose variance is

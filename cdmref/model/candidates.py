@@ -1,8 +1,8 @@
 """A block's models, in the coordinates in which the sampler moves them.
 
-A coordinate is the linear predictor of one latent group. Each constraint becomes a bound on the last
-coordinate that it involves. Under the learnt prior (``bayes.py``) the ends come first, and each
-further coordinate breaks the stick between its bounds.
+A coordinate is the linear predictor of one latent group. Each constraint becomes a bound on the
+last coordinate that it involves. Under the learnt prior (``bayes.py``) the ends come first, and
+each further coordinate breaks the stick between its bounds.
 """
 
 import math
@@ -70,10 +70,11 @@ class Candidate:
 
     def coordinates(self, right: Floats) -> Floats:
         """From a block's probabilities. Under the learnt prior only the ends are kept."""
-        if self.even is not None:
-            low, high = self.link.of(right[[0, -1]])
-            return low + (high - low) * self.even
-        return self.link.of(right[np.unique(self.row_of_latent, return_index=True)[1][: self.size]])
+        first = np.unique(self.row_of_latent, return_index=True)[1]
+        predictors = self.link.of(right[first[: self.size]])
+        if self.even is None:
+            return predictors
+        return predictors[0] + (predictors[1] - predictors[0]) * self.even
 
 
 @lru_cache(maxsize=256)
@@ -126,7 +127,7 @@ def shaped(form: ItemForm, within: ItemForm) -> Candidate | None:
         )
     places = row_of_latent[form.latent_of_pattern[within.representatives]]
     sticks = _sticks(bounds, point)
-    return sticks and Candidate(link, rows, places, bounds, even, sticks)
+    return None if sticks is None else Candidate(link, rows, places, bounds, even, sticks)
 
 
 def _cleaned(matrix: Floats) -> Floats:

@@ -16,7 +16,7 @@ from cdmref.model.blocks import Block
 from cdmref.model.candidates import Candidate, plain, shaped
 from cdmref.model.forms import form_on
 from cdmref.model.item_models import GDINA, ItemModel
-from cdmref.model.links import LOG, LOGIT
+from cdmref.model.links import IDENTITY, LOG, LOGIT
 from cdmref.model.model import Model
 from cdmref.model.priors import PriorShapes
 from cdmref.model.structures import SATURATED
@@ -81,8 +81,8 @@ class SampledModel:
             if candidate is None:
                 raise InputError(
                     f"{each.name} cannot be weighed against other models for item "
-                    f"{self.model.q.items[block.items[0]]!r}. That needs a design with an intercept "
-                    "and no shared effects, in which each attribute can raise the probability."
+                    f"{self.model.q.items[block.items[0]]!r}. That needs a design with an "
+                    "intercept and no shared effects, in which every attribute can matter."
                 )
         return tuple(filter(None, candidates))
 
@@ -91,14 +91,15 @@ class SampledModel:
         """The candidates and the blocks."""
         sets = list(dict.fromkeys(choice.candidates for choice in self.choices))
         firsts = dict(zip(sets, np.cumsum([0, *map(len, sets)]).tolist(), strict=False))
-        items, blocks, latent_groups = [], list[tuple[int, int]](), list[int]()
+        items, blocks, latent_groups = [], list[tuple[int, ...]](), list[int]()
         prior_counts = np.zeros((2, self.model.n_latent))
         for members, candidates in self.choices:
             items.append(
                 (len(blocks), len(blocks) + len(members), firsts[candidates], len(candidates))
             )
             for block in members:
-                blocks.append((len(latent_groups), len(latent_groups) + len(block.latent_groups)))
+                places = len(latent_groups), len(latent_groups) + len(block.latent_groups)
+                blocks.append((*places, *self._ends(block, candidates[0])))
                 latent_groups += block.latent_groups.tolist()
                 if candidates[0].sticks is None:
                     prior_counts[:, block.latent_groups] = self._prior_counts(block)
@@ -109,6 +110,14 @@ class SampledModel:
             prior_counts,
             bayes.MODEL_SHAPE,
         )
+
+    def _ends(self, block: Block, candidate: Candidate) -> tuple[int, ...]:
+        """Whether the marginal move can move them, and their latent groups."""
+        form = self.model.forms[block.items[0]]
+        is_plain = block.expansion is None and block.link is IDENTITY
+        if candidate.sticks or (is_plain and shaped(form, form)):
+            return True, *block.latent_groups[form.latent_of_pattern[[0, -1]]].tolist()
+        return False, 0, 0
 
     def _prior_counts(self, block: Block) -> Floats:
         """The Beta densities are over probabilities, so each coordinate adds its link's slope."""

@@ -19,6 +19,7 @@ from cdmref.arrays import RIGHT, WRONG, Floats, Indices
 _SCALE = 0.58  # of the logistic distribution that is nearest to the standard normal
 _FAR = 12.0  # in those scales; a bound beyond it is left to the acceptance step
 _PEOPLE_BETWEEN = 6.0  # the weight of the ends' mean, where a row between them is expanded
+_LEAST_GAP = 0.4  # in logits, where ends that seem equal are expanded
 _SAFE_PRODUCT = 1e100
 
 
@@ -84,7 +85,7 @@ def stick_density(coordinate: Record, value: float, lower: float, upper: float) 
 
 @inlined
 def times(logs: float, product: float, factor: float) -> tuple[float, float]:
-    """Multiply into exp(logs) x product, taking a logarithm only when the product nears its range."""
+    """Multiply into exp(logs) x product, taking a logarithm only when that becomes necessary."""
     product *= factor
     if 1 / _SAFE_PRODUCT < product < _SAFE_PRODUCT:
         return logs, product
@@ -108,16 +109,17 @@ def predictor_of(link: int, right: float) -> float:
 
 
 @inlined
-def _slope(link: int, right: float) -> float:
-    if link == IDENTITY:
+def logit_slope(link: int, right: float) -> float:
+    """Of a probability's logit in its predictor."""
+    if link == LOGIT:
         return 1.0
-    return right * (1 - right) if link == LOGIT else right
+    return 1 / (right * (1 - right)) if link == IDENTITY else 1 / (1 - right)
 
 
 @inlined
 def row_loglik(forms: Candidates, header: Record, row: int, at: Floats, space: BlockSpace) -> float:
     """The log-likelihood of a row's counts. Its probability is left in ``space.right``."""
-    link, row = header["link"], np.uint32(row)
+    link = header["link"]
     predictor = at[row] if row < header["size"] else value_of(forms, header["first_row"] + row, at)
     chance = space.right[row] = probability(link, predictor)
     wrong, right = space.counts[row, WRONG], space.counts[row, RIGHT]
@@ -141,8 +143,7 @@ def ends_density(link: int, at: Floats, right: Floats, population: Floats) -> tu
     lower, upper = logit_of(link, at[0], low), logit_of(link, at[1], high)
     middle = ((lower + upper) / 2 - population[MIDDLE]) / population[MIDDLE_SD]
     gap = (upper - lower - population[GAP]) / population[GAP_SD]
-    jacobian = _slope(link, low) * _slope(link, high) / (low * (1 - low) * high * (1 - high))
-    return -(middle * middle + gap * gap) / 2, jacobian
+    return -(middle * middle + gap * gap) / 2, logit_slope(link, low) * logit_slope(link, high)
 
 
 @subroutine
@@ -176,13 +177,12 @@ def expand(
             near = (right + _PEOPLE_BETWEEN * (low + high) / 2) / (people + _PEOPLE_BETWEEN)
         else:
             continue
-        predictor, slope = predictor_of(link, near), _slope(link, near)
+        predictor, scale = predictor_of(link, near), logit_slope(link, near)
         if row == 0:
             low, lower = near, predictor
         elif row == 1:
             high, upper = near, predictor
-        scale = slope / (near * (1 - near))
-        weight, entry = people * slope * scale, forms.sums[header["first_row"] + row]
+        weight, entry = people * near * (1 - near) * scale**2, forms.sums[header["first_row"] + row]
         pull = (right - people * near) * scale + weight * (predictor - entry["constant"])
         for place in range(entry["first_term"], entry["end_term"]):
             term = forms.terms[np.uint32(place)]
@@ -194,7 +194,7 @@ def expand(
     if header["is_shaped"]:
         _add_population(link, low, high, lower, upper, population, system)
     # A stick's spread is in proportion to the distance between the ends.
-    narrowness = 1 / ((upper - lower) ** 2 + (0.1 / _slope(link, 0.5)) ** 2)
+    narrowness = 1 / ((upper - lower) ** 2 + (_LEAST_GAP / logit_slope(link, 0.5)) ** 2)
     for last in range(size - 1, 0, -1):
         own, is_stick = system[last], header["is_shaped"] > 0 and last >= N_ENDS
         whitening = forms.whitening[header["first_whitening"] + last * size * is_stick :]
@@ -225,10 +225,7 @@ def _add_population(
     system: Floats,
 ) -> None:
     """The normal prior of the ends, with each logit taken as linear in its predictor."""
-    at_low, at_high = (
-        _slope(link, low) / (low * (1 - low)),
-        _slope(link, high) / (high * (1 - high)),
-    )
+    at_low, at_high = logit_slope(link, low), logit_slope(link, high)
     from_low = logit_of(link, lower, low) - at_low * lower
     from_high = logit_of(link, upper, high) - at_high * upper
     of_middle, of_gap = 1 / population[MIDDLE_SD] ** 2, 1 / population[GAP_SD] ** 2
@@ -278,12 +275,15 @@ def walk(
         if placing:
             below = start + space.shares[index] * (end - start)
             at[index] = mean + scale * math.log(below / (1 - below))
-        else:
-            below = 1 / (1 + math.exp((mean - at[index]) / scale))
+            factor = scale * (end - start) / (below * (1 - below))
+        else:  # a start may be so far out that the proposal's density underflows
+            distance = abs(at[index] - mean) / scale
+            odds = math.exp(-distance)
+            below = (odds if at[index] < mean else 1.0) / (1 + odds)
             space.shares[index] = (below - start) / (end - start)
+            logs, factor = logs + distance, scale * (end - start) * (1 + odds) ** 2
         if not lower < at[index] < upper:
             return math.nan
-        factor = scale * (end - start) / (below * (1 - below))
         if is_stick:
             factor *= stick_density(coordinate, at[index], lower, upper)
         logs, product = times(logs, product, factor)

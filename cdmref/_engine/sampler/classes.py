@@ -14,14 +14,13 @@ import numpy as np
 from cdmref._engine.compiling import inlined, kernel, subroutine
 from cdmref._engine.layout import PROPORTION_FLOOR
 from cdmref._engine.linear import copy, dot, sum_of
+from cdmref._engine.sampler.special import log_rising
 from cdmref._engine.sampler.variates import Stream, accepts, gamma, normal, uniform
 from cdmref.arrays import Floats, Indices
 
 OF_STRUCTURE, AROUND_STRUCTURE, FIXED_SHAPES = range(3)
 
 _ACCEPTANCE, _ADAPTATION = 0.55, 0.1
-_REFLECTED_SHAPE = 2.0  # from here on the cube root of a Gamma variable is about normal
-_FEW_PEOPLE = 10
 _LEAST_SHAPE = 1e-290
 
 
@@ -55,6 +54,7 @@ class ClassSpace(NamedTuple):
     scores: Floats
     centre: Floats  # ``fitted`` at the chain's parameters
     trial: Floats
+    precisions: Floats
     by_class: Floats  # three rows for any use, and then the scores
     system: Floats  # a Cholesky factor, with the scoring step as its last row
     logs: Floats  # of the density at the parameters, and of the proposal's
@@ -66,7 +66,8 @@ def class_space(prior: ClassPrior) -> ClassSpace:
     by_class = np.empty((3 + size, prior.class_of_profile.max() + 1))
     fitted, centre = np.empty((2, n_profiles))
     scores, system = np.empty((size, n_profiles)), np.empty((size + 1, size))
-    return ClassSpace(fitted, scores, centre, np.empty(size), by_class, system, np.empty(2))
+    trial, precisions = np.empty((2, size))
+    return ClassSpace(fitted, scores, centre, trial, precisions, by_class, system, np.empty(2))
 
 
 @kernel
@@ -148,7 +149,7 @@ def _expand(
         share = space.fitted[profile] / shares[merged]
         for row in range(size):
             scores[row, merged] += share * space.scores[row, profile]
-    density, worth, weight = 0.0, n, 1.0
+    density, worth = 0.0, n
     system[size] = 0.0
     if prior.kind == AROUND_STRUCTURE:
         density = _log_marginal(shares, total_shape, people)
@@ -172,12 +173,12 @@ def _expand(
                 )
                 for row in range(size):
                     system[size, row] += extra * space.scores[row, profile]
+    density += log_prior(prior, parameters, space.precisions)
     for row in range(size):
-        if row == 0 or row == size - 1:
-            of_prior, weight = _log_prior(prior, parameters, row, size - (row < size - 1))
-            density += of_prior
-        precision, distance = weight / prior.scales[row] ** 2, parameters[row] - prior.means[row]
-        system[size, row] += dot(pulls, scores[row]) - precision * distance
+        precision = space.precisions[row]
+        system[size, row] += dot(pulls, scores[row]) - precision * (
+            parameters[row] - prior.means[row]
+        )
         for each in range(len(shares)):
             weighted[each] = worth * shares[each] * scores[row, each]
         for column in range(row + 1):
@@ -194,16 +195,22 @@ def _expand(
     return density
 
 
-@inlined
-def _log_prior(prior: ClassPrior, parameters: Floats, first: int, end: int) -> tuple[float, float]:
-    """Of some parameters; and the factor on their precision in the normal prior of equal slope."""
-    squares, degrees = 0.0, prior.degrees
-    for row in range(first, end):
-        squares += ((parameters[row] - prior.means[row]) / prior.scales[row]) ** 2
-    if math.isinf(degrees):
-        return -squares / 2, 1.0
-    power = degrees + end - first
-    return -power / 2 * math.log(degrees + squares), power / (degrees + squares)
+@subroutine
+def log_prior(prior: ClassPrior, parameters: Floats, precisions: Floats) -> float:
+    """Of a structure's parameters. Fills the precisions of the normal prior that has its slope."""
+    density, last = 0.0, len(parameters) - 1
+    for first, end in ((0, max(last, 0)), (max(last, 0), last + 1)):
+        squares, weight = 0.0, 1.0
+        for row in range(first, end):
+            squares += ((parameters[row] - prior.means[row]) / prior.scales[row]) ** 2
+        if math.isinf(prior.degrees):
+            density -= squares / 2
+        else:
+            weight = (prior.degrees + end - first) / (prior.degrees + squares)
+            density -= (prior.degrees + end - first) / 2 * math.log(prior.degrees + squares)
+        for row in range(first, end):
+            precisions[row] = weight / prior.scales[row] ** 2
+    return density
 
 
 @inlined
@@ -216,32 +223,11 @@ def _add_by_class(prior: ClassPrior, by_profile: Floats, by_class: Floats) -> No
 @subroutine
 def _log_marginal(shares: Floats, total_shape: float, people: Floats) -> float:
     """The Dirichlet-multinomial log-likelihood."""
-    density = -_log_rising(total_shape, sum_of(people))
+    density = -log_rising(total_shape, sum_of(people))
     for each in range(len(shares)):
         if people[each]:
-            density += _log_rising(total_shape * shares[each], people[each])
+            density += log_rising(total_shape * shares[each], people[each])
     return density
-
-
-@inlined
-def _log_rising(shape: float, count: float) -> float:
-    """log Gamma(shape + count) - log Gamma(shape). The C library's makes threads share a variable."""
-    product = 1.0
-    while count >= 1.0 and (count <= _FEW_PEOPLE or shape < _FEW_PEOPLE):
-        product, shape, count = product * shape, shape + 1, count - 1
-    if count == 0.0:
-        return math.log(product)
-    while shape < _FEW_PEOPLE:
-        product, shape = product * shape / (shape + count), shape + 1
-    return math.log(product) + _stirling(shape + count) - _stirling(shape)
-
-
-@inlined
-def _stirling(value: float) -> float:
-    """log Gamma but for a constant, to 1e-10 from ten on."""
-    square = 1 / (value * value)
-    series = (1 / 12 - square * (1 / 360 - square / 1260)) / value
-    return (value - 0.5) * math.log(value) - value + series
 
 
 @subroutine
@@ -274,22 +260,12 @@ def draw_dirichlet(
     shapes: Floats,
     people: Floats,
     proportions: Floats,
-    reflecting: bool,
 ) -> None:
-    """Each class is a Gamma variable over their sum; the prior alone shares it among its profiles.
-
-    A reflection, in the cube root, needs proportions that were drawn under these same shapes.
-    """
-    posterior, gammas, parts = space.by_class[0], space.by_class[1], space.by_class[2]
-    _add_by_class(prior, shapes, posterior)
-    _add_by_class(prior, proportions, gammas)
-    whole = gamma(stream, sum_of(shapes) + sum_of(people)) if reflecting else 0.0
+    """Each class is a Gamma variable over their sum; the prior alone shares it among profiles."""
+    gammas, parts = space.by_class[0], space.by_class[1]
+    _add_by_class(prior, shapes, gammas)
     for each in range(len(gammas)):
-        shape = posterior[each] + people[each]
-        if reflecting and shape >= _REFLECTED_SHAPE:
-            gammas[each] = _reflected(stream, shape, whole * gammas[each])
-        else:
-            gammas[each] = gamma(stream, shape)
+        gammas[each] = gamma(stream, gammas[each] + people[each])
     is_merged = len(gammas) < len(proportions)
     for profile in range(len(proportions)):
         proportions[profile] = (
@@ -301,13 +277,3 @@ def draw_dirichlet(
         merged = prior.class_of_profile[profile]
         share = proportions[profile] / parts[merged] * gammas[merged] / whole
         proportions[profile] = max(share, PROPORTION_FLOOR)
-
-
-@inlined
-def _reflected(stream: Stream, shape: float, now: float) -> float:
-    root = np.cbrt(now)
-    other = 2 * np.cbrt(shape - 1 / 3) - root
-    if other <= 0.0:
-        return now
-    tried = other * other * other
-    return tried if accepts(stream, (3 * shape - 1) * math.log(other / root) - tried + now) else now

@@ -14,11 +14,12 @@ from cdmref._engine.sampler.layout import N_ENDS, Candidates, Items, ItemState, 
 from cdmref._engine.sampler.variates import Stream, accepts, uniform
 from cdmref.arrays import RIGHT, WRONG, Floats, Indices
 
-# A proposal costs the cube of its coordinates. With more than these it is made that much less often.
+# A proposal costs the cube of its coordinates. With more than these it is made that much rarer.
 _CHEAP_SIZE = 32
 _WELL_PROPOSED = 8  # with more coordinates, slice steps do most of the moving
 _SWEEPS_PER_SLICE = 8
 _WINDOW = 5.0  # of a slice step, in standard deviations
+_REFLECTED = 0.75
 _MOST_SHRINKS = 60
 
 
@@ -36,13 +37,17 @@ class ItemSpace(NamedTuple):
 
 def item_space(forms: Candidates, items: Items) -> ItemSpace:
     """Allocate what the moves need."""
+    coordinates, right = np.empty((2, len(items.latent_groups)))
+    typical, moments = np.empty((2, 2, 2))
     largest = (int(forms.headers[name].max(initial=0)) for name in ("n_rows", "size"))
     return ItemSpace(
         blocks.block_space(*largest),
-        *np.empty((2, len(items.latent_groups))),
+        coordinates,
+        right,
         np.empty((len(items.blocks), N_ENDS)),
         np.empty(items.items["n_candidates"].max(initial=0)),
-        *np.empty((2, 2, 2)),
+        typical,
+        moments,
     )
 
 
@@ -57,7 +62,6 @@ def draw_items(
     counts: Floats,
     tables: Floats,
     sweep: int,
-    reflecting: bool,
 ) -> None:
     """Move every block, and then the population of ends. ``tables`` is answer x latent group."""
     for answer in range(len(counts)):
@@ -93,7 +97,7 @@ def draw_items(
             if other != model or not is_large:
                 trial = space.coordinates[places]
                 reached, has_moved = _move_within(
-                    forms, header, state.population, space, stream, at, trial, number, reflecting
+                    forms, header, state.population, space, stream, at, trial, number
                 )
                 weight += reached
                 if has_moved:
@@ -111,10 +115,7 @@ def draw_items(
         if header["is_shaped"]:
             for number in range(item["first_block"], item["end_block"]):
                 block, n_shaped = items.blocks[number], n_shaped + 1
-                low = items.latent_groups[block["first_latent"]]
-                _add_moments(
-                    tables, low, items.latent_groups[block["end_latent"] - 1], space.moments
-                )
+                _add_moments(tables, block["low"], block["high"], space.moments)
     if n_shaped:
         ends.draw_population(stream, hyperprior, n_shaped, space.moments, state.population)
 
@@ -140,7 +141,7 @@ def _roots_without(tallies: Floats, model: int) -> float:
 
 @inlined
 def _odds_over_chances(tallies: Floats, model: int, other: int) -> float:
-    """The log prior odds of the other model, less those of proposing it and proposing the way back."""
+    """The log prior odds of the other model, less the log odds of proposing it and the way back."""
     ratio = _roots_without(tallies, model) / _roots_without(tallies, other)
     return math.log(ratio * math.sqrt(tallies[other] / tallies[model]))
 
@@ -155,7 +156,6 @@ def _move_within(
     at: Floats,
     trial: Floats,
     number: int,
-    reflecting: bool,
 ) -> tuple[float, bool]:
     """A Metropolis-Hastings step; returns the log weight of where it ends, and whether it moved.
 
@@ -171,6 +171,7 @@ def _move_within(
     copy(shares[: min(N_ENDS, len(shares))], kept)
     if header["size"] > _WELL_PROPOSED:
         return weight, False
+    reflecting = uniform(stream) < _REFLECTED
     for index in range(header["size"]):
         shares[index] = 1 - shares[index] if reflecting else uniform(stream)
     reached = blocks.walk(forms, header, population, space.block, trial, True)

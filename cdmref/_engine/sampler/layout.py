@@ -37,7 +37,9 @@ CANDIDATE = _record(
     "link is_shaped size first_coordinate n_rows first_row first_place first_whitening",
     "log_constant",
 )
-BLOCK = _record("first_latent end_latent")
+# A block has ends if any two ordered probabilities of its latent groups ``low`` and ``high`` can
+# keep its shape between them.
+BLOCK = _record("first_latent end_latent has_ends low high")
 # The blocks that share one choice of candidate: an item's, in each group of people.
 ITEM = _record("first_block end_block first_candidate n_candidates")
 

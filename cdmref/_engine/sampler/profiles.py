@@ -7,7 +7,16 @@ import numpy as np
 
 from cdmref._engine import tiles
 from cdmref._engine.compiling import inlined, subroutine
-from cdmref._engine.lanes import LANES, add, load, multiply, repeat, store, total
+from cdmref._engine.lanes import (
+    LANES,
+    add,
+    count_below,
+    load,
+    multiply,
+    repeat,
+    running_sums,
+    store,
+)
 from cdmref._engine.layout import Answers, Classes
 from cdmref._engine.posterior import fill_joint, leave_logs, sum_of_tiles
 from cdmref._engine.sampler.variates import Stream, binomial, uniform
@@ -36,6 +45,7 @@ class ProfileSpace(NamedTuple):
     carried: Floats
     joint: Floats  # response pattern x lane, for one stretch of them
     by_lane: Floats
+    drawn: Integers
     sums: Floats  # class x bit
     sizes: Floats  # by class
 
@@ -57,7 +67,8 @@ def profile_space(classes: Classes, answers: Answers, people: People) -> Profile
         tiles.new_tables(answers, 1)[0],
         tiles.new_carried(answers, 1)[0],
         np.empty((min(max(cells // width, 1), len(people.copies)), width)),
-        np.empty(LANES),
+        np.zeros(1 + LANES),
+        np.empty(len(people.copies), np.int64),
         np.empty((n_classes, LANES * people.bits.shape[1])),
         np.empty(n_classes),
     )
@@ -95,56 +106,77 @@ def draw_profiles(
 def _draw_stretch(
     people: People, space: ProfileSpace, stream: Stream, first: int, joint: Floats, first_class: int
 ) -> float:
-    """The log-likelihood of some response patterns, which is NaN if it underflowed."""
+    """The log-likelihood of some response patterns, which is NaN if it underflowed.
+
+    Each pattern's first person is drawn before anyone is counted, so that no draw waits for a sum.
+    """
     loglik, product, by_lane, in_logs = 0.0, 1.0, space.by_lane, space.tiles.in_logs[0]
+    copies, weights, bits = people.copies[first:], people.weights[first:], people.bits[first:]
     for row in range(len(joint)):
-        chances, pattern = joint[np.uint64(row)], np.uint64(first + row)
-        copies, weight = people.copies[pattern], people.weights[pattern]
+        chances, weight = joint[row], copies[row] * weights[row]
         if in_logs:
-            loglik += copies * weight * leave_logs(chances)
-        sums = sum_of_tiles(chances)
-        store(by_lane, 0, sums)
-        likelihood = total(sums)
+            loglik += weight * leave_logs(chances)
+        space.drawn[row], likelihood = _choose(chances, by_lane, uniform(stream))
         if not likelihood >= SAFE_LIKELIHOOD:
             return math.nan
-        if copies * weight != 1.0:
-            loglik += copies * weight * math.log(likelihood)
+        if weight != 1.0:
+            loglik += weight * math.log(likelihood)
         else:
             product *= likelihood
         if product < _SAFE_PRODUCT:
             loglik, product = loglik + math.log(product), 1.0
-        if copies <= _ONE_BY_ONE:
-            for _ in range(copies):
-                drawn = _choose(chances, by_lane, likelihood * uniform(stream))
-                _add(people.bits[pattern], space, first_class + drawn, weight)
+    for row in range(len(joint)):
+        chances, left = joint[row], copies[row] - 1
+        if left >= 0:
+            _add(bits[row], space, first_class + space.drawn[row], weights[row])
+        if left > _ONE_BY_ONE:
+            _share_out(bits[row], space, stream, chances, first_class, left, weights[row])
             continue
-        for drawn in range(len(chances) - 1):  # running totals, so that none is a difference
-            chances[drawn + 1] += chances[drawn]
-        for drawn in range(len(chances) - 1, -1, -1):
-            earlier = binomial(stream, copies, chances[drawn - 1] / chances[drawn]) if drawn else 0
-            if earlier < copies:
-                _add(people.bits[pattern], space, first_class + drawn, weight * (copies - earlier))
-            copies = earlier
-            if copies == 0:
-                break
+        for _ in range(left):
+            drawn = _choose(chances, by_lane, uniform(stream))[0]
+            _add(bits[row], space, first_class + drawn, weights[row])
     return loglik + math.log(product)
 
 
 @inlined
-def _choose(chances: Floats, by_lane: Floats, target: float) -> int:
-    """The class at which the running total passes the target: first its lane, and then its tile."""
-    lane, passed, running = 0, 0.0, 0.0
-    for each in range(LANES - 1):
-        running += by_lane[each]
-        lane += running < target
-        passed = running if running < target else passed
-    chosen = lane
-    for each in range(lane, len(chances) - LANES, LANES):
-        passed += chances[np.uint64(each)]
-        chosen += LANES * (passed < target)
-    while chances[np.uint64(chosen)] == 0.0:  # rounding ran past the last class
+def _choose(chances: Floats, by_lane: Floats, share: float) -> tuple[int, float]:
+    """The class at which the running total passes this share of the whole; and the whole.
+
+    First its lane is found, and then its tile. ``by_lane`` is scratch that begins with a zero.
+    """
+    running = running_sums(sum_of_tiles(chances))
+    store(by_lane, 1, running)
+    whole = by_lane[LANES]
+    chosen = lane = min(count_below(running, repeat(share * whole)), LANES - 1)
+    left = share * whole - by_lane[np.uint64(lane)]
+    for tile in range(0, len(chances) - LANES, LANES):
+        left -= chances[np.uint64(tile + lane)]
+        chosen += LANES * (left > 0.0)
+    while chances[np.uint64(chosen)] == 0.0 and whole > 0.0:  # rounding ran past the last class
         chosen = (chosen or len(chances)) - 1
-    return chosen
+    return chosen, whole
+
+
+@subroutine
+def _share_out(
+    bits: Codes,
+    space: ProfileSpace,
+    stream: Stream,
+    chances: Floats,
+    first_class: int,
+    copies: int,
+    weight: float,
+) -> None:
+    """A multinomial draw, as a binomial one for each class from the last."""
+    for drawn in range(len(chances) - 1):
+        chances[drawn + 1] += chances[drawn]
+    for drawn in range(len(chances) - 1, -1, -1):
+        earlier = binomial(stream, copies, chances[drawn - 1] / chances[drawn]) if drawn else 0
+        if earlier < copies:
+            _add(bits, space, first_class + drawn, weight * (copies - earlier))
+        if earlier == 0:
+            return
+        copies = earlier
 
 
 @inlined

@@ -1,83 +1,38 @@
-"""One chain: items and class proportions given the profiles, and then profiles given those."""
-
-from typing import NamedTuple
+"""One sweep: items and class proportions given the profiles, and then profiles given those."""
 
 import numpy as np
-from numpy.typing import NDArray
 
 from cdmref._engine import structure as structures
 from cdmref._engine.compiling import inlined, kernel, lengthy
-from cdmref._engine.layout import PROPORTION_FLOOR, Answers, Classes, Structure
-from cdmref._engine.sampler import classes, items, profiles
-from cdmref._engine.sampler.classes import ClassPrior, ClassSpace, ClassState
-from cdmref._engine.sampler.items import ItemSpace
-from cdmref._engine.sampler.layout import Candidates, Items, ItemState
-from cdmref._engine.sampler.profiles import People, ProfileSpace
-from cdmref._engine.sampler.variates import Stream
-from cdmref._engine.structure import StructureSpace
-from cdmref.arrays import RIGHT, Codes, Floats, Integers
-
-type Singles = NDArray[np.float32]
-
-
-class Target(NamedTuple):
-    """The posterior, which all chains share."""
-
-    classes: Classes
-    answers: Answers
-    people: People
-    forms: Candidates
-    items: Items
-    hyperprior: Floats
-    class_prior: ClassPrior
-    structure: Structure  # without terms if there is none, or if Python moves it
-    cycle: int  # of so many sweeps, all but one reflect
-
-
-class Chain(NamedTuple):
-    """A chain's state, and its scratch arrays."""
-
-    probabilities: Floats  # the engine's buffer
-    items: ItemState
-    classes: ClassState
-    stream: Stream
-    n_sweeps: Integers
-    counts: Floats  # answer x latent group
-    profile_space: ProfileSpace
-    item_space: ItemSpace
-    class_space: ClassSpace
-    structure_space: StructureSpace
-
-
-class Kept(NamedTuple):
-    """Room for draws, which come first on every axis."""
-
-    right: Singles
-    proportions: Singles
-    structure: Singles
-    population: Singles
-    sizes: Singles
-    models: Codes
-    loglik: Floats
+from cdmref._engine.layout import PROPORTION_FLOOR
+from cdmref._engine.sampler import classes, items, marginal, profiles
+from cdmref._engine.sampler.state import Chain, Kept, Target
+from cdmref.arrays import RIGHT
 
 
 @kernel
 @lengthy
-def run(target: Target, chain: Chain, kept: Kept, thinning: int, adapting: bool) -> None:
-    """Fill ``kept``, with so many sweeps for each draw. A chain's first only draws the profiles."""
+def run(
+    target: Target, chain: Chain, kept: Kept, thinning: int, every: int, adapting: bool
+) -> None:
+    """Fill ``kept``, with so many sweeps for each draw. A chain's first only draws the profiles.
+
+    One sweep in ``every`` has a marginal move too; with 0, none has.
+    """
     n_answers = chain.counts.size
     tables = chain.probabilities[:n_answers].reshape(chain.counts.shape)
     for draw in range(len(kept.loglik)):
         for _ in range(thinning):
             sweep = chain.n_sweeps[0]
             if sweep:
-                reflecting = sweep % target.cycle != 1 % target.cycle
                 items.draw_items(
                     target.forms, target.items, target.hyperprior, chain.items, chain.item_space,
-                    chain.stream, chain.counts, tables, sweep, reflecting,
+                    chain.stream, chain.counts, tables, sweep,
                 )  # fmt: skip
                 for group in range(target.classes.n_groups):
-                    _draw_classes(target, chain, group, reflecting, adapting)
+                    _draw_classes(target, chain, group, adapting)
+                if every and sweep % every == 0:
+                    marginal.move(target, chain, adapting)
             kept.loglik[draw] = profiles.draw_profiles(
                 target.classes, target.answers, target.people, chain.profile_space, chain.stream,
                 chain.probabilities, chain.counts,
@@ -90,24 +45,23 @@ def run(target: Target, chain: Chain, kept: Kept, thinning: int, adapting: bool)
         _keep(chain.items.population, kept.population[draw])
         _keep(chain.classes.sizes, kept.sizes[draw])
         _keep(chain.items.models, kept.models[draw])
+        _keep(chain.marginal.gradient, kept.gradients[draw])
 
 
 @inlined
 def _keep(values: np.ndarray, row: np.ndarray) -> None:
-    for index in range(len(values)):
+    for index in range(len(row)):
         row[index] = values[index]
 
 
 @inlined
-def _draw_classes(
-    target: Target, chain: Chain, group: int, reflecting: bool, adapting: bool
-) -> None:
+def _draw_classes(target: Target, chain: Chain, group: int, adapting: bool) -> None:
     prior, state, space, stream = target.class_prior, chain.classes, chain.class_space, chain.stream
     n_profiles, n_classes = len(prior.shapes), space.by_class.shape[1]
     proportions = chain.probabilities[chain.counts.size + group * n_profiles :][:n_profiles]
     people = chain.profile_space.sizes[group * n_classes :][:n_classes]
     shapes = chain.classes.shapes[group]
-    if len(target.structure.terms) and not (reflecting and prior.kind == classes.AROUND_STRUCTURE):
+    if len(target.structure.terms):
         structure, scratch = target.structure, chain.structure_space
         structures.evaluate(structure, scratch, state.parameters[group], space.fitted)
         is_inside = classes.propose(prior, state, space, stream, group, people)
@@ -122,4 +76,4 @@ def _draw_classes(
         for profile in range(n_profiles):
             proportions[profile] = max(shapes[profile], PROPORTION_FLOOR)
     else:
-        classes.draw_dirichlet(prior, space, stream, shapes, people, proportions, reflecting)
+        classes.draw_dirichlet(prior, space, stream, shapes, people, proportions)

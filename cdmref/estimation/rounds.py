@@ -1,0 +1,170 @@
+"""Running several chains until they agree.
+
+After a warm-up the chains run in rounds, each as long as the last one's diagnostics call for. The
+draws are thinned as they pile up, and the earliest join the warm-up. Every decision is made between
+rounds and from the draws alone, so the result does not depend on the number of threads.
+"""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from cdmref.arrays import Floats
+from cdmref.estimation.chains import Chain, Kept
+from cdmref.estimation.convergence import r_hat_and_size
+from cdmref.estimation.coverage import Coverage
+from cdmref.estimation.gibbs import Gibbs
+from cdmref.estimation.posterior import Posterior
+from cdmref.parallel import Threads
+from cdmref.progress import Progress
+
+_WARM_UP, _FIRST_ROUND, _FEWEST_DRAWS = 120, 200, 4
+_WARM_UP_SHARE = 0.1  # of the later sweeps
+_LEAST_GROWTH, _MOST_GROWTH = 1.15, 3.0  # of the draws, in one round
+_CAUTION = 0.6  # the power of the shortfall by which they grow, as the worst of many is overstated
+# Chains that would need this many times their limit stop once they have used this share of it.
+_HOPELESS, _SHARE_BEFORE_GIVING_UP = 3.0, 0.25
+_FAR_BELOW = 4.0  # standard deviations of a chain's log-likelihood
+
+# The marginal move about doubles a sweep's cost, and leaves some ten sweeps to an effective draw.
+_SLOW_SWEEPS = 25
+_PEOPLE_PER_COORDINATE, _MOST_COORDINATES = 4, 600
+_TUNING_MOVES = 20
+_LEAST_CURVATURE = 1.0
+
+
+def most_draws(method: Gibbs) -> int:
+    """Of a chain; at least half as many are kept. Far fewer could not meet the goals."""
+    return max(round(10 / (method.r_hat - 1)), 4 * method.effective_size // method.chains, 100)
+
+
+class Rounds:
+    """Keeps the chains in step."""
+
+    def __init__(
+        self,
+        method: Gibbs,
+        chains: list[Chain],
+        coverage: Coverage,
+        threads: Threads,
+        bar: Progress,
+    ) -> None:
+        self._method, self._chains, self._threads, self._bar = method, chains, threads, bar
+        self._thinning, model = 1, coverage.model
+        is_known = np.zeros(model.n_latent, bool)
+        is_known[model.latent_of_pattern[coverage.calibrated[:, model.patterns.item]]] = True
+        self._watched = np.flatnonzero(is_known & model.measurement.is_estimated)
+        self._measured, self._profiles = coverage.measured, model.profiles.astype(float)
+
+    def run(self, most_sweeps: int, n: int) -> Posterior:
+        """Until the goals are met, or cannot be."""
+        self._warm_up(min(_WARM_UP, most_sweeps // 2 + 1))
+        size = self._chains[0].n_marginal
+        probing = 0 < size <= min(n / _PEOPLE_PER_COORDINATE, _MOST_COORDINATES)
+        wanted = min(_FIRST_ROUND, most_draws(self._method), most_sweeps - self._n_sweeps)
+        kept = self._advance(max(wanted, _FEWEST_DRAWS), 1, probing=probing)
+        gradients, kept = kept.gradients, kept._replace(gradients=kept.gradients[..., :0])
+        while True:
+            r_hat, effective_size = self._worst(kept)
+            shortfall, left = (
+                self._method.shortfall(r_hat, effective_size),
+                most_sweeps - self._n_sweeps,
+            )
+            is_hopeless = self._n_sweeps >= _SHARE_BEFORE_GIVING_UP * most_sweeps and (
+                shortfall * self._n_sweeps > _HOPELESS * most_sweeps
+            )
+            if shortfall <= 1 or left < 2 * self._thinning or is_hopeless:
+                return self._posterior(kept, r_hat, effective_size, n)
+            has_time = left > self._n_sweeps + _WARM_UP
+            if has_time and self._rescue_stragglers(kept.loglik):
+                self._advance(1, _WARM_UP)
+                kept = self._advance(kept.loglik.shape[1], self._thinning)
+                continue
+            if (
+                probing
+                and has_time
+                and kept.loglik.size * self._thinning > _SLOW_SWEEPS * effective_size
+            ):
+                self._begin_marginal_moves(gradients)
+                probing, kept = False, self._advance(kept.loglik.shape[1], self._thinning)
+                continue
+            kept = self._grown(kept, shortfall**_CAUTION, left // self._thinning)
+
+    @property
+    def _n_sweeps(self) -> int:
+        return self._chains[0].n_sweeps
+
+    def _warm_up(self, n_sweeps: int) -> None:
+        """Of more starts than chains, those with the highest log-likelihood go on."""
+        self._chains[0].run(0, 1)  # compiles, on the thread that hears Ctrl-C
+        logliks = self._advance(n_sweeps, 1, adapting=True).loglik[:, n_sweeps // 2 :]
+        best = np.sort(np.argsort(-logliks.mean(axis=1), kind="stable")[: self._method.chains])
+        self._chains = [self._chains[each] for each in best]
+
+    def _worst(self, kept: Kept) -> tuple[float, float]:
+        """R-hat and the effective size, over the estimable item probabilities and prevalences."""
+        by_group = kept.proportions.reshape(*kept.loglik.shape, len(self._measured), -1)
+        prevalence = np.einsum("cdgp,pa->cdga", by_group, self._profiles)[:, :, self._measured]
+        watched = np.concatenate([kept.right[..., self._watched], prevalence], 2, dtype=np.float32)
+        r_hats, sizes = r_hat_and_size(watched, self._threads)
+        return float(np.nanmax(r_hats, initial=1)), float(
+            np.nanmin(sizes, initial=kept.loglik.size)
+        )
+
+    def _grown(self, kept: Kept, growth: float, room: int) -> Kept:
+        n_draws, growth = kept.loglik.shape[1], min(max(growth, _LEAST_GROWTH), _MOST_GROWTH)
+        more = min(math.ceil((growth - 1) * n_draws), room)
+        early = int(_WARM_UP_SHARE * more)
+        step = min(math.ceil((n_draws - early + more) / most_draws(self._method)), more)
+        self._thinning *= step
+        still_kept = np.arange(n_draws - 1, early - 1, -step)[::-1]
+        pairs = zip(kept, self._advance(more // step, self._thinning), strict=True)
+        return Kept._make(np.concatenate([old[:, still_kept], new], axis=1) for old, new in pairs)
+
+    def _rescue_stragglers(self, logliks: Floats) -> bool:
+        """Move chains out of local modes that hold next to none of the posterior."""
+        recent = logliks[:, logliks.shape[1] // 2 :]
+        means, best = recent.mean(axis=1), int(recent.mean(axis=1).argmax())
+        stragglers = np.flatnonzero(means < means[best] - _FAR_BELOW * recent.std(axis=1).max() - 1)
+        for straggler in stragglers:
+            self._chains[straggler].move_to(self._chains[best])
+        return bool(len(stragglers))
+
+    def _begin_marginal_moves(self, gradients: np.ndarray) -> None:
+        """The covariance of the gradients estimates the posterior's curvature.
+
+        It is shrunk towards its diagonal as far as the draws are few. A class without people has
+        next to no curvature, but a wall further on.
+        """
+        pooled = gradients.reshape(-1, gradients.shape[2])
+        curvature = np.atleast_2d(np.cov(pooled.T))
+        shrinkage = min((len(curvature) / len(pooled)) ** 2, 1.0)
+        ridge = np.diag(shrinkage * curvature.diagonal() + _LEAST_CURVATURE)
+        metric = np.tril(np.linalg.inv(np.linalg.cholesky((1 - shrinkage) * curvature + ridge)))
+        for chain in self._chains:
+            chain.use_metric(metric)
+        self._advance(1, _TUNING_MOVES, adapting=True)
+
+    def _advance(self, n_draws: int, thinning: int, **options: bool) -> Kept:
+        # A user's structure need not be safe in threads.
+        each: Callable = self._threads.map if self._chains[0].is_compiled else map
+        found = list(each(lambda chain: chain.run(n_draws, thinning, **options), self._chains))
+        self._bar.advance(n_draws * thinning)
+        return Kept._make(map(np.stack, zip(*found, strict=True)))
+
+    def _posterior(self, kept: Kept, r_hat: float, effective_size: float, n: int) -> Posterior:
+        return Posterior(
+            right=kept.right,
+            proportions=kept.proportions.reshape(*kept.loglik.shape, len(self._measured), -1),
+            structure=kept.structure,
+            population=kept.population,
+            sizes=kept.sizes,
+            models=kept.models[..., list(self._method.sampled.averaged_items.values())],
+            loglik=kept.loglik,
+            n_sweeps=self._n_sweeps,
+            thinning=self._thinning,
+            r_hat=r_hat,
+            effective_size=effective_size,
+            n=n,
+        )
