@@ -6,9 +6,18 @@ import numpy as np
 
 from cdmref._engine.sampler.agreement import diagnose
 from cdmref.arrays import Floats
+from cdmref.estimation.coverage import Coverage
 from cdmref.parallel import Threads
 
 _QUANTITIES_AT_ONCE = 32
+
+
+def watched(coverage: Coverage, right: np.ndarray, proportions: np.ndarray) -> np.ndarray:
+    """Chain x draw x quantity: the estimable item probabilities, and then prevalences."""
+    by_group = proportions.reshape(*right.shape[:2], len(coverage.measured), -1)
+    prevalence = np.einsum("cdgp,pa->cdga", by_group, coverage.model.profiles.astype(float))
+    parts = right[..., coverage.estimable_latent_groups], prevalence[:, :, coverage.measured]
+    return np.concatenate(parts, axis=2, dtype=np.float32)
 
 
 def r_hat_and_size(draws: np.ndarray, threads: Threads) -> tuple[Floats, Floats]:

@@ -3,9 +3,10 @@
 import numpy as np
 import pandas as pd
 
-from cdmref.estimation.convergence import r_hat_and_size
+from cdmref.estimation.convergence import r_hat_and_size, watched
 from cdmref.estimation.coverage import Coverage
 from cdmref.estimation.posterior import Posterior
+from cdmref.parallel import Threads
 
 
 def mixing_table(coverage: Coverage, posterior: Posterior) -> pd.DataFrame:
@@ -26,9 +27,9 @@ def mixing_table(coverage: Coverage, posterior: Posterior) -> pd.DataFrame:
         f"the prevalence of {model.q.attributes[attribute]!r}{places[group]}"
         for group, attribute in np.argwhere(coverage.measured)
     ]
-    prevalence = (posterior.proportions @ model.profiles.astype(float))[..., coverage.measured]
-    draws = np.concatenate([posterior.right[..., latent], prevalence], axis=2)
-    r_hats, sizes = r_hat_and_size(np.ascontiguousarray(draws.transpose(2, 0, 1)))
+    with Threads() as threads:
+        draws = watched(coverage, posterior.right, posterior.proportions)
+        r_hats, sizes = r_hat_and_size(draws, threads)
     table = pd.DataFrame(
         {"r_hat": r_hats, "effective_size": sizes}, pd.Index(names, name="quantity")
     )

@@ -12,7 +12,7 @@ import numpy as np
 
 from cdmref.arrays import Floats
 from cdmref.estimation.chains import Chain, Kept
-from cdmref.estimation.convergence import r_hat_and_size
+from cdmref.estimation.convergence import r_hat_and_size, watched
 from cdmref.estimation.coverage import Coverage
 from cdmref.estimation.gibbs import Gibbs
 from cdmref.estimation.posterior import Posterior
@@ -51,11 +51,7 @@ class Rounds:
         bar: Progress,
     ) -> None:
         self._method, self._chains, self._threads, self._bar = method, chains, threads, bar
-        self._thinning, model = 1, coverage.model
-        is_known = np.zeros(model.n_latent, bool)
-        is_known[model.latent_of_pattern[coverage.calibrated[:, model.patterns.item]]] = True
-        self._watched = np.flatnonzero(is_known & model.measurement.is_estimated)
-        self._measured, self._profiles = coverage.measured, model.profiles.astype(float)
+        self._coverage, self._thinning = coverage, 1
 
     def run(self, most_sweeps: int, n: int) -> Posterior:
         """Until the goals are met, or cannot be."""
@@ -104,10 +100,8 @@ class Rounds:
 
     def _worst(self, kept: Kept) -> tuple[float, float]:
         """R-hat and the effective size, over the estimable item probabilities and prevalences."""
-        by_group = kept.proportions.reshape(*kept.loglik.shape, len(self._measured), -1)
-        prevalence = np.einsum("cdgp,pa->cdga", by_group, self._profiles)[:, :, self._measured]
-        watched = np.concatenate([kept.right[..., self._watched], prevalence], 2, dtype=np.float32)
-        r_hats, sizes = r_hat_and_size(watched, self._threads)
+        draws = watched(self._coverage, kept.right, kept.proportions)
+        r_hats, sizes = r_hat_and_size(draws, self._threads)
         return float(np.nanmax(r_hats, initial=1)), float(
             np.nanmin(sizes, initial=kept.loglik.size)
         )
@@ -156,7 +150,9 @@ class Rounds:
     def _posterior(self, kept: Kept, r_hat: float, effective_size: float, n: int) -> Posterior:
         return Posterior(
             right=kept.right,
-            proportions=kept.proportions.reshape(*kept.loglik.shape, len(self._measured), -1),
+            proportions=kept.proportions.reshape(
+                *kept.loglik.shape, len(self._coverage.measured), -1
+            ),
             structure=kept.structure,
             population=kept.population,
             sizes=kept.sizes,

@@ -141,7 +141,7 @@ def _roots_without(tallies: Floats, model: int) -> float:
 
 @inlined
 def _odds_over_chances(tallies: Floats, model: int, other: int) -> float:
-    """The log prior odds of the other model, less the log odds of proposing it and the way back."""
+    """The log prior odds of the other model, less those of proposing it and the way back."""
     ratio = _roots_without(tallies, model) / _roots_without(tallies, other)
     return math.log(ratio * math.sqrt(tallies[other] / tallies[model]))
 
@@ -193,7 +193,7 @@ def _propose(
     stream: Stream,
     counts: Floats,
 ) -> float:
-    """The log weight of an item under another model (Green, 1995). The ends keep their quantiles."""
+    """An item's log weight under another model (Green, 1995). The ends keep their quantiles."""
     weight, shares = 0.0, space.block.shares
     for number in range(item["first_block"], item["end_block"]):
         places = slice(items.blocks[number]["first_latent"], items.blocks[number]["end_latent"])
