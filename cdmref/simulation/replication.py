@@ -47,8 +47,8 @@ class Replicator:
                 f"The stored results of {self._study.design.name!r} are from a cdmref whose "
                 f"default fit was BMM, but replication {task.replication} of {task.condition} now "
                 'runs the Gibbs sampler, so it was not added. To go on, name method="BMM" in each '
-                "fit. The defaults of select_models and classification_accuracy sample too, for "
-                "any fit; for those, or for the new default fit, use another folder."
+                'fit, and method="plug-in" in classification_accuracy. For the new default fit, or '
+                "the default rule of select_models, which samples too, use another folder."
             )
         return task, records
 

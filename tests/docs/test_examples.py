@@ -118,7 +118,8 @@ def test_our_side_of_the_table_for_r_users(folder):
     options = re.findall(r"\| `(\w+=[^`]+)` \|$", tables, re.MULTILINE)
     assert len(calls) > 15
     assert len(options) > 10
-    for call in [*calls, *(f"cdm.fit(responses, q, starts=1, {each})" for each in options)]:
+    named = (each if "method=" in each else f'method="EM", {each}' for each in options)
+    for call in [*calls, *(f"cdm.fit(responses, q, starts=1, {each})" for each in named)]:
         assert eval(call, namespace) is not None, call
 
 

@@ -69,7 +69,7 @@ def test_the_manuals_example_runs(read):
     manual = Path(__file__).parents[2].joinpath("docs/studies.md").read_text(encoding="utf-8")
     study = read(re.search(r"```toml\n(.*?)```", manual, re.DOTALL)[1])
     result = cdmref.run_study(study.with_replications(1), workers=1)
-    assert (len(result.rows), len(result.failures)) == (12, 0)
+    assert (len(result.rows), len(result.failures)) == (16, 0)
 
 
 def test_a_folder_takes_more_replications_but_no_other_options(read, tmp_path):
