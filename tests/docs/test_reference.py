@@ -63,7 +63,8 @@ def test_members():
     listed = {}
     for (name,), spans in rows("Members"):
         listed.setdefault(name, set()).update(span.split("(")[0] for span in spans)
-    listed["Lasso"] |= listed["Method"]
+    for name in "Lasso", "Gibbs":
+        listed[name] |= listed["Method"]
     assert listed == {name: members(kind) for name, kind in classes().items()}
 
 

@@ -82,6 +82,18 @@ def test_the_sampler_is_noticed_on_a_thread_and_in_an_analysis_that_fails():
         cdmref.run_study(study, "of_program", workers=1)
 
 
+@pytest.mark.parametrize("analyse", [cdmref.select_models, cdmref.classification_accuracy])
+def test_analyses_whose_default_now_samples_are_refused_too(analyse):
+    def analysis(responses, condition, seed):
+        q = runpy.run_path("program.py")["Q"]
+        return {"text": str(analyse(cdmref.fit(responses, q, method="BMM")))}
+
+    study = program(3)
+    study.analyses["default"] = analysis
+    with pytest.raises(cdmref.InputError, match=analyse.__name__):
+        cdmref.run_study(study, "of_program", workers=1)
+
+
 def test_a_new_folder_takes_the_new_default_and_is_closed_to_older_releases():
     for count in 1, 2:
         rows = cdmref.run_study(program(count), "new", workers=1).rows
