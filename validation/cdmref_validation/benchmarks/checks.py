@@ -47,7 +47,7 @@ def _sampled(case: Case) -> Iterator[Workload]:
     @cache
     def fit() -> cdmref.Fit:
         return cdmref.fit(
-            case.responses, case.q, model=case.model, starts=1,
+            case.responses, case.q, model=case.model, method="BMM", starts=1,
             sampling_weights=case.sampling_weights, progress=False,
         )  # fmt: skip
 

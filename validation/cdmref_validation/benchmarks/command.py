@@ -33,9 +33,12 @@ def benchmark(
     enough: Annotated[
         float, Option(min=1, help="Or once it has taken this many times as long.")
     ] = math.inf,
+    draws: Annotated[
+        int | None, Option(min=10, help="Of each peer in the sampler suite, after its warm-up.")
+    ] = None,
     output: Annotated[Path | None, Option("--output", "-o", help="Write the times as CSV.")] = None,
 ) -> None:
-    """Time the same work in cdmref and in R's GDINA, CDM and variationalDCM."""
+    """Time the same work in cdmref and in R's GDINA, CDM, variationalDCM and dina, or PyMC."""
     from cdmref.tables import Display, spreadsheet_text
     from cdmref_validation.benchmarks import cases, timing
     from cdmref_validation.benchmarks.rsession import RSession
@@ -60,7 +63,7 @@ def benchmark(
     if not workloads:
         raise InputError(f"No workload's kind or data hold {only!r}.")
     with RSession(found) if found else nullcontext() as session:
-        timings = timing.measure(workloads, session, limit, enough)
+        timings = timing.measure(workloads, session, limit, enough, draws=draws)
     if output is not None:
         write_text(output, spreadsheet_text(timings, index=False))
     ratios = timing.summarise(timings).round(1).astype(str)

@@ -27,6 +27,7 @@ write.csv(GDINA::extract(drawn, "dat"), "drawn.csv", row.names = FALSE)"""
 _RSCRIPT = """writeLines({script}, "script.R")
 status <- system2(file.path(R.home("bin"), "Rscript"), "script.R", stdout = FALSE, stderr = FALSE)
 if (status) stop("the script failed") else 0"""
+_BMM = " --method BMM"
 _MOST_PEOPLE_CHECKED = 3000  # the oracle holds every person's likelihood under every profile
 
 
@@ -64,21 +65,22 @@ class _Folder:
             return f"setwd({json.dumps(self._temporary.name)})"
 
         peers = {name: _RSCRIPT.format(script=json.dumps(code)) for name, code in scripts.items()}
-        name = f"cdmref {arguments.split()[0]}"
+        name = f"cdmref {arguments.split()[0]}" + _BMM * arguments.endswith(_BMM)
         return Workload(name, name, self._case, call, peers, setup)
 
 
 def workloads(cases: list[Case]) -> Iterator[Workload]:
-    """Each side has its defaults. ``study``, ``validate`` and ``stress`` run a small part."""
+    """By BMM and by default. ``study``, ``validate`` and ``stress`` run a small part."""
     for case in cases:
         folder, files = _Folder(case), "responses.csv q.csv"
         in_cdm = _READ + "print(CDM::gdina(X, Q, progress = FALSE))"
-        yield folder.workload(f"fit {files}", GDINA=_FIT, CDM=in_cdm)
-        yield folder.workload(f"analyze {files}", GDINA=_ANALYZE)
+        for method in (_BMM, ""):
+            yield folder.workload(f"fit {files}{method}", GDINA=_FIT, CDM=in_cdm)
+            yield folder.workload(f"analyze {files}{method}", GDINA=_ANALYZE)
         n = len(case.responses)
         yield folder.workload(f"simulate q.csv -n {n} -o drawn.csv", GDINA=_SIMULATE.format(n=n))
         if n <= _MOST_PEOPLE_CHECKED:
-            yield folder.workload(f"certify {files}")
+            yield folder.workload(f"certify {files}{_BMM}")
             yield folder.workload(f"audit {files} estimates.csv")
     folder = _Folder(Case("no data", simulated(50).make))
     yield folder.workload("--help")

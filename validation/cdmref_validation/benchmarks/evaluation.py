@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import cache, partial
+from typing import Any
 
 import numpy as np
 
@@ -40,9 +41,8 @@ def _largest_correlation(fit: cdmref.Fit) -> float:
     return cdmref.item_fit(fit, progress=False).pairs["observed"].max()
 
 
-def _accuracy(fit: cdmref.Fit, replications: int = 0) -> float:
-    found = cdmref.classification_accuracy(fit, "MAP", replications=replications, progress=False)
-    return found.profile
+def _accuracy(fit: cdmref.Fit, **options: Any) -> float:
+    return cdmref.classification_accuracy(fit, "MAP", **options, progress=False).profile
 
 
 # The kind of work, the call that it names, that call, and those of the peers.
@@ -54,7 +54,13 @@ _ANALYSES: tuple[tuple[str, str, Callable[[cdmref.Fit], float], dict[str, str]],
         _largest_correlation,
         {"GDINA": "max(GDINA::itemfit(fit$GDINA)$r$observed.r)", "CDM": _PAIRS_AND_RMSD},
     ),
-    ("Accuracy", "classification_accuracy", _accuracy, {"GDINA": "GDINA::CA(fit$GDINA)$tau"}),
+    (
+        "Accuracy, plug-in",
+        "classification_accuracy by plug-in",
+        partial(_accuracy, method="plug-in"),
+        {"GDINA": "GDINA::CA(fit$GDINA)$tau"},
+    ),
+    ("Accuracy, posterior", "classification_accuracy", _accuracy, {}),
     (
         "Q validation, PVAF",
         "validate_q by PVAF",
@@ -83,7 +89,10 @@ def workloads(cases: list[Case]) -> Iterator[Workload]:
         replications = 20 if small else 3
         name = f"classification_accuracy, {replications} replications"
         yield of_the_fit(
-            "Accuracy, corrected", name, case, partial(_accuracy, replications=replications)
+            "Accuracy, corrected",
+            name,
+            case,
+            partial(_accuracy, method="plug-in", replications=replications),
         )
         yield _dif(case, "wald", len(case.q))
         if not case.weighted:  # neither test allows sampling weights

@@ -29,7 +29,8 @@ def workloads(cases: list[Case]) -> Iterator[Workload]:
         yield _from_one_start("EMM", case, "GDINA", "EMM")
         if case.complete:  # variationalDCM takes no missing answers
             yield _variational(case)
-        yield _by_default(case)
+        yield _beside_defaults("BMM", "BMM from many starts", case, method="BMM")
+        yield _beside_defaults("Defaults", "The default fit", case)
 
 
 def large_workloads(_: list[Case]) -> Iterator[Workload]:
@@ -123,10 +124,8 @@ def _variational(case: Case) -> Workload:
     return Workload("VB", "GDINA by VB", case, call, {"variationalDCM": _VARIATIONAL})
 
 
-def _by_default(case: Case) -> Workload:
+def _beside_defaults(kind: str, name: str, case: Case, **options: Any) -> Workload:
     def call() -> float:
-        return fit_case(case).loglik
+        return fit_case(case, **options).loglik
 
-    return Workload(
-        "Defaults", "BMM from many starts; peers' defaults", case, call, _able(_DEFAULTS, case)
-    )
+    return Workload(kind, f"{name}; peers' defaults", case, call, _able(_DEFAULTS, case))

@@ -4,7 +4,7 @@ import io
 import tempfile
 from collections.abc import Callable, Iterator
 from functools import cache, partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import cdmref
 from cdmref_validation.benchmarks.cases import Case
@@ -88,10 +88,15 @@ def _analyses(case: Case) -> Iterator[Workload]:
     )  # fmt: skip
     analysis = cache(analyse)
 
+    def loglik(**options: Any) -> float:
+        return analyse(**options).fit.loglik
+
     def save() -> float:
         with tempfile.TemporaryDirectory() as folder:
             return analysis().save(folder, progress=False).stat().st_size
 
     peers = {"GDINA": _ANALYSIS.format(model=case.model)}
-    yield Workload("Whole analysis", "analyze", case, lambda: analyse().fit.loglik, peers)
+    for name, options in {"by BMM": {"method": "BMM"}, "by default": {}}.items():
+        call = partial(loglik, **options)
+        yield Workload(f"Whole analysis {name}", f"analyze {name}", case, call, peers)
     yield Workload("Report", "Analysis.save, with the page", case, save)

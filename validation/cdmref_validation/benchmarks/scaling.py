@@ -42,7 +42,9 @@ def workloads(_: list[Case]) -> Iterator[Workload]:
     ):
         yield _on_all_threads("Threads, one start", "EM", case, method="EM", starts=1)
     for case in (simulated(5000), people, Case("fraction", partial(cdmref.example, "fraction"))):
-        yield _on_all_threads("Threads, a batch", "BMM from 16 starts", case, starts=16)
+        yield _on_all_threads(
+            "Threads, a batch", "BMM from 16 starts", case, method="BMM", starts=16
+        )
     pairs = {
         "people": [(simulated(10_000), people), (people, million)],
         "items": [

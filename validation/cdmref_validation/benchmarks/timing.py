@@ -3,7 +3,7 @@
 import math
 import statistics
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -22,15 +22,17 @@ from cdmref_validation.benchmarks import (
     replications,
     reports,
     results,
+    sampler,
     scaling,
     simulation,
 )
 from cdmref_validation.benchmarks.cases import Case
 from cdmref_validation.benchmarks.rsession import RError, RSession
-from cdmref_validation.benchmarks.workload import Workload
+from cdmref_validation.benchmarks.workload import Race, Sampled, Workload
 
-SUITES: dict[str, Callable[[list[Case]], Iterable[Workload]]] = {
+SUITES: dict[str, Callable[[list[Case]], Iterable[Workload | Race]]] = {
     "fitting": fitting.workloads,
+    "sampler": sampler.races,
     "large": fitting.large_workloads,
     "extended": extended.workloads,
     "scaling": scaling.workloads,
@@ -67,21 +69,26 @@ class Timing:
 
 
 def measure(
-    workloads: list[Workload],
+    workloads: Sequence[Workload | Race],
     session: RSession | None,
     limit: float,
     enough: float = math.inf,
     progress: bool | None = None,
+    draws: int | None = None,
 ) -> pd.DataFrame:
     """Time each workload in cdmref and then in each installed peer: a row for each pair.
 
     A peer is stopped after ``limit`` seconds, or once it has taken ``enough`` times as long.
+    A peer's sampler is never stopped: it makes ``draws`` draws, or its own number.
     """
     rows: list[Timing] = []
     with Progress("Timing", len(workloads), progress) as bar:
         for workload in workloads:
             bar.advance(0, f"{workload.name} on {workload.case.name}")
-            rows += _timings(workload, session, limit, enough)
+            if isinstance(workload, Race):
+                rows.append(_per_effective_draw(workload, session, draws))
+            else:
+                rows += _timings(workload, session, limit, enough)
             bar.advance()
     table = pd.DataFrame(rows)
     return table.assign(ratio=table["peer_seconds"] / table["seconds"])
@@ -128,6 +135,27 @@ def _timings(
             yield Timing(*ours, package, limit, stopped=True)
         except RError as error:
             yield Timing(*ours, package, note=f"failed: {error}")
+
+
+def _per_effective_draw(race: Race, session: RSession | None, draws: int | None) -> Timing:
+    def cost(run: Sampled) -> tuple[float, float]:
+        return run.seconds / run.effective_size, run.value
+
+    def size(run: Sampled) -> str:
+        return f"{run.effective_size:,.0f} in {run.seconds:.1f} s"
+
+    labels = race.kind, race.name, race.case.name
+    try:
+        ours = race.ours()
+        theirs = race.theirs(session, draws)
+    except InputError as error:
+        return Timing(*labels, math.nan, math.nan, note=f"refused: {error}")
+    except RError as error:
+        return Timing(*labels, *cost(ours), race.peer, note=f"failed: {error}")
+    if theirs is None:
+        return Timing(*labels, *cost(ours), note=size(ours))
+    note = f"{size(ours)}, against {size(theirs)}"
+    return Timing(*labels, *cost(ours), race.peer, *cost(theirs), note=note)
 
 
 def _time(call: Callable[[], float]) -> tuple[float, float]:

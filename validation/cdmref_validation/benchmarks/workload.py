@@ -6,6 +6,7 @@ from functools import partial
 
 import cdmref
 from cdmref_validation.benchmarks.cases import Case
+from cdmref_validation.benchmarks.rsession import RSession
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +36,31 @@ class Workload:
     peers: Mapping[str, str] = field(default_factory=dict)
     r_setup: Callable[[], str] = str
     baselines: Mapping[str, Callable[[], float]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Sampled:
+    """A sampler's CPU seconds, its least effective size, and its mean item probability."""
+
+    seconds: float
+    effective_size: float
+    value: float
+
+
+@dataclass(frozen=True, eq=False)
+class Race:
+    """Two samplers, each of which keeps its own time, to be compared by their effective draws.
+
+    ``theirs`` takes the R session and a number of draws, if either is given. It returns ``None``
+    if the peer is not installed.
+    """
+
+    kind: str
+    name: str
+    case: Case
+    ours: Callable[[], Sampled]
+    peer: str
+    theirs: Callable[[RSession | None, int | None], Sampled | None]
 
 
 def of_the_fit(
