@@ -53,6 +53,9 @@ def test_names_are_listed_and_bad_input_exits_with_two(tmp_path, capsys):
         (tmp_path / "absent.toml", "Cannot read"),
         ("wald", "--stored", "--workers", 1, "runs nothing"),
         ("wald", "-o", tmp_path / "file", "as a folder"),
+        ("wald", "--data", tmp_path, "takes no further data"),
+        ("prediction", "--data", tmp_path / "ecpe", "already has data named 'ecpe'"),
+        ("prediction", "--data", tmp_path, "Cannot read the responses"),
         ("dissimilarity", "--replications", 5, "no replications"),
     ]:
         assert status(*arguments) == 2
@@ -62,8 +65,11 @@ def test_names_are_listed_and_bad_input_exits_with_two(tmp_path, capsys):
 @pytest.mark.parametrize("study", catalogue.REPRODUCTIONS, ids=lambda each: each.name)
 def test_stored_results_are_full_size_and_make_a_report(study, tmp_path):
     runs = stored_tables(study.name)["runs"].set_index("part")
-    assert runs[["conditions", "replications", "failures"]].T.to_dict("list") == {
-        name: [len(part.design.conditions), max(part.design.replications), 0]
+    assert not runs["failures"].any()
+    if study.part_on is not None:  # it may have been run on further data too
+        runs = runs.loc[list(study.parts)]
+    assert runs[["conditions", "replications"]].T.to_dict("list") == {
+        name: [len(part.design.conditions), max(part.design.replications)]
         for name, part in study.parts.items()
     }
     assert status(study.name, "--stored", "-o", tmp_path) == 0

@@ -51,7 +51,7 @@ def test_the_estimator_study_finds_clear_orderings_in_two_replications():
     easy = {"n": [200], "items": [30], "quality": ["high"]}
     others = {
         name: run_study(part(study.parts[name], **easy), workers=1)
-        for name in ("nonparametric", "default")
+        for name in ("nonparametric", "many_starts")
     }
     tables = study.summarise({"plain": fits, "accelerated": fits, **others})
     assert_like_the_stored("estimators", tables)

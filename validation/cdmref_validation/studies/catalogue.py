@@ -8,8 +8,12 @@ import pandas as pd
 from cdmref.errors import InputError, choose
 from cdmref.simulation.study import RESERVED_COLUMNS
 from cdmref.simulation.study_file import read_study
+from cdmref_validation.studies.defaults.accuracy import ACCURACY
 from cdmref_validation.studies.defaults.calibration import CALIBRATED
 from cdmref_validation.studies.defaults.coverage import COVERAGE
+from cdmref_validation.studies.defaults.prediction import PREDICTION
+from cdmref_validation.studies.defaults.rivals import RIVALS
+from cdmref_validation.studies.defaults.robustness import ROBUSTNESS
 from cdmref_validation.studies.defaults.selection import POOLED
 from cdmref_validation.studies.display import grid
 from cdmref_validation.studies.estimators.main import MAIN
@@ -27,6 +31,10 @@ REPRODUCTIONS = (
     WALD,
     CLASSIFICATION,
     EMPIRICAL,
+    ACCURACY,
+    RIVALS,
+    ROBUSTNESS,
+    PREDICTION,
     CALIBRATED,
     POOLED,
     COVERAGE,

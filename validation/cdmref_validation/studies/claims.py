@@ -119,6 +119,12 @@ def by_condition(values: pd.Series) -> pd.DataFrame:
     return pd.DataFrame({"mean": grouped.mean(), "mcse": grouped.sem()})
 
 
+def by_method(values: pd.DataFrame) -> pd.DataFrame:
+    """``by_condition`` for each column, as one flat table."""
+    cells = {str(method): by_condition(values[method]) for method in values}
+    return pd.concat(cells, names=["method"]).reset_index()
+
+
 def pooled(cells: pd.DataFrame) -> Estimate:
     """The mean of independent conditions."""
     variance = (cells["mcse"] ** 2).sum(skipna=False)

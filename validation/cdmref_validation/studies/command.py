@@ -24,6 +24,10 @@ def study(
     scheduler: Annotated[
         str | None, Option(metavar="ADDRESS", help="Run on this Dask scheduler's workers.")
     ] = None,
+    data: Annotated[
+        list[Path] | None,
+        Option(help="For prediction: a further folder with responses.csv and q.csv; repeatable."),
+    ] = None,
     stored: Annotated[
         bool,
         Option("--stored", help="Run nothing: report the full-size results that cdmref holds."),
@@ -38,9 +42,9 @@ def study(
         titles = {each.name: each.title for each in catalogue.REPRODUCTIONS}
         typer.echo(Display.of(("Studies", titles)))
         return
-    if stored and not (replications is workers is scheduler is None):
+    if stored and not (replications is workers is scheduler is data is None):
         raise InputError("--stored runs nothing, so it takes no option but --output.")
-    chosen = catalogue.built_in(name) if stored else catalogue.find(name)
+    chosen = catalogue.built_in(name) if stored else catalogue.find(name).with_data(data or [])
     output = output or Path("studies", chosen.name)
     if stored:
         tables = stored_tables(chosen.name)

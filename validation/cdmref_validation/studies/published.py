@@ -1,4 +1,4 @@
-"""The figures that the papers report. ``data/README.md`` credits each table."""
+"""The figures that the papers report, and targets. ``data/README.md`` credits each table."""
 
 from pathlib import Path
 

@@ -1,7 +1,7 @@
 """A named study: what is run, how it is summed up, and how that is shown."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -47,6 +47,8 @@ class Reproduction:
         Draws the report from those tables alone.
     endings
         The last columns of each table, for a study that has no stored results to show them.
+    part_on
+        For a study of real data: the part that runs on a folder's responses.csv and q.csv.
     """
 
     name: str
@@ -57,10 +59,22 @@ class Reproduction:
     sections: Callable[[Tables], Iterable[Section]]
     is_random: bool = True
     endings: Mapping[str, Sequence[str]] | None = None
+    part_on: Callable[[Path], Study] | None = None
+
+    def with_data(self, folders: Sequence[Path]) -> "Reproduction":
+        """The same study with a further part for each folder, which is named after it."""
+        parts = dict(self.parts)
+        for folder in folders:
+            if self.part_on is None:
+                raise InputError(f"The study {self.name!r} takes no further data.")
+            if (name := folder.resolve().name) in parts:
+                raise InputError(f"The study already has data named {name!r}; rename {folder}.")
+            parts[name] = self.part_on(folder)
+        return replace(self, parts=parts)
 
     def last_columns(self) -> Mapping[str, Sequence[str]]:
         """The tables that a run gives, and the columns in which each ends."""
-        stored = () if self.endings else stored_tables(self.name).items()
+        stored = _read_stored(self.name).items() if self.endings is None else ()
         return self.endings or {name: list(table.columns[-2:]) for name, table in stored}
 
     def run(
@@ -97,9 +111,13 @@ class Reproduction:
 
 def stored_tables(name: str) -> Tables:
     """The summary tables of a study's full-size run, as they come with cdmref."""
-    paths = sorted((_SUMMARIES / name).glob("*.csv"))
-    if not paths:
+    if not (tables := _read_stored(name)):
         raise InputError(f"cdmref comes with no results of {name!r}; run the study instead.")
+    return tables
+
+
+def _read_stored(name: str) -> Tables:
+    paths = sorted((_SUMMARIES / name).glob("*.csv"))
     return {path.stem: pd.read_csv(path, keep_default_na=False, na_values="") for path in paths}
 
 

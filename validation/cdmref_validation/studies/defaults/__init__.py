@@ -1,1 +1,1 @@
-"""cdmref's default test, selection rule and intervals, on the design of Ma et al. (2016)."""
+"""cdmref's default fit, test, selection rule and intervals, put to the proof."""

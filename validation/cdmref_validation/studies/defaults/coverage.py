@@ -1,27 +1,27 @@
-"""How often the default 95% intervals hold the true item probabilities."""
+"""How often the point estimators' 95% intervals hold the true item probabilities."""
 
 from collections.abc import Iterator
 
 import numpy as np
 
 import cdmref
+from cdmref.estimation.methods import METHODS
 from cdmref.simulation import Condition, Study
 from cdmref.simulation.pieces import Generated
 from cdmref.simulation.study import Row
-from cdmref_validation.statement import METHODS
 from cdmref_validation.studies.claims import Topic, claim_table
 from cdmref_validation.studies.defaults.design import ONE_START, generate, saturated_fit
 from cdmref_validation.studies.display import grid, panels, select
 from cdmref_validation.studies.reproduction import Reproduction, Results, Section, Tables
 from cdmref_validation.studies.selection.design import FACTORS
 
-_RANGE = 0.93, 0.97
+RANGE = 0.93, 0.97
 _MEASURES = ["covered", "withheld"]
 
 
-def coverage(fit: cdmref.Fit, truth: np.ndarray) -> dict[str, float]:
+def coverage(fit: cdmref.Fit, truth: np.ndarray, of: str = "probabilities") -> dict[str, float]:
     """The share of the intervals that hold the truth, and of the estimates that get none."""
-    table = cdmref.standard_errors(fit)
+    table = cdmref.standard_errors(fit, of=of, progress=False)
     lower, upper = table["lower"].to_numpy(), table["upper"].to_numpy()
     given = ~np.isnan(lower)
     return {
@@ -57,10 +57,10 @@ def _summarise(results: Results) -> Tables:
         claims.append(
             topic.holds(
                 f"The intervals of {method} cover at about their level.",
-                f"The mean is between {_RANGE[0]} and {_RANGE[1]}.",
+                f"The mean is between {RANGE[0]} and {RANGE[1]}.",
                 f"{covered.mean():.3f}, from {covered.min():.3f} to {covered.max():.3f}; "
                 f"{withheld.mean():.1%} of the estimates have no interval.",
-                _RANGE[0] <= covered.mean() <= _RANGE[1],
+                RANGE[0] <= covered.mean() <= RANGE[1],
             )
         )
     return {"claims": claim_table(claims), "coverage": table}
@@ -86,7 +86,10 @@ def _sections(tables: Tables) -> Iterator[Section]:
 COVERAGE = Reproduction(
     "coverage",
     "Coverage of cdmref's default intervals",
-    (f"1,000 people answer 30 items of medium quality on five attributes. {ONE_START}",),
+    (
+        'The five point estimators. The sampler\'s intervals are in "cdmref study accuracy".',
+        f"1,000 people answer 30 items of medium quality on five attributes. {ONE_START}",
+    ),
     {"coverage": STUDY},
     _summarise,
     _sections,

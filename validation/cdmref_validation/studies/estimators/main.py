@@ -7,7 +7,7 @@ import pandas as pd
 
 from cdmref.estimation.methods import METHODS
 from cdmref.simulation import StudyResult
-from cdmref_validation.studies.claims import by_condition, by_replication, claim_table
+from cdmref_validation.studies.claims import by_method, by_replication, claim_table
 from cdmref_validation.studies.display import grid, panels, select
 from cdmref_validation.studies.estimators import runs
 from cdmref_validation.studies.estimators.design import ASSUMPTIONS, FACTORS, SOURCE
@@ -38,17 +38,12 @@ def _measures(result: StudyResult) -> Measures:
     return measures
 
 
-def _cells(values: pd.DataFrame) -> pd.DataFrame:
-    cells = {str(method): by_condition(values[method]) for method in values}
-    return pd.concat(cells, names=["method"]).reset_index()
-
-
 def _summarise(results: Results) -> Tables:
     plain, accelerated = _measures(results["plain"]), _measures(results["accelerated"])
-    criteria = [_cells(plain[name]).assign(measure=name) for name in (*_FIGURES, "rmse")]
-    for part, names in ("nonparametric", ["profile_accuracy"]), ("default", _FIGURES):
+    criteria = [by_method(plain[name]).assign(measure=name) for name in (*_FIGURES, "rmse")]
+    for part, names in ("nonparametric", ["profile_accuracy"]), ("many_starts", _FIGURES):
         criteria += [
-            _cells(by_replication(results[part], name)).assign(measure=name) for name in names
+            by_method(by_replication(results[part], name)).assign(measure=name) for name in names
         ]
     events = pd.concat(
         {name: plain[name][["EM", "EMM"]].stack() for name in ("limit", "empty_group")}, axis=1
@@ -64,7 +59,7 @@ def _summarise(results: Results) -> Tables:
         "criteria": pd.concat(criteria, ignore_index=True),
         "nonconvergence": counts.rename(columns={"count": "published"}),
         "acceleration": _acceleration(plain, accelerated),
-        "defaults": _default_gain(results["default"], plain),
+        "many_starts": _gain_of_starts(results["many_starts"], plain),
     }
 
 
@@ -74,7 +69,7 @@ def _finite(result: StudyResult) -> pd.Series:
 
 def _overall(differences: dict[str, pd.DataFrame], column: str) -> pd.DataFrame:
     """Means over conditions, by method, of per-replication values."""
-    table = pd.concat({name: _cells(each) for name, each in differences.items()}, names=[column])
+    table = pd.concat({name: by_method(each) for name, each in differences.items()}, names=[column])
     return (
         table.groupby([column, "method"], sort=False)
         .agg(mean=("mean", "mean"), mcse=("mcse", lambda each: np.linalg.norm(each) / len(each)))
@@ -94,10 +89,10 @@ def _acceleration(plain: Measures, accelerated: Measures) -> pd.DataFrame:
     return _overall(values, "measure")
 
 
-def _default_gain(default: StudyResult, plain: Measures) -> pd.DataFrame:
+def _gain_of_starts(searched: StudyResult, plain: Measures) -> pd.DataFrame:
     gains = {
         f"change in {name}": plain[name]
-        .rsub(by_replication(default, name)["default"], axis="index")
+        .rsub(by_replication(searched, name)[runs.MANY_STARTS], axis="index")
         .dropna()
         for name in ("profile_accuracy", "rmse")
     }
@@ -122,7 +117,7 @@ def _sections(tables: Tables) -> Iterator[Section]:
         heading, _, description = title.partition(". ")
         yield Section(
             heading,
-            'Plain iteration. "default" is cdmref.fit with no options, on the earlier '
+            f'Plain iteration. "{runs.MANY_STARTS}" is cdmref.fit(method="BMM"), on the earlier '
             "replications of the same data."
             + " NPC and GNPC classify without fitting a model."
             * (measure == "profile_accuracy"),
@@ -137,9 +132,9 @@ def _sections(tables: Tables) -> Iterator[Section]:
         table=grid(tables["acceleration"], ["measure"], ["method"], digits=4),
     )
     yield Section(
-        "cdmref's default against each method",
-        "The default fit less each method's single start, on the same data, over all conditions.",
-        table=grid(tables["defaults"], ["measure"], ["method"], digits=4),
+        "BMM from many starts against each method",
+        "The gain over each method's single start, on the same data, over all conditions.",
+        table=grid(tables["many_starts"], ["measure"], ["method"], digits=4),
     )
 
 
@@ -157,7 +152,7 @@ MAIN = Reproduction(
         "plain": runs.main_study(accelerate=False),
         "accelerated": runs.main_study(accelerate=True),
         "nonparametric": runs.nonparametric_study(),
-        "default": runs.default_study(),
+        "many_starts": runs.many_starts_study(),
     },
     _summarise,
     _sections,

@@ -28,10 +28,11 @@ STARTS = 200
 # Plain iteration takes about six times as long, so it gets the first of the same starts.
 PLAIN_STARTS = 10
 NONPARAMETRIC = ("NPC", "GNPC")
+MANY_STARTS = "BMM, many starts"
 SAME_OPTIMUM = 1e-3  # objectives this close
 
 _SENSITIVITY_REPLICATIONS = 5
-_DEFAULT_REPLICATIONS = 20
+_MANY_STARTS_REPLICATIONS = 20
 _TOLERANCE, _MOST_UPDATES = 1e-8, 70_000
 
 
@@ -57,14 +58,14 @@ def nonparametric_study() -> Study:
     )
 
 
-def default_study() -> Study:
-    """What :func:`cdmref.fit` does when given no option: BMM from as many starts as needed."""
+def many_starts_study() -> Study:
+    """What :func:`cdmref.fit` does when BMM is named: it takes as many starts as are needed."""
     return Study(
-        "estimators, default",
+        "estimators, many starts",
         generate=generate,
-        analyses={"default": _by_default},
+        analyses={MANY_STARTS: _by_name},
         factors=FACTORS,
-        replications=_DEFAULT_REPLICATIONS,
+        replications=_MANY_STARTS_REPLICATIONS,
     )
 
 
@@ -110,8 +111,8 @@ def _from_start(
     return recovery(sample, fitter.model, fitter.solve(start))
 
 
-def _by_default(sample: Sample, _: Condition, seed: int) -> Row:
-    fit = cdmref.fit(sample.responses, sample.q, seed=seed, progress=False)
+def _by_name(sample: Sample, _: Condition, seed: int) -> Row:
+    fit = cdmref.fit(sample.responses, sample.q, method="BMM", seed=seed, progress=False)
     return recovery(sample, fit.specification, fit.solution)
 
 

@@ -87,10 +87,10 @@ def _as_published(test: str, people: np.ndarray, _: Condition, seed: int) -> Ite
     return _agreement(test, people, {"saturated": fit, "selected": select_as_published(fit)})
 
 
-def _by_default(test: str, people: np.ndarray, _: Condition, seed: int) -> Iterator[Row]:
-    fit = cdmref.fit(*_short_data(test, people), seed=seed, progress=False)
-    chosen = cdmref.select_models(fit, seed=seed, progress=False).fit
-    return _agreement(test, people, {"default fit": fit, "default selection": chosen})
+def _by_bmm(test: str, people: np.ndarray, _: Condition, seed: int) -> Iterator[Row]:
+    fit = cdmref.fit(*_short_data(test, people), method="BMM", seed=seed, progress=False)
+    chosen = cdmref.select_models(fit, "pooled", seed=seed, progress=False).fit
+    return _agreement(test, people, {"BMM": fit, "pooled selection": chosen})
 
 
 def _study(name: str, analyse: Callable[..., Iterator[Row]], replications: int) -> Study:
@@ -152,8 +152,8 @@ def _sections(tables: Tables) -> Iterator[Section]:
     yield Section(
         "Table 7. Percent agreement with the whole test",
         "Means over the samples. The published values, in brackets and as hollow markers, are for "
-        "one sample of other data, so only their pattern can be compared. The defaults are "
-        "cdmref.fit and cdmref.select_models with no options.",
+        "one sample of other data, so only their pattern can be compared. The last two rows are "
+        'cdmref.fit(method="BMM"), and cdmref.select_models of that fit.',
         panels(cells, "Percent agreement", "fit", [], ["measure"], across="test"),
         grid(cells, ["fit"], ["test", "measure"], digits=1),
     )
@@ -179,7 +179,7 @@ EMPIRICAL = Reproduction(
     ),
     {
         "ecpe": _study("ecpe", _as_published, 200),
-        "default": _study("ecpe, default", _by_default, 50),
+        "BMM": _study("ecpe, BMM", _by_bmm, 50),
     },
     _summarise,
     _sections,
