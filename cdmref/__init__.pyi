@@ -25,6 +25,8 @@ from .evaluation.nonparametric import classify_nonparametric as classify_nonpara
 from .evaluation.predictive import predictive_check as predictive_check
 from .evaluation.q_validation import validate_q as validate_q
 from .inference.comparison import compare as compare
+from .inference.cross_validation import Loo as Loo
+from .inference.cross_validation import loo as loo
 from .inference.dissimilarity.grid import dissimilarity_grid as dissimilarity_grid
 from .inference.dissimilarity.index import Dissimilarity as Dissimilarity
 from .inference.dissimilarity.index import dissimilarity as dissimilarity

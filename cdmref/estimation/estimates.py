@@ -17,6 +17,7 @@ from cdmref.estimation.diagnostics import Diagnostics
 from cdmref.estimation.estimator import Algorithm, Estimator
 from cdmref.estimation.gibbs import Gibbs
 from cdmref.estimation.method import Point
+from cdmref.estimation.pointwise import groups_for_arviz
 from cdmref.estimation.posterior import Posterior
 from cdmref.estimation.search import Search
 from cdmref.estimation.solution import Solution
@@ -85,9 +86,17 @@ class Estimates:
 
     @property
     def draws(self) -> "DataTree":
-        """The draws of a Gibbs fit, for ArviZ. The fit's estimates are their means."""
+        """The draws of a Gibbs fit, for ArviZ. The fit's estimates are their means.
+
+        With the fit's data come each person's ``log_likelihood`` and the ``observed_data``, unless
+        there are sampling weights or over 41,000 people. :func:`cdmref.loo` takes those too.
+        """
         posterior, sampled = self.require_draws()
-        return posterior.to_tree(sampled)
+        tree = posterior.to_tree(sampled)
+        if self.data is not None:
+            for name, group in groups_for_arviz(self.specification, posterior, self.data).items():
+                tree[name] = group
+        return tree
 
     @property
     def model_probabilities(self) -> pd.DataFrame | None:

@@ -5,15 +5,14 @@ from itertools import pairwise
 
 import numpy as np
 
-from cdmref.arrays import Floats, Integers
-from cdmref.data.responses import Responses, scaled_within
+from cdmref.data.responses import scaled_within
 from cdmref.errors import whole_number
 from cdmref.estimation.estimator import MOST_UPDATES, Algorithm
 from cdmref.estimation.fitter import Fitter, each_run
 from cdmref.estimation.result import Fit
 from cdmref.estimation.solution import Start
 from cdmref.inference.refitting import posterior_mode
-from cdmref.inference.subsets import only
+from cdmref.inference.subsets import kinds_of_people, only
 from cdmref.model.tables import Params
 from cdmref.parallel import Threads
 from cdmref.progress import Progress
@@ -35,7 +34,7 @@ def bootstrap_estimates(
     estimator = replace(fit.estimator, algorithm=algorithm, tol=_TOLERANCE, max_iter=MOST_UPDATES)
     start = Start.at(fit.specification, fit.params)
     seeds = np.random.SeedSequence(whole_number("seed", seed, least=0)).spawn(replications)
-    patterns, weights, counts = _kinds_of_people(data)
+    patterns, weights, counts, _ = kinds_of_people(data)
     spans = [slice(*ends) for ends in pairwise(patterns.searchsorted(data.group_starts))]
     groups = data.group_of_pattern[patterns]
 
@@ -59,16 +58,3 @@ def bootstrap_estimates(
             estimates.append(found)
             bar.advance()
     return estimates
-
-
-def _kinds_of_people(data: Responses) -> tuple[Integers, Floats, Floats]:
-    """The distinct pairs (pattern, sampling weight) that count, and how many people have each."""
-    ones = np.ones(len(data.pattern_of_person))
-    weights = ones if data.sampling_weights is None else data.sampling_weights
-    people = ones if data.frequencies is None else data.frequencies
-    counted = data.weights[data.pattern_of_person] * weights * people > 0
-    levels, level = np.unique(weights[counted], return_inverse=True)
-    keys = data.pattern_of_person[counted] * len(levels) + level
-    kinds, kind_of_row = np.unique(keys, return_inverse=True)
-    patterns, level = np.divmod(kinds, len(levels))
-    return patterns, levels[level], np.bincount(kind_of_row, people[counted])

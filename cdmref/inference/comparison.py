@@ -10,6 +10,7 @@ from cdmref.errors import InputError
 from cdmref.estimation.fitting import estimate
 from cdmref.estimation.result import Fit
 from cdmref.estimation.search import BOUNDARY
+from cdmref.inference.cross_validation import FEWEST_DRAWS, caution, leave_out, total
 from cdmref.inference.nesting import contains
 from cdmref.inference.refitting import maximum_likelihood
 from cdmref.model.model import Model
@@ -20,8 +21,9 @@ _HIGHER = 1e-4  # of the log-likelihood
 
 
 def compare(*fits: Fit, progress: bool | None = None, **named: Fit) -> pd.DataFrame:
-    """Compare fits of the same responses by AIC, BIC and, where nested, the likelihood ratio.
+    """Compare fits of the same responses by LOO, AIC, BIC and, where nested, the likelihood ratio.
 
+    Gibbs fits are ranked by :func:`cdmref.loo`. The other columns need a maximum.
     A fit that used a prior, or stands at given values, is refitted by maximum likelihood, monotone
     if it was monotone. Each model is tested against the largest other one that contains it. A fit
     by a :class:`Lasso` or a :class:`Method` of your own is shown as it is, and enters no test.
@@ -38,14 +40,20 @@ def compare(*fits: Fit, progress: bool | None = None, **named: Fit) -> pd.DataFr
     DataFrame
         A row for each fit: the ``method`` behind its ``loglik``, ``n_parameters``, ``aic`` and
         ``bic``; the model that it is tested ``against``, ``lr``, ``df`` and ``p``; and a ``note``.
+        Before those, if there are Gibbs fits: their ``rank`` from 1, ``elpd`` and
+        ``effective_parameters``; and the ``difference`` in elpd from the best, with its
+        ``difference_se``.
 
     Examples
     --------
     >>> import cdmref
     >>> responses, q = cdmref.example("ecpe")
-    >>> table = compare(cdmref.fit(responses, q), cdmref.fit(responses, q, model="DINA"))
+    >>> fits = [cdmref.fit(responses[:200], q, model=name) for name in ("GDINA", "DINA")]
+    >>> table = compare(*fits)
     >>> table[["method", "against", "df"]].to_dict("index")["DINA"]
     {'method': 'EMM', 'against': 'GDINA', 'df': 18.0}
+    >>> table.loc[table["rank"] == 1, "difference"].tolist()
+    [0.0]
     """
     given = [*fits, *named.values()]
     if not given or not all(isinstance(fit, Fit) for fit in given):
@@ -79,10 +87,40 @@ def compare(*fits: Fit, progress: bool | None = None, **named: Fit) -> pd.DataFr
         }
         for fit, big in zip(refits, larger, strict=True)
     ]
-    for row, fit, refit in zip(rows, given, refits, strict=True):
-        if fit.is_given and refit is not fit:
-            row["note"] = "; ".join(filter(None, ["refitted from the given values", row["note"]]))
-    return pd.DataFrame(rows, pd.Index(labels, name="model"))
+    ranking, cautions = _ranked(given, progress)
+    for place, (row, fit, refit) in enumerate(zip(rows, given, refits, strict=True)):
+        refitted = "refitted from the given values" * (fit.is_given and refit is not fit)
+        row["note"] = "; ".join(filter(None, [cautions.get(place), refitted, row["note"]]))
+    table = pd.concat([ranking, pd.DataFrame(rows)], axis="columns").sort_index()
+    return table.set_axis(pd.Index(labels, name="model"))
+
+
+def _ranked(fits: list[Fit], progress: bool | None) -> tuple[pd.DataFrame, dict[int, str]]:
+    """The columns of LOO and any cautions, by the places of the fits that have draws."""
+    data, found, cautions = fits[0].require_data(), {}, {}
+    for place, fit in enumerate(fits):
+        if fit.posterior is not None and fit.posterior.loglik.size < FEWEST_DRAWS:
+            cautions[place] = "too few draws for LOO"
+        elif fit.posterior is not None:
+            found[place] = each = leave_out(fit, data, progress)  # on the same people, in pairs
+            doubts = [
+                "the sampler did not converge" * (not fit.converged),
+                caution(each.n_unreliable, each.largest_k),
+            ]
+            cautions[place] = "; ".join(filter(None, doubts))
+    if not found:
+        return pd.DataFrame(), cautions
+    elpds = pd.Series({place: total(each.kinds, each.elpd)[0] for place, each in found.items()})
+    best = found[int(elpds.idxmax())]
+    differences = np.array([total(best.kinds, each.elpd - best.elpd) for each in found.values()])
+    columns = {
+        "rank": elpds.rank(method="min", ascending=False).astype(int),
+        "elpd": elpds,
+        "difference": differences[:, 0],
+        "difference_se": differences[:, 1],
+        "effective_parameters": [each.effective_parameters for each in found.values()],
+    }
+    return pd.DataFrame(columns), cautions
 
 
 def _same_answers(first: Responses, second: Responses) -> bool:

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,6 +11,31 @@ from cdmref.data.patterns import collapse
 from cdmref.data.responses import Responses
 
 _LEAST_BOOKLET = 128  # patterns
+
+
+class Kinds(NamedTuple):
+    """The distinct pairs (pattern, sampling weight) that count, and how many people have each.
+
+    ``of_row`` is each row's kind, or -1.
+    """
+
+    patterns: Integers
+    weights: Floats
+    counts: Floats
+    of_row: Integers
+
+
+def kinds_of_people(data: Responses) -> Kinds:
+    """In the order of the patterns."""
+    ones = np.ones(len(data.pattern_of_person))
+    weights = ones if data.sampling_weights is None else data.sampling_weights
+    people = ones if data.frequencies is None else data.frequencies
+    counted = data.weights[data.pattern_of_person] * weights * people > 0
+    levels, level = np.unique(weights[counted], return_inverse=True)
+    keys, of_row = data.pattern_of_person[counted] * len(levels) + level, np.full(len(ones), -1)
+    kinds, of_row[counted] = np.unique(keys, return_inverse=True)
+    patterns, level = np.divmod(kinds, len(levels))
+    return Kinds(patterns, levels[level], np.bincount(of_row[counted], people[counted]), of_row)
 
 
 def only(data: Responses, chosen: Integers, weights: Floats) -> Responses:

@@ -1,0 +1,164 @@
+"""How well a Gibbs fit predicts a person whom it has not seen."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from cdmref.arrays import Floats
+from cdmref.data.responses import Responses
+from cdmref.errors import InputError
+from cdmref.estimation.coverage import effective_sizes
+from cdmref.estimation.pointwise import log_likelihoods
+from cdmref.estimation.result import Fit
+from cdmref.inference.refitting import require_fit
+from cdmref.inference.subsets import Kinds, kinds_of_people
+from cdmref.progress import Progress
+from cdmref.tables import Display, Result, counted
+
+FEWEST_DRAWS = 25  # a fifth of them are the tail, and a Pareto distribution needs five
+_LARGEST_K = 0.7  # Vehtari et al. (2024)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Loo(Result):
+    """The result of :func:`cdmref.loo`.
+
+    Attributes
+    ----------
+    elpd, se
+        The sum over people of the log probability of their answers, each given the other people's;
+        and its standard error. Higher is better.
+    effective_parameters
+        By how much the fit's own people are predicted better than that.
+    people
+        Each row's ``elpd``, for one person, and ``pareto_k``. Empty for a row that does not count.
+    largest_k, n_unreliable
+        The Pareto k above which a person's figure is unreliable, and how many people's are.
+    """
+
+    elpd: float
+    se: float
+    effective_parameters: float
+    people: pd.DataFrame
+    largest_k: float
+    n_unreliable: int
+
+    def summary(self) -> Display:
+        """The figures, as text that a notebook shows as a table."""
+        figures = {
+            "elpd": f"{self.elpd:.1f}, with a standard error of {self.se:.1f}",
+            "Effective parameters": f"{self.effective_parameters:.1f}",
+            "Pareto k": caution(self.n_unreliable, self.largest_k)
+            or f"at most {self.largest_k:.2f} for everyone",
+        }
+        return Display.of(("Leave-one-out cross-validation, by person", figures))
+
+
+class LeftOut(NamedTuple):
+    """Arrays by kind of person."""
+
+    kinds: Kinds
+    elpd: Floats
+    pareto_k: Floats
+    effective_parameters: float
+    largest_k: float
+
+    @property
+    def n_unreliable(self) -> int:
+        """How many people have too large a k."""
+        return int(self.kinds.counts @ (self.pareto_k > self.largest_k))
+
+
+def loo(fit: Fit, *, progress: bool | None = None) -> Loo:
+    """Leave each person out in turn, by Pareto-smoothed importance sampling of the draws.
+
+    The method is that of Vehtari, Gelman and Gabry (2017), with the profiles summed out. A row with
+    a frequency loses one of its people. A sampling weight multiplies its person's term.
+
+    Parameters
+    ----------
+    fit
+        A Gibbs fit with its data. :func:`cdmref.compare` ranks several.
+    progress
+        ``None`` shows progress on long work in a terminal or notebook.
+
+    Examples
+    --------
+    >>> import cdmref
+    >>> responses, q = cdmref.example("ecpe")
+    >>> fit = cdmref.fit(responses[:200], q)
+    >>> found = loo(fit)
+    >>> found.elpd < fit.loglik, found.effective_parameters < fit.n_parameters
+    (True, True)
+    """
+    require_fit(fit)
+    data = fit.require_data()
+    found = leave_out(fit, data, progress)
+    columns = {
+        name: np.append(getattr(found, name), np.nan)[found.kinds.of_row]
+        for name in ("elpd", "pareto_k")
+    }
+    return Loo(
+        *total(found.kinds, found.elpd),
+        found.effective_parameters,
+        pd.DataFrame(columns, data.persons.copy()),
+        found.largest_k,
+        found.n_unreliable,
+    )
+
+
+def leave_out(fit: Fit, data: Responses, progress: bool | None) -> LeftOut:
+    """``data`` are the fit's responses, with the people and the items in any order."""
+    posterior, model, kinds = fit.require_draws()[0], fit.specification, kinds_of_people(data)
+    if (n_draws := posterior.loglik.size) < FEWEST_DRAWS:
+        raise InputError(
+            f"The fit has {n_draws} draws, and LOO needs at least {FEWEST_DRAWS}. Raise max_iter."
+        )
+    if data.items != model.q.items:
+        order = pd.Index(data.items).get_indexer(pd.Index(model.q.items))
+        data = replace(data, patterns=data.patterns[order])
+    # The power of each person's likelihood in the posterior, as in ``target_of``.
+    shares = effective_sizes(data) / np.add.reduceat(data.weights, data.group_starts[:-1])
+    powers = kinds.weights * shares[data.group_of_pattern[kinds.patterns]]
+    found = np.empty((len(powers), 3))
+    stretches = log_likelihoods(model, posterior, data, kinds.patterns)
+    with Progress("Leaving each person out", len(powers), progress) as bar:
+        for kind, logliks in enumerate(row for stretch in stretches for row in stretch):
+            found[kind] = _without(logliks, powers[kind])
+            bar.advance()
+    elpd, within, pareto_k = found.T
+    effective = float((kinds.counts * powers) @ (within - elpd))
+    return LeftOut(kinds, elpd, pareto_k, effective, min(1 - 1 / math.log10(n_draws), _LARGEST_K))
+
+
+def total(kinds: Kinds, values: Floats) -> tuple[float, float]:
+    """The weighted sum over people, and its standard error."""
+    weights = kinds.counts * kinds.weights
+    deviations = kinds.weights * (values - np.average(values, weights=weights))
+    return float(weights @ values), math.sqrt(kinds.counts @ deviations**2)
+
+
+def caution(n_unreliable: int, largest_k: float) -> str:
+    """Words on the people whose importance sampling cannot be trusted, if any."""
+    if not n_unreliable:
+        return ""
+    people = counted(n_unreliable, "person", "people")
+    return f"Pareto k is above {largest_k:.2f} for {people}, so elpd may be too high"
+
+
+def _without(logliks: Floats, power: float) -> tuple[float, float, float]:
+    """One person's log predictive probability when left out and when not, and the Pareto k."""
+    from arviz_stats.base import array_stats
+
+    largest = logliks.max()
+    relative = np.exp(logliks - largest)
+    within = largest + math.log(relative.mean())
+    try:
+        log_weights, pareto_k = array_stats.psislw(power * logliks)
+    except ValueError:  # the tail is flat, as when all is fixed, and so needs no smoothing
+        log_weights, pareto_k = -power * logliks, np.nan
+        log_weights -= np.logaddexp.reduce(log_weights)
+    return largest + math.log(np.exp(log_weights) @ relative), within, float(pareto_k)
