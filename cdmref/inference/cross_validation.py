@@ -138,7 +138,9 @@ def total(kinds: Kinds, values: Floats) -> tuple[float, float]:
     """The weighted sum over people, and its standard error."""
     weights = kinds.counts * kinds.weights
     deviations = kinds.weights * (values - np.average(values, weights=weights))
-    return float(weights @ values), math.sqrt(kinds.counts @ deviations**2)
+    n = kinds.counts.sum()
+    variance = kinds.counts @ deviations**2 * n / (n - 1) if n > 1 else math.nan
+    return float(weights @ values), math.sqrt(variance)
 
 
 def caution(n_unreliable: int, largest_k: float) -> str:

@@ -10,17 +10,21 @@ import pandas as pd
 from cdmref.errors import InputError
 from cdmref.estimation.chains import cost_of_sweep
 from cdmref.estimation.estimator import MOST_UPDATES, TOLERANCE, Algorithm, Estimator
+from cdmref.estimation.fitter import Fitter
 from cdmref.estimation.fitting import estimate
 from cdmref.estimation.gibbs import Gibbs
 from cdmref.estimation.matched_shapes import modal_prior
 from cdmref.estimation.methods import METHODS
 from cdmref.estimation.result import Fit
+from cdmref.estimation.solution import Start
+from cdmref.estimation.starts import fixed_start
 from cdmref.inference.information import require_room
 from cdmref.inference.refitting import same_space, saturated_model
 from cdmref.inference.restrictions import item_sets
 from cdmref.model.fixed import Fixed
 from cdmref.model.item_models import GDINA, ItemModel
 from cdmref.model.model import Model
+from cdmref.model.parameters import Parameters
 from cdmref.model.priors import Prior
 
 # The calibrated test simulates someone of every profile, so its time grows as their square.
@@ -31,6 +35,7 @@ _OTHERWISE = 'test="wald" or rule="wald-simplest"'
 _CHAINS, _FEWEST_SWEEPS, _MOST_SWEEPS = 2, 300, 1200
 _WORK = 5 * 10**9  # look-ups for each chain, which take some seconds
 _GOALS, _GOALS_WITH_MANY_PROFILES, _MANY_PROFILES = (400, 1.05), (50, 1.1), 2**13
+_START_TOLERANCE = 1e-4
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,7 +106,7 @@ def pool(fit: Fit, reduced: Sequence[ItemModel], seed: int, progress: bool | Non
     sweeps = min(max(_WORK // cost_of_sweep(model, data), _FEWEST_SWEEPS), _MOST_SWEEPS)
     estimator = Estimator(model, method, None, Algorithm(), TOLERANCE, sweeps)
     if not _has_sampled(fit, estimator):
-        fit = estimate(estimator, data, fit.parameters, seed, progress)
+        fit = estimate(estimator, data, _start(fit, model), seed, progress)
     return Pooled(saturated, reduced, fit)
 
 
@@ -131,6 +136,14 @@ def _has_sampled(fit: Fit, estimator: Estimator) -> bool:
         and same_space(fit.specification, estimator.specification)
         and method.sampled.averaged_items.keys() == wanted.sampled.averaged_items.keys()
     )
+
+
+def _start(fit: Fit, model: Model) -> Parameters:
+    """The saturated mode. With many people, a short chain would not get there from a poor fit."""
+    estimator = replace(modal_estimator(model, True, None), tol=_START_TOLERANCE)
+    starts = fixed_start(model), Start.at(fit.specification, fit.params)
+    modes = map(Fitter(estimator, fit.require_data()).solve, starts)
+    return model.label(max(modes, key=lambda mode: mode.objective).tables)
 
 
 def _held_out_of_order(model: Model) -> list[int]:

@@ -269,7 +269,7 @@ def test_compare_ranks_by_loo_and_tests_at_maxima(mixed, fit):
     table = cdmref.compare(dina=turned, mode=posterior_mode(fit), averaged=fit)
     assert table["rank"].fillna(0).tolist() == [2, 0, 1]
     differences = cdmref.loo(turned).people["elpd"] - cdmref.loo(fit).people["elpd"]
-    expected = [differences.sum(), differences.std(ddof=0) * np.sqrt(N)]
+    expected = [differences.sum(), differences.std() * np.sqrt(N)]
     assert table.loc["dina", ["difference", "difference_se"]].tolist() == pytest.approx(expected)
     assert set(table["method"]) == {"EMM"}
     assert table.loc["averaged", "loglik"] == pytest.approx(table.loc["mode", "loglik"], abs=1e-3)

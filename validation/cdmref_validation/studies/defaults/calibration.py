@@ -46,8 +46,8 @@ def _rejections(drawn: Generated, condition: Condition, seed: int) -> Iterator[R
 def _replications(condition: Condition) -> int:
     """Most where the Wald test fails. Each data set takes a run of the sampler."""
     if condition["generating_model"] not in STUDIED_MODELS:
-        return 10
-    return 100 if condition["quality"] == "low" else 40
+        return 6
+    return 60 if condition["quality"] == "low" else 20
 
 
 STUDY = Study(

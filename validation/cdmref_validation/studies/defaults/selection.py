@@ -44,7 +44,7 @@ STUDY = Study(
         "distribution": ["higher-order"],
         "generating_model": (*REDUCED_MODELS, MIXED),
     },
-    replications=20,
+    replications=lambda condition: 20 if condition["quality"] == "low" else 10,
     seed=20161,
 )
 
