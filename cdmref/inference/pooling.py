@@ -16,6 +16,7 @@ from cdmref.estimation.gibbs import Gibbs
 from cdmref.estimation.matched_shapes import modal_prior
 from cdmref.estimation.methods import METHODS
 from cdmref.estimation.result import Fit
+from cdmref.estimation.sampling import MOST_PROFILES
 from cdmref.estimation.solution import Start
 from cdmref.estimation.starts import fixed_start
 from cdmref.inference.information import require_room
@@ -30,11 +31,10 @@ from cdmref.model.priors import Prior
 # The calibrated test simulates someone of every profile, so its time grows as their square.
 _MOST_PROFILES = 2**16
 _OTHERWISE = 'test="wald" or rule="wald-simplest"'
-# Two chains of the most sweeps give a probability a Monte Carlo error of about 0.02. With very many
-# people or profiles they are shorter, down to the fewest, and keep fewer draws.
-_CHAINS, _FEWEST_SWEEPS, _MOST_SWEEPS = 2, 300, 1200
-_WORK = 5 * 10**9  # look-ups for each chain, which take some seconds
-_GOALS, _GOALS_WITH_MANY_PROFILES, _MANY_PROFILES = (400, 1.05), (50, 1.1), 2**13
+# The sampler's goals and its limit on sweeps. The probabilities settle long before the slowest
+# parameter does. Where sweeps or draws are costly, the shorter run has about twice the error.
+_RUN, _SHORT_RUN = (Gibbs(4, 400, 1.05), 600), (Gibbs(2, 50, 1.1), 320)
+_COSTLY_SWEEP = 4_000_000  # look-ups, as with about 200,000 people on five attributes
 _START_TOLERANCE = 1e-4
 
 
@@ -99,11 +99,12 @@ def pool(fit: Fit, reduced: Sequence[ItemModel], seed: int, progress: bool | Non
             f"The model has {len(saturated.profiles):,} profiles, and the limit for the calibrated "
             f"test and the pooled rule is {_MOST_PROFILES:,}. Use {_OTHERWISE}."
         )
-    is_large = len(saturated.groups) * len(saturated.profiles) > _MANY_PROFILES
-    goals = _GOALS_WITH_MANY_PROFILES if is_large else _GOALS
-    method = Gibbs(_CHAINS, *goals, averaged=(*reduced, GDINA))
     model = _able_to_be_monotone(saturated, fit)
-    sweeps = min(max(_WORK // cost_of_sweep(model, data), _FEWEST_SWEEPS), _MOST_SWEEPS)
+    is_listed = len(model.groups) * len(model.profiles) <= MOST_PROFILES
+    method, sweeps = (
+        _RUN if is_listed and cost_of_sweep(model, data) <= _COSTLY_SWEEP else _SHORT_RUN
+    )
+    method = replace(method, averaged=(*reduced, GDINA))
     estimator = Estimator(model, method, None, Algorithm(), TOLERANCE, sweeps)
     if not _has_sampled(fit, estimator):
         fit = estimate(estimator, data, _start(fit, model), seed, progress)

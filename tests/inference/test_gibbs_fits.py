@@ -153,9 +153,8 @@ def test_models_that_a_hierarchy_makes_saturated_count_as_that(mixed):
     assert found.loc["I14"].equals(drawn.loc["I14"])
 
 
-def test_selection_with_little_time_and_room(mixed_fit, monkeypatch):
-    monkeypatch.setattr(pooling, "_WORK", 0)
-    monkeypatch.setattr(pooling, "_MANY_PROFILES", 4)
+def test_selection_with_the_shorter_run(mixed_fit, monkeypatch):
+    monkeypatch.setattr(pooling, "_COSTLY_SWEEP", 0)
     chosen = cdmref.select_models(mixed_fit)
     assert chosen.models[["I13", "I14", "I18"]].tolist() == ["DINA", "DINO", "DINA"]
 
