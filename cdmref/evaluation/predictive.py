@@ -132,10 +132,10 @@ def predictive_check(
     --------
     >>> import cdmref
     >>> responses, q = cdmref.example("ecpe")
-    >>> responses = responses[:300].assign(E2=responses["E1"])
+    >>> responses = responses[:300].assign(E10=responses["E9"])
     >>> pairs = cdmref.predictive_check(cdmref.fit(responses, q)).pairs
     >>> pairs["z"].idxmax()
-    ('E1', 'E2')
+    ('E9', 'E10')
     """
     require_fit(fit)
     if (draws := whole_number("draws", draws, least=_FEWEST_DRAWS)) > _MOST_DRAWS:

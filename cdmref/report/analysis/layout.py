@@ -250,8 +250,8 @@ def _selection(result: Selection, analysis: Outcomes) -> _Blocks:
     )
     yield _table("The test of each reduced model against the saturated one", p, folded=True)
     if (comparison := analysis.comparison) is not None:
-        caption = "Both sets of models at the maximum of their likelihood, each with its method."
-        yield _table(caption, _criteria(comparison))
+        how = "each with its method" if analysis.fit.posterior is None else "by maximum likelihood"
+        yield _table(f"Both sets of models, {how}.", _criteria(comparison))
     else:
         yield _Block(f"The two sets are not compared. {analysis.skipped['comparison']}")
 
