@@ -24,8 +24,9 @@ _WARM_UP_SHARE = 0.1  # of the later sweeps
 _LEAST_GROWTH, _MOST_GROWTH = 1.15, 3.0  # of the draws, in one round
 _CAUTION = 0.6  # the power of the shortfall by which they grow, as the worst of many is overstated
 # Chains that would need this many times their limit stop once they have used this share of it.
-_HOPELESS, _SHARE_BEFORE_GIVING_UP = 3.0, 0.25
-_FAR_BELOW = 4.0  # standard deviations of a chain's log-likelihood
+_HOPELESS, _SHARE_BEFORE_GIVING_UP = 2.0, 0.125
+_SLOWEST = 24
+_CLIMB, _FAR_BELOW = 1.5, 4.0  # standard deviations of a chain's log-likelihood
 
 # The marginal move about doubles a sweep's cost, and leaves some ten sweeps to an effective draw.
 _SLOW_SWEEPS = 25
@@ -52,17 +53,18 @@ class Rounds:
     ) -> None:
         self._method, self._chains, self._threads, self._bar = method, chains, threads, bar
         self._coverage, self._thinning = coverage, 1
+        self._slowest = np.empty(0, np.intp)
 
     def run(self, most_sweeps: int, n: int) -> Posterior:
         """Until the goals are met, or cannot be."""
-        self._warm_up(min(_WARM_UP, most_sweeps // 2 + 1))
+        self._warm_up(most_sweeps // 2 + 1)
         size = self._chains[0].n_marginal
         probing = 0 < size <= min(n / _PEOPLE_PER_COORDINATE, _MOST_COORDINATES)
         wanted = min(_FIRST_ROUND, most_draws(self._method), most_sweeps - self._n_sweeps)
         kept = self._advance(max(wanted, _FEWEST_DRAWS), 1, probing=probing)
         gradients, kept = kept.gradients, kept._replace(gradients=kept.gradients[..., :0])
         while True:
-            r_hat, effective_size = self._worst(kept)
+            r_hat, effective_size = self._worst(kept, at_least=True)
             shortfall, left = (
                 self._method.shortfall(r_hat, effective_size),
                 most_sweeps - self._n_sweeps,
@@ -71,6 +73,8 @@ class Rounds:
                 shortfall * self._n_sweeps > _HOPELESS * most_sweeps
             )
             if shortfall <= 1 or left < 2 * self._thinning or is_hopeless:
+                if shortfall > 1:
+                    r_hat, effective_size = self._worst(kept, at_least=False)
                 return self._posterior(kept, r_hat, effective_size, n)
             has_time = left > self._n_sweeps + _WARM_UP
             if has_time and self._rescue_stragglers(kept.loglik):
@@ -91,20 +95,39 @@ class Rounds:
     def _n_sweeps(self) -> int:
         return self._chains[0].n_sweeps
 
-    def _warm_up(self, n_sweeps: int) -> None:
-        """Of more starts than chains, those with the highest log-likelihood go on."""
+    def _warm_up(self, most_sweeps: int) -> None:
+        """Until no chain is still climbing. Of more starts than chains, the highest go on."""
         self._chains[0].run(0, 1)  # compiles, on the thread that hears Ctrl-C
-        logliks = self._advance(n_sweeps, 1, adapting=True).loglik[:, n_sweeps // 2 :]
+        n_sweeps = min(_WARM_UP, most_sweeps)
+        while True:
+            logliks = self._advance(n_sweeps, 1, adapting=True).loglik[:, n_sweeps // 2 :]
+            if self._n_sweeps + n_sweeps > most_sweeps:
+                break
+            earlier, later = np.split(logliks, 2, axis=1)
+            if (later.mean(axis=1) - earlier.mean(axis=1)).max() < _CLIMB * later.std(axis=1).mean():
+                break
         best = np.sort(np.argsort(-logliks.mean(axis=1), kind="stable")[: self._method.chains])
         self._chains = [self._chains[each] for each in best]
 
-    def _worst(self, kept: Kept) -> tuple[float, float]:
-        """R-hat and the effective size, over the estimable item probabilities and prevalences."""
+    def _worst(self, kept: Kept, at_least: bool) -> tuple[float, float]:
+        """R-hat and the effective size, over the estimable item probabilities and prevalences.
+
+        With ``at_least``, it suffices to show that the last round's slowest still fall short.
+        """
         draws = watched(self._coverage, kept.right, kept.proportions)
-        r_hats, sizes = r_hat_and_size(draws, self._threads)
-        return float(np.nanmax(r_hats, initial=1)), float(
-            np.nanmin(sizes, initial=kept.loglik.size)
-        )
+        for is_whole in (False, True)[not (at_least and len(self._slowest)) :]:
+            r_hats, sizes = r_hat_and_size(
+                draws if is_whole else draws[..., self._slowest], self._threads
+            )
+            worst = (
+                float(np.nanmax(r_hats, initial=1)),
+                float(min(sizes[sizes > 0], default=kept.loglik.size)),
+            )
+            if is_whole:
+                self._slowest = sizes.argsort()[:_SLOWEST]
+            elif self._method.shortfall(*worst) > 1:
+                break
+        return worst
 
     def _grown(self, kept: Kept, growth: float, room: int) -> Kept:
         n_draws, growth = kept.loglik.shape[1], min(max(growth, _LEAST_GROWTH), _MOST_GROWTH)

@@ -82,7 +82,8 @@ class SampledModel:
                 raise InputError(
                     f"{each.name} cannot be weighed against other models for item "
                     f"{self.model.q.items[block.items[0]]!r}. That needs a design with an "
-                    "intercept and no shared effects, in which every attribute can matter."
+                    "intercept and no shared effects, in which every attribute can matter, and "
+                    "either all interactions or few."
                 )
         return tuple(filter(None, candidates))
 
