@@ -30,7 +30,9 @@ _CLIMB, _FAR_BELOW = 1.5, 4.0  # standard deviations of a chain's log-likelihood
 
 # The marginal move about doubles a sweep's cost, and leaves some ten sweeps to an effective draw.
 _SLOW_SWEEPS = 25
-_PEOPLE_PER_COORDINATE, _MOST_COORDINATES = 4, 600
+# Its metric is learnt from a few hundred draws, which serve for more coordinates where people are
+# many and so the posterior is nearly normal.
+_PEOPLE_PER_COORDINATE, _COORDINATES = 4, (160, 600)
 _TUNING_MOVES = 20
 _LEAST_CURVATURE = 1.0
 
@@ -59,7 +61,7 @@ class Rounds:
         """Until the goals are met, or cannot be."""
         self._warm_up(most_sweeps // 2 + 1)
         size = self._chains[0].n_marginal
-        probing = 0 < size <= min(n / _PEOPLE_PER_COORDINATE, _MOST_COORDINATES)
+        probing = 0 < size <= np.clip(n / _PEOPLE_PER_COORDINATE, *_COORDINATES)
         wanted = min(_FIRST_ROUND, most_draws(self._method), most_sweeps - self._n_sweeps)
         kept = self._advance(max(wanted, _FEWEST_DRAWS), 1, probing=probing)
         gradients, kept = kept.gradients, kept._replace(gradients=kept.gradients[..., :0])
@@ -104,7 +106,9 @@ class Rounds:
             if self._n_sweeps + n_sweeps > most_sweeps:
                 break
             earlier, later = np.split(logliks, 2, axis=1)
-            if (later.mean(axis=1) - earlier.mean(axis=1)).max() < _CLIMB * later.std(axis=1).mean():
+            if (later.mean(axis=1) - earlier.mean(axis=1)).max() < _CLIMB * later.std(
+                axis=1
+            ).mean():
                 break
         best = np.sort(np.argsort(-logliks.mean(axis=1), kind="stable")[: self._method.chains])
         self._chains = [self._chains[each] for each in best]

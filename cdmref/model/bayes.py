@@ -41,10 +41,19 @@ learnt. So attributes that look alike and unrelated in a small sample are taken 
 tails reach prevalences of 0.05 and 0.95, and the c of about 4 that real tests have. Their scales
 were chosen on simulations of the design of Ma et al. (2016), and on small parts of three data sets.
 
-**The rest** is not learnt. Effects that items share, a partly fixed item, and a design that cannot
-be spelt out as above have BMM's Beta priors, as a density over the block's free probabilities. A
-structure other than the saturated one has Normal(0, 3²) on each parameter, which on the logit
-scale rules out nothing. With ``prior=`` all items and the classes have the priors of BMM.
+**Another structure** has Normal(0, 3²) on each parameter, within its bounds, which on the logit
+scale rules out nothing. That is multiplied by the likelihood of four people who are spread evenly
+over the profiles: under independence, Beta(2, 2) on each prevalence. Without them much of the
+prior would lie where an attribute has no masters, or nobody else.
+
+**Other designs.** Any design with an intercept has ends, and a shape of as many further
+probabilities as it has further effects. Each lies between the bounds that the earlier ones leave,
+at Beta(1, b), with the whole b that is nearest to centring it on equal steps. The priors above are
+cases of that. A design that is saturated, like LCDM's, is averaged over the six models.
+
+**Not learnt** are effects that items share, a partly fixed item, and a design that has no such
+shape. They have BMM's Beta priors, as a density over the block's free probabilities. With
+``prior=`` all items and the classes have BMM's priors, and a structure has no four people.
 """
 
 import math
@@ -61,7 +70,7 @@ AVERAGED = tuple(ITEM_MODELS[name] for name in ("DINA", "DINO", "ACDM", "LLM", "
 MODEL_SHAPE = 1.0
 MAIN_EFFECT, ASSOCIATION, CENTRE_DEGREES = (0.0, 0.35), (0.25, 0.75), 2.0
 PEOPLE_PER_PROFILE, LOG_SIZE_SD = 8.0, 1.0
-STRUCTURE_SD = 3.0
+STRUCTURE_SD, STRUCTURE_PEOPLE = 3.0, 4.0
 
 
 def centre_terms(attributes: Attributes) -> tuple[Floats, Floats, Floats]:

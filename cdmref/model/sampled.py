@@ -147,6 +147,9 @@ class SampledModel:
         kind = classes.FIXED_SHAPES if structure == SATURATED else classes.OF_STRUCTURE
         bounds = np.array(structure.bounds(attributes), float)
         means, scales = np.zeros(len(bounds)), np.full(len(bounds), bayes.STRUCTURE_SD)
+        shapes = self.shapes.tables.classes[0].copy()
+        if self.learns and structure != SATURATED:
+            shapes += bayes.STRUCTURE_PEOPLE / len(shapes)
         if self.learns_centre:
             terms, means, scales = bayes.centre_terms(attributes)
             kind, bounds = classes.AROUND_STRUCTURE, np.full(len(terms), np.inf)
@@ -154,7 +157,7 @@ class SampledModel:
         return classes.ClassPrior(
             kind,
             self.model.class_of_profile.astype(np.uint32),
-            self.shapes.tables.classes[0].copy(),
+            shapes,
             means,
             scales,
             bayes.CENTRE_DEGREES if self.learns_centre else np.inf,

@@ -36,7 +36,7 @@ def diagnose(
         bulk, found[quantity, 1] = total / within, _effective_size(scores, within, total)
         # The distances from the median are ranked by walking outwards from it.
         below, above = count // 2 - 1, count // 2
-        median = (float(values[ranked[below]]) + float(values[ranked[above]])) / 2
+        median = (np.float64(values[ranked[below]]) + values[ranked[above]]) / 2
         while below >= 0 or above < count:
             down = median - values[ranked[below]] if below >= 0 else math.inf
             up = values[ranked[above]] - median if above < count else math.inf
