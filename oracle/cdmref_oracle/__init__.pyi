@@ -18,6 +18,8 @@ from .expectation import variational_update as variational_update
 from .free_parameters import FreeParameters as FreeParameters
 from .item_models import ItemModel as ItemModel
 from .labels import ParameterValues as ParameterValues
+from .learnt_model import build_learnt_model as build_learnt_model
+from .learnt_prior import LearntPrior as LearntPrior
 from .maximisation import MStep as MStep
 from .maximisation import m_step as m_step
 from .maximisation import m_step_objective as m_step_objective
@@ -37,6 +39,10 @@ from .qualification import Qualification as Qualification
 from .qualification import qualify as qualify
 from .sampling import sample_posterior as sample_posterior
 from .simulation import draw_prior as draw_prior
+from .simulation import draw_states as draw_states
 from .simulation import simulate_responses as simulate_responses
+from .states import States as States
+from .states import infeasibility as infeasibility
 from .structures import FINE_ABILITIES as FINE_ABILITIES
 from .structures import Structure as Structure
+from .sweeps import Sweep as Sweep

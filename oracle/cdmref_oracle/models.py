@@ -15,7 +15,7 @@ from .links import LINKS
 from .log_priors import log_prior_of
 from .mixture import MixtureLogLikelihood, mixture_data
 from .problem import Problem
-from .structures import PRIOR_SD, structure_of
+from .structures import PRIOR_SD, structure_of, within
 from .tracing import PYTENSOR
 
 # The last dimension of each variable of the posterior. With groups, `group` comes before it.
@@ -57,7 +57,7 @@ def model_data(problem: Problem) -> dict[str, Any]:
     return {**mixture_data(problem), "a": a, "b": b, "dirichlet": problem.concentrations}
 
 
-def _proportions(problem: Problem, concentrations: Tensor) -> Tensor:
+def stated_proportions(problem: Problem, concentrations: Tensor) -> Tensor:
     """Add the variables and priors behind group x profile of proportions."""
     n_groups, structure = problem.design.n_groups, structure_of(problem)
     if structure is None:
@@ -67,7 +67,9 @@ def _proportions(problem: Problem, concentrations: Tensor) -> Tensor:
         weights = pt.exp(log_gammas).reshape((n_groups, len(problem.profiles)))
         return weights / weights.sum(axis=1, keepdims=True)
     size = len(structure.labels)
-    parameters = pm.Normal("class_coordinates", sigma=PRIOR_SD, shape=n_groups * size)
+    parameters = pm.Flat("class_coordinates", shape=n_groups * size)
+    parameters, log_jacobian = within(np.tile(structure.bounds, n_groups), parameters, pt)
+    pm.Potential("structure_prior", log_jacobian - ((parameters / PRIOR_SD) ** 2).sum() / 2)
     by_group = [parameters[group * size : (group + 1) * size] for group in range(n_groups)]
     logs = pt.special.log_softmax(pt.stack([*map(structure.log_weights, by_group)]), axis=1)
     pm.Potential("class_prior", ((concentrations - 1) * logs.ravel()).sum())
@@ -99,7 +101,7 @@ def build_model(problem: Problem) -> Any:
 
     The posterior is exp(objective), as a density over the free probabilities and proportions. Those
     are bounded, so it is proper wherever a user's log-prior is bounded above. A structure's
-    parameters are not bounded, and get independent normal priors. Constants are omitted.
+    parameters get independent normal priors, cut at any bounds. Constants are omitted.
 
     Examples
     --------
@@ -120,7 +122,7 @@ def build_model(problem: Problem) -> Any:
         values, log_jacobian = constrain(design, problem.monotone, coordinates)
         density = (a - 1) * pt.log(values) + (b - 1) * pt.log1p(-values)
         pm.Potential("item_prior", density.sum() + log_jacobian)
-        proportions = _proportions(
+        proportions = stated_proportions(
             problem, pt.specify_shape(data["dirichlet"], len(design.classes))
         )
         if prior := log_prior_of(problem):

@@ -13,7 +13,7 @@ from .problem import MISSING, Problem, indicators
 _MOST_LOG_LIKELIHOODS = 2**26
 _FEWEST_DRAWS = 400
 _MOST_ANSWERS = 2**18
-_ENTRIES_AT_ONCE = 2**20
+_ENTRIES_AT_ONCE = 2**18
 _PATTERNS_AT_ONCE = 512
 # The Monte Carlo error of a person's mastery is about a twentieth of its spread over the draws.
 _MASTERY_DRAWS = 400
@@ -41,7 +41,9 @@ def log_likelihoods(problem: Problem, posterior: xr.Dataset, whole: bool) -> xr.
     rows = np.repeat(np.arange(len(counts)), counts)
     holders, pattern_of_row = problem.distinct()
     values = np.empty((posterior.sizes["chain"] * posterior.sizes["draw"], len(holders)))
-    for draws, patterns, scaled, log_scale in _joints(problem, holders, posterior):
+    for draws, patterns, scaled, log_scale in joints(
+        problem, holders, *_by_draw(problem, posterior)
+    ):
         values[draws, patterns] = log_scale + np.log(scaled.sum(axis=1))
     labels = problem.responses.index[rows]
     person = labels.to_numpy() if labels.is_unique else np.arange(len(rows))
@@ -57,7 +59,7 @@ def mastery(problem: Problem, posterior: xr.Dataset) -> xr.Dataset:
     posterior = _thinned(posterior, -(-_MASTERY_DRAWS // posterior.sizes["chain"]))
     holders, pattern_of_row = problem.distinct()
     sums = np.zeros((len(holders), len(problem.profiles)))
-    for _, patterns, scaled, _ in _joints(problem, holders, posterior):
+    for _, patterns, scaled, _ in joints(problem, holders, *_by_draw(problem, posterior)):
         sums[patterns] += (scaled / scaled.sum(axis=1, keepdims=True)).sum(axis=0).T
     means = sums @ problem.design.mastery / sums.sum(axis=1, keepdims=True)
     means[(problem.answers[holders] == MISSING).all(axis=1)] = np.nan
@@ -123,18 +125,20 @@ def replicated_answers(
     return _over_draws(posterior, values, "answer", dict(observed.coords))
 
 
-def _joints(
-    problem: Problem, rows: Indices, posterior: xr.Dataset
+def joints(
+    problem: Problem, rows: Indices, probabilities: Floats, proportions: Floats
 ) -> Iterator[tuple[slice, Indices, Floats, Floats]]:
     """For some draws and rows at a time: P(answers, profile), scaled, and the log scale.
 
-    It is draw x profile x row, and comes from one matrix product.
+    It is draw x profile x row, and comes from one matrix product. The draws are by reduced pattern,
+    and by group and profile.
     """
-    log_answers, log_classes = log_tables(*_by_draw(problem, posterior))
+    log_answers, log_classes = log_tables(probabilities, proportions)
     step = max(_ENTRIES_AT_ONCE // (len(problem.profiles) * _PATTERNS_AT_ONCE), 1)
     for group, places in enumerate(problem.design.pattern_of):
         members = np.flatnonzero(problem.group_of_row[rows] == group)
-        for some in np.split(members, range(_PATTERNS_AT_ONCE, len(members), _PATTERNS_AT_ONCE)):
+        for first in range(0, len(members), _PATTERNS_AT_ONCE):
+            some = members[first : first + _PATTERNS_AT_ONCE]
             given = np.hstack([*indicators(problem.answers[rows[some]])]).T
             for draws in (slice(start, start + step) for start in range(0, len(log_classes), step)):
                 table = np.concatenate([logs[draws, places.T] for logs in log_answers], axis=2)

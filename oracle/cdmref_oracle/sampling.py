@@ -12,9 +12,11 @@ from scipy.special import softmax
 from . import predictive
 from .arrays import Floats
 from .coordinates import constrain, unconstrain
+from .learnt_model import build_learnt_model, combinations_of, places_of
+from .learnt_prior import POPULATION, LearntPrior, centre_names, divide
 from .models import build_model, model_coords, model_data, reported
 from .problem import Problem
-from .structures import structure_of
+from .structures import structure_of, within
 
 # The options of a caller that needs the parameters alone.
 DRAWS_ONLY: dict[str, Any] = dict.fromkeys(
@@ -79,10 +81,48 @@ def _labelled(problem: Problem, raw: xr.Dataset) -> xr.Dataset:
     coordinates = raw["item_coordinates"].values
     values, _ = constrain(design, problem.monotone, np.concatenate(coordinates), np)
     by_group = raw["class_coordinates"].values.reshape(n_draws * design.n_groups, -1)
-    proportions = structure.implied(by_group) if structure else softmax(by_group, axis=-1)
-    found = reported(
-        design, values.reshape(*leading, -1), proportions.reshape(*leading, design.n_groups, -1)
-    )
+    if structure:
+        proportions = structure.implied_at_once(within(structure.bounds, by_group, np)[0])
+    else:
+        proportions = softmax(by_group, axis=-1)
+    by_class = proportions.reshape(*leading, design.n_groups, -1)
+    return _dataset(problem, raw, reported(design, values.reshape(*leading, -1), by_class))
+
+
+def _compiled_learnt(problem: Problem, learnt: LearntPrior) -> tuple[Any, Floats]:
+    """With its starting point. A structure's parameters are the last variable."""
+    model = build_learnt_model(problem, learnt)
+    names = [each.name for each in model.deterministics]
+    compiled, structure = nutpie.compile_pymc_model(model, var_names=names), structure_of(problem)
+    last = np.tile(structure.neutral if structure else [], problem.design.n_groups)
+    return compiled, np.append(np.zeros(compiled.n_dim - len(last)), last)
+
+
+def _labelled_learnt(
+    problem: Problem, learnt: LearntPrior, raw: xr.Dataset, rng: np.random.Generator
+) -> xr.Dataset:
+    """Each draw gets a combination of models, drawn from its conditional posterior."""
+    design, values = problem.design, raw["values"].values
+    odds = raw["log_odds"].values if "log_odds" in raw else values[..., :1]
+    chosen = (odds + rng.gumbel(size=odds.shape)).argmax(axis=-1)
+    values = np.take_along_axis(values, places_of(problem, learnt)[chosen], axis=-1)
+    found, coords = reported(design, values, raw["proportions"].values), {}
+    groups, rows = (["group"], slice(None)) if design.group_labels else ([], 0)
+    if averaged := divide(design, learnt).averaged:
+        models = combinations_of(problem, learnt)[chosen, :, None] == range(len(learnt.models))
+        found["has_model"] = ("item", "model"), models.astype(np.int8)
+        coords |= {"item": [each.item.name for each in averaged], "model": list(learnt.models)}
+    if "population" in raw:
+        found["item_population"] = ("hyperparameter",), raw["population"].values
+        coords["hyperparameter"] = list(POPULATION)
+    if "size" in raw:
+        found["dirichlet_size"] = groups, raw["size"].values[:, :, rows]
+        found["dirichlet_centre"] = (*groups, "term"), raw["centre"].values[:, :, rows]
+        coords["term"] = centre_names(design)
+    return _dataset(problem, raw, found).assign_coords(coords)
+
+
+def _dataset(problem: Problem, raw: xr.Dataset, found: dict[str, Any]) -> xr.Dataset:
     variables = {name: (("chain", "draw", *dims), value) for name, (dims, value) in found.items()}
     coords = {"chain": raw["chain"], "draw": raw["draw"], **model_coords(problem)}
     return xr.Dataset(variables, coords, raw.attrs)
@@ -91,6 +131,7 @@ def _labelled(problem: Problem, raw: xr.Dataset) -> xr.Dataset:
 def sample_posterior(
     problem: Problem,
     *,
+    learnt: LearntPrior | None = None,
     chains: int = 4,
     draws: int = 1000,
     tune: int = 500,
@@ -112,6 +153,8 @@ def sample_posterior(
     Parameters
     ----------
     problem : Problem
+    learnt : LearntPrior, optional
+        Sample `build_learnt_model`'s posterior instead, which takes no `start`.
     chains, draws, tune, cores, seed, progress, target_accept
         The sampler's settings; `draws` and `tune` are per chain.
     start : (item probabilities, class proportions), optional
@@ -132,7 +175,9 @@ def sample_posterior(
     DataTree
         Its posterior holds `item_probabilities` over `cell`, `class_proportions` over `profile` and
         `prevalence` over `attribute`, each also over any `group`. Its `constant_data` give each
-        cell's `item` and `pattern`, and its `people` the `mastery` of each `person`.
+        cell's `item` and `pattern`, and its `people` the `mastery` of each `person`. Under a
+        learnt prior the posterior also holds `has_model`, `item_population`, `dirichlet_size` and
+        `dirichlet_centre`, where the problem has those.
 
     Examples
     --------
@@ -140,14 +185,19 @@ def sample_posterior(
     >>> sample_posterior(problem, chains=1, draws=50).posterior["item_probabilities"].shape
     (1, 50, 2)
     """
-    centre = _starting_point(problem, start)
+    if learnt is None:
+        centre = _starting_point(problem, start)
+        compiled = _compiled(problem)
+    elif start is None:
+        compiled, centre = _compiled_learnt(problem, learnt)
+    else:
+        raise ValueError("The learnt prior takes no start.")
 
     def jittered(chain_seed: int) -> Floats:
         return centre + _START_JITTER * np.random.default_rng(chain_seed).uniform(
             -1, 1, len(centre)
         )
 
-    compiled = _compiled(problem)
     sampler = nutpie.sample(
         replace(compiled, initial_point_func=jittered),
         chains=chains,
@@ -167,12 +217,12 @@ def sample_posterior(
         _end_draws(compiled)
         sampler.cancel()
         raise
-    posterior = _labelled(problem, trace["posterior"].to_dataset())
-    rng = np.random.default_rng(seed)
+    raw, rng = trace["posterior"].to_dataset(), np.random.default_rng(seed)
+    posterior = _labelled_learnt(problem, learnt, raw, rng) if learnt else _labelled(problem, raw)
     rows = predictive.comparable_rows(problem, bool(posterior_predictive), rng)
     levels = problem.cells[: posterior.sizes["cell"]].to_frame(index=False)[["item", "pattern"]]
     groups = {
-        "posterior": posterior.assign_attrs(seed=seed),
+        "posterior": posterior.assign_attrs(seed=seed, prior="learnt" if learnt else "fixed"),
         "sample_stats": trace["sample_stats"].to_dataset(),
         # As coordinates of the posterior, these would stop `az.summary`.
         "constant_data": xr.Dataset(

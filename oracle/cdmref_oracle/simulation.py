@@ -2,12 +2,16 @@
 
 import numpy as np
 import pandas as pd
-from scipy.special import xlog1py, xlogy
+from scipy.special import expit, ndtr, ndtri, softmax, xlog1py, xlogy
 
-from .arrays import Floats
-from .blocks import Block
+from .arrays import Floats, Indices
+from .blocks import FLOOR, Block
+from .design import Design
 from .labels import ParameterValues
+from .learnt_prior import Division, LearntPrior, centre_terms, divide
 from .problem import Problem
+from .shapes import between
+from .states import States
 from .structures import PRIOR_SD, structure_of
 
 Seed = int | np.random.Generator
@@ -62,23 +66,87 @@ def draw_prior(problem: Problem, size: int = 1, seed: Seed = 0) -> list[Paramete
     >>> all(draw.items.is_monotonic_increasing for draw in draw_prior(problem, 5))
     True
     """
+    design, states = problem.design, draw_states(problem, size, seed)
+    by_pattern = states.probabilities[:, design.latent_group_of_pattern]
+    return list(map(design.label, by_pattern, states.proportions))
+
+
+def draw_states(
+    problem: Problem, size: int = 1, seed: Seed = 0, learnt: LearntPrior | None = None
+) -> States:
+    """Draw every parameter from the prior. Under a `learnt` one, items may be of any size.
+
+    Examples
+    --------
+    >>> problem = Problem(pd.DataFrame([[1]]), pd.DataFrame([[1] * 6]), monotone=True)
+    >>> draw_states(problem, 5, learnt=LearntPrior()).probabilities.shape
+    (5, 64)
+    """
     rng, design = np.random.default_rng(seed), problem.design
-    structure = structure_of(problem)
+    structure, division = structure_of(problem), divide(design, learnt)
+    division.require_stated()
     if problem.log_prior is not None or (structure and problem.dirichlet is not None):
         raise ValueError(
             "A user's log-prior, or a Dirichlet prior on a structure, has no exact draws."
         )
-    values = np.tile(design.held, (size, 1))
-    for block in design.blocks:
+    values, nothing = np.tile(design.held, (size, 1)), np.empty((size, 0))
+    for block in division.beta:
         shapes = problem.group_shapes[:, block.latent_groups]
         values[:, block.latent_groups] = _draw_block(block, shapes, problem.monotone, size, rng)
-    by_group = [
-        structure.implied(rng.normal(0, PRIOR_SD, (size, len(structure.labels))))
-        if structure
-        else rng.dirichlet(concentrations, size)
-        for concentrations in problem.concentrations.reshape(design.n_groups, -1)
-    ]
-    return list(map(design.label, values[:, design.latent_group_of_pattern], np.hstack(by_group)))
+    population, sizes, models = nothing, nothing, nothing.astype(np.intp)
+    if learnt and division.learnt:
+        population, models = _draw_items(division, learnt, values, rng)
+    terms, by_class = np.empty((size, design.n_groups, 0)), (size, design.n_groups, -1)
+    if structure:
+        limit = structure.bounds / PRIOR_SD
+        shares = rng.uniform(ndtr(-limit), ndtr(limit), (size, design.n_groups, len(limit)))
+        terms = PRIOR_SD * ndtri(shares)
+        proportions = structure.implied(np.concatenate(terms)).reshape(by_class)
+    elif learnt:
+        terms, sizes, proportions = _draw_classes(design, learnt, size, rng)
+    else:
+        by_group = problem.concentrations.reshape(design.n_groups, -1)
+        proportions = np.stack([rng.dirichlet(each, size) for each in by_group], axis=1)
+    return States(values, proportions, terms, population, sizes, models)
+
+
+def _draw_items(
+    division: Division, prior: LearntPrior, values: Floats, rng: np.random.Generator
+) -> tuple[Floats, Indices]:
+    """Fill in the items with the learnt prior, and give their population and models."""
+    size, population = len(values), []
+    for mean, sd, typical_sd, degrees in prior.middle, prior.gap:
+        spread = typical_sd * np.sqrt(degrees / rng.chisquare(degrees, size))
+        population += [rng.normal(mean, sd, size), spread]
+    m1, s1, m2, s2 = population
+    shares = rng.dirichlet(np.full(len(prior.models), prior.model_shape), size)
+    models = rng.multinomial(1, shares, (len(division.averaged), size)).argmax(axis=2)
+    of_averaged = iter(models)
+    for each in division.learnt:
+        chosen = next(of_averaged) if each.shapes[1:] else np.zeros(size)
+        for block in each.blocks:
+            middle, gap = rng.normal(m1, s1), m2 - s2 * ndtri(rng.random(size) * ndtr(m2 / s2))
+            ends = expit(middle[:, None] + gap[:, None] * [-0.5, 0.5]).clip(FLOOR, 1 - FLOOR)
+            for place, shape in enumerate(each.shapes):
+                low, high = np.hsplit(ends[chosen == place], 2)
+                values[np.ix_(chosen == place, block.latent_groups)] = between(
+                    shape.link, low, high, shape.draw(len(low), rng)
+                )
+    return np.column_stack(population), models.T
+
+
+def _draw_classes(
+    design: Design, prior: LearntPrior, size: int, rng: np.random.Generator
+) -> tuple[Floats, Floats, Floats]:
+    """By group: the centre's terms, the size, and the proportions."""
+    leading, parts = (size, design.n_groups), []
+    for part, centre, scale in prior.centre_priors(design):
+        spread = scale * np.sqrt(prior.degrees / rng.chisquare(prior.degrees, (*leading, 1)))
+        parts.append(rng.normal(centre, spread, (*leading, part.stop - part.start)))
+    terms = np.concatenate(parts, axis=2)
+    sizes = rng.lognormal(prior.typical_log_size(design), prior.log_size_sd, leading)
+    gammas = rng.gamma(sizes[..., None] * softmax(terms @ centre_terms(design), axis=2))
+    return terms, sizes, gammas / gammas.sum(axis=2, keepdims=True)
 
 
 def simulate_responses(

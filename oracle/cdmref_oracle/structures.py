@@ -176,6 +176,23 @@ class Structure:
         others = np.zeros(len(self.terms)), *self._constants(abilities)
         return np.array([self._functions.first(row, *others)[0] for row in values])
 
+    def implied_at_once(self, values: Floats) -> Floats:
+        """The same in NumPy, for thousands of rows."""
+        terms, abilities = self._constants()
+        if isinstance(self.name, StructureModel):
+            order = customary_order(self.problem.design.mastery)
+            weights = np.array([self.name.log_weights(row, terms[order]) for row in values])
+            return softmax(weights[:, np.argsort(order)], axis=1)
+        if self.name != "higher-order":
+            return softmax(values @ terms.T, axis=1)
+        parts = []
+        for some in np.array_split(values, 1 + len(values) * len(terms) * len(abilities) // 2**22):
+            intercepts, slopes = np.split(some[:, :, None], 2, axis=1)
+            logits = intercepts + slopes * abilities
+            of_none = -np.logaddexp(0, logits).sum(axis=1, keepdims=True) - abilities**2 / 2
+            parts.append(softmax(terms @ logits + of_none, axis=(1, 2)).sum(axis=2))
+        return np.vstack(parts)
+
     def derivatives(self, values: Floats, class_slopes: Floats) -> tuple[Floats, Floats]:
         """For one group: the proportions' Jacobian, and the Hessian of slopes . proportions."""
         inputs = values, class_slopes, *self._constants()
@@ -265,6 +282,16 @@ class Structure:
         except convex.NotConvex:
             return None
         return None if np.isnan(found).any() else pd.Series(found, self.problem.profiles)
+
+
+def within(bounds: Floats, free: Tensor, xp: Any) -> tuple[Tensor, Tensor]:
+    """Parameters within their bounds from unconstrained ones, and the log Jacobian."""
+    is_bounded = np.isfinite(bounds)
+    if not is_bounded.any():
+        return free, 0.0
+    scales = np.where(is_bounded, bounds, 1.0)
+    shares = xp.tanh(is_bounded * free / scales)
+    return scales * shares + ~is_bounded * free, xp.log1p(-(shares**2)).sum(axis=-1)
 
 
 def structure_of(problem: Problem) -> Structure | None:

@@ -1,6 +1,6 @@
-"""The exact certificate of a fit."""
+"""The certificate of a fit."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import pandas as pd
@@ -10,10 +10,13 @@ from cdmref.errors import whole_number
 from cdmref.progress import Progress
 from cdmref.tables import Display, Result, counted
 from cdmref_validation.candidate import Candidate
+from cdmref_validation.chain_checks import CHAIN_CHECKS, left_unmoved
+from cdmref_validation.chains import Chains
 from cdmref_validation.checks import (
     FAIL,
     INCONCLUSIVE,
     PASS,
+    Check,
     DoesNotApply,
     overall,
     readable,
@@ -26,6 +29,7 @@ from cdmref_validation.refitting import DEFAULTS, refit
 # A likelihood ratio of 1.005: no decision could turn on it.
 NEGLIGIBLE_GAIN = 0.005
 CERTIFICATE_CHECKS = (*EXACT_CHECKS, INFORMATION_CHECK)
+_OF_A_MODE = {"KKT and the other checks of an optimum": "posterior means are no optimum"}
 _HEADLINES = {PASS: "Certified", FAIL: "Not certified", INCONCLUSIVE: "Inconclusive"}
 
 
@@ -39,9 +43,10 @@ class Certificate(Result):
         A row per check that applies: ``value``, ``limit``, ``verdict``, and in ``detail`` where the
         value arose.
     objective
-        The fit's objective, by the oracle.
+        The fit's objective, by the oracle. For Gibbs it is as reported, and checked on some draws.
     other_starts
-        The optima of a fresh search, best first: ``objective`` and the ``count`` of starts.
+        The optima of a fresh search, best first: ``objective`` and the ``count`` of starts. It is
+        empty for Gibbs, whose chains are its other starts.
     not_checked
         By check that would be expected here, the reason why it does not apply.
     """
@@ -62,30 +67,36 @@ class Certificate(Result):
         verdicts = self.checks["verdict"]
         unmet = ", ".join(verdicts.index[verdicts != PASS])
         tally = f"{(verdicts == PASS).sum()} of {counted(len(verdicts), 'check')} passed"
+        is_sampled = CHAIN_CHECKS[0].name in verdicts
+        starts = describe_starts(self.other_starts, self.objective)
         return Display.of(
             (
                 f"{_HEADLINES[overall(verdicts)]}: {self.subject}",
                 f"{tally}; not passed: {unmet}." if unmet else f"{tally}.",
             ),
-            ("Checks", readable(self.checks, CERTIFICATE_CHECKS)),
+            ("Checks", readable(self.checks, [*CERTIFICATE_CHECKS, *CHAIN_CHECKS])),
             *([("Does not apply", self.not_checked)] if self.not_checked else []),
-            ("Other starts", describe_starts(self.other_starts, self.objective)),
+            *([] if is_sampled else [("Other starts", starts)]),
         )
 
 
 def certify(fit: Fit, *, seed: int = 0, progress: bool | None = None) -> Certificate:
     """Check that a fit solves its problem, with oracles that share no code with cdmref.
 
-    A pass means that the estimates are a feasible, non-degenerate stationary point of the method's
-    objective, and that the reported values are right. No check can prove an optimum global, so the
+    For Gibbs, a pass means that the chains have converged, that the oracle's own sampler finds the
+    draws to be the posterior's, and that what is reported follows from them. A right fit fails by
+    chance at most once in 10,000 times.
+
+    For a point estimate, it means a feasible, non-degenerate stationary point of the method's
+    objective, with the reported values right. No check can prove an optimum global, so the
     certificate also says what a fresh search from many starts finds.
 
     Parameters
     ----------
     fit
-        A fit with its data. The limits suit the default ``tol`` of 1e-8.
+        A fit with its data. The limits suit the default ``tol``, and Gibbs's default goals.
     seed
-        Seeds the fresh search, whose starts differ from the fit's own.
+        Seeds the oracle's sampler, or the fresh search, whose starts differ from the fit's own.
     progress
         ``None`` shows progress on long work in a terminal or notebook.
 
@@ -93,27 +104,38 @@ def certify(fit: Fit, *, seed: int = 0, progress: bool | None = None) -> Certifi
     --------
     >>> import cdmref
     >>> responses, q = cdmref.example("ecpe")
-    >>> certify(cdmref.fit(responses, q)).passed
+    >>> certify(cdmref.fit(responses[:200], q)).passed
     True
-    >>> certify(cdmref.fit(responses, q, tol=1e-3)).checks.loc["KKT", "verdict"]
+    >>> certify(cdmref.fit(responses, q, method="BMM", tol=1e-3)).checks.loc["KKT", "verdict"]
     'fail'
     """
     seed = whole_number("seed", seed, least=0)
-    candidate, results, not_checked = Candidate.of(fit), [], {}
-    with Progress("Certifying", len(CERTIFICATE_CHECKS), progress) as bar:
-        for check in CERTIFICATE_CHECKS:
+    candidate = Candidate.of(fit)  # refuses what is no fit, or is too large
+    subject = (
+        f"{'/'.join(fit.models.unique())} by {fit.method}, {counted(fit.n, 'person', 'people')}"
+    )
+    if fit.posterior is None:
+        checks, not_checked = _judged(CERTIFICATE_CHECKS, candidate, progress)
+        optima = refit(fit, None, fit.seed + 1 + seed, progress, **DEFAULTS).diagnostics.optima
+        return Certificate(subject, checks, candidate.objective, optima, not_checked)
+    chains = Chains.of(fit, seed)
+    checks, not_checked = _judged(CHAIN_CHECKS, chains, progress)
+    not_checked |= left_unmoved(chains) | _OF_A_MODE
+    return Certificate(subject, checks, fit.objective, fit.diagnostics.optima, not_checked)
+
+
+def _judged[Subject](
+    checks: Sequence[Check[Subject]], subject: Subject, progress: bool | None
+) -> tuple[pd.DataFrame, dict[str, str]]:
+    results, not_checked = [], {}
+    with Progress("Certifying", len(checks), progress) as bar:
+        for check in checks:
             try:
-                results.append(check.judge(candidate))
+                results.append(check.judge(subject))
             except DoesNotApply as reason:
                 not_checked[check.name] = str(reason)
             bar.advance()
-    return Certificate(
-        f"{'/'.join(fit.models.unique())} by {fit.method}, {counted(fit.n, 'person', 'people')}",
-        tabulate(filter(None, results)),
-        candidate.objective,
-        refit(fit, None, fit.seed + 1 + seed, progress, **DEFAULTS).diagnostics.optima,
-        not_checked,
-    )
+    return tabulate(filter(None, results)), not_checked
 
 
 def describe_starts(optima: pd.DataFrame, objective: float) -> str:

@@ -7,6 +7,7 @@ weights are stated afresh, so that a mistake in cdmref's cannot hide.
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
@@ -15,12 +16,13 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 import cdmref_oracle as oracle
-from cdmref import Fit, InputError, ItemModel, Method, Prior, Structure
+from cdmref import Fit, Gibbs, InputError, ItemModel, Method, Prior, Structure
 from cdmref_oracle.design import Models, design_of
 
 METHODS = ("EM", "EMM", "BM", "BMM", "VB")
-MONOTONE = ("EMM", "BMM")
-_MODAL = ("BM", "BMM")
+GIBBS = "Gibbs"
+MONOTONE = ("EMM", "BMM", GIBBS)
+_MODAL = ("BM", "BMM", GIBBS)  # where Gibbs learns no prior, it has these
 # The oracle passes over rows x profiles in batches. It holds the responses, and several tables
 # of items x profiles, at 8 bytes an entry.
 _MOST_ROWS_TIMES_PROFILES = 10**8
@@ -96,7 +98,7 @@ def require_one_objective(method: object) -> None:
 
 
 def built_in_name(method: str | Method) -> str | None:
-    """EM, EMM, BM, BMM or VB; ``None`` for any other method, whatever it calls itself."""
+    """EM, EMM, BM, BMM, VB or Gibbs; ``None`` for any other method, whatever it calls itself."""
     return method if isinstance(method, str) else method.name if method.is_built_in else None
 
 
@@ -155,6 +157,24 @@ def problem_of(fit: Fit, method: Method | None = None) -> oracle.Problem:
         _structure(fit.specification.structure, fit.specification.attributes),
         fit.fixed,
     )
+
+
+def learnt_prior_of(fit: Fit) -> oracle.LearntPrior | None:
+    """The prior of a Gibbs fit that was given none."""
+    if not isinstance(method := fit.estimator.method, Gibbs) or fit.prior is not None:
+        return None
+    with refusals_explained():
+        return oracle.LearntPrior(models=tuple(each.name for each in method.averaged))
+
+
+def with_effective_weights(problem: oracle.Problem, fit: Fit) -> oracle.Problem:
+    """Rescale any sampling weights as the sampler should: to each group's effective size."""
+    data, weights, groups = fit.require_data(), problem.row_weights, problem.group_of_row
+    if data.sampling_weights is None:
+        return problem
+    each = weights / (1 if data.frequencies is None else np.maximum(data.frequencies, 1))
+    factors = np.bincount(groups, weights) / np.bincount(groups, weights * each)
+    return replace(problem, weights=weights * factors[groups])
 
 
 def _refuse_too_large(rows: int, items: int, classes: int, groups: int) -> None:

@@ -1,0 +1,263 @@
+"""The PyMC model of the learnt prior, with the profiles and the items' models summed out.
+
+The answers tie the items together, so the sum runs over every combination of their models. An item
+carries the parameters of all its models at once, and those of a model that it does not have follow
+their prior. Every free variable is unconstrained, and zero is a sensible value for it.
+"""
+
+from dataclasses import replace
+from itertools import product
+from typing import Any, NamedTuple
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from scipy.linalg import null_space
+
+from .arrays import Indices, Tensor
+from .coordinates import constrain
+from .learnt_prior import Division, Hyperprior, LearntPrior, centre_terms, divide
+from .mixture import MixtureLogLikelihood, mixture_data
+from .models import stated_proportions
+from .problem import Problem, indicators
+from .shapes import Additive, Ordered, Shape, between
+
+# Combinations x response patterns x profiles. This many take a few minutes to sample.
+MOST_SUMMED = 2**18
+
+
+class _Slot(NamedTuple):
+    """One model of one block, and where its probabilities are among those of all slots."""
+
+    block: int
+    shape: Shape
+    places: Indices
+
+
+def require_summable(problem: Problem, prior: LearntPrior) -> None:
+    """Refuse a problem whose learnt prior PyMC cannot take."""
+    division = divide(problem.design, prior)
+    division.require_stated()
+    if not problem.monotone or problem.log_prior is not None:
+        raise ValueError("The learnt prior is for a monotone problem without a log-prior.")
+    count, n_models = len(division.averaged), len(prior.models)
+    if count and n_models**count * len(problem.distinct()[0]) * len(problem.profiles) > MOST_SUMMED:
+        raise ValueError(
+            f"The {n_models}^{count} combinations of the items' models are too many to sum over: "
+            f"the limit on combinations x response patterns x profiles is {MOST_SUMMED:,}."
+        )
+
+
+def combinations_of(problem: Problem, prior: LearntPrior) -> Indices:
+    """Combination x averaged item: the place of its model."""
+    count = len(divide(problem.design, prior).averaged)
+    return np.array(list(product(range(len(prior.models)), repeat=count)), np.intp)
+
+
+def places_of(problem: Problem, prior: LearntPrior) -> Indices:
+    """Combination x latent group: where its probability is in the model's variable `values`."""
+    design, combinations = problem.design, combinations_of(problem, prior)
+    division, places = (
+        divide(design, prior),
+        np.tile(np.arange(len(design.held)), (len(combinations), 1)),
+    )
+    slots, models = iter(_slots(division)), iter(combinations.T)
+    for each in division.learnt:
+        chosen = next(models) if each.shapes[1:] else 0
+        for block in each.blocks:
+            by_model = np.array([next(slots).places for _ in each.shapes])
+            places[:, block.latent_groups] = len(design.held) + by_model[chosen]
+    return places
+
+
+def build_learnt_model(problem: Problem, prior: LearntPrior) -> Any:
+    """Build the posterior under the learnt prior as a `pm.Model`.
+
+    Its deterministics are `values` (see `places_of`), `proportions` by group, and, where they
+    apply, `population`, `centre`, `size` and the `log_odds` of each of `combinations_of`.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> problem = Problem(pd.DataFrame([[1], [0]]), pd.DataFrame([[1, 1]]), monotone=True)
+    >>> build_learnt_model(problem, LearntPrior())["log_odds"].ndim
+    1
+    """
+    require_summable(problem, prior)
+    design, division = problem.design, divide(problem.design, prior)
+    places = places_of(problem, prior)[:, design.latent_group_of]
+    with pm.Model(check_bounds=False) as model:
+        parts = [_with_beta_priors(problem, division)]
+        parts += [_with_learnt_prior(division, prior)] if division.learnt else []
+        values = pm.Deterministic("values", pt.concatenate(parts))
+        if problem.structure == "saturated":
+            proportions = _around_centre(problem, prior)
+        else:
+            proportions = stated_proportions(problem, problem.concentrations)
+        pm.Deterministic("proportions", proportions)
+        if division.averaged:
+            odds = _by_combination(problem.collapsed(), prior, values, places, proportions)
+            odds = pm.Deterministic(
+                "log_odds", odds + prior.log_odds(combinations_of(problem, prior))
+            )
+            pm.Potential("responses", pt.logsumexp(odds))
+        else:
+            data = (pm.Data(name, value) for name, value in mixture_data(problem).items())
+            table = values[np.concatenate(places[0])]
+            pm.Potential("responses", MixtureLogLikelihood()(table, proportions, *data)[0])
+    return model
+
+
+def _with_beta_priors(problem: Problem, division: Division) -> Tensor:
+    """By latent group. Those with the learnt prior are held here, at a value that is not used."""
+    design = problem.design
+    if not division.beta:
+        return np.nan_to_num(design.held, nan=0.5)
+    taken = [place for each in division.learnt for b in each.blocks for place in b.latent_groups]
+    patterns = np.flatnonzero(np.isin(design.latent_group_of_pattern, taken))
+    rest = replace(design, fixed=(*design.fixed, *((int(place), 0.5) for place in patterns)))
+    coordinates = pm.Flat("item_coordinates", shape=sum(len(b.basis) for b in division.beta))
+    values, log_jacobian = constrain(rest, True, coordinates)
+    values = values[rest.latent_group_of_pattern[design.representatives]]
+    a, b = problem.group_shapes
+    density = (a - 1) * pt.log(values) + (b - 1) * pt.log1p(-values)
+    pm.Potential("item_prior", density.sum() + log_jacobian)
+    return values
+
+
+def _slots(division: Division) -> list[_Slot]:
+    shapes, slots, first = [each.shapes for each in division.learnt for _ in each.blocks], [], 0
+    for block, of_block in enumerate(shapes):
+        for shape in of_block:
+            slots.append(
+                _Slot(block, shape, np.arange(first, first := first + len(shape.patterns)))
+            )
+    return slots
+
+
+def _with_learnt_prior(division: Division, prior: LearntPrior) -> Tensor:
+    """The probabilities of all slots."""
+    slots = _slots(division)
+    count = slots[-1].block + 1
+    (m1, s1), (m2, s2) = _population("middle", prior.middle), _population("gap", prior.gap)
+    pm.Deterministic("population", pt.stack([m1, s1, m2, s2]))
+    middles, free = pm.Flat("middles", shape=count), pm.Flat("gaps", shape=count) + prior.gap.mean
+    gaps = pt.softplus(free)
+    above_zero = pt.erfc(-m2 / s2 / np.sqrt(2)) / 2
+    density = pm.logp(pm.Normal.dist(m1, s1), middles) + pm.logp(pm.Normal.dist(m2, s2), gaps)
+    pm.Potential("ends", (density - pt.log(above_zero) - pt.softplus(-free)).sum())
+
+    fractions: Tensor = np.concatenate(
+        [0 * s.places if s.shape.constant is None else s.shape.constant for s in slots]
+    ).astype(float)
+    for kind, of_kind in (Additive, _additive), (Ordered, _ordered):
+        if chosen := [slot for slot in slots if isinstance(slot.shape, kind)]:
+            fractions = fractions + of_kind(chosen, slots[-1].places[-1] + 1)
+    blocks = np.concatenate([slot.block + 0 * slot.places for slot in slots])
+    low, high = (pt.sigmoid(middles + side * gaps)[blocks] for side in (-0.5, 0.5))
+    links = [slot.shape.link for slot in slots for _ in slot.places]
+    return sum(
+        np.array([each is link for each in links]) * between(link, low, high, fractions)
+        for link in dict.fromkeys(links)
+    )
+
+
+def _population(name: str, prior: Hyperprior) -> tuple[Tensor, Tensor]:
+    mean = prior.mean + prior.sd * pm.Normal(f"{name}_mean")
+    log_variance = pm.Flat(f"{name}_variance") + 2 * np.log(prior.typical_sd)
+    law = pm.InverseGamma.dist(prior.degrees / 2, prior.degrees * prior.typical_sd**2 / 2)
+    pm.Potential(f"{name}_spread", pm.logp(law, pt.exp(log_variance)) + log_variance)
+    return mean, pt.exp(log_variance / 2)
+
+
+def _exponentials(name: str, count: int) -> Tensor:
+    logs = pm.Flat(name, shape=count)
+    pm.Potential(f"{name}_prior", (logs - pt.exp(logs)).sum())
+    return pt.exp(logs)
+
+
+def _additive(slots: list[_Slot], size: int) -> Tensor:
+    """Normalised exponentials are Dirichlet(1). A block's additive models share their weights."""
+    widths = {slot.block: slot.shape.patterns.shape[1] for slot in slots}
+    owners = np.repeat(list(widths), list(widths.values()))
+    mastered = np.zeros((size, len(owners)))
+    for slot in slots:
+        mastered[np.ix_(slot.places, owners == slot.block)] = slot.shape.patterns
+    weights = _exponentials("weights", len(owners))
+    return pt.dot(mastered, weights / pt.dot(1.0 * (owners[:, None] == owners), weights))
+
+
+def _ordered(slots: list[_Slot], size: int) -> Tensor:
+    """-log(1 - f) exceeds its largest value below by an exponential whose rate is `lacking`."""
+    widest = max(slot.shape.patterns.shape[1] for slot in slots)
+    below = np.repeat(np.arange(size)[:, None], widest, axis=1)
+    level, rates, tops = np.zeros(size), np.zeros(size), np.zeros(size)
+    for _, shape, places in slots:
+        assert isinstance(shape, Ordered)
+        below[places] = places[np.pad(shape.below, ((0, 0), (0, widest - shape.below.shape[1])))]
+        inner = places[1:-1]
+        level[inner], rates[inner] = shape.patterns[1:-1].sum(axis=1), shape.lacking[1:-1]
+        tops[places[-1]] = 1.0
+    inner = np.flatnonzero(level)
+    steps = pt.dot(np.eye(size)[:, inner] / rates[inner], _exponentials("rises", len(inner)))
+    depths = steps * (level == 1)
+    for count in range(2, widest):
+        deepest = depths[below[:, 0]]
+        for column in below.T[1:]:
+            deepest = pt.maximum(deepest, depths[column])
+        depths = depths + (level == count) * (deepest + steps)
+    return tops - pt.expm1(-depths)
+
+
+def _around_centre(problem: Problem, prior: LearntPrior) -> Tensor:
+    """Group x profile.
+
+    The coordinates are taken from the centre, and scaled, as far as the size outweighs the people.
+    Otherwise a large size would make a funnel.
+    """
+    design, terms = problem.design, centre_terms(problem.design)
+    n_groups, n_profiles = design.n_groups, len(design.profiles)
+    people = np.bincount(problem.group_of_row, problem.row_weights)[:, None]
+    log_size = pm.Normal("log_size", sigma=prior.log_size_sd, shape=(n_groups, 1))
+    size = pt.exp(log_size + prior.typical_log_size(design))
+    free = pm.Flat("terms", shape=(n_groups, len(terms)))
+    standard, density, parts = pt.sinh(free), pt.log(pt.cosh(free)).sum(), []
+    for part, middle, scale in prior.centre_priors(design):
+        squares, count = (standard[:, part] ** 2).sum(axis=1), part.stop - part.start
+        density -= (prior.degrees + count) / 2 * pt.log1p(squares / prior.degrees).sum()
+        parts.append(middle + scale * standard[:, part])
+    centre = pm.Deterministic("centre", pt.concatenate(parts, axis=1))
+    pm.Deterministic("size", size[:, 0])
+    logits, width = pt.dot(centre, terms), pt.sqrt(n_profiles / (size + people))
+    contrasts = pm.Flat("class_coordinates", shape=(n_groups, n_profiles - 1))
+    departures = width * pt.dot(contrasts, null_space(np.ones((1, n_profiles))).T)
+    logs = pt.special.log_softmax(size / (size + people) * logits + departures, axis=1)
+    shapes = size * pt.special.softmax(logits, axis=1)
+    # The softmax's Jacobian is the product of the proportions.
+    density += (shapes * logs - pt.gammaln(shapes)).sum() + pt.gammaln(size).sum()
+    pm.Potential("class_prior", density + (n_profiles - 1) * pt.log(width).sum())
+    return pt.exp(logs)
+
+
+def _by_combination(
+    problem: Problem, prior: LearntPrior, values: Tensor, places: Indices, proportions: Tensor
+) -> Tensor:
+    """The log-likelihoods. `places` is combination x group x item x profile."""
+    design, combinations, total = problem.design, combinations_of(problem, prior), 0.0
+    averaged = [design.item_names.index(each.item.name) for each in divide(design, prior).averaged]
+    others = np.setdiff1d(np.arange(len(design.items)), averaged)
+    weights = pm.Data("pattern_weights", problem.row_weights)
+    for group in range(design.n_groups):
+        rows = np.flatnonzero(problem.group_of_row == group)
+        (wrong, right), table = indicators(problem.answers[rows]), values[places[0, group, others]]
+        logs = pt.log(proportions[group]) + pt.dot(right[:, others], pt.log(table))
+        logs = (logs + pt.dot(wrong[:, others], pt.log1p(-table))).T
+        peak = logs.max(axis=0)
+        joint = pt.exp(logs - peak)  # gains a leading axis for each item's models
+        for item, models in zip(averaged, combinations.T, strict=True):
+            chances = values[places[np.unique(models, return_index=True)[1], group, item]]
+            factors = 1 - right[:, item] + (right - wrong)[:, item] * chances[:, :, None]
+            joint = pt.expand_dims(joint, -3) * factors
+        by_row = pt.log(joint.sum(axis=-2)) + peak
+        total += (by_row * weights[rows]).sum(axis=-1).ravel()
+    return total

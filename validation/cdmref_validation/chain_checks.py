@@ -1,0 +1,247 @@
+"""The certificate's checks of a sampler's draws: a table, and a measure for each row."""
+
+from dataclasses import replace
+from functools import lru_cache
+
+import numpy as np
+import pandas as pd
+
+import cdmref_oracle as oracle
+from cdmref.arrays import Floats
+from cdmref_oracle.learnt_prior import divide
+from cdmref_oracle.qualification import MAX_RHAT, MIN_ESS
+from cdmref_validation.candidate import parameter_name
+from cdmref_validation.chains import Chains
+from cdmref_validation.checks import Check, DoesNotApply, Measurement
+from cdmref_validation.exact import relative_difference
+from cdmref_validation.monte_carlo import FALSE_ALARM, no_drift
+from cdmref_validation.statement import problem_of
+
+# The oracle sweeps as many draws as it can in about half a second, within these limits.
+_SWEPT_ENTRIES, _ENTRIES_PER_LATENT_GROUP = 25_000_000, 150
+_FEWEST_SWEPT, _MOST_SWEPT = 120, 2000
+_RECOMPUTED_DRAWS, _RECOMPUTED_ENTRIES = 20, 2_000_000
+_SINGLE = "The draws are kept in single precision, which is good to about 1e-7."
+
+
+@lru_cache(maxsize=1)
+def _convergence(chains: Chains) -> pd.DataFrame:
+    """By ArviZ, for the item probabilities and prevalences on which some answer bears."""
+    from arviz_stats.base import array_stats
+
+    design, fit = chains.problem.design, chains.fit
+    table = chains.quantities(chains.states)
+    is_met = np.ones(len(design.held), bool)
+    is_measured = np.ones(design.n_groups * len(design.attribute_names), bool)
+    if fit is not None:
+        is_met[:], is_measured = False, fit.prevalence.notna().to_numpy()
+        is_met[design.latent_group_of[fit.coverage.calibrated]] = True
+    first = len(design.free) + len(design.classes)
+    table = table.iloc[
+        :, [*np.flatnonzero(is_met[design.free]), *(first + is_measured.nonzero()[0])]
+    ]
+    table = table.loc[:, np.ptp(table.to_numpy(), axis=0) > 0]
+    values = np.ascontiguousarray(table.to_numpy().T).reshape(table.shape[1], chains.n_chains, -1)
+    axes = {"chain_axis": 1, "draw_axis": 2}
+    with np.errstate(all="ignore"):  # a chain that never moved has an infinite R-hat
+        found = array_stats.rhat(values, **axes), array_stats.ess(values, method="bulk", **axes)
+    return pd.DataFrame(np.transpose(found), table.columns, ["r_hat", "size"])
+
+
+def _largest(values: pd.Series) -> Measurement:
+    worst = int(np.argmax(values.to_numpy()))  # a NaN wins
+    return Measurement(values.iloc[worst], str(values.index[worst]))
+
+
+def _size(chains: Chains) -> Measurement:
+    found = _largest(-_convergence(chains)["size"])
+    return replace(found, value=-found.value)
+
+
+def _diagnostics(chains: Chains) -> Measurement | None:
+    if chains.fit is None:
+        return None
+    exact, reported = _convergence(chains), chains.fit.diagnostics
+    pairs = {
+        "R-hat": (reported.r_hat, max(exact["r_hat"].max(), 1.0)),
+        "effective size": (reported.effective_size, min(exact["size"].min(), len(chains.states))),
+    }
+    return _largest(pd.Series({name: relative_difference(*pair) for name, pair in pairs.items()}))
+
+
+def _feasible(chains: Chains) -> Measurement:
+    return _largest(pd.Series(oracle.infeasibility(chains.problem, chains.states, chains.learnt)))
+
+
+def _means(chains: Chains) -> Measurement | None:
+    if (fit := chains.fit) is None:
+        return None
+    design, states = chains.problem.design, chains.states
+    items, shares = states.probabilities.mean(axis=0), states.proportions.mean(axis=0)
+    gaps = design.label(
+        design.read_patterns(fit.item_probabilities) - items[design.latent_group_of_pattern],
+        design.read_classes(fit.parameters.class_proportions) - shares,
+    )
+    found = {
+        parameter_name(*gaps.worst(1).index[0]): gaps.largest,
+        "prevalence": (fit.prevalence - (shares @ design.mastery).ravel()).abs().max(),
+    }
+    if chains.learnt and (table := fit.model_probabilities) is not None:
+        names = [each.item.name for each in divide(design, chains.learnt).averaged]
+        exact = (states.models[..., None] == np.arange(table.shape[1])).mean(axis=0)
+        is_alike = set(names) == set(table.index)
+        found["model probabilities"] = (
+            abs(table.loc[names] - exact).max(axis=None) if is_alike else 1
+        )
+    return _largest(pd.Series(found))
+
+
+def _logliks(chains: Chains) -> Measurement | None:
+    if (fit := chains.fit) is None or fit.posterior is None:
+        return None
+    draws, reported = chains.spaced(_RECOMPUTED_DRAWS), fit.posterior.loglik.ravel()
+    exact = chains.log_likelihoods(chains.states.take(draws))
+    gaps = dict(
+        zip(
+            map("draw {}".format, draws),
+            map(relative_difference, reported[draws], exact),
+            strict=True,
+        )
+    )
+    gaps["their mean, the objective"] = relative_difference(fit.objective, reported.mean())
+    return _largest(pd.Series(gaps))
+
+
+def _loglik(chains: Chains) -> float | None:
+    """The fit's own is under weights that sum to the number of people."""
+    if (fit := chains.fit) is None:
+        return None
+    problem, design = problem_of(fit), chains.problem.design
+    items, classes = design.read_estimates(fit.item_probabilities, fit.parameters.class_proportions)
+    means = replace(
+        chains.states.take(np.arange(1)),
+        probabilities=items[None, design.representatives],
+        proportions=classes[None],
+    )
+    return relative_difference(
+        fit.loglik, replace(chains, problem=problem).log_likelihoods(means)[0]
+    )
+
+
+def _mastery(chains: Chains) -> Measurement | None:
+    if (fit := chains.fit) is None or fit.posterior is None:
+        return None
+    if not fit.coverage.usable_items.all():
+        raise DoesNotApply("the fit sets aside some items on which it has no answers")
+    states = chains.states.take(chains.spaced(len(fit.posterior.mixture.items)))
+    problem, table = chains.problem, fit.mastery()
+    affordable = _RECOMPUTED_ENTRIES // (len(states) * len(problem.profiles))
+    rows = np.unique(np.linspace(0, len(table) - 1, max(affordable, 2)).astype(int))
+    exact: Floats = chains.mastery(states, rows).mean(axis=0)
+    return _largest((table.iloc[rows] - exact).abs().max(axis=1).fillna(0).add_prefix("person "))
+
+
+def _stationary(chains: Chains) -> Measurement:
+    from cdmref_oracle.predictive import head_counts  # loads xarray
+
+    problem, design = chains.distinct, chains.problem.design
+    if head_counts(chains.problem) is None:
+        raise DoesNotApply(
+            "with unequal sampling weights, the draws follow the weighted posterior only to first "
+            "order"
+        )
+    cost = len(problem.answers) * len(design.profiles) + _ENTRIES_PER_LATENT_GROUP * len(
+        design.free
+    )
+    count = min(max(_SWEPT_ENTRIES // cost, _FEWEST_SWEPT), _MOST_SWEPT)
+    before = chains.states.take(chains.spaced(count))
+    after = oracle.Sweep(problem, chains.learnt, chains.seed)(before)
+    return no_drift(chains.quantities(before), chains.quantities(after))
+
+
+def left_unmoved(chains: Chains) -> dict[str, str]:
+    """The part of the test of stationarity that cannot be made, if any, with the reason."""
+    if unstated := divide(chains.problem.design, chains.learnt).unstated:
+        names = ", ".join(str(block.name) for block in unstated)
+        return {
+            f"{STATIONARY.name}, in part": f"the oracle has no learnt prior for the design of "
+            f"{names}, so it moves neither those items nor the population of the ends"
+        }
+    return {}
+
+
+FEASIBLE_DRAWS = Check(
+    "feasible draws",
+    "Every draw obeys its item models, shared effects and fixed values, the order constraints, "
+    "the simplex and the structure: the largest distance from them, as a probability.",
+    1e-5,
+    _SINGLE + " Links and structures can magnify that.",
+    _feasible,
+)
+STATIONARY = Check(
+    "stationary",
+    "The draws come from the stated posterior: a sweep of the oracle's own sampler from each of "
+    "them changes no mean or spread. The value is the smallest p, with Bonferroni's correction.",
+    FALSE_ALARM,
+    "The limit is the false-alarm rate itself.",
+    _stationary,
+    at_least=True,
+    false_alarm=FALSE_ALARM,
+)
+CHAIN_CHECKS: tuple[Check[Chains], ...] = (
+    Check(
+        "R-hat",
+        "The chains agree: ArviZ's largest R-hat of an item probability or a prevalence.",
+        MAX_RHAT,
+        "The customary limit (Vehtari et al., 2021).",
+        lambda chains: _largest(_convergence(chains)["r_hat"]),
+    ),
+    Check(
+        "effective size",
+        "The chains are long enough: ArviZ's least bulk effective size of the same.",
+        MIN_ESS,
+        "The customary limit, at which a mean is good to a twentieth of an SD.",
+        _size,
+        at_least=True,
+    ),
+    Check(
+        "diagnostics",
+        "The reported R-hat and effective size are ArviZ's: relative difference.",
+        1e-3,
+        "Rounding can turn a tie between two draws into an order.",
+        _diagnostics,
+    ),
+    FEASIBLE_DRAWS,
+    Check(
+        "means of the draws",
+        "The estimates, prevalences and model probabilities are the means of the draws: the "
+        "largest difference.",
+        1e-6,
+        _SINGLE,
+        _means,
+    ),
+    Check(
+        "log-likelihood at the means",
+        "The reported log-likelihood is the oracle's at the estimates: relative difference.",
+        1e-12,
+        "Two sums of the same terms differ by rounding, about 1e-15.",
+        _loglik,
+    ),
+    Check(
+        "log-likelihood of the draws",
+        "The log-likelihoods that are kept with the draws are the oracle's, and the objective is "
+        "their mean: the largest relative difference.",
+        1e-5,
+        _SINGLE + " The logarithm of a chance near zero magnifies that.",
+        _logliks,
+    ),
+    Check(
+        "mastery",
+        "People's probabilities of mastery are the oracle's, averaged over the same draws: the "
+        "largest difference among evenly spaced people.",
+        1e-5,
+        _SINGLE,
+        _mastery,
+    ),
+    STATIONARY,
+)

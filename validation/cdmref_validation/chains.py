@@ -1,0 +1,170 @@
+"""A sampler's draws beside the posterior that they should come from, in the oracle's terms."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+import pandas as pd
+
+import cdmref_oracle as oracle
+from cdmref import Fit
+from cdmref.arrays import Floats, Integers
+from cdmref_oracle.learnt_prior import POPULATION, centre_names, divide
+from cdmref_validation.candidate import parameter_name
+from cdmref_validation.statement import learnt_prior_of, problem_of, with_effective_weights
+
+if TYPE_CHECKING:
+    from xarray import DataTree
+
+# A single-precision probability of 1 stands for any that is this near.
+_BELOW_ONE = 1 - 2.0**-25
+
+
+@dataclass(frozen=True, eq=False)
+class Chains:
+    """The subject of the sampler's checks. ``states`` holds one chain after another.
+
+    ``fit`` is there if cdmref made the draws, and ``seed`` is for the oracle's moves.
+    """
+
+    problem: oracle.Problem
+    learnt: oracle.LearntPrior | None
+    states: oracle.States
+    n_chains: int
+    fit: Fit | None = None
+    seed: int = 0
+
+    @classmethod
+    def of(cls, fit: Fit, seed: int = 0) -> Self:
+        """Restate the draws of a Gibbs fit."""
+        problem, learnt = with_effective_weights(problem_of(fit), fit), learnt_prior_of(fit)
+        design, drawn, model = problem.design, fit.posterior, fit.specification
+        assert drawn is not None
+
+        def flat(values: np.ndarray) -> Floats:
+            return values.reshape(drawn.loglik.size, *values.shape[2:]).astype(float)
+
+        # cdmref's places, put in the oracle's order by their labels
+        cells = design.read_patterns(model.labels.by_pattern(model.latent_of_pattern, "place"))
+        profiles = model.labels.profile_names.get_indexer(design.profiles)
+        division, by_item = divide(design, learnt), fit.model_probabilities
+        items = [each.item.name for each in division.averaged]
+        has_centre = learnt is not None and problem.structure == "saturated"
+        terms = flat(drawn.structure)
+        if problem.structure != "saturated":
+            names = pd.Index(model.structure.terms(model.attributes))
+            terms = terms[
+                ..., names.get_indexer(oracle.Structure(problem, problem.structure).labels)
+            ]
+        states = oracle.States(
+            flat(drawn.right[..., cells[design.representatives].astype(int)]),
+            flat(drawn.proportions[..., profiles]),
+            terms,
+            flat(drawn.population)[:, : None if division.learnt else 0],
+            flat(drawn.sizes)[:, : None if has_centre else 0],
+            flat(drawn.models)[
+                :, [] if by_item is None else by_item.index.get_indexer(items)
+            ].astype(int),
+        )
+        return cls(problem, learnt, states, len(drawn.loglik), fit, seed)
+
+    @classmethod
+    def of_trace(
+        cls, trace: "DataTree", problem: oracle.Problem, learnt: oracle.LearntPrior | None
+    ) -> Self:
+        """Restate PyMC's draws. A structure's parameters are left out."""
+        drawn, design = trace["posterior"], problem.design
+        size = drawn.sizes["chain"] * drawn.sizes["draw"]
+
+        def flat(name: str, *shape: int) -> Floats:
+            values = drawn[name].values if name in drawn else np.empty(0)
+            return values.reshape(size, *shape, values.size // size // np.prod(shape, dtype=int))
+
+        chosen = drawn["has_model"].values if "has_model" in drawn else np.empty((size, 0, 1))
+        states = oracle.States(
+            flat("item_probabilities")[:, design.representatives],
+            flat("class_proportions", design.n_groups),
+            flat("dirichlet_centre", design.n_groups),
+            flat("item_population"),
+            flat("dirichlet_size"),
+            chosen.argmax(axis=-1).reshape(size, chosen.shape[-2]),
+        )
+        return cls(problem, learnt, states, drawn.sizes["chain"])
+
+    def spaced(self, count: int) -> Integers:
+        """At most so many of the draws, evenly spaced."""
+        count = min(count, len(self.states))
+        return np.arange(count) * len(self.states) // count
+
+    @cached_property
+    def distinct(self) -> oracle.Problem:
+        """The problem with one row for each response pattern."""
+        return self.problem.collapsed()
+
+    def log_likelihoods(self, states: oracle.States) -> Floats:
+        """By draw."""
+        weights, totals = self.distinct.row_weights, np.zeros(len(states))
+        rows = np.flatnonzero(weights)
+        for draws, some, scaled, log_scale in _joints(self.distinct, rows, states):
+            totals[draws] += (log_scale + np.log(scaled.sum(axis=1))) @ weights[rows[some]]
+        return totals
+
+    def mastery(self, states: oracle.States, rows: Integers) -> Floats:
+        """Draw x row x attribute."""
+        profiles = self.problem.design.mastery.astype(float)
+        found = np.empty((len(states), len(rows), profiles.shape[1]))
+        for draws, some, scaled, _ in _joints(self.problem, rows, states):
+            found[draws, some] = (scaled / scaled.sum(axis=1, keepdims=True)).mT @ profiles
+        return found
+
+    def quantities(self, states: oracle.States) -> pd.DataFrame:
+        """Draw x quantity: the parameters, and sums in which small errors of many would show."""
+        names, parts = [], []
+        for labels, values in self._quantities(states):
+            names += labels
+            parts.append(values.reshape(len(states), len(labels)))
+        return pd.DataFrame(np.hstack(parts), columns=names)
+
+    def _quantities(self, states: oracle.States) -> Iterator[tuple[list[str], np.ndarray]]:
+        design, learnt = self.problem.design, self.learnt
+        groups = [f", group {label}" for label in design.group_labels] or [""]
+
+        def by_group(names: list[str]) -> list[str]:
+            return [name + group for group in groups for name in names]
+
+        cells, free = design.representatives[design.free], states.probabilities[:, design.free]
+        yield [parameter_name(*label) for label in design.patterns[cells]], free
+        yield by_group([f"class {name}" for name in design.profiles]), states.proportions
+        prevalences = by_group([f"prevalence of {name}" for name in design.attribute_names])
+        yield prevalences, states.proportions @ design.mastery
+        forms = [item.form for item in design.items] * design.n_groups
+        mastery = np.concatenate([form.mastery_of_pattern for form in forms])[cells]
+        for kind in np.unique(mastery):
+            name = f"all probabilities with {('no', 'some', 'every')[kind]} attribute"
+            yield [name], free[:, mastery == kind].mean(axis=1)
+        if learnt is None:
+            return
+        # The arctangent tames the hyperparameters' long tails.
+        if states.population.size:
+            yield list(POPULATION), np.arctan(states.population / 4)
+        if states.sizes.size:
+            yield by_group(["Dirichlet size"]), np.log(states.sizes)
+            terms = by_group([f"centre {name}" for name in centre_names(design)])
+            yield terms, np.arctan(states.structure)
+        if items := [each.item.name for each in divide(design, learnt).averaged]:
+            chosen = states.models[:, :, None] == np.arange(len(learnt.models))
+            yield [f"{item} is {name}" for item in items for name in learnt.models], chosen
+            yield [f"share of {name}" for name in learnt.models], chosen.mean(axis=1)
+            yield ["likeness of the models"], (chosen.mean(axis=1) ** 2).sum(axis=1)
+
+
+def _joints(
+    problem: oracle.Problem, rows: Integers, states: oracle.States
+) -> Iterator[tuple[slice, Integers, Floats, Floats]]:
+    from cdmref_oracle.predictive import joints  # loads xarray
+
+    right = states.probabilities[:, problem.design.latent_group_of_pattern]
+    inside = np.where(right < 1, right.clip(1e-300), _BELOW_ONE)
+    return joints(problem, rows, inside, states.proportions)
