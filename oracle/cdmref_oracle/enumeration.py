@@ -1,10 +1,10 @@
 """The exact posterior of a tiny conjugate problem, summed over every assignment of profiles."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
-from scipy.special import digamma, gammaln, logsumexp, xlogy
+from scipy.special import betainc, betaincinv, digamma, gammaln, logsumexp, xlogy
 
 from .arrays import Floats, Indices
 from .expectation import variational_person_posteriors
@@ -12,6 +12,7 @@ from .problem import Problem
 
 # Assignments times latent groups; about 160 MB of shapes.
 MAX_TABLE_SIZE = 10_000_000
+_NODES = 400  # of the quadrature of an order's probability, which is then good to about 1e-7
 
 
 @dataclass(frozen=True)
@@ -71,8 +72,32 @@ def _assignments(problem: Problem) -> _Assignments:
     return _Assignments(rows, profiles, item_shapes[:, design.free], class_shapes, log_joint)
 
 
+def _ordered_pairs(problem: Problem) -> Indices:
+    """Rows (lower, higher) among the free latent groups, if the problem is monotone."""
+    design, pairs = problem.design, []
+    for block in design.blocks if problem.monotone else ():
+        if len(block.latent_groups) != 2 or len(block.edges) != 1 or len(block.held):
+            raise ValueError(
+                f"Monotone constraints make the Beta priors of {block.name!r} non-conjugate. Only "
+                "an item with two probabilities can be enumerated under them."
+            )
+        pairs.append(np.searchsorted(design.free, block.latent_groups[block.edges[0]]))
+    return np.array(pairs, np.intp).reshape(-1, 2)
+
+
+def _chance_of_order(shapes: Floats) -> Floats:
+    """P(first < second) for pairs of Beta variables, whose shapes are the last two axes."""
+    distinct, places = np.unique(shapes.reshape(-1, 4), axis=0, return_inverse=True)
+    nodes, weights = np.polynomial.legendre.leggauss(_NODES)
+    a, b, c, d = distinct.T[:, :, None]
+    chances = betainc(a, b, betaincinv(c, d, (nodes + 1) / 2)) @ weights / 2
+    return chances[places].reshape(shapes.shape[:-2])
+
+
 def enumerate_posterior(problem: Problem) -> Enumeration:
     """Give the exact log evidence and posterior means of a tiny G-DINA, DINA or DINO problem.
+
+    It may be monotone if each item has just two probabilities.
 
     Examples
     --------
@@ -80,11 +105,18 @@ def enumerate_posterior(problem: Problem) -> Enumeration:
     >>> round(exact.log_evidence, 4), exact.item_probabilities.round(4).tolist()
     (-0.6931, [0.5833, 0.5833])
     """
-    table = _assignments(problem)
-    log_evidence = logsumexp(table.log_joint)
-    posterior = np.exp(table.log_joint - log_evidence)
-    items, design = problem.design.held.copy(), problem.design
-    items[design.free] = posterior @ (table.item_shapes[..., 0] / table.item_shapes.sum(axis=-1))
+    items, design, pairs = problem.design.held.copy(), problem.design, _ordered_pairs(problem)
+    table = _assignments(replace(problem, monotone=False))
+    shapes, prior = table.item_shapes[:, pairs], problem.group_shapes.T[design.free][pairs]
+    in_order = _chance_of_order(shapes)
+    log_joint = table.log_joint + np.log(in_order / _chance_of_order(prior)).sum(axis=1)
+    log_evidence = logsumexp(log_joint)
+    posterior = np.exp(log_joint - log_evidence)
+    given = table.item_shapes[..., 0] / table.item_shapes.sum(axis=-1)
+    for side, places in enumerate(pairs.T):  # x times a Beta density is one with another success
+        success = np.outer(np.eye(2)[side], [1, 0])
+        given[:, places] *= _chance_of_order(shapes + success) / in_order
+    items[design.free] = posterior @ given
     classes = table.class_shapes / table.class_shapes.sum(axis=-1, keepdims=True)
     means = design.label(items[design.latent_group_of_pattern], np.tensordot(posterior, classes, 1))
     return Enumeration(float(log_evidence), means.items, means.classes)

@@ -1,14 +1,16 @@
-"""The checks of estimates against a posterior."""
+"""The checks of estimates, and of draws, against a posterior."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
 from cdmref_validation.candidate import Candidate, parameter_name
+from cdmref_validation.chains import Chains
 from cdmref_validation.checks import Check, Measurement
 from cdmref_validation.draws import Draws
+from cdmref_validation.monte_carlo import FALSE_ALARM, alike
 
 # The median and the largest gap that each method may show, in posterior standard deviations.
 _LIMITS: dict[str | None, tuple[float, float]] = {
@@ -22,6 +24,9 @@ _LIMITS: dict[str | None, tuple[float, float]] = {
 _OTHER_LIMITS = (0.7, 4.0)
 # These limits have no sampling theory behind them, so this rate is an allowance, not a theorem.
 _FALSE_ALARM = 1e-4
+_PEOPLE_COMPARED = 10
+# In posterior SDs. With unequal sampling weights the sampler is right only to first order.
+_WEIGHTED_ALLOWANCE = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +53,36 @@ class Agreement:
         return free if len(free) else gaps.iloc[len(design.patterns) :]
 
 
+@dataclass(frozen=True, eq=False)
+class TwoSamples:
+    """The Gibbs sampler's draws, and PyMC's of the same posterior."""
+
+    chains: Chains
+    draws: Draws
+
+    @cached_property
+    def tables(self) -> list[pd.DataFrame]:
+        """Draw x quantity for each, with the mastery of some people."""
+        ours, problem = self.chains, self.chains.problem
+        rows = np.arange(min(_PEOPLE_COMPARED, len(problem.answers)))
+        names = [f"mastery of {name} in row {row}" for row in rows for name in problem.q.columns]
+        return [
+            ours.quantities(each).join(
+                pd.DataFrame(ours.mastery(each, rows).reshape(len(each), -1), columns=names)
+            )
+            for each in (
+                ours.states,
+                Chains.of_trace(self.draws.trace, problem, ours.learnt).states,
+            )
+        ]
+
+
+def _same_posterior(both: TwoSamples) -> Measurement:
+    is_weighted = not np.allclose(weights := both.chains.problem.row_weights, weights.round())
+    ours, theirs = both.tables
+    return replace(alike(ours, theirs, _WEIGHTED_ALLOWANCE * is_weighted), doubt=both.draws.doubt)
+
+
 def _median_gap(agreement: Agreement) -> Measurement:
     found = agreement.draws.qualification
     detail = f"R-hat {found.rhat:.3f}, ESS {min(found.ess_bulk, found.ess_tail):.0f}"
@@ -60,6 +95,18 @@ def _largest_gap(agreement: Agreement) -> Measurement:
     return Measurement(gaps.max(), where, agreement.draws.doubt)
 
 
+SAME_POSTERIOR = Check(
+    "same posterior",
+    "The Gibbs sampler and PyMC agree within Monte Carlo error on the mean and the spread of every "
+    "parameter, model probability and some people's mastery. The value is the smallest p, with "
+    "Bonferroni's correction.",
+    FALSE_ALARM,
+    "The limit is the false-alarm rate itself. Under unequal sampling weights, for which the "
+    "sampler is right to first order, a tenth of a posterior SD is allowed first.",
+    _same_posterior,
+    at_least=True,
+    false_alarm=FALSE_ALARM,
+)
 POSTERIOR_CHECKS: tuple[Check[Agreement], ...] = (
     Check(
         "median gap",

@@ -1,5 +1,6 @@
 """Judging estimates that another program made."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,15 +8,18 @@ import pandas as pd
 
 import cdmref
 from cdmref import Fit
+from cdmref.estimation.estimator import read_method
 from cdmref.io.reading import Table
 from cdmref.tables import Display, Result
 from cdmref_oracle.labels import joint_index
 from cdmref_validation.candidate import Candidate, parameter_name
+from cdmref_validation.chains import Chains
 from cdmref_validation.checks import PASS, number, overall, readable, run_checks, tabulate
 from cdmref_validation.estimates import Estimates
 from cdmref_validation.examination import AUDIT_CHECKS, Examination
 from cdmref_validation.refitting import DEFAULTS, refit, without_fit_warnings
 from cdmref_validation.reported import Coarseness, Reported, coarseness_of, read_estimates
+from cdmref_validation.reported_means import MEANS_CHECK, ReportedMeans, longer
 from cdmref_validation.stand_in import UpdatedByOracle, lacks_update
 from cdmref_validation.statement import built_in_name, problem_of, require_one_objective
 
@@ -26,6 +30,11 @@ _MEANINGS = {
     "stopped early": "Updates have become small, yet continuing still gains.",
     "wrong": "The estimates are not near a stationary point of this objective. Check that the "
     "model, method, weights and order of attributes are those that the program used.",
+}
+_MEANINGS_OF_MEANS = {
+    "correct": "The estimates are the posterior means, within Monte Carlo error.",
+    "wrong": "The estimates are not the means of this posterior. Check the model and the prior, "
+    "and that the program's chains were long enough.",
 }
 _MOST_SHOWN = 8
 # Multiples of the starts that the default search took, and their limit.
@@ -44,11 +53,11 @@ class Audit(Result):
         A row per check: ``value``, ``limit``, ``verdict`` and ``detail``.
     moved, gain
         The largest change in one exact update, and what continuing adds to the objective; both
-        beyond what ``allowed`` explains.
+        beyond what ``allowed`` explains. They are NaN for posterior means, which take no update.
     differences
         By ``(item, pattern)``, classes having no item, the furthest off first: the ``reported``
         value, the ``optimum`` and their ``difference``. The optimum is where continuing leads or,
-        from a local optimum, the best that was found.
+        from a local optimum, the best that was found. For Gibbs it is the posterior mean.
     allowed
         The ``decimals`` and the ``clip`` that were allowed for.
     """
@@ -71,22 +80,20 @@ class Audit(Result):
         furthest = self.differences.head(_MOST_SHOWN)
         names = [parameter_name(*label) for label in furthest.index]
         doubtful = self.verdict == "correct" and not self.passed
+        are_means = MEANS_CHECK.name in self.checks.index
+        steps = {"One update moves": number(self.moved), "Continuing gains": number(self.gain)}
+        findings = {"Judged as": self.subject, "Allowed for": str(self.allowed)}
         return Display.of(
             (
                 f"Verdict: {self.verdict}{', but a check is inconclusive' if doubtful else ''}",
-                _MEANINGS[self.verdict],
+                (_MEANINGS_OF_MEANS if are_means else _MEANINGS)[self.verdict],
             ),
+            ("Findings", findings if are_means else findings | steps),
+            ("Checks", readable(self.checks, [*_CHECKS, MEANS_CHECK])),
             (
-                "Findings",
-                {
-                    "Judged as": self.subject,
-                    "Allowed for": str(self.allowed),
-                    "One update moves": number(self.moved),
-                    "Continuing gains": number(self.gain),
-                },
+                f"Furthest from the {'posterior mean' if are_means else 'optimum'}",
+                furthest.set_axis(names).map("{:.5f}".format),
             ),
-            ("Checks", readable(self.checks, _CHECKS)),
-            ("Furthest from the optimum", furthest.set_axis(names).map("{:.5f}".format)),
         )
 
 
@@ -114,6 +121,7 @@ def audit(
     method
         What the program claims to do. Unlike in :func:`cdmref.fit`, the default is EM. A
         :class:`cdmref.Method` states an objective of your own, and needs no ``update`` for that.
+        With ``"Gibbs"`` the estimates should be posterior means, and are correct or wrong.
     decimals, clip
         The decimals that it rounds to, and the least probability that it gives an item. Both are
         inferred by default; ``clip=0`` allows for none.
@@ -131,6 +139,10 @@ def audit(
     ('correct', 'wrong')
     """
     require_one_objective(method)
+    if read_method(method).samples:
+        with without_fit_warnings():
+            stated = cdmref.fit(responses, q, method=longer(method), progress=progress, **options)
+        return _audit_means(stated, estimates, decimals, clip)
     objective = method if isinstance(method, cdmref.Method) and lacks_update(method) else None
     if objective:
         method = "EMM" if objective.monotone else "EM"
@@ -165,6 +177,22 @@ def audit(
         examination.move.value,
         examination.gain.value,
         _differences(reported, optimum.parameters),
+        coarseness,
+    )
+
+
+def _audit_means(fit: Fit, estimates: Reported, decimals: int | None, clip: float | None) -> Audit:
+    chains = Chains.of(fit)
+    reported = read_estimates(estimates, chains.problem)
+    coarseness = coarseness_of(reported, decimals, clip)
+    checks = tabulate(run_checks([MEANS_CHECK], ReportedMeans(reported, coarseness, chains)))
+    return Audit(
+        f"{'/'.join(fit.models.unique())} by {fit.method}",
+        "wrong" if (checks["value"] > checks["limit"]).any() else "correct",
+        checks,
+        math.nan,
+        math.nan,
+        _differences(reported, fit.specification.label(fit.params.tables)),
         coarseness,
     )
 

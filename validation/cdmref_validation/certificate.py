@@ -85,7 +85,7 @@ def certify(fit: Fit, *, seed: int = 0, progress: bool | None = None) -> Certifi
 
     For Gibbs, a pass means that the chains have converged, that the oracle's own sampler finds the
     draws to be the posterior's, and that what is reported follows from them. A right fit fails by
-    chance at most once in 10,000 times.
+    chance about once in 10,000 times.
 
     For a point estimate, it means a feasible, non-degenerate stationary point of the method's
     objective, with the reported values right. No check can prove an optimum global, so the

@@ -13,14 +13,16 @@ from cdmref_oracle.qualification import MAX_RHAT, MIN_ESS
 from cdmref_validation.candidate import parameter_name
 from cdmref_validation.chains import Chains
 from cdmref_validation.checks import Check, DoesNotApply, Measurement
+from cdmref_validation.estimates import Estimates
 from cdmref_validation.exact import relative_difference
 from cdmref_validation.monte_carlo import FALSE_ALARM, no_drift
 from cdmref_validation.statement import problem_of
 
-# The oracle sweeps as many draws as it can in about half a second, within these limits.
-_SWEPT_ENTRIES, _ENTRIES_PER_LATENT_GROUP = 25_000_000, 150
-_FEWEST_SWEPT, _MOST_SWEPT = 120, 2000
+# The oracle sweeps as many draws as it can in about a second, within these limits.
+_SWEPT_ENTRIES, _ENTRIES_PER_LATENT_GROUP = 40_000_000, 150
+_FEWEST_SWEPT, _MOST_SWEPT, _MOST_SWEEPS = 120, 2000, 4
 _RECOMPUTED_DRAWS, _RECOMPUTED_ENTRIES = 20, 2_000_000
+_STRAY_BY, _STRAY_SDS = 20.0, 7.0
 _SINGLE = "The draws are kept in single precision, which is good to about 1e-7."
 
 
@@ -80,7 +82,7 @@ def _means(chains: Chains) -> Measurement | None:
     items, shares = states.probabilities.mean(axis=0), states.proportions.mean(axis=0)
     gaps = design.label(
         design.read_patterns(fit.item_probabilities) - items[design.latent_group_of_pattern],
-        design.read_classes(fit.parameters.class_proportions) - shares,
+        design.read_classes(Estimates.of(fit).class_proportions) - shares,
     )
     found = {
         parameter_name(*gaps.worst(1).index[0]): gaps.largest,
@@ -116,15 +118,22 @@ def _loglik(chains: Chains) -> float | None:
     """The fit's own is under weights that sum to the number of people."""
     if (fit := chains.fit) is None:
         return None
-    problem, design = problem_of(fit), chains.problem.design
-    items, classes = design.read_estimates(fit.item_probabilities, fit.parameters.class_proportions)
-    means = replace(
-        chains.states.take(np.arange(1)),
-        probabilities=items[None, design.representatives],
-        proportions=classes[None],
-    )
-    return relative_difference(
-        fit.loglik, replace(chains, problem=problem).log_likelihoods(means)[0]
+    reported = Estimates.of(fit)
+    means = chains.at(reported.item_probabilities, reported.class_proportions)
+    [exact] = replace(chains, problem=problem_of(fit)).log_likelihoods(means)
+    return relative_difference(fit.loglik, exact)
+
+
+def _stray(chains: Chains) -> Measurement | None:
+    if chains.fit is None or chains.fit.posterior is None:
+        return None
+    logliks = chains.fit.posterior.loglik
+    lower, median, upper = np.quantile(logliks, [0.16, 0.5, 0.84])
+    chain, draw = np.unravel_index(logliks.argmin(), logliks.shape)
+    shortfall = median - logliks.min()
+    return Measurement(
+        shortfall / (_STRAY_BY + _STRAY_SDS * (upper - lower) / 2),
+        f"draw {draw} of chain {chain}, by {shortfall:.1f}",
     )
 
 
@@ -154,8 +163,10 @@ def _stationary(chains: Chains) -> Measurement:
         design.free
     )
     count = min(max(_SWEPT_ENTRIES // cost, _FEWEST_SWEPT), _MOST_SWEPT)
-    before = chains.states.take(chains.spaced(count))
-    after = oracle.Sweep(problem, chains.learnt, chains.seed)(before)
+    before = after = chains.states.take(chains.spaced(count))
+    sweep = oracle.Sweep(problem, chains.learnt, chains.seed)
+    for _ in range(min(max(_SWEPT_ENTRIES // (cost * len(before)), 1), _MOST_SWEEPS)):
+        after = sweep(after)
     return no_drift(chains.quantities(before), chains.quantities(after))
 
 
@@ -178,10 +189,19 @@ FEASIBLE_DRAWS = Check(
     _SINGLE + " Links and structures can magnify that.",
     _feasible,
 )
+NO_STRAYS = Check(
+    "no stray draws",
+    "No draw is left over from the way to the posterior, which ranks would hide: how far the "
+    "lowest log-likelihood lies below the median, as a share of 20 plus 7 of its SDs.",
+    1.0,
+    "The shortfall is about a Gamma variable, which goes that far in under 1e-8 of the draws.",
+    _stray,
+    false_alarm=4e-5,
+)
 STATIONARY = Check(
     "stationary",
-    "The draws come from the stated posterior: a sweep of the oracle's own sampler from each of "
-    "them changes no mean or spread. The value is the smallest p, with Bonferroni's correction.",
+    "The draws come from the stated posterior: sweeps of the oracle's own sampler from each of "
+    "them change no mean or spread. The value is the smallest p, with Bonferroni's correction.",
     FALSE_ALARM,
     "The limit is the false-alarm rate itself.",
     _stationary,
@@ -211,6 +231,7 @@ CHAIN_CHECKS: tuple[Check[Chains], ...] = (
         "Rounding can turn a tie between two draws into an order.",
         _diagnostics,
     ),
+    NO_STRAYS,
     FEASIBLE_DRAWS,
     Check(
         "means of the draws",

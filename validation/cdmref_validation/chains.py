@@ -1,7 +1,7 @@
 """A sampler's draws beside the posterior that they should come from, in the oracle's terms."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
@@ -92,6 +92,16 @@ class Chains:
             chosen.argmax(axis=-1).reshape(size, chosen.shape[-2]),
         )
         return cls(problem, learnt, states, drawn.sizes["chain"])
+
+    def at(self, items: pd.Series, classes: pd.Series) -> oracle.States:
+        """Labelled estimates as one state, whose other parameters are those of the first draw."""
+        design = self.problem.design
+        right, proportions = design.read_patterns(items), design.read_classes(classes)
+        return replace(
+            self.states.take(np.arange(1)),
+            probabilities=right[None, design.representatives],
+            proportions=proportions[None],
+        )
 
     def spaced(self, count: int) -> Integers:
         """At most so many of the draws, evenly spaced."""

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import asdict, dataclass, fields
+from typing import cast
 
 import pandas as pd
 
@@ -87,15 +88,15 @@ class Check[Subject]:
         within = value >= limit if self.at_least else value <= limit
         return Result(self.name, value, limit, PASS if within else FAIL, found.detail)
 
-    def on[Whole](self, part: Callable[[Whole], Subject]) -> "Check[Whole]":
-        """The same check, of a part of some larger subject."""
+    def on[Whole](self, part: Callable[[Whole], Subject | None]) -> "Check[Whole]":
+        """The same check, of a part of some larger subject. Without the part it does not apply."""
         limit = self.limit
         return Check(
             self.name,
             self.claim,
-            (lambda whole: limit(part(whole))) if callable(limit) else limit,
+            (lambda whole: limit(cast(Subject, part(whole)))) if callable(limit) else limit,
             self.reason,
-            lambda whole: self.measure(part(whole)),
+            lambda whole: None if (found := part(whole)) is None else self.measure(found),
             self.at_least,
             self.false_alarm,
         )

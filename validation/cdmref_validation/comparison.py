@@ -2,15 +2,16 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import pandas as pd
 
 from cdmref import Fit, InputError
 from cdmref.tables import Display, Result
-from cdmref_validation.agreement import POSTERIOR_CHECKS, Agreement
+from cdmref_validation.agreement import POSTERIOR_CHECKS, SAME_POSTERIOR, Agreement, TwoSamples
 from cdmref_validation.candidate import Candidate
+from cdmref_validation.chains import Chains
 from cdmref_validation.checks import PASS, overall, readable, run_checks, tabulate
 from cdmref_validation.draws import DIGEST, Draws, sample_for
 
@@ -34,7 +35,8 @@ class Comparison(Result):
         ``mean``, ``sd``, 95% interval and quartiles; and ``gap``, (estimate - mean) / sd. Groups
         of people add a level ``group``, and a held probability has no gap.
     checks
-        By ``(fit, check)``: the median and the largest gap against their limits.
+        By ``(fit, check)``: the median and the largest gap against their limits; and whether a
+        Gibbs fit agrees with PyMC within Monte Carlo error, if its own posterior was sampled.
     """
 
     table: pd.DataFrame
@@ -54,7 +56,7 @@ class Comparison(Result):
     def summary(self) -> Display:
         """The gaps of each fit, in posterior standard deviations."""
         title = "Gaps from the posterior mean, in posterior SDs"
-        return Display.of((title, readable(self.checks, POSTERIOR_CHECKS)))
+        return Display.of((title, readable(self.checks, [*POSTERIOR_CHECKS, SAME_POSTERIOR])))
 
 
 def compare_to_posterior(
@@ -68,7 +70,8 @@ def compare_to_posterior(
     """Hold the estimates of one or more fits against posterior draws.
 
     A mode is not a mean, so closeness proves little and :func:`certify` should come first. This
-    shows what that cannot: whether the optimum is where the posterior's mass is.
+    shows what that cannot: whether the optimum is where the posterior's mass is. A Gibbs fit
+    must match its own posterior within Monte Carlo error, where :func:`posterior` can sample that.
 
     Parameters
     ----------
@@ -102,11 +105,21 @@ def compare_to_posterior(
         name: Agreement(candidates[name], shared or sample_for(fit, draws, seed, progress))
         for name, fit in named.items()
     }
-    checks = {
-        name: tabulate(run_checks(POSTERIOR_CHECKS, each)) for name, each in agreements.items()
-    }
+    checks = {name: _checks(each, shared is None) for name, each in agreements.items()}
     tables = {name: each.table for name, each in agreements.items()}
     return Comparison(pd.concat(tables, names=["fit"]), pd.concat(checks, names=["fit"]))
+
+
+def _checks(agreement: Agreement, is_own: bool) -> pd.DataFrame:
+    results, fit = run_checks(POSTERIOR_CHECKS, agreement), agreement.candidate.fit
+    if is_own and fit is not None and fit.posterior is not None:
+        chains, draws = Chains.of(fit), agreement.draws
+        if chains.learnt is None or draws.trace["posterior"].attrs["prior"] == "learnt":
+            results += run_checks([SAME_POSTERIOR], TwoSamples(chains, draws))
+        else:
+            note = "against the posterior under BMM's priors"
+            results = [replace(each, detail=f"{each.detail}; {note}") for each in results]
+    return tabulate(results)
 
 
 def _named(fits: Fits) -> dict[str, Fit]:

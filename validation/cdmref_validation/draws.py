@@ -14,7 +14,12 @@ from cdmref.errors import FitWarning, InputError, warn_of_input, whole_number
 from cdmref.parallel import thread_count
 from cdmref.progress import Progress
 from cdmref_oracle.labels import joint_index
-from cdmref_validation.statement import problem_of, refusals_explained
+from cdmref_validation.statement import (
+    learnt_prior_of,
+    problem_of,
+    refusals_explained,
+    with_effective_weights,
+)
 
 if TYPE_CHECKING:
     from xarray import DataTree
@@ -76,10 +81,8 @@ def sample(
     options = {"cores": thread_count(), "seed": seed} | DRAWS_ONLY | options
     with Progress("Compiling and sampling the posterior", None, progress, at_once=True) as bar:
         for longer, acceptance in _ATTEMPTS:
-            settings: dict[str, Any] = {
-                "draws": draws * longer,
-                "target_accept": acceptance,
-            } | options
+            settings: dict[str, Any] = {"draws": draws * longer} | options
+            settings["target_accept"] = max(acceptance, options.get("target_accept", 0.0))
             with refusals_explained():
                 found = Draws(problem, oracle.sample_posterior(problem, **settings))
             bar.advance()
@@ -99,6 +102,10 @@ def posterior(
     divided by the fit's design effect, so that the spread is that of the effective sample; the
     estimates play no other part. Draws that do not qualify (R-hat, effective size, divergences,
     label flips) are replaced once by twice as many.
+
+    For a Gibbs fit it is the posterior of ``fit.draws``, sampled independently. PyMC can sum over
+    the models of only two or three items, though. With more, it warns and takes the priors of
+    BMM. The attribute ``prior`` of the group ``posterior`` says ``"learnt"`` or ``"fixed"``.
 
     Parameters
     ----------
@@ -122,13 +129,13 @@ def posterior(
     Warns
     -----
     FitWarning
-        If the draws still do not qualify.
+        If the draws still do not qualify, or are not under the fit's learnt prior.
 
     Examples
     --------
     >>> import cdmref
     >>> data = cdmref.simulate([[1]] * 5, 300)
-    >>> trace = posterior(cdmref.fit(data.responses, data.q))
+    >>> trace = posterior(cdmref.fit(data.responses, data.q, method="BMM"))
     >>> trace.posterior["item_probabilities"].shape
     (4, 1000, 10)
     """
@@ -150,10 +157,28 @@ def problem_to_sample(fit: Fit) -> oracle.Problem:
                 f"The posterior is too large to sample: the limit on {what} is {most:,}, and "
                 f"this fit has {size:,}."
             )
-    if fit.require_data().sampling_weights is None:
-        return problem
+    if fit.require_data().sampling_weights is None or fit.posterior is not None:
+        return with_effective_weights(problem, fit)
     # A weighted likelihood claims the precision of N people, but has that of N / design effect.
     return replace(problem, weights=problem.row_weights / fit.design_effect)
+
+
+def _summable(fit: Fit, problem: oracle.Problem) -> oracle.LearntPrior | None:
+    """The fit's learnt prior, if it has one that PyMC can take."""
+    from cdmref_oracle.learnt_model import require_summable  # loads PyMC
+
+    if (learnt := learnt_prior_of(fit)) is None:
+        return None
+    try:
+        require_summable(problem, learnt)
+    except ValueError as reason:
+        message = (
+            f"PyMC samples the posterior under BMM's priors, not the fit's learnt prior. {reason} "
+            "The fit's own posterior is fit.draws, which certify(fit) checks."
+        )
+        warnings.warn(message, FitWarning, stacklevel=4)
+        return None
+    return learnt
 
 
 def sample_for(fit: Fit, draws: int, seed: int, progress: bool | None, **options: Any) -> Draws:
@@ -166,7 +191,7 @@ def sample_for(fit: Fit, draws: int, seed: int, progress: bool | None, **options
                 "With sampling weights LOO would be wrong, so there is no log_likelihood."
             )
         options["log_likelihood"] = False
-    found = sample(problem, seed, draws, progress, **options)
+    found = sample(problem, seed, draws, progress, learnt=_summable(fit, problem), **options)
     found.trace.attrs[DIGEST] = fit.require_data().digest
     if found.doubt:
         message = f"The posterior draws for {fit.method} cannot be trusted: {found.doubt}."

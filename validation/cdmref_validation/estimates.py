@@ -16,7 +16,7 @@ class Estimates:
     Attributes
     ----------
     item_probabilities, class_proportions
-        Series by ``(item, pattern)`` and by profile; posterior means for VB.
+        Series by ``(item, pattern)`` and by profile; posterior means for VB and Gibbs.
     loglik
         The log-likelihood at the estimates.
     objective
@@ -32,7 +32,7 @@ class Estimates:
     Examples
     --------
     >>> import cdmref
-    >>> fit = cdmref.fit(*cdmref.example("ecpe"), model="DINA", starts=1)
+    >>> fit = cdmref.fit(*cdmref.example("ecpe"), model="DINA", method="EM", starts=1)
     >>> Estimates.of(fit).loglik == fit.loglik
     True
     """
@@ -52,7 +52,7 @@ class Estimates:
         shapes = fit.posterior_shapes
         return cls(
             fit.item_probabilities,
-            fit.parameters.class_proportions,
+            fit.specification.label(fit.params.tables).class_proportions,
             fit.loglik,
             fit.objective,
             fit.trace.to_numpy(),

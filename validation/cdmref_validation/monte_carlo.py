@@ -21,9 +21,7 @@ def no_drift(before: pd.DataFrame, after: pd.DataFrame) -> Measurement:
     """The smallest p, with Bonferroni's correction, that a step left a mean or a spread alone."""
     first, second = _moments(before, after)
     changes = second.to_numpy() - first.to_numpy()
-    squared_error = np.maximum(_squared_error(changes), (changes**2).mean(axis=0) / len(changes))
-    scores = changes.mean(axis=0) / np.sqrt(squared_error + _RESOLUTION**2)
-    return _least_p(pd.Series(scores, first.columns), len(changes))
+    return _least_p(pd.Series(_scores(changes), first.columns), len(changes))
 
 
 def alike(ours: pd.DataFrame, theirs: pd.DataFrame, allowance: float = 0.0) -> Measurement:
@@ -36,6 +34,12 @@ def alike(ours: pd.DataFrame, theirs: pd.DataFrame, allowance: float = 0.0) -> M
     gaps -= gaps.clip(-allowance * np.sqrt(variance), allowance * np.sqrt(variance))
     scores = pd.Series(gaps / np.sqrt(squared_error + _RESOLUTION**2), tables[0].columns)
     return _least_p(scores, min(len(first), len(second)))
+
+
+def centred_on(draws: pd.DataFrame, exact: pd.DataFrame) -> Measurement:
+    """The same, that the means are those in the one row of ``exact``."""
+    gaps = draws.to_numpy() - exact.to_numpy()
+    return _least_p(pd.Series(_scores(gaps), "mean of " + draws.columns), len(gaps))
 
 
 def uniform(shares: pd.DataFrame) -> Measurement:
@@ -63,6 +67,12 @@ def _moments(*tables: pd.DataFrame) -> list[pd.DataFrame]:
         values = np.column_stack([table, distances, (distances / scale).mean(axis=1)])
         found.append(pd.DataFrame(values, columns=columns))
     return found
+
+
+def _scores(values: Floats) -> Floats:
+    """The means, in Monte Carlo errors from zero."""
+    squared_error = np.maximum(_squared_error(values), (values**2).mean(axis=0) / len(values))
+    return values.mean(axis=0) / np.sqrt(squared_error + _RESOLUTION**2)
 
 
 def _n_batches(n_draws: int) -> int:

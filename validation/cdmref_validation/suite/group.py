@@ -70,6 +70,8 @@ class Group[Subject]:
         Whether the subjects come from ``trial.estimator``, so that ``--estimator`` runs the group.
     takes_objective
         Whether it also runs for an estimator with an objective of its own, by ``trial.methods``.
+    takes_sampler
+        Whether it runs when the estimator is a :class:`cdmref.Gibbs`, as ``trial.objective``.
     samples
         Whether its tasks begin with long sampling. They go first, so that none is left to the end.
     """
@@ -84,6 +86,7 @@ class Group[Subject]:
     samples: bool = False
     exhibit: Exhibit[Subject] | None = None
     takes_objective: bool = False
+    takes_sampler: bool = False
 
 
 def condition_label(condition: Condition) -> str:

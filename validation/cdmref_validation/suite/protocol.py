@@ -125,7 +125,7 @@ def read_estimator(given: Estimator | Method | str) -> tuple[Estimator, Method |
         )
     if isinstance(found, Method):
         require_one_objective(found)
-        if lacks_update(found):
+        if lacks_update(found) and not found.samples:
             raise InputError(
                 f"{found.name} has no update, so there is nothing to run. Give it one, or set it "
                 "as the attribute 'method' of your own function."
@@ -138,4 +138,9 @@ def read_estimator(given: Estimator | Method | str) -> tuple[Estimator, Method |
         )
     declared = getattr(found, "method", None)
     require_one_objective(declared)
+    if isinstance(declared, Method) and declared.samples:
+        raise InputError(
+            "A function is judged by the objective that it maximises, and Gibbs has none. Give the "
+            "cdmref.Gibbs itself, or judge your posterior means with audit(..., method='Gibbs')."
+        )
     return found, declared if isinstance(declared, Method) else None

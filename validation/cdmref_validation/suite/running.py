@@ -56,7 +56,8 @@ def validate(
     estimator
         Your own in place of cdmref's: a function of a :class:`Request`, a :class:`cdmref.Method`,
         or ``"module:name"`` for either. A function with an objective of its own declares that by
-        its attribute ``method``, a :class:`cdmref.Method` with the ``log_prior``.
+        its attribute ``method``, a :class:`cdmref.Method` with the ``log_prior``. A
+        :class:`cdmref.Gibbs` runs the sampler's groups with its goals.
     seed
         Seeds all data, starts and samplers.
     folder
@@ -76,7 +77,7 @@ def validate(
     seed = whole_number("seed", seed, least=0)
     function, objective = (None, None) if estimator is None else read_estimator(estimator)
     only = [only] if isinstance(only, str) else list(only)
-    groups = _groups(only, check, function is not None, objective is not None)
+    groups = _groups(only, check, function is not None, objective)
     tasks = _tasks(groups, level, condition)
     name = estimator if estimator is None or isinstance(estimator, str) else _name(estimator)
     versions = {"python": python_version(), **{each: version(each) for each in _PACKAGES}}
@@ -109,13 +110,16 @@ def validate(
 
 
 def _groups(
-    only: list[str], check: str | None, users_estimator: bool, users_objective: bool
+    only: list[str], check: str | None, users_estimator: bool, objective: cdmref.Method | None
 ) -> list[Group[Any]]:
     known = all_groups()
     chosen = {choose("group", name, known).name for name in only} or set(known)
     groups = [group for group in known.values() if group.name in chosen]
     if users_estimator:
-        able = [g for g in groups if (g.takes_objective if users_objective else g.takes_estimator)]
+        if objective is not None and objective.samples:
+            able = [group for group in groups if group.takes_sampler]
+        else:
+            able = [g for g in groups if (g.takes_objective if objective else g.takes_estimator)]
         if only and (unable := [group.name for group in groups if group not in able]):
             raise InputError(f"Group {listing(unable)} does not test the estimator that is given.")
         groups = able

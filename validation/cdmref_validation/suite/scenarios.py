@@ -27,7 +27,8 @@ _MISSING_SHARE = 0.2
 _BOOKLETS = 3
 
 
-def _q(rows: str) -> pd.DataFrame:
+def q_matrix(rows: str) -> pd.DataFrame:
+    """From q-vectors such as ``"10 01 11"``."""
     entries = [list(map(int, row)) for row in rows.split()]
     items = pd.Index([f"I{place + 1}" for place in range(len(entries))], name="item")
     return pd.DataFrame(entries, items, [f"A{place + 1}" for place in range(len(entries[0]))])
@@ -35,8 +36,8 @@ def _q(rows: str) -> pd.DataFrame:
 
 # By number of items: two small ones, and the papers' on five attributes.
 Q_MATRICES = {
-    4: _q("10 01 11 11"),
-    10: _q("100 010 001 100 010 001 110 101 011 111"),
+    4: q_matrix("10 01 11 11"),
+    10: q_matrix("100 010 001 100 010 001 110 101 011 111"),
     **{items: q.to_frame() for items, q in PAPERS_Q.items()},
 }
 

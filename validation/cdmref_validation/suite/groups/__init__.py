@@ -12,12 +12,15 @@ _MODULES = (
     "recovery",
     "posteriors",
     "calibration",
+    "sampler",
+    "sampler_ranks",
     "structures",
     "extensions",
     "inference",
     "analyses",
     "missing",
     "bugs",
+    "sampler_bugs",
 )
 
 

@@ -1,6 +1,6 @@
 """The checks are checked: they must fail every planted bug, and pass the code without it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any
@@ -20,7 +20,7 @@ from cdmref_validation.suite.scenarios import Q_MATRICES, by_method
 
 _Q = Q_MATRICES[10]
 _PEOPLE, _UPDATES = 400, 2
-_CONTROL = "no bug"
+CONTROL = "no bug"
 # What the settings that are not plain methods change in the request.
 _CHANGES: dict[str, dict[str, Any]] = {
     "NIDO": {"model": "NIDO", "method": "EM"},
@@ -80,7 +80,7 @@ def _detection(bug: str | None, estimator: type[Textbook], setting: str) -> Dete
 
 
 def _cases(trial: Trial) -> Cases[Detection]:
-    if (area := trial.condition["area"]) == _CONTROL:
+    if (area := trial.condition["area"]) == CONTROL:
         return {name: partial(_detection, None, Textbook, name) for name in SETTINGS}
     bugs = (bug for bug in BUGS.values() if bug.area == area)
     return {bug.name: partial(_detection, bug.name, bug.estimator, bug.setting) for bug in bugs}
@@ -96,10 +96,16 @@ def _unmet(detection: Detection) -> Measurement | None:
     return Measurement(len(unmet), ", ".join(unmet)) if detection.bug is None else None
 
 
-def _show(records: pd.DataFrame) -> Iterator[Captioned]:
-    order: list[Check[Any]] = [*EXACT_CHECKS, *TRAJECTORY_CHECKS]
+def catches(register: Mapping[str, Any], checks: Sequence[Check[Any]]) -> Exhibit[Detection]:
+    """The table of which check catches which of some bugs."""
+    return Exhibit(lambda detection: detection.failed, partial(_show, register, checks))
+
+
+def _show(
+    register: Mapping[str, Any], order: Sequence[Check[Any]], records: pd.DataFrame
+) -> Iterator[Captioned]:
     found = dict(zip(records["case"], records["record"], strict=True))
-    if bugs := [BUGS[name] for name in found if name in BUGS]:
+    if bugs := [register[name] for name in found if name in register]:
         catching = {name for bug in bugs for name in found[bug.name]}
         checks = [each.name for each in order if each.name in catching]
         marks = [["●" if name in found[bug.name] else "" for name in checks] for bug in bugs]
@@ -109,7 +115,24 @@ def _show(records: pd.DataFrame) -> Iterator[Captioned]:
         yield f"{caught} of {len(bugs)} bugs are caught. A dot marks a check that fails.", table
 
 
-_AREAS = (_CONTROL, *dict.fromkeys(bug.area for bug in BUGS.values()))
+DETECTION_CHECKS = (
+    Check(
+        "bug caught",
+        "A planted bug is caught: the number of checks that it fails.",
+        1,
+        "One failed check denies a certificate.",
+        _caught,
+        at_least=True,
+    ),
+    Check(
+        "control passes",
+        "Without a bug the same estimator passes: the number of checks that it does not.",
+        0,
+        "Otherwise a failure would say nothing about the bug.",
+        _unmet,
+    ),
+)
+_AREAS = (CONTROL, *dict.fromkeys(bug.area for bug in BUGS.values()))
 
 GROUP = Group(
     "bugs",
@@ -117,24 +140,8 @@ GROUP = Group(
     "A plain NumPy estimator is given one realistic mistake at a time, and judged by the same "
     "checks and limits as above, on one fixed data set with weights, missing answers and "
     "mixed items.",
-    (
-        Check(
-            "bug caught",
-            "A planted bug is caught: the number of checks that it fails.",
-            1,
-            "One failed check denies a certificate.",
-            _caught,
-            at_least=True,
-        ),
-        Check(
-            "control passes",
-            "Without a bug the same estimator passes: the number of checks that it does not.",
-            0,
-            "Otherwise a failure would say nothing about the bug.",
-            _unmet,
-        ),
-    ),
+    DETECTION_CHECKS,
     {level: [{"area": area} for area in _AREAS] for level in LEVELS},
     _cases,
-    exhibit=Exhibit(lambda detection: detection.failed, _show),
+    exhibit=catches(BUGS, [*EXACT_CHECKS, *TRAJECTORY_CHECKS]),
 )

@@ -15,8 +15,9 @@ import cdmref_oracle as oracle
 from cdmref import Prior
 from cdmref_oracle.sampling import DRAWS_ONLY
 from cdmref_validation.candidate import parameter_name
-from cdmref_validation.checks import Check, Measurement
+from cdmref_validation.checks import Check
 from cdmref_validation.draws import Draws
+from cdmref_validation.monte_carlo import FALSE_ALARM, uniform
 from cdmref_validation.statement import state_problem
 from cdmref_validation.suite.group import Cases, Group, Trial
 
@@ -26,7 +27,6 @@ _MODELS = pd.Series(["GDINA", "GDINA", "GDINA", "DINA", "DINO", "ACDM", "LLM", "
 _Q = pd.DataFrame([[1, 0], [0, 1], *[[1, 1]] * 6], _MODELS.index)
 _PEOPLE, _MISSING_SHARE = 40, 0.1
 _TUNE, _DRAWS, _THINNING = 200, 250, 5
-_FALSE_ALARM = 1e-4
 # Without constraints, only a firm prior keeps the posterior to one labelling of the attributes.
 _PRIORS = {"monotone": ("BMM", Prior()), "plain": ("BM", Prior(none=(3, 12), all=(12, 3)))}
 
@@ -73,20 +73,6 @@ def _calibrate(trial: Trial) -> Ranks:
     return Ranks(pd.DataFrame([_rank(problem, truth, rng) for truth in truths], columns=names))
 
 
-def _uniformity(ranks: Ranks) -> Measurement:
-    """Normal scores of uniform ranks are standard normal: test their mean and their spread."""
-    scores, count = ranks.shares.apply(special.ndtri), len(ranks.shares)
-    tails = pd.concat(
-        {
-            "shift": special.ndtr(scores.sum() / np.sqrt(count)),
-            "spread": (scores**2).sum().map(lambda total: special.chdtr(count, total)),
-        }
-    )
-    p = 2 * np.minimum(tails, 1 - tails)
-    kind, name = tails.index[np.argmin(p)]
-    return Measurement(min(np.min(p) * len(tails), 1.0), f"{kind} of {name}")
-
-
 def _cases(trial: Trial) -> Cases[Ranks]:
     return {trial.condition["posterior"]: lambda: _calibrate(trial)}
 
@@ -96,16 +82,16 @@ UNIFORM_RANKS = Check(
     "The sampler draws from the posterior: the ranks of the true parameters and log-likelihood "
     "among its draws are neither shifted nor too narrow or wide. The value is the smallest p, with "
     "Bonferroni's correction.",
-    _FALSE_ALARM,
+    FALSE_ALARM,
     "The limit is the false-alarm rate itself, for thinned draws that are as good as independent.",
-    _uniformity,
+    lambda ranks: uniform(ranks.shares),
     at_least=True,
-    false_alarm=_FALSE_ALARM,
+    false_alarm=FALSE_ALARM,
 )
 
 GROUP = Group(
     "calibration",
-    "Calibration of the sampler",
+    "Calibration of the oracle's sampler",
     "The oracle is checked in turn. A truth is drawn from the prior, 40 people answer eight items "
     "that cover every item model, and the truth is ranked among the posterior draws.",
     (UNIFORM_RANKS,),

@@ -33,7 +33,8 @@ class Exchangeable(cdmref.Structure):
         return parameters[0] * count + parameters[1] * count**2
 
 
-_MODELS = {"counting": cdmref.ItemModel("counting", _by_count, "logit")}
+COUNTING = cdmref.ItemModel("counting", _by_count, "logit")
+_MODELS = {"counting": COUNTING}
 _STRUCTURES = {"exchangeable": Exchangeable()}
 # One item that is known, one of which half is, and one pattern of an item on two attributes.
 _FIXED = pd.Series({("I1", "0"): 0.2, ("I1", "1"): 0.85, ("I2", "0"): 0.15, ("I12", "00"): 0.02})

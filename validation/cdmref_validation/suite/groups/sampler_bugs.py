@@ -1,0 +1,45 @@
+"""The sampler's checks are checked: they must fail every planted bug, and pass without one."""
+
+from collections.abc import Callable
+from functools import partial
+
+from cdmref_validation.chain_checks import CHAIN_CHECKS
+from cdmref_validation.chains import Chains
+from cdmref_validation.checks import run_checks
+from cdmref_validation.suite.group import LEVELS, Cases, Group, Trial
+from cdmref_validation.suite.groups.bugs import CONTROL, DETECTION_CHECKS, Detection, catches
+from cdmref_validation.suite.planted.in_the_sampler import (
+    SAMPLER_BUGS,
+    SETTINGS,
+    by_cdmref,
+    by_textbook,
+)
+
+
+def _detection(bug: str | None, sample: Callable[[str], Chains], setting: str) -> Detection:
+    return Detection(bug, run_checks(CHAIN_CHECKS, sample(setting)))
+
+
+def _cases(trial: Trial) -> Cases[Detection]:
+    if (area := trial.condition["area"]) == CONTROL:
+        return {
+            f"{name}, {setting}": partial(_detection, None, sample, setting)
+            for name, sample in (("cdmref", by_cdmref), ("textbook", by_textbook))
+            for setting in SETTINGS
+        }
+    bugs = (bug for bug in SAMPLER_BUGS.values() if bug.area == area)
+    return {bug.name: partial(_detection, bug.name, bug.sample, bug.setting) for bug in bugs}
+
+
+_AREAS = (CONTROL, *dict.fromkeys(bug.area for bug in SAMPLER_BUGS.values()))
+
+GROUP = Group(
+    "sampler-bugs",
+    "Planted sampler bugs",
+    "A sampler is given one realistic mistake at a time, and its draws get the certificate's "
+    "checks, on small fixed data sets.",
+    DETECTION_CHECKS,
+    {level: [{"area": area} for area in _AREAS] for level in LEVELS},
+    _cases,
+    exhibit=catches(SAMPLER_BUGS, CHAIN_CHECKS),
+)
