@@ -35,7 +35,7 @@ class Structure:
     ...     def log_weights(self, parameters, profiles):
     ...         count = profiles.sum(axis=1)
     ...         return parameters[0] * count + parameters[1] * count**2
-    >>> fit = cdmref.fit(*cdmref.example("ecpe"), structure=Exchangeable(), starts=1)
+    >>> fit = cdmref.fit(*cdmref.example("ecpe"), method="EM", structure=Exchangeable(), starts=1)
     >>> fit.structure, fit.n_parameters
     ('Exchangeable', 76)
     """
