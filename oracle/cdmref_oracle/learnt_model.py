@@ -93,7 +93,7 @@ def build_learnt_model(problem: Problem, prior: LearntPrior) -> Any:
         if problem.structure == "saturated":
             proportions = _around_centre(problem, prior)
         else:
-            proportions = stated_proportions(problem, problem.concentrations)
+            proportions = stated_proportions(problem, prior.concentrations(design))
         pm.Deterministic("proportions", proportions)
         if division.averaged:
             odds = _by_combination(problem.collapsed(), prior, values, places, proportions)

@@ -46,6 +46,8 @@ class LearntPrior:
         The centre and scale of the t priors on the Dirichlet's centre, and their degrees.
     people_per_profile, log_size_sd
         The median of the Dirichlet's size, and the SD of its logarithm.
+    structure_people
+        Under another structure, the prior has the likelihood of so many people, spread evenly.
 
     Examples
     --------
@@ -62,6 +64,7 @@ class LearntPrior:
     degrees: float = 2.0
     people_per_profile: float = 8.0
     log_size_sd: float = 1.0
+    structure_people: float = 4.0
 
     def __post_init__(self) -> None:
         if not self.models or not set(self.models) <= set(SIX_MODELS):
@@ -74,6 +77,10 @@ class LearntPrior:
 
     def typical_log_size(self, design: Design) -> float:
         return float(np.log(self.people_per_profile * len(design.profiles)))
+
+    def concentrations(self, design: Design) -> Floats:
+        """By class: the Dirichlet shapes whose density multiplies the prior of a structure."""
+        return np.full(len(design.classes), 1 + self.structure_people / len(design.profiles))
 
     def centre_priors(self, design: Design) -> list[tuple[slice, float, float]]:
         """The terms of each multivariate t prior, with its centre and scale."""

@@ -12,7 +12,7 @@ from .learnt_prior import Division, LearntPrior, centre_terms, divide
 from .problem import Problem
 from .shapes import between
 from .states import States
-from .structures import PRIOR_SD, structure_of
+from .structures import PRIOR_SD, Structure, structure_of
 
 Seed = int | np.random.Generator
 _BATCH = 2_000
@@ -98,16 +98,30 @@ def draw_states(
         population, models = _draw_items(division, learnt, values, rng)
     terms, by_class = np.empty((size, design.n_groups, 0)), (size, design.n_groups, -1)
     if structure:
-        limit = structure.bounds / PRIOR_SD
-        shares = rng.uniform(ndtr(-limit), ndtr(limit), (size, design.n_groups, len(limit)))
-        terms = PRIOR_SD * ndtri(shares)
-        proportions = structure.implied(np.concatenate(terms)).reshape(by_class)
+        people = learnt.structure_people if learnt else 0.0
+        drawn = _draw_structure(structure, people, size * design.n_groups, rng)
+        terms, proportions = drawn.reshape(by_class), structure.implied(drawn).reshape(by_class)
     elif learnt:
         terms, sizes, proportions = _draw_classes(design, learnt, size, rng)
     else:
         by_group = problem.concentrations.reshape(design.n_groups, -1)
         proportions = np.stack([rng.dirichlet(each, size) for each in by_group], axis=1)
     return States(values, proportions, terms, population, sizes, models)
+
+
+def _draw_structure(
+    structure: Structure, people: float, size: int, rng: np.random.Generator
+) -> Floats:
+    """Keep a normal draw with the likelihood of the people, relative to that of equal shares."""
+    limit, kept = structure.bounds / PRIOR_SD, np.empty((0, len(structure.labels)))
+    for _ in range(_MAX_BATCHES_WITHOUT_SUCCESS):
+        batch = max(size, _BATCH), len(limit)
+        drawn = PRIOR_SD * ndtri(rng.uniform(ndtr(-limit), ndtr(limit), batch))
+        shares = structure.implied_at_once(drawn)
+        chances = np.exp(xlogy(people, shares * shares.shape[1]).mean(axis=1))
+        if len(kept := np.vstack([kept, drawn[rng.random(len(drawn)) < chances]])) >= size:
+            return kept[:size]
+    raise ValueError("The structure has too many parameters for rejection sampling.")
 
 
 def _draw_items(

@@ -51,6 +51,9 @@ class Sweep:
             raise ValueError("A sweep needs whole-number weights, monotonicity and no log-prior.")
         self.people, self.rng = people, np.random.default_rng(seed)
         self.division, self.prior = divide(self.design, learnt), learnt or LearntPrior()
+        self.concentrations = (
+            learnt.concentrations(self.design) if learnt else problem.concentrations
+        )
         self.learns_centre = learnt is not None and problem.structure == "saturated"
 
     def __call__(self, states: States) -> States:
@@ -273,7 +276,7 @@ class Sweep:
     # Classes
 
     def move_classes(self, states: States, group: int, people: Floats) -> None:
-        shapes = self.problem.concentrations.reshape(self.design.n_groups, -1)[group]
+        shapes = self.concentrations.reshape(self.design.n_groups, -1)[group]
         if self.problem.structure != "saturated":
             self._move_structure(states, group, people + shapes - 1)
             return

@@ -93,15 +93,17 @@ def test_only_a_pass_counts():
     assert overall([]) == overall(["pass", "inconclusive"]) == "inconclusive"
 
 
-def test_names_stay_text():
+@pytest.mark.parametrize("method", ["BMM", "Gibbs"])
+def test_names_stay_text(method):
     q = Q.rename(index=lambda name: f"<b>{name}")
-    certificate = certify(cdmref.fit(DATA.responses.set_axis(q.index, axis="columns"), q))
+    responses = DATA.responses.set_axis(q.index, axis="columns")
+    certificate = certify(cdmref.fit(responses, q, method=method))
     assert "&lt;b&gt;I" in certificate._repr_html_()
     assert "<b>I" not in certificate._repr_html_()
 
 
 def test_what_cannot_be_certified_is_refused(tmp_path):
-    cdmref.fit(DATA.responses, Q).save(tmp_path / "fit.json")
+    cdmref.fit(DATA.responses, Q, method="BMM").save(tmp_path / "fit.json")
     with pytest.raises(cdmref.InputError, match="without its responses"):
         certify(cdmref.load(tmp_path / "fit.json"))
     with pytest.raises(cdmref.InputError, match="not a Parameters"):
@@ -113,13 +115,17 @@ def test_too_large_a_problem_is_refused_before_any_search(monkeypatch):
     data = cdmref.simulate(np.eye(12, dtype=int), 25_000, guess=0.0, slip=0.0)
     responses = data.responses * 0 + data.responses.iloc[0]  # one pattern, which is quick to fit
     with pytest.raises(cdmref.InputError, match="limit on rows x profiles"):
-        certify(cdmref.fit(responses, data.q, starts=1, max_iter=1))
+        certify(cdmref.fit(responses, data.q, method="BMM", starts=1, max_iter=1))
     monkeypatch.delattr(auditing, "refit")
     with pytest.raises(cdmref.InputError, match="limit on rows x profiles"):
         audit(responses, data.q, data.parameters)
 
 
-@pytest.mark.parametrize(("options", "status"), [([], 0), (["--tol", "0.01"], 1)])
+@pytest.mark.parametrize(
+    ("options", "status"),
+    [([], 0), (["--max-iter", "50"], 1), (["--method", "BMM", "--tol", "0.01"], 1)],
+)
+@pytest.mark.filterwarnings("ignore::cdmref.FitWarning")
 def test_command(tmp_path, capsys, options, status):
     DATA.responses.to_csv(tmp_path / "responses.csv", index=False)
     Q.to_csv(tmp_path / "q.csv")

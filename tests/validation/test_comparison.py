@@ -75,7 +75,7 @@ def test_ctrl_c_is_not_taken_for_the_end_of_sampling(trace):
 def test_a_posterior_that_is_too_large_is_refused():
     data = cdmref.simulate(np.eye(14, dtype=int), 5)
     with pytest.raises(cdmref.InputError, match="limit on item probabilities"):
-        posterior(cdmref.fit(data.responses, data.q, starts=1, max_iter=1))
+        posterior(cdmref.fit(data.responses, data.q, method="BMM", starts=1, max_iter=1))
 
 
 def test_mismatches_are_refused(trace):

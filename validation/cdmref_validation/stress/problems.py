@@ -43,6 +43,8 @@ _PRIORS = (
 )
 _VAGUE_PRIOR = cdmref.Prior(none=(0.1, 0.1), some=(0.5, 0.5), classes=0.05)  # has no mode
 _FURTHER_MODELS: list[str | cdmref.ItemModel] = ["NIDA", "NIDO", "LCDM2", COUNTING, SHARED_COUNTING]
+GIBBS, QUICK_GIBBS = "Gibbs", cdmref.Gibbs(2, 50, 1.2)
+_MOST_SWEEPS = 2000  # awkward problems seldom converge
 PENALISED: dict[str | None, tuple[cdmref.Method, ...]] = {
     "Lasso": (
         cdmref.Lasso(0.01),
@@ -114,7 +116,7 @@ def draw_problem(
     """A problem, with a random method and size unless they are given. ``choices`` may be a seed.
 
     ``method`` is a built-in one's name, or one of ``PENALISED``. Unless ``extended``, a problem has
-    no fixed probability, shared effect, penalty or definition of a user's.
+    no fixed probability, shared effect, penalty, sampler or definition of a user's.
 
     Examples
     --------
@@ -124,9 +126,8 @@ def draw_problem(
     choices = choices if isinstance(choices, Random) else Random(choices)
     rng = np.random.default_rng(choices.getrandbits(32))
     q = _q_matrix(choices, rng, n_attributes or choices.choice(_ATTRIBUTES))
-    model = _model(
-        choices, q, "EM" if method in PENALISED else method or choices.choice(list(METHODS))
-    )
+    basis = "EM" if method in PENALISED else "BMM" if method == GIBBS else method
+    model = _model(choices, q, basis or choices.choice(list(METHODS)))
     responses = _responses(choices, rng, q, model.get("hierarchy"))
     people = _people(choices, rng, len(responses))
     if "groups" in people and one_in(2, choices):
@@ -251,6 +252,9 @@ def _extend(trial: Trial, choices: Random, rng: np.random.Generator, method: str
             model["structure"] = Exchangeable()
     if one_in(4, choices):
         model["fixed"] = _fixed(trial, choices, rng)
+    if method == GIBBS or (method is None and one_in(3, choices)):
+        run = {"max_iter": _MOST_SWEEPS} | trial.run
+        return replace(trial, model=model | {"method": QUICK_GIBBS}, run=run)
     return replace(trial, model=model)
 
 

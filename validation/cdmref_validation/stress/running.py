@@ -42,7 +42,8 @@ def _take_steps(problem: Trial, _: Condition, seed: int, limit: float) -> Iterat
 
     def estimate() -> list[str]:
         fit = problem.fit()
-        if one_in(_GIVEN_EVERY, Random(f"{seed} given")) and not fit.estimator.method.variational:
+        is_a_point = not (fit.estimator.method.variational or fit.estimator.method.samples)
+        if one_in(_GIVEN_EVERY, Random(f"{seed} given")) and is_a_point:
             options: Options = problem.people | problem.model | {"method": fit.estimator.method}
             fit = cdmref.from_parameters(problem.responses, problem.q, fit.parameters, **options)
         fitted.append(fit)

@@ -122,7 +122,10 @@ def _validate_q(_: Trial, fit: Fit, choices: Random) -> object:
 
 def _accuracy(_: Trial, fit: Fit, choices: Random) -> object:
     rule, replications = choices.choice(list(RULES)), choices.choice((0, 0, _REPLICATIONS))
-    return cdmref.classification_accuracy(fit, rule, replications=replications, seed=fit.seed)
+    method = choices.choice(("posterior", "plug-in"))
+    return cdmref.classification_accuracy(
+        fit, rule, method=method, replications=replications, seed=fit.seed
+    )
 
 
 def _dif(problem: Trial, _: Fit, choices: Random) -> object:

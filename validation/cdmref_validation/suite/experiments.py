@@ -21,6 +21,7 @@ _FORK = [("A1", "A2")]
 _BOOKLETS = 3
 _PLANTED_DIF, _PLANTED_ERRORS, _ANCHORS = 0.15, 6, 10
 _ONE_START: dict[str, Any] = {"starts": 1, "tol": 1e-6, "progress": False}
+_QUICK_GIBBS = cdmref.Gibbs(2, 50, 1.2)
 
 
 def _draw(
@@ -61,6 +62,7 @@ def _m2(design: list[str], rng: np.random.Generator) -> Rows:
     fit = cdmref.fit(
         responses,
         data.q,
+        method="BMM",
         hierarchy=hierarchy,
         groups=people // _N if n_groups > 1 else None,
         sampling_weights=_weights(design, data.profiles, rng),
@@ -102,14 +104,17 @@ def _hierarchy(design: list[str], rng: np.random.Generator) -> Rows:
 
 def _accuracy(design: list[str], rng: np.random.Generator) -> Rows:
     data = _draw(design, rng)
-    fit = cdmref.fit(data.responses, data.q, **_ONE_START)
+    method = _QUICK_GIBBS if "Gibbs" in design else "BMM"
+    fit = cdmref.fit(data.responses, data.q, method=method, **_ONE_START)
     (right,), _ = fit.specification.labels.unlabel(data.parameters)
     profiles = data.profiles.to_numpy(np.uint8)
     again = fit.classify(draw_answers(fit.specification, right, profiles, rng).T).to_numpy()
     seed, assigned = int(rng.integers(2**32)), fit.classify().to_numpy()
-    found = cdmref.classification_accuracy(fit, replications=10, seed=seed, progress=False)
-    uncorrected = cdmref.classification_accuracy(fit).profile
-    yield "uncorrected accuracy, profile", uncorrected - (assigned == profiles).all(axis=1).mean()
+    corrected: dict[str, Any] = {"method": "plug-in", "replications": 10}
+    options = corrected if "corrected" in design else {}
+    found = cdmref.classification_accuracy(fit, seed=seed, progress=False, **options)
+    uncorrected = cdmref.classification_accuracy(fit, method="plug-in").profile
+    yield "plug-in accuracy, profile", uncorrected - (assigned == profiles).all(axis=1).mean()
     for name, whole, each, agrees in (
         ("accuracy", found.profile, found.attributes, assigned == profiles),
         ("consistency", found.profile_consistency, found.attribute_consistency, assigned == again),
@@ -126,9 +131,8 @@ def _q(design: list[str], rng: np.random.Generator) -> Rows:
     for item in rng.choice(len(true), _PLANTED_ERRORS, replace=False):
         leaves_one = np.flatnonzero(true[item] < true[item].sum())
         wrong[item, rng.choice(leaves_one)] ^= 1
-    fit = cdmref.fit(
-        data.responses, pd.DataFrame(wrong, data.q.index, data.q.columns), **_ONE_START
-    )
+    q = pd.DataFrame(wrong, data.q.index, data.q.columns)
+    fit = cdmref.fit(data.responses, q, method="BMM", **_ONE_START)
     agrees = cdmref.validate_q(fit, design[0], progress=False).suggested.to_numpy() == true
     for entry_agrees, was_wrong in zip(agrees.flat, (wrong != true).flat, strict=True):
         yield "restored" if was_wrong else "kept", float(entry_agrees)

@@ -28,8 +28,11 @@ _PLAN = (
     ("DIF", "wald anchors RRUM", 0, 100),
     ("DIF", "wald weighted", 0, 240),
     ("hierarchy", "short", 0, 900),
-    ("accuracy", "uniform", 20, 100),
-    ("accuracy", "higher-order", 0, 100),
+    ("accuracy", "uniform Gibbs", 20, 100),
+    ("accuracy", "uniform BMM", 0, 100),
+    ("accuracy", "uniform BMM corrected", 20, 100),
+    ("accuracy", "higher-order Gibbs", 0, 100),
+    ("accuracy", "higher-order BMM corrected", 0, 100),
     ("Q", "pvaf", 10, 100),
     ("Q", "wald", 10, 100),
 )
@@ -115,8 +118,8 @@ _CHECKS: tuple[Check[pd.DataFrame], ...] = (
     ),
     Check(
         "estimated accuracy",
-        "Estimated accuracy, corrected for optimism, is the true rate of right classifications: "
-        "the largest mean difference, over the whole profile and each attribute.",
+        "Estimated accuracy, by the posterior or corrected for optimism, is the true rate of right "
+        "classifications: the largest mean difference, over the whole profile and each attribute.",
         0.02,
         "Accuracy is reported to two decimals, and read to about this.",
         _bias("accuracy"),

@@ -75,7 +75,7 @@ def fitted(design: str, rng: np.random.Generator, items: str = "GDINA") -> cdmre
     if items in _DEPENDENCE:
         answers[:, 1] = _DEPENDENCE[items](answers[:, 0], answers[:, 1])
     answers[DESIGNS[design](answers)] = np.nan
-    return cdmref.fit(answers, q, starts=1, tol=1e-6, progress=False)
+    return cdmref.fit(answers, q, method="BMM", starts=1, tol=1e-6, progress=False)
 
 
 def _rejects(p: float) -> float:

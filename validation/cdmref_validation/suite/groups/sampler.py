@@ -94,7 +94,7 @@ GROUP = Group(
         "quick": [*_conditions(4000, "small learnt default"), *_conditions(40_000, "tiny given")],
         "full": [
             *_conditions(
-                6000,
+                4000,
                 "mixed learnt given",
                 "groups learnt default",
                 "shared learnt default",

@@ -72,6 +72,7 @@ GROUP = Group(
             ("groups", "learnt", 0, 300),
             ("mixed", "given", 40, 300),
             ("merged", "learnt", 0, 300),
+            ("loglinear", "learnt", 0, 300),
         ],
     ),
     _cases,
