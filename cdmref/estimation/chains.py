@@ -7,6 +7,7 @@ import numpy as np
 
 from cdmref._engine import layout
 from cdmref._engine.sampler import classes, items, profiles, state, sweep
+from cdmref._engine.sampler.state import Kept as Kept
 from cdmref._engine.sampler.variates import new_stream
 from cdmref._engine.structure import structure_space
 from cdmref.arrays import Floats
@@ -19,8 +20,6 @@ from cdmref.model.model import Model
 from cdmref.model.sampled import SampledModel
 from cdmref.model.tables import PROPORTION_FLOOR, Tables
 from cdmref.parallel import stop_if_cancelled
-
-Kept = state.Kept
 
 _LOOKUPS_PER_CALL = 20_000_000  # a tenth of a second, after which Ctrl-C is heard
 _LOOKUPS_PER_LATENT_GROUP = 200

@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from cdmref._engine.compiling import inlined, subroutine
-from cdmref._engine.layout import IDENTITY
 from cdmref._engine.linear import copy
-from cdmref._engine.sampler import blocks, ends
+from cdmref._engine.sampler import blocks, ends, proposal
 from cdmref._engine.sampler.blocks import BlockSpace
 from cdmref._engine.sampler.layout import N_ENDS, Candidates, Items, ItemState, Record
+from cdmref._engine.sampler.slicing import slice_each
 from cdmref._engine.sampler.variates import Stream, accepts, uniform
 from cdmref.arrays import RIGHT, WRONG, Floats, Indices
 
@@ -18,9 +18,7 @@ from cdmref.arrays import RIGHT, WRONG, Floats, Indices
 _CHEAP_SIZE = 32
 _WELL_PROPOSED = 8  # with more coordinates, slice steps do most of the moving
 _SWEEPS_PER_SLICE = 8
-_WINDOW = 5.0  # of a slice step, in standard deviations
-_REFLECTED = 0.75
-_MOST_SHRINKS = 60
+_REFLECTED = 0.75  # of the moves within a model; the others draw afresh
 
 
 class ItemSpace(NamedTuple):
@@ -75,49 +73,83 @@ def draw_items(
     n_shaped = 0
     for index in range(len(items.items)):
         item, model = items.items[index], state.models[index]
-        header = forms.headers[item["first_candidate"] + model]
-        other = model
-        if item["n_candidates"] > 1:
-            space.tallies[model] -= 1
-            other = _another_model(stream, space.tallies, model)
-        rival = forms.headers[item["first_candidate"] + other]
-        size = max(header["size"], rival["size"])
-        if size > _CHEAP_SIZE and uniform(stream) > (_CHEAP_SIZE / size) ** 3:
-            other = model
-        is_large = header["size"] > _WELL_PROPOSED
-        slicing, weight = is_large or (sweep + index) % _SWEEPS_PER_SLICE == 0, 0.0
-        for number in range(item["first_block"], item["end_block"]):
-            block = items.blocks[number]
-            places = slice(block["first_latent"], block["end_latent"])
-            latent_groups, at = items.latent_groups[places], state.coordinates[places]
-            blocks.gather(forms, header, latent_groups, counts, space.block)
-            if slicing:
-                _slice_each(forms, header, state.population, space.block, stream, at)
-                _publish(forms, header, latent_groups, space.block.right, tables)
-            if other != model or not is_large:
-                trial = space.coordinates[places]
-                reached, has_moved = _move_within(
-                    forms, header, state.population, space, stream, at, trial, number
-                )
-                weight += reached
-                if has_moved:
-                    _publish(forms, header, latent_groups, space.block.right, tables)
-        if other != model:
-            weight -= _propose(forms, items, item, rival, state.population, space, stream, counts)
-            if accepts(stream, _odds_over_chances(space.tallies, model, other) - weight):
-                state.models[index], header = other, rival
-                for number in range(item["first_block"], item["end_block"]):
-                    block = items.blocks[number]
-                    places = slice(block["first_latent"], block["end_latent"])
-                    copy(space.coordinates[places], state.coordinates[places])
-                    _publish(forms, rival, items.latent_groups[places], space.right[places], tables)
-        space.tallies[state.models[index]] += item["n_candidates"] > 1
-        if header["is_shaped"]:
+        space.tallies[model] -= item["n_candidates"] > 1
+        slicing = (sweep + index) % _SWEEPS_PER_SLICE == 0
+        model = _move_item(forms, items, item, model, state, space, stream, counts, tables, slicing)
+        space.tallies[model] += item["n_candidates"] > 1
+        state.models[index] = model
+        if forms.headers[item["first_candidate"]]["is_shaped"]:
             for number in range(item["first_block"], item["end_block"]):
                 block, n_shaped = items.blocks[number], n_shaped + 1
                 _add_moments(tables, block["low"], block["high"], space.moments)
     if n_shaped:
         ends.draw_population(stream, hyperprior, n_shaped, space.moments, state.population)
+
+
+@inlined
+def _move_item(
+    forms: Candidates,
+    items: Items,
+    item: Record,
+    model: int,
+    state: ItemState,
+    space: ItemSpace,
+    stream: Stream,
+    counts: Floats,
+    tables: Floats,
+    slicing: bool,
+) -> int:
+    """Move each block within its model, and then try another for them all. Returns the model.
+
+    The shares of the models are integrated out, so the prior odds are the other items' tallies.
+    """
+    other = _another_model(stream, space.tallies, model) if item["n_candidates"] > 1 else model
+    header, rival = (
+        forms.headers[item["first_candidate"] + model],
+        forms.headers[item["first_candidate"] + other],
+    )
+    size = max(header["size"], rival["size"])
+    if size > _CHEAP_SIZE and uniform(stream) > (_CHEAP_SIZE / size) ** 3:
+        other = model
+    is_large, population, weight = header["size"] > _WELL_PROPOSED, state.population, 0.0
+    for number in range(item["first_block"], item["end_block"]):
+        places = _places(items, number)
+        latent_groups, at = items.latent_groups[places], state.coordinates[places]
+        blocks.gather(forms, header, latent_groups, counts, space.block)
+        if slicing or is_large:
+            slice_each(forms, header, population, space.block, stream, at)
+            _publish(forms, header, latent_groups, space.block.right, tables)
+        if other != model or not _is_only_sliced(header):
+            is_alone = item["n_candidates"] == 1
+            proposal.prepare(forms, header, population, space.typical, space.block, is_alone)
+            trial = space.coordinates[places]
+            reached, has_moved = _move_within(
+                forms, header, population, space, stream, at, trial, number
+            )
+            weight += reached
+            if has_moved:
+                _publish(forms, header, latent_groups, space.block.right, tables)
+    if other == model:
+        return model
+    gain = _propose(forms, items, item, rival, population, space, stream, counts) - weight
+    if not accepts(stream, gain + _odds_over_chances(space.tallies, model, other)):
+        return model
+    for number in range(item["first_block"], item["end_block"]):
+        places = _places(items, number)
+        copy(space.coordinates[places], state.coordinates[places])
+        _publish(forms, rival, items.latent_groups[places], space.right[places], tables)
+    return other
+
+
+@inlined
+def _is_only_sliced(header: Record) -> bool:
+    """A large saturated item, whose coordinates meet only at their bounds."""
+    return header["n_rows"] == header["size"] > _WELL_PROPOSED
+
+
+@inlined
+def _places(items: Items, number: int) -> slice:
+    return slice(items.blocks[number]["first_latent"], items.blocks[number]["end_latent"])
 
 
 @inlined
@@ -162,19 +194,18 @@ def _move_within(
     A reflection goes to the opposite point of the cube. That is overrelaxation (Adler, 1981): it
     halves the sweeps that the slowest directions take.
     """
-    blocks.expand(forms, header, population, space.typical, space.block)
     weight, shares = (
-        blocks.walk(forms, header, population, space.block, at, False),
+        proposal.walk(forms, header, population, space.block, at, False),
         space.block.shares,
     )
     kept = space.shares[number]
     copy(shares[: min(N_ENDS, len(shares))], kept)
-    if header["size"] > _WELL_PROPOSED:
+    if _is_only_sliced(header):
         return weight, False
     reflecting = uniform(stream) < _REFLECTED
     for index in range(header["size"]):
         shares[index] = 1 - shares[index] if reflecting else uniform(stream)
-    reached = blocks.walk(forms, header, population, space.block, trial, True)
+    reached = proposal.walk(forms, header, population, space.block, trial, True)
     if not accepts(stream, reached - weight):
         return weight, False
     copy(trial[: header["size"]], at)
@@ -196,79 +227,16 @@ def _propose(
     """An item's log weight under another model (Green, 1995). The ends keep their quantiles."""
     weight, shares = 0.0, space.block.shares
     for number in range(item["first_block"], item["end_block"]):
-        places = slice(items.blocks[number]["first_latent"], items.blocks[number]["end_latent"])
+        places = _places(items, number)
         blocks.gather(forms, rival, items.latent_groups[places], counts, space.block)
-        blocks.expand(forms, rival, population, space.typical, space.block)
+        proposal.prepare(forms, rival, population, space.typical, space.block, False)
         for index in range(np.int64(rival["size"])):
             shares[index] = space.shares[number, index] if index < N_ENDS else uniform(stream)
-        weight += blocks.walk(
+        weight += proposal.walk(
             forms, rival, population, space.block, space.coordinates[places], True
         )
         copy(space.block.right[: rival["n_rows"]], space.right[places])
     return weight
-
-
-@subroutine
-def _slice_each(
-    forms: Candidates,
-    header: Record,
-    population: Floats,
-    space: BlockSpace,
-    stream: Stream,
-    at: Floats,
-) -> None:
-    """A slice step (Neal, 2003) for each coordinate. It moves where the proposal is poor."""
-    for index in range(np.int64(header["size"])):
-        coordinate, now = forms.coordinates[header["first_coordinate"] + index], at[index]
-        people = space.counts[index, WRONG] + space.counts[index, RIGHT]
-        width = _WINDOW * (0.5 if header["link"] == IDENTITY else 2.0) / math.sqrt(people + 10)
-        left = now - width * uniform(stream)
-        right, level, tried = left + width, math.log(uniform(stream)), now
-        for turn in range(_MOST_SHRINKS):
-            at[index] = tried
-            density = _local_density(forms, header, coordinate, index, population, space, at)
-            if turn == 0:
-                level += density
-            elif density > level:
-                break
-            else:
-                left, right = (tried, right) if tried < now else (left, tried)
-            tried = left + (right - left) * uniform(stream)
-        else:
-            at[index] = now
-    for row in range(header["n_rows"]):
-        predictor = blocks.value_of(forms, header["first_row"] + row, at)
-        space.right[row] = blocks.probability(header["link"], predictor)
-
-
-@inlined
-def _local_density(
-    forms: Candidates,
-    header: Record,
-    coordinate: Record,
-    index: int,
-    population: Floats,
-    space: BlockSpace,
-    at: Floats,
-) -> float:
-    """The terms of the log density that one coordinate moves."""
-    logs, product = 0.0, 1.0
-    for place in range(coordinate["first_bounded"], coordinate["end_bounded"]):
-        other = forms.lists[place]
-        bounded = forms.coordinates[header["first_coordinate"] + other]
-        lower, upper = blocks.bounds_of(forms, bounded, at)
-        if not lower < at[other] < upper:
-            return -math.inf
-        if header["is_shaped"] and other >= N_ENDS:
-            density = blocks.stick_density(bounded, at[other], lower, upper)
-            logs, product = blocks.times(logs, product, density)
-    for place in range(coordinate["first_moved"], coordinate["first_bounded"]):
-        logs += blocks.row_loglik(forms, header, forms.lists[place], at, space)
-    if header["is_shaped"] and index < N_ENDS:
-        space.right[1 - index] = blocks.probability(header["link"], at[1 - index])
-        exponent, jacobian = blocks.ends_density(header["link"], at, space.right, population)
-        logs, product = logs + exponent, product * jacobian
-    return logs + math.log(product)
 
 
 @inlined

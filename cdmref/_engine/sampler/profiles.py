@@ -95,7 +95,7 @@ def draw_profiles(
             for start in range(first, end, len(space.joint)):
                 joint = space.joint[: end - start]
                 fill_joint(classes, answers, space.tiles, start, space.table, space.carried, joint)
-                loglik += _draw_stretch(people, space, stream, start, joint, group * n_classes)
+                loglik += _draw_stretch(people, space, stream, start, joint, group, n_classes)
         if not math.isnan(loglik) or space.tiles.in_logs[0]:
             _count_answers(classes, space, counts)
             return loglik
@@ -104,19 +104,26 @@ def draw_profiles(
 
 @subroutine
 def _draw_stretch(
-    people: People, space: ProfileSpace, stream: Stream, first: int, joint: Floats, first_class: int
+    people: People,
+    space: ProfileSpace,
+    stream: Stream,
+    first: int,
+    joint: Floats,
+    group: int,
+    n_classes: int,
 ) -> float:
     """The log-likelihood of some response patterns, which is NaN if it underflowed.
 
     Each pattern's first person is drawn before anyone is counted, so that no draw waits for a sum.
     """
     loglik, product, by_lane, in_logs = 0.0, 1.0, space.by_lane, space.tiles.in_logs[0]
+    first_class, last = group * n_classes, n_classes - 1
     copies, weights, bits = people.copies[first:], people.weights[first:], people.bits[first:]
     for row in range(len(joint)):
         chances, weight = joint[row], copies[row] * weights[row]
         if in_logs:
             loglik += weight * leave_logs(chances)
-        space.drawn[row], likelihood = _choose(chances, by_lane, uniform(stream))
+        space.drawn[row], likelihood = _choose(chances, by_lane, last, uniform(stream))
         if not likelihood >= SAFE_LIKELIHOOD:
             return math.nan
         if weight != 1.0:
@@ -133,13 +140,13 @@ def _draw_stretch(
             _share_out(bits[row], space, stream, chances, first_class, left, weights[row])
             continue
         for _ in range(left):
-            drawn = _choose(chances, by_lane, uniform(stream))[0]
+            drawn = _choose(chances, by_lane, last, uniform(stream))[0]
             _add(bits[row], space, first_class + drawn, weights[row])
     return loglik + math.log(product)
 
 
 @inlined
-def _choose(chances: Floats, by_lane: Floats, share: float) -> tuple[int, float]:
+def _choose(chances: Floats, by_lane: Floats, last: int, share: float) -> tuple[int, float]:
     """The class at which the running total passes this share of the whole; and the whole.
 
     First its lane is found, and then its tile. ``by_lane`` is scratch that begins with a zero.
@@ -152,9 +159,7 @@ def _choose(chances: Floats, by_lane: Floats, share: float) -> tuple[int, float]
     for tile in range(0, len(chances) - LANES, LANES):
         left -= chances[np.uint64(tile + lane)]
         chosen += LANES * (left > 0.0)
-    while chances[np.uint64(chosen)] == 0.0 and whole > 0.0:  # rounding ran past the last class
-        chosen = (chosen or len(chances)) - 1
-    return chosen, whole
+    return min(chosen, last), whole  # rounding could run into the lanes that fill the last tile
 
 
 @subroutine
