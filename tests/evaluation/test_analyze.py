@@ -52,7 +52,7 @@ def test_the_command_from_files_to_a_folder_and_again(files, tmp_path, capsys):
     assert "\n'=1+1," in (out / "tables/dif.csv").read_text()
 
     suggested = out / "tables/q_validation_suggested.csv"
-    fit = cdmref.fit(files[0], suggested, id_column="id", groups="sex", starts=1)
+    fit = cdmref.fit(files[0], suggested, id_column="id", groups="sex", starts=1, method="BMM")
     assert fit.q.to_numpy().tolist() == Q.to_numpy().tolist()
     assert run(files[0], suggested, "-o", out) == 2
     assert "is an input" in capsys.readouterr().err
@@ -72,9 +72,9 @@ def test_a_file_is_no_folder(files):
 
 def test_steps_that_do_not_apply_say_why_and_the_rest_go_on():
     data = cdmref.simulate([[1]] * 3, 200)
-    analysis = cdmref.analyze(data.responses, data.q)
+    analysis = cdmref.analyze(data.responses, data.q, method="BMM")
     findings = {each.step: each for each in analysis.findings}
-    skipped = {"q_validation", "selection", "comparison", "hierarchy_test", "dif"}
+    skipped = {"q_validation", "selection", "comparison", "loo", "hierarchy_test", "dif"}
     assert set(analysis.skipped.index) == skipped
     assert "one attribute" in findings["selection"].text
     assert "no degrees of freedom" in findings["model_fit"].text
@@ -92,14 +92,14 @@ def test_a_classroom_with_empty_classes_and_silent_items():
     responses = cdmref.simulate(q, 50, distribution="mvnormal").responses.assign(I1=1, I2=np.nan)
     with pytest.warns(cdmref.FitWarning):
         analysis = cdmref.analyze(responses, q, method="EM", starts=2)
-    assert set(analysis.skipped.index) == {"hierarchy_test", "dif"}
+    assert set(analysis.skipped.index) == {"loo", "hierarchy_test", "dif"}
     assert analysis.model_fit.n_pairs_left_out >= 27
     assert 0 < analysis.accuracy.profile < 1
     assert "nan" not in repr(analysis).split()
 
 
 def test_profiles_that_cannot_be_told_apart_are_a_problem():
-    analysis = cdmref.analyze(*cdmref.example("fraction"), model="DINA", starts=1)
+    analysis = cdmref.analyze(*cdmref.example("fraction"), model="DINA", starts=1, method="BMM")
     first = analysis.findings[0]
     assert (first.tone, first.text[:20]) == ("problem", "Only 58 of 256 profi")
     assert analysis.model_fit.df > 0

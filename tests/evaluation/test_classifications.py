@@ -15,7 +15,7 @@ PROFILES = np.array(list(product((0, 1), repeat=3)))
 @pytest.mark.parametrize("rule", ["EAP", "MAP", "MLE"])
 def test_accuracy_and_consistency_are_those_of_two_sittings(rule):
     data = cdmref.simulate(Q, 60_000, distribution="higher-order")
-    fit = cdmref.fit(data.responses, Q, starts=1, tol=1e-5)
+    fit = cdmref.fit(data.responses, Q, starts=1, tol=1e-5, method="BMM")
     true = data.profiles.to_numpy()
     chances = [
         data.parameters.item_probabilities[item][["".join(map(str, p[row == 1])) for p in PROFILES]]
@@ -35,17 +35,19 @@ def test_accuracy_and_consistency_are_those_of_two_sittings(rule):
     assert found.by_profile["share"] @ found.by_profile["accuracy"] == pytest.approx(found.profile)
 
 
-def test_the_correction_removes_most_of_the_optimism():
+def test_replications_and_the_posterior_remove_most_of_the_optimism():
     errors = []
     for seed in range(12):
         data = cdmref.simulate(Q, 300, guess=0.15, slip=0.15, seed=seed)
         fit = cdmref.fit(data.responses, Q, method="EM", starts=1, tol=1e-5)
         true = (fit.classify() == data.profiles).all(axis="columns").mean()
-        found = [cdmref.classification_accuracy(fit, replications=n).profile for n in (0, 10)]
+        ways = {"method": "plug-in"}, {"replications": 10}, {}
+        found = [cdmref.classification_accuracy(fit, **way).profile for way in ways]
         errors.append(np.subtract(found, true))
-    plain, corrected = np.mean(errors, axis=0)
+    plain, corrected, posterior = np.mean(errors, axis=0)
     assert plain > 0.05
     assert abs(corrected) < plain / 2
+    assert abs(posterior) < plain / 2
 
 
 @pytest.mark.parametrize("gate", ["DINA", "DINO"])
@@ -94,7 +96,7 @@ def test_specificity_survives_when_nearly_everyone_is_a_master():
     responses = cdmref.simulate(q, 200, parameters=truth).responses
     with pytest.warns(cdmref.FitWarning):
         fit = cdmref.fit(responses, q, method="EM", starts=truth, max_iter=1)
-    found = cdmref.classification_accuracy(fit, "MLE")
+    found = cdmref.classification_accuracy(fit, "MLE", method="plug-in")
     assert 0 < found.by_profile.loc["0", "share"] < 1e-14
     assert found.by_attribute.loc["A1", "specificity"] == pytest.approx(
         found.by_profile.loc["0", "accuracy"], rel=1e-9

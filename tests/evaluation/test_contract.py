@@ -21,6 +21,7 @@ ROWS = [[1, 0, 0], [0, 1, 0], [0, 0, 1]] * 3 + [[1, 1, 0], [1, 0, 1], [0, 1, 1]]
 Q = pd.DataFrame(ROWS, ITEMS, ["A1", "A2", "A3"])
 CHAIN = [("A1", "A2"), ("A2", "A3")]
 UNLIKELY = 1e-4
+QUICK = cdmref.Gibbs(2, 50, 1.2)
 DRAWN_BY = {"GDINA": "ACDM", "LCDM2": "ACDM", "counting": "LLM", "NIDA": "RRUM", "NIDO": "LLM"}
 
 
@@ -62,6 +63,12 @@ KINDS = {
         fixed=lambda true: true.loc[[("a", "0"), ("q2", "00"), ("q3", "11")]],
     ),
     "given values": Kind(given=True),
+    "Gibbs": Kind({"method": QUICK, "hierarchy": CHAIN}),
+    "Gibbs, all at once": Kind(
+        {"method": QUICK, "groups": "group", "sampling_weights": "weight", "model": "LLM"},
+        missing=True,
+        columns=("group", "weight"),
+    ),
     "all at once": Kind(
         {"groups": "group", "sampling_weights": "weight", "hierarchy": CHAIN[:1], "model": "ACDM"},
         missing=True,
@@ -89,7 +96,7 @@ def prepared(name):
     extra = {"weight": rng.choice([1.0, 2.0], N), "group": rng.choice(["m", "f"], N)}
     table = table.assign(**{column: extra[column] for column in kind.columns})
     counted = table.value_counts(dropna=False).reset_index()
-    options = kind.options | {"starts": 1}
+    options = {"method": "BMM", "starts": 1} | kind.options
     if kind.fixed:
         options["fixed"] = kind.fixed(truth.parameters.item_probabilities)
     fit = cdmref.fit(table, kind.q, **options)
@@ -179,6 +186,14 @@ def item_fit(fit, truth):
     return found
 
 
+def predictive_check(fit, truth):
+    found = cdmref.predictive_check(fit, 40)
+    assert found.scores["observed"].sum() == pytest.approx(fit.n)
+    assert found.scores["replicated"].sum() == pytest.approx(fit.n)
+    assert found.pairs["z"].std() < 1.3
+    return found
+
+
 def accuracy(replications):
     def run(fit, truth):
         found = cdmref.classification_accuracy(fit, replications=replications)
@@ -252,6 +267,7 @@ ANALYSES = {
     "comparison": comparison,
     "model fit": model_fit,
     "item fit": item_fit,
+    "predictive check": predictive_check,
     "accuracy": accuracy(0),
     "corrected accuracy": accuracy(3),
     "PVAF": q_validation("pvaf"),
@@ -268,7 +284,7 @@ def reason_to_refuse(analysis, kind):
     weighted = "weight" in kind.columns
     if analysis == "hierarchy" and "hierarchy" not in kind.options:
         return "no hierarchy"
-    if "DIF" in analysis and not isinstance(kind.options.get("method", ""), str):
+    if "DIF" in analysis and not isinstance(kind.options.get("method", ""), str | cdmref.Gibbs):
         return "not chi-square under"
     return "weight" if weighted and analysis in ("hierarchy", "LR DIF") else None
 
@@ -298,7 +314,14 @@ def test_right_or_refused(kind, analysis, capsys):
     assert capsys.readouterr() == ("", "")
 
 
-EVALUATIONS = ("model_fit", "item_fit", "classification_accuracy", "validate_q", "hierarchy_test")
+EVALUATIONS = (
+    "model_fit",
+    "item_fit",
+    "predictive_check",
+    "classification_accuracy",
+    "validate_q",
+    "hierarchy_test",
+)
 
 
 @pytest.mark.parametrize("name", EVALUATIONS)

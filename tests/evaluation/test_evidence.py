@@ -35,7 +35,7 @@ def findings(analysis):
 
 def test_people_without_answers_are_not_classified(responses):
     responses.loc[2] = np.nan
-    fit, others = cdm.fit(responses, Q), responses.drop(2)
+    fit, others = cdm.fit(responses, Q, method="BMM"), responses.drop(2)
     nonparametric = cdm.classify_nonparametric(responses, Q)
     tables = [fit.mastery(), fit.profile_posterior(), fit.classify(responses)]
     tables += [call(rule=rule) for rule in RULES for call in (fit.classify, fit.ties)]
@@ -46,8 +46,8 @@ def test_people_without_answers_are_not_classified(responses):
         assert table.drop(2).notna().all(axis=None)
     assert fit.classify().drop(2).astype(int).equals(fit.classify(others))
     assert fit.diagnostics.tied_classifications["MLE"] == fit.ties(others, "MLE").sum()
-    assert cdm.classification_accuracy(fit).profile == pytest.approx(
-        cdm.classification_accuracy(cdm.fit(others, Q)).profile
+    assert cdm.classification_accuracy(fit, method="plug-in").profile == pytest.approx(
+        cdm.classification_accuracy(cdm.fit(others, Q, method="BMM"), method="plug-in").profile
     )
     with pytest.raises(cdm.InputError, match="answered no item"):
         cdm.plots.mastery(fit, 2)
@@ -59,7 +59,10 @@ def test_people_without_answers_are_not_classified(responses):
 def test_an_attribute_that_one_person_never_met_is_inferred_only_from_related_ones(responses):
     responses.loc[0] = 1.0
     responses.loc[0, ON["z"]] = np.nan
-    fit, independent = cdm.fit(responses, Q), cdm.fit(responses, Q, structure="independent")
+    fit, independent = (
+        cdm.fit(responses, Q, method="BMM"),
+        cdm.fit(responses, Q, structure="independent", method="BMM"),
+    )
     shares = fit.class_proportions
     given_x_and_y = shares["111"] / (shares["110"] + shares["111"])
     assert fit.mastery().loc[0, "z"] == pytest.approx(given_x_and_y, abs=0.01)
@@ -72,7 +75,15 @@ def test_an_attribute_that_one_person_never_met_is_inferred_only_from_related_on
         assert table.loc[0].isna().tolist() == [False, False, True]
 
 
-@pytest.mark.parametrize("options", [{}, {"method": "VB"}, {"structure": "loglinear"}])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"method": "BMM"},
+        {"method": "VB"},
+        {"method": "BMM", "structure": "loglinear"},
+        {"method": cdm.Gibbs(2, 30, 1.3)},
+    ],
+)
 def test_an_attribute_that_a_group_never_met_is_not_estimable(responses, options, tmp_path):
     whole = responses.copy()
     responses.loc[LATE, ON["z"]] = np.nan
@@ -101,10 +112,10 @@ def test_an_attribute_that_a_group_never_met_is_not_estimable(responses, options
 def test_an_attribute_that_nobody_met_leaves_the_others_as_they_were(responses):
     responses[ON["z"]] = np.nan
     with pytest.warns(cdm.FitWarning) as caught:
-        analysis = cdm.analyze(responses, Q)
+        analysis = cdm.analyze(responses, Q, method="BMM")
     assert "No item was answered that requires 'z'," in str(caught[-1].message)
     fit, kept = analysis.fit, Q.index.difference(ON["z"], sort=False)
-    without = cdm.fit(responses[kept], Q.loc[kept, ["x", "y"]])
+    without = cdm.fit(responses[kept], Q.loc[kept, ["x", "y"]], method="BMM")
     np.testing.assert_allclose(fit.prevalence, [*without.prevalence, np.nan], atol=1e-6)
     assert fit.classify(rule="MAP")[["x", "y"]].astype(int).equals(without.classify(rule="MAP"))
     assert analysis.q_check.attributes["items"].tolist() == [4, 4, 0]
@@ -117,7 +128,7 @@ def test_an_attribute_that_nobody_met_leaves_the_others_as_they_were(responses):
 def test_groups_without_a_common_item_have_no_test_of_dif(responses):
     responses.loc[LATE, ON["x"]] = responses.loc[~LATE, [*ON["y"], *ON["z"]]] = np.nan
     with pytest.warns(cdm.FitWarning, match="not estimable"):
-        analysis = cdm.analyze(responses.assign(wave=1 + LATE), Q, groups="wave")
+        analysis = cdm.analyze(responses.assign(wave=1 + LATE), Q, groups="wave", method="BMM")
     found = findings(analysis)
     assert found["dif"].text.startswith("By wave: DIF cannot be tested on any item.")
     assert "fine" not in {found[step].tone for step in ("q_check", "fit", "accuracy", "dif")}
@@ -126,27 +137,31 @@ def test_groups_without_a_common_item_have_no_test_of_dif(responses):
 def test_attributes_that_nobody_met_together_say_nothing_of_each_other(responses):
     responses.loc[LATE, ON["x"]] = responses.loc[~LATE, [*ON["y"], *ON["z"]]] = np.nan
     with pytest.warns(cdm.FitWarning, match="both 'x' and 'y' .and 1 more pair"):
-        fit = cdm.fit(responses, Q)
+        fit = cdm.fit(responses, Q, method="BMM")
     assert fit.prevalence.notna().all()
     assert fit.class_proportions.isna().all()
     assert fit.mastery().isna().to_numpy().tolist() == np.c_[LATE, ~LATE, ~LATE].tolist()
-    assert cdm.fit(responses, Q, structure="independent").class_proportions.notna().all()
+    assert (
+        cdm.fit(responses, Q, structure="independent", method="BMM").class_proportions.notna().all()
+    )
 
 
 def test_identifiability_is_judged_on_the_items_answered(responses):
     responses.loc[LATE, ON["z"][1:]] = np.nan
-    shared = findings(cdm.analyze(responses, Q, groups=1 + LATE))["q_check"]
+    shared = findings(cdm.analyze(responses, Q, groups=1 + LATE, method="BMM"))["q_check"]
     assert (shared.tone, "9 items that group '2' answered" in shared.text) == ("review", True)
     responses[ON["z"][1:]] = np.nan
     with pytest.warns(cdm.FitWarning, match="Nobody answered"):
-        assert findings(cdm.analyze(responses, Q))["q_check"].tone == "problem"
+        assert findings(cdm.analyze(responses, Q, method="BMM"))["q_check"].tone == "problem"
 
 
 def test_slopes_on_their_bound_are_diagnosed(responses):
-    assert cdm.fit(responses, Q, structure="independent").diagnostics.boundary_slopes.empty
+    assert cdm.fit(
+        responses, Q, structure="independent", method="BMM"
+    ).diagnostics.boundary_slopes.empty
     one_attribute = cdm.simulate(np.ones((12, 1)), N, guess=0.1, slip=0.1).responses.to_numpy()
     with pytest.warns(cdm.FitWarning, match="higher-order slope"):
-        analysis = cdm.analyze(one_attribute, Q, structure="higher-order")
+        analysis = cdm.analyze(one_attribute, Q, structure="higher-order", method="BMM")
     slopes = analysis.fit.diagnostics.boundary_slopes
     assert len(slopes) > 0
     for name, slope in slopes.items():
@@ -158,7 +173,7 @@ def test_slopes_on_their_bound_are_diagnosed(responses):
 def test_a_prevalence_of_one_is_diagnosed(responses):
     responses.loc[LATE, ON["z"]] = 1.0
     with pytest.warns(cdm.FitWarning, match="prevalence of 'z' in group '2' is at 0 or 1"):
-        analysis = cdm.analyze(responses, Q, groups=1 + LATE)
+        analysis = cdm.analyze(responses, Q, groups=1 + LATE, method="BMM")
     found = analysis.fit.diagnostics.boundary_prevalence
     assert found.to_dict() == {(2, "z"): pytest.approx(1, abs=1e-3)}
     assert findings(analysis)["accuracy"].tone == "review"
@@ -167,9 +182,9 @@ def test_a_prevalence_of_one_is_diagnosed(responses):
 
 def test_more_parameters_than_people_are_diagnosed(responses):
     with pytest.warns(cdm.FitWarning, match="31 parameters for 30 people"):
-        assert "31 parameters for 30 people" in cdm.fit(responses[:30], Q).summary()
+        assert "31 parameters for 30 people" in cdm.fit(responses[:30], Q, method="BMM").summary()
     with pytest.warns(cdm.FitWarning) as caught:
-        cdm.fit(responses, Q, groups=np.where(np.arange(N) < 6, "few", "many"))
+        cdm.fit(responses, Q, groups=np.where(np.arange(N) < 6, "few", "many"), method="BMM")
     assert "7 parameters for 6 people in group 'few'" in str(caught[0].message)
 
 
@@ -179,7 +194,7 @@ def test_a_suggested_q_says_what_it_loses(method):
     items = {f"I{number}": {"0": 0.1, "1": 0.9} for number in range(1, 7)}
     items |= {f"I{number}": {"00": 0.1, "10": 0.7, "01": 0.3, "11": 0.9} for number in (7, 8, 9)}
     truth = cdm.Parameters(items, dict.fromkeys(["00", "10", "01", "11"], 0.25))
-    fit = cdm.fit(cdm.simulate(q, 10_000, parameters=truth).responses, q)
+    fit = cdm.fit(cdm.simulate(q, 10_000, parameters=truth).responses, q, method="BMM")
     with pytest.warns(cdm.FitWarning, match="loses identifiability: only one item would.* 'A2'"):
         result = cdm.validate_q(fit, method, cutoff=0.7)  # the first attribute alone has 0.9
     assert result.suggested["A2"].sum() == 1
@@ -189,7 +204,9 @@ def test_a_suggested_q_says_what_it_loses(method):
 
 def test_the_summary_states_the_priors(responses):
     def summary(**options):
-        return " ".join(cdm.fit(responses, Q, starts=1, **options).summary().split())
+        return " ".join(
+            cdm.fit(responses, Q, starts=1, **{"method": "BMM"} | options).summary().split()
+        )
 
     given = summary(prior=cdm.Prior(all=(8, 2), items={"i1": (5, 25)}, classes=2))
     assert "Beta(1.5, 2.5) with none, Beta(8, 2) with all" in given
@@ -200,7 +217,7 @@ def test_the_summary_states_the_priors(responses):
 
 
 def test_a_threshold_cuts_the_probability_of_mastery(responses):
-    fit = cdm.fit(responses, Q)
+    fit = cdm.fit(responses, Q, method="BMM")
     mastery = fit.mastery()
     assert fit.classify(threshold=0.8).equals((mastery > 0.8).astype(int))
     assert not fit.classify(threshold=0.8).equals(fit.classify())
@@ -213,7 +230,7 @@ def test_a_threshold_cuts_the_probability_of_mastery(responses):
 
 
 def test_no_argument_is_ignored(responses, tmp_path):
-    fit = cdm.fit(responses, Q)
+    fit = cdm.fit(responses, Q, method="BMM")
     fit.save(path := tmp_path / "fit.json")
     calls = [fit.classify, fit.ties, fit.mastery, fit.profile_posterior]
     calls += [
@@ -246,14 +263,14 @@ def test_an_analysis_silences_no_other_thread(responses, monkeypatch):
     try:
         assert inside.wait(60)
         with pytest.raises(cdm.FitWarning, match="did not converge"):
-            cdm.fit(responses, Q, max_iter=1)
+            cdm.fit(responses, Q, max_iter=1, method="BMM")
     finally:
         finish.set()
         worker.join()
 
 
 def test_plots_from_two_threads_leave_the_users_settings(responses, monkeypatch):
-    fit = cdm.fit(responses, Q)
+    fit = cdm.fit(responses, Q, method="BMM")
     monkeypatch.setitem(matplotlib.rcParams, "font.size", 17)
     with ThreadPoolExecutor(2) as pool:
         figures = list(pool.map(cdm.plots.prevalence, [fit] * 12))

@@ -94,7 +94,7 @@ def test_unequal_weights_count_as_fewer_people():
 def test_hidden_parameters_cost_no_df():
     """Pairs of single-attribute items show neither the prevalences nor a three-way interaction."""
     data = cdmref.simulate(np.tile(np.eye(3, dtype=int), (4, 1)), 1000)
-    fit = cdmref.fit(data.responses, data.q, starts=1)
+    fit = cdmref.fit(data.responses, data.q, starts=1, method="BMM")
     found = cdmref.model_fit(fit)
     assert found.df == 78 - fit.n_parameters + 4
     assert stats.chi2.sf(found.m2, found.df) == pytest.approx(found.p)
@@ -126,14 +126,14 @@ def test_a_pair_that_nobody_answered_is_left_out():
 def test_an_empty_cell_that_should_be_full_is_the_strongest_evidence(dependence):
     responses = simulate(1000)
     responses["I2"] = responses["I1"] & (responses["I2"] | (dependence == "copy"))
-    analysis = cdmref.analyze(responses, Q, starts=1)
+    analysis = cdmref.analyze(responses, Q, starts=1, method="BMM")
     assert analysis.model_fit.n_pairs_left_out == 0
     assert analysis.model_fit.p < 1e-6
     assert {each.step: each.tone for each in analysis.findings}["model_fit"] == "problem"
     assert np.isfinite(analysis.item_fit.pairs.to_numpy()).all()
     # One changed answer fills a cell, and must change little.
     responses.loc[responses["I1"].idxmin(), "I2"] = True
-    nearly = cdmref.model_fit(cdmref.fit(responses, Q, starts=1))
+    nearly = cdmref.model_fit(cdmref.fit(responses, Q, starts=1, method="BMM"))
     assert nearly.m2 == pytest.approx(analysis.model_fit.m2, rel=0.1)
 
 

@@ -93,7 +93,7 @@ def test_a_true_hierarchy_is_kept_and_stops_early():
     results = []
     for seed in range(12):
         responses = cdmref.simulate(Q, 300, "DINA", seed=seed, hierarchy=CHAIN).responses
-        fit = cdmref.fit(responses, Q, model="DINA", hierarchy=CHAIN, starts=1)
+        fit = cdmref.fit(responses, Q, model="DINA", hierarchy=CHAIN, starts=1, method="BMM")
         results.append(cdmref.hierarchy_test(fit, replications=59, seed=seed))
     assert sum(result.p <= 0.05 for result in results) <= 2
     assert min(len(result.replicates) for result in results) < 59

@@ -103,7 +103,7 @@ def test_m2_is_its_definition(design, weighted):
     answers = cdmref.simulate(Q, 800).responses.to_numpy(float, copy=True)
     answers[UNSEEN[design](answers)] = np.nan
     weights = np.random.default_rng(0).uniform(1, 3, 800) if weighted else None
-    fit = cdmref.fit(answers, Q, sampling_weights=weights, starts=1)
+    fit = cdmref.fit(answers, Q, sampling_weights=weights, starts=1, method="BMM")
     statistic, df = adjusted_by_definition(fit, answers, weights if weighted else np.ones(800))
     found = cdmref.model_fit(fit)
     assert (found.m2, found.df) == (pytest.approx(statistic, rel=1e-6), df)
@@ -134,7 +134,9 @@ def test_a_true_model_is_not_found_to_misfit(design):
 def test_thin_pairs_raise_srmsr_but_not_the_finding():
     data = cdmref.simulate(np.resize(Q, (28, 2)), 500)
     people, items = np.indices(data.responses.shape)
-    analysis = cdmref.analyze(data.responses.mask((items // 4 - people) % 7 > 1), data.q, starts=1)
+    analysis = cdmref.analyze(
+        data.responses.mask((items // 4 - people) % 7 > 1), data.q, starts=1, method="BMM"
+    )
     assert analysis.model_fit.srmsr > 0.05 > analysis.model_fit.srmsr_beyond_chance
     assert {each.step: each.tone for each in analysis.findings}["model_fit"] != "problem"
 
@@ -143,7 +145,7 @@ def test_simulated_people_are_routed_as_their_profiles_are():
     data = cdmref.simulate(Q, 20_000)
     answers = data.responses.to_numpy(float, copy=True)
     answers[UNSEEN["routing"](answers)] = np.nan
-    fit = cdmref.fit(answers, Q, starts=1)
+    fit = cdmref.fit(answers, Q, starts=1, method="BMM")
     profiles, codes = data.profiles.to_numpy() @ [1, 2], np.zeros((8, 20_000), np.uint8)
     model, rng = (fit.specification, fit.params.tables), np.random.default_rng(0)
     skip_like_peers(*model, fit.data, 0, profiles, codes, rng)

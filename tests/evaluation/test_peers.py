@@ -52,7 +52,7 @@ def test_booklets_that_follow_their_model_fit():
 @pytest.mark.parametrize("name", ["ecpe", "dtmr", "dtmr_booklets"])
 def test_accuracy_and_pvaf(name):
     fit, peers = case(name)
-    accuracy = cdmref.classification_accuracy(fit, rule="MAP")
+    accuracy = cdmref.classification_accuracy(fit, rule="MAP", method="plug-in")
     assert accuracy.profile == pytest.approx(peers["accuracy_map"]["profile"], abs=1e-3)
     assert list(accuracy.attributes) == pytest.approx(peers["accuracy_map"]["attributes"], abs=1e-3)
     expected = pd.DataFrame(peers["pvaf"]).T.stack()

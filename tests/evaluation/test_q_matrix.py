@@ -123,7 +123,7 @@ def test_planted_errors_are_suggested_and_never_applied(method):
     data = cdmref.simulate(Q, 3000, "ACDM", 0.1, 0.1)
     wrong = data.q.copy()
     wrong.loc["I1", "y"], wrong.loc["I13", "x"] = 1, 0
-    fit = cdmref.fit(data.responses, wrong, starts=1)
+    fit = cdmref.fit(data.responses, wrong, starts=1, method="BMM")
     result = cdmref.validate_q(fit, method)
     assert result.suggested.equals(data.q)
     assert result.changes[["add", "drop"]].to_numpy().tolist() == [["", "y"], ["x", ""]]
@@ -141,7 +141,7 @@ def test_a_free_item_is_judged_within_each_group():
 
 def test_bad_options_are_named():
     data = cdmref.simulate(Q, 100)
-    fit = cdmref.fit(data.responses, Q, starts=1)
+    fit = cdmref.fit(data.responses, Q, starts=1, method="BMM")
     for options in ({"cutoff": 95}, {"level": 0}, {"method": "mesa"}):
         with pytest.raises(cdmref.InputError, match=next(iter(options))):
             cdmref.validate_q(fit, **options)
@@ -159,7 +159,7 @@ def test_the_mesa_plot_draws_the_best_q_vector_of_each_length():
 
 def test_pvaf_and_wald_tests_by_hand():
     responses = cdmref.simulate(Q, 500).responses
-    fit = cdmref.fit(responses, Q, starts=1)
+    fit = cdmref.fit(responses, Q, starts=1, method="BMM")
     result, posterior = cdmref.validate_q(fit, "wald"), fit.profile_posterior()
     answers = responses["I16"].to_numpy()
 

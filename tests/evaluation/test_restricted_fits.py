@@ -127,6 +127,8 @@ def test_a_reversed_attribute_in_given_values_is_not_taken_for_optimism():
     mirrored = cdmref.Parameters(pd.Series(flipped), DATA.parameters.class_proportions)
     given = cdmref.from_parameters(DATA.responses, Q, mirrored)
     plain, corrected = (cdmref.classification_accuracy(given, replications=n) for n in (0, 3))
+    assert (plain.method, "is reversed" in plain.basis) == ("plug-in", True)
+    assert "too high" in plain.note
     assert corrected.profile == pytest.approx(plain.profile, abs=0.03)
 
 
@@ -183,7 +185,7 @@ def test_analyze_refits_with_the_user_s_definitions(tmp_path):
     options = {"model": COUNTING, "structure": Exchangeable(), "fixed": TRUE.loc[["I1"]]}
     lasso = cdmref.Lasso([0.0, 0.001, 0.1])
     analysis = cdmref.analyze(DATA.responses, Q, groups=HALVES, method=lasso, starts=1, **options)
-    assert analysis.skipped.index.tolist() == ["hierarchy_test"]
+    assert analysis.skipped.index.tolist() == ["loo", "hierarchy_test"]
     pd.testing.assert_frame_equal(analysis.dif, cdmref.dif(DATA.responses, Q, HALVES, **options))
     page = analysis.save(tmp_path).read_text()
     assert "Every variant on the path" in page
@@ -222,7 +224,9 @@ def test_analyze_at_given_values():
     ],
 )
 def test_identifiability_claims_no_more_than_the_conditions_show(items, options, tone, words):
-    analysis = cdmref.analyze(DATA.responses[items], Q.loc[items], starts=1, max_iter=50, **options)
+    analysis = cdmref.analyze(
+        DATA.responses[items], Q.loc[items], method="BMM", starts=1, max_iter=50, **options
+    )
     found = finding(analysis, "q_check")
     assert (found.tone, words in found.text) == (tone, True)
 

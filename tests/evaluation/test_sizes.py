@@ -16,7 +16,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::cdmref.FitWarning")
 
 def rough_fit(q, n, **options):
     responses = cdmref.simulate(q, n, "ACDM").responses
-    return cdmref.fit(responses, q, starts=1, max_iter=2, **options)
+    return cdmref.fit(responses, q, method="BMM", starts=1, max_iter=2, **options)
 
 
 def ring(n_items, n_attributes):
@@ -35,7 +35,7 @@ def test_one_thread_and_two_give_the_same_analysis(monkeypatch):
     found = []
     for count in "12":
         monkeypatch.setenv("CDMREF_THREADS", count)
-        tables = cdmref.analyze(responses, Q, **options).tables()
+        tables = cdmref.analyze(responses, Q, method=cdmref.Gibbs(2, 30, 1.3), **options).tables()
         tables["lr"] = cdmref.dif(responses, Q, test="lr", **options)
         found.append(tables | cdmref.classify_nonparametric(responses, Q).tables())
     assert {"hierarchy_test_test", "accuracy_overall", "dif"} <= found[0].keys()
@@ -48,7 +48,7 @@ def test_small_tiles_change_nothing(missing, monkeypatch):
     absent = np.arange(900)[:, None] % 3 == np.arange(len(Q)) % 4
     responses = responses.mask(absent if missing == "booklets" else rng.random(absent.shape) < 0.2)
     people = {"groups": responses.index % 2, "sampling_weights": rng.uniform(1, 2, 900)}
-    fit = cdmref.fit(responses, Q, free_items=["I2", "I13"], starts=1, **people)
+    fit = cdmref.fit(responses, Q, free_items=["I2", "I13"], method="BMM", starts=1, **people)
 
     def evaluate():
         results = [
@@ -74,7 +74,7 @@ def test_small_tiles_change_nothing(missing, monkeypatch):
 def test_m2_holds_on_a_test_too_long_for_its_covariance():
     """Pairs of single-attribute items hide three prevalences and one interaction, at any length."""
     found = cdmref.model_fit(
-        cdmref.fit(cdmref.simulate(ring(150, 3), 3000).responses, ring(150, 3))
+        cdmref.fit(cdmref.simulate(ring(150, 3), 3000).responses, ring(150, 3), method="BMM")
     )
     assert found.df == 150 * 151 // 2 - (2 * 150 + 7) + 4
     assert 0.001 < found.p < 0.999
@@ -86,7 +86,7 @@ def test_m2_holds_on_a_test_too_long_for_its_covariance():
 def test_nothing_underflows_on_two_thousand_items():
     q = ring(2000, 2)
     data = cdmref.simulate(q, 120)
-    fit = cdmref.fit(data.responses, q, starts=1)
+    fit = cdmref.fit(data.responses, q, starts=1, method="BMM")
     assert cdmref.classification_accuracy(fit).profile == pytest.approx(1)
     validation = cdmref.validate_q(fit)
     assert validation.items["original_pvaf"].min() > 0.5
@@ -95,7 +95,11 @@ def test_nothing_underflows_on_two_thousand_items():
 
 @pytest.mark.parametrize(
     "evaluate",
-    [cdmref.classification_accuracy, cdmref.item_fit, lambda fit: cdmref.validate_q(fit, "wald")],
+    [
+        lambda fit: cdmref.classification_accuracy(fit, method="plug-in"),
+        cdmref.item_fit,
+        lambda fit: cdmref.validate_q(fit, "wald"),
+    ],
 )
 def test_no_table_of_people_by_profiles_is_held(evaluate, monkeypatch):
     monkeypatch.setenv("CDMREF_THREADS", "1")
@@ -133,7 +137,7 @@ def test_limits_are_named():
 def test_scattered_answers_on_a_long_test_keep_srmsr():
     responses = cdmref.simulate(ring(300, 1), 2000).responses
     responses = responses.mask(np.random.default_rng(0).random(responses.shape) < 0.2)
-    found = cdmref.model_fit(cdmref.fit(responses, ring(300, 1), starts=1))
+    found = cdmref.model_fit(cdmref.fit(responses, ring(300, 1), starts=1, method="BMM"))
     assert "11,000 items and pairs" in found.note
     assert found.srmsr < 0.05
 
@@ -142,7 +146,9 @@ def test_the_report_says_which_table_is_too_long(monkeypatch, tmp_path, capsys):
     for module in (folder, layout):
         monkeypatch.setattr(module, "MOST_ROWS", 10)
     data = cdmref.simulate(ring(6, 2), 200)
-    report = cdmref.analyze(data.responses, data.q, starts=1).save(tmp_path, progress=True)
+    report = cdmref.analyze(data.responses, data.q, starts=1, method="BMM").save(
+        tmp_path, progress=True
+    )
     assert "it has 18 rows, and the limit is 10" in report.read_text()
     assert not (tmp_path / "tables/q_validation_pvaf.csv").exists()
     assert "Drawing the report" in capsys.readouterr().err

@@ -27,7 +27,7 @@ def responses():
 
 
 def fitted(**options):
-    return cdmref.fit(responses(), Q, starts=1, **options)
+    return cdmref.fit(responses(), Q, starts=1, **{"method": "BMM"} | options)
 
 
 def failures(candidate):
@@ -80,7 +80,7 @@ def test_stopping_early_is_caught_in_a_higher_order_fit():
 def test_a_coarse_quadrature_is_caught(monkeypatch):
     monkeypatch.setattr(higher_order, "_ABILITY_STEP", 1.5)
     q = pd.DataFrame(Q, columns=["x", "y", "z"])  # other names, so that no design is reused
-    fit = cdmref.fit(responses(), q, structure="higher-order", starts=1)
+    fit = cdmref.fit(responses(), q, structure="higher-order", starts=1, method="BMM")
     assert {"structure", "quadrature"} <= failures(Candidate.of(fit))
 
 

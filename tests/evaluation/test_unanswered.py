@@ -16,9 +16,11 @@ def answers(seed=0):
 @pytest.mark.parametrize("structure", ["saturated", "independent", "loglinear"])
 def test_an_attribute_that_nobody_met_has_no_parameters(structure):
     responses, kept = answers(), Q[:, 2] == 0
-    without = cdm.fit(responses.loc[:, kept], Q[kept, :2], structure=structure, starts=1)
+    without = cdm.fit(
+        responses.loc[:, kept], Q[kept, :2], structure=structure, starts=1, method="BMM"
+    )
     responses.loc[:, ~kept] = np.nan
-    fit = cdm.fit(responses, Q, structure=structure, starts=1)
+    fit = cdm.fit(responses, Q, structure=structure, starts=1, method="BMM")
     assert fit.n_parameters == without.n_parameters
     assert fit.bic == pytest.approx(without.bic)
 
@@ -35,18 +37,20 @@ def test_a_hierarchy_on_an_unmet_attribute_is_not_tested():
     responses = answers()
     responses.loc[:, Q[:, 2] == 1] = np.nan
     with pytest.raises(cdm.InputError, match="cannot be tested"):
-        cdm.hierarchy_test(cdm.fit(responses, Q, hierarchy=[("A1", "A3")], starts=1))
+        cdm.hierarchy_test(cdm.fit(responses, Q, hierarchy=[("A1", "A3")], starts=1, method="BMM"))
 
 
 def test_an_unanswered_item_is_given_no_model():
-    chosen = cdm.select_models(cdm.fit(answers().assign(I13=np.nan), Q, starts=1))
+    chosen = cdm.select_models(cdm.fit(answers().assign(I13=np.nan), Q, starts=1, method="BMM"))
     assert chosen.probabilities.isna().all(axis=1).tolist() == [True] + [False] * 5
     assert chosen.models[["I13", "I14"]].tolist() == ["GDINA", "DINA"]
 
 
 def test_a_tiny_group_does_not_drive_srmsr():
     for seed in range(5):
-        found = cdm.model_fit(cdm.fit(answers(seed), Q, groups=np.arange(1000) < 20, starts=1))
+        found = cdm.model_fit(
+            cdm.fit(answers(seed), Q, groups=np.arange(1000) < 20, starts=1, method="BMM")
+        )
         assert found.srmsr_beyond_chance < 0.03
 
 
@@ -54,7 +58,10 @@ def test_weights_of_zero_and_one_choose_the_sample():
     responses, kept = answers(), np.arange(1000) < 200
 
     def tests(**people):
-        fits = [cdm.fit(q=Q, model=model, starts=1, **people) for model in ("GDINA", "DINA")]
+        fits = [
+            cdm.fit(q=Q, model=model, method="BMM", starts=1, **people)
+            for model in ("GDINA", "DINA")
+        ]
         return [cdm.compare(*fits)["p"].iloc[1], *cdm.item_tests(fits[0])["statistic"]]
 
     chosen = tests(responses=responses, sampling_weights=0.1 * kept)

@@ -26,12 +26,18 @@ def data():
 
 @pytest.fixture(scope="module")
 def fit(data):
-    return cdmref.fit(*data, starts=4)
+    return cdmref.fit(*data, starts=4, method="BMM")
+
+
+@pytest.fixture(scope="module")
+def sampled(data):
+    method = cdmref.Gibbs(3, 30, 1.3)
+    return cdmref.fit(*data, method=method, groups=GROUPS * 200, free_items=[ITEMS[2]])
 
 
 @pytest.fixture(scope="module")
 def grouped(data):
-    return cdmref.fit(*data, groups=GROUPS * 200, free_items=[ITEMS[2]], starts=1)
+    return cdmref.fit(*data, groups=GROUPS * 200, free_items=[ITEMS[2]], starts=1, method="BMM")
 
 
 def printed(figure):
@@ -54,6 +60,7 @@ def widths(figure):
         (plots.class_proportions, ATTRIBUTES + GROUPS),
         (plots.prevalence, ATTRIBUTES + GROUPS),
         (plots.residuals, ITEMS + GROUPS),
+        (plots.predictive_check, GROUPS),
         (lambda fit: plots.mastery(fit, 0), ATTRIBUTES),
         (lambda fit: plots.convergence([fit, fit], GROUPS), GROUPS),
     ],
@@ -102,6 +109,55 @@ def test_bars_are_the_estimates(fit, grouped):
     assert len(hatches) == 2
 
 
+def limits(lines):
+    return np.array(lines.get_segments())[..., 0]
+
+
+@pytest.mark.parametrize(
+    ("draw", "of"), [(plots.prevalence, "prevalence"), (plots.class_proportions, "proportions")]
+)
+def test_the_bars_of_a_gibbs_fit_have_its_intervals(sampled, draw, of):
+    figure, table = draw(sampled), cdmref.standard_errors(sampled, of=of)
+    assert widths(figure) == pytest.approx(table["estimate"].tolist())
+    shown = np.vstack([limits(lines) for lines in figure.axes[0].collections])
+    np.testing.assert_allclose(shown, table[["lower", "upper"]], atol=1e-5)
+
+
+def test_a_gibbs_fit_loaded_without_data_keeps_its_intervals(sampled, tmp_path):
+    sampled.save(tmp_path / "fit.json")
+    first, second = (
+        plots.item_probabilities(each).axes[0].collections[::2]
+        for each in (sampled, cdmref.load(tmp_path / "fit.json"))
+    )
+    np.testing.assert_allclose(
+        np.vstack(list(map(limits, first))), np.vstack(list(map(limits, second))), atol=1e-3
+    )
+
+
+def test_chains_are_shown_one_by_one(sampled, fit):
+    logliks = sampled.draws["sample_stats"]["loglik"].to_numpy()
+    figure = plots.convergence([fit, sampled])
+    climbs, traces, prevalence = figure.axes
+    assert (len(climbs.lines), len(prevalence.lines)) == (1, 3)
+    np.testing.assert_allclose([line.get_ydata() for line in traces.lines], logliks)
+    assert f"R-hat ≤ {sampled.diagnostics.r_hat:.3f}" in printed(figure)
+    wide, _, medians = plots.optima(sampled).axes[0].collections
+    np.testing.assert_allclose(medians.get_offsets()[:, 0], np.median(logliks, axis=1))
+    np.testing.assert_allclose(limits(wide).T, np.quantile(logliks, [0.025, 0.975], axis=1))
+
+
+def test_the_predictive_plot_shows_its_tables():
+    responses, q = cdmref.example("ecpe")
+    responses = responses[:300].assign(E10=responses["E9"])
+    found = cdmref.predictive_check(cdmref.fit(responses, q, method="BMM", starts=1), 100)
+    figure = plots.predictive_check(found)
+    scores, pairs = figure.axes
+    np.testing.assert_allclose(scores.collections[0].get_offsets()[:, 1], found.scores["observed"])
+    copied = found.pairs.loc[("E9", "E10"), ["replicated", "observed"]].tolist()
+    assert copied in pairs.collections[1].get_offsets().tolist()
+    assert "Worst: E9 with E10" in printed(figure)
+
+
 def test_optima_account_for_every_start():
     responses, q = cdmref.example("ecpe")
     fit = cdmref.fit(responses[:60], q, method="EM", starts=12)
@@ -116,7 +172,7 @@ def test_convergence_is_the_gap_to_the_end(fit, data):
     assert len(gaps) > 3
     np.testing.assert_allclose(line.get_ydata(), gaps, atol=1e-9)
     with pytest.warns(cdmref.FitWarning):
-        stopped = cdmref.fit(*data, max_iter=1, starts=1)
+        stopped = cdmref.fit(*data, max_iter=1, starts=1, method="BMM")
     assert "1 update, not converged" in printed(plots.convergence(stopped))
     assert "did not converge" in printed(plots.optima(stopped))
 
@@ -124,7 +180,7 @@ def test_convergence_is_the_gap_to_the_end(fit, data):
 def test_a_copied_item_stands_out_among_the_residuals():
     responses, q = cdmref.example("ecpe")
     responses["E5"] = responses["E2"].where(responses.index % 3 == 0, responses["E5"])
-    axes = plots.residuals(cdmref.fit(responses, q, starts=1)).axes[0]
+    axes = plots.residuals(cdmref.fit(responses, q, starts=1, method="BMM")).axes[0]
     sizes = axes.images[0].get_array()
     row, column = np.unravel_index(sizes.argmax(), sizes.shape)
     named = axes.get_yticklabels()[row].get_text(), axes.get_xticklabels()[column].get_text()
@@ -143,7 +199,7 @@ def test_dissimilarity_shows_the_means_of_the_grid():
 
 def test_no_labels_overlap_with_a_hundred_items():
     q = np.tile([[1, 0, 0], [0, 1, 0], [0, 0, 1], [1, 1, 0], [1, 1, 1]], (20, 1))
-    fit = cdmref.fit(cdmref.simulate(q, 300).responses, q, starts=1)
+    fit = cdmref.fit(cdmref.simulate(q, 300).responses, q, starts=1, method="BMM")
     for figure in (plots.item_probabilities(fit, intervals=False), plots.residuals(fit)):
         figure.draw_without_rendering()
         labels = figure.axes[0].get_yticklabels()
@@ -182,7 +238,7 @@ def test_a_long_test_keeps_its_worst_pair_in_a_shared_cell():
     q = np.ones((400, 1), int)
     responses = cdmref.simulate(q, 500).responses
     responses["I301"] = responses["I11"].mask(responses.index % 5 == 0, responses["I301"])
-    result = cdmref.item_fit(cdmref.fit(responses, q, starts=1))
+    result = cdmref.item_fit(cdmref.fit(responses, q, starts=1, method="BMM"))
     axes = plots.residuals(result).axes[0]
     sizes = axes.images[0].get_array()
     assert sizes.shape == (200, 200)

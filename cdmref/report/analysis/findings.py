@@ -19,6 +19,7 @@ from cdmref.evaluation.item_fit import ItemFit, worst_pairs
 from cdmref.evaluation.model_fit import ModelFit
 from cdmref.evaluation.q_validation import QValidation
 from cdmref.evaluation.result import p_text
+from cdmref.inference.cross_validation import Loo, caution
 from cdmref.inference.selection import Selection
 from cdmref.model.structures import SATURATED
 from cdmref.report.analysis.outcomes import Outcomes
@@ -201,6 +202,16 @@ def _predictive(result: predictive.PredictiveCheck, analysis: Outcomes) -> _Said
     return REVIEW if failed or len(misfits) else FINE, f"{text} {result.note}".strip()
 
 
+def _loo(result: Loo, analysis: Outcomes) -> _Said:
+    text = (
+        f"Predicted from the others, people's answers have a log probability (elpd) of "
+        f"{result.elpd:,.1f}. In effect the fit uses {result.effective_parameters:,.0f} of its "
+        f"{counted(analysis.fit.n_parameters, 'parameter')}."
+    )
+    doubt = caution(result.n_unreliable, result.largest_k)
+    return (REVIEW, f"{text} {doubt}.") if doubt else (NOTE, text)
+
+
 def _model_fit(result: ModelFit, analysis: Outcomes) -> _Said:
     srmsr = f"SRMSR {result.srmsr:.3f} ({result.srmsr_beyond_chance:.3f} beyond chance)"
     if result.note:
@@ -337,6 +348,7 @@ _STEPS: dict[str, tuple[str, Callable[[Any, Outcomes], _Said]]] = {
     "model_fit": ("Model fit", _model_fit),
     "item_fit": ("Item fit", _item_fit),
     "predictive_check": ("Predictive checks", _predictive),
+    "loo": ("Cross-validation", _loo),
     "q_validation": ("Q validation", _q_validation),
     "selection": ("Item models", _selection),
     "accuracy": ("Classification", _accuracy),

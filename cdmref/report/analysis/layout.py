@@ -17,6 +17,7 @@ from cdmref.evaluation.identifiability import QCheck
 from cdmref.evaluation.item_fit import ItemFit, worst_pairs
 from cdmref.evaluation.model_fit import ModelFit
 from cdmref.evaluation.q_validation import QValidation
+from cdmref.inference.cross_validation import Loo
 from cdmref.inference.selection import Selection
 from cdmref.report.analysis.findings import CLOSE_FIT, LEVEL, SKIPPED, find, pair_name
 from cdmref.report.analysis.folder import MOST_ROWS
@@ -90,7 +91,7 @@ def _p(p: float) -> str:
 
 def _criteria(table: pd.DataFrame) -> pd.DataFrame:
     names = {"loglik": "log-likelihood", "n_parameters": "parameters", "aic": "AIC", "bic": "BIC"}
-    numbers = table[["loglik", "aic", "bic"]].map("{:,.1f}".format)
+    numbers = table.filter(["loglik", "aic", "bic", "elpd"]).map("{:,.1f}".format)
     return table.assign(**numbers).rename(columns=names)
 
 
@@ -210,6 +211,17 @@ def _predictive(result: predictive.PredictiveCheck, analysis: Outcomes) -> _Bloc
         )
 
 
+def _loo(result: Loo, _: Outcomes) -> _Blocks:
+    yield _Block(
+        "Each person is left out in turn (LOO). The elpd means little by itself: among fits of the "
+        "same answers, the highest predicts best, and cdmref.compare ranks them.",
+        facts={
+            "elpd": f"{result.elpd:,.1f}, with a standard error of {result.se:,.1f}",
+            "Effective parameters": f"{result.effective_parameters:,.1f}",
+        },
+    )
+
+
 def _q_validation(result: QValidation, _: Outcomes) -> _Blocks:
     def readable(table: pd.DataFrame) -> pd.DataFrame:
         return table.rename(columns=lambda name: name.replace("pvaf", "PVAF"))
@@ -250,8 +262,13 @@ def _selection(result: Selection, analysis: Outcomes) -> _Blocks:
     )
     yield _table("The test of each reduced model against the saturated one", p, folded=True)
     if (comparison := analysis.comparison) is not None:
-        how = "each with its method" if analysis.fit.posterior is None else "by maximum likelihood"
-        yield _table(f"Both sets of models, {how}.", _criteria(comparison))
+        caption = "Both sets of models, each with its method."
+        if "elpd" in comparison:
+            caption = (
+                "Both sets of models, by maximum likelihood; elpd is that of their Gibbs fits. "
+                "Having been chosen on these answers flatters the selected ones."
+            )
+        yield _table(caption, _criteria(comparison))
     else:
         yield _Block(f"The two sets are not compared. {analysis.skipped['comparison']}")
 
@@ -298,6 +315,7 @@ _SECTIONS: dict[str, Callable[[Any, Outcomes], _Blocks]] = {
     "model_fit": _model_fit,
     "item_fit": _item_fit,
     "predictive_check": _predictive,
+    "loo": _loo,
     "q_validation": _q_validation,
     "selection": _selection,
     "accuracy": _accuracy,

@@ -12,6 +12,7 @@ from cdmref.evaluation.item_fit import ItemFit
 from cdmref.evaluation.model_fit import ModelFit
 from cdmref.evaluation.predictive import PredictiveCheck
 from cdmref.evaluation.q_validation import QValidation
+from cdmref.inference.cross_validation import Loo
 from cdmref.inference.selection import Selection
 
 
@@ -28,6 +29,7 @@ class Outcomes:
     model_fit: ModelFit | None
     item_fit: ItemFit | None
     predictive_check: PredictiveCheck | None
+    loo: Loo | None
     accuracy: ClassificationAccuracy | None
     hierarchy_test: HierarchyTest | None
     dif: pd.DataFrame | None

@@ -27,6 +27,7 @@ from cdmref.evaluation.q_validation import QValidation, validate_q
 from cdmref.evaluation.result import Evaluation
 from cdmref.files import PathLike
 from cdmref.inference.comparison import compare
+from cdmref.inference.cross_validation import Loo, loo
 from cdmref.inference.intervals import standard_errors
 from cdmref.inference.selection import Selection, select_models
 from cdmref.io.reading import Table
@@ -77,6 +78,9 @@ class Analysis(Outcomes, Evaluation):
         if self.selection is not None:
             tables["selected_models"] = self.selection.models.to_frame()
             tables["item_tests"] = self.selection.tests
+        if self.loo is not None:
+            figures = "elpd", "se", "effective_parameters", "n_unreliable"
+            tables["loo"] = pd.DataFrame([{name: getattr(self.loo, name) for name in figures}])
         fixed = None if fit.fixed is None else fit.fixed.to_frame()
         optional = {
             "fixed": fixed,
@@ -128,8 +132,8 @@ def analyze(
     Parameters
     ----------
     responses, q, seed, progress, **options
-        As in :func:`cdmref.fit`. With a ``hierarchy``, it is tested. With ``groups``, DIF is; if
-        there are ``free_items``, the other items are its anchors.
+        As in :func:`cdmref.fit`, with its default method. With a ``hierarchy``, it is tested. With
+        ``groups``, DIF is; if there are ``free_items``, the other items are its anchors.
     parameters
         Values to analyse as they are, as in :func:`cdmref.from_parameters`, in place of a fit.
 
@@ -144,6 +148,7 @@ def analyze(
     if parameters is None:
         fit = fitting.fit(responses, q, seed=seed, progress=progress, **options)
     else:
+        options["method"] = options.get("method") or "EM"
         fit = from_parameters(responses, q, parameters, seed=seed, **options)
     results: dict[str, Any] = {}
     steps: dict[str, Callable[[], object]] = {
@@ -155,6 +160,7 @@ def analyze(
         "model_fit": lambda: model_fit(fit, progress=False),
         "item_fit": lambda: item_fit(fit, progress=False),
         "predictive_check": lambda: predictive_check(fit, seed=seed, progress=False),
+        "loo": lambda: _loo(fit),
         "accuracy": lambda: _accuracy(fit),
         "hierarchy_test": lambda: _test_hierarchy(fit),
         "dif": lambda: _dif(fit),
@@ -189,7 +195,13 @@ def _compare(fit: Fit, selection: Selection | None) -> pd.DataFrame:
         raise InputError("No item models were selected.")
     table = compare(fitted=fit, selected=selection.fit, progress=False)
     # The models were chosen on these data, so their likelihood ratio would not be a test.
-    return table[["method", "loglik", "n_parameters", "aic", "bic"]]
+    return table.filter(["method", "loglik", "n_parameters", "aic", "bic", "elpd"])
+
+
+def _loo(fit: Fit) -> Loo:
+    if fit.posterior is None:
+        raise InputError("Leave-one-out cross-validation needs the draws of a Gibbs fit.")
+    return loo(fit, progress=False)
 
 
 def _accuracy(fit: Fit) -> ClassificationAccuracy:
