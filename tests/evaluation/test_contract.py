@@ -280,6 +280,9 @@ ANALYSES = {
 }
 
 
+SAMPLING = "calibrated item tests", "selection", "predictive check", "accuracy"
+
+
 def reason_to_refuse(analysis, kind):
     weighted = "weight" in kind.columns
     if analysis == "hierarchy" and "hierarchy" not in kind.options:
@@ -307,7 +310,9 @@ def test_right_or_refused(kind, analysis, capsys):
         return
     state, estimates = np.random.get_state()[1].copy(), fit.parameters  # noqa: NPY002
     found, again = run(fit, truth), run(as_frequencies, truth)
-    for name, table in tables(found).items() if again is not None else ():
+    # Summed in another order, weights round differently, and a chain then takes another path.
+    is_same = "weight" not in KINDS[kind].columns or not (fit.posterior or analysis in SAMPLING)
+    for name, table in tables(found).items() if again is not None and is_same else ():
         pd.testing.assert_frame_equal(table, tables(again)[name], rtol=1e-3, atol=1e-4)
     assert (np.random.get_state()[1] == state).all()  # noqa: NPY002
     assert fit.parameters == estimates

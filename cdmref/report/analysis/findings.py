@@ -54,15 +54,17 @@ def find(analysis: Outcomes) -> list[Finding]:
             continue
         tone, text = describe(result, analysis)
         if tone == FINE and _rests_on_too_few(step, analysis):
-            tone, text = NOTE, f"{text} With so few people, that shows little."
+            is_sampled = step == "accuracy" and result.method == "posterior"
+            caveat = "rests partly on the prior" if is_sampled else "shows little"
+            tone, text = NOTE, f"{text} With so few people, that {caveat}."
         findings.append(Finding(step, title, tone, text))
     return findings
 
 
 def _rests_on_too_few(step: str, analysis: Outcomes) -> bool:
-    """With more parameters than people tests have little power, but a posterior allows for it."""
-    fit, accuracy = analysis.fit, analysis.accuracy
-    if step == "q_check" or (step == "accuracy" and accuracy and accuracy.method == "posterior"):
+    """With more parameters than people tests have little power. The chains may still be fine."""
+    fit = analysis.fit
+    if step == "q_check":
         return False
     if fit.posterior is None:
         return bool(fit.diagnostics.excess_parameters)
