@@ -138,7 +138,8 @@ def test_other_fits_get_the_same_probabilities_from_a_run(mixed, fit, dina):
     for other in dina, sampled(mixed, prior=cdmref.Prior()), posterior_mode(fit):
         chosen = cdmref.select_models(other)
         assert 0 < chosen.monte_carlo_error < 0.05
-        np.testing.assert_allclose(chosen.probabilities, fit.model_probabilities, atol=0.2)
+        differences = (chosen.probabilities - fit.model_probabilities).to_numpy()
+        assert np.sqrt((differences**2).mean()) < 0.08  # each run's error is about 0.02
         assert chosen.fit.method == other.method
 
 
