@@ -79,6 +79,8 @@ def not_converged(fit: Fit) -> str:
         if posterior.r_hat > _DISAGREEING
         else "The chains roughly agree, but intervals, more than means, carry Monte Carlo error. "
     )
+    if posterior.n_sweeps <= limit / 2:
+        meaning += "They stopped early, as the limit on sweeps would not have been enough. "
     return (
         f"{fit.method} did not converge in {counted(posterior.n_sweeps, 'sweep')} of each chain: "
         f"the largest R-hat is {posterior.r_hat:.3f} (goal {method.r_hat:g}), and the least "

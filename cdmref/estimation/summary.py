@@ -132,7 +132,9 @@ def _learnt_priors(sampled: SampledModel) -> dict[str, str]:
     else:
         others = ", but the Beta priors of BMM for some items" * (not all(is_learnt))
         items = f"learnt from the test{others}"
-    classes = "learnt from the test" if sampled.learns_centre else _structure_prior("none")
+    classes = "learnt from the test"
+    if not sampled.learns_centre:
+        classes = _structure_prior(f"Dirichlet({sampled.class_arrays[0].shapes[0]:.4g})")
     return {"Item prior": items, "Class prior": classes}
 
 

@@ -51,7 +51,7 @@ def test_the_summary_is_that_of_a_posterior(responses, q):
         ({"prior": cdm.Prior()}, r"Beta\(1.5, 2.5\) with none.*Class prior Dirichlet\(1\)"),
         ({"model": "NIDA"}, "the Beta priors of BMM Class prior learnt"),
         ({"fixed": {"i9": {"00": 0.2}}}, "learnt from the test, but the Beta priors of BMM for"),
-        ({"structure": "loglinear"}, r"learnt from the test Class prior Normal\(0, SD 3\)"),
+        ({"structure": "loglinear"}, r"test Class prior Normal\(0, SD 3\).*Dirichlet\(1.5\)"),
     ],
 )
 def test_the_summary_says_what_is_learnt(options, priors, responses, q):
