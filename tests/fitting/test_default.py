@@ -5,11 +5,11 @@ import subprocess
 import sys
 import warnings
 
+import arviz as az
 import numpy as np
 import pytest
 
 import cdmref as cdm
-from cdmref.estimation.convergence import r_hat_and_size
 from cdmref.estimation.discrimination import discrimination
 
 QUICK = cdm.Gibbs(2, 50, 1.2)
@@ -85,7 +85,7 @@ def test_the_mixing_table_names_each_quantity_rightly(responses, q):
         "item 'i12' at pattern 111": right.sel(group=1, cell="i12:111"),
         "the prevalence of 'c' in group '0'": prevalence.sel(group=0, attribute="c"),
     }.items():
-        expected = np.ravel(r_hat_and_size(chains.to_numpy()[None]))
+        expected = [float(figure(chains.to_numpy())) for figure in (az.rhat, az.ess)]
         assert mixing.loc[name].tolist() == pytest.approx(expected, rel=1e-4)
 
 

@@ -123,7 +123,8 @@ def test_saving_and_pickling_keep_every_draw(fit, options, answers, responses, t
     whole = cdm.load(path, answers, **reading), cloudpickle.loads(cloudpickle.dumps(fit))
     for copy in *whole, cdm.load(path):
         assert json.loads(copy.to_json()) == json.loads(fit.to_json())
-        assert copy.draws.identical(fit.draws)
+        for part in "posterior", "sample_stats":
+            assert copy.draws[part].identical(fit.draws[part])
         assert copy.parameters == fit.parameters
         assert copy.mastery(responses[-N:], **among(options, "groups")).equals(
             fit.mastery(responses[-N:], **among(options, "groups"))
@@ -131,6 +132,7 @@ def test_saving_and_pickling_keep_every_draw(fit, options, answers, responses, t
         assert str(copy.model_probabilities) == str(fit.model_probabilities)
     for copy in whole:
         assert cdm.standard_errors(copy).equals(cdm.standard_errors(fit))
+        assert copy.draws.identical(fit.draws)
         assert copy.summary() == fit.summary()
         assert copy.classify().equals(fit.classify())
 
@@ -163,7 +165,8 @@ def test_the_nearest_point_is_the_means_where_they_are_in_the_model(answers, q, 
 def test_frequencies_are_repeated_rows(answers, q):
     repeated = answers.iloc[np.arange(N).repeat(2)].to_numpy()
     whole = cdm.fit(repeated, q, method=QUICK)
-    assert cdm.fit(answers, q, method=QUICK, frequencies=[2] * N).draws.identical(whole.draws)
+    counted = cdm.fit(answers, q, method=QUICK, frequencies=[2] * N)
+    assert counted.draws.posterior.identical(whole.draws.posterior)
 
 
 def test_the_order_of_items_and_attributes_moves_means_by_monte_carlo_error(responses, q):

@@ -55,11 +55,11 @@ from cdmref.estimation import chains
 from cdmref_validation.benchmarks.cases import simulated
 case, run = simulated(5000, 40, 6), chains.Chain.run
 
-def announced(chain, n_draws, *given):
+def announced(chain, n_draws, *given, **named):
     if n_draws and chain.n_sweeps:
         print(flush=True)
         return run(chain, 1, 4 * 10**6)
-    return run(chain, n_draws, *given)
+    return run(chain, n_draws, *given, **named)
 
 chains.Chain.run = announced
 cdmref.fit(case.responses, case.q, method="Gibbs", max_iter=10)
