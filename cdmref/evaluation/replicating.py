@@ -96,13 +96,11 @@ class People:
         expected = [each @ means for each in posteriors(self.model, self.estimates, self.data)]
         level = np.concatenate(expected)[None]
         gaps = real.answered[(real.answered != self._whole).any(axis=1)].astype(float)
-        largest = [_association(level, np.ones(level.shape), gaps)]
-        largest += [
-            max(
-                _association(real.right[tile], real.answered[tile], gaps)
-                for tile in tiles(len(real.right))
-            )
-        ]
+        of_answers = (
+            _association(real.right[tile], real.answered[tile], gaps)
+            for tile in tiles(len(real.right))
+        )
+        largest = _association(level, np.ones(level.shape), gaps), max(of_answers)
         n_tests = len(gaps) * np.array([1, len(real.right)])
         return bool((2 * special.ndtr(-np.array(largest)) * n_tests < _ROUTING_LEVEL / 2).any())
 
@@ -122,7 +120,7 @@ class People:
         totals = np.bincount(drawn.ravel(), self.weights.repeat(drawn.shape[1]), len(counts))
         # Anyone is a peer for a profile that nobody drew.
         firsts = np.where(counts > 0, counts.cumsum() - counts, 0)
-        means = ratio(totals, counts * 1.0, self.weights.mean())
+        means = ratio(totals, counts.astype(float), self.weights.mean())
         return peers, firsts, np.where(counts > 0, counts, len(peers)), means
 
     def _profiles_given_answers(self, tables: Tables, times: int) -> Integers:
@@ -140,7 +138,7 @@ class People:
         return self.rng.random(chances.shape, np.float32) < chances
 
 
-def _association(values: Floats | Flags, known: Floats | Flags, flags: Floats) -> float:
+def _association(values: np.ndarray, known: np.ndarray, flags: Floats) -> float:
     """The largest size of z between a row of values, where it is known, and a row of flags."""
     known = known.astype(float)
     sizes = known.sum(axis=1, keepdims=True)

@@ -62,7 +62,7 @@ def test_weights_of_zero_and_one_choose_the_sample():
             cdm.fit(q=Q, model=model, method="BMM", starts=1, **people)
             for model in ("GDINA", "DINA")
         ]
-        return [cdm.compare(*fits)["p"].iloc[1], *cdm.item_tests(fits[0], "wald")["statistic"]]
+        return [cdm.compare(*fits)["p"].iloc[1], *cdm.item_tests(fits[0], "score")["statistic"]]
 
     chosen = tests(responses=responses, sampling_weights=0.1 * kept)
     assert chosen == pytest.approx(tests(responses=responses[kept]), rel=1e-4, nan_ok=True)

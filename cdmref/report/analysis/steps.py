@@ -142,8 +142,8 @@ def analyze(
     >>> import cdmref
     >>> responses, q = cdmref.example("ecpe")
     >>> analysis = cdmref.analyze(responses[:300], q)
-    >>> analysis.model_fit.df, analysis.skipped["dif"]
-    (325, 'No groups of people were given.')
+    >>> analysis.fit.method, analysis.skipped["dif"]
+    ('Gibbs', 'No groups of people were given.')
     """
     if parameters is None:
         fit = fitting.fit(responses, q, seed=seed, progress=progress, **options)

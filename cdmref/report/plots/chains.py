@@ -30,7 +30,10 @@ def draw_traces(panels: list[Axes], fit: Fit, label: str) -> list[tuple[Line2D, 
     name = f"Prevalence of\n{style.short(model.q.attributes[attribute], 20)}"
     if fit.groups is not None:
         name += f"\nin group {style.short(fit.groups[group], 12)}"
-    shown = {"Log-likelihood": posterior.loglik, name: prevalence[..., group, attribute]}
+    shown: dict[str, np.ndarray] = {
+        "Log-likelihood": posterior.loglik,
+        name: prevalence[..., group, attribute],
+    }
     for axes, (quantity, chains) in zip(panels, shown.items(), strict=True):
         for chain, values in enumerate(chains):
             colour = style.look(chain).colour

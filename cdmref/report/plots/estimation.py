@@ -60,7 +60,8 @@ def convergence(fits: Fit | Sequence[Fit], labels: Sequence[str] | None = None) 
         chains.draw_traces(panels[2 * place : 2 * place + 2], *each)
         for place, each in enumerate(sampled)
     ]
-    style.legend_below(figure, *zip(*keys, *max(of_chains, key=len, default=[]), strict=True))
+    handles, names = zip(*keys, *max(of_chains, key=len, default=[]), strict=True)
+    style.legend_below(figure, handles, names)
     return figure
 
 
