@@ -16,6 +16,7 @@ from scipy import special
 
 import cdmref as cdm
 from cdmref.estimation.methods import METHODS
+from cdmref_validation import certify
 
 # A link, and the slope of the probability in it.
 IDENTITY, LOG = (np.positive, np.ones_like), (np.log, np.positive)
@@ -84,6 +85,14 @@ def likelihood_of_the_estimates(problem, _):
     if not (method := fit.estimator.method).takes_prior:
         log_prior = method.log_prior(cdm.Point(fit.specification, fit.params, fit.n))
         assert fit.objective == pytest.approx(fit.loglik + log_prior, rel=1e-12)
+
+
+def what_follows_from_the_draws(problem, _):
+    """Each draw obeys its model, and the estimates, log-likelihoods and mastery are the draws'."""
+    checks = certify(problem.fit()).checks
+    need_convergence = ["R-hat", "effective size", "diagnostics", "no stray draws", "stationary"]
+    exact = checks.drop(need_convergence, errors="ignore")
+    assert (exact["verdict"] == "pass").all(), exact
 
 
 def probabilities_and_proportions(problem, _):

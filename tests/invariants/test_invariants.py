@@ -23,23 +23,25 @@ from invariants.statements import (
     probabilities_and_proportions,
     save_and_load,
     structure_and_hierarchy,
+    what_follows_from_the_draws,
 )
 
 import cdmref as cdm
 from cdmref.estimation import e_step, result, search, stating
 from cdmref.estimation.estimator import Estimator
 from cdmref.estimation.methods import METHODS
+from cdmref.estimation.posterior import Posterior
 from cdmref.estimation.solution import Start
 from cdmref.io import people
 from cdmref.model.fixed import Fixed
 from cdmref.model.labels import Labels
 from cdmref.model.model import Model
-from cdmref_validation.stress.problems import PENALISED, draw_problem
+from cdmref_validation.stress.problems import GIBBS, PENALISED, draw_problem
 
 pytestmark = pytest.mark.filterwarnings("ignore::cdmref.FitWarning", "error::RuntimeWarning")
 
 EXAMPLES = 15  # for each invariant and method
-MOST_UPDATES = 200  # no invariant needs convergence
+MOST_UPDATES = 200  # or sweeps; no invariant needs convergence
 
 
 @pytest.fixture(autouse=True)
@@ -124,15 +126,16 @@ def uniform(pair):
     return tuple(np.full(table.shape, 1 / table.shape[1]) for table in pair)
 
 
-ALL = [*METHODS, *PENALISED]
-MONOTONE = [*(name for name, method in METHODS.items() if method.monotone), "Lasso"]
+POINTS = [*METHODS, *PENALISED]
+ALL = [*POINTS, GIBBS]
+MONOTONE = [*(name for name, method in METHODS.items() if method.monotone), "Lasso", GIBBS]
 MODAL = [name for name, method in METHODS.items() if not method.variational]
 # Each invariant, the methods that it holds for, and a bug that breaks it for the first of them.
 INVARIANTS = [
     (ascent, ["BM", "BMM", "EM", "EMM", "VB", *PENALISED], in_the_objective(has_prior=False)),
     (
         likelihood_of_the_estimates,
-        ALL,
+        POINTS,
         altering(e_step, "tabulate", lambda data: data._replace(weights=np.ceil(data.weights))),
     ),
     (
@@ -140,20 +143,25 @@ INVARIANTS = [
         ALL,
         altering(Labels, "by_profile", lambda shares: shares + 1e-10),
     ),
+    (
+        what_follows_from_the_draws,
+        [GIBBS],
+        altering(Posterior, "mixture", lambda drawn: replace(drawn, items=drawn.items[::-1])),
+    ),
     (monotonicity, MONOTONE, in_the_objective(monotone=False)),
-    (item_forms, ALL, altering(stating, "specify", Model.saturated)),
+    (item_forms, POINTS, altering(stating, "specify", Model.saturated)),
     (fixed_values, ALL, altering(stating, "read_fixed", lambda fixed: Fixed(fixed.values * 0.999))),
-    (structure_and_hierarchy, ALL, in_the_objective(structured=False)),
+    (structure_and_hierarchy, POINTS, in_the_objective(structured=False)),
     (nesting, MODAL, altering(Labels, "unlabel", uniform)),
     (
         order_of_people,
         ALL,
         altering(people, "weights", lambda w: w if w is None else np.sort(w)),
     ),
-    (order_of_items, ALL, in_the_start(lambda start: (tilted(start.right), start.proportions))),
+    (order_of_items, POINTS, in_the_start(lambda start: (tilted(start.right), start.proportions))),
     (
         order_of_attributes,
-        ALL,
+        POINTS,
         in_the_start(lambda start: (start.right, tilted(start.proportions))),
     ),
     (

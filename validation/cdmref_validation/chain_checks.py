@@ -42,8 +42,13 @@ def _convergence(chains: Chains) -> pd.DataFrame:
     table = table.iloc[
         :, [*np.flatnonzero(is_met[design.free]), *(first + is_measured.nonzero()[0])]
     ]
-    table = table.loc[:, np.ptp(table.to_numpy(), axis=0) > 0]
-    values = np.ascontiguousarray(table.to_numpy().T).reshape(table.shape[1], chains.n_chains, -1)
+    table = table.loc[:, np.ptp(table.to_numpy(np.float32), axis=0) > 0]
+    # A sum of single-precision proportions is no finer than they are, which decides ties.
+    values = (
+        np.ascontiguousarray(table.to_numpy().T, np.float32)
+        .astype(float)
+        .reshape(table.shape[1], chains.n_chains, -1)
+    )
     axes = {"chain_axis": 1, "draw_axis": 2}
     with np.errstate(all="ignore"):  # a chain that never moved has an infinite R-hat
         found = array_stats.rhat(values, **axes), array_stats.ess(values, method="bulk", **axes)
@@ -65,7 +70,7 @@ def _diagnostics(chains: Chains) -> Measurement | None:
         return None
     exact, reported = _convergence(chains), chains.fit.diagnostics
     pairs = {
-        "R-hat": (reported.r_hat, max(exact["r_hat"].max(), 1.0)),
+        "R-hat": (1 / reported.r_hat, 1 / max(exact["r_hat"].max(), 1.0)),  # it may be infinite
         "effective size": (reported.effective_size, min(exact["size"].min(), len(chains.states))),
     }
     return _largest(pd.Series({name: relative_difference(*pair) for name, pair in pairs.items()}))

@@ -11,15 +11,13 @@ import pandas as pd
 import cdmref_oracle as oracle
 from cdmref import Fit
 from cdmref.arrays import Floats, Integers
+from cdmref_oracle.blocks import FLOOR
 from cdmref_oracle.learnt_prior import POPULATION, centre_names, divide
 from cdmref_validation.candidate import parameter_name
 from cdmref_validation.statement import learnt_prior_of, problem_of, with_effective_weights
 
 if TYPE_CHECKING:
     from xarray import DataTree
-
-# A single-precision probability of 1 stands for any that is this near.
-_BELOW_ONE = 1 - 2.0**-25
 
 
 @dataclass(frozen=True, eq=False)
@@ -176,5 +174,4 @@ def _joints(
     from cdmref_oracle.predictive import joints  # loads xarray
 
     right = states.probabilities[:, problem.design.latent_group_of_pattern]
-    inside = np.where(right < 1, right.clip(1e-300), _BELOW_ONE)
-    return joints(problem, rows, inside, states.proportions)
+    return joints(problem, rows, right.clip(FLOOR, 1 - FLOOR), states.proportions)

@@ -16,7 +16,7 @@ from cdmref.inference.restrictions import REDUCED_MODELS
 from cdmref.model.links import LINKS
 from cdmref_validation.stress.problems import Options, Trial, one_in
 
-_REPLICATIONS = 3
+_REPLICATIONS, _REPLICATES = 3, 20
 _MOST_SPLITS = 200  # the default search for a dissimilarity may take a minute, by design
 _SCORE_INFORMATION = ("auto", "observed", "outer", "incomplete", "itemwise")
 _INFORMATION = (*_SCORE_INFORMATION, "sandwich")
@@ -44,6 +44,10 @@ def _some_models(choices: Random) -> list[str]:
 
 def _groups(problem: Trial) -> Options:
     return {"groups": problem.people["groups"]} if "groups" in problem.people else {}
+
+
+def _samples(problem: Trial) -> bool:
+    return isinstance(problem.model["method"], cdmref.Gibbs)
 
 
 def _fit_methods(_: Trial, fit: Fit, choices: Random) -> object:
@@ -106,7 +110,7 @@ def _compare(problem: Trial, fit: Fit, choices: Random) -> object:
             {"structure": "independent", "free_items": None},
         )
     )
-    method = choices.choice(("EM", "EMM"))
+    method = problem.model["method"] if _samples(problem) else choices.choice(("EM", "EMM"))
     return cdmref.compare(fit, problem.fit(method=method, prior=None, starts=1, **change))
 
 
@@ -182,6 +186,12 @@ STEPS = {
         lambda _, fit, choices: cdmref.item_fit(fit, choices.choice(list(ADJUSTMENTS))),
         may_refuse=False,
     ),
+    "predictive_check": Step(
+        lambda _, fit, choices: cdmref.predictive_check(
+            fit, _REPLICATES, routed=choices.choice((None, True, False)), seed=fit.seed
+        )
+    ),
+    "loo": Step(lambda _, fit, __: cdmref.loo(fit), applies=_samples),
     "classification_accuracy": Step(_accuracy),
     "hierarchy_test": Step(
         lambda _, fit, __: cdmref.hierarchy_test(fit, replications=_REPLICATIONS, seed=fit.seed),
