@@ -260,6 +260,7 @@ def assert_alike(first, second, rows):
 def assert_same_people(first, second, rows):
     """Whole numbers of people add up exactly, and then so does the whole search."""
     if "sampling_weights" in first.people or not first.weights.all():
+        assume(not isinstance(first.model["method"], cdm.Gibbs))  # its chains take other paths
         assert_alike(after_plain_updates(first), after_plain_updates(second), rows)
     else:
         first, second = first.fit(), second.fit()

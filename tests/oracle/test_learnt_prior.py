@@ -1,6 +1,7 @@
 """The oracle's statements of the learnt prior agree with each other, and with the formulas."""
 
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -19,7 +20,13 @@ LEARNT = oracle.LearntPrior()
 
 
 def unanswered(q=Q, models=MODELS, **options):
-    blank = pd.DataFrame(np.nan, range(2), q.index)
+    """But for one answer, which a problem must have, to an item that tells nothing."""
+    q = pd.concat([q, q.iloc[:1].set_axis(["coin"])])
+    blank = pd.DataFrame(np.nan, range(2), q.index).assign(coin=1)
+    models = models if isinstance(models, str) else [*models, "GDINA"]
+    patterns = ["".join(bits) for bits in product("01", repeat=q.loc["coin"].sum())]
+    coin = pd.Series({("coin", pattern): 0.5 for pattern in patterns})
+    options["fixed"] = pd.concat([coin, options.get("fixed")])
     shapes = oracle.modal_prior(q, models, options.get("hierarchy", ()))
     return oracle.Problem(blank, q, models, shapes=shapes, monotone=True, **options)
 
@@ -61,7 +68,7 @@ def test_without_answers_the_sweep_keeps_draws_of_the_prior(options):
 
 def test_on_two_attributes_the_fractions_are_uniform():
     problem, prior = unanswered(q_matrix("11"), "GDINA"), oracle.LearntPrior(models=("GDINA",))
-    low, first, second, high = oracle.draw_states(problem, 20_000, 0, prior).probabilities.T
+    low, first, second, high = oracle.draw_states(problem, 20_000, 0, prior).probabilities.T[:4]
     fractions = (np.array([first, second]) - low) / (high - low)
     assert np.cov(fractions) == pytest.approx(np.eye(2) / 12, abs=0.004)
 
@@ -85,7 +92,9 @@ def test_too_many_combinations_are_refused():
 def test_monotone_enumeration_is_the_prior_weighted_by_the_likelihood():
     q = q_matrix("10 01 11")
     responses = pd.DataFrame([[1, 0, 0], [1, 1, 0], [0, np.nan, 1]], columns=q.index)
-    problem = replace(unanswered(q, "DINA"), responses=responses, weights=None)
+    problem = oracle.Problem(
+        responses, q, "DINA", None, oracle.modal_prior(q, "DINA"), monotone=True
+    )
     exact, drawn = oracle.enumerate_posterior(problem), oracle.draw_states(problem, 100_000)
     weights = np.exp(Chains(problem, None, drawn, 1).log_likelihoods(drawn))
     means = np.average(drawn.probabilities, 0, weights)[problem.design.latent_group_of_pattern]

@@ -38,6 +38,8 @@ class Design:
     options: dict[str, Any] = field(default_factory=dict)
     people: tuple[str, ...] = ()
     errors: tuple[float, float] = (0.1, 0.25)
+    # The first rows' frequencies. Far larger ones make classes of their own, and so several modes.
+    largest: tuple[int, ...] = (6,)
 
     def responses(self, rng: np.random.Generator) -> pd.DataFrame:
         """From G-DINA items, whatever is fitted."""
@@ -56,7 +58,7 @@ class Design:
     def keywords(self, rng: np.random.Generator) -> dict[str, Any]:
         """All the options of its fit."""
         frequencies = rng.integers(1, 4, self.n)
-        frequencies[:2] = 12, 40  # a row of many people has its profiles drawn another way
+        frequencies[: len(self.largest)] = self.largest
         by_row = {
             "frequencies": frequencies,
             "sampling_weights": rng.lognormal(3, 0.5, self.n),
@@ -92,6 +94,7 @@ DESIGNS = {
         for name in ("independent", "loglinear", "higher-order")
     },
     # Many people and weak items make the chains slow, and so bring in the Hamiltonian move.
+    # Many of them also share a response pattern, whose profiles are then drawn another way.
     "slow": Design(_SMALL_Q, 1500, {"model": _SMALL}, errors=(0.25, 0.33)),
     "slow-groups": Design(
         _SMALL_Q,

@@ -35,7 +35,7 @@ class Sampled:
         if self.condition["design"] == _ENUMERABLE:
             return None
         chains, draws = self.chains, self.condition["draws"] // 4
-        found = sample(chains.problem, self.seed, draws, learnt=chains.learnt, target_accept=0.9)
+        found = sample(chains.problem, self.seed, draws, learnt=chains.learnt, target_accept=0.95)
         return TwoSamples(chains, found)
 
 
