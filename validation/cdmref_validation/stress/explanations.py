@@ -161,6 +161,10 @@ def _no_evidence(found: Found) -> Flags:
     return ~_attributes_met(found).all(axis=1) | unknown
 
 
+def _not_counted(found: Found) -> Flags:
+    return found.problem.responses.isna().all(axis=1).to_numpy() | (found.problem.weights == 0)
+
+
 def _held(found: Found) -> Flags:
     model = found.fit.specification
     return ~model.by_pattern(model.measurement.is_estimated).ravel() & (
@@ -227,6 +231,8 @@ RULES = {
     **{f"ModelFit.{member}": Rule(_no_m2) for member in _OF_M2},
     "ModelFit.srmsr": _NO_SRMSR,
     "ModelFit.srmsr_beyond_chance": _NO_SRMSR,
+    "PredictiveCheck.pairs": Rule(lambda found: found.value["n"] == 0, None),
+    "Loo.pointwise": Rule(_not_counted, None),
     "ItemFit.pairs": Rule(_untestable, _PAIR_TESTS),
     "ItemFit.items": Rule(_unanswered, ("observed", "expected", "rmsd", "discrimination", "gdi")),
     "QValidation.pvaf": Rule(_no_pvaf),
