@@ -20,6 +20,7 @@ from cdmref_validation.stress.problems import Trial
 _BOUNDARY = 1e-5
 _EMPTY_SHARE, _NEGLIGIBLE_PEOPLE = 1e-11, 0.01
 _NO_VARIANCE = 1e-10
+_FEW_SWEEPS = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -155,6 +156,17 @@ def _nobody_answered(found: Found) -> Flags:
     return found.problem.responses[found.problem.weights > 0].isna().all()[found.value.index].values
 
 
+def _no_model_probabilities(found: Found) -> Flags:
+    fixed = found.problem.model.get("fixed")
+    items = [] if fixed is None else fixed.index.get_level_values("item")
+    return _nobody_answered(found) | found.value.index.isin(items)
+
+
+def _too_few_draws(found: Found) -> bool:
+    """A half of each chain may then never move, which makes R-hat infinite."""
+    return not found.fit.converged and found.problem.run.get("max_iter", np.inf) <= _FEW_SWEEPS
+
+
 def _no_evidence(found: Found) -> Flags:
     """By row: an attribute unmet, or a fit with unknown class proportions or item probabilities."""
     unknown = _pair_unmet(found).any() or _unanswered(found).any()
@@ -212,7 +224,7 @@ RULES = {
         None,
     ),
     "HierarchyTest.excluded": Rule(_no_proportion),
-    "Selection.probabilities": Rule(_nobody_answered, None),
+    "Selection.probabilities": Rule(_no_model_probabilities, None),
     **{
         f"ClassificationAccuracy.{member}": Rule(lambda found: _no_whole_profile(found).all())
         for member in ("profile", "profile_consistency")
@@ -232,7 +244,12 @@ RULES = {
     "ModelFit.srmsr": _NO_SRMSR,
     "ModelFit.srmsr_beyond_chance": _NO_SRMSR,
     "PredictiveCheck.pairs": Rule(lambda found: found.value["n"] == 0, None),
-    "Loo.pointwise": Rule(_not_counted, None),
+    "PredictiveCheck.pairs_p": Rule(lambda found: not found.owner.pairs["n"].any()),
+    **{
+        name: Rule(_too_few_draws, ("r_hat", None), np.inf)
+        for name in ("Diagnostics.mixing", "Diagnostics.r_hat", "Posterior.r_hat")
+    },
+    "Loo.people": Rule(_not_counted, None),
     "ItemFit.pairs": Rule(_untestable, _PAIR_TESTS),
     "ItemFit.items": Rule(_unanswered, ("observed", "expected", "rmsd", "discrimination", "gdi")),
     "QValidation.pvaf": Rule(_no_pvaf),

@@ -27,6 +27,7 @@ _NOT_RESULTS = {
     "data",
     "prior",
     "algorithm",
+    "draws",  # a point fit refuses them, and a step reads the others'
 }
 NAN_IN_TEXT = re.compile(r"\bnan\b", re.IGNORECASE)
 

@@ -58,6 +58,7 @@ def _fit_methods(_: Trial, fit: Fit, choices: Random) -> object:
         fit.profile_posterior(),
         fit.classify(rule=rule),
         fit.ties(rule=rule),
+        fit.posterior and fit.draws,
     )
 
 
