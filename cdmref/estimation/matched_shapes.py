@@ -30,7 +30,8 @@ def of_learnt_prior(posterior: Posterior, sampled: SampledModel) -> PriorShapes:
     tables, is_estimated = sampled.shapes.tables, sampled.shapes.is_estimated
     items, classes = tables.items.copy(), tables.classes
     if sampled.learns_ends:
-        prior = Prior(*_of_new_item(posterior))
+        none, some, full = _of_new_item(posterior)
+        prior = Prior(none, some, full)
         matched = spell_out(prior, sampled.model, variational=False, needs_mode=False).tables.items
         for blocks, candidates in sampled.choices:
             for block in blocks if candidates[0].sticks else ():
@@ -71,7 +72,7 @@ def _of_classes(posterior: Posterior, sampled: SampledModel) -> Floats:
     terms = bayes.centre_terms(sampled.model.attributes)[0]
     logs = np.median(posterior.structure, axis=(0, 1)) @ terms
     centres = np.exp(logs - np.logaddexp.reduce(logs, axis=1, keepdims=True))
-    return np.median(posterior.sizes, axis=(0, 1))[:, None] * centres
+    return np.median(posterior.sizes, axis=(0, 1)).astype(np.float64)[:, None] * centres
 
 
 def _beta(means: Floats, variances: Floats) -> Floats:

@@ -111,7 +111,7 @@ def _ranked(fits: list[Fit], progress: bool | None) -> tuple[pd.DataFrame, dict[
     if not found:
         return pd.DataFrame(), cautions
     elpds = pd.Series({place: total(each.kinds, each.elpd)[0] for place, each in found.items()})
-    best = found[int(elpds.idxmax())]
+    best = found[max(found, key=elpds.__getitem__)]
     differences = np.array([total(best.kinds, each.elpd - best.elpd) for each in found.values()])
     columns = {
         "rank": elpds.rank(method="min", ascending=False).astype(int),

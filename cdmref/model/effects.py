@@ -50,8 +50,8 @@ class ItemEffects(NamedTuple):
 
     def over(self, draws: NDArray[np.float32], held: Floats) -> Floats:
         """Draw x effect, from chain x draw x latent group; ``held`` is as in ``Measurement``."""
-        right = draws[..., self.latent_groups].reshape(len(draws) * draws.shape[1], -1)
-        right, given = right.astype(float), held[self.latent_groups]
+        shape, given = (len(draws) * draws.shape[1], -1), held[self.latent_groups]
+        right: Floats = draws[..., self.latent_groups].reshape(shape).astype(np.float64)
         right = np.where(np.isnan(given), right.clip(PROBABILITY_FLOOR, _LARGEST_DRAW), given)
         if (block := self.block) is None or block.expansion is None:
             return self.link.of(right) @ self.matrix.T
