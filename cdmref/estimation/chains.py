@@ -22,9 +22,8 @@ from cdmref.model.tables import PROPORTION_FLOOR, Tables
 from cdmref.parallel import stop_if_cancelled
 
 _LOOKUPS_PER_CALL = 20_000_000  # a tenth of a second, after which Ctrl-C is heard
-_LOOKUPS_PER_LATENT_GROUP = 200
+_LOOKUPS_PER_LATENT_GROUP, _LOOKUPS_PER_STEP = 150, 50
 _SWEEPS_PER_MARGINAL = 5
-_LEAST_CURVATURE = 1.0
 _NUDGE = 0.02  # a start moves this far towards equal steps, so that it is on no bound
 
 
@@ -36,7 +35,8 @@ def target_of(sampled: SampledModel, data: Responses) -> state.Target:
     counted with that weight, as noisy as the weighted likelihood asks, to first order.
     """
     weights, squares, model = data.weights, data.squared_weights, sampled.model
-    copies = np.rint(weights**2 / np.where(squares > 0, squares, 1.0)).astype(np.int64)
+    worth = weights**2 / np.where(squares > 0, squares, 1.0)
+    copies = np.rint(worth.round(6)).astype(np.int64)  # so that rounding decides no tie
     each = weights / copies.clip(1)
     if data.sampling_weights is not None:
         sizes = np.add.reduceat(weights, data.group_starts[:-1])
@@ -53,7 +53,11 @@ def target_of(sampled: SampledModel, data: Responses) -> state.Target:
 
 def cost_of_sweep(model: Model, data: Responses) -> int:
     """In the E-step's look-ups, which do not depend on the machine."""
-    return lookups_per_update(model, data) + _LOOKUPS_PER_LATENT_GROUP * model.n_latent
+    of_bounds = sum(
+        len(form.steps) * (_LOOKUPS_PER_STEP if form.is_free else len(form.terms) ** 2)
+        for form in model.forms
+    )
+    return lookups_per_update(model, data) + _LOOKUPS_PER_LATENT_GROUP * model.n_latent + of_bounds
 
 
 class Chain:
@@ -73,9 +77,8 @@ class Chain:
         tables = self._inside(start)
         parameters = np.tile(prior.means, (n_groups, 1))
         if prior.kind == classes.OF_STRUCTURE:
-            parameters = (
-                model.structure_start if start.structure is None else start.structure
-            ).copy()
+            given = model.structure_start if start.structure is None else start.structure
+            parameters = given.clip(-prior.bounds, prior.bounds)
         size = math.exp(prior.log_size) if prior.kind == classes.AROUND_STRUCTURE else 1.0
         shapes = np.tile(prior.shapes, (n_groups, 1))
         space = classes.class_space(prior)

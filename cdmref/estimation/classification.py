@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 from weakref import WeakKeyDictionary, ref
 
 import numpy as np
@@ -40,6 +40,7 @@ type Rule = Callable[[Model, Beliefs, Responses], tuple[Codes, Flags]]
 # Patterns x profiles at once: few enough for the cache, or else enough patterns to repay a table.
 _FEWEST_CELLS, _MOST_CELLS, _ENOUGH_PATTERNS = 2**18, 2**21, 512
 _FEWEST_CELLS_OF_DRAWS, _CELLS_REMEMBERED = 2**13, 2**22
+_CELLS_PER_CALL = 2**25  # a tenth of a second, after which Ctrl-C is heard
 _TIE = 1e-9  # relative
 
 EVEN_ODDS = 0.5
@@ -84,16 +85,22 @@ def _stretches(model: Model, tables: Beliefs, data: Responses) -> list[Callable[
         answers = tabulate(stretch, data.n_categories, np.ones(size), group_starts)
         tiled, table = tiles.new_tiles(arrays, answers), tiles.new_tables(answers, 1)[0]
         joint = np.empty((size, n_lanes))
-        scratch = (
-            table,
-            tiles.new_carried(answers, 1)[0],
-            joint,
-            np.empty_like(joint) if is_mixture else joint,
+        sums = np.empty_like(joint) if is_mixture else joint
+        scratch = table, tiles.new_carried(answers, 1)[0], joint, sums
+
+        def mean_over(some: Floats) -> Floats:
+            stop_if_cancelled()
+            result = np.empty((size, n_profiles))
+            while not fill_posteriors(arrays, answers, tiled, some, *scratch, result):
+                pass
+            return result
+
+        if (n_calls := min(len(draws) * joint.size // _CELLS_PER_CALL, len(draws))) <= 1:
+            return mean_over(draws)
+        parts = (
+            mean_over(some) * (len(some) / len(draws)) for some in np.array_split(draws, n_calls)
         )
-        result = np.empty((size, n_profiles))
-        while not fill_posteriors(arrays, answers, tiled, draws, *scratch, result):
-            pass
-        return result
+        return reduce(np.add, parts)
 
     if isinstance(tables, Mixture) and len(data.weights) * n_profiles <= _CELLS_REMEMBERED:
         # One summary or analysis asks several times, and each time would pass over all the draws.

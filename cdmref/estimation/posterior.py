@@ -22,6 +22,7 @@ POPULATION = ("middle mean", "middle sd", "gap mean", "gap sd")
 # A person's posterior varies over the draws as 1 / sqrt(N), so this many draws x people keep the
 # Monte Carlo error of a probability of mastery near 0.005.
 _DRAWS_TIMES_PEOPLE, _FEWEST_DRAWS, _MOST_DRAWS = 400_000, 100, 2000
+_MOST_NUMBERS = 2**23
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -87,7 +88,9 @@ class Posterior:
     @cached_property
     def mixture(self) -> Mixture:
         """The draws over which people are scored."""
-        return self.thinned(min(max(_DRAWS_TIMES_PEOPLE // self.n, _FEWEST_DRAWS), _MOST_DRAWS))
+        size = 2 * self.right[0, 0].size + self.proportions[0, 0].size
+        wanted = min(_DRAWS_TIMES_PEOPLE // self.n, _MOST_NUMBERS // size, _MOST_DRAWS)
+        return self.thinned(max(wanted, _FEWEST_DRAWS))
 
     def model_probabilities(self, sampled: SampledModel) -> Floats:
         """Averaged item x model."""

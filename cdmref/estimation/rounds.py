@@ -66,28 +66,23 @@ class Rounds:
         kept = self._advance(max(wanted, _FEWEST_DRAWS), 1, probing=probing)
         gradients, kept = kept.gradients, kept._replace(gradients=kept.gradients[..., :0])
         while True:
-            r_hat, effective_size = self._worst(kept, at_least=True)
-            shortfall, left = (
-                self._method.shortfall(r_hat, effective_size),
-                most_sweeps - self._n_sweeps,
-            )
+            r_hat, effective_size = self._worst(kept, roughly=True)
+            shortfall = self._method.shortfall(r_hat, effective_size)
+            left = most_sweeps - self._n_sweeps
             is_hopeless = self._n_sweeps >= _SHARE_BEFORE_GIVING_UP * most_sweeps and (
                 shortfall * self._n_sweeps > _HOPELESS * most_sweeps
             )
             if shortfall <= 1 or left < 2 * self._thinning or is_hopeless:
                 if shortfall > 1:
-                    r_hat, effective_size = self._worst(kept, at_least=False)
+                    r_hat, effective_size = self._worst(kept)
                 return self._posterior(kept, r_hat, effective_size, n)
             has_time = left > self._n_sweeps + _WARM_UP
             if has_time and self._rescue_stragglers(kept.loglik):
                 self._advance(1, _WARM_UP)
                 kept = self._advance(kept.loglik.shape[1], self._thinning)
                 continue
-            if (
-                probing
-                and has_time
-                and kept.loglik.size * self._thinning > _SLOW_SWEEPS * effective_size
-            ):
+            is_slow = kept.loglik.size * self._thinning > _SLOW_SWEEPS * effective_size
+            if probing and has_time and is_slow:
                 self._begin_marginal_moves(gradients)
                 probing, kept = False, self._advance(kept.loglik.shape[1], self._thinning)
                 continue
@@ -106,32 +101,25 @@ class Rounds:
             if self._n_sweeps + n_sweeps > most_sweeps:
                 break
             earlier, later = np.split(logliks, 2, axis=1)
-            if (later.mean(axis=1) - earlier.mean(axis=1)).max() < _CLIMB * later.std(
-                axis=1
-            ).mean():
+            climbs = later.mean(axis=1) - earlier.mean(axis=1)
+            if climbs.max() <= _CLIMB * later.std(axis=1).mean():
                 break
         best = np.sort(np.argsort(-logliks.mean(axis=1), kind="stable")[: self._method.chains])
         self._chains = [self._chains[each] for each in best]
 
-    def _worst(self, kept: Kept, at_least: bool) -> tuple[float, float]:
+    def _worst(self, kept: Kept, roughly: bool = False) -> tuple[float, float]:
         """R-hat and the effective size, over the estimable item probabilities and prevalences.
 
-        With ``at_least``, it suffices to show that the last round's slowest still fall short.
+        If ``roughly``, it suffices to show that the last round's slowest still fall short.
         """
         draws = watched(self._coverage, kept.right, kept.proportions)
-        for is_whole in (False, True)[not (at_least and len(self._slowest)) :]:
-            r_hats, sizes = r_hat_and_size(
-                draws if is_whole else draws[..., self._slowest], self._threads
-            )
-            worst = (
-                float(np.nanmax(r_hats, initial=1)),
-                float(min(sizes[sizes > 0], default=kept.loglik.size)),
-            )
-            if is_whole:
-                self._slowest = sizes.argsort()[:_SLOWEST]
-            elif self._method.shortfall(*worst) > 1:
-                break
-        return worst
+        if roughly and len(self._slowest):
+            worst = _extremes(*r_hat_and_size(draws[..., self._slowest], self._threads), kept)
+            if self._method.shortfall(*worst) > 1:
+                return worst
+        r_hats, sizes = r_hat_and_size(draws, self._threads)
+        self._slowest = sizes.argsort()[:_SLOWEST]
+        return _extremes(r_hats, sizes, kept)
 
     def _grown(self, kept: Kept, growth: float, room: int) -> Kept:
         n_draws, growth = kept.loglik.shape[1], min(max(growth, _LEAST_GROWTH), _MOST_GROWTH)
@@ -191,3 +179,9 @@ class Rounds:
             effective_size=effective_size,
             n=n,
         )
+
+
+def _extremes(r_hats: Floats, sizes: Floats, kept: Kept) -> tuple[float, float]:
+    return float(np.nanmax(r_hats, initial=1)), float(
+        min(sizes[sizes > 0], default=kept.loglik.size)
+    )

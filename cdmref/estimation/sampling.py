@@ -24,7 +24,7 @@ _COSTLY_SWEEP = 20_000_000  # look-ups, which take about 20 ms
 
 _WORK = 2 * 10**10  # look-ups for each chain, unless max_iter is given
 _FEWEST_SWEEPS, _MOST_SWEEPS = 2000, 70_000
-_MOST_KEPT = 2**26
+_MOST_KEPT = 2**26  # numbers in the draws, which take 270 MB
 
 
 def why_not_sample(model: Model, data: Responses) -> str:
@@ -39,7 +39,8 @@ def why_not_sample(model: Model, data: Responses) -> str:
     ):
         return "people"
     is_listed = len(model.groups) * len(model.profiles) <= MOST_PROFILES
-    return "" if is_listed and cost_of_sweep(model, data) <= _COSTLY_SWEEP else "size"
+    has_room = is_listed and _n_kept(model, Gibbs()) <= _MOST_KEPT
+    return "" if has_room and cost_of_sweep(model, data) <= _COSTLY_SWEEP else "size"
 
 
 def affordable_sweeps(model: Model, data: Responses) -> int:
@@ -58,12 +59,10 @@ def sample(
     """The posterior means, with their draws."""
     sampled, seeds = method.sampled, np.random.SeedSequence(seed)
     model = sampled.model
-    n_profiles = len(model.groups) * len(model.profiles)
-    if n_profiles * method.chains * most_draws(method) > _MOST_KEPT:
+    if (n_kept := _n_kept(model, method)) > _MOST_KEPT:
         raise InputError(
-            f"The sampler would keep {method.chains * most_draws(method):,} draws of "
-            f"{n_profiles:,} class proportions, and its limit is {_MOST_KEPT:,} numbers. Use "
-            'method="BMM".'
+            f"The draws of this model's probabilities and proportions would be {n_kept:,} numbers, "
+            f'and the sampler\'s limit is {_MOST_KEPT:,}. Use method="BMM".'
         )
     target, cost = target_of(sampled, data), cost_of_sweep(model, data)
     first = _starts(model, starts, method.chains, np.random.default_rng(seed))
@@ -90,6 +89,11 @@ def sample(
         posterior=posterior,
     )
     return solution, Search((), len(first), method.chains, len(first) - method.chains, 0, None)
+
+
+def _n_kept(model: Model, method: Gibbs) -> int:
+    size = model.n_latent + len(model.groups) * len(model.profiles)
+    return size * method.chains * most_draws(method)
 
 
 def _starts(model: Model, starts: Starts, n_chains: int, rng: np.random.Generator) -> list[Start]:

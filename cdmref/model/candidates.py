@@ -7,17 +7,18 @@ each further coordinate breaks the stick between its bounds.
 
 import math
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 
-from cdmref._engine.sampler.layout import N_ENDS
+from cdmref._engine.sampler.layout import MOST_TIED, N_ENDS
 from cdmref.arrays import Floats, Integers
 from cdmref.model.forms import ItemForm
 from cdmref.model.links import Link
 from cdmref.model.predictors import ZERO, Predictor, independent_columns
 from cdmref.model.tables import PROBABILITY_FLOOR
 
+_LEAST_ROOM, _NUDGE = 1e-7, 0.02
 _PRIOR_DRAWS = 4096
 _LEAST_MASS = 0.05  # of sticks that leave room for the later ones; with less it is measured poorly
 _ENDS = np.array([PROBABILITY_FLOOR, 1 - PROBABILITY_FLOOR])
@@ -68,13 +69,38 @@ class Candidate:
         """The number of coordinates."""
         return len(self.bounds)
 
-    def coordinates(self, right: Floats) -> Floats:
-        """From a block's probabilities. Under the learnt prior only the ends are kept."""
+    def coordinates(self, right: Floats) -> Floats | None:
+        """A point on no bound, near a block's probabilities; ``None`` if the bounds leave no room.
+
+        Under the learnt prior only the ends are kept.
+        """
         first = np.unique(self.row_of_latent, return_index=True)[1]
-        predictors = self.link.of(right[first[: self.size]])
-        if self.even is None:
-            return predictors
-        return predictors[0] + (predictors[1] - predictors[0]) * self.even
+        point = self.link.of(right[first[: self.size]])
+        if self.even is not None:
+            return point[0] + (point[1] - point[0]) * self.even
+        if (self._constraints @ np.append(point, 1.0)).min() > _LEAST_ROOM:
+            return point
+        return None if self._inner is None else point + _NUDGE * (self._inner - point)
+
+    @cached_property
+    def _constraints(self) -> Floats:
+        """The bounds, as rows whose products with a point inside them are positive."""
+        pairs = zip(np.eye(self.size, self.size + 1), self.bounds, strict=True)
+        return np.vstack(
+            [side for at, (lower, upper) in pairs for side in (at - lower, upper - at)]
+        )
+
+    @cached_property
+    def _inner(self) -> Floats | None:
+        """The point that is furthest from the nearest bound."""
+        from scipy import optimize, sparse  # slow to load, and seldom needed
+
+        rows, room = self._constraints, np.eye(1, self.size + 1, self.size)[0]
+        less_room = sparse.csr_array(np.where(room, -1.0, rows))
+        limits = optimize.LinearConstraint(less_room, -rows[:, -1])
+        bounds = optimize.Bounds(ub=np.where(room, 1.0, np.inf))
+        found = optimize.milp(-room, constraints=limits, bounds=bounds)
+        return found.x[:-1] if found.success and found.x[-1] > _LEAST_ROOM else None
 
 
 @lru_cache(maxsize=256)
@@ -126,7 +152,7 @@ def shaped(form: ItemForm, within: ItemForm) -> Candidate | None:
             _with_tightest(bounds[index][1], implied[index][1], -point),
         )
     places = row_of_latent[form.latent_of_pattern[within.representatives]]
-    sticks = _sticks(bounds, point)
+    sticks = _sticks(bounds, point, len(rows) > len(basis) or len(basis) <= MOST_TIED)
     return None if sticks is None else Candidate(link, rows, places, bounds, even, sticks)
 
 
@@ -163,7 +189,7 @@ def _with_tightest(bounds: Floats, implied: Floats, point: Floats) -> Floats:
     return np.vstack([bounds, tightest]) if is_needed else bounds
 
 
-def _sticks(bounds: list[tuple[Floats, Floats]], even: Floats) -> Sticks | None:
+def _sticks(bounds: list[tuple[Floats, Floats]], even: Floats, is_tied: bool) -> Sticks | None:
     """Whole Beta shapes that centre each stick on the even shape.
 
     Under a built-in model every stick leaves room for the later ones. Under another design some may
@@ -187,7 +213,7 @@ def _sticks(bounds: list[tuple[Floats, Floats]], even: Floats) -> Sticks | None:
     if has_room.mean() < _LEAST_MASS:
         return None
     whitening = np.zeros((size, size))
-    if len(draws := draws[N_ENDS:size, has_room]):
+    if is_tied and len(draws := draws[N_ENDS:size, has_room]):
         covariance = np.atleast_2d(np.cov(draws)) + ZERO * np.eye(len(draws))
         inner = np.tril(np.linalg.inv(np.linalg.cholesky(covariance)))
         means = draws.mean(axis=1)

@@ -10,7 +10,7 @@ import numpy as np
 from cdmref._engine import layout as engine
 from cdmref._engine.sampler import classes, layout
 from cdmref.arrays import Floats
-from cdmref.errors import InputError
+from cdmref.errors import InputError, listing
 from cdmref.model import bayes
 from cdmref.model.blocks import Block
 from cdmref.model.candidates import Candidate, plain, shaped
@@ -130,11 +130,18 @@ class SampledModel:
         """A start, from monotone probabilities that the item models allow."""
         coordinates, models = [np.empty(0)], []
         for members, candidates in self.choices:
-            # An additive model is the safest start: a large saturated item is slow to leave.
+            # That of the median size is additive, and so between the others.
             sizes = [each.size for each in candidates]
             models.append(sizes.index(sorted(sizes)[len(sizes) // 2]))
             for block in members:
                 at = candidates[models[-1]].coordinates(right[block.latent_groups])
+                if at is None:
+                    raise InputError(
+                        f"Item {listing(self.model.q.items[item] for item in block.items)} can be "
+                        "monotone only if some of its probabilities are equal, so the sampler has "
+                        "no room to move them. Fix those too, change the item's design, or use "
+                        'method="BMM".'
+                    )
                 coordinates += [at, np.zeros(len(block.latent_groups) - len(at))]
         population = bayes.ENDS[:, [0, 2]].flatten()
         return layout.ItemState(np.concatenate(coordinates), np.array(models, np.int64), population)

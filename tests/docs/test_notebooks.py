@@ -13,7 +13,7 @@ NOTEBOOKS = sorted((Path(__file__).parents[2] / "notebooks").glob("*.ipynb"))
 EXPECTED = {
     "01_ecpe_analysis": (
         ["Certified", r"Likelihood ratio .* p = 0\.0[0-4]", r"M2 .* p < 0\.001", "2 of 28 items"],
-        3,
+        5,
     ),
     "02_estimators_and_posterior": ([r"50 +[1-9]\d* +[1-9]\d* +0 +0 +0"], 3),
     "03_model_selection": ([r"I10 +DINA +DINA +DINA", r"I11 +DINO +DINO +DINO"], 2),

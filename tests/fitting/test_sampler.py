@@ -210,3 +210,39 @@ def test_a_test_too_long_for_products_is_sampled_in_logarithms():
 def test_goals_without_meaning_are_refused(settings):
     with pytest.raises(cdm.InputError, match=next(iter(settings))):
         cdm.Gibbs(**settings)
+
+
+def test_one_very_long_record_leaves_the_log_likelihood_finite():
+    """It puts everyone's likelihood in logarithms, where their running product grows."""
+    q = np.tile(np.eye(2, dtype=int), (450, 1))
+    responses = cdm.simulate(q, 3000, guess=0.3, slip=0.3).responses.astype(float)
+    responses.iloc[1:, 14:] = np.nan
+    with warnings.catch_warnings(action="ignore", category=cdm.FitWarning):
+        fit = cdm.fit(responses, q, method=QUICK, max_iter=40)
+    assert fit.objective == pytest.approx(fit.loglik, rel=0.01)
+
+
+def test_fixed_values_that_pin_a_probability_are_refused(responses, q):
+    fixed = pd.Series({("i12", "100"): 0.8, ("i12", "111"): 0.8})
+    with pytest.raises(cdm.InputError, match=r"'i12' can be monotone only if"):
+        cdm.fit(responses, q, fixed=fixed)
+
+
+def test_a_start_on_several_bounds_is_left(responses, q):
+    """Starts of 0.2 to 0.8 are all tied by a fixed 0.85, and no one of them could move alone."""
+    fit = cdm.fit(responses, q, fixed=pd.Series({("i12", "000"): 0.85}), method=QUICK)
+    draws = fit.draws.posterior["item_probabilities"].sel(cell=["i12:100", "i12:110", "i12:111"])
+    assert (draws.std("draw") > 1e-4).all()
+    assert (draws.diff("cell") > 0).all()
+
+
+def test_an_item_on_eight_attributes_moves_between_all_models():
+    q = np.vstack([np.eye(8, dtype=int), np.ones(8, int)])
+    responses = cdm.simulate(q, 10).responses.astype(float)
+    responses.iloc[:, 8] = np.nan
+    with warnings.catch_warnings(action="ignore", category=cdm.FitWarning):
+        fit = cdm.fit(responses, q, method=cdm.Gibbs(2, 2000, 1.002), max_iter=6000)
+    is_saturated = fit.posterior.models == len(AVERAGED) - 1
+    assert (np.diff(is_saturated, axis=1).sum(axis=1) > 10).all()
+    (mean,), (error,) = means_and_errors(is_saturated)
+    assert abs(mean - 1 / 6) < 5 * error

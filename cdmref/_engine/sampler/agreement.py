@@ -21,7 +21,7 @@ def diagnose(
     flat, count = scores.reshape(scores.size), draws.shape[1]
     for quantity in range(len(draws)):
         values, ranked = draws[quantity], order[quantity]
-        if values[ranked[0]] == values[ranked[-1]]:
+        if not values[ranked[0]] < values[ranked[-1]]:
             found[quantity] = math.nan
             continue
         first = 0

@@ -198,8 +198,9 @@ def _expand(
 @subroutine
 def log_prior(prior: ClassPrior, parameters: Floats, precisions: Floats) -> float:
     """Of a structure's parameters. Fills the precisions of the normal prior that has its slope."""
-    density, last = 0.0, len(parameters) - 1
-    for first, end in ((0, max(last, 0)), (max(last, 0), last + 1)):
+    density, last = 0.0, max(len(parameters) - 1, 0)
+    main_effects, association = (0, last), (last, len(parameters))
+    for first, end in (main_effects, association):
         squares, weight = 0.0, 1.0
         for row in range(first, end):
             squares += ((parameters[row] - prior.means[row]) / prior.scales[row]) ** 2
@@ -266,14 +267,27 @@ def draw_dirichlet(
     _add_by_class(prior, shapes, gammas)
     for each in range(len(gammas)):
         gammas[each] = gamma(stream, gammas[each] + people[each])
-    is_merged = len(gammas) < len(proportions)
-    for profile in range(len(proportions)):
-        proportions[profile] = (
-            max(gamma(stream, shapes[profile]), _LEAST_SHAPE) if is_merged else 1.0
-        )
-    _add_by_class(prior, proportions, parts)
     whole = sum_of(gammas)
+    if len(gammas) < len(proportions):
+        _share_within_classes(prior, stream, shapes, proportions, space.by_class[1])
+    else:
+        proportions[:] = 1.0
+    _add_by_class(prior, proportions, parts)
     for profile in range(len(proportions)):
         merged = prior.class_of_profile[profile]
         share = proportions[profile] / parts[merged] * gammas[merged] / whole
         proportions[profile] = max(share, PROPORTION_FLOOR)
+
+
+@inlined
+def _share_within_classes(
+    prior: ClassPrior, stream: Stream, shapes: Floats, weights: Floats, largest: Floats
+) -> None:
+    """Gamma variables, over the largest of their class. They are drawn in logs, lest all vanish."""
+    largest[:] = -math.inf
+    for profile in range(len(weights)):
+        merged, shape = prior.class_of_profile[profile], max(shapes[profile], _LEAST_SHAPE)
+        weights[profile] = math.log(gamma(stream, shape + 1)) + math.log(uniform(stream)) / shape
+        largest[merged] = max(largest[merged], weights[profile])
+    for profile in range(len(weights)):
+        weights[profile] = math.exp(weights[profile] - largest[prior.class_of_profile[profile]])

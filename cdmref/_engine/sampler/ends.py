@@ -14,6 +14,7 @@ MIDDLE, MIDDLE_SD, GAP, GAP_SD = range(4)
 PRIOR_MEAN, PRIOR_SD, TYPICAL_SD, DEGREES = range(4)
 
 _WINDOW = 6.0  # of a slice step, in conditional standard deviations
+_DEEPEST = 30.0  # SDs below zero, beyond which that mass underflows
 _MOST_SHRINKS = 100
 
 
@@ -55,6 +56,8 @@ def _log_density(
     )
     density = -squares / (2 * spread * spread) - (n + prior[DEGREES]) * math.log(spread)
     if is_gap:  # gaps are positive, so their normal density is divided by its mass above zero
+        if mean < -_DEEPEST * spread:
+            return -math.inf
         density -= n * math.log(math.erfc(-mean / (spread * math.sqrt(2.0))))
     return density - ((mean - prior[PRIOR_MEAN]) / prior[PRIOR_SD]) ** 2 / 2
 

@@ -14,8 +14,6 @@ from cdmref._engine.sampler.slicing import slice_each
 from cdmref._engine.sampler.variates import Stream, accepts, uniform
 from cdmref.arrays import RIGHT, WRONG, Floats, Indices
 
-# A proposal costs the cube of its coordinates. With more than these it is made that much rarer.
-_CHEAP_SIZE = 32
 _WELL_PROPOSED = 8  # with more coordinates, slice steps do most of the moving
 _SWEEPS_PER_SLICE = 8
 _REFLECTED = 0.75  # of the moves within a model; the others draw afresh
@@ -74,7 +72,7 @@ def draw_items(
     for index in range(len(items.items)):
         item, model = items.items[index], state.models[index]
         space.tallies[model] -= item["n_candidates"] > 1
-        slicing = (sweep + index) % _SWEEPS_PER_SLICE == 0
+        slicing = sweep == 1 or (sweep + index) % _SWEEPS_PER_SLICE == 0
         model = _move_item(forms, items, item, model, state, space, stream, counts, tables, slicing)
         space.tallies[model] += item["n_candidates"] > 1
         state.models[index] = model
@@ -108,9 +106,6 @@ def _move_item(
         forms.headers[item["first_candidate"] + model],
         forms.headers[item["first_candidate"] + other],
     )
-    size = max(header["size"], rival["size"])
-    if size > _CHEAP_SIZE and uniform(stream) > (_CHEAP_SIZE / size) ** 3:
-        other = model
     is_large, population, weight = header["size"] > _WELL_PROPOSED, state.population, 0.0
     for number in range(item["first_block"], item["end_block"]):
         places = _places(items, number)

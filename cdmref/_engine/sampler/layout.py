@@ -19,6 +19,7 @@ type Records = NDArray[np.void]
 type Record = np.void
 
 N_ENDS = 2
+MOST_TIED = 32  # a saturated candidate with more coordinates needs no whitening
 
 
 def _record(whole: str, real: str = "") -> np.dtype:

@@ -130,7 +130,7 @@ def _draw_stretch(
             loglik += weight * math.log(likelihood)
         else:
             product *= likelihood
-        if product < _SAFE_PRODUCT:
+        if not _SAFE_PRODUCT < product < 1 / _SAFE_PRODUCT:
             loglik, product = loglik + math.log(product), 1.0
     for row in range(len(joint)):
         chances, left = joint[row], copies[row] - 1

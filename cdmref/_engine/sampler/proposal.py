@@ -23,7 +23,7 @@ from cdmref._engine.sampler.blocks import (
     times,
 )
 from cdmref._engine.sampler.ends import GAP, GAP_SD, MIDDLE, MIDDLE_SD
-from cdmref._engine.sampler.layout import N_ENDS, Candidates, Record
+from cdmref._engine.sampler.layout import MOST_TIED, N_ENDS, Candidates, Record
 from cdmref.arrays import RIGHT, WRONG, Floats
 
 _SCALE = 0.58  # of the logistic distribution that is nearest to the standard normal
@@ -110,23 +110,27 @@ def _expand(
         _add_population(link, low, high, lower, upper, population, system)
     # A stick's spread is in proportion to the distance between the ends.
     narrowness = 1 / ((upper - lower) ** 2 + (_LEAST_GAP / logit_slope(link, 0.5)) ** 2)
-    for last in range(size - 1, 0, -1):
-        own, is_stick = system[last], header["is_shaped"] > 0 and last >= N_ENDS
-        whitening = forms.whitening[header["first_whitening"] + last * size * is_stick :]
-        diagonal = whitening[last] * narrowness if is_stick else 0.0
-        pivot = 1 / (own[last] + diagonal * whitening[last * is_stick])
-        for first in range(last):
-            into = system[first]
-            if is_stick:
-                factor = (own[first] + diagonal * whitening[first]) * pivot
-                of_prior = narrowness * whitening[first] - factor * diagonal
-                for second in range(first + 1):
-                    into[second] += of_prior * whitening[second] - factor * own[second]
-            else:
-                factor = own[first] * pivot
-                for second in range(first + 1):
-                    into[second] -= factor * own[second]
-            into[-1] -= factor * own[-1]
+    # The data do not tie a saturated item's coordinates, so a large one is spared the cubic cost.
+    n_tied = N_ENDS if header["n_rows"] == size > MOST_TIED else size
+    for last in range(n_tied - 1, 0, -1):
+        if header["is_shaped"] and last >= N_ENDS:
+            prior = forms.whitening[header["first_whitening"] + last * size :]
+            _integrate_out(system, last, prior, narrowness)
+        else:
+            _integrate_out(system, last, system[last], 0.0)
+
+
+@inlined
+def _integrate_out(system: Floats, last: int, prior: Floats, precision: float) -> None:
+    """One step of Gaussian elimination, as if precision x prior prior' were added to the system."""
+    row, diagonal = system[last], precision * prior[last]
+    pivot = 1 / (row[last] + diagonal * prior[last])
+    for first in range(last):
+        into, factor = system[first], (row[first] + diagonal * prior[first]) * pivot
+        of_prior = precision * prior[first] - factor * diagonal
+        for second in range(first + 1):
+            into[second] += of_prior * prior[second] - factor * row[second]
+        into[-1] -= factor * row[-1]
 
 
 @inlined

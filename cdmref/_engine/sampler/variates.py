@@ -50,6 +50,8 @@ def normal(stream: Stream) -> float:
 @subroutine
 def gamma(stream: Stream, shape: float) -> float:
     """With a scale of one (Marsaglia and Tsang, 2000). Under a tiny shape it may round to zero."""
+    if math.isnan(shape):
+        return shape
     factor = 1.0
     if shape < 1.0:
         factor, shape = math.exp(math.log(uniform(stream)) / shape), shape + 1.0
