@@ -72,7 +72,8 @@ def standard_errors(
     Parameters
     ----------
     fit
-        Any fit with its data. The curvature of a prior or penalty is added to the information.
+        Any fit with its data; a Gibbs fit's draws need none. The curvature of a prior or penalty
+        is added to the information.
     information
         ``"observed"``; ``"outer"``, the outer product of the scores; ``"incomplete"``, that without
         the class proportions; ``"itemwise"``, that for each item alone; ``"sandwich"``; or
@@ -107,8 +108,9 @@ def standard_errors(
     >>> standard_errors(fit).loc[("E2", "1"), ["estimate", "se"]].astype(float).round(3).tolist()
     [0.905, 0.01]
     """
-    require_fit(fit)
     source, level = read_source(information), share("level", level)
+    if not (isinstance(fit, Fit) and fit.posterior is not None and source is Source.AUTO):
+        require_fit(fit)
     describe = choose("kind of estimate", of, _QUANTITIES)
     if link is not None and describe is not _effects:
         raise InputError('link applies to of="effects" only.')

@@ -102,6 +102,16 @@ def test_a_named_information_is_taken_at_the_mode(mixed, dina, information):
     assert ours.attrs == {"information": information, "method": "BMM"}
 
 
+def test_draws_need_no_data(dina, tmp_path):
+    dina.save(tmp_path / "fit.json")
+    loaded = cdmref.load(tmp_path / "fit.json")
+    for of in KINDS:
+        tables = (cdmref.standard_errors(each, of=of) for each in (loaded, dina))
+        pd.testing.assert_frame_equal(*tables)
+    with pytest.raises(cdmref.InputError, match="without its responses"):
+        cdmref.standard_errors(loaded, "observed")
+
+
 def test_the_mode_keeps_a_given_prior(mixed):
     prior = cdmref.Prior(none=(5, 17), classes=2)
     assert posterior_mode(sampled(mixed, model="DINA", prior=prior)).prior == prior
