@@ -118,7 +118,7 @@ GROUPS = {"groups": np.arange(N) % 2, "free_items": ["I2", "I7"]}
     ],
 )
 def test_against_the_differences_of_the_objective(answers, options):
-    fit = cdmref.fit(answers, Q, **{"method": "EM", **options}, method="BMM", starts=1)
+    fit = cdmref.fit(answers, Q, **{"method": "EM", **options}, starts=1)
     table, expected = cdmref.standard_errors(fit, "observed"), errors_by_differences(fit)
     assert table["note"].tolist() == np.where(expected > 0, "", "fixed").tolist()
     np.testing.assert_allclose(table["se"].fillna(0), expected, rtol=1e-3)
