@@ -12,6 +12,7 @@ from cdmref._engine.sampler.variates import new_stream
 from cdmref._engine.structure import structure_space
 from cdmref.arrays import Floats
 from cdmref.data.responses import Responses
+from cdmref.data.subsets import only
 from cdmref.estimation.coverage import effective_sizes
 from cdmref.estimation.e_step import answers_of, lookups_per_update
 from cdmref.estimation.solution import Start
@@ -41,6 +42,9 @@ def target_of(sampled: SampledModel, data: Responses) -> state.Target:
     if data.sampling_weights is not None:
         sizes = np.add.reduceat(weights, data.group_starts[:-1])
         each *= (effective_sizes(data) / sizes)[data.group_of_pattern]
+    if not copies.all():  # a blank row must not change a chain's path
+        counted = copies.nonzero()[0]
+        data, copies, each = only(data, counted, weights), copies[counted], each[counted]
     return state.Target(
         model.classes,
         answers_of(data)._replace(weights=copies * each),

@@ -128,8 +128,8 @@ class Rounds:
         step = min(math.ceil((n_draws - early + more) / most_draws(self._method)), more)
         self._thinning *= step
         still_kept = np.arange(n_draws - 1, early - 1, -step)[::-1]
-        pairs = zip(kept, self._advance(more // step, self._thinning), strict=True)
-        return Kept._make(np.concatenate([old[:, still_kept], new], axis=1) for old, new in pairs)
+        later = self._advance(more // step, self._thinning)
+        return Kept._make(map(lambda old, new: np.hstack([old[:, still_kept], new]), kept, later))
 
     def _rescue_stragglers(self, logliks: Floats) -> bool:
         """Move chains out of local modes that hold next to none of the posterior."""

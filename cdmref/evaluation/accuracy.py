@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from cdmref.arrays import Codes, Flags, Floats, Integers
+from cdmref.data.subsets import only
 from cdmref.errors import choose, whole_number
 from cdmref.estimation.cautions import unsupported
 from cdmref.estimation.classification import RULES, Beliefs
@@ -23,7 +24,6 @@ from cdmref.evaluation.kernels import add_rows
 from cdmref.evaluation.redrawing import check_size, redraw
 from cdmref.evaluation.result import Evaluation
 from cdmref.inference.refitting import require_fit
-from cdmref.inference.subsets import only
 from cdmref.model.profiles import bit_numbers
 from cdmref.model.tables import Tables
 from cdmref.parallel import Threads, one_blas_thread

@@ -21,12 +21,12 @@ from functools import cached_property
 import numpy as np
 
 from cdmref.arrays import MISSING, RIGHT, Floats, Integers
+from cdmref.data.subsets import by_booklet, only
 from cdmref.estimation.classification import posteriors
 from cdmref.estimation.result import Fit
 from cdmref.evaluation.algebra import inner_products
 from cdmref.evaluation.by_profile import ratio
 from cdmref.inference.parts import sum_in_parts
-from cdmref.inference.subsets import by_booklet, only
 from cdmref.parallel import Threads
 
 _POSTERIORS_AT_ONCE, _FEWEST_PATTERNS, _MOST_PATTERNS = 2**20, 16, 512

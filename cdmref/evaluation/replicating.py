@@ -19,11 +19,11 @@ from scipy import special
 
 from cdmref.arrays import MISSING, RIGHT, Flags, Floats, Integers
 from cdmref.data.responses import Responses, people_in_rows
+from cdmref.data.subsets import only
 from cdmref.estimation.classification import posteriors
 from cdmref.estimation.result import Fit
 from cdmref.evaluation.by_profile import ratio
 from cdmref.inference.products import tiles
-from cdmref.inference.subsets import only
 from cdmref.model.distributions import draw_profiles
 from cdmref.model.model import Model
 from cdmref.model.tables import Tables

@@ -4,8 +4,8 @@ import numpy as np
 
 from cdmref.arrays import MISSING, Codes, Integers
 from cdmref.data.responses import Responses
+from cdmref.data.subsets import only
 from cdmref.estimation.classification import posteriors
-from cdmref.inference.subsets import only
 from cdmref.model.model import Model
 from cdmref.model.tables import Tables
 from cdmref.parallel import stop_if_cancelled

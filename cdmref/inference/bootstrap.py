@@ -6,13 +6,13 @@ from itertools import pairwise
 import numpy as np
 
 from cdmref.data.responses import scaled_within
+from cdmref.data.subsets import kinds_of_people, only
 from cdmref.errors import whole_number
 from cdmref.estimation.estimator import MOST_UPDATES, Algorithm
 from cdmref.estimation.fitter import Fitter, each_run
 from cdmref.estimation.result import Fit
 from cdmref.estimation.solution import Start
 from cdmref.inference.refitting import posterior_mode
-from cdmref.inference.subsets import kinds_of_people, only
 from cdmref.model.tables import Params
 from cdmref.parallel import Threads
 from cdmref.progress import Progress

@@ -9,12 +9,12 @@ import pandas as pd
 
 from cdmref.arrays import Floats
 from cdmref.data.responses import Responses
+from cdmref.data.subsets import Kinds, kinds_of_people
 from cdmref.errors import InputError
 from cdmref.estimation.coverage import effective_sizes
 from cdmref.estimation.pointwise import log_likelihoods
 from cdmref.estimation.result import Fit
 from cdmref.inference.refitting import require_fit
-from cdmref.inference.subsets import Kinds, kinds_of_people
 from cdmref.progress import Progress
 from cdmref.tables import Display, Result, counted
 

@@ -7,13 +7,13 @@ from scipy import sparse
 
 from cdmref.arrays import Floats
 from cdmref.data.responses import Responses
+from cdmref.data.subsets import only
 from cdmref.errors import InputError
 from cdmref.estimation.e_step import Enumerate
 from cdmref.estimation.result import Fit
 from cdmref.inference.free_parameters import FreeParameters
 from cdmref.inference.penalty import Penalty
 from cdmref.inference.products import Matrix, dense
-from cdmref.inference.subsets import only
 from cdmref.inference.sums import Summation, Sums
 from cdmref.model.tables import Counts
 

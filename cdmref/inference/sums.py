@@ -16,12 +16,12 @@ import numpy as np
 from cdmref._engine.lanes import LANES
 from cdmref.arrays import MISSING, RIGHT, WRONG, Codes, Floats, Indices, Integers
 from cdmref.data.responses import Responses
+from cdmref.data.subsets import by_booklet, only
 from cdmref.estimation.classification import posteriors
 from cdmref.inference.free_parameters import FreeParameters
 from cdmref.inference.kernels import scores as kernels
 from cdmref.inference.parts import sum_in_parts
 from cdmref.inference.products import Matrix, from_blocks, tiles
-from cdmref.inference.subsets import by_booklet, only
 from cdmref.model.model import Model
 from cdmref.parallel import Threads, one_blas_thread, stop_if_cancelled
 

@@ -246,3 +246,11 @@ def test_an_item_on_eight_attributes_moves_between_all_models():
     assert (np.diff(is_saturated, axis=1).sum(axis=1) > 10).all()
     (mean,), (error,) = means_and_errors(is_saturated)
     assert abs(mean - 1 / 6) < 5 * error
+
+
+def test_a_blank_row_changes_no_draw(responses, q):
+    plain, padded = (
+        cdm.fit(rows, q, method=QUICK)
+        for rows in (responses[:60], responses[:60].reindex(range(61)))
+    )
+    assert np.array_equal(plain.posterior.right, padded.posterior.right)

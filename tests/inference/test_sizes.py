@@ -8,10 +8,10 @@ import pytest
 
 import cdmref
 from cdmref.arrays import MISSING
+from cdmref.data.subsets import by_booklet
 from cdmref.inference import products, sums
 from cdmref.inference.covariance import Inversion, Source
 from cdmref.inference.information import Information
-from cdmref.inference.subsets import by_booklet
 
 
 @pytest.fixture

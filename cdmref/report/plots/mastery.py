@@ -11,11 +11,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patheffects import AbstractPathEffect, withStroke
 
+from cdmref.data.subsets import only
 from cdmref.errors import InputError, listing, whole_number
 from cdmref.estimation.classification import EVEN_ODDS
 from cdmref.estimation.result import Fit
 from cdmref.estimation.summary import share_text, side_by_side
-from cdmref.inference.subsets import only
 from cdmref.io.reading import Table
 from cdmref.report.plots import chains, style
 from cdmref.tables import counted
