@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from scipy.linalg import null_space
 
 from .arrays import Indices, Tensor
 from .coordinates import constrain
@@ -24,6 +23,8 @@ from .shapes import Additive, Ordered, Shape, between
 
 # Combinations x response patterns x profiles. This many take a few minutes to sample.
 MOST_SUMMED = 2**18
+_LEAST_PROPORTION = 1e-100
+_SMALL_SHAPE = 0.15  # a longer stretch would end in a wall, at which trajectories diverge
 
 
 class _Slot(NamedTuple):
@@ -213,7 +214,8 @@ def _around_centre(problem: Problem, prior: LearntPrior) -> Tensor:
     """Group x profile.
 
     The coordinates are taken from the centre, and scaled, as far as the size outweighs the people.
-    Otherwise a large size would make a funnel.
+    Otherwise a large size would make a funnel. The logarithm of an all but empty class has a tail
+    as long as the reciprocal of its shape, so there they are stretched.
     """
     design, terms = problem.design, centre_terms(problem.design)
     n_groups, n_profiles = design.n_groups, len(design.profiles)
@@ -228,15 +230,19 @@ def _around_centre(problem: Problem, prior: LearntPrior) -> Tensor:
         parts.append(middle + scale * standard[:, part])
     centre = pm.Deterministic("centre", pt.concatenate(parts, axis=1))
     pm.Deterministic("size", size[:, 0])
-    logits, width = pt.dot(centre, terms), pt.sqrt(n_profiles / (size + people))
-    contrasts = pm.Flat("class_coordinates", shape=(n_groups, n_profiles - 1))
-    departures = width * pt.dot(contrasts, null_space(np.ones((1, n_profiles))).T)
-    logs = pt.special.log_softmax(size / (size + people) * logits + departures, axis=1)
-    shapes = size * pt.special.softmax(logits, axis=1)
-    # The softmax's Jacobian is the product of the proportions.
+    log_centre, worth = pt.special.log_softmax(pt.dot(centre, terms), axis=1), size + people
+    shapes, width = size * pt.exp(log_centre), pt.sqrt(n_profiles / worth)
+    free = pm.Flat("class_coordinates", shape=(n_groups, n_profiles))
+    plain = (size * log_centre - people * np.log(n_profiles)) / worth + width * free
+    emptiness, stretch = -pt.log(worth) - plain, 1 / (shapes + _SMALL_SHAPE)
+    weights = plain - stretch * pt.softplus(emptiness)
+    density += (pt.log(width) + pt.log1p(stretch * pt.sigmoid(emptiness))).sum()
+    # The softmax's Jacobian is the product of the proportions. Its total may have any density.
+    logs = pt.special.log_softmax(weights, axis=1)
     density += (shapes * logs - pt.gammaln(shapes)).sum() + pt.gammaln(size).sum()
-    pm.Potential("class_prior", density + (n_profiles - 1) * pt.log(width).sum())
-    return pt.exp(logs)
+    total = pt.logsumexp(weights, axis=1, keepdims=True)
+    pm.Potential("class_prior", density + pm.logp(pm.Normal.dist(0, worth**-0.5), total).sum())
+    return pt.exp(logs) + _LEAST_PROPORTION
 
 
 def _by_combination(

@@ -91,7 +91,7 @@ class LearntPrior:
 
 def centre_terms(design: Design) -> Floats:
     """Term x profile of the Dirichlet's centre: each attribute, and then all pairs."""
-    states = design.mastery.T - 0.5
+    states: Floats = design.mastery.T.astype(float) - 0.5
     if len(states) == 1:
         return states
     pairs = sum(one * other for one, other in combinations(states, 2))
@@ -160,12 +160,9 @@ def _shapes(item: Item, block: Block, prior: LearntPrior) -> tuple[Shape, ...] |
     form, model, matrix = item.form, item.form.model, block.matrix
     if model.shared or len(block.held):
         return ()
-    top, has_intercept = form.latent_group_of_pattern[-1], True
-    if not block.saturated:
-        has_intercept = (
-            abs(matrix @ np.linalg.lstsq(matrix, matrix[:, 0] ** 0)[0] - 1).max() < _ZERO
-        )
-    if not has_intercept or top == 0:
+    top, ones = form.latent_group_of_pattern[-1], np.ones(len(matrix))
+    nearest = ones if block.saturated else matrix @ np.linalg.lstsq(matrix, ones)[0]
+    if top == 0 or abs(nearest - 1).max() > _ZERO:  # it has no ends, or no intercept
         return ()
     if matrix.shape[1] == 2:  # the ends settle the rest
         rises = (matrix - matrix[0]) @ (matrix[top] - matrix[0])

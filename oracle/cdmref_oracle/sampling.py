@@ -106,7 +106,8 @@ def _labelled_learnt(
     odds = raw["log_odds"].values if "log_odds" in raw else values[..., :1]
     chosen = (odds + rng.gumbel(size=odds.shape)).argmax(axis=-1)
     values = np.take_along_axis(values, places_of(problem, learnt)[chosen], axis=-1)
-    found, coords = reported(design, values, raw["proportions"].values), {}
+    found = reported(design, values, raw["proportions"].values)
+    coords: dict[str, list[Any]] = {}
     groups, rows = (["group"], slice(None)) if design.group_labels else ([], 0)
     if averaged := divide(design, learnt).averaged:
         models = combinations_of(problem, learnt)[chosen, :, None] == range(len(learnt.models))

@@ -235,7 +235,7 @@ class Sweep:
             )
             after = np.empty_like(before)
             for number, shape in enumerate(each.shapes):
-                low, high = np.hsplit(before[np.ix_(models[:, place] == number, each.ends)], 2)
+                low, high = np.hsplit(before[models[:, place] == number][:, each.ends], 2)
                 fractions = shape.draw(len(low), self.rng)
                 after[models[:, place] == number] = between(shape.link, low, high, fractions)
             gain += self.log_likelihood(after, counts) - self.log_likelihood(before, counts)
@@ -243,7 +243,7 @@ class Sweep:
         taken = gain > -self.rng.exponential(size=size)
         states.models[taken] = models[taken]
         for block, after in zip(each.blocks, tried, strict=True):
-            states.probabilities[np.ix_(taken, block.latent_groups)] = after[taken]
+            states.probabilities[np.ix_(taken.nonzero()[0], block.latent_groups)] = after[taken]
 
     def log_model(self, models: Indices, place: int) -> Floats:
         """Of one item's model, given the others'."""

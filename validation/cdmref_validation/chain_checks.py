@@ -23,6 +23,7 @@ _SWEPT_ENTRIES, _ENTRIES_PER_LATENT_GROUP = 40_000_000, 150
 _FEWEST_SWEPT, _MOST_SWEPT, _MOST_SWEEPS = 120, 2000, 4
 _RECOMPUTED_DRAWS, _RECOMPUTED_ENTRIES = 20, 2_000_000
 _STRAY_BY, _STRAY_SDS = 20.0, 7.0
+_ROUNDING = 2.0**-24
 _SINGLE = "The draws are kept in single precision, which is good to about 1e-7."
 
 
@@ -69,11 +70,13 @@ def _diagnostics(chains: Chains) -> Measurement | None:
     if chains.fit is None:
         return None
     exact, reported = _convergence(chains), chains.fit.diagnostics
+    assert reported.r_hat is not None
+    assert reported.effective_size is not None
     pairs = {
         "R-hat": (1 / reported.r_hat, 1 / max(exact["r_hat"].max(), 1.0)),  # it may be infinite
         "effective size": (reported.effective_size, min(exact["size"].min(), len(chains.states))),
     }
-    return _largest(pd.Series({name: relative_difference(*pair) for name, pair in pairs.items()}))
+    return _largest(pd.Series([relative_difference(*pair) for pair in pairs.values()], list(pairs)))
 
 
 def _feasible(chains: Chains) -> Measurement:
@@ -107,16 +110,14 @@ def _logliks(chains: Chains) -> Measurement | None:
     if (fit := chains.fit) is None or fit.posterior is None:
         return None
     draws, reported = chains.spaced(_RECOMPUTED_DRAWS), fit.posterior.loglik.ravel()
-    exact = chains.log_likelihoods(chains.states.take(draws))
-    gaps = dict(
-        zip(
-            map("draw {}".format, draws),
-            map(relative_difference, reported[draws], exact),
-            strict=True,
-        )
-    )
+    states = chains.states.take(draws)
+    exact = chains.log_likelihoods(states)
+    # Near 1, rounding is much of the chance of a wrong answer. What it can change is allowed for.
+    lowered = replace(states, probabilities=states.probabilities * (1 - _ROUNDING))
+    excess = abs(reported[draws] - exact) - abs(chains.log_likelihoods(lowered) - exact)
+    gaps = pd.Series(excess.clip(0) / abs(exact).clip(1), draws).add_prefix("draw ")
     gaps["their mean, the objective"] = relative_difference(fit.objective, reported.mean())
-    return _largest(pd.Series(gaps))
+    return _largest(gaps)
 
 
 def _loglik(chains: Chains) -> float | None:
@@ -258,7 +259,7 @@ CHAIN_CHECKS: tuple[Check[Chains], ...] = (
         "The log-likelihoods that are kept with the draws are the oracle's, and the objective is "
         "their mean: the largest relative difference.",
         1e-5,
-        _SINGLE + " The logarithm of a chance near zero magnifies that.",
+        _SINGLE,
         _logliks,
     ),
     Check(

@@ -48,7 +48,8 @@ class Chains:
         cells = design.read_patterns(model.labels.by_pattern(model.latent_of_pattern, "place"))
         profiles = model.labels.profile_names.get_indexer(design.profiles)
         division, by_item = divide(design, learnt), fit.model_probabilities
-        items = [each.item.name for each in division.averaged]
+        averaged = pd.Index([] if by_item is None else by_item.index)
+        items = averaged.get_indexer(pd.Index([each.item.name for each in division.averaged]))
         has_centre = learnt is not None and problem.structure == "saturated"
         terms = flat(drawn.structure)
         if problem.structure != "saturated":
@@ -62,9 +63,7 @@ class Chains:
             terms,
             flat(drawn.population)[:, : None if division.learnt else 0],
             flat(drawn.sizes)[:, : None if has_centre else 0],
-            flat(drawn.models)[
-                :, [] if by_item is None else by_item.index.get_indexer(items)
-            ].astype(int),
+            flat(drawn.models)[:, items].astype(int),
         )
         return cls(problem, learnt, states, len(drawn.loglik), fit, seed)
 
@@ -73,7 +72,7 @@ class Chains:
         cls, trace: "DataTree", problem: oracle.Problem, learnt: oracle.LearntPrior | None
     ) -> Self:
         """Restate PyMC's draws. A structure's parameters are left out."""
-        drawn, design = trace["posterior"], problem.design
+        drawn, design = trace["posterior"].to_dataset(), problem.design
         size = drawn.sizes["chain"] * drawn.sizes["draw"]
 
         def flat(name: str, *shape: int) -> Floats:

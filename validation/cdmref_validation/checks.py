@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import asdict, dataclass, fields
-from typing import cast
+from typing import Any, cast
 
 import pandas as pd
 
@@ -128,7 +128,7 @@ def number(value: float) -> str:
     return f"{value:.1e}".replace(".0e", "e").replace("e-0", "e-")
 
 
-def readable[Subject](table: pd.DataFrame, checks: Iterable[Check[Subject]]) -> pd.DataFrame:
+def readable(table: pd.DataFrame, checks: Iterable[Check[Any]]) -> pd.DataFrame:
     """A table of results with its numbers as text, and the side of each limit."""
     sides = {check.name: ">=" if check.at_least else "<=" for check in checks}
     rows = zip(table.index.get_level_values("check"), table["limit"], strict=True)

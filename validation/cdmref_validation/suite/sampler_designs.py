@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 import cdmref
-from cdmref_validation.suite.groups.extensions import COUNTING, Exchangeable
 from cdmref_validation.suite.scenarios import q_matrix
+from cdmref_validation.suite.users_parts import COUNTING, Exchangeable
 
 _SINGLES = "100 010 001 100 010 001"
 _MIXED_Q = q_matrix(f"{_SINGLES} 110 111 101 011 110 101 111")
@@ -40,13 +40,15 @@ class Design:
     errors: tuple[float, float] = (0.1, 0.25)
     # The first rows' frequencies. Far larger ones make classes of their own, and so several modes.
     largest: tuple[int, ...] = (6,)
+    # Correlated attributes may all but empty a class, on which PyMC's draws often do not qualify.
+    distribution: str = "mvnormal"
 
     def responses(self, rng: np.random.Generator) -> pd.DataFrame:
         """From G-DINA items, whatever is fitted."""
         hierarchy = self.options.get("hierarchy")
         rates = self.errors, self.errors
         drawn = cdmref.simulate(
-            self.q, self.n, "GDINA", *rates, "mvnormal", rng, hierarchy=hierarchy
+            self.q, self.n, "GDINA", *rates, self.distribution, rng, hierarchy=hierarchy
         )
         return self.with_missing(drawn.responses, rng)
 
@@ -69,7 +71,7 @@ class Design:
 
 
 DESIGNS = {
-    "small": Design(_SMALL_Q, 60, {"model": _SMALL}, ("missing",)),
+    "small": Design(_SMALL_Q, 60, {"model": _SMALL}, ("missing",), distribution="uniform"),
     "mixed": Design(_MIXED_Q, 70, {"model": _MIXED}, ("missing", "frequencies")),
     "weights": Design(_SMALL_Q, 200, {"model": _SMALL}, ("sampling_weights",)),
     "groups": Design(
@@ -88,7 +90,9 @@ DESIGNS = {
         },
     ),
     # Q is incomplete, so some profiles answer alike.
-    "merged": Design(q_matrix("100 100 110 110 101 011 011 111"), 120, {"model": "DINA"}),
+    "merged": Design(
+        q_matrix("100 100 110 110 101 011 011 111"), 120, {"model": "DINA"}, distribution="uniform"
+    ),
     **{
         name: Design(q_matrix(f"{_SINGLES} 110 011"), 100, {"model": "DINO", "structure": name})
         for name in ("independent", "loglinear", "higher-order")

@@ -77,7 +77,7 @@ def _cases(trial: Trial) -> Cases[Ranks]:
     return {trial.condition["posterior"]: lambda: _calibrate(trial)}
 
 
-UNIFORM_RANKS = Check(
+UNIFORM_RANKS = Check[Ranks](
     "uniform ranks",
     "The sampler draws from the posterior: the ranks of the true parameters and log-likelihood "
     "among its draws are neither shifted nor too narrow or wide. The value is the smallest p, with "

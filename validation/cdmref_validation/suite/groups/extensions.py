@@ -2,38 +2,17 @@
 
 from functools import partial
 from itertools import product
-from typing import Any
 
-import numpy as np
 import pandas as pd
 
 import cdmref
-from cdmref_oracle.arrays import Floats, Indices
 from cdmref_validation.candidate import Candidate
 from cdmref_validation.certificate import CERTIFICATE_CHECKS
 from cdmref_validation.suite.group import Cases, Group, Trial
 from cdmref_validation.suite.groups.structures import fitted
 from cdmref_validation.suite.scenarios import by_method, scenario, simulated
+from cdmref_validation.suite.users_parts import COUNTING, Exchangeable
 
-
-def _by_count(patterns: Indices) -> Floats:
-    return np.column_stack([np.ones(len(patterns)), patterns.sum(axis=1)])
-
-
-class Exchangeable(cdmref.Structure):
-    """Profiles with equally many attributes are equally common."""
-
-    name = "exchangeable"
-
-    def terms(self, attributes: Any) -> list[str]:
-        return ["count", "square"]
-
-    def log_weights(self, parameters: Floats, profiles: Floats) -> Floats:
-        count = profiles.sum(axis=1)
-        return parameters[0] * count + parameters[1] * count**2
-
-
-COUNTING = cdmref.ItemModel("counting", _by_count, "logit")
 _MODELS = {"counting": COUNTING}
 _STRUCTURES = {"exchangeable": Exchangeable()}
 # One item that is known, one of which half is, and one pattern of an item on two attributes.

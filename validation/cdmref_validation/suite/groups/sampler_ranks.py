@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -26,10 +27,12 @@ def ranks(
     """Draw truths from the oracle's prior, and rank each among the draws of a fit."""
     rng, is_grouped = np.random.default_rng(seed), "groups" in design.people
     design = replace(design, n=_PEOPLE * (1 + is_grouped))
-    options = design.keywords(rng) | {"prior": prior, "frequencies": None}
+    options: dict[str, Any] = design.keywords(rng) | {"prior": prior, "frequencies": None}
 
-    def chains_of(responses: pd.DataFrame, **changes: object) -> Chains:
-        settings = options | {"seed": int(rng.integers(2**31)), "method": method} | changes
+    def chains_of(responses: pd.DataFrame, **changes: Any) -> Chains:
+        settings: dict[str, Any] = (
+            options | {"seed": int(rng.integers(2**31)), "method": method} | changes
+        )
         return Chains.of(cdmref.fit(responses, design.q, **settings))
 
     stated, rows = chains_of(design.responses(rng), max_iter=1), []

@@ -29,11 +29,12 @@ from cdmref_validation.suite.scenarios import q_matrix
 _CHAINS, _SWEEPS = 2000, 10
 _METHOD = cdmref.Gibbs(effective_size=800)
 _WIDE_Q = q_matrix("100 010 001 110 111 111 111 111")
+_SMALL = replace(DESIGNS["small"], distribution="mvnormal")
 # Few people, so that a mistake in the prior shows; and poor items, whose gaps are near the cut.
 SETTINGS = {
     "learnt": Design(_WIDE_Q, 25, {}, ("missing",)),
     "poor items": Design(q_matrix("1 1 1 1 1 1"), 200, errors=(0.45, 0.5)),
-    "fixed": replace(DESIGNS["small"], n=30, options={"prior": cdmref.Prior()}),
+    "fixed": replace(_SMALL, n=30, options={"prior": cdmref.Prior()}),
     "frequencies": replace(
         DESIGNS["small"], people=("frequencies",), errors=(0.2, 0.35), largest=(12, 40)
     ),
