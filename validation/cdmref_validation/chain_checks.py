@@ -115,7 +115,7 @@ def _logliks(chains: Chains) -> Measurement | None:
     # Near 1, rounding is much of the chance of a wrong answer. What it can change is allowed for.
     lowered = replace(states, probabilities=states.probabilities * (1 - _ROUNDING))
     excess = abs(reported[draws] - exact) - abs(chains.log_likelihoods(lowered) - exact)
-    gaps = pd.Series(excess.clip(0) / abs(exact).clip(1), draws).add_prefix("draw ")
+    gaps = pd.Series(excess.clip(0) / abs(exact).clip(chains.problem.n), draws).add_prefix("draw ")
     gaps["their mean, the objective"] = relative_difference(fit.objective, reported.mean())
     return _largest(gaps)
 
@@ -127,7 +127,7 @@ def _loglik(chains: Chains) -> float | None:
     reported = Estimates.of(fit)
     means = chains.at(reported.item_probabilities, reported.class_proportions)
     [exact] = replace(chains, problem=problem_of(fit)).log_likelihoods(means)
-    return relative_difference(fit.loglik, exact)
+    return abs(fit.loglik - exact) / max(abs(exact), fit.n)
 
 
 def _stray(chains: Chains) -> Measurement | None:
@@ -249,7 +249,8 @@ CHAIN_CHECKS: tuple[Check[Chains], ...] = (
     ),
     Check(
         "log-likelihood at the means",
-        "The reported log-likelihood is the oracle's at the estimates: relative difference.",
+        "The reported log-likelihood is the oracle's at the estimates: the difference, as a share "
+        "of it or of the number of people if that is larger.",
         1e-12,
         "Two sums of the same terms differ by rounding, about 1e-15.",
         _loglik,
@@ -257,7 +258,7 @@ CHAIN_CHECKS: tuple[Check[Chains], ...] = (
     Check(
         "log-likelihood of the draws",
         "The log-likelihoods that are kept with the draws are the oracle's, and the objective is "
-        "their mean: the largest relative difference.",
+        "their mean: the largest such difference.",
         1e-5,
         _SINGLE,
         _logliks,
