@@ -202,9 +202,10 @@ _PAIR_TESTS = (
     *("log_odds", "log_odds_z", "log_odds_p", "log_odds_adjusted_p"),
 )
 _NO_SRMSR = Rule(lambda found: _untestable(found).all())
+_ONE_PERSON = Rule(lambda found: found.fit.n == 1, (None, "difference_se"))
 _OF_M2 = "m2", "p", "rmsea", "rmsea_interval"
 
-# By the function that returned a table, or by class and member.
+# By the function that returned a table, or by class and member. A column may have a further rule.
 RULES = {
     "Fit.aicc": Rule(_too_few_people, value=np.inf),
     "Shapes.beta": Rule(_held, None),
@@ -249,6 +250,8 @@ RULES = {
         name: Rule(_too_few_draws, ("r_hat", None), np.inf)
         for name in ("Diagnostics.mixing", "Diagnostics.r_hat", "Posterior.r_hat")
     },
+    "Loo.se": _ONE_PERSON,
+    "compare['difference_se']": _ONE_PERSON,
     "Loo.people": Rule(_not_counted, None),
     "ItemFit.pairs": Rule(_untestable, _PAIR_TESTS),
     "ItemFit.items": Rule(_unanswered, ("observed", "expected", "rmsd", "discrimination", "gdi")),

@@ -82,7 +82,8 @@ def _unexplained_cells(name: str, found: Found) -> Iterator[str]:
     else:
         return
     lacking = ~np.isfinite(values)
-    if lacking.any() and (rule := RULES.get(name)):
+    names = [name, *(f"{name}[{column!r}]" for column in columns)] if lacking.any() else []
+    for rule in filter(None, map(RULES.get, names)):
         stated = np.isclose(values, rule.value, equal_nan=True)
         rows = np.asarray(rule.rows(found), bool).reshape(-1, 1)
         lacking &= ~(stated & rows & [column in (rule.columns or columns) for column in columns])
