@@ -128,8 +128,9 @@ class Rounds:
         step = min(math.ceil((n_draws - early + more) / most_draws(self._method)), more)
         self._thinning *= step
         still_kept = np.arange(n_draws - 1, early - 1, -step)[::-1]
+        earlier: list[np.ndarray] = [each[:, still_kept] for each in kept]
         later = self._advance(more // step, self._thinning)
-        return Kept._make(map(lambda old, new: np.hstack([old[:, still_kept], new]), kept, later))
+        return Kept._make(np.hstack([old, later[place]]) for place, old in enumerate(earlier))
 
     def _rescue_stragglers(self, logliks: Floats) -> bool:
         """Move chains out of local modes that hold next to none of the posterior."""
