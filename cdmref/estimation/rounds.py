@@ -16,7 +16,7 @@ from cdmref.estimation.convergence import r_hat_and_size, watched
 from cdmref.estimation.coverage import Coverage
 from cdmref.estimation.gibbs import Gibbs
 from cdmref.estimation.posterior import Posterior
-from cdmref.parallel import Threads
+from cdmref.parallel import Threads, one_blas_thread
 from cdmref.progress import Progress
 
 _WARM_UP, _FIRST_ROUND, _FEWEST_DRAWS = 120, 200, 4
@@ -141,6 +141,7 @@ class Rounds:
             self._chains[straggler].move_to(self._chains[best])
         return bool(len(stragglers))
 
+    @one_blas_thread()
     def _begin_marginal_moves(self, gradients: np.ndarray) -> None:
         """The covariance of the gradients estimates the posterior's curvature.
 

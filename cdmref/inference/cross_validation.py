@@ -48,8 +48,9 @@ class Loo(Result):
 
     def summary(self) -> Display:
         """The figures, as text that a notebook shows as a table."""
+        error = "" if np.isnan(self.se) else f", with a standard error of {self.se:.1f}"
         figures = {
-            "elpd": f"{self.elpd:.1f}, with a standard error of {self.se:.1f}",
+            "elpd": f"{self.elpd:.1f}" + error,
             "Effective parameters": f"{self.effective_parameters:.1f}",
             "Pareto k": caution(self.n_unreliable, self.largest_k)
             or f"at most {self.largest_k:.2f} for everyone",
