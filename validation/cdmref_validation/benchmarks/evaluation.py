@@ -1,6 +1,7 @@
 """Workloads that evaluate a fit by EM. Only those that take responses include their fitting."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
@@ -42,7 +43,8 @@ def _largest_correlation(fit: cdmref.Fit) -> float:
 
 
 def _accuracy(fit: cdmref.Fit, **options: Any) -> float:
-    return cdmref.classification_accuracy(fit, "MAP", **options, progress=False).profile
+    """On a copy, as a fit remembers its run of the sampler."""
+    return cdmref.classification_accuracy(replace(fit), "MAP", **options, progress=False).profile
 
 
 # The kind of work, the call that it names, that call, and those of the peers.

@@ -29,13 +29,14 @@ from cdmref_validation.benchmarks.workload import Race, Sampled
 # People x items x profiles, beyond which a peer takes many minutes.
 _MOST_FOR_PYMC, _MOST_FOR_DINA = 10**6, 2.5 * 10**6
 # One chain each, so that a peer warms up only once: its draws, and its warm-up as a share of them.
-_PYMC_RUN, _DINA_RUN = (300, 0.5), (2500, 0.2)
+_PYMC_RUN, _DINA_RUN = (1000, 0.5), (2500, 0.2)
 _SEEDS = 3  # a least effective size is noisy, and cdmref's runs are short
+# dina works on one thread. Its BLAS's other threads only spin, and are not held against it.
 _DINA = """set.seed(1); began <- proc.time()
 chain <- dina::dina(X, Q, chain_length = {length})
 spent <- proc.time() - began
 writeBin(c(rbind(chain$GamS, 1 - chain$SigS, chain$PIs)), {path})
-spent[["user.self"]] + spent[["sys.self"]]"""
+min(spent[["user.self"]] + spent[["sys.self"]], spent[["elapsed"]])"""
 
 
 def races(cases: list[Case]) -> Iterator[Race]:
