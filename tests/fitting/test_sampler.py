@@ -254,3 +254,14 @@ def test_a_blank_row_changes_no_draw(responses, q):
         for rows in (responses[:60], responses[:60].reindex(range(61)))
     )
     assert np.array_equal(plain.posterior.right, padded.posterior.right)
+
+
+@pytest.mark.parametrize("n", [5000, 50_000])
+def test_every_chain_leaves_an_item_model_that_misfits(n):
+    """All start additive. Were they all stuck there, R-hat could not tell."""
+    q = np.array([[1, 0, 0], [0, 1, 0], [0, 0, 1]] * 3 + [[1, 1, 0], [0, 1, 1], [1, 1, 1]] * 2)
+    data = cdm.simulate(q, n, ["DINA"] * 12 + ["DINO"] * 3, guess=0.1, slip=0.15)
+    with warnings.catch_warnings(action="ignore", category=cdm.FitWarning):
+        fit = cdm.fit(data.responses, q, method=cdm.Gibbs(8, 20, 1.5), max_iter=250)
+    errors = fit.posterior.right.mean(axis=1) - data.parameters.item_probabilities.to_numpy()
+    assert abs(errors).max() < 0.1

@@ -219,14 +219,19 @@ def _propose(
     stream: Stream,
     counts: Floats,
 ) -> float:
-    """An item's log weight under another model (Green, 1995). The ends keep their quantiles."""
+    """An item's log weight under another model (Green, 1995).
+
+    Half the time the ends keep their quantiles, which makes a jump likelier. They must not always:
+    a model that misfits lies far out in its own proposal, and could then never be left.
+    """
+    n_kept = N_ENDS if uniform(stream) < 0.5 else 0
     weight, shares = 0.0, space.block.shares
     for number in range(item["first_block"], item["end_block"]):
         places = _places(items, number)
         blocks.gather(forms, rival, items.latent_groups[places], counts, space.block)
         proposal.prepare(forms, rival, population, space.typical, space.block, False)
         for index in range(np.int64(rival["size"])):
-            shares[index] = space.shares[number, index] if index < N_ENDS else uniform(stream)
+            shares[index] = space.shares[number, index] if index < n_kept else uniform(stream)
         weight += proposal.walk(
             forms, rival, population, space.block, space.coordinates[places], True
         )
