@@ -4,7 +4,7 @@ PYTHON ?= $(shell for each in python3 python3.12 python3.13 python; do \
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: install validate test lint benchmark
+.PHONY: install compile validate test lint benchmark
 
 install: $(INSTALLED)
 
@@ -19,8 +19,11 @@ $(INSTALLED): pyproject.toml
 validate: $(INSTALLED)
 	$(BIN)/cdmref validate
 
-test: $(INSTALLED)
-	$(BIN)/python -c 'import cdmref; cdmref.fit(*cdmref.example()).summary()'
+# Else every test process would wait for the one that compiles.
+compile: $(INSTALLED)
+	$(BIN)/python -c 'import cdmref; [cdmref.fit(*cdmref.example(), method=each).summary() for each in ("Gibbs", "EM")]'
+
+test: compile
 	$(BIN)/pytest -n auto
 
 lint: $(INSTALLED)
