@@ -35,9 +35,7 @@ SETTINGS = {
     "learnt": Design(_WIDE_Q, 25, {}, ("missing",)),
     "poor items": Design(q_matrix("1 1 1 1 1 1"), 200, errors=(0.45, 0.5)),
     "fixed": replace(_SMALL, n=30, options={"prior": cdmref.Prior()}),
-    "frequencies": replace(
-        DESIGNS["small"], people=("frequencies",), errors=(0.2, 0.35), largest=(12, 40)
-    ),
+    "frequencies": replace(DESIGNS["small"], people=("frequencies",), errors=(0.2, 0.35)),
 }
 
 
