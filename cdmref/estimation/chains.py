@@ -16,6 +16,7 @@ from cdmref.data.subsets import only
 from cdmref.estimation.coverage import effective_sizes
 from cdmref.estimation.e_step import answers_of, lookups_per_update
 from cdmref.estimation.solution import Start
+from cdmref.estimation.starts import fixed_start
 from cdmref.model import bayes
 from cdmref.model.model import Model
 from cdmref.model.sampled import SampledModel
@@ -106,10 +107,9 @@ class Chain:
 
     def _inside(self, start: Start) -> Tables:
         model = self._model
-        even = 0.2 + 0.6 * model.patterns.share_mastered[None].repeat(len(model.groups), axis=0)
         nearest, inner = (
             model.fit_items(model.by_latent_group(each), np.ones(model.n_latent), monotone=True)[0]
-            for each in (start.right.clip(_NUDGE, 1 - _NUDGE), even)
+            for each in (start.right.clip(_NUDGE, 1 - _NUDGE), fixed_start(model).right)
         )
         shares = start.proportions / start.proportions.sum(axis=1, keepdims=True)
         right = model.probabilities(nearest + _NUDGE * (inner - nearest))

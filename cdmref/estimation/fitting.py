@@ -23,11 +23,9 @@ from cdmref.io.coding import MissingCodes
 from cdmref.io.people import PerPerson
 from cdmref.io.reading import Table
 from cdmref.model.attributes import Hierarchy
-from cdmref.model.bayes import AVERAGED
 from cdmref.model.fixed import FixedValues
 from cdmref.model.groups import FreeItems
-from cdmref.model.item_models import ItemModel, ModelNames
-from cdmref.model.model import Model
+from cdmref.model.item_models import ModelNames
 from cdmref.model.priors import Prior
 from cdmref.model.structures import Structure
 from cdmref.progress import Progress
@@ -220,21 +218,12 @@ def estimate(
     return Fit(estimator, solution, found, data, data.n, seed)
 
 
-def rough_posterior(
-    fit: Fit,
-    model: Model | None = None,
-    *,
-    averaged: tuple[ItemModel, ...] = AVERAGED,
-    seed: int = 0,
-    progress: bool | None = False,
-) -> Fit:
+def rough_posterior(fit: Fit, *, seed: int = 0, progress: bool | None = False) -> Fit:
     """A short run of the sampler under the learnt prior, from a fit's estimates.
 
     It serves means over many people or draws, which settle long before each parameter does.
-    ``model`` may have other item models than the fit's.
     """
-    model, data = model or fit.specification, fit.require_data()
-    method = Gibbs(*_ROUGH_GOALS, averaged=averaged)
+    model, data, method = fit.specification, fit.require_data(), Gibbs(*_ROUGH_GOALS)
     sweeps = min(_ROUGH_SWEEPS, affordable_sweeps(model, data))
     estimator = Estimator(model, method, None, Algorithm(), TOLERANCE, sweeps)
     return estimate(estimator, data, fit.parameters, seed, progress)

@@ -5,8 +5,8 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
-from numpy.typing import NDArray
 
+from cdmref._engine.sampler.state import Singles
 from cdmref.arrays import Codes, Floats
 from cdmref.estimation.classification import Mixture
 from cdmref.model.model import Model
@@ -15,8 +15,6 @@ from cdmref.model.tables import PROBABILITY_FLOOR, Params, Tables
 
 if TYPE_CHECKING:
     from xarray import DataTree
-
-type Singles = NDArray[np.float32]
 
 POPULATION = ("middle mean", "middle sd", "gap mean", "gap sd")
 # A person's posterior varies over the draws as 1 / sqrt(N), so this many draws x people keep the

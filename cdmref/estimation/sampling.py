@@ -9,7 +9,7 @@ from cdmref.estimation.coverage import Answered, Coverage, effective_sizes
 from cdmref.estimation.e_step import Enumerate
 from cdmref.estimation.gibbs import Gibbs
 from cdmref.estimation.rounds import Rounds, most_draws
-from cdmref.estimation.search import Search, Starts
+from cdmref.estimation.search import Search, Starts, given_starts
 from cdmref.estimation.solution import Solution, Start
 from cdmref.estimation.starts import fixed_start, random_start
 from cdmref.model.model import Model
@@ -99,10 +99,7 @@ def _n_kept(model: Model, method: Gibbs) -> int:
 def _starts(model: Model, starts: Starts, n_chains: int, rng: np.random.Generator) -> list[Start]:
     """At least one for each chain. Those that are given are used in turn."""
     if isinstance(starts, Parameters | list | tuple):
-        given = [starts] if isinstance(starts, Parameters) else starts
-        if not given:
-            raise InputError("starts is an empty list; give at least one cdmref.Parameters.")
-        read = [Start.given(model, *model.labels.unlabel(each)) for each in given]
+        read = given_starts(model, starts)
         return [read[turn % len(read)] for turn in range(max(len(read), n_chains))]
     count = n_chains if starts is None else max(whole_number("starts", starts, least=1), n_chains)
     return [fixed_start(model), *(random_start(model, rng, False) for _ in range(1, count))]

@@ -19,6 +19,7 @@ from cdmref.errors import InputError, whole_number
 from cdmref.estimation.fitter import Fitter, each_run
 from cdmref.estimation.solution import Solution, Start
 from cdmref.estimation.starts import fixed_start, nearby_start, random_start
+from cdmref.model.model import Model
 from cdmref.model.parameters import Parameters
 from cdmref.model.tables import Tables
 from cdmref.parallel import Threads
@@ -71,10 +72,7 @@ def search(
     large = fitter.lookups_per_update > _LARGE_PROBLEM
     wanted = (4 if large else _FIRST_ROUND) if starts is None else starts
     if isinstance(wanted, Parameters | list | tuple):
-        given = [wanted] if isinstance(wanted, Parameters) else wanted
-        first = [Start.given(model, *model.labels.unlabel(each)) for each in given]
-        if not first:
-            raise InputError("starts is an empty list; give at least one cdmref.Parameters.")
+        first = given_starts(model, wanted)
     else:
         first = [fixed_start(model)]
         if (count := whole_number("starts", wanted, least=1)) > 1:
@@ -89,6 +87,14 @@ def search(
         if starts is None:
             _search_on(fitter, tally, rng, len(first), 4 if large else _ROUND)
     return fitter.at_point_estimates(tally.best), tally.summarise(independent)
+
+
+def given_starts(model: Model, starts: Parameters | Sequence[Parameters]) -> list[Start]:
+    """Check the parameters that a user gave to start from."""
+    given = [starts] if isinstance(starts, Parameters) else starts
+    if not given:
+        raise InputError("starts is an empty list; give at least one cdmref.Parameters.")
+    return [Start.given(model, *model.labels.unlabel(each)) for each in given]
 
 
 def _search_on(
