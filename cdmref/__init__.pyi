@@ -42,6 +42,7 @@ from .model.item_models import ItemModel as ItemModel
 from .model.model import Model as Model
 from .model.parameters import Parameters as Parameters
 from .model.priors import Prior as Prior
+from .model.structures import Factors as Factors
 from .model.structures import Structure as Structure
 from .model.tables import Params as Params
 from .model.tables import Tables as Tables

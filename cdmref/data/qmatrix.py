@@ -17,9 +17,9 @@ from cdmref.io.numbering import are_row_numbers
 from cdmref.io.q_layouts import AnswerColumns, Layout, read_layout
 from cdmref.io.reading import Table
 
-MAX_ATTRIBUTES = 20
+MAX_ATTRIBUTES = 1000
 MAX_ATTRIBUTES_PER_ITEM = 10
-MAX_ITEMS_TIMES_PROFILES = 2**27
+_SURELY_WIDE = 20  # attributes; with more, and more than items, an error suggests a transposition
 
 
 # The folders of studies hold a fingerprint of this class's repr, so that must stay as it is.
@@ -140,15 +140,10 @@ def settle(layout: Layout, columns: Sequence[str] | None = None, ordered: bool =
 
 def _check_size(items: Sequence[str], codes: Codes) -> None:
     n_attributes = len(codes)
+    hint = " Is it transposed?" * (n_attributes > max(len(items), _SURELY_WIDE))
     if n_attributes > MAX_ATTRIBUTES:
-        hint = " Is it transposed?" if n_attributes > len(items) else ""
         raise InputError(
-            f"The Q-matrix has {n_attributes} attributes; the limit is {MAX_ATTRIBUTES}.{hint}"
-        )
-    if len(items) << n_attributes > MAX_ITEMS_TIMES_PROFILES:
-        raise InputError(
-            f"{len(items)} items with {n_attributes} attributes are too many: the limit on "
-            f"items x profiles is {MAX_ITEMS_TIMES_PROFILES:,}."
+            f"The Q-matrix has {n_attributes:,} attributes; the limit is {MAX_ATTRIBUTES:,}.{hint}"
         )
     if n_attributes <= MAX_ATTRIBUTES_PER_ITEM:
         return
@@ -156,7 +151,7 @@ def _check_size(items: Sequence[str], codes: Codes) -> None:
     if required.max() > MAX_ATTRIBUTES_PER_ITEM:
         raise InputError(
             f"Item {items[int(required.argmax())]!r} requires {required.max()} attributes; "
-            f"the limit on one item is {MAX_ATTRIBUTES_PER_ITEM}."
+            f"the limit on one item is {MAX_ATTRIBUTES_PER_ITEM}.{hint}"
         )
 
 

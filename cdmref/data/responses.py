@@ -4,16 +4,25 @@ import hashlib
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from cdmref.arrays import MISSING, Codes, Flags, Floats, Integers
+from cdmref.arrays import MISSING, Codes, Flags, Floats, Indices, Integers
 from cdmref.data.patterns import collapse, columns_of
 from cdmref.errors import InputError
 from cdmref.io.people import Labels
 
 _EQUAL_WEIGHTS = 1e-9  # what the rounding of their sum leaves
+
+
+class Given(NamedTuple):
+    """The answers that were given, item after item. Each item's patterns are in rising order."""
+
+    starts: Integers  # where each item's begin, and then their total
+    patterns: Indices
+    codes: Codes
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,6 +79,14 @@ class Responses:
         by_code = np.append(np.arange(MISSING), np.nan)
         values = by_code[self.patterns.T[self.pattern_of_person]]
         return pd.DataFrame(values, index=self.persons, columns=list(self.items))
+
+    @cached_property
+    def given(self) -> Given:
+        """The same as ``patterns``, without what is missing."""
+        is_given = self.patterns < MISSING
+        starts = np.append(0, np.count_nonzero(is_given, axis=1).cumsum())
+        numbers = np.broadcast_to(np.arange(len(self.weights), dtype=np.uint32), is_given.shape)
+        return Given(starts, numbers[is_given], self.patterns[is_given])
 
     @property
     def group_of_pattern(self) -> Integers:

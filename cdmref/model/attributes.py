@@ -4,9 +4,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 
-from cdmref.arrays import Codes
+import numpy as np
+
+from cdmref.arrays import Codes, Flags
 from cdmref.errors import InputError, listing
-from cdmref.model.profiles import Prerequisites, listed
+from cdmref.model.profiles import Prerequisites, listed, n_listed
 
 type Hierarchy = Iterable[tuple[str, str]] | None
 
@@ -33,6 +35,19 @@ class Attributes:
     def profiles(self) -> Codes:
         """Profile x attribute: the profiles that occur."""
         return listed(self.levels, self.prerequisites)
+
+    @property
+    def n_profiles(self) -> float:
+        """How many there are, or infinity if a hierarchy leaves too many to count."""
+        return n_listed(self.levels, self.prerequisites)
+
+    @property
+    def needs(self) -> Flags:
+        """Attribute x attribute: whether the second is a prerequisite of the first."""
+        needs = np.zeros((len(self), len(self)), bool)
+        for prerequisite, attribute in self.prerequisites:
+            needs[attribute, prerequisite] = True
+        return needs
 
     def among(self, positions: Sequence[int]) -> "Attributes":
         """Some of the attributes. Their profiles are the reduced patterns of an item on them."""

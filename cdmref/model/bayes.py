@@ -46,6 +46,17 @@ scale rules out nothing. That is multiplied by the likelihood of four people who
 over the profiles: under independence, Beta(2, 2) on each prevalence. Without them much of the
 prior would lie where an attribute has no masters, or nobody else.
 
+**Factors** has, in each group, one population for the attributes' intercepts, and one for their
+slopes on each ability:
+
+    parameter ~ Normal(m, s²)       m                   s² is scaled inverse χ² with
+    intercept                       Normal(0, 1²)       4 degrees and 1²
+    slope on the first ability      Normal(1, 1.5²)     4 degrees and 0.5²
+    slope on a further one          0                   2 degrees and 0.4²
+
+So the first ability is a general one, whose slopes reach from 0 to the 4 or so of real tests. The
+others set attributes apart, and shrink where they are not needed.
+
 **Other designs.** Any design with an intercept has ends, and a shape of as many further
 probabilities as it has further effects. Each lies between the bounds that the earlier ones leave,
 at Beta(1, b), with the whole b that is nearest to centring it on equal steps. The priors above are
@@ -53,7 +64,7 @@ cases of that. A design that is saturated, like LCDM's, is averaged over the six
 
 **Not learnt** are effects that items share, a partly fixed item, and a design that has no such
 shape. They have BMM's Beta priors, as a density over the block's free probabilities. With
-``prior=`` all items and the classes have BMM's priors, and a structure has no four people.
+``prior=`` all items and the classes have BMM's priors, and a structure has Normal(0, 3²) alone.
 """
 
 import math
@@ -71,6 +82,8 @@ MODEL_SHAPE = 1.0
 MAIN_EFFECT, ASSOCIATION, CENTRE_DEGREES = (0.0, 0.35), (0.25, 0.75), 2.0
 PEOPLE_PER_PROFILE, LOG_SIZE_SD = 8.0, 1.0
 STRUCTURE_SD, STRUCTURE_PEOPLE = 3.0, 4.0
+# For intercepts, first slopes and further ones, in the columns of ``ENDS``.
+FACTORS = np.array([[0.0, 1.0, 1.0, 4.0], [1.0, 1.5, 0.5, 4.0], [0.0, 0.0, 0.4, 2.0]])
 
 
 def centre_terms(attributes: Attributes) -> tuple[Floats, Floats, Floats]:

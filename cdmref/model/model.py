@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from cdmref._engine import layout
 from cdmref.arrays import Codes, Floats, Indices, Integers
-from cdmref.data.qmatrix import MAX_ITEMS_TIMES_PROFILES, QMatrix
+from cdmref.data.qmatrix import QMatrix
 from cdmref.errors import InputError
 from cdmref.model.attributes import Attributes, read_attributes
 from cdmref.model.blocks import Block, Measurement, obeys
@@ -25,6 +25,8 @@ from cdmref.model.patterns import Patterns, reduced_patterns
 from cdmref.model.solving import BlockSolver
 from cdmref.model.structures import SATURATED, Structure
 from cdmref.model.tables import PROBABILITY_FLOOR, PROPORTION_FLOOR, Counts, Params, Tables
+
+MAX_ITEMS_TIMES_PROFILES = 2**27
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -80,7 +82,21 @@ class Model:
     @cached_property
     def profiles(self) -> Codes:
         """Profile x attribute."""
+        if not self.lists_profiles:
+            raise InputError(
+                "This needs a list of all profiles, which a fit with the structure Factors lacks."
+            )
         return self.attributes.profiles
+
+    @property
+    def lists_profiles(self) -> bool:
+        """If not, all the people of a group count as one class in its ``Tables``."""
+        return self.structure.lists_profiles
+
+    @property
+    def n_proportions(self) -> int:
+        """The columns of ``Tables.classes``."""
+        return len(self.profiles) if self.lists_profiles else 1
 
     @cached_property
     def patterns(self) -> Patterns:
@@ -181,10 +197,13 @@ class Model:
 
     def require_listable(self) -> None:
         """Refuse a model whose profiles are too many to list, before memory is taken."""
-        if len(self.groups) * len(self.forms) * len(self.profiles) > MAX_ITEMS_TIMES_PROFILES:
+        if len(self.groups) * len(self.forms) * self.n_proportions > MAX_ITEMS_TIMES_PROFILES:
+            groups = f" in {len(self.groups)} groups" * (len(self.groups) > 1)
             raise InputError(
-                f"{len(self.groups)} groups are too many: the limit on groups x items x "
-                f"profiles is {MAX_ITEMS_TIMES_PROFILES:,}."
+                f"{len(self.forms):,} items with {len(self.attributes)} attributes{groups} are too "
+                "many to list the profiles: the limit on groups x items x profiles is "
+                f"{MAX_ITEMS_TIMES_PROFILES:,}. cdmref.fit lists none if it is left to choose its "
+                "method and structure."
             )
 
     @cached_property

@@ -44,6 +44,7 @@ class Structure:
     is_built_in = False
     # Whether two attributes' association has a parameter, which only people who met both inform.
     has_pair_parameters = True
+    lists_profiles = True
 
     def __init_subclass__(cls) -> None:
         cls.name = vars(cls).get("name", cls.__name__)
@@ -66,6 +67,10 @@ class Structure:
     def bounds(self, attributes: Attributes) -> Floats:
         """On the size of each parameter."""
         return np.full(len(self.terms(attributes)), np.inf)
+
+    def suited_to(self, attributes: Attributes) -> "Structure":
+        """Itself, with any setting that it leaves to the attributes filled in."""
+        return self
 
     def check(self, attributes: Attributes) -> None:
         """Refuse attributes for which the structure has no meaning."""
