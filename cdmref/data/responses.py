@@ -3,26 +3,18 @@
 import hashlib
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import pairwise
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from cdmref.arrays import MISSING, Codes, Flags, Floats, Indices, Integers
+from cdmref.arrays import MISSING, Codes, Flags, Floats, Integers
 from cdmref.data.patterns import collapse, columns_of
 from cdmref.errors import InputError
+from cdmref.io.coded import Coded, Dense
+from cdmref.io.coded import Given as Given
 from cdmref.io.people import Labels
 
 _EQUAL_WEIGHTS = 1e-9  # what the rounding of their sum leaves
-
-
-class Given(NamedTuple):
-    """The answers that were given, item after item. Each item's patterns are in rising order."""
-
-    starts: Integers  # where each item's begin, and then their total
-    patterns: Indices
-    codes: Codes
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,12 +73,25 @@ class Responses:
         return pd.DataFrame(values, index=self.persons, columns=list(self.items))
 
     @cached_property
+    def coded(self) -> Coded:
+        """The patterns as they are held."""
+        return Dense(self.patterns)
+
+    @property
     def given(self) -> Given:
         """The same as ``patterns``, without what is missing."""
-        is_given = self.patterns < MISSING
-        starts = np.append(0, np.count_nonzero(is_given, axis=1).cumsum())
-        numbers = np.broadcast_to(np.arange(len(self.weights), dtype=np.uint32), is_given.shape)
-        return Given(starts, numbers[is_given], self.patterns[is_given])
+        return self.coded.given
+
+    @property
+    def has_missing(self) -> bool:
+        """Whether any row lacks an answer."""
+        return self.coded.highest == MISSING
+
+    @property
+    def share_missing(self) -> float:
+        """The share of answers that are missing, among the people who count, by their weights."""
+        lacking = len(self.items) - self.coded.by_column()
+        return float(lacking @ self.weights / (len(self.items) * self.weights.sum()))
 
     @property
     def group_of_pattern(self) -> Integers:
@@ -105,16 +110,13 @@ class Responses:
     @property
     def n_answered(self) -> pd.Series:
         """How many items each row answered."""
-        counts = (self.patterns < MISSING).sum(axis=0)[self.pattern_of_person]
+        counts = self.coded.by_column()[self.pattern_of_person]
         return pd.Series(counts, self.persons.copy(), name="items_answered")
 
     @cached_property
     def answered_items(self) -> Flags:
         """Group x item: whether anyone with a weight answered it."""
-        counted = self.weights > 0
-        patterns = self.patterns if counted.all() else np.where(counted, self.patterns, MISSING)
-        groups = (patterns[:, first:end] for first, end in pairwise(self.group_starts))
-        return np.array([group.min(axis=1, initial=MISSING) < MISSING for group in groups])
+        return self.coded.answered(self.group_starts, self.weights > 0)
 
     @property
     def squared_weights(self) -> Floats:
@@ -188,7 +190,7 @@ def from_codes(
 
 def people_in_rows(data: Responses) -> Floats:
     """How many people with an answer each row stands for."""
-    answered = (data.patterns.min(axis=0) < MISSING)[data.pattern_of_person]
+    answered = data.coded.has_answers()[data.pattern_of_person]
     return np.where(answered, 1.0 if data.frequencies is None else data.frequencies, 0.0)
 
 

@@ -5,8 +5,9 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
-from cdmref.arrays import MISSING, Floats, Integers
+from cdmref.arrays import MISSING, Flags, Floats, Integers
 from cdmref.data.patterns import collapse
 from cdmref.data.responses import Responses
 
@@ -49,13 +50,30 @@ def only(data: Responses, chosen: Integers, weights: Floats) -> Responses:
     )
 
 
+def leave_out(data: Responses, items: Flags) -> tuple[Responses, Flags]:
+    """Make the answers missing to the items marked by group, and say which items lost any."""
+    everyone = np.ones(len(data.weights), bool)
+    if not (lost := (items & data.coded.answered(data.group_starts, everyone)).any(axis=0)).any():
+        return data, lost
+    return replace(data, patterns=data.coded.without(items, data.group_of_pattern).array), lost
+
+
+def with_items(data: Responses, items: tuple[str, ...]) -> Responses:
+    """The same patterns, in the same order, with the items in this one."""
+    if items == data.items:
+        return data
+    order = pd.Index(data.items).get_indexer(pd.Index(items))
+    key = data.key and tuple(data.key[item] for item in order)
+    return replace(data, items=items, patterns=data.coded.items(order).array, key=key)
+
+
 def by_booklet(data: Responses, most: int) -> list[Integers]:
     """Cut the patterns with a weight into sets of at ``most`` so many, each of one group.
 
     Patterns with the same items missing go together, so that work on a set can leave those out.
     """
     booklets = data.group_of_pattern
-    if data.patterns.max() == MISSING:
+    if data.has_missing:
         booklets = collapse((data.patterns == MISSING).view(np.uint8), booklets)[1]
     order = np.flatnonzero(data.weights > 0)
     groups = order.searchsorted(data.group_starts)
