@@ -12,6 +12,7 @@ from cdmref.model.groups import Groups
 from cdmref.model.parameters import Parameters
 from cdmref.model.patterns import Patterns
 from cdmref.model.profiles import spell
+from cdmref.model.structures import Factors, Structure
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,24 +61,49 @@ class Labels:
         """Name the probabilities of the reduced patterns, and the proportions."""
         return Parameters(self.by_pattern(right, ""), self.by_profile(proportions, ""))
 
+    def label_factors(self, right: Floats, structure: Structure, values: Floats) -> Parameters:
+        """The same where no profiles are listed, with a factor structure's group x parameter."""
+        index = self.for_each_group(self._terms(structure))
+        return Parameters(self.by_pattern(right, ""), factors=pd.Series(values.ravel(), index))
+
     def unlabel(self, parameters: Parameters) -> tuple[Floats, Floats]:
-        """The inverse of ``label``, for values in any order. One group's serve for all."""
+        """The inverse of ``label``, for values in any order. One group's serve for all.
+
+        A factor structure gives its proportions, if the profiles can be listed.
+        """
+        right, attributes = self.unlabel_items(parameters), self.patterns.attributes
+        if (factors := self.unlabel_factors(parameters)) is not None:
+            structure, values = factors
+            return right, np.array([structure.proportions(attributes, row) for row in values])
+        if (classes := parameters.class_proportions) is None:
+            raise InputError("The parameters hold neither class_proportions nor factors.")
+        return right, self._by_group(classes, self.profile_names, "class_proportions")
+
+    def unlabel_items(self, parameters: Parameters) -> Floats:
+        """Group x reduced pattern."""
         if not isinstance(parameters, Parameters):
             raise InputError(f"Expected cdmref.Parameters, not {type(parameters).__name__}.")
-        items, classes = parameters.item_probabilities, parameters.class_proportions
-        if numbered := {str(name): name for name in self.groups.labels or () if name != str(name)}:
-            items, classes = (
-                part.rename(numbered, level="group") if "group" in part.index.names else part
-                for part in (items, classes)
-            )
-        patterns = self.patterns.index if items.index.nlevels == 2 else self.pattern_index
-        profiles = self.profile_names if classes.index.nlevels == 1 else self.profile_index
-        right = in_order(items, patterns, "item_probabilities")
-        shares = in_order(classes, profiles, "class_proportions")
-        return (
-            np.resize(right, (len(self.groups), len(self.patterns))),
-            np.resize(shares, (len(self.groups), len(self.profile_names))),
-        )
+        items = parameters.item_probabilities
+        return self._by_group(items, self.patterns.index, "item_probabilities")
+
+    def unlabel_factors(self, parameters: Parameters) -> tuple[Factors, Floats] | None:
+        """The factor structure that the parameters hold, if any, and its group x parameter."""
+        if (values := parameters.factors) is None:
+            return None
+        per_attribute = len(values.index.unique("term")) / len(self.patterns.attributes)
+        structure = Factors(max(round(per_attribute) - 1, 0))
+        return structure, self._by_group(values, self._terms(structure), "factors")
+
+    def _terms(self, structure: Structure) -> pd.Index:
+        return pd.Index(structure.terms(self.patterns.attributes), name="term")
+
+    def _by_group(self, values: pd.Series, index: pd.Index, what: str) -> Floats:
+        """Group x ``index``."""
+        numbered = {str(name): name for name in self.groups.labels or () if name != str(name)}
+        if numbered and "group" in values.index.names:
+            values = values.rename(numbered, level="group")
+        whole = index if values.index.nlevels == index.nlevels else self.for_each_group(index)
+        return np.resize(in_order(values, whole, what), (len(self.groups), len(index)))
 
 
 labels_of = lru_cache(maxsize=4)(Labels)

@@ -1,11 +1,12 @@
 """One type for true values, starting values and estimates."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, fields
 
 import numpy as np
 import pandas as pd
 
+from cdmref.arrays import Flags, Floats
 from cdmref.errors import InputError, listing
 from cdmref.tables import Display, Result
 
@@ -15,7 +16,7 @@ _ROUNDED_SUM = 0.02
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)
 class Parameters(Result):
-    """Item probabilities and class proportions.
+    """Item probabilities, and the class proportions or the factor structure that gives them.
 
     Parameters
     ----------
@@ -24,59 +25,74 @@ class Parameters(Result):
         ``{item: {pattern: probability}}``.
     class_proportions
         A Series or mapping indexed by profile.
+    factors
+        In place of ``class_proportions``, where profiles are too many to list: the intercepts and
+        slopes of :class:`Factors`, indexed by term as in a fit's ``structure_parameters``.
 
-    With groups of people, either Series may have a leading ``group`` level.
+    With groups of people, each Series may have a leading ``group`` level.
 
     Examples
     --------
     >>> truth = Parameters({"x": {"0": 0.2, "1": 0.9}}, {"0": 0.4, "1": 0.6})
     >>> float(truth.item_probabilities["x", "1"])
     0.9
+    >>> Parameters(truth.item_probabilities, factors={"A1 intercept": 0.4, "A1 slope": 1.5})
+    <Parameters: 2 item probabilities, 2 parameters of a factor structure>
     """
 
     item_probabilities: pd.Series
-    class_proportions: pd.Series
+    class_proportions: pd.Series | None
+    factors: pd.Series | None = None
 
     def __init__(
         self,
         item_probabilities: pd.Series | Mapping[str, Mapping[str, float]],
-        class_proportions: pd.Series | Mapping[str, float],
+        class_proportions: pd.Series | Mapping[str, float] | None = None,
+        *,
+        factors: pd.Series | Mapping[str, float] | None = None,
     ) -> None:
-        items = by_item_and_pattern(item_probabilities, "item_probabilities")
-        classes = _probabilities(class_proportions, "class_proportions", ["profile"], "proportion")
-        grouped = isinstance(classes.index, pd.MultiIndex)
-        for total in (
-            classes.groupby(level="group").sum() if grouped else [classes.to_numpy().sum()]
-        ):
-            if abs(total - 1) > _ROUNDED_SUM:
-                raise InputError(f"class_proportions sum to {total:.6g}, not to 1.")
-        object.__setattr__(self, "item_probabilities", items)
-        object.__setattr__(self, "class_proportions", classes)
+        if class_proportions is not None and factors is not None:
+            raise InputError("Give either class_proportions or factors, not both.")
+        vars(self).update(
+            item_probabilities=by_item_and_pattern(item_probabilities, "item_probabilities"),
+            class_proportions=None if class_proportions is None else _shares(class_proportions),
+            factors=None if factors is None else _coefficients(factors),
+        )
 
     def to_frame(self) -> pd.DataFrame:
-        """A tidy table of ``item``, ``pattern`` and ``probability``; a class has no item."""
-        classes = self.class_proportions.reset_index(name="probability")
-        classes = classes.rename(columns={"profile": "pattern"})
-        rows = [self.item_probabilities.reset_index(), classes.assign(item="")]
+        """A tidy table of ``item``, ``pattern`` and ``probability``; a class has no item.
+
+        Nor has a parameter of the factor structure, whose term stands in place of a pattern.
+        """
+        rows = [self.item_probabilities.reset_index()]
+        for _, values in self._of_people():
+            named = values.rename_axis(index={"profile": "pattern", "term": "pattern"})
+            rows.append(named.reset_index(name="probability").assign(item=""))
         return pd.concat(rows, ignore_index=True)
 
     def __eq__(self, other: object) -> bool:
-        return (
-            isinstance(other, Parameters)
-            and self.item_probabilities.equals(other.item_probabilities)
-            and self.class_proportions.equals(other.class_proportions)
+        return isinstance(other, Parameters) and all(
+            ours is theirs if ours is None else ours.equals(theirs)
+            for ours, theirs in (
+                (getattr(self, field.name), getattr(other, field.name)) for field in fields(self)
+            )
         )
 
     def __repr__(self) -> str:
-        return (
-            f"<Parameters: {len(self.item_probabilities)} item probabilities, "
-            f"{len(self.class_proportions)} class proportions>"
-        )
+        rest = "".join(f", {len(values)} {what}" for what, values in self._of_people())
+        return f"<Parameters: {len(self.item_probabilities)} item probabilities{rest}>"
 
     def summary(self) -> Display:
-        """Both tables."""
-        items = "Item probabilities", self.item_probabilities.to_frame()
-        return Display.of(items, ("Class proportions", self.class_proportions.to_frame()))
+        """Each part as a table."""
+        parts = ("item probabilities", self.item_probabilities), *self._of_people()
+        return Display.of(*((what.capitalize(), values.to_frame()) for what, values in parts))
+
+    def _of_people(self) -> list[tuple[str, pd.Series]]:
+        parts = (
+            ("class proportions", self.class_proportions),
+            ("parameters of a factor structure", self.factors),
+        )
+        return [(what, values) for what, values in parts if values is not None]
 
 
 def by_item_and_pattern(given: object, what: str) -> pd.Series:
@@ -86,7 +102,31 @@ def by_item_and_pattern(given: object, what: str) -> pd.Series:
     return _probabilities(given, what, ["item", "pattern"], "probability")
 
 
+def _shares(given: object) -> pd.Series:
+    classes = _probabilities(given, "class_proportions", ["profile"], "proportion")
+    grouped = isinstance(classes.index, pd.MultiIndex)
+    for total in classes.groupby(level="group").sum() if grouped else [classes.to_numpy().sum()]:
+        if abs(total - 1) > _ROUNDED_SUM:
+            raise InputError(f"class_proportions sum to {total:.6g}, not to 1.")
+    return classes
+
+
+def _coefficients(given: object) -> pd.Series:
+    return _numbers(given, "factors", ["term"], "estimate", np.isfinite, "a finite number")
+
+
 def _probabilities(given: object, what: str, levels: list[str], name: str) -> pd.Series:
+    return _numbers(given, what, levels, name, lambda p: (p >= 0) & (p <= 1), "in [0, 1]")
+
+
+def _numbers(
+    given: object,
+    what: str,
+    levels: list[str],
+    name: str,
+    is_valid: Callable[[Floats], Flags],
+    wanted: str,
+) -> pd.Series:
     series = pd.Series(given) if isinstance(given, Mapping) else given
     if isinstance(series, pd.Series) and series.index.nlevels == len(levels) + 1:
         levels = ["group", *levels]
@@ -97,10 +137,10 @@ def _probabilities(given: object, what: str, levels: list[str], name: str) -> pd
         raise InputError(f"{what} gives {listing(index[index.duplicated()])} more than once.")
     numbers = series if series.dtype == float else pd.to_numeric(series, errors="coerce")
     values = numbers.to_numpy(float, na_value=np.nan)
-    inside = (values >= 0) & (values <= 1)
+    inside = is_valid(values)
     if not inside.all():
         first = int(inside.argmin())
         raise InputError(
-            f"{what} holds {str(series.iloc[first])!r} at {index[first]!r}: not in [0, 1]."
+            f"{what} holds {str(series.iloc[first])!r} at {index[first]!r}: not {wanted}."
         )
     return pd.Series(values, index, name=name, copy=True)
