@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from cdmref.arrays import MISSING, Flags, Floats, Integers
+from cdmref.arrays import MISSING, Codes, Flags, Floats, Integers
 from cdmref.data.patterns import collapse
 from cdmref.data.responses import Responses
 
@@ -48,6 +48,11 @@ def only(data: Responses, chosen: Integers, weights: Floats) -> Responses:
         weights=weights[chosen],
         group_starts=groups.searchsorted(np.arange(len(data.group_starts))),
     )
+
+
+def with_patterns(data: Responses, patterns: Codes, **changes: Any) -> Responses:
+    """The same with other item x pattern codes, and with the ``changes`` that go with them."""
+    return replace(data, patterns=patterns, **changes)
 
 
 def leave_out(data: Responses, items: Flags) -> tuple[Responses, Flags]:
