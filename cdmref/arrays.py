@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 type Floats = NDArray[np.float64]
+type Singles = NDArray[np.float32]
 type Integers = NDArray[np.int64]
 type Indices = NDArray[np.uint32]
 type Codes = NDArray[np.uint8]

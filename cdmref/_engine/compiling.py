@@ -108,8 +108,11 @@ def lengthy[F: Callable[..., Any]](function: F) -> F:
 
 @cache
 def _source_digest(folder: Path) -> str:
-    shared = Path(arrays.__file__), *Path(__file__).parent.glob("*.py")
-    sources = sorted({*folder.glob("*.py"), *shared})
+    engine = Path(__file__).parent
+    folders = {folder, engine, *(each for each in folder.parents if engine in each.parents)}
+    sources = sorted(
+        [Path(arrays.__file__), *(path for each in folders for path in each.glob("*.py"))]
+    )
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:12]
 
 

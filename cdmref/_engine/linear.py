@@ -2,12 +2,14 @@
 
 import math
 
+import numpy as np
+
 from cdmref._engine.compiling import inlined, subroutine, summing
 from cdmref.arrays import Floats
 
 
 @inlined
-def copy(source: Floats, target: Floats) -> None:
+def copy(source: np.ndarray, target: np.ndarray) -> None:
     """``target[:] = source``, which Numba cannot do without allocating."""
     for index in range(len(source)):
         target[index] = source[index]
@@ -38,6 +40,34 @@ def largest_of(values: Floats) -> float:
     for index in range(len(values)):
         largest = max(largest, values[index])
     return largest
+
+
+@inlined
+def whiten(factor: Floats, vector: Floats) -> None:
+    """Solve ``factor @ x = vector`` in place, for the leading part of a lower triangular factor."""
+    for row in range(len(vector)):
+        for earlier in range(row):
+            vector[row] -= factor[row, earlier] * vector[earlier]
+        vector[row] /= factor[row, row]
+
+
+@inlined
+def colour(factor: Floats, vector: Floats) -> None:
+    """The same with the factor's transpose."""
+    for row in range(len(vector) - 1, -1, -1):
+        for later in range(row + 1, len(vector)):
+            vector[row] -= factor[later, row] * vector[later]
+        vector[row] /= factor[row, row]
+
+
+@subroutine
+def factorise(system: Floats) -> None:
+    """Replace the lower triangle of a positive definite matrix by Cholesky's factor."""
+    for row in range(len(system)):
+        whiten(system, system[row][:row])
+        for column in range(row):
+            system[row, row] -= system[row, column] ** 2
+        system[row, row] = math.sqrt(system[row, row])
 
 
 @subroutine

@@ -1,7 +1,9 @@
-"""One Markov chain on one data set."""
+"""One Markov chain on one data set. ``attributewise/chain.py`` has the kind that lists nothing."""
 
 import math
+from abc import ABC, abstractmethod
 from itertools import pairwise
+from typing import Any, Self
 
 import numpy as np
 
@@ -10,7 +12,7 @@ from cdmref._engine.sampler import classes, items, profiles, state, sweep
 from cdmref._engine.sampler.state import Kept as Kept
 from cdmref._engine.sampler.variates import new_stream
 from cdmref._engine.structure import structure_space
-from cdmref.arrays import Floats
+from cdmref.arrays import Floats, Integers
 from cdmref.data.responses import Responses
 from cdmref.data.subsets import only
 from cdmref.estimation.coverage import effective_sizes
@@ -29,20 +31,26 @@ _SWEEPS_PER_MARGINAL = 5
 _NUDGE = 0.02  # a start moves this far towards equal steps, so that it is on no bound
 
 
-def target_of(sampled: SampledModel, data: Responses) -> state.Target:
-    """The posterior, as the engine takes it.
+def copies_and_weights(data: Responses) -> tuple[Integers, Floats]:
+    """By response pattern: how many people are drawn for it, and the weight of each.
 
     Sampling weights are rescaled to sum to each group's effective size (Kish, 1965). That makes
     the posterior as wide as the estimates vary. It also makes a person's one draw of a profile,
     counted with that weight, as noisy as the weighted likelihood asks, to first order.
     """
-    weights, squares, model = data.weights, data.squared_weights, sampled.model
+    weights, squares = data.weights, data.squared_weights
     worth = weights**2 / np.where(squares > 0, squares, 1.0)
     copies = np.rint(worth.round(6)).astype(np.int64)  # so that rounding decides no tie
     each = weights / copies.clip(1)
     if data.sampling_weights is not None:
         sizes = np.add.reduceat(weights, data.group_starts[:-1])
         each *= (effective_sizes(data) / sizes)[data.group_of_pattern]
+    return copies, each
+
+
+def target_of(sampled: SampledModel, data: Responses) -> state.Target:
+    """The posterior, as the engine takes it."""
+    (copies, each), weights, model = copies_and_weights(data), data.weights, sampled.model
     if not copies.all():  # a blank row must not change a chain's path
         counted = copies.nonzero()[0]
         data, copies, each = only(data, counted, weights), copies[counted], each[counted]
@@ -65,8 +73,78 @@ def cost_of_sweep(model: Model, data: Responses) -> int:
     return lookups_per_update(model, data) + _LOOKUPS_PER_LATENT_GROUP * model.n_latent + of_bounds
 
 
-class Chain:
-    """It is used by one thread at a time."""
+def inside(model: Model, start: Start) -> Tables:
+    """A point of the model that is near a start, monotone, and on no bound."""
+    nearest, inner = (
+        model.fit_items(model.by_latent_group(each), np.ones(model.n_latent), monotone=True)[0]
+        for each in (start.right.clip(_NUDGE, 1 - _NUDGE), fixed_start(model).right)
+    )
+    shares = start.proportions / start.proportions.sum(axis=1, keepdims=True)
+    right = model.probabilities(nearest + _NUDGE * (inner - nearest))
+    return Tables.binary(right, shares.clip(PROPORTION_FLOOR))
+
+
+class AnyChain(ABC):
+    """What a chain does whether or not it lists the profiles."""
+
+    is_compiled = True
+    _chain: Any
+    _cost: int
+
+    @property
+    def n_sweeps(self) -> int:
+        """How many it has made."""
+        return int(self._chain.n_sweeps[0])
+
+    @property
+    def n_marginal(self) -> int:
+        """The number of coordinates of its move with the profiles summed out, if it has one."""
+        return 0
+
+    def move_to(self, other: Self) -> None:
+        """Stand where another chain does. The random numbers stay this one's."""
+        for ours, theirs in zip(self._state(), other._state(), strict=True):
+            ours[:] = theirs
+
+    def run(
+        self, n_draws: int, thinning: int, adapting: bool = False, probing: bool = False
+    ) -> Kept:
+        """Go on, and keep the last of every ``thinning`` sweeps; if ``probing``, with gradients."""
+        widths = {
+            "population": self._chain.items.population.shape,
+            "models": self._chain.items.models.shape,
+            "loglik": (),
+            "gradients": (self.n_marginal * probing,),
+            "required": (0, 0),
+        } | self._widths()
+        kinds = {"models": np.uint8, "loglik": np.float64, "required": np.int16}
+        kept = Kept._make(
+            np.empty((n_draws, *widths[name]), kinds.get(name, np.float32)) for name in Kept._fields
+        )
+        per_call = 1 + _LOOKUPS_PER_CALL // self._cost if self.is_compiled else 1
+        step = max(per_call // thinning, 1)
+        for first in range(0, max(n_draws, 1), step):
+            part = Kept._make(each[first : first + step] for each in kept)
+            for start, end in pairwise([*range(0, thinning, per_call), thinning]):
+                stop_if_cancelled()
+                self._sweep(part, end - start, adapting, probing)
+        return kept
+
+    @abstractmethod
+    def _state(self) -> list[np.ndarray]: ...
+
+    @abstractmethod
+    def _widths(self) -> dict[str, tuple[int, ...]]:
+        """The shape of one draw, for the fields of ``Kept`` in which chains differ."""
+
+    @abstractmethod
+    def _sweep(self, kept: Kept, n_sweeps: int, adapting: bool, probing: bool) -> None: ...
+
+
+class Chain(AnyChain):
+    """One that lists the profiles. It is used by one thread at a time."""
+
+    _chain: state.Chain
 
     def __init__(
         self,
@@ -76,10 +154,9 @@ class Chain:
         start: Start,
         seed: np.random.SeedSequence,
     ) -> None:
-        self._model, self._target = sampled.model, target
-        self._sweeps_per_call = 1 + _LOOKUPS_PER_CALL // cost
+        self._model, self._target, self._cost = sampled.model, target, cost
         model, prior, n_groups = self._model, target.class_prior, len(sampled.model.groups)
-        tables = self._inside(start)
+        tables = inside(model, start)
         parameters = np.tile(prior.means, (n_groups, 1))
         if prior.kind == classes.OF_STRUCTURE:
             given = model.structure_start if start.structure is None else start.structure
@@ -105,26 +182,6 @@ class Chain:
         self._every = 0
         self.is_compiled = bool(len(target.structure.terms)) or prior.kind == classes.FIXED_SHAPES
 
-    def _inside(self, start: Start) -> Tables:
-        model = self._model
-        nearest, inner = (
-            model.fit_items(model.by_latent_group(each), np.ones(model.n_latent), monotone=True)[0]
-            for each in (start.right.clip(_NUDGE, 1 - _NUDGE), fixed_start(model).right)
-        )
-        shares = start.proportions / start.proportions.sum(axis=1, keepdims=True)
-        right = model.probabilities(nearest + _NUDGE * (inner - nearest))
-        return Tables.binary(right, shares.clip(PROPORTION_FLOOR))
-
-    @property
-    def n_sweeps(self) -> int:
-        """How many it has made."""
-        return int(self._chain.n_sweeps[0])
-
-    def move_to(self, other: "Chain") -> None:
-        """Stand where another chain does. The random numbers stay this one's."""
-        for ours, theirs in zip(self._state(), other._state(), strict=True):
-            ours[:] = theirs
-
     def _state(self) -> list[np.ndarray]:
         chain = self._chain
         people = chain.counts, chain.profile_space.sizes
@@ -147,36 +204,20 @@ class Chain:
         marginal.step[0] = min(len(metric) ** -0.25, 1.0)
         self._chain, self._every = self._chain._replace(marginal=marginal), _SWEEPS_PER_MARGINAL
 
-    def run(
-        self, n_draws: int, thinning: int, adapting: bool = False, probing: bool = False
-    ) -> Kept:
-        """Go on, and keep the last of every ``thinning`` sweeps; if ``probing``, with gradients."""
-        chain, now = self._chain, self._chain.classes
+    def _widths(self) -> dict[str, tuple[int, ...]]:
+        now = self._chain.classes
+        return {
+            "right": (self._model.n_latent,),
+            "proportions": (now.shapes.size,),
+            "structure": now.parameters.shape,
+            "sizes": now.sizes.shape,
+        }
 
-        def room(*shape: int, kind: type = np.float32) -> np.ndarray:
-            return np.empty((n_draws, *shape), kind)
-
-        kept = Kept(
-            right=room(self._model.n_latent),
-            proportions=room(now.shapes.size),
-            structure=room(*now.parameters.shape),
-            population=room(len(chain.items.population)),
-            sizes=room(len(now.sizes)),
-            models=room(len(chain.items.models), kind=np.uint8),
-            loglik=room(kind=float),
-            gradients=room(self.n_marginal * probing),
-        )
+    def _sweep(self, kept: Kept, n_sweeps: int, adapting: bool, probing: bool) -> None:
+        if not self.is_compiled and self.n_sweeps:
+            self._move_structure(adapting)
         every = 1 if probing or (adapting and self._every) else self._every
-        step = max(self._sweeps_per_call // thinning, 1) if self.is_compiled else 1
-        at_once = min(thinning, self._sweeps_per_call if self.is_compiled else 1)
-        for first in range(0, max(n_draws, 1), step):
-            part = Kept._make(each[first : first + step] for each in kept)
-            for start, end in pairwise([*range(0, thinning, at_once), thinning]):
-                stop_if_cancelled()
-                if not self.is_compiled and self.n_sweeps:
-                    self._move_structure(adapting)
-                sweep.run(self._target, chain, part, end - start, every, adapting)
-        return kept
+        sweep.run(self._target, self._chain, kept, n_sweeps, every, adapting)
 
     def _move_structure(self, adapting: bool) -> None:
         """The engine's move of a structure, for one that only Python can evaluate."""

@@ -13,6 +13,7 @@ from cdmref._engine.lanes import LANES
 from cdmref._engine.posterior import fill_posteriors, find_modes
 from cdmref.arrays import Codes, Flags, Floats, Integers, read_only
 from cdmref.data.responses import Responses
+from cdmref.estimation.attributewise.people import FactorDraws, infer
 from cdmref.model.model import Model
 from cdmref.model.tables import Tables
 from cdmref.parallel import Threads, stop_if_cancelled
@@ -34,7 +35,7 @@ class Mixture:
         return map(Tables, self.items, self.classes)
 
 
-type Beliefs = Tables | Mixture
+type Beliefs = Tables | Mixture | FactorDraws
 type Rule = Callable[[Model, Beliefs, Responses], tuple[Codes, Flags]]
 
 # Patterns x profiles at once: few enough for the cache, or else enough patterns to repay a table.
@@ -66,6 +67,7 @@ def over_posteriors[R](
 
 def _stretches(model: Model, tables: Beliefs, data: Responses) -> list[Callable[[], Floats]]:
     arrays, n_profiles = model.classes, len(model.profiles)
+    assert not isinstance(tables, FactorDraws)
     n_lanes = -(-len(arrays.latent_groups) // arrays.n_groups // LANES) * LANES
     is_mixture = isinstance(tables, Mixture)
     draws = (
@@ -119,6 +121,8 @@ def _stretches(model: Model, tables: Beliefs, data: Responses) -> list[Callable[
 
 def mastery(model: Model, tables: Beliefs, data: Responses) -> Floats:
     """Pattern x attribute posterior probabilities of mastery."""
+    if isinstance(tables, FactorDraws):
+        return infer(model, tables, data).mastery.copy()
     profiles = model.profiles.astype(float)
     stretches = over_posteriors(lambda each: each @ profiles, model, tables, data)
     return np.minimum(np.concatenate(stretches), 1.0)  # a sum of shares can round above one

@@ -12,10 +12,12 @@ from cdmref.parallel import Threads
 _QUANTITIES_AT_ONCE = 32
 
 
-def watched(coverage: Coverage, right: np.ndarray, proportions: np.ndarray) -> np.ndarray:
+def watched(
+    coverage: Coverage, right: np.ndarray, proportions: np.ndarray, structure: np.ndarray
+) -> np.ndarray:
     """Chain x draw x quantity: the estimable item probabilities, and then prevalences."""
-    by_group = proportions.reshape(*right.shape[:2], len(coverage.measured), -1)
-    prevalence = np.einsum("cdgp,pa->cdga", by_group, coverage.model.profiles.astype(float))
+    by_group = proportions.reshape(*structure.shape[:3], -1)
+    prevalence = coverage.model.prevalence(by_group, structure)
     parts = right[..., coverage.estimable_latent_groups], prevalence[:, :, coverage.measured]
     return np.concatenate(parts, axis=2, dtype=np.float32)
 

@@ -288,7 +288,10 @@ class Estimates:
     def prevalence(self) -> pd.Series:
         """The share of the population that has mastered each attribute; NaN if it never met it."""
         model = self.specification
-        shares = self.params.tables.classes @ model.profiles
+        if (posterior := self.posterior) is None or model.lists_profiles:
+            shares = model.prevalence(self.params.tables.classes, self.params.structure)
+        else:
+            shares = model.prevalence(posterior.proportions, posterior.structure).mean(axis=(0, 1))
         estimates = np.where(self.coverage.measured, shares, np.nan)
         return model.labels.by_attribute(estimates, "prevalence")
 

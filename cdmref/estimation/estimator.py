@@ -89,6 +89,11 @@ class Estimator:
             raise InputError(f"algorithm must be a cdmref.Algorithm, not {self.algorithm!r}.")
         if self.prior is not None and not isinstance(self.prior, Prior):
             raise InputError(f"prior must be a cdmref.Prior, not {self.prior!r}.")
+        if not (self.specification.lists_profiles or self.method.samples):
+            raise InputError(
+                f"{self.method.name} lists the profiles, and the structure Factors does not. Use "
+                'method="Gibbs", or a structure such as "higher-order" or "loglinear".'
+            )
         self.specification.require_listable()
         if self.prior is None and self.method.takes_prior:
             object.__setattr__(self, "prior", Prior())

@@ -10,6 +10,7 @@ from cdmref.data.qmatrix import QMatrix
 from cdmref.data.responses import Responses
 from cdmref.errors import InputError, listing, whole_number
 from cdmref.estimation.cautions import problems, warn_of
+from cdmref.estimation.choosing import choose_model
 from cdmref.estimation.estimator import MOST_UPDATES, TOLERANCE, Algorithm, Estimator, read_method
 from cdmref.estimation.fitter import Fitter
 from cdmref.estimation.gibbs import Gibbs
@@ -22,7 +23,7 @@ from cdmref.estimation.stating import state_model
 from cdmref.io.coding import MissingCodes
 from cdmref.io.people import PerPerson
 from cdmref.io.reading import Table
-from cdmref.model.attributes import Hierarchy
+from cdmref.model.attributes import Hierarchy, read_attributes
 from cdmref.model.fixed import FixedValues
 from cdmref.model.groups import FreeItems
 from cdmref.model.item_models import ModelNames
@@ -45,7 +46,7 @@ def fit(
     model: ModelNames = "GDINA",
     method: str | Method | None = None,
     prior: Prior | None = None,
-    structure: str | Structure = "saturated",
+    structure: str | Structure | None = None,
     hierarchy: Hierarchy = None,
     fixed: FixedValues | Fit | None = None,
     frequencies: PerPerson = None,
@@ -87,7 +88,9 @@ def fit(
         A :class:`Prior`, for BM, BMM and VB. Gibbs learns its prior, unless one is given.
     structure
         The model of the class proportions: ``"saturated"``, ``"independent"``, ``"loglinear"``
-        (two-way) or ``"higher-order"`` (2PL); or a :class:`Structure` of your own.
+        (two-way), ``"higher-order"`` (2PL), ``"factors"`` or :class:`Factors`; or a
+        :class:`Structure` of your own. The default is saturated. But where the sampler would be
+        slow to list the profiles, as with over 256 of them, it is Factors, which lists none.
     hierarchy
         Pairs ``(prerequisite, attribute)`` of attribute names.
     fixed
@@ -152,10 +155,19 @@ def fit(
         item_column=item_column,
         answer_column=answer_column,
     )
-    specification = state_model(data, checked_q, model, structure, hierarchy, free_items, fixed)
+    attributes = read_attributes(checked_q.attributes, hierarchy)
     algorithm, reason = algorithm or Algorithm(), ""
     if chosen.samples:
         require_people(data)
+    specification = choose_model(
+        lambda each: state_model(data, checked_q, model, each, attributes, free_items, fixed),
+        structure,
+        attributes,
+        data,
+        None if method is None else chosen,
+        prior,
+    )
+    if chosen.samples:
         specification.require_listable()
     if method is None and (reason := why_not_sample(specification, data)):
         chosen = METHODS["BMM"]

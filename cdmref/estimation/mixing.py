@@ -28,7 +28,7 @@ def mixing_table(coverage: Coverage, posterior: Posterior) -> pd.DataFrame:
         for group, attribute in np.argwhere(coverage.measured)
     ]
     with Threads() as threads:
-        draws = watched(coverage, posterior.right, posterior.proportions)
+        draws = watched(coverage, posterior.right, posterior.proportions, posterior.structure)
         r_hats, sizes = r_hat_and_size(draws, threads)
     table = pd.DataFrame(
         {"r_hat": r_hats, "effective_size": sizes}, pd.Index(names, name="quantity")

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from cdmref._engine.sampler.state import Singles
-from cdmref.arrays import Codes, Floats
+from cdmref.arrays import Codes, Floats, Singles
+from cdmref.estimation.attributewise.people import FactorDraws
 from cdmref.estimation.classification import Mixture
 from cdmref.model.model import Model
 from cdmref.model.sampled import SampledModel
@@ -38,13 +38,16 @@ class Posterior:
     models
         By item that is averaged over models: the model's place in ``SampledModel.averaged``.
     loglik
-        With the profiles summed out. Sampling weights count as ``target_of`` rescales them.
+        With the profiles summed out. Sampling weights count as the sampler rescales them.
     n_sweeps, thinning
         Each chain's sweeps, the warm-up included, and the sweeps between two draws.
     r_hat, effective_size
         The worst among the estimable item probabilities and prevalences.
     n
         The number of people.
+    lists_profiles
+        If not, the proportions are those of one class, and the log-likelihood is that of the
+        answers given the drawn profiles.
     """
 
     right: Singles
@@ -59,6 +62,7 @@ class Posterior:
     r_hat: float
     effective_size: float
     n: int
+    lists_profiles: bool = True
 
     def means(self, model: Model) -> Params:
         """The effects are those that come nearest to the mean probabilities."""
@@ -74,17 +78,20 @@ class Posterior:
         tables = Tables.binary(right, proportions / proportions.sum(axis=1, keepdims=True))
         return Params(model.effects_at(right), structure, tables)
 
-    def thinned(self, count: int) -> Mixture:
+    def thinned(self, count: int) -> Mixture | FactorDraws:
         """At most so many of the draws, evenly spaced."""
         total = self.loglik.size
         kept = np.unravel_index(
             np.arange(min(count, total)) * total // min(count, total), self.loglik.shape
         )
         right = self.right[kept].astype(float).clip(PROBABILITY_FLOOR, 1 - PROBABILITY_FLOOR)
-        return Mixture(np.stack([1 - right, right], axis=1), self.proportions[kept].astype(float))
+        items = np.stack([1 - right, right], axis=1)
+        if not self.lists_profiles:
+            return FactorDraws(items, self.structure[kept].astype(float))
+        return Mixture(items, self.proportions[kept].astype(float))
 
     @cached_property
-    def mixture(self) -> Mixture:
+    def mixture(self) -> Mixture | FactorDraws:
         """The draws over which people are scored."""
         size = 2 * self.right[0, 0].size + self.proportions[0, 0].size
         wanted = min(_DRAWS_TIMES_PEOPLE // self.n, _MOST_NUMBERS // size, _MOST_DRAWS)
@@ -107,17 +114,21 @@ class Posterior:
                 [*groups, "cell"],
                 self.right[..., model.latent_of_pattern[rows]].astype(float),
             ),
-            "class_proportions": ([*groups, "profile"], proportions),
-            "prevalence": ([*groups, "attribute"], proportions @ model.profiles),
+            "prevalence": (
+                [*groups, "attribute"],
+                model.prevalence(proportions, self.structure[:, :, rows]),
+            ),
         }
         coordinates = {
             "chain": range(len(self.loglik)),
             "draw": range(self.loglik.shape[1]),
             **({"group": list(labels)} if labels else {}),
             "cell": [f"{item}:{pattern}" for item, pattern in patterns],
-            "profile": model.labels.profile_names.tolist(),
             "attribute": list(model.q.attributes),
         }
+        if self.lists_profiles:
+            variables["class_proportions"] = [*groups, "profile"], proportions
+            coordinates["profile"] = model.labels.profile_names.tolist()
         if terms := model.structure.terms(model.attributes):
             draws = model.structure.identified(self.structure.reshape(-1, len(terms)).astype(float))
             variables["structure_parameters"] = (

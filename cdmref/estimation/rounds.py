@@ -11,7 +11,7 @@ from collections.abc import Callable
 import numpy as np
 
 from cdmref.arrays import Floats
-from cdmref.estimation.chains import Chain, Kept
+from cdmref.estimation.chains import AnyChain, Chain, Kept
 from cdmref.estimation.convergence import r_hat_and_size, watched
 from cdmref.estimation.coverage import Coverage
 from cdmref.estimation.gibbs import Gibbs
@@ -48,7 +48,7 @@ class Rounds:
     def __init__(
         self,
         method: Gibbs,
-        chains: list[Chain],
+        chains: list[AnyChain],
         coverage: Coverage,
         threads: Threads,
         bar: Progress,
@@ -112,7 +112,7 @@ class Rounds:
 
         If ``roughly``, it suffices to show that the last round's slowest still fall short.
         """
-        draws = watched(self._coverage, kept.right, kept.proportions)
+        draws = watched(self._coverage, kept.right, kept.proportions, kept.structure)
         if roughly and len(self._slowest):
             worst = _extremes(*r_hat_and_size(draws[..., self._slowest], self._threads), kept)
             if self._method.shortfall(*worst) > 1:
@@ -154,6 +154,7 @@ class Rounds:
         ridge = np.diag(shrinkage * curvature.diagonal() + _LEAST_CURVATURE)
         metric = np.tril(np.linalg.inv(np.linalg.cholesky((1 - shrinkage) * curvature + ridge)))
         for chain in self._chains:
+            assert isinstance(chain, Chain)
             chain.use_metric(metric)
         self._advance(1, _TUNING_MOVES, adapting=True)
 
@@ -165,12 +166,16 @@ class Rounds:
         return Kept._make(map(np.stack, zip(*found, strict=True)))
 
     def _posterior(self, kept: Kept, r_hat: float, effective_size: float, n: int) -> Posterior:
+        model, structure = self._coverage.model, kept.structure
+        if not model.lists_profiles:  # people are scored across the draws, so their axes must agree
+            rows = structure.reshape(-1, structure.shape[-1]).astype(float)
+            structure = model.structure.identified(rows).astype(np.float32).reshape(structure.shape)
         return Posterior(
             right=kept.right,
             proportions=kept.proportions.reshape(
                 *kept.loglik.shape, len(self._coverage.measured), -1
             ),
-            structure=kept.structure,
+            structure=structure,
             population=kept.population,
             sizes=kept.sizes,
             models=kept.models[..., list(self._method.sampled.averaged_items.values())],
@@ -180,6 +185,7 @@ class Rounds:
             r_hat=r_hat,
             effective_size=effective_size,
             n=n,
+            lists_profiles=model.lists_profiles,
         )
 
 

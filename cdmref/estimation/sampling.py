@@ -1,10 +1,16 @@
 """Fitting by the sampler, and where the default does without it."""
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 
 from cdmref.data.responses import Responses
 from cdmref.errors import InputError, whole_number
-from cdmref.estimation.chains import Chain, cost_of_sweep, target_of
+from cdmref.estimation.attributewise import chain as attributewise
+from cdmref.estimation.attributewise.listing import MOST_PROFILES, log_likelihood
+from cdmref.estimation.attributewise.people import FactorDraws, infer
+from cdmref.estimation.chains import AnyChain, Chain, cost_of_sweep, target_of
 from cdmref.estimation.coverage import Answered, Coverage, effective_sizes
 from cdmref.estimation.e_step import Enumerate
 from cdmref.estimation.gibbs import Gibbs
@@ -19,7 +25,6 @@ from cdmref.progress import Progress
 
 # The mode's claimed accuracy exceeds the truth by about 0.2 x parameters / people.
 MANY_PEOPLE, PEOPLE_PER_PARAMETER = 10_000, 50
-MOST_PROFILES = 2**13  # in all groups; the draws of their proportions then take 130 MB
 _COSTLY_SWEEP = 20_000_000  # look-ups, which take about 20 ms
 
 _WORK = 2 * 10**10  # look-ups for each chain, unless max_iter is given
@@ -29,9 +34,11 @@ _MOST_KEPT = 2**26  # numbers in the draws, which take 270 MB
 
 def why_not_sample(model: Model, data: Responses) -> str:
     """Why the default takes the mode: ``"people"``, ``"size"``, or nothing if it samples."""
+    if not model.lists_profiles:
+        return ""
     sizes, structural = effective_sizes(data), model.structure.n_parameters(model.attributes)
     # An item that few people met, as in a large bank, is known no better than those few allow.
-    answered = (data.patterns < data.n_categories).sum(axis=1, dtype=float) / len(data.weights)
+    answered = data.coded.by_item() / len(data.weights)
     of_items = sum(len(form.terms) for form in model.forms) / max(answered.mean(), 1e-9)
     is_free = bool(model.groups.free_items)
     if sizes.sum() >= max(MANY_PEOPLE, PEOPLE_PER_PARAMETER * (of_items + structural)) and (
@@ -45,7 +52,13 @@ def why_not_sample(model: Model, data: Responses) -> str:
 
 def affordable_sweeps(model: Model, data: Responses) -> int:
     """The limit on each chain's sweeps, unless one is given."""
-    return min(max(_WORK // cost_of_sweep(model, data), _FEWEST_SWEEPS), _MOST_SWEEPS)
+    return min(max(_WORK // _cost(model, data), _FEWEST_SWEEPS), _MOST_SWEEPS)
+
+
+def _cost(model: Model, data: Responses) -> int:
+    if model.lists_profiles:
+        return cost_of_sweep(model, data)
+    return attributewise.cost_of_sweep(len(model.attributes), data)
 
 
 def sample(
@@ -64,17 +77,29 @@ def sample(
             f"The draws of this model's probabilities and proportions would be {n_kept:,} numbers, "
             f'and the sampler\'s limit is {_MOST_KEPT:,}. Use method="BMM".'
         )
-    target, cost = target_of(sampled, data), cost_of_sweep(model, data)
+    new_chain: Callable[[Start, np.random.SeedSequence], AnyChain] = (
+        partial(Chain, sampled, target_of(sampled, data), _cost(model, data))
+        if model.lists_profiles
+        else partial(
+            attributewise.AttributewiseChain.at,
+            sampled,
+            attributewise.target_of(sampled, data),
+            _cost(model, data),
+        )
+    )
     first = _starts(model, starts, method.chains, np.random.default_rng(seed))
     coverage = Coverage(model, Answered.by(data, model))
     with Threads() as threads, Progress("Sampling", None, progress) as bar:
-        chains = [
-            Chain(sampled, target, cost, *pair)
-            for pair in zip(first, seeds.spawn(len(first)), strict=True)
-        ]
+        chains = list(map(new_chain, first, seeds.spawn(len(first))))
         posterior = Rounds(method, chains, coverage, threads, bar).run(most_sweeps, data.n)
-    params = posterior.means(model)
-    counts, loglik = Enumerate(model, data)(params.tables)
+        params, error = posterior.means(model), 0.0
+        if model.lists_profiles:
+            counts, loglik = Enumerate(model, data)(params.tables)
+        else:
+            bar.advance(0, "Scoring people")
+            assert isinstance(posterior.mixture, FactorDraws)
+            counts = infer(model, posterior.mixture, data).counts
+            loglik, error = log_likelihood(model, params, data)
     solution = Solution(
         params,
         counts,
@@ -87,12 +112,14 @@ def sample(
         abandoned=False,
         trace=posterior.loglik.mean(axis=0),
         posterior=posterior,
+        loglik_error=error,
     )
     return solution, Search((), len(first), method.chains, len(first) - method.chains, 0, None)
 
 
 def _n_kept(model: Model, method: Gibbs) -> int:
-    size = model.n_latent + len(model.groups) * len(model.profiles)
+    of_group = len(model.profiles) if model.lists_profiles else model.structure_start.shape[1]
+    size = model.n_latent + len(model.groups) * of_group
     return size * method.chains * most_draws(method)
 
 

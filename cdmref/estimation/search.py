@@ -94,6 +94,9 @@ def given_starts(model: Model, starts: Parameters | Sequence[Parameters]) -> lis
     given = [starts] if isinstance(starts, Parameters) else starts
     if not given:
         raise InputError("starts is an empty list; give at least one cdmref.Parameters.")
+    if not model.lists_profiles:  # its sampler takes only the items from a start
+        everyone = np.ones((len(model.groups), 1))
+        return [Start(model.labels.unlabel_items(each), everyone) for each in given]
     return [Start.given(model, *model.labels.unlabel(each)) for each in given]
 
 

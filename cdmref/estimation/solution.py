@@ -64,6 +64,8 @@ class Solution:
         The sampler's draws.
     nearest
         Of a loaded Gibbs fit, ``in_model``. To work it out may take code that the file lacks.
+    loglik_error
+        The Monte Carlo error of ``loglik``, where the profiles are too many to sum over.
     """
 
     params: Params
@@ -78,6 +80,7 @@ class Solution:
     trace: Floats
     posterior: Posterior | None = None
     nearest: Tables | None = None
+    loglik_error: float = 0.0
 
     @property
     def is_given(self) -> bool:
@@ -101,7 +104,7 @@ class Solution:
         if tied := [block for block in model.blocks if not block.predictor.is_free]:
             latent = np.concatenate([block.latent_groups for block in tied])
             right[latent] = model.fit_items(right, np.ones(len(right)), monotone=True)[1][latent]
-        if model.structure != SATURATED:
+        if model.structure != SATURATED and model.lists_profiles:
             proportions = model.fit_structure(proportions, self.params)[1]
         return Tables.binary(right, proportions)
 

@@ -13,7 +13,7 @@ _JUMP = 0.4, 0.8
 
 def fixed_start(model: Model) -> Start:
     """P = 0.2 + 0.6 x the share of required attributes mastered, with uniform classes."""
-    weights = np.ones(len(model.profiles))
+    weights = np.ones(model.n_proportions)
     return _for_all(model, 0.2 + 0.6 * model.patterns.share_mastered, weights)
 
 
@@ -23,7 +23,7 @@ def random_start(model: Model, rng: np.random.Generator, rough: bool) -> Start:
     Smooth starts reach good optima more often, and rough ones reach more of them.
     """
     guess, slip = rng.uniform(*_ERROR_RATES, (2, len(model.forms)))
-    shares, weights = model.patterns.share_mastered, np.ones(len(model.profiles))
+    shares, weights = model.patterns.share_mastered, np.ones(model.n_proportions)
     if rough:
         shares = np.where(shares % 1 > 0, rng.random(len(shares)), shares)
         # Profiles that the test cannot tell apart start equal, and so stay equal.

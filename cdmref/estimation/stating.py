@@ -7,7 +7,7 @@ from cdmref.data.responses import Responses
 from cdmref.errors import InputError, listing
 from cdmref.estimation.result import Fit
 from cdmref.io.names import locate
-from cdmref.model.attributes import Hierarchy, read_attributes
+from cdmref.model.attributes import Attributes, Hierarchy, read_attributes
 from cdmref.model.fixed import EVERY_GROUP, FixedValues, read_fixed
 from cdmref.model.groups import FreeItems, read_groups
 from cdmref.model.item_models import ModelNames, item_models
@@ -23,12 +23,15 @@ def state_model(
     q: QMatrix,
     model: ModelNames = "GDINA",
     structure: str | Structure = "saturated",
-    hierarchy: Hierarchy = None,
+    hierarchy: Hierarchy | Attributes = None,
     free_items: FreeItems = None,
     fixed: FixedValues | Fit | None = None,
 ) -> Model:
     """Check the options of :func:`cdmref.fit` that say what is estimated."""
-    models, attributes = item_models(model, q.items), read_attributes(q.attributes, hierarchy)
+    models = item_models(model, q.items)
+    attributes = (
+        hierarchy if isinstance(hierarchy, Attributes) else read_attributes(q.attributes, hierarchy)
+    )
     chosen = read_structure(structure, attributes)
     groups, held = read_groups(data.group_labels, free_items, q.items, data.group_name), None
     if fixed is not None:

@@ -94,6 +94,11 @@ def centre_terms(attributes: Attributes) -> tuple[Floats, Floats, Floats]:
     return np.array([*states, *pairs]), means, scales
 
 
+def factor_hyperprior(n_abilities: int) -> Floats:
+    """A row of ``FACTORS`` for the intercepts, and for the slopes on each ability."""
+    return FACTORS[np.arange(1 + n_abilities).clip(max=len(FACTORS) - 1)]
+
+
 def typical_log_size(attributes: Attributes) -> float:
     """The prior mean of the logarithm of the Dirichlet's size."""
     return math.log(PEOPLE_PER_PROFILE * len(attributes.profiles))

@@ -23,7 +23,7 @@ from cdmref.model.labels import Labels, labels_of
 from cdmref.model.parameters import Parameters
 from cdmref.model.patterns import Patterns, reduced_patterns
 from cdmref.model.solving import BlockSolver
-from cdmref.model.structures import SATURATED, Structure
+from cdmref.model.structures import SATURATED, Factors, Structure
 from cdmref.model.tables import PROBABILITY_FLOOR, PROPORTION_FLOOR, Counts, Params, Tables
 
 MAX_ITEMS_TIMES_PROFILES = 2**27
@@ -97,6 +97,14 @@ class Model:
     def n_proportions(self) -> int:
         """The columns of ``Tables.classes``."""
         return len(self.profiles) if self.lists_profiles else 1
+
+    def prevalence(self, proportions: np.ndarray, structure: np.ndarray) -> Floats:
+        """The share of masters, from whichever determines it. The last axis becomes attributes."""
+        if not isinstance(self.structure, Factors):
+            return np.einsum("...p,pa->...a", proportions, self.profiles.astype(float))
+        rows = structure.reshape(-1, structure.shape[-1])
+        shares = self.structure.prevalence(self.attributes, rows)
+        return shares.reshape(*structure.shape[:-1], -1).astype(float)
 
     @cached_property
     def patterns(self) -> Patterns:

@@ -120,7 +120,12 @@ def spell_out(
         shapes[model.latent_of_pattern[:, _patterns_named(key, model)]] = prior.items[key][::-1]
     shapes[~is_estimated] = 1.0
 
-    dirichlet = np.ones((len(model.groups), len(model.profiles)))
+    dirichlet = np.ones((len(model.groups), model.n_proportions))
+    if prior.classes is not None and not model.lists_profiles:
+        raise InputError(
+            "The structure Factors lists no profiles, so it takes no prior on their proportions. "
+            "Leave the prior's classes out, or name another structure."
+        )
     if isinstance(prior.classes, Mapping | pd.Series):
         by_profile = pd.Series(dict(prior.classes))
         dirichlet *= in_order(by_profile, model.labels.profile_names, "The prior")

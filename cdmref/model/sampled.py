@@ -104,7 +104,7 @@ class SampledModel:
                 latent_groups += block.latent_groups.tolist()
                 if candidates[0].sticks is None:
                     prior_counts[:, block.latent_groups] = self._prior_counts(block)
-        return _flattened(tuple(chain(*sets))), layout.Items(
+        return flattened(tuple(chain(*sets))), layout.Items(
             np.array(items, layout.ITEM),
             np.array(blocks, layout.BLOCK),
             np.array(latent_groups, np.uint32),
@@ -175,7 +175,8 @@ class SampledModel:
 
 
 @lru_cache(maxsize=16)
-def _flattened(candidates: tuple[Candidate, ...]) -> layout.Candidates:
+def flattened(candidates: tuple[Candidate, ...]) -> layout.Candidates:
+    """Candidates as the engine takes them."""
     headers, coordinates, sums, terms = [], list[object](), list[object](), list[object]()
     lists, whitening = list[int](), [0.0]
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from cdmref._engine.compiling import inlined, kernel, subroutine
 from cdmref._engine.layout import PROPORTION_FLOOR
-from cdmref._engine.linear import copy, dot, sum_of
+from cdmref._engine.linear import colour, copy, dot, factorise, sum_of, whiten
 from cdmref._engine.sampler.special import log_rising
 from cdmref._engine.sampler.variates import Stream, accepts, gamma, normal, uniform
 from cdmref.arrays import Floats, Indices
@@ -89,10 +89,7 @@ def propose(
         deviate = normal(stream)
         noise[row] = step * factor[size, row] + spread * deviate
         space.logs[1] += math.log(factor[row, row]) - deviate * deviate / 2
-    for row in range(size - 1, -1, -1):
-        for later in range(row + 1, size):
-            noise[row] -= factor[later, row] * noise[later]
-        noise[row] /= factor[row, row]
+    colour(factor, noise)
     is_inside = True
     for row in range(size):
         noise[row] += parameters[row]
@@ -184,14 +181,8 @@ def _expand(
         for column in range(row + 1):
             system[row, column] = dot(weighted, scores[column])
         system[row, row] += precision
-    for row in range(size + 1):  # Cholesky's factor, which whitens the gradient in the last row
-        for column in range(min(row + 1, size)):
-            rest = system[row, column]
-            for earlier in range(column):
-                rest -= system[row, earlier] * system[column, earlier]
-            system[row, column] = (
-                math.sqrt(rest) if row == column else rest / system[column, column]
-            )
+    factorise(system[:size])
+    whiten(system, system[size])
     return density
 
 

@@ -31,8 +31,8 @@ class ItemSpace(NamedTuple):
     moments: Floats
 
 
-def item_space(forms: Candidates, items: Items) -> ItemSpace:
-    """Allocate what the moves need."""
+def item_space(forms: Candidates, items: Items, n_models: int = 0) -> ItemSpace:
+    """Allocate what the moves need, for items that have or may come to have so many models."""
     coordinates, right = np.empty((2, len(items.latent_groups)))
     typical, moments = np.empty((2, 2, 2))
     largest = (int(forms.headers[name].max(initial=0)) for name in ("n_rows", "size"))
@@ -41,7 +41,7 @@ def item_space(forms: Candidates, items: Items) -> ItemSpace:
         coordinates,
         right,
         np.empty((len(items.blocks), N_ENDS)),
-        np.empty(items.items["n_candidates"].max(initial=0)),
+        np.empty(items.items["n_candidates"].max(initial=n_models)),
         typical,
         moments,
     )
@@ -126,14 +126,50 @@ def _move_item(
                 _publish(forms, header, latent_groups, space.block.right, tables)
     if other == model:
         return model
-    gain = _propose(forms, items, item, rival, population, space, stream, counts) - weight
+    gain = propose(forms, items, item, rival, population, space, stream, counts) - weight
     if not accepts(stream, gain + _odds_over_chances(space.tallies, model, other)):
         return model
+    take(forms, items, item, rival, state, space, tables)
+    return other
+
+
+@inlined
+def weigh(
+    forms: Candidates,
+    items: Items,
+    item: Record,
+    model: int,
+    state: ItemState,
+    space: ItemSpace,
+    counts: Floats,
+) -> float:
+    """An item's log weight where it stands, to be held against one that ``propose`` returns."""
+    header, weight = forms.headers[item["first_candidate"] + model], 0.0
+    for number in range(item["first_block"], item["end_block"]):
+        places = _places(items, number)
+        blocks.gather(forms, header, items.latent_groups[places], counts, space.block)
+        proposal.prepare(forms, header, state.population, space.typical, space.block, False)
+        at = state.coordinates[places]
+        weight += proposal.walk(forms, header, state.population, space.block, at, False)
+        copy(space.block.shares[:N_ENDS], space.shares[number])
+    return weight
+
+
+@inlined
+def take(
+    forms: Candidates,
+    items: Items,
+    item: Record,
+    rival: Record,
+    state: ItemState,
+    space: ItemSpace,
+    tables: Floats,
+) -> None:
+    """Move an item to what was last proposed for it."""
     for number in range(item["first_block"], item["end_block"]):
         places = _places(items, number)
         copy(space.coordinates[places], state.coordinates[places])
         _publish(forms, rival, items.latent_groups[places], space.right[places], tables)
-    return other
 
 
 @inlined
@@ -208,8 +244,8 @@ def _move_within(
     return reached, True
 
 
-@inlined
-def _propose(
+@subroutine
+def propose(
     forms: Candidates,
     items: Items,
     item: Record,

@@ -13,9 +13,7 @@ from cdmref._engine.sampler.layout import N_ENDS, Candidates, Items, ItemState
 from cdmref._engine.sampler.profiles import People, ProfileSpace
 from cdmref._engine.sampler.variates import Stream
 from cdmref._engine.structure import StructureSpace
-from cdmref.arrays import Codes, Floats, Integers
-
-type Singles = NDArray[np.float32]
+from cdmref.arrays import Codes, Floats, Integers, Singles
 
 
 class Target(NamedTuple):
@@ -74,6 +72,7 @@ class Kept(NamedTuple):
     models: Codes
     loglik: Floats
     gradients: Singles  # without columns unless a metric is being learnt
+    required: NDArray[np.int16]  # item x place: its attributes, and then -1; only where Q moves
 
 
 def marginal_space(target: Target) -> MarginalSpace:

@@ -21,14 +21,20 @@ def new_stream(seed: np.random.SeedSequence) -> Stream:
 
 
 @inlined
-def uniform(stream: Stream) -> float:
-    """Strictly between 0 and 1, from the words of NumPy's SFC64 (Doty-Humphrey)."""
+def next_word(stream: Stream) -> np.uint64:
+    """As NumPy's SFC64 (Doty-Humphrey) gives them."""
     first, second, third, counter = stream[0], stream[1], stream[2], stream[3]
     word = first + second + counter
     stream[0], stream[1] = second ^ (second >> np.uint64(11)), third + (third << np.uint64(3))
     stream[2] = ((third << np.uint64(24)) | (third >> np.uint64(40))) + word
     stream[3] = counter + np.uint64(1)
-    return (float(np.int64(word >> np.uint64(12))) + 0.5) * 2.0**-52
+    return word
+
+
+@inlined
+def uniform(stream: Stream) -> float:
+    """Strictly between 0 and 1."""
+    return (float(np.int64(next_word(stream) >> np.uint64(12))) + 0.5) * 2.0**-52
 
 
 @inlined

@@ -1,0 +1,1 @@
+"""Sampling and scoring one attribute at a time, for models whose profiles are not listed."""
