@@ -1,5 +1,6 @@
 """Which items and attributes each group of people met, and so what a fit can know."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -7,12 +8,14 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from cdmref.arrays import MISSING, Flags, Floats, Integers
+from cdmref.arrays import Flags, Floats, Integers
 from cdmref.data.responses import Responses
 from cdmref.model.blocks import Block
 from cdmref.model.model import Model
 from cdmref.model.predictors import independent_columns
 from cdmref.model.tables import NOBODY, Counts
+
+_PATTERNS_AT_ONCE = 8192
 
 
 class Answered(NamedTuple):
@@ -28,11 +31,12 @@ class Answered(NamedTuple):
     @classmethod
     def by(cls, data: Responses, model: Model) -> Self:
         """Look through some responses."""
-        if data.patterns.max() < MISSING:
+        if not data.has_missing:
             return cls.together(data.answered_items, model)
-        met = (items_by_attribute(model, data) > 0) & (data.weights > 0)[:, None]
-        groups = (met[first:end].astype(np.float32) for first, end in pairwise(data.group_starts))
-        return cls(data.answered_items, np.array([group.T @ group > 0 for group in groups]))
+        met = np.array([counts > 0 for counts in _answers_on_each(model, data)])
+        met &= data.weights > 0
+        pairs = [_met_together(met[:, first:end]) for first, end in pairwise(data.group_starts)]
+        return cls(data.answered_items, np.array(pairs))
 
     @classmethod
     def together(cls, items: Flags, model: Model) -> Self:
@@ -164,5 +168,22 @@ def effective_sizes(data: Responses) -> Floats:
 
 def items_by_attribute(model: Model, data: Responses) -> Integers:
     """Pattern x attribute: how many items that require it were answered."""
-    required = model.q.values.T.astype(bool)
-    return np.array([(data.patterns[items] < MISSING).sum(axis=0) for items in required]).T
+    return np.array(list(_answers_on_each(model, data))).T
+
+
+def _answers_on_each(model: Model, data: Responses) -> Iterator[Integers]:
+    required = np.ascontiguousarray(model.q.values.T)
+    return (data.coded.among(np.flatnonzero(items)) for items in required)
+
+
+def _met_together(met: Flags) -> Flags:
+    """Attribute x attribute, from attribute x pattern. In most designs the first few tell all."""
+    is_met = met.any(axis=1)
+    both = np.outer(is_met, is_met)
+    unseen = both.copy()
+    for first in range(0, met.shape[1], _PATTERNS_AT_ONCE):
+        some = met[:, first : first + _PATTERNS_AT_ONCE]
+        open_ = np.flatnonzero(unseen.any(axis=1) & some.any(axis=1))
+        counts = some[open_].astype(np.float32)  # floats go to BLAS
+        unseen[np.ix_(open_, open_)] &= counts @ counts.T == 0
+    return both & ~unseen

@@ -34,7 +34,7 @@ def dependent_pairs(model: Model, right: Floats, data: Responses) -> list[tuple[
         suspect = item != other and guesses[item] + slips[other] < noise / 2
         if not suspect or not (q.values[item] & q.values[other]).any():
             continue
-        answers = data.patterns[item], data.patterns[other]
+        answers = data.coded.of_item(item), data.coded.of_item(other)
         weights = data.weights * (np.maximum(*answers) < MISSING)
         if (people := weights.sum()) < _FEWEST_EXPECTED:
             continue
