@@ -11,15 +11,14 @@ from numpy.typing import ArrayLike
 from cdmref.arrays import Codes
 from cdmref.errors import InputError, listing
 from cdmref.io.keys import KeySource, in_order, read_key
-from cdmref.io.matching import name_items
+from cdmref.io.matching import is_far_too_wide, name_items
 from cdmref.io.names import refuse_repeats
 from cdmref.io.numbering import are_row_numbers
 from cdmref.io.q_layouts import AnswerColumns, Layout, read_layout
 from cdmref.io.reading import Table
+from cdmref.io.skill_lists import MAX_ATTRIBUTES as MAX_ATTRIBUTES
 
-MAX_ATTRIBUTES = 1000
 MAX_ATTRIBUTES_PER_ITEM = 10
-_SURELY_WIDE = 20  # attributes; with more, and more than items, an error suggests a transposition
 
 
 # The folders of studies hold a fingerprint of this class's repr, so that must stay as it is.
@@ -140,7 +139,7 @@ def settle(layout: Layout, columns: Sequence[str] | None = None, ordered: bool =
 
 def _check_size(items: Sequence[str], codes: Codes) -> None:
     n_attributes = len(codes)
-    hint = " Is it transposed?" * (n_attributes > max(len(items), _SURELY_WIDE))
+    hint = " Is it transposed?" * is_far_too_wide(len(items), n_attributes)
     if n_attributes > MAX_ATTRIBUTES:
         raise InputError(
             f"The Q-matrix has {n_attributes:,} attributes; the limit is {MAX_ATTRIBUTES:,}.{hint}"

@@ -14,7 +14,10 @@ from cdmref.io.names import are_among, fold, locate
 from cdmref.io.numbering import are_row_numbers, columns_numbered, counted_order, implied_order
 from cdmref.io.q_layouts import Layout
 
+Q_SHAPE = "It needs one row per item and one column per attribute."
+
 _ROWS_SEARCHED = 1000
+_FEW_ATTRIBUTES = 20  # a short test may well have so many, and fewer items
 _BY_POSITION = "cdmref.QMatrix(q, by_position=True) (--by-position on the command line)"
 _CHOOSE_COLUMNS = (
     "Declare a column that is no item as id_column, groups, frequencies or sampling_weights, or "
@@ -36,11 +39,20 @@ def name_items(q: Layout, columns: Sequence[str] | None, ordered: bool) -> tuple
             return numbered
         items = None if only_count else items
     if _is_transposed(q, items, columns):
+        raise InputError(f"The Q-matrix looks transposed: its columns match the items. {Q_SHAPE}")
+    if is_far_too_wide(n_items, n_attributes := len(q.codes)) and (
+        set(map(fold, items)).isdisjoint(map(fold, columns)) if items else len(columns) != n_items
+    ):
         raise InputError(
-            "The Q-matrix looks transposed: its columns match the items. "
-            "It needs one row per item and one column per attribute."
+            f"The Q-matrix has {n_attributes:,} attributes and only {n_items:,} items, which do "
+            f"not match those of the responses ({listing(columns)}). Is it transposed? {Q_SHAPE}"
         )
     return items or _by_position(q, columns, ordered)
+
+
+def is_far_too_wide(n_items: int, n_attributes: int) -> bool:
+    """Whether a Q-matrix of this shape is more likely to be transposed than meant."""
+    return n_attributes > max(n_items, _FEW_ATTRIBUTES)
 
 
 def _is_transposed(q: Layout, items: Sequence[str] | None, columns: Sequence[str]) -> bool:
@@ -124,7 +136,8 @@ def check_count(n_items: int, n_attributes: int, table: pd.DataFrame) -> None:
         f"The responses have {n_columns} unnamed columns but the Q-matrix has {n_items} items "
         "(rows)."
     ]
-    if n_columns == n_attributes > n_items or len(table) == n_items:
+    is_wide = n_columns == n_attributes > n_items or is_far_too_wide(n_items, n_attributes)
+    if is_wide or len(table) == n_items:
         hints.append("Is one of them transposed?")
     elif n_columns > n_items:
         hints.append(f"{_CHOOSE_COLUMNS} Without a header, they are called V1, V2, ...")

@@ -3,7 +3,6 @@
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence, Set
-from itertools import permutations
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,7 @@ from cdmref.io.file import advice
 from cdmref.io.long_form import MOST_ITEMS, number_labels
 from cdmref.io.names import fold, texts
 
-_MOST_ATTRIBUTE_NAMES = 100  # spares memory; the true limit is checked on the wide table
+MAX_ATTRIBUTES = 1000
 _MOST_ITEMS_WITH_AN_ATTRIBUTE_EACH = 4
 _NUMERAL = re.compile(r"\d+|[IVX]+")  # 12 and III are no lists of 1 and 2, or of I and II
 _BRACKETED = re.compile(r"(?:c?\(([^()]*)\)|\[(.*)\]|\{(.*)\})", re.DOTALL)
@@ -71,9 +70,10 @@ def widen_q(items: pd.Series, body: pd.DataFrame) -> pd.DataFrame:
     if all(map(str.isdecimal, attributes)):
         attributes.sort(key=int)
     _refuse_other_tables(items, heading, attributes, len(item_names))
-    entries = np.zeros((len(item_names), len(attributes)), object)
-    listed = set()
-    values = [1] * len(body) if body.shape[1] == 1 else body.iloc[:, 1].tolist()
+    is_bare = body.shape[1] == 1
+    entries = np.zeros((len(item_names), len(attributes)), np.int8 if is_bare else object)
+    listed, column_of = set(), {name: column for column, name in enumerate(attributes)}
+    values = [1] * len(body) if is_bare else body.iloc[:, 1].tolist()
     for row, cell, value in zip(item.tolist(), cells, values, strict=True):
         for name in lists[cell]:
             if (row, name) in listed:
@@ -82,7 +82,7 @@ def widen_q(items: pd.Series, body: pd.DataFrame) -> pd.DataFrame:
                     "twice."
                 )
             listed.add((row, name))
-            entries[row, attributes.index(name)] = value
+            entries[row, column_of[name]] = value
     return pd.DataFrame(entries, item_names.astype(str), pd.Index(attributes, dtype=str))
 
 
@@ -95,7 +95,7 @@ def _are_q_vectors(lists: Collection[list[str]]) -> bool:
 def _refuse_other_tables(
     items: pd.Series, heading: str, attributes: Sequence[str], n_items: int
 ) -> None:
-    if n_items > MOST_ITEMS or len(attributes) > _MOST_ATTRIBUTE_NAMES:
+    if n_items > MOST_ITEMS or len(attributes) > MAX_ATTRIBUTES:
         raise InputError(
             f"Read as items with their attributes, the Q-matrix has {n_items:,} items and "
             f"{len(attributes):,} attributes, which is too many. Is it the right table?"
@@ -116,9 +116,9 @@ def _refuse_other_tables(
             "attributes, head their column 'attribute'."
         )
     # AB may be A and B, and a spreadsheet may have turned 1,2 into 1.2.
-    joined = {gap.join(pair) for pair in permutations(attributes, 2) for gap in ("", " ", ".")}
-    for name in attributes:
-        if name in joined and items.is_unique and not _NUMERAL.fullmatch(name):
+    known = set(attributes)
+    for name in attributes if items.is_unique else ():
+        if _joins_two(name, known) and not _NUMERAL.fullmatch(name):
             raise InputError(_UNCLEAR.format(name))
     spellings: dict[str, str] = {}
     for name in attributes:
@@ -127,6 +127,15 @@ def _refuse_other_tables(
                 f"The Q-matrix names attributes {other!r} and {name!r}, which differ only by "
                 "letter case or spacing. Spell one attribute one way."
             )
+
+
+def _joins_two(name: str, names: Set[str]) -> bool:
+    pairs = ((name[:at], name[at:]) for at in range(1, len(name)) if name[:at] in names)
+    return any(
+        first != second and second in names
+        for first, rest in pairs
+        for second in (rest, rest.removeprefix(" "), rest.removeprefix("."))
+    )
 
 
 def _is_certain_list(cell: str) -> bool:

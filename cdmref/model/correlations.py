@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from cdmref.arrays import Floats
 from cdmref.errors import InputError
+from cdmref.model.profiles import MOST_LISTED_ATTRIBUTES
 
 _MOST_REDRAWS = 20_000
 _SWEEPS = 50
@@ -16,7 +17,8 @@ _SWEEPS = 50
 def correlation_factor(size: int, correlation: ArrayLike, rng: np.random.Generator) -> Floats:
     """The Cholesky factor of a number, a matrix, or a matrix drawn from a ``(low, high)`` range.
 
-    A drawn matrix is uniform over the positive definite ones whose entries lie in the range.
+    A drawn matrix is uniform over the positive definite ones whose entries lie in the range. For
+    many attributes it is one of ``_spread_over``.
     """
     given = np.asarray(correlation, float)
     is_matrix = given.shape == (size, size) and np.allclose(given, given.T)
@@ -27,18 +29,34 @@ def correlation_factor(size: int, correlation: ArrayLike, rng: np.random.Generat
             "matrix, within [-1, 1]."
         )
     try:
+        if is_range and size > MOST_LISTED_ATTRIBUTES:
+            return np.linalg.cholesky(_spread_over(size, given[0], given[1], rng))
         if is_range:
             return _drawn_factor(size, given[0], given[1], rng)
         return np.linalg.cholesky(_with_unit_diagonal(np.full((size, size), given)))
     except np.linalg.LinAlgError:
+        what = "The matrix given as correlation" if is_matrix else f"correlation={given.tolist()}"
         raise InputError(
-            f"correlation={given.tolist()} gives no positive definite matrix for {size} attributes."
+            f"{what} gives no positive definite matrix for {size} attributes."
         ) from None
 
 
 def _with_unit_diagonal(entries: Floats) -> Floats:
     entries.flat[:: len(entries) + 1] = 1.0
     return entries
+
+
+def _spread_over(size: int, low: float, high: float, rng: np.random.Generator) -> Floats:
+    """A matrix whose entries are each uniform over the range. The construction is ours.
+
+    Among many attributes, nearly all positive definite matrices have nearly equal entries. So the
+    attributes are put at random on a circle, and their correlation falls linearly from ``high`` at
+    one place to ``low`` at opposite ones. About its mean, that is the covariance of the sides on
+    which a random diameter leaves them, so it is positive definite if low + high >= 0.
+    """
+    places = rng.random(size)
+    apart = abs(places[:, None] - places)
+    return _with_unit_diagonal(high - 2 * (high - low) * np.minimum(apart, 1 - apart))
 
 
 def _drawn_factor(size: int, low: float, high: float, rng: np.random.Generator) -> Floats:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 import pandas as pd
@@ -10,14 +10,15 @@ from numpy.typing import ArrayLike
 
 from cdmref.arrays import Codes, Floats, Integers
 from cdmref.data.qmatrix import QMatrix, read_q
-from cdmref.errors import InputError, choose, whole_number
+from cdmref.errors import InputError, choose, listing, warn_of_input, whole_number
+from cdmref.io.matching import Q_SHAPE, is_far_too_wide
 from cdmref.io.reading import Table
 from cdmref.model.attributes import Hierarchy, read_attributes
-from cdmref.model.distributions import DISTRIBUTIONS, People, draw_profiles
+from cdmref.model.distributions import DISTRIBUTIONS, People, from_factors, from_proportions
 from cdmref.model.item_models import ModelNames, item_models
 from cdmref.model.model import Model, specify
 from cdmref.model.parameters import Parameters
-from cdmref.model.profiles import all_profiles, bit_numbers
+from cdmref.model.profiles import MOST_LISTED_ATTRIBUTES, bit_numbers
 from cdmref.model.true_items import Rate, draw_item_probabilities
 from cdmref.parallel import stop_if_cancelled
 from cdmref.progress import Progress
@@ -49,9 +50,22 @@ class Drawing:
 
     specification: Model
     right: Floats
-    proportions: Callable[[], Floats]
-    profiles: Codes
+    people: People
     answers: np.ndarray
+
+    @property
+    def profiles(self) -> Codes:
+        """Person x attribute."""
+        return self.people.profiles
+
+    def parameters(self) -> Parameters:
+        """The truth, with names."""
+        labels, (_, proportions, factors) = self.specification.labels, self.people
+        if proportions is not None:
+            return labels.label(self.right, proportions())
+        if factors is not None:
+            return labels.label_factors(self.right, *factors)
+        return Parameters(labels.by_pattern(self.right, ""))
 
 
 def simulate(
@@ -92,16 +106,26 @@ def simulate(
         drawn from, (0, 0.8) by default.
     hierarchy
         As in :func:`cdmref.fit`. The distribution is restricted to the profiles that it allows.
+        With over 20 attributes that holds for ``"uniform"``; under the other two, people lose any
+        attribute whose prerequisite they lack.
     parameters
-        The truth itself, in place of ``guess``, ``slip``, ``distribution`` and ``effects``.
+        The truth itself, in place of ``guess``, ``slip``, ``distribution`` and ``effects``. If it
+        holds only item probabilities, name a ``distribution`` as well.
     progress
         ``None`` shows progress on long work in a terminal or notebook.
+
+    Notes
+    -----
+    With over 20 attributes no profiles are listed. The true ``parameters`` then hold ``factors`` in
+    place of class proportions, or neither under ``"mvnormal"``.
 
     Examples
     --------
     >>> data = simulate([[1, 0], [0, 1], [1, 1]], 500, model="DINA", guess=0.1, slip=0.2)
     >>> data.parameters.item_probabilities["I3"].round(2).to_dict()
     {'00': 0.1, '10': 0.1, '01': 0.1, '11': 0.8}
+    >>> simulate(np.eye(50), 100, distribution="higher-order").parameters
+    <Parameters: 100 item probabilities, 100 parameters of a factor structure>
     """
     drawn = draw(
         q, n, model, guess, slip, distribution, seed, effects=effects, correlation=correlation,
@@ -111,7 +135,7 @@ def simulate(
     return Simulation(
         pd.DataFrame(drawn.answers.T, columns=labelled_q.index.rename(None), copy=False),
         pd.DataFrame(drawn.profiles.astype(np.int64), columns=labelled_q.columns, copy=False),
-        drawn.specification.labels.label(drawn.right, drawn.proportions()),
+        drawn.parameters(),
         labelled_q,
     )
 
@@ -137,28 +161,53 @@ def draw(
 ) -> Drawing:
     """What :func:`simulate` draws, as arrays. Labelling them costs more than a small fit."""
     checked_q, n = read_q(q), whole_number("n", n, least=1)
-    answers = _room_for_answers(len(checked_q.items), n, dtype)
+    n_items, n_attributes = checked_q.values.shape
+    if is_far_too_wide(n_items, n_attributes):  # there are no responses to tell
+        warn_of_input(
+            f"The Q-matrix has {n_attributes:,} attributes and only {n_items:,} items. Is it "
+            f"transposed? {Q_SHAPE}"
+        )
+    answers = _room_for_answers(n_items, n, dtype)
     attributes = read_attributes(checked_q.attributes, hierarchy)
     specification = specify(checked_q, item_models(model, checked_q.items), attributes)
     if not isinstance(seed, np.random.SeedSequence | np.random.Generator):
         seed = whole_number("seed", seed, least=0)
     rng = np.random.default_rng(seed)
-    if parameters is not None:
-        if any(option is not None for option in (guess, slip, distribution, effects, correlation)):
-            raise InputError("Give either parameters, or guess, slip, distribution and effects.")
-        (right,), (shares,) = specification.labels.unlabel(parameters)
-        profiles, proportions = draw_profiles(specification.profiles, shares, n, rng), shares.copy
+    if parameters is None:
+        right, people = draw_item_probabilities(specification, guess, slip, effects, rng), None
     else:
+        (right,) = specification.labels.unlabel_items(parameters)
+        people = _people_of(parameters, specification, n, rng)
+        idle = guess, slip, effects, *(() if people is None else (distribution, correlation))
+        if any(option is not None for option in idle):
+            raise InputError("Give either parameters, or guess, slip, distribution and effects.")
+        if people is None and distribution is None:
+            raise InputError(
+                "The parameters hold only item probabilities, so name a distribution of the "
+                f"profiles too: {listing(DISTRIBUTIONS)}."
+            )
+    if people is None:
         draw_people = choose("distribution", distribution or "uniform", DISTRIBUTIONS)
         if correlation is not None and draw_people is not DISTRIBUTIONS["mvnormal"]:
             raise InputError('correlation applies to distribution="mvnormal" only.')
-        right = draw_item_probabilities(specification, guess, slip, effects, rng)
-        correlation = _CORRELATIONS if correlation is None else correlation
-        profiles, proportions = draw_people(n, len(checked_q.attributes), correlation, rng)
-        if attributes.prerequisites:
-            profiles, proportions = _among(specification.profiles, proportions(), n, rng)
-    draw_answers(specification, right, profiles, rng, progress, answers)
-    return Drawing(specification, right, proportions, profiles, answers)
+        people = draw_people(
+            n, attributes, _CORRELATIONS if correlation is None else correlation, rng
+        )
+    draw_answers(specification, right, people.profiles, rng, progress, answers)
+    return Drawing(specification, right, people, answers)
+
+
+def _people_of(
+    parameters: Parameters, specification: Model, n: int, rng: np.random.Generator
+) -> People | None:
+    """People from the population that the parameters state, if they do."""
+    if (factors := specification.labels.unlabel_factors(parameters)) is not None:
+        structure, (values,) = factors
+        return from_factors(n, specification.attributes, structure, values, rng)
+    if parameters.class_proportions is None:
+        return None
+    _, (shares,) = specification.labels.unlabel(parameters)
+    return from_proportions(n, specification.profiles, shares, rng)
 
 
 def _room_for_answers(n_items: int, n: int, dtype: type) -> np.ndarray:
@@ -174,14 +223,6 @@ def _room_for_answers(n_items: int, n: int, dtype: type) -> np.ndarray:
         ) from None
 
 
-def _among(allowed: Codes, proportions: Floats, n: int, rng: np.random.Generator) -> People:
-    """Draw people from a population that is restricted to some of the profiles."""
-    every = bit_numbers(all_profiles(allowed.shape[1]))
-    kept = proportions[np.isin(every, bit_numbers(allowed))]
-    kept /= kept.sum()
-    return draw_profiles(allowed, kept, n, rng), kept.copy
-
-
 def draw_answers(
     specification: Model,
     right: Floats,
@@ -192,13 +233,12 @@ def draw_answers(
 ) -> Codes:
     """Item x person answers of people with the given profiles, drawn in that order."""
     answers = np.empty((len(specification.forms), len(profiles)), np.uint8) if out is None else out
-    place_values, pattern_of_bits = _bit_tables(specification)
-    distinct, people = _distinct(profiles)
+    patterns_on, people = _reduced(specification, profiles)
     step = max(_ANSWERS_AT_ONCE // max(len(people), 1), 1)
     with Progress("Drawing answers", len(answers), progress) as bar:
         for first in range(0, len(answers), step):
-            rows, weights = answers[first : first + step], place_values[first : first + step]
-            chances = right[pattern_of_bits[(weights @ distinct).astype(np.intp)]]
+            items = slice(first, first + step)
+            rows, chances = answers[items], right[patterns_on(items)]
             for start in range(0, len(people), _ANSWERS_AT_ONCE):
                 stop_if_cancelled()
                 some = slice(start, start + _ANSWERS_AT_ONCE)
@@ -206,6 +246,16 @@ def draw_answers(
                 rows[:, some] = rng.random(of_people.shape) < of_people
             bar.advance(len(rows))
     return answers
+
+
+def _reduced(specification: Model, profiles: Codes) -> tuple[Callable[[slice], Integers], Integers]:
+    """A function that gives some items' reduced patterns by column, and each person's column."""
+    if profiles.shape[1] > MOST_LISTED_ATTRIBUTES:
+        on_item = partial(specification.patterns.of, profiles=np.asfortranarray(profiles))
+        every = range(len(specification.forms))
+        return lambda items: np.array([*map(on_item, every[items])]), np.arange(len(profiles))
+    (weights, pattern_of_bits), (distinct, people) = _bit_tables(specification), _distinct(profiles)
+    return lambda items: pattern_of_bits[(weights[items] @ distinct).astype(np.intp)], people
 
 
 def _distinct(profiles: Codes) -> tuple[Floats, Integers]:

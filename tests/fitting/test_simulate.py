@@ -5,7 +5,7 @@ import pytest
 from scipy import special, stats
 
 import cdmref as cdm
-from cdmref.model import correlations
+from cdmref.model import correlations, distributions, drawing
 from cdmref.model.distributions import draw_profiles
 from cdmref.simulation.samples import Sample
 
@@ -99,6 +99,99 @@ def test_gibbs_sampling_gives_the_correlations_that_rejection_gives(monkeypatch)
     factor = correlations.correlation_factor(15, (0, 0.8), rng)
     entries = (factor @ factor.T)[np.triu_indices(15, 1)]
     assert 0 < entries.min() < entries.max() < 0.8
+
+
+MANY = np.vstack([np.eye(70), np.eye(70) + np.roll(np.eye(70), 1, axis=1)])
+TREE = [("A1", "A2"), ("A1", "A3"), ("A3", "A4"), ("A1", "A4")]  # the last follows from the others
+
+
+def test_many_attributes_follow_their_distributions():
+    n, ranks = 20_000, np.arange(1, 71)
+    ordered = [stats.norm.expect(lambda x, d=d: special.expit(1.7 * (x - d))) for d in (-1, 1)]
+    for distribution, columns, expected in [
+        ("uniform", slice(None), 0.5),
+        ("higher-order", [0, -1], ordered),
+        ("mvnormal", slice(None), 1 - ranks / 71),
+    ]:
+        data = cdm.simulate(MANY, n, distribution=distribution)
+        np.testing.assert_allclose(data.profiles.mean().iloc[columns], expected, atol=0.018)
+        assert data.parameters.class_proportions is None
+    patterns = data.profiles["A1"].astype(str) + data.profiles["A70"].astype(str)
+    chances = data.parameters.item_probabilities["I140"][patterns]
+    assert abs(data.responses["I140"].mean() - chances.mean()) < 0.018
+
+
+def test_many_attributes_correlate_as_asked():
+    matrix = np.eye(70)
+    matrix[34, 35] = matrix[35, 34] = -0.6
+    for given, pair in (0.5, 0.5), (matrix, -0.6):
+        found = cdm.simulate(MANY, 20_000, distribution="mvnormal", correlation=given).profiles
+        # Both are cut near their medians, where Sheppard's formula holds.
+        assert found["A35"].corr(found["A36"]) == pytest.approx(
+            np.arcsin(pair) * 2 / np.pi, abs=0.035
+        )
+
+
+@pytest.mark.parametrize(("low", "high"), [(0, 0.8), (-0.5, 0.5), (0.3, 1.0)])
+def test_many_correlations_spread_over_their_range(low, high):
+    factor = correlations.correlation_factor(300, (low, high), np.random.default_rng(0))
+    entries, shares = (factor @ factor.T)[np.triu_indices(300, 1)], np.linspace(0, 1, 5)
+    np.testing.assert_allclose(np.quantile(entries, shares), low + (high - low) * shares, atol=0.02)
+
+
+@pytest.mark.parametrize(
+    ("distribution", "hierarchy"), [("uniform", None), ("uniform", TREE), ("higher-order", None)]
+)
+def test_a_population_is_the_same_whether_or_not_it_is_listed(distribution, hierarchy, monkeypatch):
+    options = {"q": np.eye(5), "n": 20_000, "distribution": distribution, "hierarchy": hierarchy}
+    truth = cdm.simulate(**options).parameters.class_proportions
+    monkeypatch.setattr(distributions, "MOST_LISTED_ATTRIBUTES", 0)
+    data = cdm.simulate(**options)
+    assert data.parameters.factors is not None
+    counts = data.profiles.astype(str).sum(axis=1).value_counts()[truth.index]
+    assert stats.chisquare(counts, 20_000 * truth).pvalue > 1e-4
+
+
+def test_answers_are_the_same_whether_or_not_profiles_are_listed(q, monkeypatch):
+    listed = cdm.simulate(q, 300).responses
+    monkeypatch.setattr(drawing, "MOST_LISTED_ATTRIBUTES", 0)
+    assert cdm.simulate(q, 300).responses.equals(listed)
+
+
+def test_many_attributes_keep_a_hierarchy():
+    hierarchy = [("A30", "A2"), ("A40", "A2"), ("A2", "A1")]
+    for distribution in "higher-order", "mvnormal":
+        found = cdm.simulate(MANY, 500, distribution=distribution, hierarchy=hierarchy).profiles
+        assert found["A1"].any()
+        assert all((found[first] >= found[second]).all() for first, second in hierarchy)
+    with pytest.raises(cdm.InputError, match=r"two direct prerequisites, as 'A2' has.*mvnormal"):
+        cdm.simulate(MANY, 5, hierarchy=hierarchy)
+
+
+def test_the_truth_of_many_attributes_can_be_drawn_from_again():
+    truth = cdm.simulate(MANY, 1, distribution="higher-order").parameters
+    easier = cdm.Parameters(truth.item_probabilities, factors=truth.factors[::-1])
+    easier.factors["A70 intercept"] = 30.0
+    again = cdm.simulate(MANY, 50, parameters=easier)
+    assert again.profiles["A70"].all()
+    assert again.parameters.factors.equals(easier.factors[::-1])
+    with pytest.raises(cdm.InputError, match="factors lacks 'A1 intercept'"):
+        cdm.simulate(
+            MANY, 5, parameters=cdm.Parameters(truth.item_probabilities, factors=truth.factors[1:])
+        )
+    with pytest.raises(cdm.InputError, match="either parameters"):
+        cdm.simulate(MANY, 5, parameters=truth, distribution="uniform")
+
+    items = cdm.simulate(MANY, 1, distribution="mvnormal").parameters
+    assert items == cdm.Parameters(items.item_probabilities) != truth
+    assert cdm.simulate(MANY, 5, parameters=items, distribution="mvnormal").parameters == items
+    with pytest.raises(cdm.InputError, match="name a distribution"):
+        cdm.simulate(MANY, 5, parameters=items)
+
+
+def test_a_q_matrix_that_looks_transposed_is_questioned():
+    with pytest.warns(cdm.InputWarning, match="30 attributes and only 5 items. Is it transposed"):
+        cdm.simulate(np.tile(np.eye(5), 6), 5)
 
 
 @pytest.mark.parametrize(
