@@ -204,7 +204,7 @@ def _people_of(
     if (factors := specification.labels.unlabel_factors(parameters)) is not None:
         structure, (values,) = factors
         return from_factors(n, specification.attributes, structure, values, rng)
-    if parameters.class_proportions is None:
+    if not parameters.lists_profiles:
         return None
     _, (shares,) = specification.labels.unlabel(parameters)
     return from_proportions(n, specification.profiles, shares, rng)

@@ -1,7 +1,7 @@
 """Names for a model's arrays: by reduced pattern, profile and attribute, in each group."""
 
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 
 import numpy as np
 import pandas as pd
@@ -9,7 +9,7 @@ import pandas as pd
 from cdmref.arrays import Floats
 from cdmref.errors import InputError, listing
 from cdmref.model.groups import Groups
-from cdmref.model.parameters import Parameters
+from cdmref.model.parameters import Parameters, of_factors
 from cdmref.model.patterns import Patterns
 from cdmref.model.profiles import spell
 from cdmref.model.structures import Factors, Structure
@@ -64,19 +64,20 @@ class Labels:
     def label_factors(self, right: Floats, structure: Structure, values: Floats) -> Parameters:
         """The same where no profiles are listed, with a factor structure's group x parameter."""
         index = self.for_each_group(self._terms(structure))
-        return Parameters(self.by_pattern(right, ""), factors=pd.Series(values.ravel(), index))
+        listed = partial(self._listed, structure, values.reshape(len(self.groups), -1).copy())
+        return of_factors(self.by_pattern(right, ""), pd.Series(values.ravel(), index), listed)
+
+    def _listed(self, structure: Structure, values: Floats) -> pd.Series:
+        shares = [structure.proportions(self.patterns.attributes, row) for row in values]
+        return self.by_profile(np.array(shares), "proportion")
 
     def unlabel(self, parameters: Parameters) -> tuple[Floats, Floats]:
         """The inverse of ``label``, for values in any order. One group's serve for all.
 
         A factor structure gives its proportions, if the profiles can be listed.
         """
-        right, attributes = self.unlabel_items(parameters), self.patterns.attributes
-        if (factors := self.unlabel_factors(parameters)) is not None:
-            structure, values = factors
-            return right, np.array([structure.proportions(attributes, row) for row in values])
-        if (classes := parameters.class_proportions) is None:
-            raise InputError("The parameters hold neither class_proportions nor factors.")
+        right, factors = self.unlabel_items(parameters), self.unlabel_factors(parameters)
+        classes = parameters.class_proportions if factors is None else self._listed(*factors)
         return right, self._by_group(classes, self.profile_names, "class_proportions")
 
     def unlabel_items(self, parameters: Parameters) -> Floats:

@@ -1,7 +1,10 @@
 """One type for true values, starting values and estimates."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, fields
+from copy import copy
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -41,8 +44,9 @@ class Parameters(Result):
     """
 
     item_probabilities: pd.Series
-    class_proportions: pd.Series | None
-    factors: pd.Series | None = None
+    factors: pd.Series | None
+    _proportions: pd.Series | None
+    _from_factors: Callable[[], pd.Series] | None
 
     def __init__(
         self,
@@ -55,9 +59,36 @@ class Parameters(Result):
             raise InputError("Give either class_proportions or factors, not both.")
         vars(self).update(
             item_probabilities=by_item_and_pattern(item_probabilities, "item_probabilities"),
-            class_proportions=None if class_proportions is None else _shares(class_proportions),
             factors=None if factors is None else _coefficients(factors),
+            _proportions=None if class_proportions is None else _shares(class_proportions),
+            _from_factors=None,
         )
+
+    @cached_property
+    def class_proportions(self) -> pd.Series:
+        """As given, or from the ``factors`` of a fit if its profiles are few enough to list."""
+        if self._proportions is not None:
+            return self._proportions
+        if self._from_factors is None:
+            held = "only item probabilities" if self.factors is None else "factors in their place"
+            raise InputError(f"These parameters have no class proportions, but {held}.")
+        return self._from_factors()
+
+    @property
+    def lists_profiles(self) -> bool:
+        """Whether class proportions were given."""
+        return self._proportions is not None
+
+    def with_items(self, item_probabilities: pd.Series) -> Self:
+        """The same population with other item probabilities."""
+        return self._with(
+            item_probabilities=by_item_and_pattern(item_probabilities, "item_probabilities")
+        )
+
+    def _with(self, **changes: object) -> Self:
+        changed = copy(self)
+        vars(changed).update(changes)
+        return changed
 
     def to_frame(self) -> pd.DataFrame:
         """A tidy table of ``item``, ``pattern`` and ``probability``; a class has no item.
@@ -65,34 +96,39 @@ class Parameters(Result):
         Nor has a parameter of the factor structure, whose term stands in place of a pattern.
         """
         rows = [self.item_probabilities.reset_index()]
-        for _, values in self._of_people():
+        for _, values in self._parts()[1:]:
             named = values.rename_axis(index={"profile": "pattern", "term": "pattern"})
             rows.append(named.reset_index(name="probability").assign(item=""))
         return pd.concat(rows, ignore_index=True)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Parameters) and all(
-            ours is theirs if ours is None else ours.equals(theirs)
-            for ours, theirs in (
-                (getattr(self, field.name), getattr(other, field.name)) for field in fields(self)
-            )
-        )
+        if not isinstance(other, Parameters):
+            return False
+        ours, theirs = dict(self._parts()), dict(other._parts())
+        return ours.keys() == theirs.keys() and all(ours[key].equals(theirs[key]) for key in ours)
 
     def __repr__(self) -> str:
-        rest = "".join(f", {len(values)} {what}" for what, values in self._of_people())
-        return f"<Parameters: {len(self.item_probabilities)} item probabilities{rest}>"
+        counts = (f"{len(values)} {what}" for what, values in self._parts())
+        return f"<Parameters: {', '.join(counts)}>"
 
     def summary(self) -> Display:
         """Each part as a table."""
-        parts = ("item probabilities", self.item_probabilities), *self._of_people()
-        return Display.of(*((what.capitalize(), values.to_frame()) for what, values in parts))
+        return Display.of(*((what.capitalize(), each.to_frame()) for what, each in self._parts()))
 
-    def _of_people(self) -> list[tuple[str, pd.Series]]:
+    def _parts(self) -> list[tuple[str, pd.Series]]:
         parts = (
-            ("class proportions", self.class_proportions),
+            ("item probabilities", self.item_probabilities),
+            ("class proportions", self._proportions),
             ("parameters of a factor structure", self.factors),
         )
         return [(what, values) for what, values in parts if values is not None]
+
+
+def of_factors(
+    items: pd.Series, factors: pd.Series, proportions: Callable[[], pd.Series]
+) -> Parameters:
+    """Parameters of a known model, whose class proportions can be worked out when asked for."""
+    return Parameters(items, factors=factors)._with(_from_factors=proportions)
 
 
 def by_item_and_pattern(given: object, what: str) -> pd.Series:

@@ -1,6 +1,7 @@
 """The generators give what they say."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import special, stats
 
@@ -115,7 +116,8 @@ def test_many_attributes_follow_their_distributions():
     ]:
         data = cdm.simulate(MANY, n, distribution=distribution)
         np.testing.assert_allclose(data.profiles.mean().iloc[columns], expected, atol=0.018)
-        assert data.parameters.class_proportions is None
+        with pytest.raises(cdm.InputError, match=r"too many|no class proportions"):
+            _ = data.parameters.class_proportions
     patterns = data.profiles["A1"].astype(str) + data.profiles["A70"].astype(str)
     chances = data.parameters.item_probabilities["I140"][patterns]
     assert abs(data.responses["I140"].mean() - chances.mean()) < 0.018
@@ -148,6 +150,7 @@ def test_a_population_is_the_same_whether_or_not_it_is_listed(distribution, hier
     monkeypatch.setattr(distributions, "MOST_LISTED_ATTRIBUTES", 0)
     data = cdm.simulate(**options)
     assert data.parameters.factors is not None
+    pd.testing.assert_series_equal(data.parameters.class_proportions, truth, rtol=0.02)
     counts = data.profiles.astype(str).sum(axis=1).value_counts()[truth.index]
     assert stats.chisquare(counts, 20_000 * truth).pvalue > 1e-4
 
