@@ -224,7 +224,8 @@ def estimate(
     """Fit input that is already checked, and warn of nothing."""
     require_people(data)
     if isinstance(method := estimator.method, Gibbs):
-        solution, found = sample(method, data, starts, estimator.max_iter, seed, progress)
+        solution, found, goals = sample(method, data, starts, estimator.max_iter, seed, progress)
+        estimator = estimator if goals == method else replace(estimator, method=goals)
     else:
         solution, found = search(Fitter(estimator, data), starts, seed, progress)
     return Fit(estimator, solution, found, data, data.n, seed)

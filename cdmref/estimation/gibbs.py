@@ -13,6 +13,7 @@ from cdmref.model.priors import Prior, PriorShapes, spell_out
 from cdmref.model.sampled import SampledModel
 
 _MOST_CHAINS, _LARGEST_SIZE = 64, 100_000
+LESSER_SIZE, LESSER_R_HAT = 100, 1.05
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,17 @@ class Gibbs(Method):
         return replace(
             self, prepared_model=SampledModel(model, shapes, prior is None, self.averaged)
         )
+
+    def lesser(self) -> Self | None:
+        """The goals that the default settles for, where its own are out of reach.
+
+        That is only without listed profiles. A thin log leaves some of its thousands of quantities
+        so loosely determined that they take a hundred sweeps for each effective draw.
+        """
+        is_default = (self.effective_size, self.r_hat) == (Gibbs.effective_size, Gibbs.r_hat)
+        if self.sampled.model.lists_profiles or not is_default:
+            return None
+        return replace(self, effective_size=LESSER_SIZE, r_hat=LESSER_R_HAT)
 
     def shortfall(self, r_hat: float, size: float) -> float:
         """How many times as long the chains must be. R-hat's excess falls as one over that."""

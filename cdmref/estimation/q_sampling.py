@@ -6,7 +6,7 @@ have the structure Factors, and Q has the prior of ``model/q_prior.py``.
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, cached_property
 from itertools import chain
 from typing import NamedTuple, Self
@@ -77,6 +77,7 @@ class QSampler:
     prior: QPrior
     attributes: Attributes
     groups: Groups
+    factors: Factors = field(default_factory=Factors)
 
     def chains(self, starts: Sequence[Flags], seed: int) -> list["QChain"]:
         """One from each Q-matrix, which the prior must allow."""
@@ -94,7 +95,7 @@ class QSampler:
     @cached_property
     def structure(self) -> Factors:
         """That of the attributes."""
-        return Factors().suited_to(self.attributes)
+        return self.factors.suited_to(self.attributes)
 
     @cached_property
     def columns(self) -> Columns:

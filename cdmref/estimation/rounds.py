@@ -43,7 +43,7 @@ def most_draws(method: Gibbs) -> int:
 
 
 class Rounds:
-    """Keeps the chains in step."""
+    """Keeps the chains in step. ``method`` ends with the goals by which they were stopped."""
 
     def __init__(
         self,
@@ -53,7 +53,7 @@ class Rounds:
         threads: Threads,
         bar: Progress,
     ) -> None:
-        self._method, self._chains, self._threads, self._bar = method, chains, threads, bar
+        self.method, self._chains, self._threads, self._bar = method, chains, threads, bar
         self._coverage, self._thinning = coverage, 1
         self._slowest = np.empty(0, np.intp)
 
@@ -62,17 +62,20 @@ class Rounds:
         self._warm_up(most_sweeps // 2 + 1)
         size = self._chains[0].n_marginal
         probing = 0 < size <= np.clip(n / _PEOPLE_PER_COORDINATE, *_COORDINATES)
-        wanted = min(_FIRST_ROUND, most_draws(self._method), most_sweeps - self._n_sweeps)
+        wanted = min(_FIRST_ROUND, most_draws(self.method), most_sweeps - self._n_sweeps)
         kept = self._advance(max(wanted, _FEWEST_DRAWS), 1, probing=probing)
         gradients, kept = kept.gradients, kept._replace(gradients=kept.gradients[..., :0])
         while True:
             r_hat, effective_size = self._worst(kept, roughly=True)
-            shortfall = self._method.shortfall(r_hat, effective_size)
+            shortfall = self.method.shortfall(r_hat, effective_size)
             left = most_sweeps - self._n_sweeps
-            is_hopeless = self._n_sweeps >= _SHARE_BEFORE_GIVING_UP * most_sweeps and (
-                shortfall * self._n_sweeps > _HOPELESS * most_sweeps
-            )
-            if shortfall <= 1 or left < 2 * self._thinning or is_hopeless:
+            needed = shortfall * self._n_sweeps / most_sweeps
+            may_give_up = self._n_sweeps >= _SHARE_BEFORE_GIVING_UP * most_sweeps
+            is_over = left < 2 * self._thinning or (may_give_up and needed > _HOPELESS)
+            if shortfall > 1 and is_over and (lesser := self.method.lesser()):
+                self.method = lesser
+                continue
+            if shortfall <= 1 or is_over:
                 if shortfall > 1:
                     r_hat, effective_size = self._worst(kept)
                 return self._posterior(kept, r_hat, effective_size, n)
@@ -97,14 +100,13 @@ class Rounds:
         self._chains[0].run(0, 1)  # compiles, on the thread that hears Ctrl-C
         n_sweeps = min(_WARM_UP, most_sweeps)
         while True:
-            logliks = self._advance(n_sweeps, 1, adapting=True).loglik[:, n_sweeps // 2 :]
-            if self._n_sweeps + n_sweeps > most_sweeps:
+            kept = self._advance(n_sweeps, 1, adapting=True)
+            traces = [logliks := kept.loglik[:, n_sweeps // 2 :]]
+            if not self._coverage.model.lists_profiles:  # slopes grow long after the items settle
+                traces.append((kept.structure.astype(float) ** 2).sum(axis=(2, 3)))
+            if self._n_sweeps + n_sweeps > most_sweeps or not any(map(_climbs, traces)):
                 break
-            earlier, later = np.split(logliks, 2, axis=1)
-            climbs = later.mean(axis=1) - earlier.mean(axis=1)
-            if climbs.max() <= _CLIMB * later.std(axis=1).mean():
-                break
-        best = np.sort(np.argsort(-logliks.mean(axis=1), kind="stable")[: self._method.chains])
+        best = np.sort(np.argsort(-logliks.mean(axis=1), kind="stable")[: self.method.chains])
         self._chains = [self._chains[each] for each in best]
 
     def _worst(self, kept: Kept, roughly: bool = False) -> tuple[float, float]:
@@ -115,7 +117,7 @@ class Rounds:
         draws = watched(self._coverage, kept.right, kept.proportions, kept.structure)
         if roughly and len(self._slowest):
             worst = _extremes(*r_hat_and_size(draws[..., self._slowest], self._threads), kept)
-            if self._method.shortfall(*worst) > 1:
+            if self.method.shortfall(*worst) > 1:
                 return worst
         r_hats, sizes = r_hat_and_size(draws, self._threads)
         self._slowest = sizes.argsort()[:_SLOWEST]
@@ -125,7 +127,7 @@ class Rounds:
         n_draws, growth = kept.loglik.shape[1], min(max(growth, _LEAST_GROWTH), _MOST_GROWTH)
         more = min(math.ceil((growth - 1) * n_draws), room)
         early = int(_WARM_UP_SHARE * more)
-        step = min(math.ceil((n_draws - early + more) / most_draws(self._method)), more)
+        step = min(math.ceil((n_draws - early + more) / most_draws(self.method)), more)
         self._thinning *= step
         still_kept = np.arange(n_draws - 1, early - 1, -step)[::-1]
         earlier: list[np.ndarray] = [each[:, still_kept] for each in kept]
@@ -166,27 +168,29 @@ class Rounds:
         return Kept._make(map(np.stack, zip(*found, strict=True)))
 
     def _posterior(self, kept: Kept, r_hat: float, effective_size: float, n: int) -> Posterior:
-        model, structure = self._coverage.model, kept.structure
-        if not model.lists_profiles:  # people are scored across the draws, so their axes must agree
-            rows = structure.reshape(-1, structure.shape[-1]).astype(float)
-            structure = model.structure.identified(rows).astype(np.float32).reshape(structure.shape)
         return Posterior(
             right=kept.right,
             proportions=kept.proportions.reshape(
                 *kept.loglik.shape, len(self._coverage.measured), -1
             ),
-            structure=structure,
+            structure=kept.structure,
             population=kept.population,
             sizes=kept.sizes,
-            models=kept.models[..., list(self._method.sampled.averaged_items.values())],
+            models=kept.models[..., list(self.method.sampled.averaged_items.values())],
             loglik=kept.loglik,
             n_sweeps=self._n_sweeps,
             thinning=self._thinning,
             r_hat=r_hat,
             effective_size=effective_size,
             n=n,
-            lists_profiles=model.lists_profiles,
+            lists_profiles=self._coverage.model.lists_profiles,
         )
+
+
+def _climbs(trace: Floats) -> bool:
+    """Whether any chain of chain x draw is clearly higher in its second half."""
+    earlier, later = np.split(trace, 2, axis=1)
+    return (later.mean(axis=1) - earlier.mean(axis=1)).max() > _CLIMB * later.std(axis=1).mean()
 
 
 def _extremes(r_hats: Floats, sizes: Floats, kept: Kept) -> tuple[float, float]:

@@ -28,8 +28,8 @@ MANY_PEOPLE, PEOPLE_PER_PARAMETER = 10_000, 50
 _COSTLY_SWEEP = 20_000_000  # look-ups, which take about 20 ms
 
 _WORK = 2 * 10**10  # look-ups for each chain, unless max_iter is given
-_FEWEST_SWEEPS, _MOST_SWEEPS = 2000, 70_000
-_MOST_KEPT = 2**26  # numbers in the draws, which take 270 MB
+_FEWEST_SWEEPS, _FEWEST_UNLISTED_SWEEPS, _MOST_SWEEPS = 2000, 8000, 70_000
+_MANY_KEPT, _MOST_KEPT = 2**24, 2**26  # numbers in the draws; the most take 270 MB
 
 
 def why_not_sample(model: Model, data: Responses) -> str:
@@ -52,7 +52,8 @@ def why_not_sample(model: Model, data: Responses) -> str:
 
 def affordable_sweeps(model: Model, data: Responses) -> int:
     """The limit on each chain's sweeps, unless one is given."""
-    return min(max(_WORK // _cost(model, data), _FEWEST_SWEEPS), _MOST_SWEEPS)
+    fewest = _FEWEST_SWEEPS if model.lists_profiles else _FEWEST_UNLISTED_SWEEPS
+    return min(max(_WORK // _cost(model, data), fewest), _MOST_SWEEPS)
 
 
 def _cost(model: Model, data: Responses) -> int:
@@ -68,14 +69,17 @@ def sample(
     most_sweeps: int,
     seed: int,
     progress: bool | None,
-) -> tuple[Solution, Search]:
-    """The posterior means, with their draws."""
+) -> tuple[Solution, Search, Gibbs]:
+    """The posterior means with their draws, and the goals by which the chains were stopped."""
     sampled, seeds = method.sampled, np.random.SeedSequence(seed)
     model = sampled.model
+    if _n_kept(model, method) > _MANY_KEPT:
+        method = method.lesser() or method
     if (n_kept := _n_kept(model, method)) > _MOST_KEPT:
         raise InputError(
             f"The draws of this model's probabilities and proportions would be {n_kept:,} numbers, "
-            f'and the sampler\'s limit is {_MOST_KEPT:,}. Use method="BMM".'
+            f"and the sampler's limit is {_MOST_KEPT:,}. Use "
+            + ('method="BMM".' if model.lists_profiles else "lower goals, or fewer items.")
         )
     new_chain: Callable[[Start, np.random.SeedSequence], AnyChain] = (
         partial(Chain, sampled, target_of(sampled, data), _cost(model, data))
@@ -91,7 +95,8 @@ def sample(
     coverage = Coverage(model, Answered.by(data, model))
     with Threads() as threads, Progress("Sampling", None, progress) as bar:
         chains = list(map(new_chain, first, seeds.spawn(len(first))))
-        posterior = Rounds(method, chains, coverage, threads, bar).run(most_sweeps, data.n)
+        rounds = Rounds(method, chains, coverage, threads, bar)
+        posterior, method = rounds.run(most_sweeps, data.n), rounds.method
         params, error = posterior.means(model), 0.0
         if model.lists_profiles:
             counts, loglik = Enumerate(model, data)(params.tables)
@@ -114,7 +119,8 @@ def sample(
         posterior=posterior,
         loglik_error=error,
     )
-    return solution, Search((), len(first), method.chains, len(first) - method.chains, 0, None)
+    search = Search((), len(first), method.chains, len(first) - method.chains, 0, None)
+    return solution, search, method
 
 
 def _n_kept(model: Model, method: Gibbs) -> int:

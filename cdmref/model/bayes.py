@@ -51,11 +51,11 @@ slopes on each ability:
 
     parameter ~ Normal(m, s²)       m                   s² is scaled inverse χ² with
     intercept                       Normal(0, 1²)       4 degrees and 1²
-    slope on the first ability      Normal(1, 1.5²)     4 degrees and 0.5²
+    slope on the first ability      Normal(0, 2²)       4 degrees and 0.5²
     slope on a further one          0                   2 degrees and 0.4²
 
-So the first ability is a general one, whose slopes reach from 0 to the 4 or so of real tests. The
-others set attributes apart, and shrink where they are not needed.
+So the first ability is a general one, whose slopes reach from 0 to the 4 or so of real tests; their
+common sign means nothing. The others set attributes apart, and shrink where they are not needed.
 
 **Other designs.** Any design with an intercept has ends, and a shape of as many further
 probabilities as it has further effects. Each lies between the bounds that the earlier ones leave,
@@ -83,7 +83,7 @@ MAIN_EFFECT, ASSOCIATION, CENTRE_DEGREES = (0.0, 0.35), (0.25, 0.75), 2.0
 PEOPLE_PER_PROFILE, LOG_SIZE_SD = 8.0, 1.0
 STRUCTURE_SD, STRUCTURE_PEOPLE = 3.0, 4.0
 # For intercepts, first slopes and further ones, in the columns of ``ENDS``.
-FACTORS = np.array([[0.0, 1.0, 1.0, 4.0], [1.0, 1.5, 0.5, 4.0], [0.0, 0.0, 0.4, 2.0]])
+FACTORS = np.array([[0.0, 1.0, 1.0, 4.0], [0.0, 2.0, 0.5, 4.0], [0.0, 0.0, 0.4, 2.0]])
 
 
 def centre_terms(attributes: Attributes) -> tuple[Floats, Floats, Floats]:

@@ -20,7 +20,7 @@ from cdmref.model.structures import Factors
 
 _SCATTER = 0.4  # the SD of a structure's parameters around their start
 # In the E-step's look-ups, which take about a nanosecond.
-_PER_ITEM, _PER_ANSWER, _PER_PERSON_AND_ATTRIBUTE = 3000, 2, 6
+_PER_ITEM, _PER_ANSWER, _PER_PERSON_AND_ATTRIBUTE = 800, 1, 6
 
 _HELD_Q = q_vectors.QMoves(
     *(

@@ -83,7 +83,10 @@ def infer(model: Model, draws: FactorDraws, data: Responses, sweeps: int = SWEEP
         return found
     n_steps = min(max(len(draws.items), _MOST_PROFILE_DRAWS), max(sweeps // 4, 1))
     steps = np.arange(n_steps) * len(draws.items) // n_steps
-    parts = _in_parts(model, data, lambda part: part.infer(draws, steps, sweeps // n_steps or 1))
+    # A person keeps their abilities from one draw to the next, so the axes must agree.
+    rows = model.structure.identified(draws.structure.reshape(-1, draws.structure.shape[2]))
+    aligned = FactorDraws(draws.items, rows.reshape(draws.structure.shape))
+    parts = _in_parts(model, data, lambda part: part.infer(aligned, steps, sweeps // n_steps or 1))
     sizes = np.add.reduceat(np.append(data.weights, 0.0), data.group_starts[:-1])
     sizes *= np.diff(data.group_starts) > 0
     # The parts' answers are each in the order of the items.

@@ -5,6 +5,7 @@ answer's *cell* has the answer as its lowest bit, and above it a bit for each at
 that the person now has. Arrays of people have them last, so that loops over them are vectors.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ type Cells = NDArray[np.uint16]
 type Words = NDArray[np.uint64]
 
 TILE = 512  # people whose scratch arrays stay in the fastest cache
+_LINE = 16  # singles
 TALLIES = 4  # of cells, kept side by side so that no sum waits for the one before
 
 
@@ -76,7 +78,9 @@ def people_space(rows: Rows, people: People, n_latent: int) -> PeopleSpace:
     (n_roles, n), n_cells = people.abilities.shape, max(2 << rows.required.shape[1], 16)
 
     def room(*shape: int) -> Singles:
-        return np.zeros(shape, np.float32)
+        """On a cache line's boundary, as a vector that straddles two is stored slowly."""
+        spare = np.zeros(math.prod(shape) + _LINE, np.float32)
+        return spare[-spare.ctypes.data // 4 % _LINE :][: math.prod(shape)].reshape(shape)
 
     return PeopleSpace(
         room(2, n_latent), room(n_cells), np.empty(n_cells * TALLIES), room(n), room(2, n),

@@ -1,7 +1,7 @@
 """Drawing the intercepts and slopes of the factor structure, and their populations."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from cdmref._engine.sampler.attributewise.abilities import fill_logits
 from cdmref._engine.sampler.attributewise.layout import TILE, Answers, People, PeopleSpace
 from cdmref._engine.sampler.attributewise.vectors import ONE
 from cdmref._engine.sampler.ends import DEGREES, PRIOR_MEAN, PRIOR_SD, TYPICAL_SD
-from cdmref._engine.sampler.variates import Stream, accepts, gamma, normal
+from cdmref._engine.sampler.variates import Stream, accepts, gamma, normal, uniform
 from cdmref.arrays import Floats, Singles
 
 MEAN, SD = range(2)
@@ -164,7 +164,7 @@ def draw_populations(
 def remap_abilities(
     answers: Answers, people: People, slopes: Slopes, stream: Stream, group: int
 ) -> None:
-    """Shift, shear and stretch a group's abilities, and undo that in the parameters.
+    """Shift, shear, stretch and turn a group's abilities, and undo that in the parameters.
 
     No probability of mastery changes, so only the priors judge these moves (Liu and Sabatti, 2000).
     Without them the scale of the abilities and that of the slopes would hold each other back.
@@ -197,6 +197,39 @@ def remap_abilities(
                 ability[index] *= np.float32(stretch)
             for own in parameters:
                 own[role] /= stretch
+        if role > 1:
+            partner = 1 + int(uniform(stream) * (role - 1))
+            abilities = ability, people.abilities[partner][first:end]
+            _turn(parameters, population, stream, role, partner, *abilities)
+
+
+@inlined
+def _turn(
+    parameters: Floats,
+    population: Floats,
+    stream: Stream,
+    role: int,
+    partner: int,
+    ability: Singles,
+    other: Singles,
+) -> None:
+    """Rotate two abilities, mostly by a small angle."""
+    angle = math.pi * (2 * uniform(stream) - 1) ** 3
+    cosine, sine, gain = math.cos(angle), math.sin(angle), 0.0
+    for own in parameters:
+        for at, towards, sign in (role, partner, 1), (partner, role, -1):
+            turned, mean = cosine * own[at] + sign * sine * own[towards], population[at, MEAN]
+            gain -= ((turned - mean) ** 2 - (own[at] - mean) ** 2) / (2 * population[at, SD] ** 2)
+    if accepts(stream, gain):
+        _rotate(parameters[:, role], parameters[:, partner], cosine, sine)
+        _rotate(ability, other, np.float32(cosine), np.float32(sine))
+
+
+@inlined
+def _rotate(first: np.ndarray, second: np.ndarray, cosine: Any, sine: Any) -> None:
+    for index in range(len(first)):
+        x, y = first[index], second[index]
+        first[index], second[index] = cosine * x + sine * y, cosine * y - sine * x
 
 
 @inlined
