@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from itertools import chain
-from typing import NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 
@@ -31,6 +31,9 @@ from cdmref.model.patterns import lattice, offsets
 from cdmref.model.q_prior import QPrior
 from cdmref.model.sampled import flattened
 from cdmref.model.structures import Factors
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 _ADDITIVE, _ENDS_AT_START = bayes.AVERAGED.index(ITEM_MODELS["ACDM"]), (0.2, 0.8)
 _SWEEPS_PER_LOOK = 25  # at the residuals, in the warm-up
@@ -111,6 +114,25 @@ class QSampler:
             bayes.ENDS,
             bayes.factor_hyperprior(self.structure.n_abilities),
         )
+
+    @property
+    def n_answers(self) -> int:
+        """A response pattern counts as often as ``copies_and_weights`` says."""
+        return len(self.target.answers.codes)
+
+    @property
+    def weights(self) -> Floats:
+        """By person."""
+        return self.target.answers.weights.astype(float)
+
+    def by_item(self, values: np.ndarray) -> "csr_array":
+        """Item x person, from a value for each answer."""
+        from scipy.sparse import csr_array  # slow to load
+
+        answers = self.target.answers
+        starts = answers.starts[self.columns.first].astype(np.int32)
+        shape = len(self.data.items), len(answers.weights)
+        return csr_array((values, answers.people.view(np.int32), starts), shape)
 
     def moves(self) -> q_vectors.QMoves:
         """A chain's own arrays for them."""
@@ -208,20 +230,27 @@ class QChain(AttributewiseChain):
         kept = self.run(n_draws, thinning)
         return QDraws(kept.required, kept.loglik, kept.structure, len(self._sampler.attributes))
 
+    def residuals(self) -> Floats:
+        """By answer: itself, less the chance of a right one where the chain stands."""
+        residuals, (wrong, right) = np.zeros(self._sampler.n_answers), self._chain.tables
+        self._add_by_answer(np.array([-right, wrong]), residuals)
+        return residuals
+
+    def add_inverse_chances(self, sums: Floats) -> None:
+        """By answer. Their mean over draws is one over its chance given all other answers."""
+        self._add_by_answer(1 / self._chain.tables, sums)
+
+    def _add_by_answer(self, values: Floats, sums: Floats) -> None:
+        state = self._chain
+        cells.add_by_answer(self._target.answers, state.rows, state.people, values, sums)
+
     def _prefer(self) -> None:
         """Try most often the attributes that an item has or had, or that its residuals go with."""
-        from scipy import sparse, special  # slow to load
+        from scipy import special  # slow to load
 
         state, answers, sampler = self._chain, self._target.answers, self._sampler
-        residuals, (wrong, right) = np.zeros(len(answers.codes)), state.tables
-        cells.add_by_answer(answers, state.rows, state.people, np.array([-right, wrong]), residuals)
-        by_item = sparse.csr_array(
-            (
-                residuals.astype(np.float32) * answers.weights[answers.people],
-                answers.people.view(np.int32),
-                answers.starts[sampler.columns.first].astype(np.int32),
-            ),
-            (len(sampler.data.items), len(answers.weights)),
+        by_item = sampler.by_item(
+            self.residuals().astype(np.float32) * answers.weights[answers.people]
         )
         mastered = np.ascontiguousarray(state.people.mastered.T, np.float32)
         mastered -= mastered.mean(axis=0)
