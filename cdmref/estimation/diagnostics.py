@@ -1,128 +1,20 @@
-"""What can be wrong with a fit.
-
-Non-convergence and boundary, extreme and unstable estimates are defined as in Zhao, Xin, Liu and
-Wang, "The EM Algorithm and Its Variants in Cognitive Diagnostic Models".
-"""
+"""What is wrong with a fit, in words. ``checks.py`` finds it."""
 
 from dataclasses import dataclass
-from functools import cache, cached_property
-from itertools import compress
 
-import numpy as np
 import pandas as pd
 
-from cdmref.arrays import MISSING, Flags, Floats, Integers
-from cdmref.data.responses import Responses
 from cdmref.errors import listing
-from cdmref.estimation.classification import RULES
-from cdmref.estimation.coverage import Coverage, effective_sizes
-from cdmref.estimation.dependence import dependent_pairs
-from cdmref.estimation.discrimination import (
-    LEAST_RELIABILITY,
-    REVERSED_Z,
-    Discrimination,
-    discrimination,
-)
-from cdmref.estimation.mixing import mixing_table
+from cdmref.estimation.checks import Checks
+from cdmref.estimation.coverage import effective_sizes
 from cdmref.estimation.posterior import Posterior
-from cdmref.estimation.scoring import Scoring
-from cdmref.estimation.search import BOUNDARY, Search
-from cdmref.estimation.solution import Solution
 from cdmref.estimation.wording import dependent_names, names_by_group, pair_names, slowest_names
-from cdmref.model.effects import item_effects
-from cdmref.model.links import IDENTITY
-from cdmref.model.model import Model
-from cdmref.model.orientation import NO_EFFECT, mean_effects
-from cdmref.model.structures.higher_order import STEEPEST_SLOPE, HigherOrder
-from cdmref.model.tables import NOBODY
 from cdmref.tables import Display, Result, counted
-
-UNSTABLE_VARIATION = 0.3
-ROUNDING = 1e-8
-
-_UNSEEN_SHARE, _UNSEEN_PEOPLE = 0.0005, 0.5  # they round to 0.000, and to nobody
-_NEAR_BOUND = 0.999  # the likelihood is almost flat there, so a slope may stop just short
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Diagnostics(Result):
+class Diagnostics(Checks, Result):
     """The problems of a fit. Each table lists only the parameters that have the problem."""
-
-    _coverage: Coverage
-    _solution: Solution
-    _search: Search
-    _data: Responses | None
-    _n: int
-
-    @property
-    def converged(self) -> bool:
-        """Whether the stopping rule, or the sampler's goals, were met within ``max_iter``."""
-        return self._solution.converged
-
-    @property
-    def r_hat(self) -> float | None:
-        """The sampler's largest, over the item probabilities and prevalences; else ``None``."""
-        return None if (posterior := self._solution.posterior) is None else posterior.r_hat
-
-    @property
-    def effective_size(self) -> float | None:
-        """The same for the least bulk effective size."""
-        return None if (posterior := self._solution.posterior) is None else posterior.effective_size
-
-    @property
-    def mixing(self) -> pd.DataFrame | None:
-        """Both figures for each of those quantities, the least effective size first."""
-        return None if self._mixing is None else self._mixing.copy()
-
-    @property
-    def boundary_items(self) -> pd.Series:
-        """Item probabilities within 1e-5 of 0 or 1."""
-        return self._by_pattern(
-            self._right, on_boundary(self._right) & self._is_estimated, "probability"
-        )
-
-    @property
-    def boundary_classes(self) -> pd.Series:
-        """Class proportions within 1e-5 of 0 or 1."""
-        proportions = self._solution.tables.classes
-        return self._by_profile(proportions, on_boundary(proportions), "proportion")
-
-    @property
-    def boundary_prevalence(self) -> pd.Series:
-        """Prevalences at which the sample has no masters, or nobody else, to within rounding."""
-        model, sizes = self._model, self._people.sum(axis=1, keepdims=True)
-        masters = self._people @ model.profiles
-        few = np.minimum(masters, sizes - masters) < (_UNSEEN_SHARE * sizes).clip(_UNSEEN_PEOPLE)
-        shares = self._solution.tables.classes @ model.profiles
-        return self._by_attribute(shares, few & self._coverage.measured, "prevalence")
-
-    @property
-    def boundary_slopes(self) -> pd.Series:
-        """Higher-order slopes that stopped at their bound."""
-        measured = self._coverage.measured
-        if not isinstance(self._model.structure, HigherOrder):
-            return _empty("slope").copy()
-        slopes = self._solution.params.structure[
-            :, measured.shape[1] :
-        ]  # they follow the intercepts
-        steep = abs(slopes) > _NEAR_BOUND * STEEPEST_SLOPE
-        return self._by_attribute(slopes, steep & measured, "slope")
-
-    @property
-    def unmeasured_attributes(self) -> pd.Series:
-        """The size of each group that answered no item of an attribute, which is not estimable."""
-        measured = self._coverage.measured
-        sizes = np.broadcast_to(self._people.sum(axis=1, keepdims=True), measured.shape)
-        return self._by_attribute(sizes, ~measured, "people")
-
-    @property
-    def unlinked_attributes(self) -> list[tuple[str | int, ...]]:
-        """Pairs of attributes that no one person met, each after its group if there are groups."""
-        names, labels = self._model.q.attributes, self._model.groups.labels
-        return [
-            (*(labels or ())[group : group + 1], names[first], names[second])
-            for group, first, second in np.argwhere(self._coverage.unlinked).tolist()
-        ]
 
     @property
     def excess_parameters(self) -> str:
@@ -152,135 +44,9 @@ class Diagnostics(Result):
         )
         return next(descriptions, "")
 
-    @property
-    def dependent_items(self) -> list[tuple[str, str]]:
-        """Pairs on one attribute where the first is right only if the second is; needs the data."""
-        if self._data is None:
-            return []
-        return dependent_pairs(self._model, self._right, self._data)
-
-    @property
-    def extreme(self) -> pd.Series:
-        """Identity-link effects below -1 or above 1."""
-        effects = item_effects(self._model, self._solution.params, IDENTITY)
-        return effects[effects.abs() > 1 + ROUNDING]
-
-    @property
-    def unstable_items(self) -> pd.Series | None:
-        """Coefficients of variation above 0.3 over the independent starts; ``None`` after one."""
-        if self._search.variation is None:
-            return None
-        variation = self._model.by_pattern(self._search.variation.right)
-        return self._by_pattern(variation, variation > UNSTABLE_VARIATION, "variation")
-
-    @property
-    def unstable_classes(self) -> pd.Series | None:
-        """The same for class proportions."""
-        if self._search.variation is None:
-            return None
-        variation = self._search.variation.classes
-        return self._by_profile(variation, variation > UNSTABLE_VARIATION, "variation")
-
-    @property
-    def monotonicity_violations(self) -> pd.DataFrame:
-        """Where one more attribute lowers the probability: ``item, lower, upper, drop``."""
-        (lower, upper), index = self._violations, self._model.labels.pattern_index
-        table = index[lower].to_frame(index=False).rename(columns={"pattern": "lower"})
-        return table.assign(
-            upper=index.get_level_values("pattern")[upper],
-            drop=self._right.flat[lower] - self._right.flat[upper],
-        )
-
-    @property
-    def empty_groups(self) -> pd.Series:
-        """Expected sizes of the latent groups without data, which are not estimable."""
-        people = self._model.by_pattern(self._solution.counts.total)
-        return self._by_pattern(people, (people < NOBODY) & self._is_estimated, "people")
-
-    @property
-    def n_distinguishable_profiles(self) -> int:
-        """How many sets of profiles the test can tell apart."""
-        return int(self._model.class_of_profile.max()) + 1
-
-    @property
-    def indistinguishable_profiles(self) -> list[tuple[str, ...]]:
-        """Sets of profiles that have the same probability on every item, whatever the data."""
-        model = self._model
-        members: dict[int, list[str]] = {}
-        classes = model.class_of_profile.tolist()
-        for profile, number in zip(model.labels.profile_names, classes, strict=True):
-            members.setdefault(number, []).append(profile)
-        return [tuple(profiles) for profiles in members.values() if len(profiles) > 1]
-
-    @property
-    def tied_classifications(self) -> pd.Series | None:
-        """How many rows of the data each rule finds tied; ``None`` without the data."""
-        return None if self._ties is None else pd.Series(self._ties, name="tied")
-
-    @property
-    def optima(self) -> pd.DataFrame:
-        """The distinct optima, best first: ``objective`` and ``count``. A sampler seeks none."""
-        rows = [(optimum.objective, optimum.count) for optimum in self._search.optima]
-        return pd.DataFrame(rows, columns=["objective", "count"])
-
-    @property
-    def n_starts(self) -> int:
-        """Starts tried, the dropped and the unconverged included."""
-        return self._search.n_starts
-
-    @property
-    def n_dropped_starts(self) -> int:
-        """Starts given up early, far below the best."""
-        return self._search.n_dropped
-
-    @property
-    def n_unconverged_starts(self) -> int:
-        """Starts that reached ``max_iter``."""
-        return self._search.n_unconverged
-
-    @property
-    def unanswered_items(self) -> list[str]:
-        """Items that nobody answered."""
-        return self._items_with_kinds_of_answer(0)
-
-    @property
-    def unanswered_in_group(self) -> pd.Series:
-        """The size of each group that did not answer a free item which others did."""
-        calibrated = self._coverage.calibrated
-        if not (unseen := ~calibrated & calibrated.any(axis=0)).any():
-            return _empty("people").copy()
-        index = self._model.labels.for_each_group(self._model.q.to_frame().index)
-        sizes = self._people.sum(axis=1).repeat(unseen.shape[1])
-        return pd.Series(sizes, index, name="people")[unseen.ravel()]
-
-    @property
-    def constant_items(self) -> list[str]:
-        """Items with the same answer from everyone, whatever their group."""
-        return self._items_with_kinds_of_answer(1)
-
-    @property
-    def uninformative_attributes(self) -> list[str]:
-        """Attributes whose mastery does not raise the probabilities of their items on average."""
-        flat = (mean_effects(self._model, self._right) < NO_EFFECT) & self._coverage.measured
-        return np.compress(flat.any(axis=0), self._model.q.attributes).tolist()
-
-    @property
-    def reversed_items(self) -> list[str]:
-        """Items whose answers go against a Gibbs fit's order, as if miskeyed; needs the data."""
-        if (found := self._discrimination) is None:
-            return []
-        return list(compress(self._model.q.items, found.item_z < REVERSED_Z))
-
-    @property
-    def weak_attributes(self) -> list[str]:
-        """Attributes on which a Gibbs fit hardly tells people apart; needs the data."""
-        if (found := self._discrimination) is None:
-            return []
-        return list(compress(self._model.q.attributes, found.reliability < LEAST_RELIABILITY))
-
     def findings(self) -> dict[str, str]:
         """One line on each problem, for people to read."""
-        n_profiles, items = len(self._model.profiles), self._model.q.items
+        items, n_profiles = self._model.q.items, self._model.n_proportions
         falling = self._model.patterns.item.take(self._violations[0], mode="wrap")
         lines = {
             **self._describe_run(),
@@ -301,12 +67,15 @@ class Diagnostics(Result):
             "Possibly miskeyed": _describe(self.reversed_items, "item"),
             "Hardly measured": _describe(self.weak_attributes, "attribute"),
         }
-        if (distinct := self.n_distinguishable_profiles) < n_profiles:
+        if (
+            self._model.lists_profiles
+            and (distinct := self.n_distinguishable_profiles) < n_profiles
+        ):
             lines["Profiles"] = f"only {distinct:,} of {n_profiles:,} can be told apart"
         if self._solution.posterior is None and self._ties and any(self._ties.values()):
             ties = ", ".join(f"{count:,} by {rule}" for rule, count in self._ties.items())
             lines["Tied rows"] = f"{ties}; a tie goes to the fewest attributes"
-        if (scoring := self._scoring) is not None and scoring.data.patterns.max() == MISSING:
+        if (scoring := self._scoring) is not None and scoring.data.has_missing:
             data, unmet = scoring.data, scoring.items_by_attribute == 0
             blank = unmet.all(axis=1)
             partial = (unmet & self._coverage.measured[data.group_of_pattern]).any(axis=1)
@@ -321,77 +90,6 @@ class Diagnostics(Result):
     def summary(self) -> Display:
         """The findings."""
         return Display.of(("Diagnostics", self.findings()))
-
-    @property
-    def _is_estimated(self) -> Flags:
-        """Group x reduced pattern: whether its probability is not held."""
-        return self._model.by_pattern(self._model.measurement.is_estimated)
-
-    @property
-    def _model(self) -> Model:
-        return self._coverage.model
-
-    @property
-    def _people(self) -> Floats:
-        """Group x profile: the expected counts."""
-        return self._solution.counts.classes
-
-    @property
-    def _scoring(self) -> Scoring | None:
-        if self._data is None:
-            return None
-        return Scoring(self._coverage, self._solution.beliefs, self._data)
-
-    @cached_property
-    def _mixing(self) -> pd.DataFrame | None:
-        posterior = self._solution.posterior
-        return None if posterior is None else mixing_table(self._coverage, posterior)
-
-    @cached_property
-    def _discrimination(self) -> Discrimination | None:
-        if self._solution.posterior is None or self._data is None:
-            return None
-        return discrimination(self._model, self._solution.tables, self._data)
-
-    @cached_property
-    def _right(self) -> Floats:
-        return self._model.by_pattern(self._solution.tables.right)
-
-    @cached_property
-    def _violations(self) -> tuple[Integers, Integers]:
-        """Positions among the flattened probabilities."""
-        steps = self._model.patterns.steps
-        rows = np.arange(self._right.size).reshape(self._right.shape)
-        lower, upper = (rows[:, groups].ravel() for groups in steps.T)
-        falling = self._right.flat[lower] - self._right.flat[upper] > ROUNDING
-        return lower[falling], upper[falling]
-
-    @cached_property
-    def _ties(self) -> dict[str, int] | None:
-        if (scoring := self._scoring) is None:
-            return None
-        return {rule: scoring.n_tied(rule) for rule in RULES}
-
-    def _by_attribute(self, values: Floats, kept: Flags, name: str) -> pd.Series:
-        if not kept.any():  # every fit asks, and labelling is the slow part
-            return _empty(name).copy()
-        return self._model.labels.by_attribute(values, name)[kept.ravel()]
-
-    def _by_pattern(self, values: Floats, kept: Flags, name: str) -> pd.Series:
-        return self._model.labels.by_pattern(values, name)[kept.ravel()]
-
-    def _by_profile(self, values: Floats, kept: Flags, name: str) -> pd.Series:
-        return self._model.labels.by_profile(values, name)[kept.ravel()]
-
-    @cached_property
-    def _kinds_of_answer(self) -> Integers:
-        model = self._model
-        by_group = self._solution.counts.items[:, model.latent_of_pattern].sum(axis=1)
-        return (np.add.reduceat(by_group, model.patterns.first[:-1], axis=1) > 0).sum(axis=0)
-
-    def _items_with_kinds_of_answer(self, kinds: int) -> list[str]:
-        found = self._kinds_of_answer == kinds
-        return list(compress(self._model.q.items, found.tolist()))
 
     def _describe_run(self) -> dict[str, str]:
         if self._solution.is_given:
@@ -440,15 +138,6 @@ class Diagnostics(Result):
         if search.n_unconverged:
             parts.append(f"{search.n_unconverged} did not converge")
         return "; ".join(parts)
-
-
-@cache
-def _empty(name: str) -> pd.Series:
-    return pd.Series(dtype=float, name=name)
-
-
-def on_boundary(values: Floats) -> Flags:
-    return (values < BOUNDARY) | (values > 1 - BOUNDARY)
 
 
 def _describe(labels: pd.Index | list[str], noun: str, plural: str | None = None) -> str:

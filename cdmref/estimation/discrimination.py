@@ -11,7 +11,9 @@ import numpy as np
 
 from cdmref.arrays import MISSING, RIGHT, Floats
 from cdmref.data.responses import Responses
+from cdmref.estimation.attributewise.people import FactorDraws, Inferred, infer
 from cdmref.estimation.classification import posteriors
+from cdmref.estimation.coverage import items_by_attribute
 from cdmref.model.model import Model
 from cdmref.model.tables import Tables
 
@@ -37,8 +39,27 @@ class Discrimination(NamedTuple):
     reliability: Floats
 
 
-def discrimination(model: Model, tables: Tables, data: Responses) -> Discrimination:
+def discrimination(model: Model, beliefs: Tables | FactorDraws, data: Responses) -> Discrimination:
     """One pass over the people."""
+    of_items, of_attributes = (
+        _sums_by_answer(model, infer(model, beliefs, data), data)
+        if isinstance(beliefs, FactorDraws)
+        else _sums_over_profiles(model, beliefs, data)
+    )
+    n, x, y, xy, yy, squares = of_items
+    spreads = _centred(x, x, x, n) * _centred(yy, y, y, n)
+    item_z = _ratio(
+        _centred(xy, x, y, n) * n.sum(axis=0), np.sqrt(spreads.clip(0) * squares.sum(0))
+    )
+    n, p, pp = of_attributes
+    return Discrimination(
+        np.where(spreads > _NO_VARIANCE, item_z, np.nan),
+        _ratio(_centred(pp, p, p, n), _centred(p, p, p, n)),
+    )
+
+
+def _sums_over_profiles(model: Model, tables: Tables, data: Responses) -> tuple[Floats, Floats]:
+    """Sum x group x item, and sum x group x attribute."""
     rights, required = model.by_pattern(tables.right), model.q.values.astype(float)
     of_items = np.zeros((6, len(rights), len(required)))
     of_attributes = np.zeros((3, len(rights), required.shape[1]))
@@ -59,17 +80,22 @@ def discrimination(model: Model, tables: Tables, data: Responses) -> Discriminat
             of_items[5, group] += data.squared_weights[low:high] @ answered
             met, mastery = answered @ required > 0, posterior @ model.profiles
             of_attributes[:, group] += [weights @ (met * mastery**power) for power in range(3)]
+    return of_items, of_attributes
 
-    n, x, y, xy, yy, squares = of_items
-    spreads = _centred(x, x, x, n) * _centred(yy, y, y, n)
-    item_z = _ratio(
-        _centred(xy, x, y, n) * n.sum(axis=0), np.sqrt(spreads.clip(0) * squares.sum(0))
-    )
-    n, p, pp = of_attributes
-    return Discrimination(
-        np.where(spreads > _NO_VARIANCE, item_z, np.nan),
-        _ratio(_centred(pp, p, p, n), _centred(p, p, p, n)),
-    )
+
+def _sums_by_answer(model: Model, found: Inferred, data: Responses) -> tuple[Floats, Floats]:
+    """The same from the answers that were given."""
+    (starts, patterns, codes), shape = data.given, (len(model.groups), len(data.items))
+    cells = data.group_of_pattern[patterns] * shape[1] + np.arange(shape[1]).repeat(np.diff(starts))
+    x, weights = codes == RIGHT, data.weights[patterns]
+    y = np.where(x, found.left_out, 1 - found.left_out)
+    terms = *(weights * term for term in (1, x, y, x * y, y**2)), data.squared_weights[patterns]
+    of_items = [np.bincount(cells, term, shape[0] * shape[1]).reshape(shape) for term in terms]
+    met = (items_by_attribute(model, data) > 0) * data.weights[:, None]
+    of_attributes = [
+        np.add.reduceat(met * found.mastery**power, data.group_starts[:-1]) for power in range(3)
+    ]
+    return np.array(of_items), np.array(of_attributes)
 
 
 def _centred(products: Floats, left: Floats, right: Floats, n: Floats) -> Floats:

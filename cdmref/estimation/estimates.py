@@ -8,9 +8,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from cdmref.arrays import Floats
 from cdmref.data.responses import Responses
 from cdmref.errors import InputError, choose
 from cdmref.estimation import matched_shapes
+from cdmref.estimation.affording import require_list
+from cdmref.estimation.attributewise.listing import proportions_of
 from cdmref.estimation.coverage import Answered, Coverage
 from cdmref.estimation.design_effect import mean_design_effect
 from cdmref.estimation.diagnostics import Diagnostics
@@ -267,7 +270,7 @@ class Estimates:
     @property
     def parameters(self) -> Parameters:
         """A point of the model, to start or simulate from: it fills in what is not estimable."""
-        return self.specification.label(self.params.tables)
+        return self._labelled(self.params.tables)
 
     @property
     def item_probabilities(self) -> pd.Series:
@@ -277,8 +280,11 @@ class Estimates:
 
     @property
     def class_proportions(self) -> pd.Series:
-        """The share of the population with each profile; NaN where that is not estimable."""
-        shares = self.params.tables.classes
+        """The share of the population with each profile; NaN where that is not estimable.
+
+        The structure Factors works them out when they are asked for, with up to 20 attributes.
+        """
+        shares = self._proportions
         estimable = self.coverage.has_proportions[:, None]
         return self.specification.labels.by_profile(
             np.where(estimable, shares, np.nan), "proportion"
@@ -287,13 +293,8 @@ class Estimates:
     @property
     def prevalence(self) -> pd.Series:
         """The share of the population that has mastered each attribute; NaN if it never met it."""
-        model = self.specification
-        if (posterior := self.posterior) is None or model.lists_profiles:
-            shares = model.prevalence(self.params.tables.classes, self.params.structure)
-        else:
-            shares = model.prevalence(posterior.proportions, posterior.structure).mean(axis=(0, 1))
-        estimates = np.where(self.coverage.measured, shares, np.nan)
-        return model.labels.by_attribute(estimates, "prevalence")
+        estimates = np.where(self.coverage.measured, self._prevalence, np.nan)
+        return self.specification.labels.by_attribute(estimates, "prevalence")
 
     @property
     def structure_parameters(self) -> pd.Series:
@@ -357,6 +358,36 @@ class Estimates:
         if self.posterior is None or not isinstance(method := self.estimator.method, Gibbs):
             raise InputError(f'A fit by {self.method} has no draws. Fit with method="Gibbs".')
         return self.posterior, method.sampled
+
+    def _labelled(self, tables: Tables) -> Parameters:
+        model = self.specification
+        if model.lists_profiles:
+            return model.label(tables)
+        right = model.by_pattern(tables.right)
+        return model.labels.label_factors(right, model.structure, self.params.structure)
+
+    @cached_property
+    def _proportions(self) -> Floats:
+        """Group x profile."""
+        model = self.specification
+        if model.lists_profiles:
+            return self.params.tables.classes
+        require_list(model, "class_proportions", "fit.prevalence needs none.")
+        return proportions_of(model, self._structures)
+
+    @cached_property
+    def _prevalence(self) -> Floats:
+        """Group x attribute."""
+        model, proportions = self.specification, self.params.tables.classes
+        if model.lists_profiles:
+            return model.prevalence(proportions, self.params.structure)
+        return model.prevalence(proportions, self._structures).mean(axis=0)
+
+    @property
+    def _structures(self) -> np.ndarray:
+        """Draw x group x parameter."""
+        drawn = self.params.structure if self.posterior is None else self.posterior.structure
+        return drawn.reshape(-1, *self.params.structure.shape)
 
     def _shapes(self, tables: Tables, on_classes: bool) -> Shapes:
         model = self.specification

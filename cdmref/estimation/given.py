@@ -123,7 +123,10 @@ def parameters_for(q: QMatrix, source: Parameters | Table | Fit) -> Parameters:
 
 
 def read_parameters(source: Parameters | Table) -> Parameters:
-    """Read a tidy table of ``item``, ``pattern`` and ``probability``. A class has no item."""
+    """Read a tidy table of ``item``, ``pattern`` and ``probability``.
+
+    A class has no item. Nor has a term of a factor structure, which stands in place of the pattern.
+    """
     if isinstance(source, Parameters):
         return source
     written = read_probabilities(source, "estimates")
@@ -131,14 +134,17 @@ def read_parameters(source: Parameters | Table) -> Parameters:
     # A spreadsheet drops leading zeros. An item's pattern of ones shows the length.
     lengths = labels["pattern"].str.len().groupby(labels["item"]).transform("max")
     pairs = zip(labels["pattern"], lengths, strict=True)
-    labels["pattern"] = [digits and digits.zfill(length) for digits, length in pairs]
-    values, is_class = written.set_axis(pd.MultiIndex.from_frame(labels)), labels["item"] == ""
-    if not is_class.any():
-        raise InputError("The estimates hold no class proportions: rows whose item is empty.")
-    items, classes = values[~is_class.to_numpy()], values[is_class.to_numpy()].droplevel("item")
-    if "group" in labels and (labels["group"][~is_class] == EVERY_GROUP).all():
+    labels["pattern"] = [text.zfill(length) if text.isdigit() else text for text, length in pairs]
+    values = written.set_axis(pd.MultiIndex.from_frame(labels))
+    of_items = (labels["item"] != "").to_numpy()
+    items, rest = values[of_items], values[~of_items].droplevel("item")
+    if "group" in labels and (labels["group"][of_items] == EVERY_GROUP).all():
         items = items.droplevel("group")
-    return Parameters(items, classes)
+    if rest.empty:
+        return Parameters(items)
+    if labels["pattern"][~of_items].str.isdigit().any():
+        return Parameters(items, rest)
+    return Parameters(items, factors=rest)
 
 
 def spelt_as(parameters: Parameters, items: tuple[str, ...]) -> Parameters:
@@ -147,7 +153,7 @@ def spelt_as(parameters: Parameters, items: tuple[str, ...]) -> Parameters:
     found = zip(locate(items, list(map(str, written))), items, strict=True)
     names = {written[at]: item for at, item in found if at is not None}
     renamed = parameters.item_probabilities.rename(names, level="item")
-    return Parameters(renamed, parameters.class_proportions)
+    return Parameters(renamed, parameters.class_proportions, factors=parameters.factors)
 
 
 def decimals_of(values: Floats) -> int | None:
@@ -179,6 +185,8 @@ def _of_same_test(fit: Fit, q: QMatrix) -> Parameters:
 def _params(estimator: Estimator, parameters: Parameters, n: int) -> Params:
     """The given probabilities, with the effects and structure that come nearest to them."""
     model = estimator.specification
+    if parameters.class_proportions is None and parameters.factors is None:
+        raise InputError("The estimates hold no class proportions: rows whose item is empty.")
     by_pattern, proportions = model.labels.unlabel(parameters)
     right = model.by_latent_group(by_pattern).clip(PROBABILITY_FLOOR, 1 - PROBABILITY_FLOOR)
     right = np.where(model.measurement.is_estimated, right, model.measurement.held)

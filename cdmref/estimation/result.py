@@ -44,8 +44,9 @@ class Fit(Estimates, Result):
         """A point of the model, to start or simulate from: it fills in what is not estimable.
 
         Of a Gibbs fit it is the one nearest to the posterior means, which may lie just outside.
+        Under the structure Factors it holds ``factors`` in place of the class proportions.
         """
-        return self.specification.label(self.solution.in_model(self.specification))
+        return self._labelled(self.solution.in_model(self.specification))
 
     def mastery(self, responses: Table | None = None, **reading: Any) -> pd.DataFrame:
         """Person x attribute posterior probabilities of mastery.

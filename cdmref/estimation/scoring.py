@@ -10,17 +10,22 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from cdmref.arrays import MISSING, Codes, Flags, Integers
+from cdmref.arrays import Codes, Flags, Integers
 from cdmref.data.loading import read_data
 from cdmref.data.responses import Responses
+from cdmref.data.subsets import leave_out
 from cdmref.errors import InputError, choose, listing, warn_of_input
 from cdmref.estimation import classification
+from cdmref.estimation.affording import require_list
+from cdmref.estimation.attributewise.listing import with_listed_profiles
+from cdmref.estimation.attributewise.people import FactorDraws
 from cdmref.estimation.classification import EVEN_ODDS, RULES, Beliefs, Rule
 from cdmref.estimation.coverage import Coverage, items_by_attribute
+from cdmref.estimation.proportions import over_profiles
 from cdmref.io.reading import Table
 from cdmref.model.model import Model
 from cdmref.model.profiles import bit_numbers
-from cdmref.model.structures import STRUCTURES
+from cdmref.model.structures import STRUCTURES, Factors
 from cdmref.model.tables import PROBABILITY_FLOOR
 
 READING = tuple(
@@ -42,13 +47,12 @@ class Scoring:
     def of(cls, coverage: Coverage, tables: Beliefs, data: Responses) -> Self:
         """Set aside the answers to items of which the fit knows nothing."""
         if not coverage.usable_items.all():
-            unusable = ~coverage.usable_items.T[:, data.group_of_pattern]
-            if (lost := (unusable & (data.patterns < MISSING)).any(axis=1)).any():
+            data, lost = leave_out(data, ~coverage.usable_items)
+            if lost.any():
                 warn_of_input(
                     f"The answers to item {listing(np.compress(lost, data.items))} are left out: "
                     "the fitted people gave none to the item, or to any on one of its attributes."
                 )
-                data = replace(data, patterns=np.where(unusable, np.uint8(MISSING), data.patterns))
         return cls(coverage, tables, data)
 
     def mastery(self) -> pd.DataFrame:
@@ -58,7 +62,8 @@ class Scoring:
 
     def profile_posterior(self) -> pd.DataFrame:
         """Person x profile posterior probabilities."""
-        values = np.concatenate(list(classification.posteriors(*self._arguments)))
+        arguments = self._on_profiles("profile_posterior", "fit.mastery() needs none.")
+        values = np.concatenate(list(classification.posteriors(*arguments)))
         estimable = self.coverage.has_proportions[self.data.group_of_pattern]
         known = (estimable & self._known().any(axis=1))[:, None]
         return by_person(self.data, values, self._model.labels.profile_names.copy(), known)
@@ -73,7 +78,12 @@ class Scoring:
 
     def decide(self, rule: Rule) -> tuple[Codes, Flags, Flags]:
         """By pattern: its profile, whether that was a tie, and the attributes that are reported."""
-        return *rule(*self._arguments), self._known(by_likelihood=rule is RULES["MLE"])
+        arguments = self._arguments
+        for name in ("MAP", "MLE"):
+            if rule is RULES[name]:
+                instead = 'The default rule, "EAP", decides each attribute alone and needs none.'
+                arguments = self._on_profiles(f"The rule {name}", instead)
+        return *rule(*arguments), self._known(by_likelihood=rule is RULES["MLE"])
 
     def n_tied(self, rule: str) -> int:
         """How many rows have a classification that was a tie."""
@@ -108,10 +118,18 @@ class Scoring:
     def _attributes(self) -> pd.Index:
         return self._model.q.to_frame().columns
 
+    def _on_profiles(self, purpose: str, instead: str) -> tuple[Model, Beliefs, Responses]:
+        """The same for what needs whole profiles."""
+        if not isinstance(self.tables, FactorDraws):
+            return self._arguments
+        require_list(self._model, purpose, instead, self.data)
+        coverage = replace(self.coverage, model=with_listed_profiles(self._model))
+        return Scoring(coverage, over_profiles(self._model, self.tables), self.data)._arguments
+
     @cached_property
     def _arguments(self) -> tuple[Model, Beliefs, Responses]:
         """Unmeasured attributes are summed out, lest their arbitrary shares choose a profile."""
-        if self.coverage.measured.all():
+        if self.coverage.measured.all() or isinstance(self.tables, FactorDraws):
             return self._model, self.tables, self.data
         model, proportions = self._model, self.tables.classes.copy()
         for group, measured in enumerate(self.coverage.measured):
@@ -129,11 +147,11 @@ class Scoring:
         proportions are not used or make the attributes independent.
         """
         data = self.data
-        if data.patterns.max() < MISSING and self.coverage.measured.all():
+        if not data.has_missing and self.coverage.measured.all():
             return np.ones((len(data.weights), 1), bool)
         met, linked = self.items_by_attribute > 0, self.coverage.linked
         model = self._model
-        is_independent = model.structure == STRUCTURES["independent"]
+        is_independent = model.structure in (STRUCTURES["independent"], Factors(0))
         if by_likelihood or (is_independent and not model.attributes.prerequisites):
             linked = linked & np.eye(met.shape[1], dtype=bool)
         groups = zip(pairwise(data.group_starts), linked, strict=True)

@@ -11,7 +11,7 @@ import numpy as np
 from cdmref.estimation.posterior import POPULATION, Posterior
 from cdmref.model.sampled import SampledModel
 
-_TYPES = {
+DRAWN = {
     **dict.fromkeys(("right", "proportions", "structure", "population", "sizes"), "<f4"),
     "models": "|u1",
     "loglik": "<f8",
@@ -26,7 +26,7 @@ def describe(posterior: Posterior, sampled: SampledModel) -> dict[str, Any]:
         "r_hat": posterior.r_hat if math.isfinite(posterior.r_hat) else None,
         "effective_size": posterior.effective_size,
         **_orders(sampled),
-        "draws": {name: _encoded(getattr(posterior, name), kind) for name, kind in _TYPES.items()},
+        "draws": {name: _encoded(getattr(posterior, name), kind) for name, kind in DRAWN.items()},
     }
 
 
@@ -79,8 +79,8 @@ def _encoded(array: np.ndarray, kind: str) -> dict[str, Any]:
 
 
 def _decoded(name: str, stored: Mapping[str, Any], shape: list[int]) -> np.ndarray:
-    kind = np.dtype(_TYPES[name])
-    if (stored["shape"], stored["type"]) != (shape, _TYPES[name]):
+    kind = np.dtype(DRAWN[name])
+    if (stored["shape"], stored["type"]) != (shape, DRAWN[name]):
         raise ValueError(f"the draws of {name} should be {kind.name} of the shape {shape}")
     content = base64.b64decode(stored["base64"], validate=True)
     if zlib.crc32(content) != stored["crc32"]:

@@ -8,7 +8,6 @@ is Neyman's (1959) C(alpha) test, which has the classical tests' limit.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +15,7 @@ from scipy import special
 
 from cdmref.arrays import Floats
 from cdmref.data.responses import Responses
+from cdmref.data.subsets import with_patterns
 from cdmref.inference.booklets import skip_like_peers
 from cdmref.inference.expansion import Expansion, NormalLikelihood
 from cdmref.inference.free_parameters import FreeParameters
@@ -125,9 +125,9 @@ def _expected_answers(
         skip_like_peers(model, anchor.tables, data, group, drawn, codes, rng)
         answers.append(codes)
         weights.append(np.repeat(people * shares / counts, counts))
-    return replace(
+    return with_patterns(
         data,
-        patterns=np.hstack(answers),
+        np.hstack(answers),
         weights=np.concatenate(weights),
         group_starts=np.cumsum([0, *map(len, weights)]),
         sampling_weights=None,

@@ -1,7 +1,7 @@
 """How well a Gibbs fit predicts a person whom it has not seen."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +9,7 @@ import pandas as pd
 
 from cdmref.arrays import Floats
 from cdmref.data.responses import Responses
-from cdmref.data.subsets import Kinds, kinds_of_people
+from cdmref.data.subsets import Kinds, kinds_of_people, with_items
 from cdmref.errors import InputError
 from cdmref.estimation.coverage import effective_sizes
 from cdmref.estimation.pointwise import log_likelihoods
@@ -118,9 +118,7 @@ def leave_out(fit: Fit, data: Responses, progress: bool | None) -> LeftOut:
         raise InputError(
             f"The fit has {n_draws} draws, and LOO needs at least {FEWEST_DRAWS}. Raise max_iter."
         )
-    if data.items != model.q.items:
-        order = pd.Index(data.items).get_indexer(pd.Index(model.q.items))
-        data = replace(data, patterns=data.patterns[order])
+    data = with_items(data, model.q.items)
     # The power of each person's likelihood in the posterior, as in ``target_of``.
     shares = effective_sizes(data) / np.add.reduceat(data.weights, data.group_starts[:-1])
     powers = kinds.weights * shares[data.group_of_pattern[kinds.patterns]]

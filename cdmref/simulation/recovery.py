@@ -6,7 +6,7 @@ than the fit does.
 
 import numpy as np
 
-from cdmref.estimation.diagnostics import ROUNDING, on_boundary
+from cdmref.estimation.checks import ROUNDING, on_boundary
 from cdmref.estimation.solution import Solution
 from cdmref.model.item_models import GDINA
 from cdmref.model.model import Model, specify

@@ -8,7 +8,7 @@ import numpy as np
 import cdmref
 from cdmref.arrays import Floats
 from cdmref.data.qmatrix import QMatrix
-from cdmref.estimation.diagnostics import UNSTABLE_VARIATION
+from cdmref.estimation.checks import UNSTABLE_VARIATION
 from cdmref.estimation.estimator import Algorithm, Estimator
 from cdmref.estimation.fitter import Fitter
 from cdmref.estimation.methods import METHODS

@@ -1,0 +1,42 @@
+"""The class proportions that the draws of a factor structure give."""
+
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from cdmref.arrays import Floats
+from cdmref.estimation.affording import has_few_profiles
+from cdmref.estimation.attributewise.listing import proportions_of
+from cdmref.estimation.attributewise.people import FactorDraws
+from cdmref.estimation.classification import Mixture
+from cdmref.model.model import Model
+from cdmref.model.tables import Tables
+from cdmref.parallel import one_blas_thread, stop_if_cancelled
+
+_SCORING_DRAWS = 100
+
+_beliefs: WeakKeyDictionary[FactorDraws, Mixture | Tables] = WeakKeyDictionary()
+
+
+@one_blas_thread()
+def proportions_by_draw(model: Model, structure: np.ndarray) -> Floats:
+    """From any leading axes x group x parameter. The last axis becomes the profiles."""
+    found = []
+    for draw in structure.reshape(-1, 1, *structure.shape[-2:]):
+        stop_if_cancelled()
+        found.append(proportions_of(model, draw))
+    return np.reshape(found, (*structure.shape[:-1], -1))
+
+
+def over_profiles(model: Model, draws: FactorDraws) -> Mixture | Tables:
+    """What scores people on whole profiles: some draws, or with many profiles their mean."""
+    if draws not in _beliefs:
+        if has_few_profiles(model):
+            some = slice(None, None, max(len(draws.items) // _SCORING_DRAWS, 1))
+            found = proportions_by_draw(model, draws.structure[some])
+            _beliefs[draws] = Mixture(draws.items[some], found)
+        else:
+            _beliefs[draws] = Tables(
+                draws.items.mean(axis=0), proportions_of(model, draws.structure)
+            )
+    return _beliefs[draws]
