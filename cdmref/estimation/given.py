@@ -153,7 +153,7 @@ def spelt_as(parameters: Parameters, items: tuple[str, ...]) -> Parameters:
     found = zip(locate(items, list(map(str, written))), items, strict=True)
     names = {written[at]: item for at, item in found if at is not None}
     renamed = parameters.item_probabilities.rename(names, level="item")
-    return Parameters(renamed, parameters.class_proportions, factors=parameters.factors)
+    return parameters.with_items(renamed)
 
 
 def decimals_of(values: Floats) -> int | None:
@@ -185,7 +185,7 @@ def _of_same_test(fit: Fit, q: QMatrix) -> Parameters:
 def _params(estimator: Estimator, parameters: Parameters, n: int) -> Params:
     """The given probabilities, with the effects and structure that come nearest to them."""
     model = estimator.specification
-    if parameters.class_proportions is None and parameters.factors is None:
+    if not parameters.lists_profiles and parameters.factors is None:
         raise InputError("The estimates hold no class proportions: rows whose item is empty.")
     by_pattern, proportions = model.labels.unlabel(parameters)
     right = model.by_latent_group(by_pattern).clip(PROBABILITY_FLOOR, 1 - PROBABILITY_FLOOR)
