@@ -9,6 +9,7 @@ from cdmref.report.plots.items import item_probabilities
 from cdmref.report.plots.mastery import class_proportions, mastery, prevalence
 from cdmref.report.plots.mesa import mesa
 from cdmref.report.plots.predictive import predictive_check
+from cdmref.report.plots.q_probabilities import q_probabilities
 from cdmref.report.plots.residuals import residuals
 
 __all__ = [
@@ -22,5 +23,6 @@ __all__ = [
     "path",
     "predictive_check",
     "prevalence",
+    "q_probabilities",
     "residuals",
 ]

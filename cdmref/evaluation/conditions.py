@@ -5,6 +5,8 @@ and Gu and Xu (2021) for generic identifiability. They take Q as known and every
 possible.
 """
 
+from collections import Counter
+
 import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import maximum_bipartite_matching
@@ -102,12 +104,14 @@ def _repeated_columns(entries: Flags) -> Flags:
     """Attributes whose column equals another's, once each has given up a single-attribute item."""
     alone = entries & (entries.sum(axis=1, keepdims=True) == 1)
     rest = np.delete(entries, alone.argmax(axis=0)[alone.any(axis=0)], axis=0)
-    return (rest[:, :, None] == rest[:, None]).all(axis=0).sum(axis=0) > 1
+    columns = [column.tobytes() for column in rest.T]
+    counts = Counter(columns)
+    return np.array([counts[column] > 1 for column in columns])
 
 
 def _unpaired(entries: Flags, times: int) -> Flags:
     """What is left over when each attribute is to be paired with so many items, no item twice."""
-    return maximum_bipartite_matching(sparse.csr_array(np.tile(entries, times))) < 0
+    return maximum_bipartite_matching(sparse.hstack([sparse.csr_array(entries)] * times, "csr")) < 0
 
 
 def _has_two_pairings_and_cover(entries: Flags) -> bool:

@@ -1,7 +1,8 @@
 """Whether a Q-matrix lets the parameters be recovered, given enough people."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from operator import ge
 
 import numpy as np
 import pandas as pd
@@ -25,7 +26,7 @@ from cdmref.model.forms import ItemForm, form_on
 from cdmref.model.item_models import GDINA, additive
 from cdmref.model.model import Model
 from cdmref.model.predictors import independent_columns
-from cdmref.model.profiles import bit_numbers, spell
+from cdmref.model.profiles import MOST_LISTED_ATTRIBUTES, bit_numbers, spell
 from cdmref.model.structures import SATURATED
 from cdmref.tables import Display, counted
 
@@ -44,11 +45,15 @@ class QCheck(Evaluation):
         Whether each condition ``holds``, its ``meaning``, and the attributes ``at_fault``.
     attributes
         How many ``items`` require each attribute, and how many of them (``own_items``) no other.
+    all_told_apart
+        By model, whether the test can tell all profiles apart.
     distinguishable
-        By model, how many sets of profiles the test can tell apart, out of ``n_profiles``.
+        By model, how many sets of profiles it can tell apart, out of ``n_profiles``. Beyond 20
+        attributes that is NaN unless it is all of them, and a hierarchy's profiles are not counted
+        either: their number is given as infinite.
     indistinguishable
         By ``(model, profile)``, the first profile with the same probability on every item. It
-        lists only the profiles that have such a twin.
+        lists only the profiles that have such a twin, and none beyond 20 attributes.
     scope
         In an analysis, the items that were checked if some went unanswered; else empty.
     """
@@ -56,7 +61,8 @@ class QCheck(Evaluation):
     identifiable: pd.DataFrame
     conditions: pd.DataFrame
     attributes: pd.DataFrame
-    n_profiles: int
+    n_profiles: float
+    all_told_apart: pd.Series
     distinguishable: pd.Series
     indistinguishable: pd.Series
     scope: str = ""
@@ -66,16 +72,22 @@ class QCheck(Evaluation):
         """Whether each attribute has an item that requires it alone."""
         return bool(self.conditions.at["complete", "holds"])
 
+    @property
+    def told_apart(self) -> pd.Series:
+        """By model, ``distinguishable`` in words."""
+        if len(self.attributes) > MOST_LISTED_ATTRIBUTES:
+            return self.all_told_apart.map({True: "all", False: "not all"})
+        return self.distinguishable.map(lambda count: f"{count:,} of {self.n_profiles:,}")
+
     def summary(self) -> Display:
         """The verdicts and the conditions behind them."""
         lines = {
             name: f"{'holds' if holds else 'FAILS'}: {meaning}" + f" (not {fault})" * bool(fault)
             for name, holds, meaning, fault in self.conditions.itertuples()
         }
-        told_apart = [f"{count:,} of {self.n_profiles:,}" for count in self.distinguishable]
         title = f"Identifiability from {self.scope}" if self.scope else "Identifiability"
         return Display.of(
-            (title, self.identifiable.assign(**{"profiles told apart": told_apart})),
+            (title, self.identifiable.assign(**{"profiles told apart": self.told_apart})),
             ("Conditions", lines),
             ("Attributes", self.attributes),
         )
@@ -125,9 +137,12 @@ def check_answered(fit: Fit) -> QCheck:
         check = _check(entries[items], model.attributes)
         checks.append(replace(check, scope=scope))
     name = governing_model(model)
-    return min(
-        checks, key=lambda each: (each.distinguishable[name], _strength(each.identifiable.T[name]))
-    )
+
+    def merit(check: QCheck) -> tuple[float, list[int]]:
+        count = check.distinguishable[name]
+        return 0 if pd.isna(count) else count, _strength(check.identifiable.T[name])
+
+    return min(checks, key=merit)
 
 
 def governing_model(model: Model) -> str:
@@ -166,18 +181,34 @@ def restrictions(model: Model) -> list[str]:
     return [words for words, applies in found.items() if applies]
 
 
+def as_identifiable_as(fit: Fit) -> Callable[[Flags], bool]:
+    """A test of whether another Q-matrix is as identifiable as the fit's, on the answered items.
+
+    Neither verdict is weaker under the fit's model, and no attribute is down to under two items.
+    Under a hierarchy, profiles that were all told apart still are.
+    """
+    model, answered = fit.specification, fit.coverage.answered.items.any(axis=0)
+    name, old = governing_model(model), model.q.values.astype(bool)[answered]
+    before, fewest = _strength(_verdicts(old, model.attributes)[name]), old.sum(axis=0).clip(max=2)
+
+    def holds(other: Flags) -> bool:
+        new = other[answered]
+        if (new.sum(axis=0) < fewest).any() or (model.q.values.any(axis=0) > other.any(0)).any():
+            return False
+        return all(map(ge, _strength(_verdicts(new, model.attributes)[name]), before))
+
+    return holds
+
+
 def lost_identifiability(fit: Fit, suggested: Flags) -> str:
     """A sentence on what another Q-matrix would lose; empty if nothing."""
-    answered, name = fit.coverage.answered.items.any(axis=0), governing_model(fit.specification)
-    old, new = fit.specification.q.values.astype(bool)[answered], suggested[answered]
-    if np.array_equal(old, new):
+    model, answered = fit.specification, fit.coverage.answered.items.any(axis=0)
+    old, new = model.q.values.astype(bool)[answered], suggested[answered]
+    if np.array_equal(old, new) or as_identifiable_as(fit)(suggested):
         return ""
-    n_items, attributes = new.sum(axis=0), fit.specification.q.attributes
-    before, after = (verdicts(entries, conditions(entries)[0])[name] for entries in (old, new))
-    weaker = _strength(after) < _strength(before) and not fit.hierarchy
+    n_items, attributes = new.sum(axis=0), model.q.attributes
+    after = _verdicts(new, model.attributes)[governing_model(model)]
     fewer = n_items < old.sum(axis=0)
-    if not weaker and not (fewer & (n_items < 2)).any():
-        return ""
     causes = [
         f"{words} would require {listing(np.compress(few, attributes))}"
         for count, words in enumerate(["no item", "only one item", "only two items"])
@@ -204,50 +235,81 @@ def _strength(found: Iterable[str]) -> list[int]:
     return [VERDICTS.index(verdict) for verdict in found][::-1]
 
 
+def _verdicts(
+    entries: Flags, attributes: Attributes, holds: dict[str, bool] | None = None
+) -> dict[str, tuple[str, str]]:
+    if not attributes.prerequisites:
+        return verdicts(entries, holds or conditions(entries)[0])
+    return {
+        model: ("undecided", "undecided") if all_apart else ("no", "no")
+        for model, all_apart in _tells_all_apart(entries, attributes).items()
+    }
+
+
+def _tells_all_apart(entries: Flags, attributes: Attributes) -> dict[str, bool]:
+    """By model, whether no two profiles have the same probability on every item.
+
+    Under DINA, the least profile with an attribute differs from itself without it only on an item
+    that requires that attribute, and nothing else but its prerequisites. Such items then tell any
+    two profiles apart. DINO is DINA with every attribute, and so the hierarchy, reversed.
+    """
+    others = ~(attributes.needs | np.eye(len(attributes), dtype=bool))
+    found = {
+        name: (entries & (entries.astype(np.float32) @ barred == 0)).any(axis=0).all()
+        for name, barred in (("DINA", others.T), ("DINO", others))
+    }
+    return {name: bool(each) for name, each in (found | {"GDINA": entries.any(0).all()}).items()}
+
+
 def _check(entries: Flags, attributes: Attributes) -> QCheck:
     holds, faults = conditions(entries)
     at_fault = {
         name: listing(np.compress(flags, attributes.names)) for name, flags in faults.items()
     }
     rows = [(holds[name], text, at_fault.get(name, "")) for name, text in MEANINGS.items()]
-
-    profiles = attributes.profiles
-    names, numbers = pd.Index(spell(profiles)), bit_numbers(profiles)
-    used = _used_attributes(entries)
-    # DINO is DINA with every attribute reversed. Under G-DINA every attribute of an item shows.
-    twins, firsts, counts = [], [], {}
-    for model, signs in (
-        ("DINA", used[numbers]),
-        ("DINO", used[::-1][numbers]),
-        ("GDINA", numbers & used[-1]),
-    ):
-        _, first, classes, sizes = np.unique_all(signs)
-        twins.append(np.flatnonzero(sizes[classes] > 1))
-        firsts.append(first[classes[twins[-1]]])
-        counts[model] = len(first)
-    found = verdicts(entries, holds)
-    if attributes.prerequisites:
-        found = {
-            model: ("no", "no") if count < len(names) else ("undecided", "undecided")
-            for model, count in counts.items()
-        }
+    found, all_apart = _verdicts(entries, attributes, holds), _tells_all_apart(entries, attributes)
     models = pd.Index(list(found), name="model")
     n_items = {"items": entries.sum(axis=0), "own_items": single_attribute_items(entries)}
-    codes = np.repeat(np.arange(len(models)), list(map(len, twins))), np.concatenate(twins)
+    counts: list[float] = [attributes.n_profiles if all_apart[each] else np.nan for each in models]
+    twins = pd.Series([], two_levels(["model", "profile"], [models, []], [[], []]), dtype=str)
+    if not all(all_apart.values()) and len(attributes) <= MOST_LISTED_ATTRIBUTES:
+        counts, twins = _twins(entries, attributes, models)
     return QCheck(
         pd.DataFrame(list(found.values()), models, ["strict", "generic"]),
         pd.DataFrame(
             rows, pd.Index(list(MEANINGS), name="condition"), ["holds", "meaning", "at_fault"]
         ),
         pd.DataFrame(n_items, pd.Index(attributes.names, name="attribute")),
-        len(names),
-        pd.Series(list(counts.values()), models, name="distinguishable"),
+        attributes.n_profiles,
+        pd.Series(all_apart, models, name="all_told_apart"),
         pd.Series(
-            names[np.concatenate(firsts)],
-            two_levels(["model", "profile"], [models, names], codes),
-            name="same_as",
+            counts,
+            models,
+            object if len(attributes) > MOST_LISTED_ATTRIBUTES else None,
+            "distinguishable",
         ),
+        twins.rename("same_as"),
     )
+
+
+def _twins(
+    entries: Flags, attributes: Attributes, models: pd.Index
+) -> tuple[list[float], pd.Series]:
+    """By model, how many sets of profiles answer alike; and the first of each profile's set."""
+    profiles = attributes.profiles
+    names, numbers = pd.Index(spell(profiles)), bit_numbers(profiles)
+    used = _used_attributes(entries)
+    # DINO is DINA with every attribute reversed. Under G-DINA every attribute of an item shows.
+    signs = {"DINA": used[numbers], "DINO": used[::-1][numbers], "GDINA": numbers & used[-1]}
+    twins, firsts, counts = [], [], list[float]()
+    for model in models:
+        _, first, classes, sizes = np.unique_all(signs[model])
+        twins.append(np.flatnonzero(sizes[classes] > 1))
+        firsts.append(first[classes[twins[-1]]])
+        counts.append(len(first))
+    codes = np.repeat(np.arange(len(models)), list(map(len, twins))), np.concatenate(twins)
+    index = two_levels(["model", "profile"], [models, names], codes)
+    return counts, pd.Series(names[np.concatenate(firsts)], index)
 
 
 def _used_attributes(entries: Flags) -> Integers:

@@ -19,14 +19,21 @@ _NO_VARIANCE = 1e-12
 _LEAST_EXPOSURE = 0.5
 
 
+def can_weigh(model: Model) -> bool:
+    """Whether the q-vectors are few enough."""
+    n_items, n_attributes = model.q.values.shape
+    return n_attributes <= _MOST_ATTRIBUTES and n_items << n_attributes <= _MOST_ENTRIES
+
+
 def check_size(model: Model) -> None:
     """Refuse a Q-matrix with too many q-vectors to weigh."""
     n_items, n_attributes = model.q.values.shape
-    if n_attributes > _MOST_ATTRIBUTES or n_items << n_attributes > _MOST_ENTRIES:
+    if not can_weigh(model):
         raise InputError(
-            f"Q validation weighs every q-vector, so it is limited to {_MOST_ATTRIBUTES} "
+            f"PVAF weighs every q-vector, so it is limited to {_MOST_ATTRIBUTES} "
             f"attributes and {_MOST_ENTRIES:,} items x q-vectors; this Q-matrix has {n_attributes} "
-            f"attributes and {n_items:,} items."
+            f"attributes and {n_items:,} items. "
+            'validate_q(fit, "posterior") has no such limit.'
         )
 
 

@@ -1,32 +1,34 @@
 """Whether the answers agree with each item's q-vector."""
 
-from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
-from cdmref.arrays import Floats, Integers
-from cdmref.errors import InputError, choose, listing
+from cdmref.arrays import Flags, Floats
+from cdmref.errors import InputError, choose, listing, whole_number
+from cdmref.estimation.attributewise.listing import is_quick_to_list
 from cdmref.estimation.cautions import warn_of
 from cdmref.estimation.result import Fit
-from cdmref.evaluation import pvaf as variance
-from cdmref.evaluation.algebra import at_once
-from cdmref.evaluation.by_profile import ProfileCounts
-from cdmref.evaluation.identifiability import lost_identifiability
-from cdmref.evaluation.result import Evaluation, two_levels
-from cdmref.evaluation.stepwise import Step, choose_stepwise
+from cdmref.evaluation.identifiability import as_identifiable_as, lost_identifiability
+from cdmref.evaluation.pvaf import can_weigh
+from cdmref.evaluation.q_by_variance import Choice, choose_by_variance, labelled, q_vectors
+from cdmref.evaluation.q_posterior import ERROR_GOAL, QPosterior, sample_q
+from cdmref.evaluation.q_suggestion import favoured, redefined, suggest
+from cdmref.evaluation.result import Evaluation
 from cdmref.inference.intervals import share
-from cdmref.inference.products import tiles
 from cdmref.inference.refitting import require_fit
-from cdmref.model.profiles import all_profiles, bit_numbers, spell
+from cdmref.model.profiles import bit_numbers, spell
 from cdmref.parallel import one_blas_thread
 from cdmref.progress import Progress
 from cdmref.tables import Block, Display, counted
 
-_TIE = 1e-9
-_LEVEL = 0.05
-_FEWEST_ANSWERS = 10  # expected, in a reduced pattern
+_CUTOFF, _LEVEL, _THRESHOLD = 0.95, 0.05, 0.6
+_METHODS = {"posterior": "posterior", "pvaf": "pvaf", "wald": "wald", "stepwise": "wald"}
+_TITLES = {"pvaf": "PVAF", "wald": "stepwise Wald tests"}
+_ROLES = "original", "suggested"
+_LONGEST_SPELT = 16  # attributes; a longer string of digits cannot be read
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -35,204 +37,304 @@ class QValidation(Evaluation):
 
     Attributes
     ----------
-    pvaf
-        By ``(item, q_vector)``. It is NaN for an item whose answers do not vary; such an item
-        keeps its q-vector.
     original, suggested
         The fit's Q-matrix and the suggested one.
+    probabilities
+        Item x attribute: the posterior probability that the item requires the attribute. It is
+        ``None`` for ``"pvaf"`` and ``"wald"``, as are the next two.
+    threshold
+        The probability of being wrong above which an entry is changed.
+    monte_carlo_error
+        The largest of any of the probabilities.
+    withheld
+        By item, the attributes to ``add`` and ``drop`` that passed the threshold and are not
+        suggested all the same, with their ``probability`` and the ``reason``.
     note
-        What the suggested Q-matrix loses in identifiability, which items keep their q-vectors
-        for want of answers, and which changed ones are fixed; empty if there is none of that.
+        What qualifies the result, such as changes that are withheld, chains that disagree or items
+        that could not be judged; empty if there is nothing.
     """
 
     method: str
     cutoff: float
-    pvaf: pd.Series
     original: pd.DataFrame
     suggested: pd.DataFrame
     note: str
-    _steps: tuple[Step, ...]
+    _fit: Fit
+    _choice: Choice | None = None
+    probabilities: pd.DataFrame | None = None
+    threshold: float | None = None
+    monte_carlo_error: float | None = None
+    _of_q_vectors: tuple[Floats, ...] = ()
+    _reasons: tuple[tuple[int, str], ...] = ()
+
+    @cached_property
+    def pvaf(self) -> pd.Series:
+        """By ``(item, q_vector)``, under the fit. It is NaN for an item whose answers do not vary.
+
+        After ``"posterior"`` it is worked out when it is first asked for.
+        """
+        if (choice := self._choice) is None:
+            with one_blas_thread(), Progress("Weighing q-vectors", None, None) as bar:
+                choice = choose_by_variance(self._fit, self.cutoff, None, bar)
+        return labelled(choice.pvaf, self.original)
 
     @cached_property
     def items(self) -> pd.DataFrame:
-        """By item, its ``original`` and ``suggested`` q-vectors, each with its ``_pvaf``."""
-        names, _, place = _q_vectors(self.original.shape[1])
-        pvaf = self.pvaf.to_numpy().reshape(len(self.original), -1)
-        places = {
-            role: place[bit_numbers(getattr(self, role).to_numpy())]
-            for role in ("original", "suggested")
-        }
-        columns = {role: names[rows] for role, rows in places.items()}
-        shares = {f"{role}_pvaf": pvaf[np.arange(len(pvaf)), rows] for role, rows in places.items()}
-        return pd.DataFrame(columns | shares, self.original.index)
+        """By item, its ``original`` and ``suggested`` q-vectors.
+
+        Each has its ``_probability`` after ``"posterior"``, and its ``_pvaf`` wherever the profiles
+        are quick to list.
+        """
+        if not self._has_pvaf:
+            return self._items
+        place = q_vectors(self.original.shape[1])[2]
+        pvaf, rows = self.pvaf.to_numpy().reshape(len(self.original), -1), range(len(self.original))
+        places = {role: place[bit_numbers(getattr(self, role).to_numpy())] for role in _ROLES}
+        return self._items.assign(**{f"{role}_pvaf": pvaf[rows, places[role]] for role in _ROLES})
 
     @cached_property
     def tests(self) -> pd.DataFrame:
         """The stepwise Wald tests in order: whether an ``attribute`` matters in a ``q_vector``."""
-        names, _, place = _q_vectors(self.original.shape[1])
         items, attributes = self.original.index.tolist(), self.original.columns.tolist()
         rows = [
             (
                 items[s.item],
-                names[place[s.q_vector]],
+                f"{s.q_vector:0{len(attributes)}b}"[::-1],
                 attributes[s.attribute],
                 s.statistic,
                 s.df,
                 s.p,
             )
-            for s in self._steps
+            for s in (self._choice.steps if self._choice else ())
         ]
         return pd.DataFrame(rows, columns=["item", "q_vector", "attribute", "statistic", "df", "p"])
 
     @property
     def changes(self) -> pd.DataFrame:
-        """The rows of ``items`` with a new q-vector, and the attributes to ``add`` and ``drop``."""
-        shifts = (self.suggested - self.original)[self.items["original"] != self.items["suggested"]]
-        names = {
-            verb: [", ".join(shifts.columns[row == sign]) for row in shifts.to_numpy()]
-            for verb, sign in (("add", 1), ("drop", -1))
-        }
-        return self.items.loc[shifts.index].assign(**names)
+        """The rows of ``items`` with a new q-vector, and the attributes to ``add`` and ``drop``.
+
+        After ``"posterior"``, ``probability`` is that of the least certain of these being needed.
+        """
+        return self.items.join(self._shifts(self.suggested.to_numpy(bool)), how="inner")
+
+    @property
+    def withheld(self) -> pd.DataFrame:
+        """See above."""
+        q, reasons = self.original.to_numpy(bool), dict(self._reasons)
+        wanted, items = q.copy(), list(reasons)
+        if self.probabilities is not None and self.threshold is not None:
+            wanted[items] = favoured(q, self.probabilities.to_numpy(), self.threshold)[items]
+        return self._shifts(wanted).assign(reason=pd.array(list(reasons.values()), "str"))
 
     def summary(self) -> Display:
-        """The suggested changes."""
-        changes = self.changes
-        line = f"Changes are suggested for {len(changes)} of {counted(len(self.items), 'item')}."
+        """The suggested changes, and any that are withheld."""
+        if self.method == "posterior":
+            title = f"Q validation from the posterior, threshold {self.threshold:g}"
+            shifts = self._shifts(self.suggested.to_numpy(bool))
+            spelt = _ROLES if self.original.shape[1] <= _LONGEST_SPELT else ()
+            changes, flat = self._items[list(spelt)].join(shifts, how="inner"), pd.Index([])
+        else:
+            title = f"Q validation by {_TITLES[self.method]}, cutoff {self.cutoff:g}"
+            changes, flat = self.changes, self.items.index[self.items["original_pvaf"].isna()]
+        line = f"Changes are suggested for {len(changes)} of {counted(len(self.original), 'item')}."
         if self.original.shape[1] == 1:
             line = "With one attribute there is no other q-vector to suggest."
-        if len(flat := self.items.index[self.items["original_pvaf"].isna()]):
+        if len(flat):
             line += f" Item {listing(flat)} does not vary between profiles, and is not judged."
-        line = f"{line} {self.note}".strip()
-        title = f"Q validation by {_TITLES[self.method]}, cutoff {self.cutoff:g}"
-        sections: list[tuple[str, Block]] = [(title, line), ("Suggestions", changes)]
-        return Display.of(*sections[: 2 if len(changes) else 1])
+        sections: list[tuple[str, Block]] = [(title, f"{line} {self.note}".strip())]
+        tables = {"Suggestions": changes, "Withheld": self.withheld}
+        return Display.of(*sections, *(each for each in tables.items() if len(each[1])))
 
     def tables(self) -> dict[str, pd.DataFrame]:
-        """``items``, ``suggested`` and ``pvaf``; and ``tests`` after a stepwise search."""
-        tables = {"items": self.items, "suggested": self.suggested, "pvaf": self.pvaf.to_frame()}
+        """``items`` and ``suggested``; ``probabilities`` and ``withheld``, or ``tests``; ``pvaf``.
+
+        The last is there if ``items`` has it.
+        """
+        tables = {"items": self.items, "suggested": self.suggested}
+        if self.probabilities is not None:
+            tables |= {"probabilities": self.probabilities, "withheld": self.withheld}
+        if self._has_pvaf:
+            tables["pvaf"] = self.pvaf.to_frame()
         return tables | ({"tests": self.tests} if self.method == "wald" else {})
 
+    @property
+    def _has_pvaf(self) -> bool:
+        model = self._fit.specification
+        is_quick = model.lists_profiles or is_quick_to_list(model, self._fit.require_data())
+        return self._choice is not None or (is_quick and can_weigh(model))
 
-_TITLES = {"pvaf": "PVAF", "wald": "stepwise Wald tests"}
+    @property
+    def _items(self) -> pd.DataFrame:
+        columns = {role: spell(getattr(self, role).to_numpy(np.uint8)) for role in _ROLES}
+        shares = zip((f"{role}_probability" for role in _ROLES), self._of_q_vectors, strict=False)
+        return pd.DataFrame(columns | dict(shares), self.original.index)
+
+    def _shifts(self, other: Flags) -> pd.DataFrame:
+        """By item whose q-vector differs in another Q-matrix."""
+        q, names = self.original.to_numpy(bool), self.original.columns
+        rows = (other != q).any(axis=1)
+        verbs = {"add": other > q, "drop": other < q}
+        table = pd.DataFrame(
+            {verb: [", ".join(names[row]) for row in flags[rows]] for verb, flags in verbs.items()},
+            self.original.index[rows],
+            dtype=str,
+        )
+        if self.probabilities is not None:
+            wrong = abs(self.probabilities.to_numpy() - q)
+            table["probability"] = wrong.min(axis=1, where=other != q, initial=1.0)[rows]
+        return table
 
 
 @one_blas_thread()
 def validate_q(
     fit: Fit,
-    method: str = "pvaf",
+    method: str | None = None,
     *,
-    cutoff: float = 0.95,
+    threshold: float | None = None,
+    cutoff: float | None = None,
     level: float | None = None,
+    seed: int = 0,
     progress: bool | None = None,
 ) -> QValidation:
-    """Suggest a q-vector for each item. Nothing is refitted, and the fit is left as it is.
-
-    A q-vector's PVAF is the share of the variance of an item's success rate over all profiles that
-    its reduced patterns account for (de la Torre and Chiu, 2016).
+    """Suggest a q-vector for each item. The fit is left as it is.
 
     Parameters
     ----------
     fit
-        A fit with its responses, best with G-DINA items. Most of its Q-matrix must be right.
+        A fit with its responses. Most of its Q-matrix must be right.
     method
-        ``"pvaf"`` takes the best of the shortest q-vectors that reach ``cutoff``. ``"wald"`` adds
-        attributes until then only while a Wald test at ``level`` finds that they matter. It adds
-        far fewer wrongly when the sample is small or the items are weak.
+        ``"posterior"``, the default, is our own. It samples the Q-matrix with all else, under a
+        prior that trusts the given one, and averages each item over six models. It suggests no
+        change that would make the Q-matrix less identifiable.
+
+        ``"pvaf"`` takes the best of the shortest q-vectors that account for ``cutoff`` of the
+        variance of an item's success rate over all profiles (de la Torre and Chiu, 2016).
+        ``"wald"`` adds attributes until then only while a Wald test at ``level`` finds that they
+        matter (Ma and de la Torre, 2020). Both do best on a fit with G-DINA items, and change many
+        right entries unless people are in the thousands.
+    threshold
+        For ``"posterior"``: an entry is changed if it is wrong with more than this probability.
+        It is 0.5 or more, and 0.6 by default.
     cutoff, level
-        Each between 0 and 1. ``level`` is for ``"wald"`` only, and 0.05 by default.
-    progress
-        ``None`` shows progress on long work in a terminal or notebook.
+        Each between 0 and 1, and 0.95 and 0.05 by default. ``level`` is for ``"wald"`` only.
+        A ``cutoff`` without a method means ``"pvaf"``.
+    seed, progress
+        As in :func:`cdmref.fit`.
 
     Warns
     -----
     FitWarning
-        If the suggested Q-matrix loses identifiability.
+        If the Q-matrix that ``"pvaf"`` or ``"wald"`` suggests loses identifiability.
 
     Examples
     --------
     >>> import cdmref
-    >>> fit = cdmref.fit(*cdmref.example("ecpe"), method="EM", starts=1)
-    >>> cdmref.validate_q(fit).changes["add"].to_dict()
-    {'E9': 'morphosyntactic', 'E13': 'lexical'}
+    >>> data = cdmref.simulate([[1, 0], [0, 1]] * 4 + [[1, 1]], 500, "ACDM", 0.1, 0.1)
+    >>> wrong = data.q.copy()
+    >>> wrong.loc["I9", "A2"] = 0
+    >>> result = cdmref.validate_q(cdmref.fit(data.responses, wrong))
+    >>> result.changes["add"].to_dict()
+    {'I9': 'A2'}
+    >>> print(result.probabilities.loc["I9", "A2"].round(1))
+    1.0
     """
     require_fit(fit)
-    method = choose("method", method, {"pvaf": "pvaf", "wald": "wald", "stepwise": "wald"})
-    cutoff = share("cutoff", cutoff)
-    alpha = share("level", _LEVEL if level is None else level)
-    if level is not None and method != "wald":
-        raise InputError('level applies to method="wald" only; "pvaf" uses no test.')
-    original, values = fit.q, fit.specification.q.values
-    variance.check_size(fit.specification)
-    with Progress("Weighing q-vectors", None, progress) as bar:
-        counts = ProfileCounts(fit)
-        pvaf = variance.proportions_of_variance(fit.specification, counts, bar)
-        given, varying = bit_numbers(values), np.flatnonzero(~np.isnan(pvaf[:, -1]))
-        best, steps = given.copy(), list[Step]()
-        if method == "wald":
-            best[varying], steps = choose_stepwise(fit, pvaf, varying.tolist(), cutoff, alpha, bar)
-        else:
-            best[varying] = _shortest(pvaf, cutoff)[varying]
-    rows = np.arange(len(given))
-    same_length = np.bitwise_count(best) == np.bitwise_count(given)
-    chosen = np.where(same_length & (abs(pvaf[rows, best] - pvaf[rows, given]) < _TIE), given, best)
-    dropping = np.flatnonzero(given & ~chosen).tolist()
-    unseen = [item for item in dropping if _is_unseen(fit, counts, item)]
-    chosen[unseen] = given[unseen]
+    by_default = "posterior" if cutoff is None else "pvaf"
+    method = choose("method", by_default if method is None else method, _METHODS)
+    least, alpha, sure = (
+        share(name, usual if given is None else given)
+        for name, given, usual in (
+            ("cutoff", cutoff, _CUTOFF),
+            ("level", level, _LEVEL),
+            ("threshold", threshold, _THRESHOLD),
+        )
+    )
+    if sure < 0.5:
+        raise InputError(f"threshold is {sure:g}; below 0.5 it would change entries that are right.")
+    for name, given, methods in (
+        ("level", level, ["wald"]),
+        ("cutoff", cutoff, ["pvaf", "wald"]),
+        ("threshold", threshold, ["posterior"]),
+    ):
+        if given is not None and method not in methods:
+            named = " or ".join(f'"{each}"' for each in methods)
+            raise InputError(f'{name} applies to method={named} only, and not to "{method}".')
+    seed = whole_number("seed", seed, least=0)
+    unchanged = QValidation(method, least, fit.q, fit.q, "", fit)
+    if method == "posterior":
+        result = _from_posterior(replace(unchanged, threshold=sure), fit, sure, seed, progress)
+    else:
+        result = _by_variance(unchanged, fit, alpha if method == "wald" else None, progress)
+    if fit.fixed is not None:
+        changed = fit.q.index[(result.suggested != result.original).any(axis="columns")]
+        if len(held := changed.intersection(fit.fixed.index.unique("item"))):
+            note = f"{result.note} A new q-vector voids what is fixed of item {listing(held)}."
+            return replace(result, note=note.strip())
+    return result
 
-    names, bits, _ = _q_vectors(values.shape[1])
-    places = np.arange(len(bits), dtype=np.int32)
-    codes = rows.astype(np.int32).repeat(len(bits)), np.tile(places, len(rows))
-    index = two_levels(["item", "q_vector"], [original.index, names], codes)
-    suggested = chosen[:, None] >> np.arange(values.shape[1]) & 1
-    if note := lost_identifiability(fit, suggested.astype(bool)):
+
+def _by_variance(
+    unchanged: QValidation, fit: Fit, level: float | None, progress: bool | None
+) -> QValidation:
+    with Progress("Weighing q-vectors", None, progress) as bar:
+        choice = choose_by_variance(fit, unchanged.cutoff, level, bar)
+    if note := lost_identifiability(fit, choice.suggested):
         warn_of([note])
-    if unseen:
+    if choice.unseen:
         note = (
-            f"{note} Item {listing(original.index[unseen])} is not judged: too few people with "
+            f"{note} Item {listing(fit.q.index[choice.unseen])} is not judged: too few people with "
             "some pattern of its attributes answered it to show that one can be dropped."
         ).strip()
-    if fit.fixed is not None:
-        changed = original.index[chosen != given]
-        if len(held := changed.intersection(fit.fixed.index.unique("item"))):
-            note = f"{note} A new q-vector voids what is fixed of item {listing(held)}.".strip()
-    return QValidation(
-        method,
-        cutoff,
-        pd.Series(pvaf.take(bits, axis=1).ravel(), index, name="pvaf", copy=False),
-        original,
-        pd.DataFrame(suggested, original.index, original.columns, copy=False),
-        note,
-        tuple(steps),
+    suggested = _like(fit.q, choice.suggested.astype(np.int64))
+    return replace(unchanged, suggested=suggested, note=note, _choice=choice)
+
+
+def _from_posterior(
+    unchanged: QValidation, fit: Fit, threshold: float, seed: int, progress: bool | None
+) -> QValidation:
+    data, q = fit.require_data(), fit.specification.q.values.astype(bool)
+    if q.shape[1] == 1:
+        certain = {"probabilities": fit.q.astype(float), "_of_q_vectors": (np.ones(len(q)),) * 2}
+        return replace(unchanged, monte_carlo_error=0.0, **certain)  # type: ignore[arg-type]
+    with Progress("Drawing Q-matrices", None, progress) as bar:
+        found = sample_q(fit.specification, data, seed, bar)
+    suggested, reasons = suggest(
+        q, found.probabilities, found.disputed, threshold, as_identifiable_as(fit)
+    )
+    return replace(
+        unchanged,
+        suggested=_like(fit.q, suggested.astype(np.int64)),
+        note=_note(fit, found, reasons),
+        probabilities=_like(fit.q, found.probabilities),
+        monte_carlo_error=float(found.errors.max()),
+        _of_q_vectors=(found.probabilities_of(q), found.probabilities_of(suggested)),
+        _reasons=tuple(reasons.items()),
     )
 
 
-def _is_unseen(fit: Fit, counts: ProfileCounts, item: int) -> bool:
-    """Whether missing answers leave a reduced pattern too few people to show what is required.
+def _note(fit: Fit, found: QPosterior, reasons: dict[int, str]) -> str:
+    items, attributes, said = fit.q.index, fit.q.columns, []
+    for reason in dict.fromkeys(reasons.values()):
+        names = listing(items[item] for item in reasons if reasons[item] == reason)
+        said.append(f"A change of item {names} is withheld, as {reason}.")
+    if (lost := redefined(fit.q.to_numpy(bool), found.probabilities)).any():
+        said.append(
+            f"The answers do not bear out attribute {listing(attributes[lost])} as it was meant: "
+            "it goes to other items, or loses its own."
+        )
+    if (disputed := found.disputed.any(axis=1)).any():
+        said.append(
+            f"The chains disagree on item {listing(items[disputed])}, so those probabilities are "
+            "rough."
+        )
+    elif (error := found.errors.max()) > 2 * ERROR_GOAL:
+        said.append(f"The probabilities have Monte Carlo errors of up to {error:.2f}.")
+    if (unanswered := ~fit.coverage.answered.items.any(axis=0)).any():
+        said.append(f"Item {listing(items[unanswered])} is not judged: nobody answered it.")
+    if found.n < fit.n:
+        said.append(f"A random {found.n:,} of the {fit.n:,} people were used.")
+    return " ".join(said)
 
-    Under a stop rule only masters reach the last items, which then seem to need no attribute.
-    """
-    reduced = fit.specification.patterns.of_profile[item]
-    answered, everyone = (
-        np.bincount(reduced, people.sum(axis=0))
-        for people in (counts.answers(slice(item, item + 1))[1][:, 0], counts.people)
-    )
-    # Fewer than half of its people, less one, so that an empty pattern is not put down to this.
-    return bool((answered < np.minimum(everyone / 2 - 1, _FEWEST_ANSWERS)).any())
 
-
-@lru_cache(maxsize=4)
-def _q_vectors(n_attributes: int) -> tuple[pd.Index, Integers, Integers]:
-    """Their names and bit numbers in the order of the tables, and each bit number's place."""
-    vectors = all_profiles(n_attributes)[1:]
-    bits, place = bit_numbers(vectors), np.zeros(2**n_attributes, np.int64)
-    place[bits] = np.arange(len(bits))
-    return pd.Index(spell(vectors)), bits, place
-
-
-def _shortest(pvaf: Floats, cutoff: float) -> Integers:
-    """For each item, the best of the shortest q-vectors that reach the cutoff."""
-    lengths, chosen = np.bitwise_count(np.arange(pvaf.shape[1])), []
-    for tile in tiles(len(pvaf), at_once(len(lengths))):
-        least = np.where(pvaf[tile] >= cutoff, lengths, lengths[-1]).min(axis=1, keepdims=True)
-        chosen.append(np.where(lengths == least, pvaf[tile], -1.0).argmax(axis=1))
-    return np.concatenate(chosen)
+def _like(q: pd.DataFrame, values: np.ndarray) -> pd.DataFrame:
+    return pd.DataFrame(values, q.index, q.columns, copy=False)

@@ -56,7 +56,7 @@ def test_accuracy_and_pvaf(name):
     assert accuracy.profile == pytest.approx(peers["accuracy_map"]["profile"], abs=1e-3)
     assert list(accuracy.attributes) == pytest.approx(peers["accuracy_map"]["attributes"], abs=1e-3)
     expected = pd.DataFrame(peers["pvaf"]).T.stack()
-    found = cdmref.validate_q(fit).pvaf
+    found = cdmref.validate_q(fit, "pvaf").pvaf
     assert found.index.tolist() == expected.index.tolist()
     assert found.to_numpy() == pytest.approx(expected.to_numpy(), abs=1e-3)
 

@@ -136,7 +136,7 @@ def test_a_free_item_is_judged_within_each_group():
     parts = [cdmref.simulate(Q, 2000, "ACDM", 0.1, 0.1, seed=seed).responses for seed in (1, 2)]
     both = pd.concat([parts[0], parts[1].assign(I1=1 - parts[1]["I1"])], ignore_index=True)
     fit = cdmref.fit(both, Q, method="EM", groups=both.index // 2000, free_items=["I1"], starts=1)
-    assert cdmref.validate_q(fit).pvaf["I1", "100"] > 0.98
+    assert cdmref.validate_q(fit, "pvaf").pvaf["I1", "100"] > 0.98
 
 
 def test_bad_options_are_named():
@@ -150,7 +150,7 @@ def test_bad_options_are_named():
 
 
 def test_the_mesa_plot_draws_the_best_q_vector_of_each_length():
-    result = cdmref.validate_q(cdmref.fit(*cdmref.example("ecpe"), method="EM", starts=1))
+    result = cdmref.validate_q(cdmref.fit(*cdmref.example("ecpe"), method="EM", starts=1), "pvaf")
     first, second = cdmref.plots.mesa(result).axes
     assert (first.get_title("left"), second.get_title("left")) == ("E9", "E13")
     assert [label.get_text() for label in first.get_xticklabels()] == ["000", "001", "101", "111"]

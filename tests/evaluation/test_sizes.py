@@ -88,7 +88,7 @@ def test_nothing_underflows_on_two_thousand_items():
     data = cdmref.simulate(q, 120)
     fit = cdmref.fit(data.responses, q, starts=1, method="BMM")
     assert cdmref.classification_accuracy(fit).profile == pytest.approx(1)
-    validation = cdmref.validate_q(fit)
+    validation = cdmref.validate_q(fit, "pvaf")
     assert validation.items["original_pvaf"].min() > 0.5
     assert cdmref.classify_nonparametric(data.responses, q).profiles.equals(data.profiles)
 
@@ -116,7 +116,7 @@ def test_limits_are_named():
     wide = rough_fit(ring(17, 17), 20)
     assert "limit is 10,000" in cdmref.model_fit(wide).note
     with pytest.raises(cdmref.InputError, match="limited to 16 attributes"):
-        cdmref.validate_q(wide)
+        cdmref.validate_q(wide, "pvaf")
     with pytest.raises(cdmref.InputError, match="limit is 400"):
         cdmref.plots.class_proportions(wide, most=5000)
 

@@ -30,7 +30,7 @@ def mesa(fit: Fit | QValidation, items: Sequence[str] | None = None) -> Figure:
     Parameters
     ----------
     fit
-        A fit, or the result of :func:`cdmref.validate_q`.
+        A fit, which is validated by PVAF, or any result of :func:`cdmref.validate_q`.
     items
         The items to show; by default those with a suggested change, or all if there is none.
 
@@ -40,7 +40,7 @@ def mesa(fit: Fit | QValidation, items: Sequence[str] | None = None) -> Figure:
     >>> len(mesa(cdmref.fit(*cdmref.example("ecpe")), ["E9", "E13"]).axes)
     2
     """
-    result = fit if isinstance(fit, QValidation) else validate_q(fit)
+    result = fit if isinstance(fit, QValidation) else validate_q(fit, "pvaf")
     if items is None:
         items = result.changes.index.tolist() or None
     names = choose_items(result.original.index.tolist(), items)

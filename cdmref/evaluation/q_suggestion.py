@@ -1,0 +1,73 @@
+"""Which changes of a Q-matrix its posterior warrants, and which of those are withheld."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from cdmref.arrays import Flags, Floats, Integers
+from cdmref.data.qmatrix import MAX_ATTRIBUTES_PER_ITEM
+from cdmref.evaluation.q_posterior import displaced
+
+DISPUTED = "the chains disagree"
+NEW_MEANING = "an attribute would change its meaning"
+EMPTY = "the item would require no attribute"
+TOO_LONG = f"the item would require more than {MAX_ATTRIBUTES_PER_ITEM} attributes"
+LESS_IDENTIFIABLE = "the Q-matrix would be less identifiable"
+
+
+def favoured(q: Flags, probabilities: Floats, threshold: float) -> Flags:
+    """``q`` with each entry changed that is wrong with more than that probability."""
+    return q ^ (abs(probabilities - q) > threshold)
+
+
+def redefined(q: Flags, probabilities: Floats) -> Flags:
+    """By attribute: whether it is no longer the one that the experts meant.
+
+    It has taken another's place, or under a third of its old and new items are both. An attribute
+    is what its items have in common, so the answers then speak of some other one.
+    """
+    now = probabilities > 0.5
+    return displaced(probabilities, q) | (3 * (now & q).sum(axis=0) < (now | q).sum(axis=0))
+
+
+def suggest(
+    q: Flags,
+    probabilities: Floats,
+    disputed: Flags,
+    threshold: float,
+    is_as_identifiable: Callable[[Flags], bool],
+) -> tuple[Flags, dict[int, str]]:
+    """The suggested Q-matrix, and by item why its change is withheld.
+
+    An item's changes stand or fall together. Where identifiability allows only some items' changes,
+    the more probable ones come first.
+    """
+    wanted = favoured(q, probabilities, threshold)
+    changed, sizes = wanted != q, wanted.sum(axis=1)
+    obstacles = {
+        TOO_LONG: sizes > MAX_ATTRIBUTES_PER_ITEM,
+        EMPTY: sizes == 0,
+        DISPUTED: (changed & disputed).any(axis=1),
+        NEW_MEANING: (changed & redefined(q, probabilities)).any(axis=1),
+    }
+    withheld = {
+        item: reason for reason, flags in obstacles.items() for item in flags.nonzero()[0].tolist()
+    }
+    order = np.argsort(-(abs(probabilities - q) * changed).max(axis=1), kind="stable")
+    waiting = order[changed[order].any(axis=1) & ~np.isin(order, list(withheld))]
+    suggested = q.copy()
+
+    def take_up(items: Integers) -> None:
+        suggested[items] = wanted[items]
+        if not is_as_identifiable(suggested):
+            suggested[items] = q[items]
+            for half in np.array_split(items, 2) if len(items) > 1 else ():
+                take_up(half)
+
+    while len(waiting):  # one change can make room for another
+        take_up(waiting)
+        if (is_left := (suggested != wanted)[waiting].any(axis=1)).all():
+            break
+        waiting = waiting[is_left]
+    withheld |= dict.fromkeys(waiting.tolist(), LESS_IDENTIFIABLE)
+    return suggested, dict(sorted(withheld.items()))
