@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from cdmref.arrays import Flags, Floats, Integers
+from cdmref.estimation.listed import listed
 from cdmref.estimation.result import Fit
 from cdmref.evaluation import pvaf as variance
 from cdmref.evaluation.algebra import at_once
@@ -34,6 +35,7 @@ def choose_by_variance(fit: Fit, cutoff: float, level: float | None, bar: Progre
     """By PVAF alone, or with Wald tests if they have a level."""
     values = fit.specification.q.values
     variance.check_size(fit.specification)
+    fit = listed(fit, "PVAF", 'validate_q(fit, "posterior") lists none.')
     counts = ProfileCounts(fit)
     pvaf = variance.proportions_of_variance(fit.specification, counts, bar)
     given, varying = bit_numbers(values), np.flatnonzero(~np.isnan(pvaf[:, -1]))

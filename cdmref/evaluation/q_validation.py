@@ -250,7 +250,9 @@ def validate_q(
         )
     )
     if sure < 0.5:
-        raise InputError(f"threshold is {sure:g}; below 0.5 it would change entries that are right.")
+        raise InputError(
+            f"threshold is {sure:g}; below 0.5 it would change entries that are right."
+        )
     for name, given, methods in (
         ("level", level, ["wald"]),
         ("cutoff", cutoff, ["pvaf", "wald"]),

@@ -84,7 +84,12 @@ def q_probabilities(fit: Fit | QValidation, items: Sequence[str] | None = None) 
     has_numbers = cell >= _CELL_WITH_NUMBER
     if has_numbers:
         _print_numbers(axes, probabilities[rows], doubt[rows] >= _CERTAIN)
-    flags = q & suggested, suggested > q, suggested < q, (doubt > result.threshold) & (q == suggested)
+    flags = (
+        q & suggested,
+        suggested > q,
+        suggested < q,
+        (doubt > result.threshold) & (q == suggested),
+    )
     keys = {}
     for (label, mark), chosen in zip(_MARKS.items(), flags, strict=True):
         down, across = chosen[rows].nonzero()
