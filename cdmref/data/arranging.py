@@ -11,15 +11,17 @@ from cdmref.arrays import Flags
 from cdmref.data.qmatrix import QMatrix, layout_of, settle
 from cdmref.errors import InputError, warn_of_input
 from cdmref.io.answer_strings import find_strings, split_strings
+from cdmref.io.answer_tables import AnswerTable, Log, Wide
 from cdmref.io.coding import is_understood, meaning
 from cdmref.io.file import advice
 from cdmref.io.key_rows import find_key_rows
-from cdmref.io.long_form import widen_responses
+from cdmref.io.long_form import read_log
 from cdmref.io.matching import check_count, find_items
 from cdmref.io.names import are_among, headings, labels, texts
 from cdmref.io.people import Column, PerPerson, Rows, find_column, identify
 from cdmref.io.q_layouts import AnswerColumns, Layout
 from cdmref.io.reading import Cells, Table, without_columns
+from cdmref.io.row_labels import is_row_label
 
 _PER_PERSON = ("frequencies", "sampling_weights", "groups")
 _LONG_FORM = ("id_column", "item_column", "answer_column")
@@ -52,7 +54,7 @@ class Arranged(NamedTuple):
     """Answers by person and in Q's order, and the values that go with them, still unchecked."""
 
     q: QMatrix
-    answers: pd.DataFrame
+    answers: AnswerTable
     rows: Rows
     unused: tuple[str, ...]
     frequencies: ArrayLike | Column | None
@@ -74,26 +76,28 @@ def arrange(
     if positions:
         cells.refuse_uncalculated(cells.table.iloc[:, list(positions.values())], "responses")
     is_long = roles.item_column is not None or roles.answer_column is not None
+    rest: AnswerTable
+    answers: AnswerTable
     if is_long:
         long = cells.filled()
         layout = layout_of(source, _answer_columns(long, positions))
         given = Rows(long.index, long.iloc[:, positions["id_column"]])
-        cells, positions, unused = _widened(cells, positions, layout)
+        cells, positions, log, unused = _by_person(cells, positions, layout)
+        aside, rest = set(positions.values()), log
+        q = settle(layout, columns := tuple(log.columns), ordered=False)
+        answers, others = find_items(q.items, log, columns, q.key is None, short_form)
+        unused += tuple(columns[at] for at in others)
     else:
-        layout, unused = layout_of(source), ()
-    table, aside = cells.table, {*positions.values(), *cells.dropped}
-    rest = without_columns(table, aside)
-    if rest.empty:
-        raise InputError("The responses have no columns left for the items.")
-    if cells.blank is not None:
-        _refuse_misjudged_header(rest, layout, missing)
-    q, answers, others = _find_answers(rest, layout, is_long, short_form)
-    if others:
-        unused += tuple(np.delete(np.array(headings(table), object), list(aside))[others])
-    cells.refuse_uncalculated(answers, "responses")
+        aside = {*positions.values(), *cells.dropped}
+        rest = Wide(without_columns(cells.table, aside))
+        q, answers, others = _find_answers(cells, rest, layout_of(source), missing, short_form)
+        unused = ()
+        if others:
+            unused = tuple(np.delete(np.array(headings(cells.table), object), list(aside))[others])
 
+    table = cells.table
     names, beside = _beside_answers(table, positions.get("id_column"), aside)
-    beside += [rest.iloc[:, at] for at in others]
+    beside += map(rest.column, rest.may_hold(others, is_row_label))
     is_no_person, key = find_key_rows(answers, names, beside, q.key)
     if key != q.key:
         q = settle(layout_of(q)._replace(key=key))
@@ -106,18 +110,32 @@ def arrange(
     if is_no_person.all():
         raise InputError("The responses hold no people.")
     if is_no_person.any():
-        table, answers = table[~is_no_person], answers[~is_no_person]
+        table = table[~is_no_person]
         if cells.blank is not None and isinstance(cells.table.index, pd.RangeIndex):
-            table, answers = table.reset_index(drop=True), answers.reset_index(drop=True)
+            table = table.reset_index(drop=True)
+        answers = answers.with_people(table.index, ~is_no_person)
 
     ids = table.iloc[:, positions["id_column"]] if "id_column" in positions else None
     if ids is not None:
-        answers = answers.set_axis(identify(ids))
+        answers = answers.with_people(identify(ids))
     values: list[Any] = [
         Column(table.iloc[:, positions[option]]) if option in positions else getattr(roles, option)
         for option in _PER_PERSON
     ]
     return Arranged(q, answers, given if is_long else Rows(table.index, ids), unused, *values)
+
+
+def rearrange(log: Log, q: QMatrix, roles: Roles, short_form: bool) -> Arranged:
+    """Match answers that were read before to another Q-matrix, or give them other options."""
+    values: list[Any] = [getattr(roles, option) for option in _PER_PERSON]
+    if named := [value for value in values if isinstance(value, str)]:
+        raise InputError(
+            f"These responses have been read already, and have no column {named[0]!r}. Give a "
+            "value for each person, or the table that they were read from."
+        )
+    columns = tuple(log.columns)
+    answers, others = find_items(q.items, log, columns, q.key is None, short_form)
+    return Arranged(q, answers, Rows(log.index), tuple(columns[at] for at in others), *values)
 
 
 def _beside_answers(
@@ -132,18 +150,25 @@ def _beside_answers(
 
 
 def _find_answers(
-    table: pd.DataFrame, layout: Layout, is_long: bool, short_form: bool
-) -> tuple[QMatrix, pd.DataFrame, list[int]]:
+    cells: Cells, rest: Wide, layout: Layout, missing: Collection[object], short_form: bool
+) -> tuple[QMatrix, Wide, list[int]]:
     """Q with its names, the answers in its order, and the positions of the columns left over."""
-    (n_attributes, n_items), columns = layout.codes.shape, labels(table.columns)
-    if not is_long and (strings := find_strings(table, layout.items, n_items)) is not None:
+    table, (n_attributes, n_items) = rest.table, layout.codes.shape
+    if table.empty:
+        raise InputError("The responses have no columns left for the items.")
+    if cells.blank is not None:
+        _refuse_misjudged_header(table, layout, missing)
+    if (strings := find_strings(table, layout.items, n_items)) is not None:
         others = [position for position in range(table.shape[1]) if position != strings]
-        return settle(layout), split_strings(table.iloc[:, strings], n_items), others
-    q = settle(layout, columns, ordered=not is_long)
-    if columns is None:
+        q, answers = settle(layout), Wide(split_strings(table.iloc[:, strings], n_items))
+    elif (columns := labels(table.columns)) is None:
+        q, answers, others = settle(layout), rest, []
         check_count(n_items, n_attributes, table)
-        return q, table, []
-    return q, *find_items(q.items, table, columns, q.key is None, short_form)
+    else:
+        q = settle(layout, columns)
+        answers, others = find_items(q.items, rest, columns, q.key is None, short_form)
+    cells.refuse_uncalculated(answers.table, "responses")
+    return q, answers, others
 
 
 def _answer_columns(table: pd.DataFrame, positions: dict[str, int]) -> AnswerColumns:
@@ -155,20 +180,19 @@ def _answer_columns(table: pd.DataFrame, positions: dict[str, int]) -> AnswerCol
     return AnswerColumns(names.pop("item_column"), list(names.values()))
 
 
-def _widened(
+def _by_person(
     cells: Cells, positions: dict[str, int], layout: Layout
-) -> tuple[Cells, dict[str, int], tuple[str, ...]]:
-    """The wide table, the positions of the named columns in it, and the columns left behind."""
+) -> tuple[Cells, dict[str, int], Log, tuple[str, ...]]:
+    """The named columns by person, their positions, the answers, and the columns left behind."""
     table = cells.filled().set_axis(headings(cells.table), axis="columns")
     persons, items, answers = (table.iloc[:, positions[option]] for option in _LONG_FORM)
     carried = [option for option in _PER_PERSON if option in positions]
     rest = without_columns(table, {*positions.values(), *cells.dropped})
     others = [column for name, column in rest.items() if name not in (layout.attributes or ())]
-    wide = widen_responses(
-        persons, items, answers, [table.iloc[:, positions[option]] for option in carried], others
-    )
+    by_person = [table.iloc[:, positions[option]] for option in carried]
+    people, log = read_log(persons, items, answers, by_person, others, layout.items or ())
     moved = {option: at for at, option in enumerate(["id_column", *carried])}
-    return Cells(wide), moved, tuple(str(column.name) for column in others)
+    return Cells(people), moved, log, tuple(str(column.name) for column in others)
 
 
 def _blank_end(blank: Flags) -> Flags:

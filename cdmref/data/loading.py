@@ -6,16 +6,19 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from cdmref.data.arranging import Roles, arrange
+from cdmref.data.arranging import Roles, arrange, rearrange
 from cdmref.data.qmatrix import QMatrix, layout_of, read_q, settle
 from cdmref.data.responses import Responses, from_codes
 from cdmref.errors import InputError, listing, warn_of_input
 from cdmref.io import people
 from cdmref.io.answer_strings import is_answer_string
-from cdmref.io.coding import MissingCodes, answer_codes, declared_codes, meaning
+from cdmref.io.answer_tables import Log
+from cdmref.io.coded import Sparse
+from cdmref.io.coding import MissingCodes, declared_codes, meaning
 from cdmref.io.people import PerPerson
 from cdmref.io.raw_answers import score
 from cdmref.io.reading import Table, read_cells
+from cdmref.io.scores import answer_codes
 
 
 def read_data(
@@ -37,7 +40,7 @@ def read_data(
     The options are those of :func:`cdmref.fit`; ``known_groups`` are the labels of an earlier fit.
     A ``short_form`` may lack items, which then count as unanswered.
     """
-    declared, scored = declared_codes(missing), None
+    declared, scored, log = declared_codes(missing), None, None
     if isinstance(source, Responses):
         if declared or (id_column, item_column, answer_column) != (None, None, None):
             raise InputError(
@@ -51,13 +54,17 @@ def read_data(
         frequencies = source.frequencies if frequencies is None else frequencies
         sampling_weights = source.given_weights if sampling_weights is None else sampling_weights
         groups = source.groups if groups is None else groups
-        source = source.to_frame()
+        log = _as_log(source)
+        source = source.to_frame() if log is None else pd.DataFrame(index=log.index)
     cells = read_cells(_as_rows(source), "responses")
     frequencies, sampling_weights, groups = (
         people.as_column(cells.table, each) for each in (frequencies, sampling_weights, groups)
     )
     roles = Roles(id_column, item_column, answer_column, frequencies, sampling_weights, groups)
-    found = arrange(cells, q, roles, declared, short_form)
+    if log is None:
+        found = arrange(cells, q, roles, declared, short_form)
+    else:
+        found = rearrange(log, read_q(q), roles, short_form)
     q, persons, is_text = found.q, found.answers.index, cells.blank is not None
     persons = people.as_whole_numbers(persons) if is_text else persons
     who = people.People(persons, found.rows, from_frame=isinstance(source, pd.DataFrame))
@@ -98,6 +105,15 @@ def _with_key_of(data: Responses, q: QMatrix) -> QMatrix:
             "These responses have been scored already, and not with this key. Give the raw answers."
         )
     return kept
+
+
+def _as_log(data: Responses) -> Log | None:
+    """Everyone's answers, if they are held sparse."""
+    if not isinstance(data.coded, Sparse):
+        return None
+    starts, person, codes = data.coded.columns(data.pattern_of_person).given
+    item = np.arange(len(data.items)).repeat(np.diff(starts))
+    return Log(data.persons, pd.Index(data.items), [*range(data.n_categories)], person, item, codes)
 
 
 def _as_rows(source: Table) -> Table:

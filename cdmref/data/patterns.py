@@ -3,10 +3,13 @@
 import math
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from cdmref._engine.compiling import kernel
 from cdmref.arrays import MISSING, Codes, Integers
-from cdmref.parallel import share_rows, stop_if_cancelled
+from cdmref.io.coded import Coded, Dense
+from cdmref.parallel import stop_if_cancelled
 
 _KEYS_AT_ONCE = 2048  # they stay in the fastest cache
 
@@ -30,15 +33,21 @@ def collapse(codes: Codes, groups: Integers, n_categories: int = 2) -> tuple[Int
     return holders[:n_distinct], keys
 
 
-def columns_of(codes: Codes, holders: Integers) -> Codes:
-    """``codes[:, holders]``, on all threads."""
-    patterns = np.empty((len(codes), len(holders)), np.uint8)
-
-    def gather(items: slice) -> None:
-        codes[items].take(holders, axis=1, out=patterns[items], mode="clip")  # "raise" would buffer
-
-    share_rows(gather, *patterns.shape)
-    return patterns
+def distinct_columns(
+    codes: Coded, groups: Integers, n_categories: int
+) -> tuple[Integers, Integers]:
+    """``collapse``, which gives the same numbers whichever way the answers are held."""
+    if isinstance(codes, Dense):
+        return collapse(codes.array, groups, n_categories)
+    # Each person is a word with a letter for each answer. With the letters reversed and the words
+    # in falling order, a missing answer comes last, also where it leaves a word shorter.
+    starts, items, answers = codes.transposed
+    letters = (~(items * np.uint32(n_categories) + answers)).astype(">u4")
+    buffers = [None, pa.py_buffer(starts * letters.itemsize), pa.py_buffer(letters.view(np.uint8))]
+    words = pa.Array.from_buffers(pa.large_binary(), len(groups), buffers)
+    ranks = pc.rank(words, sort_keys="descending", tiebreaker="dense").to_numpy().astype(np.int64)
+    _, holders, numbers, _ = np.unique_all(groups * (len(groups) + 1) + ranks)
+    return holders, numbers
 
 
 @kernel

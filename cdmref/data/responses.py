@@ -1,6 +1,7 @@
 """People's answers, with their weights, matched to the items of a Q-matrix."""
 
 import hashlib
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -8,9 +9,9 @@ import numpy as np
 import pandas as pd
 
 from cdmref.arrays import MISSING, Codes, Flags, Floats, Integers
-from cdmref.data.patterns import collapse, columns_of
+from cdmref.data.patterns import distinct_columns
 from cdmref.errors import InputError
-from cdmref.io.coded import Coded, Dense
+from cdmref.io.coded import MOST_CELLS, Coded, Dense, Sparse
 from cdmref.io.coded import Given as Given
 from cdmref.io.people import Labels
 
@@ -25,10 +26,11 @@ class Responses:
     ----------
     items, persons
         Names, in the Q-matrix's order and the table's order.
-    patterns
-        Item x response pattern: the answer's category (0 wrong, 1 right), or ``MISSING``.
+    coded
+        Item x response pattern: the answer's category (0 wrong, 1 right). Of responses in long
+        form, only the answers that were given are held.
     pattern_of_person
-        Each row's column in ``patterns``.
+        Each row's column in ``coded``.
     frequencies, sampling_weights
         By row, or ``None``. Sampling weights are rescaled to sum to the people of each group.
         If that makes them equal, or zero, they become frequencies.
@@ -52,7 +54,7 @@ class Responses:
 
     items: tuple[str, ...]
     persons: pd.Index
-    patterns: Codes
+    coded: Coded
     pattern_of_person: Integers
     frequencies: Floats | None
     sampling_weights: Floats | None
@@ -72,10 +74,10 @@ class Responses:
         values = by_code[self.patterns.T[self.pattern_of_person]]
         return pd.DataFrame(values, index=self.persons, columns=list(self.items))
 
-    @cached_property
-    def coded(self) -> Coded:
-        """The patterns as they are held."""
-        return Dense(self.patterns)
+    @property
+    def patterns(self) -> Codes:
+        """``coded`` in full, with ``MISSING`` for no answer: only for work that lists profiles."""
+        return self.coded.array
 
     @property
     def given(self) -> Given:
@@ -133,16 +135,25 @@ class Responses:
 
     @cached_property
     def digest(self) -> str:
-        """A fingerprint of the weighted patterns, whatever the order of the rows."""
-        counted = self.weights > 0
+        """A fingerprint of the weighted patterns, whatever the order of the rows.
+
+        Saved fits hold it. Only a log too large to be held in full is hashed as it is held.
+        """
+        counted, digest = self.weights > 0, hashlib.sha256()
+        coded = self.coded if counted.all() else self.coded.columns(counted.nonzero()[0])
+        (n_items, n_patterns), cells = coded.shape, math.prod(coded.shape)
+        if isinstance(self.coded, Sparse) and cells > MOST_CELLS:
+            starts, patterns, codes = coded.given
+            for part in starts.astype("<i8"), patterns.astype("<u4"), codes:
+                digest.update(part.data)
+        else:
+            highest = np.full(n_patterns, self.n_categories, np.uint8)  # a number is much slower
+            for item in range(n_items):
+                digest.update(np.minimum(coded.of_item(item), highest).data)
         # Single precision forgives the rounding of sums taken in another order.
-        weights = self.weights[counted].astype("<f4")
-        parts = (
-            np.minimum(self.patterns[:, counted], self.n_categories),
-            weights,
-            self.group_of_pattern[counted].astype("<i8"),
-        )
-        return hashlib.sha256(b"".join(part.tobytes() for part in parts)).hexdigest()
+        digest.update(self.weights[counted].astype("<f4").data)
+        digest.update(self.group_of_pattern[counted].astype("<i8").data)
+        return digest.hexdigest()
 
     def __repr__(self) -> str:
         return f"<Responses: {self.n} people, {len(self.items)} items>"
@@ -150,7 +161,7 @@ class Responses:
 
 def from_codes(
     items: tuple[str, ...],
-    codes: Codes,
+    codes: Codes | Coded,
     persons: pd.Index | None = None,
     frequencies: Floats | None = None,
     sampling_weights: Floats | None = None,
@@ -160,13 +171,14 @@ def from_codes(
     n_categories: int = 2,
 ) -> Responses:
     """Collapse item x person codes that are already checked."""
+    codes = Dense(codes) if isinstance(codes, np.ndarray) else codes
     persons = pd.RangeIndex(codes.shape[1]) if persons is None else persons
     group_of_person = (
         np.zeros(len(persons), np.int64) if group_of_person is None else group_of_person
     )
     n_groups = len(group_labels) if group_labels else 1
-    holders, pattern_of_person = collapse(codes, group_of_person, n_categories)
-    patterns = columns_of(codes, holders)
+    holders, pattern_of_person = distinct_columns(codes, group_of_person, n_categories)
+    patterns = codes.columns(holders)
     group_starts = group_of_person[holders].searchsorted(np.arange(n_groups + 1))
     for array in (pattern_of_person, frequencies, sampling_weights):
         if array is not None:

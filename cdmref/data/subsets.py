@@ -10,6 +10,7 @@ import pandas as pd
 from cdmref.arrays import MISSING, Codes, Flags, Floats, Integers
 from cdmref.data.patterns import collapse
 from cdmref.data.responses import Responses
+from cdmref.io.coded import Dense
 
 _LEAST_BOOKLET = 128  # patterns
 
@@ -44,7 +45,7 @@ def only(data: Responses, chosen: Integers, weights: Floats) -> Responses:
     groups = data.group_starts.searchsorted(chosen, "right") - 1
     return replace(
         data,
-        patterns=data.patterns.take(chosen, axis=1),
+        coded=data.coded.columns(chosen),
         weights=weights[chosen],
         group_starts=groups.searchsorted(np.arange(len(data.group_starts))),
     )
@@ -52,7 +53,7 @@ def only(data: Responses, chosen: Integers, weights: Floats) -> Responses:
 
 def with_patterns(data: Responses, patterns: Codes, **changes: Any) -> Responses:
     """The same with other item x pattern codes, and with the ``changes`` that go with them."""
-    return replace(data, patterns=patterns, **changes)
+    return replace(data, coded=Dense(patterns), **changes)
 
 
 def leave_out(data: Responses, items: Flags) -> tuple[Responses, Flags]:
@@ -60,7 +61,7 @@ def leave_out(data: Responses, items: Flags) -> tuple[Responses, Flags]:
     everyone = np.ones(len(data.weights), bool)
     if not (lost := (items & data.coded.answered(data.group_starts, everyone)).any(axis=0)).any():
         return data, lost
-    return replace(data, patterns=data.coded.without(items, data.group_of_pattern).array), lost
+    return replace(data, coded=data.coded.without(items, data.group_of_pattern)), lost
 
 
 def with_items(data: Responses, items: tuple[str, ...]) -> Responses:
@@ -69,7 +70,7 @@ def with_items(data: Responses, items: tuple[str, ...]) -> Responses:
         return data
     order = pd.Index(data.items).get_indexer(pd.Index(items))
     key = data.key and tuple(data.key[item] for item in order)
-    return replace(data, items=items, patterns=data.coded.items(order).array, key=key)
+    return replace(data, items=items, coded=data.coded.items(order), key=key)
 
 
 def by_booklet(data: Responses, most: int) -> list[Integers]:

@@ -184,8 +184,10 @@ class Sparse:
         answered[groups[columns[kept]], self.item_of_answer[kept]] = True
         return answered
 
-    def columns(self, chosen: Integers) -> "Sparse":
+    def columns(self, chosen: Integers) -> Coded:
         """Some columns, in any order."""
+        if "array" in vars(self):  # what needed the whole in full will need the part so too
+            return Dense(self.array).columns(chosen)
         starts, items, codes = self.transposed
         places, column = _runs(starts, chosen)
         return Sparse.of((self.shape[0], len(chosen)), items[places], column, codes[places])

@@ -1,8 +1,7 @@
 """Turning the cells of a table into wrong, right and missing."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from functools import lru_cache
-from typing import NoReturn
 
 import numpy as np
 import pandas as pd
@@ -17,7 +16,6 @@ type _Meanings = Collection[float | str]
 UNKNOWN = MISSING + 1
 USE_A_KEY = "give the answer key: cdmref.QMatrix(q, key=...), or --key on the command line."
 
-_HIGHEST_SCORE = 6  # 7, 8 and 9 are the customary codes for no answer
 _WORDS = {"": MISSING, "na": MISSING, "nan": MISSING, ".": MISSING, "true": RIGHT, "false": WRONG}
 _LONG_TABLE = 10_000  # rows; below this, looking at the columns' types costs more than it saves
 
@@ -39,32 +37,6 @@ def encode(table: pd.DataFrame, missing: Collection[object] = (), text: bool = F
 
     share_rows(encode_rows, *values.shape)
     return codes
-
-
-def answer_codes(
-    table: pd.DataFrame, items: Sequence[str], missing: Collection[object], text: bool
-) -> Codes:
-    """Code responses that are already scored, item by person, or say which cell is no score."""
-    if any(map(is_answer, missing)):
-        raise InputError("0 and 1 are answers; they cannot be declared missing.")
-    codes = encode(table, missing, text)
-    if codes.max() == UNKNOWN:
-        refuse_unknown(table, items, codes, f"; answers must be 0 or 1.{_cause(table, codes)}")
-    return codes
-
-
-def refuse_unknown(
-    table: pd.DataFrame, items: Sequence[str], codes: Codes, explanation: str
-) -> NoReturn:
-    """Name the first cell that is not understood."""
-    row, item = _first_unknown(codes)
-    value = str(table.iat[row, item]).removesuffix(".0")
-    person = "" if isinstance(table.index, pd.RangeIndex) else f" ({str(table.index[row])!r})"
-    raise InputError(
-        f"The responses hold {value!r} in row {row + 1}{person}, item {items[item]!r}{explanation} "
-        f"Only if {value!r} means no answer, declare it with missing=[{value!r}] (--missing on "
-        "the command line)."
-    )
 
 
 def declared_codes(missing: MissingCodes) -> list[object]:
@@ -131,7 +103,7 @@ def _factorize(values: np.ndarray | pd.Series) -> tuple[np.ndarray, np.ndarray |
 def _encode_array(values: np.ndarray, declared: _Meanings) -> Codes:
     if values.dtype.kind not in "biuf":
         positions, distinct = _factorize(values.ravel())
-        return _look_up(positions, distinct.tolist(), declared).reshape(values.shape)
+        return look_up(positions, distinct.tolist(), declared).reshape(values.shape)
     codes = (values == 1).view(np.uint8)
     other = values != codes
     if other.any():
@@ -145,46 +117,14 @@ def _encode_array(values: np.ndarray, declared: _Meanings) -> Codes:
 def _encode_column(column: pd.Series, declared: _Meanings) -> Codes:
     values = column.array
     if isinstance(values, pd.Categorical):
-        return _look_up(values.codes, values.categories.tolist(), declared)
+        return look_up(values.codes, values.categories.tolist(), declared)
     if isinstance(column.dtype, np.dtype):
         return _encode_array(column.to_numpy(), declared)
     positions, distinct = values.factorize()
-    return _look_up(positions, distinct.tolist(), declared)
+    return look_up(positions, distinct.tolist(), declared)
 
 
-def _look_up(positions: np.ndarray, distinct: list[object], declared: _Meanings) -> Codes:
+def look_up(positions: np.ndarray, distinct: list[object], declared: _Meanings) -> Codes:
+    """Code cells that are given by their positions among the distinct values."""
     codes = [_code(meaning(value), declared) for value in distinct]
     return np.array([*codes, MISSING], np.uint8)[positions]  # an empty cell's position is -1
-
-
-def _first_unknown(codes: Codes) -> tuple[int, int]:
-    row = int((codes.max(axis=0) == UNKNOWN).argmax())
-    return row, int(codes[:, row].argmax())
-
-
-def _cause(table: pd.DataFrame, codes: Codes) -> str:
-    """What the first cell that is no score is likely to be, judged with the others of its item."""
-    row, item = _first_unknown(codes)
-    if len(codes) > 2 and row in (0, len(table) - 1) and _stands_out(codes, row):
-        return f" If that row holds {'totals' if row else 'labels or a key'}, remove it."
-    value = meaning(table.iat[row, item])
-    if isinstance(value, str):
-        is_option = value.isalpha() and not (codes[item] <= RIGHT).any()
-        return f" If they are the options that people chose, {USE_A_KEY}" if is_option else ""
-    if not 0 < value <= _HIGHEST_SCORE:
-        return ""
-    if codes.min() > WRONG and value % 1 == 0:
-        return (
-            f" If they are the numbers of the options that people chose, {USE_A_KEY} If they are "
-            "coded 1/2 for wrong/right, subtract 1 from each."
-        )
-    return (
-        " This looks like partial credit, which these models do not take: score each item 0 or 1, "
-        "for instance 1 for full credit and 0 for less."
-    )
-
-
-def _stands_out(codes: Codes, row: int) -> bool:
-    """Whether most of a row is not understood, though the rest of the table is."""
-    unknown = codes == UNKNOWN
-    return bool(unknown.sum() == unknown[:, row].sum() > len(codes) / 2)

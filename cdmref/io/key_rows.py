@@ -7,6 +7,7 @@ import pandas as pd
 
 from cdmref.arrays import Flags, Integers
 from cdmref.errors import InputError, warn_of_input
+from cdmref.io.answer_tables import AnswerTable
 from cdmref.io.coding import USE_A_KEY, is_absent, meaning
 from cdmref.io.names import texts
 from cdmref.io.row_labels import Label, are_numbered, find_labels
@@ -15,7 +16,7 @@ _ROWS_JUDGED = 100
 
 
 def find_key_rows(
-    answers: pd.DataFrame,
+    answers: AnswerTable,
     ids: pd.Series | None,
     beside: Sequence[pd.Series],
     key: tuple[str, ...] | None,
@@ -24,11 +25,11 @@ def find_key_rows(
     found: dict[int, Label] = {}
     for column in [*beside, *([] if ids is None else [ids])]:
         found |= find_labels(column, column is ids)
-    unlabelled = np.delete(np.arange(len(answers)), list(found))
-    usual = _given(answers.iloc[unlabelled[:_ROWS_JUDGED]]) if found else set()
-    is_no_person = np.zeros(len(answers), bool)
+    unlabelled = np.delete(np.arange(len(answers.index)), list(found))
+    usual = _given(answers.rows(unlabelled[:_ROWS_JUDGED])) if found else set()
+    is_no_person = np.zeros(len(answers.index), bool)
     for row, label in sorted(found.items()):
-        place, cells = _place(row, label.text), texts(answers.iloc[row])
+        place, cells = _place(row, label.text), _cells(answers, row)
         if label.is_doubtful and _is_person(answers, row, label, usual):
             continue
         is_no_person[row] = True
@@ -54,31 +55,35 @@ def find_key_rows(
     return is_no_person, key
 
 
-def _is_person(answers: pd.DataFrame, row: int, label: Label, usual: set[float | str]) -> bool:
+def _is_person(answers: AnswerTable, row: int, label: Label, usual: set[float | str]) -> bool:
     """Whether Max, say, is a person, or else the most that each item gives."""
-    cells = texts(answers.iloc[row])
+    cells = _cells(answers, row)
     given = [meaning(cell) for cell in cells if not is_absent(cell)]
     numbers = [each for each in given if isinstance(each, float)]
     if 2 * sum(each not in usual | {0, 1} for each in numbers) > len(given):
         return False
     if given != [0 if "min" in label.text.lower() else 1] * len(cells):
         return True
-    if not label.stands_out and row in (0, len(answers) - 1):
+    if not label.stands_out and row in (0, len(answers.index) - 1):
         raise _unclear(row, label.text)
     return not label.stands_out
 
 
 def _refuse_unknown_label(
-    answers: pd.DataFrame, ids: pd.Series, rows: Integers, key: tuple[str, ...] | None
+    answers: AnswerTable, ids: pd.Series, rows: Integers, key: tuple[str, ...] | None
 ) -> None:
     """A key under any name is the first or last row, and lacks a number where people have one."""
     for end in (rows[:_ROWS_JUDGED], rows[::-1][:_ROWS_JUDGED]):
         row, (label, *others) = int(end[0]), texts(ids.take(end))
         if not any(map(str.isdigit, label)) and are_numbered(others):
-            cells = texts(answers.iloc[row])
+            cells = _cells(answers, row)
             is_raw = key is None and set(map(meaning, cells)) <= {"true", "false"}
             if is_raw or _are_right(cells, key):
                 raise _unclear(row, label)
+
+
+def _cells(answers: AnswerTable, row: int) -> tuple[str, ...]:
+    return texts(answers.rows([row]).iloc[0])
 
 
 def _given(answers: pd.DataFrame) -> set[float | str]:

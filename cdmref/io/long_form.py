@@ -1,49 +1,55 @@
 """Responses with a row for each answer."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import pandas as pd
 
 from cdmref.arrays import Integers
 from cdmref.errors import InputError
+from cdmref.io.answer_tables import Log
 from cdmref.io.names import as_typed
 from cdmref.io.people import first_rows
 from cdmref.io.sittings import refuse_several_sittings
 
-_MOST_CELLS = 500_000_000
 MOST_ITEMS = 20_000
 
 
-def widen_responses(
+def read_log(
     persons: pd.Series,
     items: pd.Series,
     answers: pd.Series,
     carried: Sequence[pd.Series],
     others: Sequence[pd.Series],
-) -> pd.DataFrame:
-    """A row for each person, in order of appearance.
+    known: Collection[str],
+) -> tuple[pd.DataFrame, Log]:
+    """A table with a row for each person, in order of appearance, and their answers.
 
-    The columns are the ID, those ``carried`` (which must not vary within a person), and the items.
-    The ``others`` are only searched for signs of several sittings.
+    The table's columns are the ID and those ``carried``, which must not vary within a person.
+    The ``others`` are only searched for signs of several sittings. Q names the items ``known``.
     """
     (person, ids), (item, names) = number_labels(persons), number_labels(items)
-    if len(names) > MOST_ITEMS or len(ids) * len(names) > _MOST_CELLS:
+    if len(names) > MOST_ITEMS:
         raise InputError(
-            f"{len(ids):,} people by {len(names):,} items are too many. Check id_column and "
-            "item_column."
+            f"{len(ids):,} people by {len(names):,} items are too many: the limit is "
+            f"{MOST_ITEMS:,} items. Check id_column and item_column."
         )
+    item, columns = _spelt_once(item, [*map(str, names)], set(known))
     refuse_several_sittings(person, item, persons, items, [*carried, *others])
-    codes, distinct = pd.factorize(answers)
-    dtype = pd.CategoricalDtype(pd.Index(distinct.tolist(), dtype=object))
-    cells = np.full((len(names), len(ids)), -1, np.min_scalar_type(-len(distinct) - 1))
-    cells[item, person] = codes
+    cell, distinct = pd.factorize(answers)
     first = first_rows(person, persons, *carried)
-    by_person = [column.array.take(first) for column in (persons, *carried)]
-    by_item = [pd.Categorical.from_codes(row, dtype=dtype) for row in cells]
-    table = pd.DataFrame(dict(enumerate([*by_person, *by_item])), copy=False)
-    headings = [column.name for column in (persons, *carried)]
-    return table.set_axis([*headings, *map(str, names)], axis="columns")
+    table = pd.DataFrame({column.name: column.array.take(first) for column in (persons, *carried)})
+    log = Log(pd.RangeIndex(len(ids)), columns, distinct.tolist(), person, item, cell)
+    return table, log
+
+
+def _spelt_once(item: Integers, names: list[str], known: set[str]) -> tuple[Integers, pd.Index]:
+    """An item's name recurs on many rows, and in some its blanks may be of another kind."""
+    plain = {name: " ".join(name.split()) for name in names}
+    usual = {plain[name]: name for name in sorted(names, key=known.__contains__)}
+    spelt = [name if name in known else usual[plain[name]] for name in names]
+    numbers, distinct = pd.factorize(np.array(spelt, object))
+    return numbers[item], pd.Index(distinct, dtype=object)
 
 
 def number_labels(column: pd.Series) -> tuple[Integers, pd.Index]:

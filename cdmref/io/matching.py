@@ -8,6 +8,7 @@ import pandas as pd
 
 from cdmref.arrays import MISSING, RIGHT
 from cdmref.errors import InputError, listing
+from cdmref.io.answer_tables import AnswerTable, Log, Wide
 from cdmref.io.coding import UNKNOWN, encode
 from cdmref.io.file import advice, leaving_out
 from cdmref.io.names import are_among, fold, locate
@@ -92,13 +93,13 @@ def _by_position(q: Layout, columns: Sequence[str], ordered: bool) -> tuple[str,
     return tuple(columns)
 
 
-def find_items(
+def find_items[T: (Wide, Log)](
     items: tuple[str, ...],
-    table: pd.DataFrame,
+    table: T,
     columns: Sequence[str],
     are_scores: bool,
     short_form: bool,
-) -> tuple[pd.DataFrame, list[int]]:
+) -> tuple[T, list[int]]:
     """The items' columns in Q's order, and the positions of the columns left over.
 
     An item that a ``short_form`` lacks gets an empty column.
@@ -110,18 +111,17 @@ def find_items(
     absent = [item for item, place in zip(items, found, strict=True) if place is None]
     positions = [-1 if position is None else position for position in found]
     if not absent:
-        return table.iloc[:, positions], others
+        return table.with_columns(positions), others
     problem = f"The responses have no column for item {listing(absent)} of the Q-matrix."
     if short_form and len(absent) < len(items):
         for other in others:
-            if not are_scores or _could_be_item(table.iloc[:, [other]], columns[other], absent):
+            if not are_scores or _could_be_item(table.column(other), columns[other], absent):
                 raise InputError(
                     f"{problem} Absent items count as unanswered, but the column "
                     f"{columns[other]!r} could be one of them. Correct its name, or "
                     f"{leaving_out(columns[other])}."
                 )
-        counted = table.set_axis(range(len(columns)), axis="columns")
-        return counted.reindex(columns=positions), others
+        return table.with_columns(positions), others
     if others:
         problem += f" Columns that Q does not name: {listing(columns[at] for at in others)}."
     raise InputError(f"{problem} {_likely_mistake(absent, table, len(items), len(others))}")
@@ -144,24 +144,25 @@ def check_count(n_items: int, n_attributes: int, table: pd.DataFrame) -> None:
     raise InputError(" ".join(hints))
 
 
-def _could_be_item(column: pd.DataFrame, name: str, absent: Sequence[str]) -> bool:
-    counts = np.bincount(encode(column).ravel(), minlength=UNKNOWN + 1)
+def _could_be_item(column: pd.Series, name: str, absent: Sequence[str]) -> bool:
+    counts = np.bincount(encode(column.to_frame()).ravel(), minlength=UNKNOWN + 1)
     holds_scores = counts[: RIGHT + 1].sum() >= counts[MISSING + 1 :].sum()
     return bool(holds_scores or get_close_matches(fold(name), map(fold, absent), cutoff=0.75))
 
 
-def _likely_mistake(absent: Sequence[str], table: pd.DataFrame, n_items: int, n_others: int) -> str:
+def _likely_mistake(absent: Sequence[str], table: AnswerTable, n_items: int, n_others: int) -> str:
     if len(absent) == n_items:
-        wanted, top = set(map(fold, absent)), table.head(_ROWS_SEARCHED)
+        wanted = set(map(fold, absent))
+        top = table.rows(np.arange(min(len(table.index), _ROWS_SEARCHED)))
         for name, cells in [("the index", top.index), *top.items()]:
-            names = set(map(fold, cells.tolist()))
+            names = set(map(fold, set(map(str, cells.tolist()))))
             if 2 * len(wanted & names) > max(len(wanted), 4):
                 return (
                     f"The items' names are in {name!r}. With a row for each answer, give "
                     "id_column, item_column and answer_column; with a row for each item, the "
                     "table is transposed."
                 )
-        if table.shape[1] == 1:
+        if len(table.columns) == 1:
             return f"If the columns were not told apart, use {advice('separator', ';')}."
     mistake = "Items are matched by name, so check the spelling and the header."
     if n_others >= len(absent):

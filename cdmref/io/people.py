@@ -165,7 +165,7 @@ def _per_person(people: People, given: ArrayLike | Column, option: str) -> pd.Se
 
 def first_rows(person: Integers, ids: pd.Series, *columns: pd.Series) -> Integers:
     """Each person's first row, where there is one for each answer. No column may vary in them."""
-    first = np.unique(person, return_index=True)[1]
+    first = first_places(person)
     for column in columns:
         values = pd.factorize(column)[0]
         if (differs := values != values[first][person]).any():
@@ -174,6 +174,11 @@ def first_rows(person: Integers, ids: pd.Series, *columns: pd.Series) -> Integer
                 f"{column.name!r}. It must be the same in all of a person's rows."
             )
     return first
+
+
+def first_places(numbers: Integers) -> Integers:
+    """Where each number first occurs, if they count up from zero in order of appearance."""
+    return np.flatnonzero(np.diff(np.maximum.accumulate(numbers), prepend=-1))
 
 
 def _by_index(people: People, given: pd.Series, option: str) -> pd.Series:

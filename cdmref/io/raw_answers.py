@@ -8,11 +8,13 @@ import re
 from collections.abc import Collection, Sequence
 
 import numpy as np
-import pandas as pd
 
-from cdmref.arrays import MISSING, RIGHT, WRONG, Codes
+from cdmref.arrays import MISSING, RIGHT, WRONG
 from cdmref.errors import InputError, listing
-from cdmref.io.coding import UNKNOWN, distinct_meanings, is_absent, meaning, refuse_unknown
+from cdmref.io.answer_tables import AnswerTable
+from cdmref.io.coded import Coded
+from cdmref.io.coding import UNKNOWN, is_absent, meaning
+from cdmref.io.scores import refuse_unknown
 
 type _Meaning = float | str
 
@@ -33,28 +35,29 @@ _SCORED_ALREADY = (
 
 
 def score(
-    table: pd.DataFrame, items: Sequence[str], key: Sequence[str], missing: Collection[object]
-) -> Codes:
+    table: AnswerTable, items: Sequence[str], key: Sequence[str], missing: Collection[object]
+) -> Coded:
     """Code raw answers, item by person."""
     right, declared = [meaning(answer) for answer in key], set(map(meaning, missing))
     if clashing := [answer for answer in key if meaning(answer) in declared]:
         raise InputError(f"{clashing[0]!r} is in the answer key; it cannot be declared missing.")
-    columns = [distinct_meanings(column) for _, column in table.items()]
-    given = [
-        {each for each in meanings if not is_absent(each)} - declared for _, meanings in columns
-    ]
+    by_item, coded = table.meanings()
+    given = [{each for each in meanings if not is_absent(each)} - declared for meanings in by_item]
     options = _options(right, set().union(*given))
-    codes = np.empty(table.shape[::-1], np.uint8)
-    for item, (positions, meanings) in enumerate(columns):
-        scores = _scores(right[item], given[item], options)
-        codes[item] = np.array([scores.get(each, MISSING) for each in meanings])[positions]
+    scores = (_scores(*pair, options) for pair in zip(right, given, strict=True))
+    codes = coded(
+        [
+            np.array([of_item.get(each, MISSING) for each in meanings], np.uint8)
+            for of_item, meanings in zip(scores, by_item, strict=True)
+        ]
+    )
     chosen = set().union(
         *(answers for answers, it in zip(given, right, strict=True) if it not in _TRUTH)
     )
     looks_scored = bool(chosen) and chosen <= {0.0, 1.0, "true", "false"}
-    if looks_scored and (codes.max() == UNKNOWN or len(table) >= _PEOPLE_TO_JUDGE_A_KEY):
+    if looks_scored and (codes.highest == UNKNOWN or len(table.index) >= _PEOPLE_TO_JUDGE_A_KEY):
         raise InputError(_SCORED_ALREADY)
-    if codes.max() == UNKNOWN:
+    if codes.highest == UNKNOWN:
         refuse_unknown(
             table, items, codes, ", which is not an option like those in the answer key."
         )
@@ -98,9 +101,9 @@ def _is_possible(answer: _Meaning, right: _Meaning, options: set[_Meaning]) -> b
     return isinstance(answer, float) and isinstance(right, float) and answer in options
 
 
-def _refuse_another_key(codes: Codes, items: Sequence[str]) -> None:
-    answered = np.count_nonzero(codes < MISSING, axis=1) >= _PEOPLE_TO_JUDGE_A_KEY
-    unsolved = answered & ~(codes == RIGHT).any(axis=1)
+def _refuse_another_key(codes: Coded, items: Sequence[str]) -> None:
+    answered = codes.by_item() >= _PEOPLE_TO_JUDGE_A_KEY
+    unsolved = answered & (codes.by_item(lambda each: each == RIGHT) == 0)
     if 2 * unsolved.sum() > answered.sum():
         raise InputError(
             f"Nobody gave the right answer to item {listing(np.compress(unsolved, items))}. Check "
