@@ -18,7 +18,8 @@ from cdmref.simulation.study import Row
 def recovery(sample: Sample, model: Model, solution: Solution) -> Row:
     """How a fit to a sample ended, what is wrong with it, and how near it is to the truth.
 
-    A Gibbs fit classifies by all its draws, and its estimates are their means.
+    A Gibbs fit classifies by all its draws, and its estimates are their means. A fit that lists no
+    profiles has ``prevalence_rmse`` in place of ``boundary_classes``.
 
     Examples
     --------
@@ -29,10 +30,7 @@ def recovery(sample: Sample, model: Model, solution: Solution) -> Row:
     >>> row["boundary_items"], row["profile_accuracy"]
     (1.0, 1.0)
     """
-    (right,), (proportions,) = (
-        model.by_pattern(solution.tables.right),
-        solution.tables.classes,
-    )
+    (right,) = model.by_pattern(solution.tables.right)
     saturated = specify(model.q, (GDINA,) * len(model.forms), model.attributes)
     extreme = int((abs(saturated.effects_at(right)) > 1 + ROUNDING).sum())
     lower, upper = right[model.patterns.steps.T]
@@ -46,7 +44,7 @@ def recovery(sample: Sample, model: Model, solution: Solution) -> Row:
         "objective": solution.objective,
         "empty_group": bool((solution.counts.total < NOBODY).any()),
         "boundary_items": float(on_boundary(right).mean()),
-        "boundary_classes": float(on_boundary(proportions).mean()),
+        **_of_population(sample, model, solution),
         "extreme": extreme / len(right),
         "violations": int((lower - upper > ROUNDING).sum()),
         "bias": float(errors.mean()),
@@ -55,3 +53,13 @@ def recovery(sample: Sample, model: Model, solution: Solution) -> Row:
         "attribute_accuracy": attributes,
         **(mixing or {}),
     }
+
+
+def _of_population(sample: Sample, model: Model, solution: Solution) -> Row:
+    if model.lists_profiles:
+        return {"boundary_classes": float(on_boundary(solution.tables.classes).mean())}
+    draws = solution.posterior
+    assert draws is not None  # only the sampler fits such a model
+    (shares,) = model.prevalence(draws.proportions, draws.structure).mean(axis=(0, 1))
+    errors = shares - sample.profiles.mean(axis=0)
+    return {"prevalence_rmse": float(np.sqrt(errors @ errors / len(errors)))}

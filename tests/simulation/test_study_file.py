@@ -4,6 +4,7 @@ import re
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -35,6 +36,24 @@ def read(tmp_path):
         return cdmref.read_study(tmp_path / "own.toml")
 
     return write_and_read
+
+
+def test_a_study_of_many_attributes(read):
+    q = pd.DataFrame(np.tile(np.eye(24, dtype=int), (4, 1))).add_prefix("a").to_csv(index=False)
+    text = """
+    replications = 1
+    data = { q = "q.csv", n = 200, guess = 0.1, slip = 0.1, distribution = "higher-order" }
+    analyses.Bayes = { chains = 2, effective_size = 10, r_hat = 2.0, max_iter = 300 }
+    """
+    study = read(f"format_version = 2{text}", q)
+    row = cdmref.run_replication(study, {}, 0).rows.iloc[0]
+    # Four items that each err one time in ten leave about 3% of attributes wrong.
+    assert row["attribute_accuracy"] > 0.94
+    assert 0 < row["prevalence_rmse"] < 0.04
+    assert row["rmse"] < 0.06
+    assert "boundary_classes" not in row
+    with pytest.raises(cdmref.InputError, match=r"Analysis 'EM'.*profiles"):
+        read(f"{text}analyses.EM.method = 'EM'".replace("analyses.Bayes", "#"), q)
 
 
 def test_a_row_equals_the_same_calls_in_python(read, tmp_path):
