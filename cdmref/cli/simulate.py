@@ -28,7 +28,10 @@ def simulate(
     effects: Annotated[str | None, Option(help="equal or random.")] = None,
     truth: Annotated[
         Path | None,
-        Option(help="In place of those four, a table as --parameters writes it, or a saved fit."),
+        Option(
+            help="In place of those four, a table as --parameters writes it, or a saved fit. If it "
+            "holds only items, give --distribution too."
+        ),
     ] = None,
     seed: Seed = 0,
     output: Annotated[

@@ -11,6 +11,7 @@ import cdmref as cdm
 from cdmref.data import subsets
 from cdmref.data.loading import read_data
 from cdmref.estimation import coverage
+from cdmref.estimation.cautions import without_fit_warnings
 from cdmref.io.coded import Dense, Sparse
 from cdmref.model.item_models import item_models
 from cdmref.model.model import specify
@@ -109,6 +110,20 @@ def test_what_people_met_together(monkeypatch):
         pairs = np.array([met[data.groups == each].T @ met[data.groups == each] for each in "ab"])
         assert np.array_equal(coverage.Answered.by(data, model).attribute_pairs, pairs)
         assert 0 < pairs.mean() < 1
+
+
+def test_a_log_gives_the_fit_of_its_table_without_becoming_one():
+    q, method = banded_q(96, 24), cdm.Gibbs(2, 10, 2.0)
+    wide = cdm.simulate(q, 100, distribution="higher-order").responses
+    wide = wide.where(np.random.default_rng(0).random(wide.shape) < 0.5).rename_axis("id")
+    log = wide.reset_index().melt("id", var_name="item").dropna().sort_values("id")
+    with without_fit_warnings():  # the chains are short
+        of_log = cdm.fit(log, q, method=method, max_iter=200, **LONG_FORM)
+        of_table = cdm.fit(wide, q, method=method, max_iter=200)
+    assert of_log.parameters == of_table.parameters
+    assert of_log.mastery().equals(of_table.mastery())
+    assert "array" not in vars(of_log.data.coded)
+    assert cdm.simulate(q, 5, parameters=of_log.parameters).parameters == of_log.parameters
 
 
 def test_a_large_log_is_never_made_dense():
