@@ -20,6 +20,7 @@ from .evaluation.dif import dif as dif
 from .evaluation.hierarchy import hierarchy_test as hierarchy_test
 from .evaluation.identifiability import check_q as check_q
 from .evaluation.item_fit import item_fit as item_fit
+from .evaluation.learning.learn import learn_q as learn_q
 from .evaluation.model_fit import model_fit as model_fit
 from .evaluation.nonparametric import classify_nonparametric as classify_nonparametric
 from .evaluation.predictive import predictive_check as predictive_check

@@ -121,6 +121,11 @@ class QSampler:
         return len(self.target.answers.codes)
 
     @property
+    def codes(self) -> Codes:
+        """By answer."""
+        return self.target.answers.codes
+
+    @property
     def weights(self) -> Floats:
         """By person."""
         return self.target.answers.weights.astype(float)

@@ -1,0 +1,81 @@
+"""``cdmref learn-q``."""
+
+import os
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from cdmref.cli import options
+from cdmref.cli.options import _column, _reading
+from cdmref.files import check_outputs, write_files
+
+
+def learn_q(
+    responses: Annotated[Path, Argument(help="One row per person, one column per item.")],
+    attributes: Annotated[
+        int | None, Option("--attributes", "-k", help="How many; by default the answers decide.")
+    ] = None,
+    known: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="A part of Q to hold, with empty cells for what is unknown."),
+    ] = None,
+    output: Annotated[
+        Path | None, Option("--output", "-o", help="Write Q as CSV, for cdmref fit or analyze.")
+    ] = None,
+    probabilities: Annotated[
+        Path | None, Option(help="Write the probability of each entry as CSV.")
+    ] = None,
+    chains: Annotated[int, Option(help="How many, each from its own start.")] = 4,
+    sweeps: Annotated[
+        int | None, Option(help="Of each chain; by default from 1,000 to 6,000.")
+    ] = None,
+    id_column: Annotated[str | None, _column("Names the people.")] = None,
+    item_column: Annotated[str | None, _column("Names the item, if each row is an answer.")] = None,
+    answer_column: Annotated[str | None, _column("Holds that answer.")] = None,
+    groups: Annotated[str | None, _column("Holds each person's group.")] = None,
+    frequencies: Annotated[str | None, _column("How many people each row stands for.")] = None,
+    sampling_weights: Annotated[str | None, _column("Holds survey weights.")] = None,
+    missing: Annotated[
+        list[str] | None,
+        Option(metavar="CODE", help="A code for no answer; repeatable.", rich_help_panel="Data"),
+    ] = None,
+    key: Annotated[
+        str | None,
+        Option(
+            metavar="ANSWERS|FILE",
+            help="Scores raw answers: such as ABDC in the order of the columns, or a file.",
+            rich_help_panel="Data",
+        ),
+    ] = None,
+    read: Annotated[list[str] | None, _reading("the responses")] = None,
+    read_q: options.ReadQ = None,
+    seed: options.Seed = 0,
+) -> None:
+    """Learn a Q-matrix from the answers alone. Exits with 1 if they show no structure."""
+    from cdmref.evaluation.learning import learn
+    from cdmref.tables import spreadsheet_text
+
+    key_file = Path(key) if key is not None and os.path.isfile(key) else None  # noqa: PTH113
+    check_outputs([output, probabilities], filter(None, [responses, known, key_file]))
+    learnt = learn.learn_q(
+        options.with_reading(responses, read),
+        attributes,
+        known=None if known is None else options.with_reading(known, read_q),
+        key=key,
+        frequencies=frequencies,
+        sampling_weights=sampling_weights,
+        groups=groups,
+        missing=missing or (),
+        id_column=id_column,
+        item_column=item_column,
+        answer_column=answer_column,
+        chains=chains,
+        sweeps=sweeps,
+        seed=seed,
+    )
+    tables = {output: learnt.q, probabilities: learnt.probabilities.round(4)}
+    write_files({path: spreadsheet_text(table) for path, table in tables.items() if path})
+    typer.echo(learnt.summary())
+    raise typer.Exit(0 if learnt.has_structure else 1)

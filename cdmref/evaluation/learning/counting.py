@@ -1,0 +1,41 @@
+"""Choosing the number of attributes by how well each predicts left-out answers."""
+
+from collections.abc import Callable, Mapping
+
+from cdmref.evaluation.learning.chains import Prediction
+
+_CLEAR_GAIN = 2.5  # standard errors, by which more attributes must predict better
+
+
+def preferred(weighed: Mapping[int, Prediction]) -> int:
+    """The fewest attributes that no greater number clearly betters."""
+
+    def is_bettered(count: int) -> bool:
+        gains = (
+            found.gain_over(weighed[count]) for other, found in weighed.items() if other > count
+        )
+        return any(gain > _CLEAR_GAIN * error for gain, error in gains)
+
+    return next(count for count in sorted(weighed) if not is_bettered(count))
+
+
+def search(
+    weigh: Callable[[int], Prediction], guess: int, least: int, most: int
+) -> dict[int, Prediction]:
+    """Weigh numbers of attributes until both neighbours of the preferred one are among them.
+
+    The steps away from the guess grow while they pay, and the gaps that they leave are halved.
+    """
+    count, weighed = min(max(guess, least), most), {}
+    guess = count
+    while True:
+        weighed[count] = weigh(count)
+        best = preferred(weighed)
+        step = max(abs(best - guess), 1)
+        above = min((each for each in weighed if each > best), default=None)
+        below = max((each for each in weighed if each < best), default=None)
+        up = min(best + step, most) if above is None else (best + above) // 2
+        down = max(best - step, least) if below is None else (best + below) // 2
+        if (untried := next((each for each in (up, down) if each not in weighed), None)) is None:
+            return dict(sorted(weighed.items()))
+        count = untried
