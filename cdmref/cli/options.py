@@ -95,9 +95,15 @@ class FitOptions:
         bool, Option("--monotone", help="Keep the lasso's items monotone.", rich_help_panel="Model")
     ] = False
     structure: Annotated[
-        str,
-        _modelling("saturated, independent, loglinear, higher-order or your own as FILE.py:NAME."),
-    ] = "saturated"
+        str | None,
+        _modelling(
+            "saturated, independent, loglinear, higher-order, factors or your own as FILE.py:NAME. "
+            "By default saturated, but factors where the profiles are too many to sample quickly."
+        ),
+    ] = None
+    abilities: Annotated[
+        int | None, _modelling("How many the structure factors has; it implies that structure.")
+    ] = None
     fixed: Annotated[
         Path | None,
         _modelling("Values to hold: a table of item, pattern and probability, or a fit.", "FILE"),

@@ -65,10 +65,24 @@ def over_posteriors[R](
         return list(threads.map(lambda work: function(work()), _stretches(model, tables, data)))
 
 
+def n_lanes(classes: layout.Classes) -> int:
+    """A group's classes, rounded up to whole tiles."""
+    return -(-len(classes.latent_groups) // classes.n_groups // LANES) * LANES
+
+
+def laid_out(
+    classes: layout.Classes, data: Responses, patterns: Codes, group_starts: Integers
+) -> tuple[layout.Answers, tiles.Tiles, Floats, Floats, Floats]:
+    """Some of the data's patterns as the engine takes them, with room for their likelihoods."""
+    size, codes = patterns.shape[1], np.ascontiguousarray(patterns)
+    answers = tabulate(codes, data.n_categories, np.ones(size), group_starts)
+    scratch = tiles.new_tables(answers, 1)[0], tiles.new_carried(answers, 1)[0]
+    return answers, tiles.new_tiles(classes, answers), *scratch, np.empty((size, n_lanes(classes)))
+
+
 def _stretches(model: Model, tables: Beliefs, data: Responses) -> list[Callable[[], Floats]]:
     arrays, n_profiles = model.classes, len(model.profiles)
     assert not isinstance(tables, FactorDraws)
-    n_lanes = -(-len(arrays.latent_groups) // arrays.n_groups // LANES) * LANES
     is_mixture = isinstance(tables, Mixture)
     draws = (
         tables.buffers
@@ -81,14 +95,11 @@ def _stretches(model: Model, tables: Beliefs, data: Responses) -> list[Callable[
 
     def posterior(first: int) -> Floats:
         stop_if_cancelled()
-        stretch = np.ascontiguousarray(data.patterns[:, first : first + step])
+        stretch = data.patterns[:, first : first + step]
         size = stretch.shape[1]
         group_starts = np.clip(data.group_starts - first, 0, size)
-        answers = tabulate(stretch, data.n_categories, np.ones(size), group_starts)
-        tiled, table = tiles.new_tiles(arrays, answers), tiles.new_tables(answers, 1)[0]
-        joint = np.empty((size, n_lanes))
-        sums = np.empty_like(joint) if is_mixture else joint
-        scratch = table, tiles.new_carried(answers, 1)[0], joint, sums
+        answers, tiled, table, carried, joint = laid_out(arrays, data, stretch, group_starts)
+        scratch = table, carried, joint, np.empty_like(joint) if is_mixture else joint
 
         def mean_over(some: Floats) -> Floats:
             stop_if_cancelled()

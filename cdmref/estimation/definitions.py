@@ -26,7 +26,7 @@ from cdmref.model.item_models import ItemModel, item_model
 from cdmref.model.model import Model
 from cdmref.model.profiles import spell
 from cdmref.model.sampled import SampledModel
-from cdmref.model.structures import Structure, read_structure
+from cdmref.model.structures import Factors, Structure, read_structure
 from cdmref.model.tables import Counts, Params
 
 type _Record = Mapping[str, Any]
@@ -106,6 +106,8 @@ def item_models(record: _Record) -> tuple[ItemModel, ...]:
 def structure(record: _Record, attributes: Attributes, given: Structure | None) -> Structure:
     """The structure, which is the ``given`` one if that is what the fit used."""
     name, outline = record["structure"], record["definitions"].get("structure")
+    if given is None and (count := record["abilities"]) is not None:
+        return read_structure(Factors(count), attributes)
     if given is None:
         return (
             _StoredStructure(name, outline["terms"])

@@ -6,12 +6,15 @@ import numpy as np
 
 from cdmref.arrays import Floats
 from cdmref.data.responses import Responses
+from cdmref.estimation.attributewise.people import FactorDraws, infer
 from cdmref.estimation.e_step import Enumerate
 from cdmref.model.model import Model
-from cdmref.model.tables import Counts, Tables
+from cdmref.model.tables import Counts, Params, Tables
+
+_SWEEPS = 100  # for each person; both passes take the same path, so their errors mostly cancel
 
 
-def mean_design_effect(model: Model, tables: Tables, data: Responses) -> float:
+def mean_design_effect(model: Model, params: Params, data: Responses) -> float:
     """The mean over the parameters of sum(w^2 score^2) / sum(w score^2); 1 without weights.
 
     Lumley and Scott (2015) multiply the penalties of AIC and BIC by the mean eigenvalue of the
@@ -21,9 +24,11 @@ def mean_design_effect(model: Model, tables: Tables, data: Responses) -> float:
     """
     if data.sampling_weights is None:
         return 1.0
+    tables, both = params.tables, (data.weights, data.squared_weights)
     plain, squared = (
-        Enumerate(model, replace(data, weights=weights))(tables)[0]
-        for weights in (data.weights, data.squared_weights)
+        [Enumerate(model, replace(data, weights=weights))(tables)[0] for weights in both]
+        if model.lists_profiles
+        else [_by_attribute(model, params, replace(data, weights=weights)) for weights in both]
     )
 
     def score_squares(counts: Counts) -> Floats:
@@ -36,7 +41,14 @@ def mean_design_effect(model: Model, tables: Tables, data: Responses) -> float:
     of_items = np.zeros(model.n_latent)
     for batch in model.measurement.batches:
         of_items[batch.latent_groups] = batch.effects.size / batch.latent_groups.size
-    of_classes = model.structure.n_parameters(model.attributes) / len(model.profiles)
-    parameters = np.append(of_items, np.full(tables.classes.size, of_classes))
+    of_classes = model.structure.n_parameters(model.attributes) / plain.classes.shape[1]
+    parameters = np.append(of_items, np.full(plain.classes.size, of_classes))
     people = np.append(plain.total, plain.classes)
     return float(np.average(effects, weights=parameters * np.minimum(people, 1.0)))
+
+
+def _by_attribute(model: Model, params: Params, data: Responses) -> Counts:
+    """Without listed profiles, each attribute's masters and non-masters stand for the classes."""
+    found = infer(model, FactorDraws.at(params), data, _SWEEPS)
+    states = np.hstack([found.mastery, 1 - found.mastery]) * data.weights[:, None]
+    return Tables(found.counts.items, np.add.reduceat(states, data.group_starts[:-1]))

@@ -13,15 +13,15 @@ from cdmref.data.responses import Responses
 from cdmref.errors import InputError, choose
 from cdmref.estimation import matched_shapes
 from cdmref.estimation.affording import require_list
-from cdmref.estimation.attributewise.listing import proportions_of
 from cdmref.estimation.coverage import Answered, Coverage
 from cdmref.estimation.design_effect import mean_design_effect
 from cdmref.estimation.diagnostics import Diagnostics
 from cdmref.estimation.estimator import Algorithm, Estimator
+from cdmref.estimation.exporting import for_arviz
 from cdmref.estimation.gibbs import Gibbs
 from cdmref.estimation.method import Point
-from cdmref.estimation.pointwise import groups_for_arviz
 from cdmref.estimation.posterior import Posterior
+from cdmref.estimation.proportions import mean_proportions
 from cdmref.estimation.search import Search
 from cdmref.estimation.solution import Solution
 from cdmref.io.people import Labels
@@ -93,13 +93,9 @@ class Estimates:
 
         With the fit's data come each person's ``log_likelihood`` and the ``observed_data``, unless
         there are sampling weights or over 41,000 people. :func:`cdmref.loo` takes those too.
+        Under the structure Factors, these and ``class_proportions`` come only where they are cheap.
         """
-        posterior, sampled = self.require_draws()
-        tree = posterior.to_tree(sampled)
-        if self.data is not None:
-            for name, group in groups_for_arviz(self.specification, posterior, self.data).items():
-                tree[name] = group
-        return tree
+        return for_arviz(*self.require_draws(), self.data)
 
     @property
     def model_probabilities(self) -> pd.DataFrame | None:
@@ -192,10 +188,16 @@ class Estimates:
         return self.solution.loglik
 
     @property
+    def loglik_error(self) -> float:
+        """The Monte Carlo error of ``loglik`` if the profiles are too many to sum over; else 0."""
+        return self.solution.loglik_error
+
+    @property
     def objective(self) -> float:
         """What was maximised: log-likelihood, log-likelihood + log prior density, or ELBO.
 
-        Gibbs maximises nothing, and gives the mean log-likelihood of its draws.
+        Gibbs maximises nothing, and gives the mean log-likelihood of its draws. Under the structure
+        Factors that is given each person's drawn profile, so it lies far above ``loglik``.
         """
         return self.solution.objective
 
@@ -218,7 +220,8 @@ class Estimates:
     def trace(self) -> pd.Series:
         """The objective after each update, since the last flip of an attribute if there was one.
 
-        For Gibbs it is the log-likelihood after each sweep that was kept, averaged over the chains.
+        For Gibbs it is the log-likelihood after each sweep that was kept, averaged over the chains;
+        like ``objective``, under the structure Factors it is given the drawn profiles.
         """
         step = 1 if self.posterior is None else self.posterior.thinning
         first = self.n_iter - (len(self.solution.trace) - 1) * step
@@ -243,7 +246,7 @@ class Estimates:
         """
         if self.saved_design_effect is not None:
             return self.saved_design_effect
-        return mean_design_effect(self.specification, self.params.tables, self.require_data())
+        return mean_design_effect(self.specification, self.params, self.require_data())
 
     @property
     def aic(self) -> float:
@@ -373,7 +376,7 @@ class Estimates:
         if model.lists_profiles:
             return self.params.tables.classes
         require_list(model, "class_proportions", "fit.prevalence needs none.")
-        return proportions_of(model, self._structures)
+        return mean_proportions(model, self._structures)
 
     @cached_property
     def _prevalence(self) -> Floats:

@@ -117,7 +117,7 @@ class Estimator:
         """What the Beta and Dirichlet priors add to the counts: shapes, less one for a mode."""
         if (shapes := self.shapes) is None:
             model = self.specification
-            by_profile = np.zeros((len(model.groups), len(model.profiles)))
+            by_profile = np.zeros((len(model.groups), model.n_proportions))
             return Tables(np.zeros((2, model.n_latent)), by_profile)
         if self.method.variational:
             return Tables(shapes.tables.items * shapes.is_estimated, shapes.tables.classes)

@@ -9,6 +9,7 @@ from cdmref.data.loading import read_data
 from cdmref.data.qmatrix import QMatrix
 from cdmref.data.responses import Responses
 from cdmref.errors import InputError, listing, whole_number
+from cdmref.estimation.affording import require_time
 from cdmref.estimation.cautions import problems, warn_of
 from cdmref.estimation.choosing import choose_model
 from cdmref.estimation.estimator import MOST_UPDATES, TOLERANCE, Algorithm, Estimator, read_method
@@ -125,7 +126,7 @@ def fit(
     Raises
     ------
     InputError
-        If the data or an option cannot be used.
+        If the data or an option cannot be used, or the method would list profiles for hours.
 
     Warns
     -----
@@ -167,10 +168,9 @@ def fit(
         None if method is None else chosen,
         prior,
     )
-    if chosen.samples:
-        specification.require_listable()
     if method is None and (reason := why_not_sample(specification, data)):
         chosen = METHODS["BMM"]
+    require_time(specification, data, chosen, starts, max_iter)
     if max_iter is None:
         max_iter = affordable_sweeps(specification, data) if chosen.samples else MOST_UPDATES
     path = [

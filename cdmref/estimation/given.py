@@ -11,6 +11,7 @@ from cdmref.data.loading import read_data
 from cdmref.data.qmatrix import QMatrix
 from cdmref.data.responses import Responses
 from cdmref.errors import InputError, listing, whole_number
+from cdmref.estimation.affording import require_list
 from cdmref.estimation.cautions import problems, warn_of
 from cdmref.estimation.estimator import MOST_UPDATES, TOLERANCE, Algorithm, Estimator, read_method
 from cdmref.estimation.fitting import require_people, with_method_as_it_is
@@ -31,7 +32,7 @@ from cdmref.model.model import Model
 from cdmref.model.orientation import reversed_attributes
 from cdmref.model.parameters import Parameters
 from cdmref.model.priors import Prior
-from cdmref.model.structures import Structure
+from cdmref.model.structures import SATURATED, Structure
 from cdmref.model.tables import PROBABILITY_FLOOR, PROPORTION_FLOOR, Params, Tables
 
 # With one decimal, estimates cannot be told from starting values; with more than eight, rounding
@@ -53,7 +54,7 @@ def from_parameters(
     model: ModelNames = "GDINA",
     method: str | Method = "EM",
     prior: Prior | None = None,
-    structure: str | Structure = "saturated",
+    structure: str | Structure | None = None,
     hierarchy: Hierarchy = None,
     fixed: FixedValues | Fit | None = None,
     free_items: FreeItems = None,
@@ -75,7 +76,8 @@ def from_parameters(
         As for :func:`cdmref.fit`.
     parameters
         :class:`Parameters`; a table or file of ``item``, ``pattern`` and ``probability``, in which
-        a class proportion has no item; or a fit. Values may be rounded or clipped.
+        a class proportion has no item; or a fit. Values may be rounded or clipped. The ``factors``
+        of a fit stand for the class proportions that they give, as the profiles are always listed.
 
     Raises
     ------
@@ -107,7 +109,15 @@ def from_parameters(
     check_reading(responses, reading)
     data, checked_q = read_data(responses, q, **reading)
     require_people(data)
+    structure = SATURATED if structure is None else structure
+    instead = "To estimate only who has mastered what, give them to cdmref.fit as fixed."
     stated = state_model(data, checked_q, model, structure, hierarchy, free_items, fixed)
+    require_list(stated, "A fit at given values", instead, data)
+    if not stated.lists_profiles:
+        raise InputError(
+            "A fit at given values lists the profiles, and the structure Factors does not. Leave "
+            "structure out: the parameters of the factors then give the class proportions."
+        )
     estimator = Estimator(stated, chosen, prior, algorithm or Algorithm(), tol, max_iter)
     params = _params(estimator, parameters_for(checked_q, parameters), data.n)
     no_search = Search((), 0, 0, 0, 0, None)

@@ -5,29 +5,33 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from cdmref.errors import InputError
 from cdmref.estimation.affording import (
-    USUAL_UPDATES,
     WITHOUT_LISTING,
     has_few_profiles,
+    passes_of_a_start,
     require_list,
 )
 from cdmref.estimation.attributewise.listing import with_listed_profiles
 from cdmref.estimation.e_step import Enumerate
 from cdmref.estimation.estimator import MOST_UPDATES, TOLERANCE, Algorithm, Estimator
 from cdmref.estimation.fitting import estimate
+from cdmref.estimation.method import Method
 from cdmref.estimation.methods import METHODS
 from cdmref.estimation.posterior import Posterior
-from cdmref.estimation.proportions import proportions_by_draw
+from cdmref.estimation.proportions import mean_proportions, proportions_by_draw
 from cdmref.estimation.result import Fit
 from cdmref.estimation.stored_draws import DRAWN
 from cdmref.model import bayes
 from cdmref.model.model import Model, specify
-from cdmref.model.structures import SATURATED, STRUCTURES
+from cdmref.model.structures import SATURATED, STRUCTURES, Factors
 from cdmref.model.tables import Params, Tables
 
 _DRAWS = 400  # of all chains
 
-_listed: WeakKeyDictionary[Fit, Fit] = WeakKeyDictionary()  # one analysis asks several times
+# One analysis asks several times.
+_listed: WeakKeyDictionary[Fit, Fit] = WeakKeyDictionary()
+_modes: WeakKeyDictionary[Fit, Fit] = WeakKeyDictionary()
 
 
 def listed(fit: Fit, purpose: str, instead: str = WITHOUT_LISTING) -> Fit:
@@ -40,24 +44,58 @@ def listed(fit: Fit, purpose: str, instead: str = WITHOUT_LISTING) -> Fit:
     model = fit.specification
     if model.lists_profiles:
         return fit
+    if not has_few_profiles(model):
+        return mode_of(fit, purpose, instead)
     if fit not in _listed:
-        if has_few_profiles(model):
-            require_list(model, purpose, instead)
-            _listed[fit] = _with_same_draws(fit)
-        else:
-            require_list(model, purpose, instead, fit.data, USUAL_UPDATES)
-            settings = fit.prior, Algorithm(), TOLERANCE, MOST_UPDATES
-            estimator = Estimator(for_a_maximum(model), METHODS["BMM"], *settings)
-            _listed[fit] = estimate(estimator, fit.require_data(), fit.parameters, fit.seed, False)
+        require_list(model, purpose, instead)
+        _listed[fit] = _with_same_draws(fit)
     return _listed[fit]
+
+
+def mode_of(fit: Fit, purpose: str, instead: str = WITHOUT_LISTING) -> Fit:
+    """Any Gibbs fit, refitted by BMM from its means."""
+    if fit not in _modes:
+        method = METHODS["BMM"]
+        model = affordable(fit, fit.specification, method, 1, purpose, instead)
+        exponents = fit.estimator.prior_counts
+        if min(exponents.items.min(), exponents.classes.min()) < 0:
+            raise InputError(
+                f"{purpose} needs the posterior mode, and the fit's prior has a shape below "
+                "1, which leaves it none. Fit with shapes of at least 1, or with no prior."
+            )
+        estimator = Estimator(model, method, fit.prior, Algorithm(), TOLERANCE, MOST_UPDATES)
+        _modes[fit] = estimate(estimator, fit.require_data(), fit.parameters, fit.seed, False)
+    return _modes[fit]
+
+
+def affordable(
+    fit: Fit,
+    model: Model,
+    method: Method,
+    starts: int,
+    purpose: str,
+    instead: str = WITHOUT_LISTING,
+) -> Model:
+    """``for_a_maximum`` of a model, unless so many starts on the fit's data would take too long."""
+    if model.lists_profiles:
+        return model
+    require_list(model, purpose, instead)
+    model = for_a_maximum(model)
+    passes = starts * passes_of_a_start(model, method)
+    require_list(model, purpose, instead, fit.require_data(), passes)
+    return model
+
+
+def has_listed_twin(model: Model) -> bool:
+    """Whether its Factors stand for the independent or higher-order structure."""
+    return model.structure.name != Factors().name and not model.attributes.prerequisites
 
 
 def for_a_maximum(model: Model) -> Model:
     """The model as EM and its relatives can fit it: saturated, if no listed structure equals it."""
     if model.lists_profiles:
         return model
-    has_twin = model.structure.name != "factors" and not model.attributes.prerequisites
-    structure = STRUCTURES[model.structure.name] if has_twin else SATURATED
+    structure = STRUCTURES[model.structure.name] if has_listed_twin(model) else SATURATED
     return specify(
         model.q, model.item_models, model.attributes, structure, model.groups, model.fixed
     )
@@ -67,8 +105,7 @@ def _with_same_draws(fit: Fit) -> Fit:
     """Its ``objective`` and ``trace`` are still those given the drawn profiles."""
     model, solution = with_listed_profiles(fit.specification), fit.solution
     posterior = _listed_draws(fit, model)
-    shares = posterior.proportions.mean(axis=(0, 1), dtype=float)
-    shares /= shares.sum(axis=1, keepdims=True)
+    shares = mean_proportions(fit.specification, fit.require_draws()[0].structure)
     params = Params(
         fit.params.effects, model.structure_start, Tables(solution.tables.items, shares)
     )

@@ -28,6 +28,12 @@ def proportions_by_draw(model: Model, structure: np.ndarray) -> Floats:
     return np.reshape(found, (*structure.shape[:-1], -1))
 
 
+def mean_proportions(model: Model, structure: np.ndarray) -> Floats:
+    """Group x profile. The draws share one set of integration points, so their axes must agree."""
+    rows = model.structure.identified(structure.reshape(-1, structure.shape[-1]).astype(float))
+    return proportions_of(model, rows.reshape(-1, *structure.shape[-2:]))
+
+
 def over_profiles(model: Model, draws: FactorDraws) -> Mixture | Tables:
     """What scores people on whole profiles: some draws, or with many profiles their mean."""
     if draws not in _beliefs:
@@ -37,6 +43,6 @@ def over_profiles(model: Model, draws: FactorDraws) -> Mixture | Tables:
             _beliefs[draws] = Mixture(draws.items[some], found)
         else:
             _beliefs[draws] = Tables(
-                draws.items.mean(axis=0), proportions_of(model, draws.structure)
+                draws.items.mean(axis=0), mean_proportions(model, draws.structure)
             )
     return _beliefs[draws]

@@ -7,8 +7,9 @@ import pandas as pd
 
 from cdmref.estimation.classification import EVEN_ODDS
 from cdmref.estimation.estimates import Estimates
+from cdmref.estimation.pointwise import predictive
 from cdmref.estimation.saving import to_json
-from cdmref.estimation.scoring import Scoring, check_reading, read_for
+from cdmref.estimation.scoring import Scoring, check_reading, of_person, read_for
 from cdmref.estimation.summary import summarise
 from cdmref.files import PathLike, write_text
 from cdmref.io.reading import Table
@@ -59,7 +60,10 @@ class Fit(Estimates, Result):
         return self.scoring(responses, **reading).mastery()
 
     def profile_posterior(self, responses: Table | None = None, **reading: Any) -> pd.DataFrame:
-        """Person x profile posterior probabilities. This table can be very large."""
+        """Person x profile posterior probabilities. This table can be very large.
+
+        Like the rules MAP and MLE it needs a list of the profiles, and so at most 20 attributes.
+        """
         return self.scoring(responses, **reading).profile_posterior()
 
     def classify(
@@ -89,6 +93,17 @@ class Fit(Estimates, Result):
         """Whether each person's classification was a tie."""
         return self.scoring(responses, **reading).classify(rule, threshold)[1]
 
+    def log_likelihood(self, responses: Table | None = None, **reading: Any) -> pd.Series:
+        """The log probability of each row's answers, for one person. Higher is better.
+
+        On people who were held out, its sum measures prediction. A Gibbs fit averages the
+        probability over its draws. With over 8,192 unlisted profiles, or a large sparse log, it is
+        a Monte Carlo estimate at the posterior means.
+        """
+        data = self.scoring(responses, **reading).data
+        values = predictive(self.specification, self.solution, data)
+        return of_person(data, values, "log_likelihood", data.coded.has_answers())
+
     def scoring(self, responses: Table | None = None, **reading: Any) -> Scoring:
         """The fitted people or new ones, read once for several tables."""
         check_reading(responses, reading)
@@ -117,4 +132,7 @@ class Fit(Estimates, Result):
         )
         if (posterior := self.posterior) is not None:
             state = f", {posterior.loglik.size} draws, R-hat {posterior.r_hat:.3f}{state}"
-        return f"<Fit: {models} by {self.method}, N = {self.n}, loglik = {self.loglik:.2f}{state}>"
+        loglik = f"{self.loglik:.2f}"
+        if self.loglik_error:
+            loglik = f"{self.loglik:.0f} (Monte Carlo error {self.loglik_error:.1f})"
+        return f"<Fit: {models} by {self.method}, N = {self.n}, loglik = {loglik}{state}>"

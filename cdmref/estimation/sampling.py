@@ -7,8 +7,9 @@ import numpy as np
 
 from cdmref.data.responses import Responses
 from cdmref.errors import InputError, whole_number
+from cdmref.estimation.affording import has_few_profiles
 from cdmref.estimation.attributewise import chain as attributewise
-from cdmref.estimation.attributewise.listing import MOST_PROFILES, log_likelihood
+from cdmref.estimation.attributewise.listing import log_likelihood
 from cdmref.estimation.attributewise.people import FactorDraws, infer
 from cdmref.estimation.chains import AnyChain, Chain, cost_of_sweep, target_of
 from cdmref.estimation.coverage import Answered, Coverage, effective_sizes
@@ -45,8 +46,7 @@ def why_not_sample(model: Model, data: Responses) -> str:
         sizes.min() >= PEOPLE_PER_PARAMETER * (structural + of_items * is_free)
     ):
         return "people"
-    is_listed = len(model.groups) * len(model.profiles) <= MOST_PROFILES
-    has_room = is_listed and _n_kept(model, Gibbs()) <= _MOST_KEPT
+    has_room = has_few_profiles(model) and _n_kept(model, Gibbs()) <= _MOST_KEPT
     return "" if has_room and cost_of_sweep(model, data) <= _COSTLY_SWEEP else "size"
 
 

@@ -19,10 +19,11 @@ from cdmref.estimation.estimator import GIBBS_OPTIONS
 from cdmref.estimation.gibbs import Gibbs
 from cdmref.model.model import Model
 from cdmref.model.priors import Prior
+from cdmref.model.structures import Factors
 from cdmref.model.tables import Tables
 
 FORMAT = "cdmref-fit"
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 type Record = dict[str, Any]
 
@@ -37,6 +38,7 @@ def to_json(fit: Estimates) -> str:
         "method": fit.method,
         "n": fit.n,
         "loglik": fit.loglik,
+        "loglik_error": fit.loglik_error,
         "objective": fit.objective,
         "aic": fit.aic,
         "bic": fit.bic,
@@ -51,6 +53,7 @@ def to_json(fit: Estimates) -> str:
         "key": model.q.key,
         "models": fit.models.to_dict(),
         "structure": fit.structure,
+        "abilities": model.structure.count if isinstance(model.structure, Factors) else None,
         **definitions.describe(fit),
         "fixed": _fixed_record(model),
         "path": fit.path_rows,
@@ -62,7 +65,9 @@ def to_json(fit: Estimates) -> str:
             name: flags.tolist() for name, flags in fit.coverage.answered._asdict().items()
         },
         "item_probabilities": _nested(fit.item_probabilities),
-        "class_proportions": _nested(model.labels.by_profile(solution.tables.classes, "")),
+        "class_proportions": _nested(model.labels.by_profile(solution.tables.classes, ""))
+        if model.lists_profiles
+        else None,
         "effects": solution.params.effects.tolist(),
         "structure_parameters": solution.params.structure.tolist(),
         "prior": fit.prior and _prior_record(fit.prior),
@@ -83,13 +88,23 @@ def to_json(fit: Estimates) -> str:
         "trace": solution.trace.tolist(),
         "posterior": _posterior_record(fit),
     }
-    return json.dumps(record, indent=1, allow_nan=False) + "\n"
+    return _text(record) + "\n"
+
+
+def _text(value: object, indent: str = "\n") -> str:
+    """JSON with a line for each key, but not for each number of a list."""
+    if not (isinstance(value, dict) and value):
+        return json.dumps(value, separators=(",", ":"), allow_nan=False)
+    inner = indent + " "
+    lines = (f"{inner}{json.dumps(key)}: {_text(each, inner)}" for key, each in value.items())
+    return f"{{{','.join(lines)}{indent}}}"
 
 
 def orders(model: Model) -> Record:
     """The order of the counts, which are lists: by profile, and by item and pattern."""
     patterns = [list(path) for path in paths(model.patterns.index)]
-    return {"profiles": model.labels.profile_names.tolist(), "patterns": patterns}
+    profiles = model.labels.profile_names.tolist() if model.lists_profiles else None
+    return {"profiles": profiles, "patterns": patterns}
 
 
 @cache

@@ -76,6 +76,8 @@ def load(
             record = _upgraded(record)
         if record["format_version"] < 3:
             record |= {"fixed": None, "path": [], "effects": None, "definitions": {}}
+        if record["format_version"] < 4:
+            record |= {"abilities": None, "loglik_error": 0.0}
         estimator = _estimator(record, method, structure)
         rows = tuple(map(dict, record["path"]))
         solution, search = _results(record, estimator.specification)
@@ -198,7 +200,7 @@ def _tables(model: Model, record: Record) -> Tables:
         np.array(record[key], float) for key in ("wrong", "right", "profiles")
     )
     items = np.array(list(map(model.by_latent_group, (wrong, right))))
-    return Tables(items, profiles.reshape(len(model.groups), len(model.profiles)))
+    return Tables(items, profiles.reshape(len(model.groups), model.n_proportions))
 
 
 def _estimator(record: Record, method: Method | None, structure: Structure | None) -> Estimator:
@@ -235,11 +237,13 @@ def _with_draws(solution: Solution, stored: Record, sampler: Gibbs, n: int) -> S
 
 
 def _results(record: Record, model: Model) -> tuple[Solution, Search]:
-    parameters = Parameters(
-        _flat(record["item_probabilities"], model.labels.pattern_index),
-        _flat(record["class_proportions"], model.labels.profile_index),
-    )
-    right, proportions = model.labels.unlabel(parameters)
+    items = _flat(record["item_probabilities"], model.labels.pattern_index)
+    if model.lists_profiles:
+        classes = _flat(record["class_proportions"], model.labels.profile_index)
+        right, proportions = model.labels.unlabel(Parameters(items, classes))
+    else:
+        right = model.labels.unlabel_items(Parameters(items))
+        proportions = np.ones((len(model.groups), 1))
     tables, structure = model.tables(right, proportions), model.structure
     if (structural := record["structure_parameters"]) is None:
         structural = structure.recovered(model.attributes, proportions)
@@ -260,6 +264,7 @@ def _results(record: Record, model: Model) -> tuple[Solution, Search]:
         oriented=bool(record["oriented"]),
         abandoned=False,
         trace=np.array(record["trace"], float),
+        loglik_error=float(record["loglik_error"]),
     )
     search = record["search"]
     optima = tuple(Optimum(**optimum) for optimum in search["optima"])

@@ -1,4 +1,4 @@
-"""The draws in a saved fit: each array as Base64 of its bytes, so that none is rounded."""
+"""The draws in a saved fit: each array as Base64 of its compressed bytes, so none is rounded."""
 
 import base64
 import math
@@ -38,10 +38,13 @@ def read(record: Mapping[str, Any], sampled: SampledModel, n_chains: int, n: int
     model, n_groups = sampled.model, len(sampled.model.groups)
     if (n_draws := int(record["draws"]["loglik"]["shape"][1])) < 1:
         raise ValueError("it has no draws")
+    n_terms = len(
+        sampled.class_arrays[0].means if model.lists_profiles else model.structure_start.T
+    )
     shapes = {
         "right": [model.n_latent],
-        "proportions": [n_groups, len(model.profiles)],
-        "structure": [n_groups, len(sampled.class_arrays[0].means)],
+        "proportions": [n_groups, model.n_proportions],
+        "structure": [n_groups, n_terms],
         "population": [len(POPULATION)],
         "sizes": [n_groups],
         "models": [len(sampled.averaged_items)],
@@ -60,6 +63,7 @@ def read(record: Mapping[str, Any], sampled: SampledModel, n_chains: int, n: int
         r_hat=math.inf if record["r_hat"] is None else float(record["r_hat"]),
         effective_size=float(record["effective_size"]),
         n=n,
+        lists_profiles=model.lists_profiles,
     )
 
 
@@ -73,9 +77,13 @@ def _orders(sampled: SampledModel) -> dict[str, Any]:
 
 
 def _encoded(array: np.ndarray, kind: str) -> dict[str, Any]:
-    content = array.astype(kind).tobytes()
+    content = (array := array.astype(kind)).tobytes()
     outline = {"shape": list(array.shape), "type": kind, "crc32": zlib.crc32(content)}
-    return outline | {"base64": base64.b64encode(content).decode()}
+    # The leading bytes of one quantity's draws are much alike, so they are put side by side.
+    planes = np.frombuffer(content, np.uint8).reshape(*array.shape, array.itemsize).T
+    packer = zlib.compressobj(strategy=zlib.Z_RLE)
+    packed = packer.compress(planes.tobytes()) + packer.flush()
+    return outline | {"packed": True, "base64": base64.b64encode(packed).decode()}
 
 
 def _decoded(name: str, stored: Mapping[str, Any], shape: list[int]) -> np.ndarray:
@@ -83,6 +91,16 @@ def _decoded(name: str, stored: Mapping[str, Any], shape: list[int]) -> np.ndarr
     if (stored["shape"], stored["type"]) != (shape, DRAWN[name]):
         raise ValueError(f"the draws of {name} should be {kind.name} of the shape {shape}")
     content = base64.b64decode(stored["base64"], validate=True)
+    if stored.get("packed"):
+        content = _unpacked(name, content, shape, kind)
     if zlib.crc32(content) != stored["crc32"]:
         raise ValueError(f"the draws of {name} do not match their checksum")
     return np.frombuffer(content, kind).reshape(shape).astype(kind.type)
+
+
+def _unpacked(name: str, packed: bytes, shape: list[int], kind: np.dtype) -> bytes:
+    try:  # no more is inflated than the shape holds
+        planes = zlib.decompressobj().decompress(packed, math.prod(shape) * kind.itemsize + 1)
+    except (zlib.error, OverflowError) as error:
+        raise ValueError(f"the draws of {name} cannot be unpacked") from error
+    return np.frombuffer(planes, np.uint8).reshape(kind.itemsize, *shape[::-1]).T.tobytes()

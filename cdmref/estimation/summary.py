@@ -3,7 +3,6 @@
 import numpy as np
 import pandas as pd
 
-from cdmref.arrays import MISSING
 from cdmref.errors import listing
 from cdmref.estimation.classification import EVEN_ODDS
 from cdmref.estimation.estimates import Estimates
@@ -12,10 +11,18 @@ from cdmref.estimation.scoring import Scoring
 from cdmref.model.bayes import STRUCTURE_SD
 from cdmref.model.priors import describe_prior
 from cdmref.model.sampled import SampledModel
-from cdmref.model.structures import SATURATED
-from cdmref.tables import Display, counted
+from cdmref.model.structures import SATURATED, Factors
+from cdmref.tables import Block, Display, counted
 
-_PROFILES_SHOWN = 16
+_PROFILES_SHOWN, _PAIRS_SHOWN = 16, 20
+_MOST_ATTRIBUTES, _MOST_ITEMS, _SHOWN = 40, 200, 10  # of more, only the extremes are shown
+_QUANTILES = {
+    "lowest": 0,
+    "10th percentile": 0.1,
+    "median": 0.5,
+    "90th percentile": 0.9,
+    "highest": 1,
+}
 _WHY_THE_MODE = {
     "people": "people are so many that sampling would add nothing, so the default is the mode",
     "size": "the model is too large, so the default is the mode, which is too sure of each person",
@@ -27,19 +34,52 @@ def summarise(fit: Estimates) -> Display:
     models = fit.models.value_counts(sort=False)
     mixture = ", ".join(f"{count} {name}" for name, count in models.items())
     title = f"{models.index[0] if len(models) == 1 else mixture} by {fit.method}"
+    given = ", at given values" * fit.is_given
+    return Display.of(
+        (f"{title} ({fit.estimator.method.description}){given}", facts(fit)),
+        ("Diagnostics", fit.diagnostics.findings()),
+        _attributes(fit),
+        *([_profiles(fit)] if fit.specification.lists_profiles else []),
+        *_item_sections(fit),
+    )
+
+
+def _attributes(fit: Estimates) -> tuple[str, Block]:
+    shares, title = side_by_side(fit, fit.prevalence), "Attributes"
+    if len(shares) > _MOST_ATTRIBUTES:
+        order = shares.mean(axis=1).dropna().sort_values(kind="stable").index
+        title += (
+            f": the {_SHOWN} least and most often mastered of {len(shares):,}; prevalence has all"
+        )
+        shares = shares.loc[order[:_SHOWN].append(order[-_SHOWN:]).unique()]
+    return title, _or_not_estimable(shares)
+
+
+def _profiles(fit: Estimates) -> tuple[str, Block]:
     proportions = side_by_side(fit, fit.class_proportions)
     largest = proportions[
         proportions.sum(axis=1).rank(method="first", ascending=False) <= _PROFILES_SHOWN
     ]
     shown = "" if len(largest) == len(proportions) else f", the {len(largest)} largest"
-    given = ", at given values" * fit.is_given
-    return Display.of(
-        (f"{title} ({fit.estimator.method.description}){given}", facts(fit)),
-        ("Diagnostics", fit.diagnostics.findings()),
-        ("Attributes", _or_not_estimable(side_by_side(fit, fit.prevalence))),
-        (f"Profiles{shown}", _or_not_estimable(largest)),
-        ("Items: probability of a right answer with none and all of the attributes", _items(fit)),
-    )
+    return f"Profiles{shown}", _or_not_estimable(largest)
+
+
+def _item_sections(fit: Estimates) -> list[tuple[str, Block]]:
+    """A bank is shown by its spread, and by the items that most need a look."""
+    table = _items(fit)
+    title = "Items: probability of a right answer with none and all of the attributes"
+    if len(table) <= _MOST_ITEMS:
+        return [(title, table)]
+    numbers = table.select_dtypes(float)
+    spread = numbers.quantile(list(_QUANTILES.values())).set_axis(list(_QUANTILES))
+    weakest = numbers.iloc[:, 2::3].min(axis=1).nsmallest(_SHOWN).index
+    return [
+        (title, spread),
+        (
+            f"The {_SHOWN} items of {len(table):,} with the least gain; item_probabilities has all",
+            table.loc[weakest],
+        ),
+    ]
 
 
 def side_by_side(fit: Estimates, values: pd.Series) -> pd.DataFrame:
@@ -75,7 +115,7 @@ def facts(fit: Estimates) -> dict[str, str]:
         counted(len(q.attributes), "attribute"),
     ]
     if (data := fit.data) is not None:
-        if share := (data.patterns == MISSING).mean(axis=0) @ data.weights / fit.n:
+        if share := data.share_missing:
             parts.append(f"{share:.1%} of answers missing")
         if data.sampling_weights is not None:
             parts.append(f"sampling weights (design effect {fit.design_effect:.2f})")
@@ -87,8 +127,7 @@ def facts(fit: Estimates) -> dict[str, str]:
         labels = f"by {name}: " * (name is not None) + listing(fit.groups)
         facts["Groups"] = f"{labels}; {counted(len(fit.free_items), 'free item')}"
     if fit.specification.structure != SATURATED or fit.hierarchy:
-        pairs = (f"{prerequisite} -> {attribute}" for prerequisite, attribute in fit.hierarchy)
-        facts["Structure"] = ", ".join([fit.structure, *pairs])
+        facts["Structure"] = _structure(fit)
     facts |= _priors(fit)
     if (probabilities := fit.model_probabilities) is not None:
         shares = probabilities.mean().sort_values(ascending=False, kind="stable")
@@ -99,16 +138,30 @@ def facts(fit: Estimates) -> dict[str, str]:
         facts["Not sampled"] = _WHY_THE_MODE[reason]
     at_means = " at the posterior means" * (fit.posterior is not None)
     facts["Log-likelihood"] = f"{fit.loglik:.2f}{at_means}"
+    if fit.loglik_error:
+        facts["Log-likelihood"] += f", with a Monte Carlo error of {fit.loglik_error:.2f}"
     if settings := fit.estimator.method.settings():
         facts["Settings"] = ", ".join(f"{name} {value:g}" for name, value in settings.items())
         facts["Settings"] += f", the best by BIC of {len(fit.path_rows)}" * bool(fit.path_rows)
     if n_held := int(np.count_nonzero(~fit.specification.measurement.is_estimated)):
         facts["Fixed"] = counted(n_held, "item probability", "item probabilities")
-    if fit.objective != fit.loglik:
+    # Given the drawn profiles, it could be compared with no other fit's.
+    if fit.objective != fit.loglik and fit.specification.lists_profiles:
         name = fit.estimator.method.objective
         facts[name[0].upper() + name[1:]] = f"{fit.objective:.2f}"
     facts["Parameters"] = f"{fit.n_parameters:,}; AIC {fit.aic:.2f}, BIC {fit.bic:.2f}{at_means}"
     return facts
+
+
+def _structure(fit: Estimates) -> str:
+    name, structure = fit.structure, fit.specification.structure
+    if isinstance(structure, Factors):
+        abilities = f" with {structure.count} abilities" * (structure.n_abilities > 1)
+        name += f"{abilities} (profiles are not listed)"
+    pairs = [f"{prerequisite} -> {attribute}" for prerequisite, attribute in fit.hierarchy]
+    if (hidden := len(pairs) - _PAIRS_SHOWN) > 0:
+        pairs[_PAIRS_SHOWN:] = [f"and {hidden:,} more in hierarchy"]
+    return ", ".join([name, *pairs])
 
 
 def _priors(fit: Estimates) -> dict[str, str]:
@@ -133,7 +186,7 @@ def _learnt_priors(sampled: SampledModel) -> dict[str, str]:
         others = ", but the Beta priors of BMM for some items" * (not all(is_learnt))
         items = f"learnt from the test{others}"
     classes = "learnt from the test"
-    if not sampled.learns_centre:
+    if sampled.model.lists_profiles and not sampled.learns_centre:
         classes = _structure_prior(f"Dirichlet({sampled.class_arrays[0].shapes[0]:.4g})")
     return {"Item prior": items, "Class prior": classes}
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from cdmref.errors import InputError, choose
+from cdmref.errors import InputError, choose, whole_number
 from cdmref.estimation.estimator import GIBBS_OPTIONS, NAMED_METHODS
 from cdmref.estimation.gibbs import Gibbs
 from cdmref.estimation.lasso import Lasso
@@ -17,7 +17,7 @@ from cdmref.estimation.storage import load
 from cdmref.io.reading import read_table
 from cdmref.io.user_code import load_object
 from cdmref.model.item_models import ItemModel
-from cdmref.model.structures import Structure
+from cdmref.model.structures import Factors, Structure
 
 LASSO_OPTIONS = ("strength", "monotone")
 
@@ -40,6 +40,10 @@ class OptionReader:
         }
         if isinstance(fixed := options.get("fixed"), str | Path):
             options["fixed"] = self.probabilities(fixed, "fixed probabilities")
+        if (count := options.pop("abilities", None)) is not None:
+            if str(options.get("structure", "factors")).casefold() != "factors":
+                raise InputError("Only the structure factors takes abilities.")
+            options["structure"] = Factors(whole_number("abilities", count, least=0))
         if any(name in options for name in GIBBS_OPTIONS):
             options.setdefault("method", Gibbs.name)
         if isinstance(method := options.get("method"), str):

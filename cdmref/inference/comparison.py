@@ -4,17 +4,21 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from cdmref.data.patterns import collapse
+from cdmref.data.patterns import distinct_columns
 from cdmref.data.responses import Responses
+from cdmref.data.subsets import only, with_items
 from cdmref.errors import InputError
+from cdmref.estimation.affording import USUAL_STARTS, passes_of_a_start, why_not_list
 from cdmref.estimation.fitting import estimate
+from cdmref.estimation.listed import for_a_maximum, has_listed_twin
+from cdmref.estimation.methods import METHODS
 from cdmref.estimation.result import Fit
 from cdmref.estimation.search import BOUNDARY
-from cdmref.inference.cross_validation import FEWEST_DRAWS, caution, leave_out, total
+from cdmref.inference.cross_validation import FEWEST_DRAWS, caution, leave_out, total, why_no_loo
 from cdmref.inference.nesting import contains
 from cdmref.inference.refitting import maximum_likelihood
 from cdmref.model.model import Model
-from cdmref.model.structures import SATURATED
+from cdmref.model.structures import SATURATED, Factors
 from cdmref.model.structures.higher_order import HigherOrder
 
 _HIGHER = 1e-4  # of the log-likelihood
@@ -27,6 +31,9 @@ def compare(*fits: Fit, progress: bool | None = None, **named: Fit) -> pd.DataFr
     A fit that used a prior, or stands at given values, is refitted by maximum likelihood, monotone
     if it was monotone. Each model is tested against the largest other one that contains it. A fit
     by a :class:`Lasso` or a :class:`Method` of your own is shown as it is, and enters no test.
+
+    The structure Factors has no maximum here. Such a fit is refitted as saturated, as its note
+    says; or shown as it is, if that would take long or the fits differ in their abilities.
 
     Parameters
     ----------
@@ -58,7 +65,9 @@ def compare(*fits: Fit, progress: bool | None = None, **named: Fit) -> pd.DataFr
     given = [*fits, *named.values()]
     if not given or not all(isinstance(fit, Fit) for fit in given):
         raise InputError("compare takes one or more fits, each as an argument of its own.")
-    labels = _distinct([*map(_describe, fits), *named])
+    # Saturated and Factors are both the default, and so are named only where that sets fits apart.
+    defaults = {fit.specification.structure for fit in given if _is_default(fit.specification)}
+    labels = _distinct([*(_describe(fit, len(defaults) > 1) for fit in fits), *named])
     for label, fit in zip(labels, given, strict=True):
         if not _same_answers(fit.require_data(), given[0].require_data()):
             raise InputError(
@@ -66,7 +75,8 @@ def compare(*fits: Fit, progress: bool | None = None, **named: Fit) -> pd.DataFr
                 "and groups, so their likelihoods cannot be compared."
             )
     refits = list(given)
-    testable = [place for place, fit in enumerate(given) if fit.estimator.method.is_built_in]
+    differ = len(defaults - {SATURATED}) > 1
+    testable = [place for place, fit in enumerate(given) if _has_maximum(fit, differ)]
     for place in testable:
         monotone = given[place].estimator.method.monotone
         refits[place] = maximum_likelihood(given[place], monotone=monotone, progress=progress)
@@ -90,9 +100,26 @@ def compare(*fits: Fit, progress: bool | None = None, **named: Fit) -> pd.DataFr
     ranking, cautions = _ranked(given, progress)
     for place, (row, fit, refit) in enumerate(zip(rows, given, refits, strict=True)):
         refitted = "refitted from the given values" * (fit.is_given and refit is not fit)
+        if refit.structure != fit.structure:
+            refitted = f"the maximum is under the {refit.structure} structure"
         row["note"] = "; ".join(filter(None, [cautions.get(place), refitted, row["note"]]))
     table = pd.concat([ranking, pd.DataFrame(rows)], axis="columns").sort_index()
     return table.set_axis(pd.Index(labels, name="model"))
+
+
+def _is_default(model: Model) -> bool:
+    return model.structure == SATURATED or model.structure.name == Factors().name
+
+
+def _has_maximum(fit: Fit, abilities_differ: bool) -> bool:
+    """Saturated refits would hide a difference in the abilities."""
+    model = fit.specification
+    if model.lists_profiles:
+        return fit.estimator.method.is_built_in
+    if why_not_list(model) or (abilities_differ and not has_listed_twin(model)):
+        return False
+    passes = USUAL_STARTS * passes_of_a_start(for_a_maximum(model), METHODS["EM"])
+    return not why_not_list(model, fit.require_data(), passes)
 
 
 def _ranked(fits: list[Fit], progress: bool | None) -> tuple[pd.DataFrame, dict[int, str]]:
@@ -101,6 +128,8 @@ def _ranked(fits: list[Fit], progress: bool | None) -> tuple[pd.DataFrame, dict[
     for place, fit in enumerate(fits):
         if fit.posterior is not None and fit.posterior.loglik.size < FEWEST_DRAWS:
             cautions[place] = "too few draws for LOO"
+        elif why_no_loo(fit.specification):
+            cautions[place] = "too many profiles for LOO: use log_likelihood on held-out people"
         elif fit.posterior is not None:
             found[place] = each = leave_out(fit, data, progress)  # on the same people, in pairs
             doubts = [
@@ -127,25 +156,22 @@ def _same_answers(first: Responses, second: Responses) -> bool:
     """Whatever the order of the people and the items."""
     if first is second or sorted(first.items) != sorted(second.items):
         return first is second
-    parts = []
-    for data in (first, second):
-        counted, groups = np.flatnonzero(data.weights > 0), data.group_of_pattern
-        patterns = data.patterns.take(counted, axis=1)
-        if first.items != second.items:
-            patterns = patterns[np.argsort(data.items)]
-            order = collapse(patterns, groups[counted])[0]
-            patterns, counted = patterns.take(order, axis=1), counted[order]
-        weights = data.weights[counted].astype(np.float32)  # forgives rounding
-        parts.append((patterns, groups[counted], weights))
-    return all(map(np.array_equal, *parts))
+    if first.items != second.items:
+        second = with_items(second, first.items)
+        # The patterns were sorted by the answers to the items in their old order.
+        order = distinct_columns(second.coded, second.group_of_pattern, second.n_categories)[0]
+        second = only(second, order, second.weights)
+    return first.digest == second.digest
 
 
-def _describe(fit: Fit) -> str:
+def _describe(fit: Fit, names_factors: bool) -> str:
     model = fit.specification
     used = {form.model for form in model.forms if form.patterns.shape[1] > 1}
     parts = {
         "mixed" if len(used) > 1 else (used or {model.item_models[0]}).pop().name: True,
-        fit.structure: model.structure != SATURATED,
+        fit.structure: not _is_default(model),
+        f"{getattr(model.structure, 'count', 0)} factors": names_factors
+        and fit.structure == Factors().name,
         "hierarchy": fit.hierarchy,
         "free items": fit.free_items,
         "fixed": model.fixed,
@@ -181,6 +207,9 @@ def _n_extreme(model: Model) -> int:
 
 def _test(small: Fit, big: Fit | None) -> dict[str, float | str]:
     untested = {"lr": np.nan, "df": np.nan, "p": np.nan}
+    if not small.specification.lists_profiles:
+        error = f" (Monte Carlo error {small.loglik_error:.1f})" * bool(small.loglik_error)
+        return {**untested, "note": f"loglik{error} is at the posterior means, so no test"}
     if not small.estimator.method.is_built_in:
         return {**untested, "note": f"at the estimates of {small.method}, so no test"}
     if small.require_data().sampling_weights is not None:

@@ -11,10 +11,14 @@ from cdmref.arrays import Floats
 from cdmref.data.responses import Responses
 from cdmref.data.subsets import Kinds, kinds_of_people, with_items
 from cdmref.errors import InputError
+from cdmref.estimation.affording import has_few_profiles
+from cdmref.estimation.attributewise.listing import MOST_PROFILES
 from cdmref.estimation.coverage import effective_sizes
+from cdmref.estimation.listed import listed
 from cdmref.estimation.pointwise import log_likelihoods
 from cdmref.estimation.result import Fit
 from cdmref.inference.refitting import require_fit
+from cdmref.model.model import Model
 from cdmref.progress import Progress
 from cdmref.tables import Display, Result, counted
 
@@ -82,7 +86,8 @@ def loo(fit: Fit, *, progress: bool | None = None) -> Loo:
     Parameters
     ----------
     fit
-        A Gibbs fit with its data. :func:`cdmref.compare` ranks several.
+        A Gibbs fit with its data. :func:`cdmref.compare` ranks several. Under the structure
+        Factors, a few hundred of its draws serve, with up to 8,192 profiles.
     progress
         ``None`` shows progress on long work in a terminal or notebook.
 
@@ -111,8 +116,22 @@ def loo(fit: Fit, *, progress: bool | None = None) -> Loo:
     )
 
 
+def why_no_loo(model: Model) -> str:
+    """In words, if a model's draws cannot be written as class proportions; else empty."""
+    if model.lists_profiles or has_few_profiles(model):
+        return ""
+    groups = f" in {len(model.groups)} groups" * (len(model.groups) > 1)
+    return f"{len(model.attributes)} attributes{groups} have over {MOST_PROFILES:,} profiles"
+
+
 def leave_out(fit: Fit, data: Responses, progress: bool | None) -> LeftOut:
     """``data`` are the fit's responses, with the people and the items in any order."""
+    if cause := why_no_loo(fit.specification):
+        raise InputError(
+            f"LOO needs the class proportions of each draw, and {cause}. Hold some people out "
+            "of the fit, and sum fit.log_likelihood(their responses)."
+        )
+    fit = listed(fit, "LOO")
     posterior, model, kinds = fit.require_draws()[0], fit.specification, kinds_of_people(data)
     if (n_draws := posterior.loglik.size) < FEWEST_DRAWS:
         raise InputError(

@@ -11,6 +11,7 @@ from scipy import sparse, special
 
 from cdmref.arrays import Flags, Floats, Integers
 from cdmref.errors import InputError, choose
+from cdmref.estimation.listed import listed, mode_of
 from cdmref.estimation.posterior import Posterior
 from cdmref.estimation.result import Fit
 from cdmref.estimation.search import BOUNDARY
@@ -19,7 +20,7 @@ from cdmref.inference.covariance import Source, covariance, identified, read_sou
 from cdmref.inference.free_parameters import FreeParameters, values_of
 from cdmref.inference.penalty import Penalty
 from cdmref.inference.products import from_blocks, tiles
-from cdmref.inference.refitting import posterior_mode, require_fit
+from cdmref.inference.refitting import require_fit
 from cdmref.model.effects import effect_draws, effect_index, effect_maps, item_effects, on_link
 from cdmref.model.links import LINKS, Link
 from cdmref.model.predictors import ZERO, independent_columns
@@ -82,7 +83,9 @@ def standard_errors(
         if the fit is not at a maximum. With any other kind, a Gibbs fit is refitted by BMM, and the
         whole table is that mode's, as its heading says.
     of
-        ``"probabilities"``, ``"effects"``, ``"proportions"`` or ``"prevalence"``.
+        ``"probabilities"``, ``"effects"``, ``"proportions"`` or ``"prevalence"``; or, from a
+        Gibbs fit's draws, ``"structure"``. Under the structure Factors, the proportions and any
+        information but ``"auto"`` need a list of the profiles, and so at most 20 attributes.
     link
         The scale of the effects, as in :meth:`Fit.item_effects`.
     level
@@ -120,7 +123,14 @@ def standard_errors(
             'them no standard errors. Use "outer" or "auto".'
         )
     scale = None if link is None else choose("link", link, LINKS)
-    at = fit if source is Source.AUTO else posterior_mode(fit)
+    if describe is _structure and (fit.posterior is None or source is not Source.AUTO):
+        raise InputError('of="structure" needs the draws of a Gibbs fit, and information="auto".')
+    at = fit
+    if source is not Source.AUTO and fit.posterior is not None:
+        instead = 'information="auto" takes the draws, and needs none.'
+        at = mode_of(fit, f"An error from information={source.value!r}", instead)
+    elif describe is _proportions:
+        at = listed(fit, 'of="proportions"', 'of="prevalence" needs none.')
     quantities = describe(at, scale)
     if at.posterior is None:
         used, numbers = _at_point(at, quantities, source, level, replications, seed, progress)
@@ -132,7 +142,7 @@ def standard_errors(
     columns = dict(zip(("estimate", "se", "lower", "upper"), numbers, strict=True))
     table = pd.DataFrame({**columns, "note": notes}, quantities.index.copy())
     table.attrs.update(information=used, method=at.method)
-    return table if at is fit else table.rename_axis(columns="at the posterior mode")
+    return table if at.method == fit.method else table.rename_axis(columns="at the posterior mode")
 
 
 def _from_draws(fit: Fit, posterior: Posterior, quantities: _Quantities, level: float) -> Floats:
@@ -197,21 +207,26 @@ def _interval(
 
 
 def _notes(fit: Fit, quantities: _Quantities, estimates: Floats, errors: Floats) -> np.ndarray:
-    parameters = FreeParameters.of(fit.specification, fit.params)
-    empty = np.zeros(len(parameters.values), bool)
+    model = fit.specification
+    parameters = FreeParameters.of(model, fit.params) if model.lists_profiles else None
+    is_estimated = (
+        np.append(model.measurement.is_estimated, np.ones(len(model.groups), bool))
+        if parameters is None
+        else parameters.is_estimated
+    )
+    empty = np.zeros(len(is_estimated), bool)
     if (fit.counts.total < NOBODY).any():
         empty[: fit.specification.n_latent] = ~fit.coverage.is_determined(fit.counts)
     problems = {
-        "fixed": ~(quantities.any_of(parameters.is_estimated) | quantities.unmeasured),
+        "fixed": ~(quantities.any_of(is_estimated) | quantities.unmeasured),
         "no data": quantities.any_of(empty) | quantities.unmeasured,
     }
-    if fit.posterior is None:
+    if parameters is not None and fit.posterior is None:
         problems |= _problems_at_point(fit, parameters, quantities, estimates, errors)
-    elif fit.specification.structure == SATURATED:
+    elif parameters is not None and model.structure == SATURATED:
         by_profile = quantities.gradients[:, fit.specification.n_latent :]
-        leaders = (
-            parameters.leaders + parameters.leaders.shape[1] * np.c_[: len(parameters.leaders)]
-        )
+        leaders = parameters.leaders
+        leaders = leaders + leaders.shape[1] * np.c_[: len(leaders)]
         problems["rests on prior"] = (by_profile != by_profile[:, leaders.ravel()]).sum(axis=1) > 0
     return np.select(list(problems.values()), list(problems), "")
 
@@ -295,9 +310,37 @@ def _proportions(fit: Fit, _: Link | None) -> _Quantities:
 
 def _prevalence(fit: Fit, _: Link | None) -> _Quantities:
     model = fit.specification
+    if not model.lists_profiles:
+        return _of_people(
+            fit, fit.prevalence, lambda each: model.prevalence(each.proportions, each.structure)
+        )
     by_profile = np.kron(np.eye(len(model.groups)), model.profiles.T)
     gradients = np.pad(by_profile, ((0, 0), (model.n_latent, 0)))
     return _linear(fit, fit.prevalence, sparse.csr_array(gradients))
+
+
+def _structure(fit: Fit, _: Link | None) -> _Quantities:
+    model, reported, coverage = fit.specification, fit.structure_parameters, fit.coverage
+    if not (size := model.structure_start.shape[1]):
+        raise InputError('The saturated structure has no parameters but of="proportions".')
+    known = coverage.has_proportions[:, None] if model.lists_profiles else coverage.measured
+
+    def draws(posterior: Posterior) -> Floats:
+        return model.structure.identified(posterior.structure.reshape(-1, size).astype(float))
+
+    reported = reported.where(np.tile(known, size // known.shape[1]).ravel())
+    return replace(_of_people(fit, reported, draws), are_shares=False)
+
+
+def _of_people(fit: Fit, reported: pd.Series, draws: Callable[[Posterior], Floats]) -> _Quantities:
+    """Functions of a Gibbs fit's structure. Their gradients only say that they concern no item."""
+    return _Quantities(
+        reported.index,
+        lambda _: reported.to_numpy(),
+        lambda posterior: iter([draws(posterior).reshape(posterior.loglik.size, -1)]),
+        _selection(fit, np.full(len(reported), fit.specification.n_latent)),
+        unmeasured=reported.isna().to_numpy(),
+    )
 
 
 def _effects(fit: Fit, link: Link | None) -> _Quantities:
@@ -320,4 +363,5 @@ _QUANTITIES = {
     "effects": _effects,
     "proportions": _proportions,
     "prevalence": _prevalence,
+    "structure": _structure,
 }

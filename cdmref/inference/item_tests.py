@@ -9,13 +9,14 @@ import pandas as pd
 from scipy import special
 
 from cdmref.errors import InputError, choose, whole_number
+from cdmref.estimation.affording import require_list
 from cdmref.estimation.result import Fit
 from cdmref.inference.adjustment import ADJUSTMENTS, adjust_p
 from cdmref.inference.calibrated import calibrated_tests
 from cdmref.inference.classical import likelihood_ratio_tests, score_tests, wald_tests
 from cdmref.inference.covariance import Source, read_source
 from cdmref.inference.pooling import pool
-from cdmref.inference.refitting import require_fit, saturated_model
+from cdmref.inference.refitting import on_profiles, require_fit, saturated_model
 from cdmref.inference.restrictions import (
     REDUCED_MODELS,
     Candidates,
@@ -33,6 +34,7 @@ _TESTS = {
     "lr": (Source.AUTO,),
     "score": (Source.AUTO, Source.OUTER, Source.OBSERVED, Source.INCOMPLETE, Source.ITEMWISE),
 }
+_WITHOUT_TESTS = "cdmref.select_models weighs the item models without one."
 
 
 @one_blas_thread()
@@ -52,7 +54,8 @@ def item_tests(
     ----------
     fit
         Any fit with its data. It is refitted as the test requires, with the same structure,
-        hierarchy, groups, weights and fixed probabilities, but without its prior or penalty.
+        hierarchy, groups, weights and fixed probabilities, but without its prior or penalty. The
+        tests list the profiles, so the saturated structure takes the place of Factors.
     test
         ``"calibrated"`` holds its level in small samples and with weak items. ``"wald"``, ``"lr"``
         and ``"score"`` are the classical tests at the saturated maximum-likelihood fit.
@@ -93,9 +96,12 @@ def item_tests(
         choose("adjustment", adjust, ADJUSTMENTS)
     reduced, seed = reduced_models(models), whole_number("seed", seed, least=0)
     outcomes: Iterable[Outcome]
-    if not item_sets(saturated_model(fit)):
+    if is_testable := bool(item_sets(saturated_model(fit))):
+        require_list(fit.specification, "A test of item models", _WITHOUT_TESTS)
+    if not is_testable:
         outcomes = []
     elif test == "calibrated":
+        fit = on_profiles(fit, "The calibrated test", _WITHOUT_TESTS)
         pooled = pool(fit, reduced_models(REDUCED_MODELS), seed, progress)
         outcomes = calibrated_tests(pooled, reduced, seed, progress).outcomes
     elif test == "wald":
@@ -111,11 +117,14 @@ def item_tests(
 
 
 def tabulate_outcomes(
-    fit: Fit, models: Sequence[ItemModel], outcomes: Iterable[Outcome]
+    fit: Fit, models: Sequence[ItemModel], outcomes: Iterable[Outcome] | None
 ) -> pd.DataFrame:
-    """A row for every item on several attributes and every model, in the Q-matrix's order."""
+    """A row for every item on several attributes and every model, in the Q-matrix's order.
+
+    ``outcomes`` are ``None`` if the profiles were too many for any test.
+    """
     saturated, unanswered = saturated_model(fit), fit.diagnostics.unanswered_items
-    found = {(outcome.item, outcome.reduced): outcome for outcome in outcomes}
+    found = {(outcome.item, outcome.reduced): outcome for outcome in outcomes or ()}
     sets = {item: members for members in item_sets(saturated) for item in members.items}
 
     def row(item: int, reduced: ItemModel) -> Outcome:
@@ -125,6 +134,8 @@ def tabulate_outcomes(
             note = "same as saturated" if sets[item].admits(reduced) else "contradicts fixed"
         elif saturated.q.items[item] in unanswered:
             note = "no data"
+        elif outcomes is None:
+            note = "too many profiles"
         elif not found[item, reduced].df:
             note = "not identified"
         else:

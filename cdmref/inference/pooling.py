@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from cdmref.errors import InputError
+from cdmref.estimation.affording import has_few_profiles
 from cdmref.estimation.chains import cost_of_sweep
 from cdmref.estimation.estimator import MOST_UPDATES, TOLERANCE, Algorithm, Estimator
 from cdmref.estimation.fitter import Fitter
@@ -16,7 +17,6 @@ from cdmref.estimation.gibbs import Gibbs
 from cdmref.estimation.matched_shapes import modal_prior
 from cdmref.estimation.methods import METHODS
 from cdmref.estimation.result import Fit
-from cdmref.estimation.sampling import MOST_PROFILES
 from cdmref.estimation.solution import Start
 from cdmref.estimation.starts import fixed_start
 from cdmref.inference.information import require_room
@@ -93,17 +93,18 @@ def pool(fit: Fit, reduced: Sequence[ItemModel], seed: int, progress: bool | Non
     A Gibbs fit that did just that is its own run. Any other fit serves only as a start.
     """
     data, saturated = fit.require_data(), saturated_model(fit)
-    require_room(saturated.n_parameters, _OTHERWISE)
-    if len(saturated.profiles) > _MOST_PROFILES:
+    if saturated.lists_profiles:
+        require_room(saturated.n_parameters, _OTHERWISE)
+    if saturated.n_proportions > _MOST_PROFILES:
         raise InputError(
             f"The model has {len(saturated.profiles):,} profiles, and the limit for the calibrated "
             f"test and the pooled rule is {_MOST_PROFILES:,}. Use {_OTHERWISE}."
         )
     model = _able_to_be_monotone(saturated, fit)
-    is_listed = len(model.groups) * len(model.profiles) <= MOST_PROFILES
-    method, sweeps = (
-        _RUN if is_listed and cost_of_sweep(model, data) <= _COSTLY_SWEEP else _SHORT_RUN
+    is_cheap = not model.lists_profiles or (
+        has_few_profiles(model) and cost_of_sweep(model, data) <= _COSTLY_SWEEP
     )
+    method, sweeps = _RUN if is_cheap else _SHORT_RUN
     method = replace(method, averaged=(*reduced, GDINA))
     estimator = Estimator(model, method, None, Algorithm(), TOLERANCE, sweeps)
     if not _has_sampled(fit, estimator):
@@ -141,6 +142,8 @@ def _has_sampled(fit: Fit, estimator: Estimator) -> bool:
 
 def _start(fit: Fit, model: Model) -> Parameters:
     """The saturated mode. With many people, a short chain would not get there from a poor fit."""
+    if not model.lists_profiles:
+        return fit.parameters
     estimator = replace(modal_estimator(model, True, None), tol=_START_TOLERANCE)
     starts = fixed_start(model), Start.at(fit.specification, fit.params)
     modes = map(Fitter(estimator, fit.require_data()).solve, starts)

@@ -1,18 +1,17 @@
 """Fitting a fit's data again, under another model or method."""
 
 from dataclasses import replace
-from weakref import WeakKeyDictionary
 
 from cdmref.errors import InputError
+from cdmref.estimation.affording import USUAL_STARTS, WITHOUT_LISTING
 from cdmref.estimation.estimator import MOST_UPDATES, TOLERANCE, Algorithm, Estimator
 from cdmref.estimation.fitting import estimate, is_higher
+from cdmref.estimation.listed import affordable, has_listed_twin, listed, mode_of
 from cdmref.estimation.methods import METHODS
 from cdmref.estimation.result import Fit
 from cdmref.estimation.search import Starts
 from cdmref.model.item_models import GDINA
 from cdmref.model.model import Model
-
-_modes: WeakKeyDictionary[Fit, Fit] = WeakKeyDictionary()  # one analysis asks several times
 
 
 def require_fit(given: object) -> None:
@@ -55,7 +54,8 @@ def maximum_likelihood(
     ``model`` must have the fit's groups and profiles; by default it is the fit's own, with any
     effects that a method removed. A fit that already is what was asked for comes back as it is.
     Otherwise the result is the better of continuing from the fit and, unless a built-in method
-    had a single start, of searching afresh; ``starts`` replaces both.
+    had a single start, of searching afresh; ``starts`` replaces both. The structure Factors gives
+    way to one that lists the profiles.
 
     Examples
     --------
@@ -64,7 +64,9 @@ def maximum_likelihood(
     >>> round(maximum_likelihood(fit).loglik, 2)
     -42841.49
     """
-    estimator = likelihood_estimator(model or fit.specification, monotone)
+    model = model or fit.specification
+    model = affordable(fit, model, METHODS["EM"], USUAL_STARTS, "A maximum-likelihood fit")
+    estimator = likelihood_estimator(model, monotone)
     is_maximum = estimator.method == fit.estimator.method and fit.converged and starts is None
     if is_maximum and same_space(estimator.specification, fit.specification):
         return restated(fit, estimator.specification)
@@ -84,19 +86,14 @@ def posterior_mode(fit: Fit) -> Fit:
     >>> posterior_mode(cdmref.fit(responses[:100], q, model="DINA")).method
     'BMM'
     """
-    if fit.posterior is None:
-        return fit
-    if fit not in _modes:
-        data, exponents = fit.require_data(), fit.estimator.prior_counts
-        if min(exponents.items.min(), exponents.classes.min()) < 0:
-            raise InputError(
-                "This analysis is made at the posterior mode, and the fit's prior has a shape "
-                "below 1, which leaves it none. Fit with shapes of at least 1, or with no prior."
-            )
-        settings = fit.prior, Algorithm(), TOLERANCE, MOST_UPDATES
-        estimator = Estimator(fit.specification, METHODS["BMM"], *settings)
-        _modes[fit] = estimate(estimator, data, fit.parameters, fit.seed, False)
-    return _modes[fit]
+    return fit if fit.posterior is None else mode_of(fit, "This analysis")
+
+
+def on_profiles(fit: Fit, purpose: str, instead: str = WITHOUT_LISTING) -> Fit:
+    """``listed``, for an analysis that refits. A structure that the user named is then kept."""
+    model = fit.specification
+    keeps = not model.lists_profiles and has_listed_twin(model)
+    return (mode_of if keeps else listed)(fit, purpose, instead)
 
 
 def restated(fit: Fit, model: Model) -> Fit:

@@ -13,16 +13,23 @@ from cdmref.estimation.result import Fit
 from cdmref.inference.calibrated import calibrated_tests
 from cdmref.inference.intervals import share
 from cdmref.inference.item_tests import item_tests, tabulate_outcomes
-from cdmref.inference.pooling import modal_estimator, pool, with_chosen
+from cdmref.inference.pooling import Pooled, modal_estimator, pool, with_chosen
 from cdmref.inference.refitting import (
     maximum_likelihood,
+    on_profiles,
     refit,
     require_fit,
     restated,
     same_space,
     saturated_model,
 )
-from cdmref.inference.restrictions import REDUCED_MODELS, Candidates, item_sets, reduced_models
+from cdmref.inference.restrictions import (
+    REDUCED_MODELS,
+    Candidates,
+    Outcome,
+    item_sets,
+    reduced_models,
+)
 from cdmref.model.item_models import GDINA, ItemModel, item_model
 from cdmref.model.model import Model
 from cdmref.model.priors import Prior
@@ -30,6 +37,7 @@ from cdmref.parallel import one_blas_thread
 from cdmref.tables import Block, Display, Result
 
 _RULES = {name: name for name in ("pooled", "wald-simplest")}
+_MOST_TESTED = 1024  # unlisted profiles; with more, the tests cost far more than the choice
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -41,7 +49,8 @@ class Selection(Result):
     rule
         The rule that chose.
     tests
-        As from :func:`cdmref.item_tests`: the calibrated tests, or the paper's Wald tests.
+        As from :func:`cdmref.item_tests`: the calibrated tests, or the paper's Wald tests. Under
+        the structure Factors with over 1,024 profiles, the pooled rule leaves them empty.
     probabilities
         Item x model posterior probabilities; ``None`` under the paper's rule. An item in ``notes``
         has none. A wholly fixed item has no row.
@@ -72,6 +81,7 @@ class Selection(Result):
         if self.tests.empty:
             return Display.of((title, "Every item requires one attribute, so all models coincide."))
         table = self.tests["p"].unstack().rename_axis(columns=None).add_prefix("p ")
+        table = table.iloc[:, :0] if table.isna().all(axis=None) else table
         table.insert(0, "model", self.models)
         if self.probabilities is not None:
             table.insert(1, "probability", self.probabilities.max(axis=1))
@@ -152,10 +162,8 @@ def select_models(
 def _by_sampler(
     fit: Fit, reduced: list[ItemModel], prior: Prior | None, seed: int, progress: bool | None
 ) -> Selection:
-    # The test's anchor does not depend on the candidates, which may all be wrong.
-    pooled, built_in = pool(fit, reduced, seed, progress), reduced_models(REDUCED_MODELS)
-    anchoring = pooled if reduced == built_in else pool(fit, built_in, seed, progress)
-    outcomes, falling = calibrated_tests(anchoring, reduced, seed, progress)
+    pooled = pool(fit, reduced, seed, progress)
+    outcomes, falling = _tested(fit, pooled, seed, progress)
     probabilities = pooled.probabilities.copy()
     reasons = {
         "no data": probabilities.index.isin(fit.diagnostics.unanswered_items),
@@ -171,6 +179,20 @@ def _by_sampler(
         warn_of(problems(chosen))
     tests = tabulate_outcomes(fit, reduced, outcomes)
     return Selection("pooled", tests, probabilities, chosen, notes, pooled.monte_carlo_error)
+
+
+def _tested(
+    fit: Fit, pooled: Pooled, seed: int, progress: bool | None
+) -> tuple[list[Outcome] | None, list[str]]:
+    """The calibrated tests, unless the profiles are too many, and the items that fall."""
+    model, built_in = fit.specification, reduced_models(REDUCED_MODELS)
+    if not model.lists_profiles and len(model.groups) * model.attributes.n_profiles > _MOST_TESTED:
+        return None, fit.diagnostics.reversed_items
+    # The test's anchor does not depend on the candidates, which may all be wrong.
+    anchoring = pooled
+    if pooled.reduced != built_in or not model.lists_profiles:
+        anchoring = pool(on_profiles(fit, "The calibrated test"), built_in, seed, progress)
+    return calibrated_tests(anchoring, pooled.reduced, seed, progress)
 
 
 def _refitting(fit: Fit, model: Model, prior: Prior | None, learnt: Prior | None) -> Estimator:
