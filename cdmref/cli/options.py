@@ -63,6 +63,17 @@ def _sampling(text: str) -> Any:
     return Option(help=text, rich_help_panel="Sampler (each implies --method gibbs)")
 
 
+IdColumn = Annotated[str | None, _column("Names the people.")]
+ItemColumn = Annotated[str | None, _column("Names the item, if each row is an answer.")]
+AnswerColumn = Annotated[str | None, _column("Holds that answer.")]
+Groups = Annotated[str | None, _column("Holds each person's group.")]
+Frequencies = Annotated[str | None, _column("How many people each row stands for.")]
+SamplingWeights = Annotated[str | None, _column("Holds survey weights.")]
+Missing = Annotated[
+    list[str] | None,
+    Option(metavar="CODE", help="A code for no answer; repeatable.", rich_help_panel="Data"),
+]
+Read = Annotated[list[str] | None, _reading("the responses")]
 ReadQ = Annotated[list[str] | None, _reading("Q")]
 
 
@@ -114,16 +125,13 @@ class FitOptions:
     free_item: Annotated[
         list[str] | None, _modelling("An item that differs by group, or all; repeatable.", "ITEM")
     ] = None
-    id_column: Annotated[str | None, _column("Names the people.")] = None
-    item_column: Annotated[str | None, _column("Names the item, if each row is an answer.")] = None
-    answer_column: Annotated[str | None, _column("Holds that answer.")] = None
-    groups: Annotated[str | None, _column("Holds each person's group.")] = None
-    frequencies: Annotated[str | None, _column("How many people each row stands for.")] = None
-    sampling_weights: Annotated[str | None, _column("Holds survey weights.")] = None
-    missing: Annotated[
-        list[str] | None,
-        Option(metavar="CODE", help="A code for no answer; repeatable.", rich_help_panel="Data"),
-    ] = None
+    id_column: IdColumn = None
+    item_column: ItemColumn = None
+    answer_column: AnswerColumn = None
+    groups: Groups = None
+    frequencies: Frequencies = None
+    sampling_weights: SamplingWeights = None
+    missing: Missing = None
     key: Annotated[
         str | None,
         Option(
@@ -140,7 +148,7 @@ class FitOptions:
             rich_help_panel="Data",
         ),
     ] = False
-    read: Annotated[list[str] | None, _reading("the responses")] = None
+    read: Read = None
     read_q: ReadQ = None
     starts: Annotated[int | None, Option(help="By default, as many as the data call for.")] = None
     tol: Annotated[
