@@ -1,6 +1,6 @@
 """How often a classification is right, and how often a second sitting would repeat it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import cycle
 
@@ -10,8 +10,9 @@ import pandas as pd
 from cdmref.arrays import Codes, Flags, Floats, Integers
 from cdmref.data.subsets import only
 from cdmref.errors import choose, whole_number
+from cdmref.estimation.attributewise.people import FactorDraws
 from cdmref.estimation.cautions import unsupported
-from cdmref.estimation.classification import RULES, Beliefs
+from cdmref.estimation.classification import RULES, Beliefs, Mixture
 from cdmref.estimation.fitter import Fitter, each_run
 from cdmref.estimation.fitting import estimate
 from cdmref.estimation.gibbs import Gibbs
@@ -19,11 +20,14 @@ from cdmref.estimation.result import Fit
 from cdmref.estimation.scoring import Scoring
 from cdmref.estimation.solution import Start
 from cdmref.evaluation.by_profile import posterior_tiles, ratio
-from cdmref.evaluation.judging import ESTIMATES, Judge, judge_of
+from cdmref.evaluation.judging import ESTIMATES, Judge, estimates_of, judge_of
 from cdmref.evaluation.kernels import add_rows
-from cdmref.evaluation.redrawing import check_size, redraw
+from cdmref.evaluation.rates import Rates
+from cdmref.evaluation.redrawing import check_size, redraw, sit_again
 from cdmref.evaluation.result import Evaluation
+from cdmref.evaluation.unlisted.accuracy import simulated_rates
 from cdmref.inference.refitting import require_fit
+from cdmref.model.model import Model
 from cdmref.model.profiles import bit_numbers
 from cdmref.model.tables import Tables
 from cdmref.parallel import Threads, one_blas_thread
@@ -62,6 +66,8 @@ class ClassificationAccuracy(Evaluation):
         ``prevalence``, ``accuracy``, ``consistency``, ``sensitivity`` and ``specificity``.
     by_profile
         Each true profile's ``share``, and the ``accuracy`` and ``consistency`` of its members.
+        Under the structure Factors a rate is NaN for a profile that was hardly ever drawn, and
+        beyond 8,192 profiles the table is empty.
     note
         Why these rates overstate what is known, if there is a reason to think so.
 
@@ -104,17 +110,6 @@ class ClassificationAccuracy(Evaluation):
         return {"overall": overall, "attributes": self.by_attribute, "profiles": self.by_profile}
 
 
-@dataclass(frozen=True, eq=False)
-class _Rates:
-    """By group and attribute, or group and profile; the last axis is the measure."""
-
-    attributes: Floats  # accuracy, consistency, sensitivity, specificity
-    profiles: Floats  # accuracy, consistency
-    whole: Floats  # the same over all profiles, by group
-    people: Floats
-    classified: Floats  # group x attribute, and last the whole profile: the people in a rate
-
-
 @one_blas_thread()
 def classification_accuracy(
     fit: Fit,
@@ -129,7 +124,8 @@ def classification_accuracy(
 
     Summing people's posteriors by their assigned profile gives P(assigned | true). Accuracy is
     the chance that the two agree, and consistency the chance that two independent assignments of
-    one true profile do (Johnson and Sinharay, 2018).
+    one true profile do (Johnson and Sinharay, 2018). Under the structure Factors no profiles are
+    listed: people are given profiles from their posteriors, and take the same items again.
 
     Parameters
     ----------
@@ -167,9 +163,9 @@ def classification_accuracy(
         check_size(fit.require_data())
     takes_estimates = is_plug_in or (replications > 0 and fit.posterior is None)
     judge = ESTIMATES if takes_estimates else judge_of(fit, seed, progress)
-    beliefs = fit.params.tables if judge.posterior is None else judge.posterior.mixture
+    beliefs = estimates_of(fit) if judge.posterior is None else judge.posterior.mixture
     with Progress("Measuring accuracy", 1 + replications, progress) as bar:
-        found = _rates(fit, beliefs, *_assign(fit, rule))
+        found = _rates(fit, rule, beliefs, _assign(fit, rule), seed, judge.model)
         bar.advance()
         if replications:
             seeds = np.random.SeedSequence(seed).spawn(replications)
@@ -179,15 +175,14 @@ def classification_accuracy(
                 else _resampled_excesses(fit, rule, seeds, is_plug_in)
             )
             found = _less_optimism(found, excesses, bar)
-    sizes = found.people.sum(axis=1)
-    shares = found.people / sizes[:, None]
     measured, joint = fit.coverage.measured[..., None], fit.coverage.has_proportions[:, None]
     whole = _pooled(found.whole, joint * found.classified[:, -1:])
     pooled = _pooled(found.attributes, found.classified[:, :-1, None])
-    by_attribute = np.dstack([shares @ model.profiles, found.attributes])
+    by_attribute = np.dstack([found.prevalence, found.attributes])
     by_attribute = np.where(measured, by_attribute, np.nan).reshape(-1, 5)
-    by_profile = np.where(joint[..., None], np.dstack([shares, found.profiles]), np.nan).reshape(
-        -1, 3
+    by_profile = np.where(joint[..., None], np.dstack([found.shares, found.profiles]), np.nan)
+    profiles = model.labels.for_each_group(
+        model.labels.profile_names if by_profile.size else pd.Index([], dtype=str, name="profile")
     )
     return ClassificationAccuracy(
         rule,
@@ -199,7 +194,7 @@ def classification_accuracy(
         float(whole[1]),
         pd.Series(pooled[:, 1], columns, name="consistency"),
         pd.DataFrame(by_attribute, model.labels.for_each_group(columns), _BY_ATTRIBUTE.copy()),
-        pd.DataFrame(by_profile, model.labels.profile_index.copy(), _BY_PROFILE.copy()),
+        pd.DataFrame(by_profile.reshape(-1, 3), profiles.copy(), _BY_PROFILE.copy()),
         " ".join(_cautions(fit, judge)),
     )
 
@@ -224,8 +219,18 @@ def _assign(fit: Fit, rule: str) -> tuple[Codes, Flags]:
     return chosen, np.broadcast_to(known, chosen.shape)
 
 
-def _rates(fit: Fit, beliefs: Beliefs, chosen: Codes, known: Flags) -> _Rates:
+def _rates(
+    fit: Fit,
+    rule: str,
+    beliefs: Beliefs,
+    assigned: tuple[Codes, Flags],
+    seed: int,
+    model: Model | None = None,
+) -> Rates:
     """How good a choice of profile for each pattern is where it is reported, under some beliefs."""
+    if isinstance(beliefs, FactorDraws):
+        return simulated_rates(fit, rule, model or fit.specification, beliefs, assigned, seed)
+    chosen, known = assigned
     data, rates = fit.require_data(), _rates_of_all(fit, beliefs, chosen)
     for column, classified in enumerate([*known.T, known.all(axis=1)]):
         if classified[data.weights > 0].all():
@@ -241,7 +246,7 @@ def _rates(fit: Fit, beliefs: Beliefs, chosen: Codes, known: Flags) -> _Rates:
     return rates
 
 
-def _rates_of_all(fit: Fit, beliefs: Beliefs, chosen: Codes) -> _Rates:
+def _rates_of_all(fit: Fit, beliefs: Beliefs, chosen: Codes) -> Rates:
     profiles, n_groups = fit.specification.profiles, len(fit.specification.groups)
     numbers, n_attributes = bit_numbers(profiles), profiles.shape[1]
     exact, squares, people = np.zeros((3, n_groups, len(profiles)))
@@ -267,13 +272,14 @@ def _rates_of_all(fit: Fit, beliefs: Beliefs, chosen: Codes) -> _Rates:
     agreeing = np.dstack([exact, ratio(squares, people, 0.0)])
     by_profile = ratio(agreeing, people[:, :, None])
     whole, classified = ratio(agreeing.sum(axis=1), sizes), sizes.repeat(n_attributes + 1, axis=1)
-    return _Rates(np.dstack(by_attribute), by_profile, whole, people, classified)
+    shares = people / sizes
+    return Rates(np.dstack(by_attribute), by_profile, whole, shares @ profiles, shares, classified)
 
 
-def _excess(refitted: Fit, claimed: Beliefs, truth: Tables, rule: str) -> list[Floats]:
+def _excess(refitted: Fit, claimed: Beliefs, truth: Beliefs, rule: str) -> list[Floats]:
     """In a drawn sample the truth is known, so its own estimate can be held against it."""
     chosen = _assign(refitted, rule)
-    claims, actual = (_rates(refitted, each, *chosen) for each in (claimed, truth))
+    claims, actual = (_rates(refitted, rule, each, chosen, refitted.seed) for each in (claimed, truth))
     return [getattr(claims, name) - getattr(actual, name) for name in _CORRECTED]
 
 
@@ -306,15 +312,24 @@ def _resampled_excesses(
     model, data = fit.specification, fit.require_data()
     method = Gibbs(*_SHORT_GOALS, averaged=fit.estimator.method.averaged)
     estimator = replace(fit.estimator, method=method, max_iter=_SHORT_SWEEPS)
-    for seed, truth in zip(seeds, cycle(fit.posterior.thinned(len(seeds)))):
+    for seed, truth in zip(seeds, cycle(_one_by_one(fit.posterior.thinned(len(seeds))))):
         rng = np.random.default_rng(seed)
-        sample = redraw(model, Start(model.by_pattern(truth.right), truth.classes), data, rng)
+        if isinstance(truth, FactorDraws):
+            sample = sit_again(model, truth, data, rng)
+        else:
+            sample = redraw(model, Start(model.by_pattern(truth.right), truth.classes), data, rng)
         refitted = estimate(estimator, sample, fit.parameters, int(rng.integers(2**32)), False)
-        claimed = refitted.params.tables if is_plug_in else refitted.solution.beliefs
+        claimed = estimates_of(refitted) if is_plug_in else refitted.solution.beliefs
         yield _excess(replace(refitted, answered=fit.coverage.answered), claimed, truth, rule)
 
 
-def _less_optimism(found: _Rates, replicated: Iterator[list[Floats]], bar: Progress) -> _Rates:
+def _one_by_one(draws: Mixture | FactorDraws) -> Iterable[Tables | FactorDraws]:
+    if isinstance(draws, Mixture):
+        return draws
+    return map(FactorDraws, draws.items[:, None], draws.structure[:, None])
+
+
+def _less_optimism(found: Rates, replicated: Iterator[list[Floats]], bar: Progress) -> Rates:
     totals, counts = (
         [np.zeros_like(getattr(found, name)) for name in _CORRECTED] for _ in range(2)
     )

@@ -8,11 +8,14 @@ from scipy import special
 
 from cdmref.arrays import Floats
 from cdmref.errors import choose
+from cdmref.estimation.listed import listed
 from cdmref.estimation.result import Fit
 from cdmref.evaluation.algebra import at_once
 from cdmref.evaluation.by_profile import ProfileCounts, ratio, success_probabilities
+from cdmref.evaluation.judging import is_cheap_to_list
 from cdmref.evaluation.pairs import Margins, margins_by_group
 from cdmref.evaluation.result import Evaluation, two_levels
+from cdmref.evaluation.unlisted.item_fit import DrawnMargins, compare_with_draws
 from cdmref.inference.adjustment import ADJUSTMENTS, adjust_p
 from cdmref.inference.products import tiles
 from cdmref.inference.refitting import require_fit
@@ -48,11 +51,14 @@ class ItemFit(Evaluation):
         ``residual``, with ``z``, ``p`` and ``adjusted_p``; and the residual ``log_odds`` ratio,
         with ``log_odds_z``, ``log_odds_p`` and ``log_odds_adjusted_p``. A pair that has no
         correlation, or an empty cell that is expected to be empty, has only ``n`` and ``expected``.
+    note
+        How the comparison was made, and which pairs it has, if profiles were not listed.
     """
 
     items: pd.DataFrame
     pairs: pd.DataFrame
     adjustment: str
+    note: str = ""
 
     def summary(self) -> Display:
         """The items, and the pairs that fit worst."""
@@ -66,7 +72,7 @@ class ItemFit(Evaluation):
         shown = worst_pairs(self, _PAIRS_SHOWN)
         return Display.of(
             ("Item fit", self.items.astype({"n": int})),
-            ("Item pairs", line),
+            ("Item pairs", f"{line} {self.note}".strip()),
             *([("The largest residual correlations", shown)] if len(shown) else []),
         )
 
@@ -96,6 +102,9 @@ def item_fit(fit: Fit, adjustment: str = "holm", *, progress: bool | None = None
     An item's RMSD is the root mean square, over the profiles of those who answered it, of the
     difference between its fitted probability and the posterior-weighted share right.
 
+    Under the structure Factors with over 1,024 profiles, or on a sparse log, none is listed. A pair
+    is then expected to have residuals that do not go together, given people's drawn profiles.
+
     Parameters
     ----------
     fit
@@ -114,22 +123,23 @@ def item_fit(fit: Fit, adjustment: str = "holm", *, progress: bool | None = None
     """
     require_fit(fit)
     choose("adjustment", adjustment, ADJUSTMENTS)
-    model, groups = fit.specification, margins_by_group(fit)
+    model = fit.specification
     with Progress("Comparing items and pairs", None, progress):
+        groups, measures, note = (
+            _compare_by_profile(listed(fit, "item_fit"))
+            if is_cheap_to_list(fit)
+            else compare_with_draws(fit)
+        )
         found = np.concatenate([_pair_tests(each) for each in groups], axis=1)
         correlations, log_odds = found[:5], found[5:]
         p, adjusted_p = _p_values(correlations[-1], adjustment)
         columns = np.array(
             [*correlations, p, adjusted_p, *log_odds, *_p_values(log_odds[-1], adjustment)]
         )
-        counts, (n_items, n_profiles) = ProfileCounts(fit), groups[0].success.shape
-        measures = [
-            _item_measures(fit, counts, tile) for tile in tiles(n_items, at_once(n_profiles))
-        ]
 
     names, ends = pd.Index(model.q.items, name="item"), np.array(groups[0].pairs)
     misfits = (adjusted_p < _LEVEL).reshape(len(groups), -1)
-    items = dict(zip(_MEASURES, np.dstack(measures).reshape(len(_MEASURES), -1), strict=True))
+    items = dict(zip(_MEASURES, measures.reshape(len(_MEASURES), -1), strict=True))
     items["misfitting_pairs"] = np.concatenate(
         [np.bincount(ends[:, flags].ravel(), minlength=len(names)) for flags in misfits]
     )
@@ -143,10 +153,18 @@ def item_fit(fit: Fit, adjustment: str = "holm", *, progress: bool | None = None
             copy=False,
         ),
         adjustment,
+        note,
     )
 
 
-def _pair_tests(margins: Margins) -> Floats:
+def _compare_by_profile(fit: Fit) -> tuple[list[Margins], Floats, str]:
+    groups, counts = margins_by_group(fit), ProfileCounts(fit)
+    n_items, n_profiles = groups[0].success.shape
+    measures = [_item_measures(fit, counts, tile) for tile in tiles(n_items, at_once(n_profiles))]
+    return groups, np.dstack(measures), ""
+
+
+def _pair_tests(margins: Margins | DrawnMargins) -> Floats:
     """n; the observed, expected and residual correlation, and z; the log odds ratio, and its z."""
     observed, expected = margins.observed_correlations, margins.expected_correlations
     tables = np.where(

@@ -5,26 +5,50 @@ from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
 from cdmref.errors import InputError
+from cdmref.estimation.attributewise.listing import would_fill_a_sparse_table
+from cdmref.estimation.attributewise.people import FactorDraws
+from cdmref.estimation.classification import Beliefs
 from cdmref.estimation.coverage import effective_sizes
 from cdmref.estimation.fitting import rough_posterior
 from cdmref.estimation.posterior import Posterior
 from cdmref.estimation.result import Fit
 from cdmref.estimation.sampling import why_not_sample
+from cdmref.model.model import Model
+
+FEW_PROFILES = 1024  # in all groups
 
 
 @dataclass(frozen=True)
 class Judge:
-    """Some draws, or none; where they come from, or why; and whether their lack matters."""
+    """Some draws, or none; where they come from, or why; and whether their lack matters.
+
+    ``model`` is theirs, if it is not the fit's.
+    """
 
     posterior: Posterior | None
     basis: str
     is_overconfident: bool = False
+    model: Model | None = None
 
 
 ESTIMATES = Judge(None, "the estimates, taken for true")
 
 # Several evaluations of one point fit share its run of the sampler.
 _latest: WeakKeyDictionary[Fit, tuple[int, Judge]] = WeakKeyDictionary()
+
+
+def estimates_of(fit: Fit) -> Beliefs:
+    """The estimates, as beliefs without any doubt."""
+    return fit.params.tables if fit.specification.lists_profiles else FactorDraws.at(fit.params)
+
+
+def is_cheap_to_list(fit: Fit) -> bool:
+    """Whether the fit lists its profiles, or a step that does would take no longer than it took."""
+    model = fit.specification
+    return model.lists_profiles or (
+        len(model.groups) * model.attributes.n_profiles <= FEW_PROFILES
+        and not would_fill_a_sparse_table(fit.require_data())
+    )
 
 
 def judge_of(fit: Fit, seed: int, progress: bool | None) -> Judge:

@@ -17,8 +17,8 @@ from cdmref.model.tables import PROBABILITY_FLOOR
 _MOST_PAIRS = 2**23  # over all groups; 4,096 items in one
 _ROUNDING = 1e-11  # a cell with a smaller share of the people is what subtraction leaves of zero
 _NEGLIGIBLE_CELL = 0.01  # expected people
-_LEAST_EXPECTED = 0.5  # see ``expected``
-_SIGNS = np.array([[1.0, -1.0], [-1.0, 1.0]])[..., None]
+LEAST_EXPECTED = 0.5  # see ``expected``
+SIGNS = np.array([[1.0, -1.0], [-1.0, 1.0]])[..., None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,7 +132,7 @@ class Margins:
     @cached_property
     def testable(self) -> Flags:
         """The usable pairs that have a correlation: both items vary among their own people."""
-        return self.usable & (_spreads(self.observed) > 0)
+        return self.usable & (spreads(self.observed) > 0)
 
     @cached_property
     def covariances(self) -> Floats:
@@ -160,27 +160,27 @@ class Margins:
             signs * completion.residuals[item, -1] * completion.shares[other, item]
             for item, other in ((first, second), (second, first))
         )
-        residuals = _SIGNS * completion.residuals[self.pairs]
+        residuals = SIGNS * completion.residuals[self.pairs]
         residuals += of_first[:, None] * shares[:, second] + shares[:, None, first] * of_second
-        least = _LEAST_EXPECTED * np.minimum(self.sizes * self._among_all, 1.0)
+        least = LEAST_EXPECTED * np.minimum(self.sizes * self._among_all, 1.0)
         people = np.maximum(self.observed - residuals, least)
         return ratio(people, people.sum(axis=(0, 1)) * self.testable, self._among_all)
 
     @cached_property
     def expected_correlations(self) -> Floats:
         """Each pair's, among those who answered both."""
-        return _correlations(self.expected, True)
+        return correlations(self.expected, True)
 
     @cached_property
     def observed_correlations(self) -> Floats:
         """Each pair's; NaN if it is not testable."""
-        return _correlations(self.observed, self.testable)
+        return correlations(self.observed, self.testable)
 
     @cached_property
     def _among_all(self) -> Floats:
         shares, (first, second) = np.array([1 - self.means, self.means]), self.pairs
         tables = shares.take(first, axis=1)[:, None] * shares.take(second, axis=1)
-        return np.maximum(tables + _SIGNS * self.covariances, PROBABILITY_FLOOR**2)
+        return np.maximum(tables + SIGNS * self.covariances, PROBABILITY_FLOOR**2)
 
     @cached_property
     def _counts(self) -> Floats:
@@ -198,14 +198,15 @@ class Margins:
         )
 
 
-def _spreads(tables: Floats) -> Floats:
+def spreads(tables: Floats) -> Floats:
     """The product of the two items' standard deviations, on the scale of the table squared."""
     return np.sqrt(tables.sum(axis=0).prod(axis=0) * tables.sum(axis=1).prod(axis=0))
 
 
-def _correlations(tables: Floats, defined: Flags | bool) -> Floats:
+def correlations(tables: Floats, defined: Flags | bool) -> Floats:
+    """Of first answer x second answer x pair; NaN where not ``defined``."""
     (neither, second), (first, both) = tables
-    return ratio(neither * both - first * second, _spreads(tables) * defined)
+    return ratio(neither * both - first * second, spreads(tables) * defined)
 
 
 def margins_by_group(fit: Fit) -> list[Margins]:

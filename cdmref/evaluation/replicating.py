@@ -11,8 +11,11 @@ makes them a complete sample from the draw, just as the replicate is.
 replicated person takes the weight, and the items, of a real one with the same profile.
 """
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import cycle, islice
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from scipy import special
@@ -23,15 +26,44 @@ from cdmref.data.subsets import only
 from cdmref.estimation.classification import posteriors
 from cdmref.estimation.result import Fit
 from cdmref.evaluation.by_profile import ratio
+from cdmref.evaluation.runs import Runs
 from cdmref.inference.products import tiles
 from cdmref.model.distributions import draw_profiles
 from cdmref.model.model import Model
 from cdmref.model.tables import Tables
+from cdmref.parallel import stop_if_cancelled
 
 _MOST_ANSWERS = 2**20  # people x items, or x profiles; a replicate then takes about 10 ms
 _FEWEST_PEOPLE, _FEWEST_OF_GROUP = 2000, 200
 _PEERS = 20_000  # drawn profiles, with their weights
-_ROUTING_LEVEL = 0.05
+ROUTING_LEVEL = 0.05
+_HALF = 0.5  # a person in each cell, so that a log odds ratio stays finite
+_FILLED = (
+    "As under routing, each draw filled in the missing answers. That weakens the check of what few "
+    "people answered."
+)
+
+
+class Replicate(NamedTuple):
+    """Each begins with the axes (real, replicated) x group."""
+
+    scores: Floats  # people, by number right
+    log_odds: Floats  # by pair
+    z: Floats
+
+
+class Replicates(Protocol):
+    """The pairs of items that are checked, and a source of replicates."""
+
+    first: Integers
+    second: Integers
+    answered: Floats  # group x pair: people
+    checked: Flags
+    routed: bool
+    note: str
+
+    def draw(self, count: int) -> Iterator[Replicate]:
+        """So many."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,7 +134,7 @@ class People:
         )
         largest = _association(level, np.ones(level.shape), gaps), max(of_answers)
         n_tests = len(gaps) * np.array([1, len(real.right)])
-        return bool((2 * special.ndtr(-np.array(largest)) * n_tests < _ROUTING_LEVEL / 2).any())
+        return bool((2 * special.ndtr(-np.array(largest)) * n_tests < ROUTING_LEVEL / 2).any())
 
     @cached_property
     def _whole(self) -> Flags:
@@ -151,23 +183,110 @@ def _association(values: np.ndarray, known: np.ndarray, flags: Floats) -> float:
     return float(ratio(abs(deviations @ flags.T), np.sqrt(variances), 0.0).max())
 
 
+class ListedReplicates:
+    """See ``Replicates``. Each has new people, from the next of some ``truths``."""
+
+    def __init__(
+        self, fit: Fit, truths: Iterable[Tables], routed: bool | None, rng: np.random.Generator
+    ) -> None:
+        self._truths, self._groups = truths, people_by_group(fit, rng)
+        self._fills = [
+            each.has_gaps and (each.look_routed() if routed is None else routed)
+            for each in self._groups
+        ]
+        self._pairs = pairs = _Pairs(len(fit.specification.q.items), len(self._groups))
+        self.first, self.second, self.routed = pairs.first, pairs.second, any(self._fills)
+        self._real = [pairs.counted(each.real) for each in self._groups]
+        self.checked = np.sum(self._real, axis=(1, 2)) > 0
+        unweighted = (Sample(each.real.right, each.real.answered, None) for each in self._groups)
+        self.answered = np.sum([pairs.counted(each) for each in unweighted], axis=(1, 2))
+        part = note_on_part(sum(len(each.data.weights) for each in self._groups), fit.n)
+        self.note = " ".join(filter(None, [_FILLED * self.routed, part, pairs.note]))
+
+    def draw(self, count: int) -> Iterator[Replicate]:
+        """So many."""
+        pairs = self._pairs
+        for truth in islice(cycle(self._truths), count):
+            scores, compared = [], []
+            for people, fill, tables in zip(self._groups, self._fills, self._real, strict=True):
+                stop_if_cancelled()
+                ours = people.completed(truth) if fill else people.real
+                new, expected = people.replicate(truth, fill), pairs.expected(people, truth)
+                scores.append([_scores(ours), _scores(new)])
+                both = pairs.counted(ours) if fill else tables, pairs.counted(new)
+                compared.append([_log_odds(each, expected) for each in both])
+            yield Replicate(np.swapaxes(scores, 0, 1), *np.transpose(compared, (2, 1, 0, 3)))
+
+
+class _Pairs(Runs):
+    def counted(self, sample: Sample) -> Floats:
+        """First answer x second answer x pair: people, or as many as their weights are worth."""
+        right, weights = sample.right.astype(np.float32), sample.weights
+        if weights is not None:
+            weights = (weights * weights.sum() / (weights @ weights)).astype(np.float32)
+        if sample.answered.all():
+            return self._of_complete(right, weights)
+        answers = sample.answered - right, right
+        rows = answers if weights is None else [each * weights for each in answers]
+        return np.array([[self.products(row, column)[0] for column in answers] for row in rows])
+
+    def expected(self, people: People, truth: Tables) -> Floats:
+        """The same as probabilities."""
+        return self._of_complete(people.success(truth), truth.classes[people.group])
+
+    def _of_complete(self, right: np.ndarray, weights: np.ndarray | None) -> Floats:
+        rows, total = right, float(right.shape[1])
+        if weights is not None:
+            rows, total = right * weights, weights.sum(dtype=float)
+        both, each = self.products(rows, right)[0], rows.sum(axis=1).astype(float)
+        first, second = each[self.first] - both, each[self.second] - both
+        return np.array([[total - both - first - second, second], [first, both]]).clip(0)
+
+
+def log_odds_ratios(tables: Floats) -> Floats:
+    """Of first answer x second answer x anything."""
+    (neither, second), (first, both) = tables + _HALF
+    return np.log(neither * both / (second * first))
+
+
+def _log_odds(tables: Floats, probabilities: Floats) -> Floats:
+    """Each table's log odds ratio, and its z about the table that the probabilities expect."""
+    expected, found = tables.sum(axis=(0, 1)) * probabilities, log_odds_ratios(tables)
+    spread = np.sqrt((1 / (expected + _HALF)).sum(axis=(0, 1)))
+    return np.array([found, (found - log_odds_ratios(expected)) / spread])
+
+
+def _scores(sample: Sample) -> Floats | Integers:
+    """How many people have each number right."""
+    weights = None if sample.weights is None else sample.weights / sample.weights.mean()
+    return np.bincount(sample.right.sum(axis=0), weights, len(sample.right) + 1)
+
+
 def people_by_group(fit: Fit, rng: np.random.Generator) -> list[People]:
-    """Everyone, with frequencies spelt out; or of very many people a random part."""
-    data, model = fit.require_data(), fit.specification
+    """Those of ``checked_rows``."""
+    data, model, found = fit.require_data(), fit.specification, []
+    weights, width = data.sampling_weights, max(len(data.items), len(model.profiles))
+    for group, ours in enumerate(checked_rows(data, width, rng)):
+        each = only(data, data.pattern_of_person[ours], np.ones(len(data.weights)))
+        scaled = None if weights is None else weights[ours] / weights[ours].mean()
+        found.append(People(model, fit.params.tables, group, each, scaled, rng))
+    return found
+
+
+def checked_rows(data: Responses, width: int, rng: np.random.Generator) -> list[Integers]:
+    """By group, a row for each person; or a random part of very many, who take ``width`` cells."""
     weights = data.sampling_weights
     keys = () if weights is None else (weights,)
     rows = np.lexsort((*keys, data.pattern_of_person))  # so the order given does not matter
     counts = (people_in_rows(data) * (1 if weights is None else weights > 0))[rows].astype(np.int64)
     groups = data.group_of_pattern[data.pattern_of_person[rows]]
-    most = max(_MOST_ANSWERS // max(len(data.items), len(model.profiles)), _FEWEST_PEOPLE)
+    most = max(_MOST_ANSWERS // width, _FEWEST_PEOPLE)
     if (total := counts.sum()) > most:
         shares = np.maximum(most / total, _FEWEST_OF_GROUP / np.bincount(groups, counts))
         counts = rng.binomial(counts, shares.clip(max=1)[groups])
-    found = []
-    for group, ours in enumerate(
-        np.split(rows.repeat(counts), np.bincount(groups, counts).cumsum()[:-1].astype(int))
-    ):
-        each = only(data, data.pattern_of_person[ours], np.ones(len(data.weights)))
-        scaled = None if weights is None else weights[ours] / weights[ours].mean()
-        found.append(People(model, fit.params.tables, group, each, scaled, rng))
-    return found
+    return np.split(rows.repeat(counts), np.bincount(groups, counts).cumsum()[:-1].astype(int))
+
+
+def note_on_part(checked: int, n: int) -> str:
+    """Empty if everyone was checked."""
+    return f"A random {checked:,} of the {n:,} people were checked." * (checked < n)
