@@ -3,6 +3,7 @@
 Each returns a Matplotlib figure that a notebook shows and ``savefig`` writes. None touches pyplot.
 """
 
+from cdmref.report.plots.correlations import attribute_correlations
 from cdmref.report.plots.dissimilarity import dissimilarity
 from cdmref.report.plots.estimation import convergence, optima, path
 from cdmref.report.plots.items import item_probabilities
@@ -13,6 +14,7 @@ from cdmref.report.plots.q_probabilities import q_probabilities
 from cdmref.report.plots.residuals import residuals
 
 __all__ = [
+    "attribute_correlations",
     "class_proportions",
     "convergence",
     "dissimilarity",

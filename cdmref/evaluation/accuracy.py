@@ -20,7 +20,14 @@ from cdmref.estimation.result import Fit
 from cdmref.estimation.scoring import Scoring
 from cdmref.estimation.solution import Start
 from cdmref.evaluation.by_profile import posterior_tiles, ratio
-from cdmref.evaluation.judging import ESTIMATES, Judge, estimates_of, judge_of
+from cdmref.evaluation.judging import (
+    ESTIMATES,
+    SHORT_GOALS,
+    SHORT_SWEEPS,
+    Judge,
+    estimates_of,
+    judge_of,
+)
 from cdmref.evaluation.kernels import add_rows
 from cdmref.evaluation.rates import Rates
 from cdmref.evaluation.redrawing import check_size, redraw, sit_again
@@ -36,7 +43,6 @@ from cdmref.tables import Display, counted
 
 _ENTRIES_AT_ONCE = 2**21  # groups x assigned profiles x true profiles
 _REFIT_TOLERANCE = 1e-5
-_SHORT_GOALS, _SHORT_SWEEPS = (2, 100, 1.2), 600  # of a refit by the sampler
 _METHODS = {name: name for name in ("posterior", "plug-in")}
 _OVERCONFIDENT = (
     "These rates take the estimates for true, so they are too high unless people far outnumber "
@@ -279,7 +285,9 @@ def _rates_of_all(fit: Fit, beliefs: Beliefs, chosen: Codes) -> Rates:
 def _excess(refitted: Fit, claimed: Beliefs, truth: Beliefs, rule: str) -> list[Floats]:
     """In a drawn sample the truth is known, so its own estimate can be held against it."""
     chosen = _assign(refitted, rule)
-    claims, actual = (_rates(refitted, rule, each, chosen, refitted.seed) for each in (claimed, truth))
+    claims, actual = (
+        _rates(refitted, rule, each, chosen, refitted.seed) for each in (claimed, truth)
+    )
     return [getattr(claims, name) - getattr(actual, name) for name in _CORRECTED]
 
 
@@ -310,8 +318,8 @@ def _resampled_excesses(
     assert fit.posterior is not None
     assert isinstance(fit.estimator.method, Gibbs)
     model, data = fit.specification, fit.require_data()
-    method = Gibbs(*_SHORT_GOALS, averaged=fit.estimator.method.averaged)
-    estimator = replace(fit.estimator, method=method, max_iter=_SHORT_SWEEPS)
+    method = Gibbs(*SHORT_GOALS, averaged=fit.estimator.method.averaged)
+    estimator = replace(fit.estimator, method=method, max_iter=SHORT_SWEEPS)
     for seed, truth in zip(seeds, cycle(_one_by_one(fit.posterior.thinned(len(seeds))))):
         rng = np.random.default_rng(seed)
         if isinstance(truth, FactorDraws):

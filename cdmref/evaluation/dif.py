@@ -14,21 +14,33 @@ from cdmref.data.qmatrix import QMatrix
 from cdmref.data.responses import Responses
 from cdmref.errors import InputError, choose, listing
 from cdmref.estimation import fitting
+from cdmref.estimation.attributewise.listing import would_fill_a_sparse_table
+from cdmref.estimation.choosing import choose_model
 from cdmref.estimation.estimator import read_method
+from cdmref.estimation.gibbs import Gibbs
 from cdmref.estimation.method import Method
 from cdmref.estimation.methods import METHODS
 from cdmref.estimation.result import Fit
 from cdmref.estimation.scoring import READING
 from cdmref.estimation.stating import state_model
 from cdmref.evaluation.by_profile import success_probabilities
-from cdmref.evaluation.dif_tests import Test, likelihood_ratios, wald
+from cdmref.evaluation.dif_tests import (
+    Test,
+    latent_groups_of,
+    likelihood_ratios,
+    posterior_wald,
+    wald,
+)
+from cdmref.evaluation.judging import FEW_PROFILES
 from cdmref.inference.adjustment import ADJUSTMENTS, adjust_p
 from cdmref.inference.information import require_room
 from cdmref.io.people import PerPerson
 from cdmref.io.reading import Table
+from cdmref.model.attributes import read_attributes
 from cdmref.model.groups import FreeItems
 from cdmref.model.item_models import GDINA, ItemModel, item_models
 from cdmref.model.priors import Prior
+from cdmref.model.structures import STRUCTURES, Factors
 
 _UNANSWERED = "needs answers from two groups, and both right and wrong ones"
 _UNIDENTIFIED = "the data do not identify its differences"
@@ -46,7 +58,7 @@ def dif(
     test: str = "wald",
     anchors: FreeItems = None,
     adjustment: str = "holm",
-    method: str | Method | None = "BM",
+    method: str | Method | None = None,
     progress: bool | None = None,
     **options: Any,
 ) -> pd.DataFrame:
@@ -72,6 +84,9 @@ def dif(
         VB and Gibbs for BM. Unless given a ``prior``, BM here also adds one person to each
         class (32 at most to a group); without that, both tests reject too often. A penalty is
         refused.
+
+        With the structure Factors, and by default beyond 1,024 profiles or on a sparse log, no
+        profiles are listed. The sampler then makes the fit, and the Wald test is of its draws.
 
     Returns
     -------
@@ -100,10 +115,6 @@ def dif(
         raise InputError("DIF compares groups of people, so groups must hold two labels or more.")
     if run is likelihood_ratios and data.sampling_weights is not None:
         raise InputError('A weighted likelihood ratio is not chi-square. Use test="wald".')
-    method = _unconstrained(read_method("BM" if method is None else method))
-    if method.takes_prior and options.get("prior") is None:
-        each_class = min(1.0, _MOST_PRIOR_PEOPLE / 2 ** len(checked_q.attributes))
-        options["prior"] = Prior(classes=1 + each_class)
     free = _studied(anchors, checked_q.items)
     stated = zip(
         checked_q.items, item_models(options.get("model", GDINA), checked_q.items), strict=True
@@ -113,6 +124,19 @@ def dif(
     ]
     if isinstance(options.get("hierarchy"), Iterator):  # it is read twice
         options["hierarchy"] = list(options["hierarchy"])
+    method = read_method("Gibbs" if method is None else method)
+    if run is wald and method.samples and not _lists_profiles(data, checked_q, options):
+        run = posterior_wald
+    else:
+        method = _unconstrained(method)
+        if isinstance(options.get("structure"), Factors):
+            raise InputError(
+                'With the structure Factors, DIF has only test="wald", from the sampler. Leave '
+                "test and method out, or name another structure."
+            )
+        if method.takes_prior and options.get("prior") is None:
+            each_class = min(1.0, _MOST_PRIOR_PEOPLE / 2 ** len(checked_q.attributes))
+            options["prior"] = Prior(classes=1 + each_class)
     if run is wald:
         _check_size(data, checked_q, free, options)
     fit = fitting.fit(data, checked_q, free_items=free, method=method, progress=progress, **options)
@@ -138,6 +162,27 @@ def dif(
     }
     columns |= {"difference": differences, "easiest_for": list(easiest), "note": list(notes)}
     return pd.DataFrame(columns, pd.Index(fit.free_items, name="item"))
+
+
+def _lists_profiles(data: Responses, q: QMatrix, options: dict[str, Any]) -> bool:
+    """As the default fit would decide, but for the few profiles that the usual test can afford."""
+    structure, attributes = (
+        options.get("structure"),
+        read_attributes(q.attributes, options.get("hierarchy")),
+    )
+    name = choose("structure", structure, STRUCTURES).name if isinstance(structure, str) else None
+    is_few = attributes.n_profiles <= FEW_PROFILES and not would_fill_a_sparse_table(data)
+    if is_few and not isinstance(structure, Factors) and name != "factors":
+        return True
+    model = choose_model(
+        lambda each: state_model(data, q, GDINA, each, attributes),
+        structure,
+        attributes,
+        data,
+        Gibbs(),
+        options.get("prior"),
+    )
+    return model.lists_profiles
 
 
 def _unconstrained(method: Method) -> Method:
@@ -189,8 +234,12 @@ def _studied(anchors: FreeItems, items: tuple[str, ...]) -> list[str]:
 
 def _effect(fit: Fit, item: int, answered: Flags) -> tuple[float, str | int]:
     model = fit.specification
-    success = success_probabilities(fit, slice(item, item + 1))[answered, 0]
-    people = fit.counts.classes.sum(axis=0)
+    if model.lists_profiles:
+        success = success_probabilities(fit, slice(item, item + 1))[answered, 0]
+        people = fit.counts.classes.sum(axis=0)
+    else:
+        latent = latent_groups_of(model, item, answered)
+        success, people = fit.params.tables.right[latent], fit.counts.total[latent].sum(axis=0)
     differences = np.abs(success[:, None] - success) @ people / people.sum()
     easiest = answered.nonzero()[0][(success @ people).argmax()]
     return float(differences.max()), (model.groups.labels or ())[easiest]

@@ -20,7 +20,7 @@ from cdmref.model.forms import ItemForm
 from cdmref.model.model import Model
 from cdmref.model.predictors import ZERO, independent_columns
 from cdmref.model.priors import Prior
-from cdmref.model.tables import Tables
+from cdmref.model.tables import PROBABILITY_FLOOR, Tables
 from cdmref.parallel import Threads, one_blas_thread
 from cdmref.progress import Progress
 
@@ -28,6 +28,7 @@ from cdmref.progress import Progress
 type Test = Callable[[Fit, dict[int, Flags], bool | None], list[tuple[float, int]]]
 
 _REFIT_TOLERANCE = 1e-6  # leaves a statistic within about 1e-4 of its limit
+_NO_VARIANCE = 1e-9  # relative: what single precision leaves of a tied difference
 
 
 def wald(fit: Fit, tested: dict[int, Flags], progress: bool | None) -> list[tuple[float, int]]:
@@ -35,8 +36,7 @@ def wald(fit: Fit, tested: dict[int, Flags], progress: bool | None) -> list[tupl
     model, found = fit.specification, dict[int, tuple[float, int]]()
     alike: dict[tuple[ItemForm, bytes], dict[int, Integers]] = defaultdict(dict)
     for item, answered in tested.items():
-        form = model.forms[item]
-        latent = model.measurement.first_latent[answered, item, None] + np.arange(form.n_latent)
+        form, latent = model.forms[item], latent_groups_of(model, item, answered)
         alike[form, model.measurement.is_estimated[latent].tobytes()][item] = latent
     with Progress("Testing the items", None, progress), one_blas_thread():
         spread = covariance(fit, hold_items=False, progress=False)
@@ -51,6 +51,29 @@ def wald(fit: Fit, tested: dict[int, Flags], progress: bool | None) -> list[tupl
                 tests = zip(statistics.tolist(), rows.any(axis=2).sum(axis=1).tolist(), strict=True)
                 found.update(zip(items[tile], tests, strict=True))
     return [found[item] for item in tested]
+
+
+def posterior_wald(fit: Fit, tested: dict[int, Flags], _: bool | None) -> list[tuple[float, int]]:
+    """The same with the mean and covariance of the sampler's draws, for which nothing is listed."""
+    model, draws, found = fit.specification, fit.require_draws()[0].right, []
+    for item, answered in tested.items():
+        form, latent = model.forms[item], latent_groups_of(model, item, answered)
+        contrasts = _contrasts(form, model.measurement.is_estimated[latent])
+        right = draws[..., latent.ravel()].reshape(-1, latent.size).astype(float)
+        values = _on_test_scale(form, right.clip(PROBABILITY_FLOOR, 1 - PROBABILITY_FLOOR))[0]
+        differences = values @ contrasts.T
+        means = differences.mean(axis=0)
+        variances, axes = np.linalg.eigh((differences - means).T @ (differences - means))
+        free = variances > _NO_VARIANCE * variances.max(initial=0.0)
+        statistic = (len(right) - 1) * ((means @ axes[:, free]) ** 2 / variances[free]).sum()
+        found.append((float(statistic), int(free.sum())))
+    return found
+
+
+def latent_groups_of(model: Model, item: int, groups: Flags) -> Integers:
+    """Group x latent group of a free item, for some groups of people."""
+    first = model.measurement.first_latent[groups, item, None]
+    return first + np.arange(model.forms[item].n_latent)
 
 
 def _contrasts(form: ItemForm, is_estimated: Flags) -> Floats:

@@ -13,8 +13,10 @@ import pandas as pd
 
 from cdmref.data.responses import Responses
 from cdmref.errors import InputError, whole_number
+from cdmref.estimation.affording import USUAL_UPDATES, require_list
 from cdmref.estimation.coverage import Coverage
 from cdmref.estimation.fitter import Fitter, each_run
+from cdmref.estimation.listed import listed
 from cdmref.estimation.result import Fit
 from cdmref.estimation.solution import Solution, Start
 from cdmref.estimation.starts import fixed_start
@@ -34,6 +36,7 @@ _RESOLUTION = 0.01  # a smaller ratio is what that tolerance leaves of zero
 _OPENING_SHARE = 0.05
 _ENOUGH_AS_LARGE = 20
 _PROFILES_SHOWN = 8
+_INSTEAD = "Compare fits with and without the hierarchy by cdmref.compare."
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -81,7 +84,8 @@ def hierarchy_test(
 
     Both models are fitted by maximum likelihood, without any prior or penalty. They keep the fixed
     probabilities, and are monotone if the fit is and those allow it. Replicates keep the groups of
-    the data, and skip items as its people with the same profile do.
+    the data, and skip items as its people with the same profile do. Of a fit with the
+    structure Factors the hierarchy alone is tested, with free proportions on its profiles.
 
     Parameters
     ----------
@@ -119,6 +123,11 @@ def hierarchy_test(
             "do not say how people were selected."
         )
     check_size(data)
+    if not narrow.lists_profiles:
+        free = specify(narrow.q, narrow.item_models, groups=narrow.groups)
+        passes = 2 * USUAL_UPDATES * min(replications, _ENOUGH_AS_LARGE)
+        require_list(free, "The hierarchy test", _INSTEAD, data, passes)
+        narrow = (fit := listed(fit, "The hierarchy test", _INSTEAD)).specification
     wide = _without_hierarchy(narrow)
     can_be_monotone = all(block.predictor.monotone_start is not None for block in wide.blocks)
     monotone = fit.estimator.method.monotone and can_be_monotone

@@ -1,7 +1,7 @@
 """The posterior under which a fit is judged: its own, or one sampled for a point fit."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from weakref import WeakKeyDictionary
 
 from cdmref.errors import InputError
@@ -9,20 +9,24 @@ from cdmref.estimation.attributewise.listing import would_fill_a_sparse_table
 from cdmref.estimation.attributewise.people import FactorDraws
 from cdmref.estimation.classification import Beliefs
 from cdmref.estimation.coverage import effective_sizes
-from cdmref.estimation.fitting import rough_posterior
+from cdmref.estimation.estimator import TOLERANCE, Algorithm, Estimator
+from cdmref.estimation.fitting import estimate, rough_posterior
+from cdmref.estimation.gibbs import Gibbs
 from cdmref.estimation.posterior import Posterior
 from cdmref.estimation.result import Fit
 from cdmref.estimation.sampling import why_not_sample
 from cdmref.model.model import Model
+from cdmref.model.structures import Factors
 
 FEW_PROFILES = 1024  # in all groups
+SHORT_GOALS, SHORT_SWEEPS = (2, 100, 1.2), 600  # of a refit by the sampler
 
 
 @dataclass(frozen=True)
 class Judge:
     """Some draws, or none; where they come from, or why; and whether their lack matters.
 
-    ``model`` is theirs, if it is not the fit's.
+    ``model`` is that of a run for a point fit, which may have another structure.
     """
 
     posterior: Posterior | None
@@ -63,18 +67,36 @@ def judge_of(fit: Fit, seed: int, progress: bool | None) -> Judge:
 def _of_point_fit(fit: Fit, seed: int, progress: bool | None) -> Judge:
     if (reason := why_not_sample(fit.specification, fit.require_data())) == "people":
         return Judge(None, f"{ESTIMATES.basis}, as with so many people sampling adds nothing")
-    if reason:
+    model = fit.specification
+    if reason and not model.structure.is_built_in:
         return _unsampled("the model is too large to sample")
     if not fit.solution.oriented:
         return _unsampled("an attribute is reversed, and the sampler's items are monotone")
     try:
-        rough = rough_posterior(fit, seed=seed, progress=progress)
+        rough = (
+            _under_factors(fit, seed, progress)
+            if reason
+            else rough_posterior(fit, seed=seed, progress=progress)
+        )
     except InputError as refusal:
         cause = str(refusal).split(". ")[0].rstrip(".")
         return _unsampled(f"the sampler cannot take this model ({cause})")
     if _needs_falling_items(fit, rough):
         return _unsampled("the answers contradict the sampler's monotone items")
-    return Judge(rough.posterior, "the posterior, from a short run of the sampler")
+    basis = (
+        "the posterior, from a short run of the sampler"
+        + " under the structure Factors" * bool(reason)
+    )
+    return Judge(rough.posterior, basis, model=rough.specification)
+
+
+def _under_factors(fit: Fit, seed: int, progress: bool | None) -> Fit:
+    """For a model that is too large to sample with its profiles listed."""
+    model = fit.specification
+    count = {"independent": 0, "higher-order": 1}.get(model.structure.name)
+    unlisted = replace(model, structure=Factors(count).suited_to(model.attributes))
+    estimator = Estimator(unlisted, Gibbs(*SHORT_GOALS), None, Algorithm(), TOLERANCE, SHORT_SWEEPS)
+    return estimate(estimator, fit.require_data(), None, seed, progress)
 
 
 def _unsampled(reason: str) -> Judge:

@@ -9,6 +9,7 @@ import pandas as pd
 from scipy import special
 
 from cdmref.errors import InputError
+from cdmref.estimation.listed import listed
 from cdmref.estimation.result import Fit
 from cdmref.evaluation.m2 import m2
 from cdmref.evaluation.pairs import Margins, margins_by_group
@@ -20,6 +21,7 @@ from cdmref.tables import Display
 
 _TAIL = 0.05  # RMSEA has a 90% interval, by custom
 _NORMAL_BEYOND = 1e8  # a noncentrality; the normal curve then errs by 1e-7, and SciPy soon fails
+_INSTEAD = "cdmref.predictive_check and cdmref.item_fit need none."
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -42,6 +44,8 @@ class ModelFit(Evaluation):
         Why there is no M2, in which case it, ``p`` and RMSEA are NaN; otherwise empty.
     refitted
         Whether all this is of the posterior mode, found from a Gibbs fit.
+    tested
+        For a fit with the structure Factors, the model that stood in for it; otherwise empty.
     """
 
     m2: float
@@ -55,6 +59,7 @@ class ModelFit(Evaluation):
     n_pairs_left_out: int
     note: str
     refitted: bool = False
+    tested: str = ""
 
     def summary(self) -> Display:
         """The test and the two measures of misfit."""
@@ -72,6 +77,8 @@ class ModelFit(Evaluation):
         facts["Item pairs"] = f"{self.n_pairs:,}"
         if self.n_pairs_left_out:
             facts["Item pairs"] += f"; {self.n_pairs_left_out:,} more have no answers to compare"
+        if self.tested:
+            facts["Tested"] = self.tested
         return facts | ({"Computed at": "the posterior mode (BMM)"} if self.refitted else {})
 
     def tables(self) -> dict[str, pd.DataFrame]:
@@ -95,7 +102,9 @@ def model_fit(fit: Fit, *, progress: bool | None = None) -> ModelFit:
     effect that a lasso removed is no parameter, so the test is of the model with those zeros.
 
     A Gibbs fit's model is tested at its posterior mode (BMM). The posterior means are shrunk, which
-    in a small sample would make M2 too low, and leave more of SRMSR than chance is allowed.
+    in a small sample would make M2 too low, and leave more of SRMSR than chance is allowed. M2
+    needs a list of the profiles, so under the structure Factors it tests the items alone, with free
+    class proportions.
 
     RMSEA is sqrt(max(M2 - df, 0) / (n df)). Here n is the mean effective number of people behind
     an item or pair, which is N for one group with complete, unweighted data. In SRMSR a pair counts
@@ -109,7 +118,12 @@ def model_fit(fit: Fit, *, progress: bool | None = None) -> ModelFit:
     (509, 325, 0.0316)
     """
     require_fit(fit)
-    given = fit
+    given, fit = fit, listed(fit, "M2", _INSTEAD)
+    other = (
+        ""
+        if fit is given
+        else f"the same items under the {fit.structure} structure, as M2 lists profiles"
+    )
     with suppress(InputError):  # a prior without a mode; M2 holds for any consistent estimates
         fit = posterior_mode(fit)
     groups = margins_by_group(fit)
@@ -120,7 +134,9 @@ def model_fit(fit: Fit, *, progress: bool | None = None) -> ModelFit:
             test = m2(fit, groups)
         except InputError as reason:
             nan = math.nan
-            return ModelFit(nan, 0, nan, nan, (nan, nan), *pairs, str(reason), fit is not given)
+            return ModelFit(
+                nan, 0, nan, nan, (nan, nan), *pairs, str(reason), fit is not given, other
+            )
     statistic, df = test.statistic, test.df
     excesses = (
         max(statistic - df, 0.0),
@@ -129,7 +145,7 @@ def model_fit(fit: Fit, *, progress: bool | None = None) -> ModelFit:
     )
     rmsea, lower, upper = (math.sqrt(excess / (test.people * df)) for excess in excesses)
     p = float(special.chdtrc(df, statistic))
-    return ModelFit(statistic, df, p, rmsea, (lower, upper), *pairs, "", fit is not given)
+    return ModelFit(statistic, df, p, rmsea, (lower, upper), *pairs, "", fit is not given, other)
 
 
 def _srmsr(fit: Fit, groups: list[Margins]) -> tuple[float, float]:

@@ -11,6 +11,7 @@ from cdmref.data.loading import read_data
 from cdmref.data.qmatrix import QMatrix
 from cdmref.data.responses import Responses
 from cdmref.errors import InputError, choose
+from cdmref.estimation.affording import require_list
 from cdmref.estimation.classification import RULES
 from cdmref.estimation.coverage import items_by_attribute
 from cdmref.estimation.scoring import by_person, check_reading, of_person
@@ -30,6 +31,7 @@ from cdmref.progress import Progress
 from cdmref.tables import Display, counted
 
 _TIE = 1e-9
+_USUAL_ROUNDS = 10
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -122,6 +124,13 @@ def classify_nonparametric(
         raise InputError("Nobody in the responses has an answer and a frequency above zero.")
     attributes = read_attributes(checked_q.attributes, hierarchy)
     model = specify(checked_q, (GDINA,) * len(checked_q.items), attributes)
+    require_list(
+        model,
+        method,
+        "cdmref.fit classifies without one.",
+        data,
+        1 if method == "NPC" else _USUAL_ROUNDS,
+    )
     some, every = (
         model.patterns.n_mastered > 0,
         model.patterns.n_mastered == model.patterns.n_required,

@@ -30,7 +30,12 @@ _FEWEST_OF_PROFILE = 20  # draws or sittings
 
 
 def simulated_rates(
-    fit: Fit, rule: str, model: Model, beliefs: FactorDraws, assigned: tuple[Codes, Flags], seed: int
+    fit: Fit,
+    rule: str,
+    model: Model,
+    beliefs: FactorDraws,
+    assigned: tuple[Codes, Flags],
+    seed: int,
 ) -> Rates:
     """Of the profiles that a fit's rule has ``assigned``, judged by the draws of some model."""
     data, (chosen, known) = fit.require_data(), assigned

@@ -31,6 +31,7 @@ FINE, REVIEW, PROBLEM, NOTE, SKIPPED = "fine", "review", "problem", "note", "ski
 LEVEL, CLOSE_FIT, USABLE_ACCURACY, WEAK_ITEM = 0.05, 0.05, 0.8, 0.2
 _NAMES_SHOWN = 6
 _DISAGREEING = 1.1  # the R-hat that Gelman et al. (2013) still accept
+_AVERAGED = "The fit averages over the models, so there is no need to choose."
 
 type _Said = tuple[str, str]
 
@@ -49,7 +50,7 @@ def find(analysis: Outcomes) -> list[Finding]:
     """A finding for each step, in the order of the report."""
     findings = []
     for step, (title, describe) in _STEPS.items():
-        if (result := getattr(analysis, step)) is None:
+        if (result := getattr(analysis, step)) is None and not has_favourites(step, analysis):
             findings.append(Finding(step, title, SKIPPED, analysis.skipped[step]))
             continue
         tone, text = describe(result, analysis)
@@ -59,6 +60,11 @@ def find(analysis: Outcomes) -> list[Finding]:
             tone, text = NOTE, f"{text} With so few people, that {caveat}."
         findings.append(Finding(step, title, tone, text))
     return findings
+
+
+def has_favourites(step: str, analysis: Outcomes) -> bool:
+    """Whether the fit's own draws say which item models are probable, in place of a selection."""
+    return step == "selection" and analysis.fit.model_probabilities is not None
 
 
 def _rests_on_too_few(step: str, analysis: Outcomes) -> bool:
@@ -74,7 +80,7 @@ def _rests_on_too_few(step: str, analysis: Outcomes) -> bool:
 def _names(names: Iterable[object]) -> str:
     shown = list(dict.fromkeys(map(str, names)))
     hidden = len(shown) - _NAMES_SHOWN
-    return ", ".join(shown[:_NAMES_SHOWN]) + (f" and {hidden} more" if hidden > 0 else "")
+    return ", ".join(shown[:_NAMES_SHOWN]) + (f" and {hidden:,} more" if hidden > 0 else "")
 
 
 def pair_name(fit: Fit, label: tuple[str, ...]) -> str:
@@ -91,12 +97,11 @@ def _q_check(check: QCheck, analysis: Outcomes) -> _Said:
     if names := pair_names(found.unlinked_attributes):
         return PROBLEM, f"The model is not identified: nobody answered items on both {names}."
     subject = f"Q-matrix of {check.scope}" if check.scope else "Q-matrix"
-    distinct = min(found.n_distinguishable_profiles, check.distinguishable[governing])
-    if distinct < check.n_profiles:
+    if distinct := _told_apart(check, fit, governing):
+        outcome = "are ties" if model.lists_profiles else "rest on how the attributes go together"
         return PROBLEM, (
-            f"Only {distinct:,} of {check.n_profiles:,} profiles can be told apart by "
-            f"{check.scope or 'the items'} under these item models, so some classifications are "
-            "ties."
+            f"{distinct} profiles can be told apart by {check.scope or 'the items'} under these "
+            f"item models, so some classifications {outcome}."
         )
     if not model.blocks and check.complete:
         return FINE, (
@@ -113,6 +118,17 @@ def _q_check(check: QCheck, analysis: Outcomes) -> _Said:
     return NOTE if tone == FINE else REVIEW, (
         f"{text} The conditions do not cover this fit, which is narrower: it has {narrower}."
     )
+
+
+def _told_apart(check: QCheck, fit: Fit, governing: str) -> str:
+    """How many profiles, unless it is all of them."""
+    if fit.specification.lists_profiles:
+        distinct = min(fit.diagnostics.n_distinguishable_profiles, check.distinguishable[governing])
+        return f"Only {distinct:,} of {check.n_profiles:,}" * bool(distinct < check.n_profiles)
+    if check.all_told_apart[governing]:
+        return ""
+    words = check.told_apart[governing]
+    return "Not all" if words == "not all" else f"Only {words}"
 
 
 def _verdict(check: QCheck, fit: Fit, subject: str, governing: str) -> _Said:
@@ -201,7 +217,8 @@ def _predictive(result: predictive.PredictiveCheck, analysis: Outcomes) -> _Said
     if len(misfits := result.pairs[result.pairs["adjusted_p"] < LEVEL]):
         worst = pair_name(analysis.fit, misfits["z"].abs().nlargest(1).index[0])
         text += f" {counted(len(misfits), 'pair stands', 'pairs stand')} out, most of all {worst}."
-    return REVIEW if failed or len(misfits) else FINE, f"{text} {result.note}".strip()
+    tone = REVIEW if failed or len(misfits) else FINE if described else NOTE
+    return tone, f"{text} {result.note}".strip()
 
 
 def _loo(result: Loo, analysis: Outcomes) -> _Said:
@@ -252,26 +269,34 @@ def _item_fit(result: ItemFit, analysis: Outcomes) -> _Said:
 
 def _q_validation(result: QValidation, analysis: Outcomes) -> _Said:
     changes = result.changes
-    unjudged = result.items.index[result.items["original_pvaf"].isna()]
-    if changes.empty and len(unjudged):
-        return NOTE, f"No change is suggested, but the answers cannot judge {_names(unjudged)}."
     if changes.empty and result.note:
-        return NOTE, f"No change is suggested. {result.note}"
+        return REVIEW if len(result.withheld) else NOTE, f"No change is suggested. {result.note}"
     if changes.empty:
-        return FINE, "The answers agree with every q-vector of the Q-matrix."
+        return FINE, "The answers give no reason to change any q-vector of the Q-matrix."
     described = (
         f"{item} ({'; '.join(f'{verb} {row[verb]}' for verb in ('add', 'drop') if row[verb])})"
         for item, row in changes.iterrows()
     )
-    by_chance = " With so few people, chance alone suggests many."
     return REVIEW, (
         f"A change is suggested for {counted(len(changes), 'item')}: {_names(described)}. "
-        f"None has been applied.{by_chance * _rests_on_too_few('q_validation', analysis)} "
-        f"{result.note}"
+        f"None has been applied. {result.note}"
     ).strip()
 
 
-def _selection(result: Selection, analysis: Outcomes) -> _Said:
+def _favourites(probabilities: pd.DataFrame) -> _Said:
+    chosen = probabilities.idxmax(axis=1).value_counts()
+    return NOTE, (
+        f"For the {counted(len(probabilities), 'item')} on several attributes the data favour "
+        f"{', '.join(f'{model} ({count:,})' for model, count in chosen.items())}. On average, a "
+        f"favoured model has a probability of {probabilities.max(axis=1).mean():.0%}. {_AVERAGED}"
+    )
+
+
+def _selection(result: Selection | None, analysis: Outcomes) -> _Said:
+    if result is None:
+        probabilities = analysis.fit.model_probabilities
+        assert probabilities is not None
+        return _favourites(probabilities)
     found = analysis.fit.diagnostics
     silent = found.unanswered_items + found.constant_items
     estimated = result.tests[result.tests["note"] != "fixed"]
@@ -286,7 +311,7 @@ def _selection(result: Selection, analysis: Outcomes) -> _Said:
     if result.probabilities is not None and len(best := result.probabilities.max(axis=1).dropna()):
         text += f" On average, a favoured model has a probability of {best.mean():.0%}."
     if analysis.fit.model_probabilities is not None:
-        return NOTE, f"{text} The fit averages over the models, so there is no need to choose."
+        return NOTE, f"{text} {_AVERAGED}"
     if analysis.comparison is not None:
         fitted, selected = analysis.comparison["bic"]
         text += f" BIC would go from {fitted:,.1f} to {selected:,.1f}."
@@ -312,7 +337,8 @@ def _accuracy(result: ClassificationAccuracy, _: Outcomes) -> _Said:
 
 def _hierarchy(result: HierarchyTest, analysis: Outcomes) -> _Said:
     structure = analysis.fit.specification.structure
-    tested = "the hierarchy" + f" with its {structure.name} structure" * (structure != SATURATED)
+    has_structure = structure != SATURATED and structure.lists_profiles
+    tested = "the hierarchy" + f" with its {structure.name} structure" * has_structure
     test = f"likelihood ratio {result.statistic:.1f}, bootstrap {p_text(result.p)}"
     if result.p <= LEVEL:
         return PROBLEM, f"The data contradict {tested} ({test})."

@@ -4,10 +4,12 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
 from cdmref.errors import InputError
+from cdmref.estimation.affording import has_few_profiles
 from cdmref.estimation.result import Fit
 from cdmref.estimation.summary import estimable_structure, facts
 from cdmref.evaluation import predictive
@@ -23,14 +25,18 @@ from cdmref.report.analysis.findings import CLOSE_FIT, LEVEL, SKIPPED, find, pai
 from cdmref.report.analysis.folder import MOST_ROWS
 from cdmref.report.analysis.outcomes import Outcomes
 from cdmref.report.page import render
+from cdmref.report.plots.correlations import attribute_correlations
 from cdmref.report.plots.estimation import convergence, path
 from cdmref.report.plots.items import item_probabilities
 from cdmref.report.plots.mastery import class_proportions, prevalence
-from cdmref.report.plots.mesa import mesa
 from cdmref.report.plots.predictive import predictive_check
+from cdmref.report.plots.q_probabilities import q_probabilities
 from cdmref.report.plots.residuals import residuals
 
-_MOST_ROWS, _MOST_PAIRS, _MOST_MESAS = 200, 12, 16
+_MOST_ROWS, _MOST_PAIRS = 200, 12
+_LONG = 40  # rows; a longer table is folded
+_MOST_PATTERNS, _WEAKEST_ITEMS = 400, 36  # in the figure of the items
+_LONGEST_SPELT = 16  # attributes; a longer string of digits cannot be read
 _SMALLEST_P = 0.001
 
 
@@ -74,7 +80,10 @@ def lay_out(analysis: Outcomes) -> str:
 def _table(caption: str, table: pd.DataFrame, folded: bool = False) -> _Block:
     """With words for column names, and without an empty column of notes."""
     if len(table) > _MOST_ROWS:
-        caption += f" These are the first {_MOST_ROWS} of {len(table):,} rows; the CSV has all."
+        caption = (
+            caption.removesuffix(".")
+            + f". These are the first {_MOST_ROWS} of {len(table):,} rows; the CSV has all."
+        )
     shown = table.head(_MOST_ROWS).copy()
     for name in shown.columns:
         if name in ("p", "adjusted_p") or str(name).startswith("p "):
@@ -83,6 +92,16 @@ def _table(caption: str, table: pd.DataFrame, folded: bool = False) -> _Block:
         shown = shown.drop(columns="note")
     shown = shown.set_axis([str(name).replace("_", " ") for name in shown.columns], axis="columns")
     return _Block(caption, shown.rename_axis([None] * shown.index.nlevels), folded=folded)
+
+
+def _worst_and_all(caption: str, table: pd.DataFrame, merit: pd.Series, worst: str) -> _Blocks:
+    """A short table as it is. Of a long one the rows of least merit, and all on a click."""
+    if len(table) <= _LONG:
+        yield _table(caption, table)
+        return
+    rows = merit.to_numpy().argsort(kind="stable")[:_MOST_PAIRS]
+    yield _table(f"{caption.strip()} These are the {len(rows)} {worst}.", table.iloc[rows])
+    yield _table(f"All {len(table):,} rows", table, folded=True)
 
 
 def _p(p: float) -> str:
@@ -103,15 +122,16 @@ def _figure(caption: str, draw: Callable[..., Figure], *arguments: Any) -> _Bloc
 
 
 def _q_check(check: QCheck, analysis: Outcomes) -> _Blocks:
-    told_apart = check.distinguishable.map(lambda count: f"{count:,} of {check.n_profiles:,}")
     yield _table(
         "Whether enough people would pin down the parameters: for all their values (strict), or "
         "for almost all (generic)." + f" This covers {check.scope}." * bool(check.scope),
-        check.identifiable.assign(profiles_told_apart=told_apart),
+        check.identifiable.assign(profiles_told_apart=check.told_apart),
     )
-    yield _table(
+    yield from _worst_and_all(
         "Items that require each attribute, and those that require it alone.",
         check.attributes.rename(columns={"own_items": "single-attribute items"}),
+        check.attributes["items"],
+        "with the fewest items",
     )
     conditions = check.conditions.assign(
         holds=check.conditions["holds"].map({True: "yes", False: "no"})
@@ -130,7 +150,12 @@ def _fit(fit: Fit, analysis: Outcomes) -> _Blocks:
             folded=True,
         )
     yield _figure("", prevalence, fit)
-    yield _figure("", class_proportions, fit)
+    if fit.specification.lists_profiles or has_few_profiles(fit.specification):
+        yield _figure("", class_proportions, fit)
+    if not fit.specification.lists_profiles:
+        yield _figure(
+            "This is how the factor structure lets them go together.", attribute_correlations, fit
+        )
     if len(structure := estimable_structure(fit)):
         yield _table(f"Parameters of the {fit.structure} structure", structure, folded=True)
     if (variants := fit.path) is not None:
@@ -144,15 +169,30 @@ def _fit(fit: Fit, analysis: Outcomes) -> _Blocks:
     yield _table(
         "Item effects, each on its item's link", fit.item_effects().to_frame(), folded=True
     )
+    items, which = _items_to_draw(fit)
     if (errors := analysis.standard_errors) is None:
         yield _Block(f"There are no standard errors. {analysis.skipped['standard_errors']}")
-        yield _figure("", item_probabilities, fit, None, False)
+        yield _figure(which, item_probabilities, fit, items, False)
         return
     kind, spread = "", "standard errors"
     if fit.posterior is not None:
         kind, spread = " posterior", "posterior standard deviations (se) and intervals"
-    yield _figure(f"Lines are 95%{kind} intervals.", item_probabilities, fit, None, errors)
+    yield _figure(
+        f"Lines are 95%{kind} intervals. {which}".strip(), item_probabilities, fit, items, errors
+    )
     yield _table(f"Item probabilities with their {spread}", errors, folded=True)
+
+
+def _items_to_draw(fit: Fit) -> tuple[list[str] | None, str]:
+    """All of them, or in a long test those that discriminate least; and a caption."""
+    model = fit.specification
+    if len(model.patterns) <= _MOST_PATTERNS or len(model.q.items) <= _WEAKEST_ITEMS:
+        return None, ""
+    right, first = model.by_pattern(fit.params.tables.right), model.patterns.first
+    gains = np.where(fit.coverage.calibrated, right[:, first[1:] - 1] - right[:, first[:-1]], 1.0)
+    weakest = np.sort(gains.min(axis=0).argsort(kind="stable")[:_WEAKEST_ITEMS])
+    caption = f"These are the {len(weakest)} of {len(fit.q):,} items that discriminate least."
+    return fit.q.index[weakest].tolist(), caption
 
 
 def _model_fit(result: ModelFit, _: Outcomes) -> _Blocks:
@@ -166,11 +206,14 @@ def _model_fit(result: ModelFit, _: Outcomes) -> _Blocks:
 
 
 def _item_fit(result: ItemFit, analysis: Outcomes) -> _Blocks:
-    yield _figure(
-        "Items that go together more than expected may share a stimulus or an unlisted attribute.",
-        residuals,
-        result,
-    )
+    if result.note:
+        yield _Block(result.note)
+    if len(result.pairs) or not result.note:
+        yield _figure(
+            "Items that go together more than expected may share a stimulus or an unlisted attribute.",
+            residuals,
+            result,
+        )
     worst = worst_pairs(result, _MOST_PAIRS)
     if len(worst):
         yield _table(
@@ -223,35 +266,37 @@ def _loo(result: Loo, _: Outcomes) -> _Blocks:
 
 
 def _q_validation(result: QValidation, _: Outcomes) -> _Blocks:
-    def readable(table: pd.DataFrame) -> pd.DataFrame:
-        return table.rename(columns=lambda name: name.replace("pvaf", "PVAF"))
-
+    assert result.probabilities is not None
     if len(changes := result.changes):
-        yield _table(
-            "Stepwise Wald tests suggest these q-vectors. PVAF is the share of an item's variance "
-            "between profiles that a q-vector accounts for. Accept a change only if the item's "
+        yield from _worst_and_all(
+            "The probability is that of the change being right. Accept one only if the item's "
             "content bears it out; tables/q_validation_suggested.csv holds the Q-matrix with all "
-            f"of them. {result.note}",
-            readable(changes),
+            "of them.",
+            changes[["add", "drop", "probability"]],
+            -changes["probability"],
+            "most probable",
         )
-        yield _figure(
-            "The right q-vector lies where the climb ends. Digits stand for "
-            f"{', '.join(result.original.columns)}."
-            + f" The first {_MOST_MESAS} items are shown."
-            * (len(changes) > _MOST_MESAS),
-            mesa,
-            result,
-            changes.index[:_MOST_MESAS],
-        )
-    yield _table("Every item's q-vector and PVAF", readable(result.items), folded=True)
-    if len(result.pvaf) > MOST_ROWS:
+    if len(result.withheld):
+        yield _table("Changes that are withheld", result.withheld, len(result.withheld) > _LONG)
+    yield _figure("The given Q-matrix is the prior.", q_probabilities, result)
+    items = result.items.rename(columns=lambda name: name.replace("pvaf", "PVAF"))
+    if result.original.shape[1] > _LONGEST_SPELT:
+        items = items.drop(columns=["original", "suggested"])
+    yield _table("The probability of every item's q-vector", items, folded=True)
+    if (n_rows := len(result.tables().get("pvaf", ()))) > MOST_ROWS:
         yield _Block(
-            f"The table of every q-vector's PVAF is not saved: it has {len(result.pvaf):,} rows, "
-            f"and the limit is {MOST_ROWS:,}."
+            f"The table of every q-vector's PVAF is not saved: it has {n_rows:,} rows, and the "
+            f"limit is {MOST_ROWS:,}."
         )
 
 
-def _selection(result: Selection, analysis: Outcomes) -> _Blocks:
+def _selection(result: Selection | None, analysis: Outcomes) -> _Blocks:
+    if result is None:
+        probabilities = analysis.fit.model_probabilities
+        assert probabilities is not None
+        yield _Block(f"No item is tested, and nothing is refitted. {analysis.skipped['selection']}")
+        yield _table("Each item's posterior probability of each model.", probabilities, folded=True)
+        return
     p = result.tests["p"].unstack().add_prefix("p ")
     choices = pd.DataFrame({"fitted": analysis.fit.models, "favoured": result.models}).loc[p.index]
     is_averaged = analysis.fit.model_probabilities is not None
@@ -279,12 +324,14 @@ def _accuracy(result: ClassificationAccuracy, _: Outcomes) -> _Blocks:
         f"{result.profile_consistency:.3f}. "
     )
     corrected = f", and corrected for optimism from {result.replications} simulated samples"
-    yield _table(
+    yield from _worst_and_all(
         "Accuracy is the share classified rightly, and consistency the share that a parallel test "
         "would classify alike. Sensitivity and specificity are the accuracy among masters and "
         f"among others. All are judged under {result.basis}"
         f"{corrected * bool(result.replications)}. {whole * pd.notna(result.profile)}{result.note}",
         result.by_attribute,
+        result.by_attribute["accuracy"],
+        "least accurate",
     )
     if len(largest := result.by_profile.dropna(how="all").sort_values("share", ascending=False)):
         yield _table("Accuracy by true profile, largest first", largest, folded=True)

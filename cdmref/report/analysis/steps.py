@@ -11,16 +11,18 @@ from cdmref.data.qmatrix import QMatrix
 from cdmref.data.responses import Responses
 from cdmref.errors import InputError
 from cdmref.estimation import fitting
+from cdmref.estimation.affording import USUAL_UPDATES, why_not_list
 from cdmref.estimation.cautions import without_fit_warnings
 from cdmref.estimation.given import from_parameters
 from cdmref.estimation.result import Fit
 from cdmref.estimation.summary import estimable_structure, people_table
 from cdmref.evaluation.accuracy import ClassificationAccuracy, classification_accuracy
+from cdmref.evaluation.correlations import attribute_correlations
 from cdmref.evaluation.dif import dif
 from cdmref.evaluation.hierarchy import HierarchyTest, hierarchy_test
 from cdmref.evaluation.identifiability import check_answered
 from cdmref.evaluation.item_fit import item_fit
-from cdmref.evaluation.judging import judge_of
+from cdmref.evaluation.judging import FEW_PROFILES, is_cheap_to_list, judge_of
 from cdmref.evaluation.model_fit import model_fit
 from cdmref.evaluation.predictive import predictive_check
 from cdmref.evaluation.q_validation import QValidation, validate_q
@@ -67,9 +69,11 @@ class Analysis(Outcomes, Evaluation):
             "findings": pd.DataFrame(rows, columns=["step", "tone", "finding"]),
             "item_probabilities": fit.item_probabilities.to_frame() if errors is None else errors,
             "item_effects": fit.item_effects().to_frame(),
-            "class_proportions": fit.class_proportions.to_frame(),
             "prevalence": fit.prevalence.to_frame(),
+            "attribute_correlations": attribute_correlations(fit),
         }
+        if fit.specification.lists_profiles or not why_not_list(fit.specification):
+            tables["class_proportions"] = fit.class_proportions.to_frame()
         if len(structure := estimable_structure(fit)):
             tables["structure"] = structure
         for step, result in vars(self).items():
@@ -86,7 +90,9 @@ class Analysis(Outcomes, Evaluation):
             "fixed": fixed,
             "path": fit.path,
             "mixing": fit.diagnostics.mixing,
-            "model_probabilities": None if self.selection is None else self.selection.probabilities,
+            "model_probabilities": fit.model_probabilities
+            if self.selection is None
+            else self.selection.probabilities,
             "comparison": self.comparison,
             "dif": self.dif,
         }
@@ -110,7 +116,7 @@ class Analysis(Outcomes, Evaluation):
         report = self.to_html(progress=progress)
         with Progress("Writing the tables", None, progress) as bar:
             tables = self.tables(people)
-            if self.q_validation and len(self.q_validation.pvaf) > folder.MOST_ROWS:
+            if len(tables.get("q_validation_pvaf", ())) > folder.MOST_ROWS:
                 del tables["q_validation_pvaf"]  # the report says so
             return folder.write(Path(path), report, tables, bar)
 
@@ -157,7 +163,7 @@ def analyze(
         "standard_errors": lambda: standard_errors(fit, progress=False),
         "selection": lambda: _select(fit),
         "comparison": lambda: _compare(fit, results["selection"]),
-        "model_fit": lambda: model_fit(fit, progress=False),
+        "model_fit": lambda: model_fit(_if_cheap(fit, "M2", "model_fit"), progress=False),
         "item_fit": lambda: item_fit(fit, progress=False),
         "predictive_check": lambda: predictive_check(fit, seed=seed, progress=False),
         "loo": lambda: _loo(fit),
@@ -178,16 +184,32 @@ def analyze(
     return Analysis(fit, **results, skipped=pd.Series(skipped, dtype=str, name="reason"))
 
 
+def _if_cheap(fit: Fit, purpose: str, function: str, ignoring_hierarchy: bool = False) -> Fit:
+    """For a step that lists the profiles. It is left out where it would outlast all the others."""
+    model = fit.specification
+    is_wide = ignoring_hierarchy and not model.lists_profiles and 2 ** fit.q.shape[1] > FEW_PROFILES
+    if is_cheap_to_list(fit) and not is_wide:
+        return fit
+    if cause := why_not_list(model, fit.require_data(), USUAL_UPDATES):
+        raise InputError(f"{purpose} needs a list of all profiles, and {cause}.")
+    raise InputError(
+        f"{purpose} needs a list of all profiles, which would be slow here. cdmref.{function} runs "
+        "it by itself."
+    )
+
+
 def _validate(fit: Fit) -> QValidation:
     if fit.q.shape[1] == 1:
         raise InputError("With one attribute there is no other q-vector to suggest.")
-    return validate_q(fit, "wald", progress=False)
+    return validate_q(fit, seed=fit.seed, progress=False)
 
 
 def _select(fit: Fit) -> Selection:
     if fit.specification.patterns.n_required.max() == 1:
         raise InputError("Every item requires one attribute, so all item models coincide.")
-    return select_models(fit, seed=fit.seed, progress=False)
+    return select_models(
+        _if_cheap(fit, "Testing the item models", "select_models"), seed=fit.seed, progress=False
+    )
 
 
 def _compare(fit: Fit, selection: Selection | None) -> pd.DataFrame:
@@ -213,7 +235,8 @@ def _accuracy(fit: Fit) -> ClassificationAccuracy:
 def _test_hierarchy(fit: Fit) -> HierarchyTest:
     if not fit.hierarchy:
         raise InputError("No hierarchy was given.")
-    return hierarchy_test(fit, seed=fit.seed, progress=False)
+    checked = _if_cheap(fit, "The test", "hierarchy_test", ignoring_hierarchy=True)
+    return hierarchy_test(checked, seed=fit.seed, progress=False)
 
 
 def _dif(fit: Fit) -> pd.DataFrame:
@@ -227,6 +250,7 @@ def _dif(fit: Fit) -> pd.DataFrame:
         structure=fit.specification.structure,
         fixed=fit.fixed,
         hierarchy=fit.hierarchy,
+        method=None if fit.specification.lists_profiles else fit.estimator.method,
         seed=fit.seed,
         progress=False,
     )

@@ -23,7 +23,7 @@ def central(draws: np.ndarray, level: float = 0.95) -> Floats:
 def draw_traces(panels: list[Axes], fit: Fit, label: str) -> list[tuple[Line2D, str]]:
     """Draw the log-likelihood and the prevalence on which the chains differ most; give the keys."""
     posterior, model = fit.require_draws()[0], fit.specification
-    prevalence = posterior.proportions @ model.profiles.astype(np.float32)
+    prevalence = model.prevalence(posterior.proportions, posterior.structure)
     between, total = prevalence.mean(axis=1).var(axis=0), prevalence.var(axis=(0, 1))
     apart = np.where(fit.coverage.measured, between / np.maximum(total, 1e-30), -1.0)
     group, attribute = np.unravel_index(apart.argmax(), apart.shape)
@@ -31,7 +31,7 @@ def draw_traces(panels: list[Axes], fit: Fit, label: str) -> list[tuple[Line2D, 
     if fit.groups is not None:
         name += f"\nin group {style.short(fit.groups[group], 12)}"
     shown: dict[str, np.ndarray] = {
-        "Log-likelihood": posterior.loglik,
+        _loglik_name(fit).replace(", ", ",\n"): posterior.loglik,
         name: prevalence[..., group, attribute],
     }
     for axes, (quantity, chains) in zip(panels, shown.items(), strict=True):
@@ -66,9 +66,13 @@ def chain_levels(fit: Fit) -> Figure:
     medians = axes.scatter(np.median(logliks, axis=1), rows, 24, "white", zorder=3, ec=look.colour)
     style.label_rows(axes, [f"Chain {row + 1}" for row in rows])
     axes.set_title(f"Chains in one mode overlap. Here {_state(fit)}", fontsize=8, color=style.MUTED)
-    axes.set_xlabel("Log-likelihood")
+    axes.set_xlabel(_loglik_name(fit))
     style.legend_below(figure, [medians, *keys[::-1]], ["Median", "Half of the draws", "95%"])
     return figure
+
+
+def _loglik_name(fit: Fit) -> str:
+    return "Log-likelihood" + ", given the profiles" * (not fit.specification.lists_profiles)
 
 
 def _state(fit: Fit) -> str:

@@ -3,17 +3,22 @@
 import textwrap
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patheffects import AbstractPathEffect, withStroke
 
 from cdmref.data.subsets import only
 from cdmref.errors import InputError, listing, whole_number
+from cdmref.estimation.affording import has_few_profiles
+from cdmref.estimation.attributewise.people import FactorDraws
 from cdmref.estimation.classification import EVEN_ODDS
+from cdmref.estimation.proportions import over_profiles
 from cdmref.estimation.result import Fit
 from cdmref.estimation.summary import share_text, side_by_side
 from cdmref.io.reading import Table
@@ -21,6 +26,7 @@ from cdmref.report.plots import chains, style
 from cdmref.tables import counted
 
 _NOTE_LETTERS = 80
+_ROWS_IN_COLUMN, _MOST_COLUMNS, _COLUMN_WIDTH = 40, 3, 3.5
 _BACKING = {"facecolor": "white", "linewidth": 0, "pad": 0.5}  # keeps lines out of the numbers
 _HALO: list[AbstractPathEffect] = [withStroke(linewidth=2.4, foreground="white")]  # on a dark bar
 
@@ -51,9 +57,9 @@ def class_proportions(fit: Fit, most: int = 32) -> Figure:
         largest = shares.mean(axis="columns").nlargest(most)
         title += f": the {most} largest of {len(shares):,}, together {largest.sum():.0%}"
         shares = shares.loc[largest.index]
-    limits = [] if fit.posterior is None else _limits(fit, estimates, fit.posterior.proportions)
+    limits = [] if (draws := _proportion_draws(fit)) is None else _limits(fit, estimates, draws)
     limits = [each.loc[shares.index] for each in limits]
-    figure, axes = _bars(title, shares, "Share of the population", fit, limits)
+    figure, (axes,) = _bars(title, shares, "Share of the population", fit, limits, most_columns=1)
     axes.set_xlim(0, 1.12 * np.nanmax([shares, *limits]))
     order = ", ".join(map(style.short, fit.q.columns))
     axes.set_title(textwrap.fill(f"Digits: {order}", _NOTE_LETTERS), fontsize=8, color=style.MUTED)
@@ -72,13 +78,12 @@ def prevalence(fit: Fit) -> Figure:
     >>> prevalence(cdmref.fit(*cdmref.example("ecpe"))).get_suptitle()
     'Attribute prevalence'
     """
-    shares, limits = side_by_side(fit, fit.prevalence), []
-    if fit.posterior is not None:
-        draws = fit.posterior.proportions @ fit.specification.profiles.astype(np.float32)
-        limits = _limits(fit, fit.prevalence, draws)
-    figure, axes = _bars("Attribute prevalence", shares, "Share with mastery", fit, limits)
-    axes.set_xlim(0, 1)
-    return figure
+    estimates, limits = fit.prevalence, []
+    if (posterior := fit.posterior) is not None:
+        draws = fit.specification.prevalence(posterior.proportions, posterior.structure)
+        limits = _limits(fit, estimates, draws)
+    shares = side_by_side(fit, estimates)
+    return _bars("Attribute prevalence", shares, "Share with mastery", fit, limits)[0]
 
 
 @style.styled
@@ -115,13 +120,24 @@ def mastery(fit: Fit, person: Hashable, responses: Table | None = None, **readin
     scoring = replace(scoring, data=alone)
     if not (counts := scoring.items_by_attribute[0]).any():
         raise InputError(f"Person {person!r} answered no item, so there is no mastery to show.")
-    figure, axes = _bars(title, scoring.mastery().T, "Probability of mastery")
-    names = zip(fit.q.columns, counts.tolist(), strict=True)
-    axes.set_yticklabels([f"{style.short(name)} ({counted(n, 'item')})" for name, n in names])
-    axes.set_xlim(0, 1)
-    threshold = axes.axvline(EVEN_ODDS, color=style.INK, linestyle="--", linewidth=0.8, zorder=2)
+    figure, panels = _bars(title, scoring.mastery().T, "Probability of mastery")
+    named = zip(fit.q.columns, counts.tolist(), strict=True)
+    names = (f"{style.short(name)} ({counted(n, 'item')})" for name, n in named)
+    for axes in panels:
+        axes.set_yticklabels(list(islice(names, len(axes.get_yticks()))))
+        threshold = axes.axvline(
+            EVEN_ODDS, color=style.INK, linestyle="--", linewidth=0.8, zorder=2
+        )
     style.legend_below(figure, [threshold], ["Above one half, EAP classifies as mastery"])
     return figure
+
+
+def _proportion_draws(fit: Fit) -> np.ndarray | None:
+    """Chain x draw x group x profile, unless there are no draws or the profiles are too many."""
+    model, beliefs = fit.specification, fit.solution.beliefs
+    if isinstance(beliefs, FactorDraws):
+        return over_profiles(model, beliefs).classes[None] if has_few_profiles(model) else None
+    return None if fit.posterior is None else fit.posterior.proportions
 
 
 def _limits(fit: Fit, estimates: pd.Series, draws: np.ndarray) -> list[pd.DataFrame]:
@@ -135,11 +151,28 @@ def _bars(
     meaning: str,
     fit: Fit | None = None,
     limits: Sequence[pd.DataFrame] = (),
-) -> tuple[Figure, Axes]:
+    most_columns: int = _MOST_COLUMNS,
+) -> tuple[Figure, list[Axes]]:
     """A row of bars for each row of the table, with their values, and a legend of any groups."""
-    n_rows, n_series = table.shape
-    figure = style.new_figure(title, 1.35 + style.ROW_HEIGHT * n_rows * (0.3 + 0.9 * n_series))
-    axes, handles = figure.subplots(), []
+    n_rows = -(-len(table) // min(-(-len(table) // _ROWS_IN_COLUMN), most_columns))
+    columns = [slice(first, first + n_rows) for first in range(0, len(table), n_rows)]
+    height = 1.35 + style.ROW_HEIGHT * n_rows * (0.3 + 0.9 * table.shape[1])
+    figure = style.new_figure(title, height, max(style.WIDTH, _COLUMN_WIDTH * len(columns)))
+    panels = list(figure.subplots(1, len(columns), squeeze=False)[0])
+    for axes, rows in zip(panels, columns, strict=True):
+        handles = _draw(axes, table.iloc[rows], [each.iloc[rows] for each in limits])
+        axes.set(xlim=(0, 1), ylim=(n_rows - 0.5, -0.5))
+    meaning += f", with its {chains.INTERVAL}" * bool(limits)
+    panels[(len(panels) - 1) // 2].set_xlabel(meaning)
+    if fit is not None and fit.groups is not None:
+        name = fit.specification.groups.name if isinstance(fit.groups[0], str) else None
+        style.legend_below(figure, handles, table.columns.tolist(), name)
+    return figure, panels
+
+
+def _draw(axes: Axes, table: pd.DataFrame, limits: Sequence[pd.DataFrame]) -> list[Artist]:
+    """Gives a bar of each series."""
+    (n_rows, n_series), handles = table.shape, list[Artist]()
     for series, offset in enumerate(style.side_by_side(n_series)):
         look, values = style.look(series), table.iloc[:, series]
         bars = axes.barh(
@@ -162,8 +195,4 @@ def _bars(
                 label.xy = end, row
         handles.append(bars[0])
     style.label_rows(axes, table.index.tolist())
-    axes.set_xlabel(meaning + f", with its {chains.INTERVAL}" * bool(limits))
-    if fit is not None and fit.groups is not None:
-        name = fit.specification.groups.name if isinstance(fit.groups[0], str) else None
-        style.legend_below(figure, handles, table.columns.tolist(), name)
-    return figure, axes
+    return handles

@@ -54,32 +54,39 @@ def predictive_check(fit: Fit | PredictiveCheck) -> Figure:
     for axes, name, p in zip(
         rows[0], ("Total score", "Item pairs"), (result.score_p, result.pairs_p), strict=True
     ):
-        axes.set_title(f"{name}{overall}: {'none' if np.isnan(p) else p_text(p)}")
+        axes.set_title(f"{name}{overall}: {'not checked' if np.isnan(p) else p_text(p)}")
     style.legend_below(figure, list(keys.values()), list(keys))
     return figure
 
 
-def _scores(axes: Axes, table: pd.DataFrame, is_filled: bool) -> dict[str, Artist]:
+def _scores(axes: Axes, table: pd.DataFrame, is_routed: bool) -> dict[str, Artist]:
     reached = np.flatnonzero(table[["observed", "upper"]].any(axis="columns"))
     table, look = table[: reached[-1] + 1], style.look(0)
-    edges = np.arange(len(table) + 1) - 0.5
-    band = axes.stairs(table["upper"], edges, baseline=table["lower"], fill=True, color=_BAND)
-    mean = axes.stairs(table["replicated"], edges, baseline=None, color=look.colour)
+    edges, keys = np.arange(len(table) + 1) - 0.5, dict[str, Artist]()
+    if table["replicated"].notna().all():
+        band = axes.stairs(table["upper"], edges, baseline=table["lower"], fill=True, color=_BAND)
+        mean = axes.stairs(table["replicated"], edges, baseline=None, color=look.colour)
+        keys = {"Mean of the replicates": mean, "95% of the replicates": band}
     size = float(np.clip(400 / len(table), 2, 14))
     real = axes.scatter(table.index, table["observed"], size, style.INK, zorder=3, clip_on=False)
-    axes.set(xlabel="Items right" + ", with missing answers filled in" * is_filled, ylabel="People")
+    filled = ", with missing answers filled in" * (is_routed and bool(keys))
+    axes.set(xlabel=f"Items right{filled}", ylabel="People")
     axes.set_ylim(0, 1.05 * table.max(axis=None))
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.grid(axis="y")
-    return {"Observed": real, "Mean of the replicates": mean, "95% of the replicates": band}
+    return {"Observed": real, **keys}
 
 
 def _pairs(axes: Axes, table: pd.DataFrame) -> dict[str, Artist]:
+    if table.empty:
+        axes.set_axis_off()
+        axes.text(0, 0.97, "No pair was answered by enough people.", va="top", color=style.MUTED)
+        return {}
     misfits = table[table["adjusted_p"] < _LEVEL]
     others, look = table.drop(misfits.index), style.look(5)
     axes.scatter(others["replicated"], others["observed"], 7, style.INK, alpha=0.45, linewidths=0)
     marks = axes.scatter(misfits["replicated"], misfits["observed"], 18, look.colour, marker="D")
-    centre = table["replicated"].mean() if len(table) else 0.0
+    centre = table["replicated"].mean()
     line = axes.axline((centre, centre), slope=1, color=style.look(0).colour, linewidth=1)
     line.set_zorder(1)
     axes.set(xlabel="Log odds ratio, mean of the replicates", ylabel="Observed log odds ratio")

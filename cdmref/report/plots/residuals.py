@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 from matplotlib.lines import Line2D
 
-from cdmref.arrays import Flags, Floats
+from cdmref.arrays import Flags, Floats, Integers
 from cdmref.errors import InputError, choose
 from cdmref.estimation.result import Fit
 from cdmref.estimation.summary import group_title
@@ -55,9 +55,13 @@ def residuals(fit: Fit | ItemFit, statistic: str = "correlation") -> Figure:
     items = result.items.index.unique("item")
     if len(items) < 2:
         raise InputError("A test of one item has no pairs of items to plot.")
+    if result.pairs.empty:
+        raise InputError("No pair of items was answered together by enough people.")
     groups = result.items.index.unique("group") if result.items.index.nlevels > 1 else [""]
     z = result.pairs[f"{prefix}z"].to_numpy().reshape(len(groups), -1)
     misfits = result.pairs[f"{prefix}adjusted_p"].to_numpy().reshape(z.shape) < _LEVEL
+    pairs = result.pairs.index[: z.shape[1]]
+    ends = np.array([items.get_indexer(pairs.get_level_values(name)) for name in ("item", "other")])
     step = math.ceil((len(items) - 1) / _MOST_CELLS)
     side = float(np.clip(_CELL * len(items), style.WIDTH / 2, _LARGEST_SIDE))
     margin = 0.4 + 0.06 * max(len(style.short(name)) for name in items)
@@ -70,7 +74,7 @@ def residuals(fit: Fit | ItemFit, statistic: str = "correlation") -> Figure:
     all_axes = figure.subplots(len(groups), squeeze=False)[:, 0]
     used = set()
     for axes, group, own_z, own_misfits in zip(all_axes, groups, z, misfits, strict=True):
-        sizes, marked = _cells(own_z, own_misfits, len(items), step)
+        sizes, marked = _cells(own_z, own_misfits, ends, len(items), step)
         image = _triangle(axes, sizes, marked, cell_points)
         _label(axes, items[:-1:step].tolist(), items[1::step].tolist(), cell_points)
         axes.set_title(style.short(group_title(None, group)))
@@ -90,9 +94,11 @@ def residuals(fit: Fit | ItemFit, statistic: str = "correlation") -> Figure:
     return figure
 
 
-def _cells(z: Floats, misfits: Flags, n_items: int, step: int) -> tuple[Floats, dict[str, Flags]]:
+def _cells(
+    z: Floats, misfits: Flags, ends: Integers, n_items: int, step: int
+) -> tuple[Floats, dict[str, Flags]]:
     """The largest size of z in each cell of ``step`` x ``step`` pairs, and each mark's cells."""
-    first, second = np.triu_indices(n_items, 1)
+    first, second = ends
     side = math.ceil((n_items - 1) / step)
     cells, sizes = (second - 1) // step * side + first // step, np.full(side**2, np.nan)
     np.fmax.at(sizes, cells, np.abs(z))
