@@ -185,10 +185,7 @@ def predictive_check(
 def _replicates(
     fit: Fit, judge: Judge, draws: int, routed: bool | None, rng: np.random.Generator
 ) -> Replicates:
-    if judge.posterior is None:
-        beliefs = estimates_of(fit)
-    else:
-        beliefs = judge.posterior.thinned(draws)
+    beliefs = estimates_of(fit) if judge.posterior is None else judge.posterior.thinned(draws)
     if isinstance(beliefs, FactorDraws):
         return UnlistedReplicates(fit, judge.model or fit.specification, beliefs, routed, rng)
     return ListedReplicates(fit, [beliefs] if isinstance(beliefs, Tables) else beliefs, routed, rng)

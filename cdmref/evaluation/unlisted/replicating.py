@@ -25,8 +25,8 @@ from cdmref.parallel import stop_if_cancelled
 
 _LEAST_VARIANCE = 5.0  # of a count whose z is taken to be normal
 _ROUTED = (
-    "The items that people met go with their answers, as under adaptive routing. The check of pairs "
-    "allows for that, but the total score cannot be checked."
+    "The items that people met go with their answers, as under adaptive routing. The check of "
+    "pairs allows for that, but the total score cannot be checked."
 )
 
 

@@ -38,6 +38,9 @@ _LONG = 40  # rows; a longer table is folded
 _MOST_PATTERNS, _WEAKEST_ITEMS = 400, 36  # in the figure of the items
 _LONGEST_SPELT = 16  # attributes; a longer string of digits cannot be read
 _SMALLEST_P = 0.001
+_DEPENDENCE = (
+    "Items that go together more than expected may share a stimulus or an unlisted attribute."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -209,11 +212,7 @@ def _item_fit(result: ItemFit, analysis: Outcomes) -> _Blocks:
     if result.note:
         yield _Block(result.note)
     if len(result.pairs) or not result.note:
-        yield _figure(
-            "Items that go together more than expected may share a stimulus or an unlisted attribute.",
-            residuals,
-            result,
-        )
+        yield _figure(_DEPENDENCE, residuals, result)
     worst = worst_pairs(result, _MOST_PAIRS)
     if len(worst):
         yield _table(
