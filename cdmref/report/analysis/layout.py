@@ -17,6 +17,7 @@ from cdmref.evaluation.accuracy import ClassificationAccuracy
 from cdmref.evaluation.hierarchy import HierarchyTest
 from cdmref.evaluation.identifiability import QCheck
 from cdmref.evaluation.item_fit import ItemFit, worst_pairs
+from cdmref.evaluation.judging import is_cheap_to_list
 from cdmref.evaluation.model_fit import ModelFit
 from cdmref.evaluation.q_validation import QValidation
 from cdmref.inference.cross_validation import Loo
@@ -293,7 +294,7 @@ def _selection(result: Selection | None, analysis: Outcomes) -> _Blocks:
     if result is None:
         probabilities = analysis.fit.model_probabilities
         assert probabilities is not None
-        yield _Block(f"No item is tested, and nothing is refitted. {analysis.skipped['selection']}")
+        yield _Block(analysis.skipped["selection"])
         yield _table("Each item's posterior probability of each model.", probabilities, folded=True)
         return
     p = result.tests["p"].unstack().add_prefix("p ")
@@ -303,8 +304,10 @@ def _selection(result: Selection | None, analysis: Outcomes) -> _Blocks:
     yield _table(
         f"Each item's posterior probability of each model. The rest of this report {use}.",
         choices if result.probabilities is None else choices.join(result.probabilities),
+        folded=len(choices) > _LONG,
     )
-    yield _table("The test of each reduced model against the saturated one", p, folded=True)
+    if p.notna().any(axis=None) or is_cheap_to_list(analysis.fit):
+        yield _table("The test of each reduced model against the saturated one", p, folded=True)
     if (comparison := analysis.comparison) is not None:
         caption = "Both sets of models, each with its method."
         if "elpd" in comparison:

@@ -207,14 +207,18 @@ def _validate(fit: Fit) -> QValidation:
 def _select(fit: Fit) -> Selection:
     if fit.specification.patterns.n_required.max() == 1:
         raise InputError("Every item requires one attribute, so all item models coincide.")
-    return select_models(
-        _if_cheap(fit, "Testing the item models", "select_models"), seed=fit.seed, progress=False
-    )
+    if fit.model_probabilities is not None and not is_cheap_to_list(fit):
+        raise InputError(
+            "Tests of the item models need a list of all profiles, so the fit's own probabilities "
+            "are given. cdmref.select_models fits the most probable models."
+        )
+    return select_models(fit, seed=fit.seed, progress=False)
 
 
 def _compare(fit: Fit, selection: Selection | None) -> pd.DataFrame:
     if selection is None:
         raise InputError("No item models were selected.")
+    fit = _if_cheap(fit, "The comparison", "compare")
     table = compare(fitted=fit, selected=selection.fit, progress=False)
     # The models were chosen on these data, so their likelihood ratio would not be a test.
     return table.filter(["method", "loglik", "n_parameters", "aic", "bic", "elpd"])
