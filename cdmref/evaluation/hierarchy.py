@@ -13,10 +13,11 @@ import pandas as pd
 
 from cdmref.data.responses import Responses
 from cdmref.errors import InputError, whole_number
-from cdmref.estimation.affording import USUAL_UPDATES, require_list
+from cdmref.estimation.affording import passes_of_a_start, require_list
 from cdmref.estimation.coverage import Coverage
 from cdmref.estimation.fitter import Fitter, each_run
 from cdmref.estimation.listed import listed
+from cdmref.estimation.methods import METHODS
 from cdmref.estimation.result import Fit
 from cdmref.estimation.solution import Solution, Start
 from cdmref.estimation.starts import fixed_start
@@ -125,7 +126,7 @@ def hierarchy_test(
     check_size(data)
     if not narrow.lists_profiles:
         free = specify(narrow.q, narrow.item_models, groups=narrow.groups)
-        passes = 2 * USUAL_UPDATES * min(replications, _ENOUGH_AS_LARGE)
+        passes = 2 * passes_of_a_start(free, METHODS["EMM"]) * min(replications, _ENOUGH_AS_LARGE)
         require_list(free, "The hierarchy test", _INSTEAD, data, passes)
         narrow = (fit := listed(fit, "The hierarchy test", _INSTEAD)).specification
     wide = _without_hierarchy(narrow)

@@ -11,7 +11,7 @@ from cdmref.data.qmatrix import QMatrix
 from cdmref.data.responses import Responses
 from cdmref.errors import InputError
 from cdmref.estimation import fitting
-from cdmref.estimation.affording import USUAL_UPDATES, why_not_list
+from cdmref.estimation.affording import why_not_list
 from cdmref.estimation.cautions import without_fit_warnings
 from cdmref.estimation.given import from_parameters
 from cdmref.estimation.result import Fit
@@ -190,7 +190,7 @@ def _if_cheap(fit: Fit, purpose: str, function: str, ignoring_hierarchy: bool = 
     is_wide = ignoring_hierarchy and not model.lists_profiles and 2 ** fit.q.shape[1] > FEW_PROFILES
     if is_cheap_to_list(fit) and not is_wide:
         return fit
-    if cause := why_not_list(model, fit.require_data(), USUAL_UPDATES):
+    if cause := why_not_list(model):
         raise InputError(f"{purpose} needs a list of all profiles, and {cause}.")
     raise InputError(
         f"{purpose} needs a list of all profiles, which would be slow here. cdmref.{function} runs "
