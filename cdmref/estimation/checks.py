@@ -15,7 +15,6 @@ from cdmref.arrays import Flags, Floats, Integers
 from cdmref.data.responses import Responses
 from cdmref.estimation.affording import require_list, why_not_list
 from cdmref.estimation.attributewise.listing import with_listed_profiles
-from cdmref.estimation.attributewise.people import FactorDraws
 from cdmref.estimation.classification import RULES
 from cdmref.estimation.coverage import Coverage
 from cdmref.estimation.dependence import dependent_pairs
@@ -291,9 +290,7 @@ class Checks:
     def _discrimination(self) -> Discrimination | None:
         if self._solution.posterior is None or self._data is None:
             return None
-        draws = self._solution.beliefs
-        by = draws if isinstance(draws, FactorDraws) else self._solution.tables
-        return discrimination(self._model, by, self._data)
+        return discrimination(self._model, self._solution.params, self._data)
 
     @cached_property
     def _right(self) -> Floats:

@@ -15,11 +15,12 @@ from cdmref.estimation.attributewise.people import FactorDraws, Inferred, infer
 from cdmref.estimation.classification import posteriors
 from cdmref.estimation.coverage import items_by_attribute
 from cdmref.model.model import Model
-from cdmref.model.tables import Tables
+from cdmref.model.tables import Params, Tables
 
 REVERSED_Z = -2.33  # one item in a hundred that measures nothing falls below it
 LEAST_RELIABILITY = 0.35  # a single item whose guess and slip are 0.2 gives 0.36
 _NO_VARIANCE = 1e-9
+_SWEEPS = 256  # for each person, where the profiles are not listed
 
 
 class Discrimination(NamedTuple):
@@ -39,12 +40,16 @@ class Discrimination(NamedTuple):
     reliability: Floats
 
 
-def discrimination(model: Model, beliefs: Tables | FactorDraws, data: Responses) -> Discrimination:
-    """One pass over the people."""
+def discrimination(model: Model, params: Params, data: Responses) -> Discrimination:
+    """One pass over the people, at one point.
+
+    Over the draws, leaving an answer out would also move its item away from it, and a weak item
+    would look reversed.
+    """
     of_items, of_attributes = (
-        _sums_by_answer(model, infer(model, beliefs, data), data)
-        if isinstance(beliefs, FactorDraws)
-        else _sums_over_profiles(model, beliefs, data)
+        _sums_over_profiles(model, params.tables, data)
+        if model.lists_profiles
+        else _sums_by_answer(model, infer(model, FactorDraws.at(params), data, _SWEEPS), data)
     )
     n, x, y, xy, yy, squares = of_items
     spreads = _centred(x, x, x, n) * _centred(yy, y, y, n)

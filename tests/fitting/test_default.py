@@ -128,7 +128,7 @@ def test_the_sign_of_a_miskeyed_item_is_a_correlation_with_the_other_answers(
     responses, q, log_joint
 ):
     fit = cdm.fit(responses, q, method="BMM", starts=1)
-    found = discrimination(fit.specification, fit.params.tables, fit.data)
+    found = discrimination(fit.specification, fit.params, fit.data)
     with_right, without = (
         np.exp(log_joint(fit.parameters, responses.assign(i9=answer), q)).sum(axis=1)
         for answer in (1, np.nan)
@@ -166,9 +166,10 @@ def test_the_mode_is_taken_only_of_many_people_and_the_summary_says_so(responses
         assert warned(responses[:500], q, max_iter=10, **options)[0].method == "Gibbs"
 
 
-def test_a_model_too_large_to_sample_gets_the_mode_and_a_warning():
+def test_a_saturated_model_too_large_to_sample_gets_the_mode_and_a_warning():
     q = np.eye(14)
-    fit, message = warned(cdm.simulate(q, 20).responses, q, method=None, starts=1, max_iter=2)
+    options = {"method": None, "structure": "saturated", "starts": 1, "max_iter": 2}
+    fit, message = warned(cdm.simulate(q, 20).responses, q, **options)
     assert fit.method == "BMM"
     assert "too large to sample" in message
     assert "Not sampled the model is too large" in flat(fit)

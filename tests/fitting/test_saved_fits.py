@@ -1,6 +1,7 @@
 """Saved fits of every version open whole, and never in another order.
 
-The files in ``saved`` were written by cdmref 0.2.0, from the data below.
+The files in ``saved`` were written from the data below: version 1 by cdmref 0.2.0, and version 3
+by commit 6c5b280, which also gave the figures that it is held to.
 """
 
 import json
@@ -56,6 +57,15 @@ def test_version_one_opens_whole(name, answers, tmp_path):
     for key in set(record) - {"format_version", "cdmref_version", "groups", "aic", "bic"}:
         assert again[key] == record[key], key
     assert (again["aic"], again["bic"]) == pytest.approx((record["aic"], record["bic"]))
+
+
+def test_version_three_opens_with_its_draws(answers, tmp_path):
+    fit = cdm.load(SAVED / "gibbs-v3.json", answers)
+    assert repr(fit).endswith("loglik = -1842.19, 38 draws, R-hat 2.520, not converged>")
+    np.testing.assert_allclose(fit.mastery().iloc[0], [0.92456301, 0.86470729, 0.65455505])
+    np.testing.assert_allclose(fit.prevalence, [0.64953232, 0.68143477, 0.69378256])
+    again = cdm.load(rewritten(fit.to_json(), tmp_path), answers)
+    assert again.draws.equals(fit.draws)
 
 
 def test_version_one_keeps_its_options():

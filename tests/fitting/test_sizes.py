@@ -146,10 +146,10 @@ with open("huge.csv", "wb") as file:
     file.truncate(50_000_000_000)
 wide = np.vstack([np.eye(11), np.ones(11)])
 for responses, q, options in [
-    (np.eye(40), np.eye(40), {}),
-    (np.eye(200), np.resize(np.eye(20), (200, 20)), {}),
+    (np.eye(40), np.eye(40), {"method": "EM"}),
+    (np.eye(200), np.resize(np.eye(20), (200, 20)), {"method": "EM"}),
     (np.eye(12), wide, {}),
-    (np.eye(3000, 15), np.eye(15), {"groups": np.arange(3000)}),
+    (np.eye(3000, 15), np.eye(15), {"groups": np.arange(3000), "method": "EM"}),
     (np.eye(20), np.eye(20), {"structure": "loglinear"}),
     ("huge.csv", np.eye(3), {}),
 ]:
