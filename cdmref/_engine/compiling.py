@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, cast
 
 import numba
+from llvmlite.binding import Linkage
 from numba.core.caching import FunctionCache, IndexDataCacheFile
 from numba.core.compiler import Compiler
 from numba.core.compiler_lock import global_compiler_lock
@@ -93,7 +94,7 @@ def kernel[F: Callable[..., Any]](function: F) -> F:
     # Numba files its cache under this name and watches only the function's own file, so a
     # change to a callee elsewhere would otherwise go unnoticed.
     function.__qualname__ += f"_{_source_digest(Path(inspect.getfile(function)).parent)}"
-    dispatcher = numba.njit(**_OPTIONS)(function)
+    dispatcher = numba.njit(pipeline_class=_KernelCompiler, **_OPTIONS)(function)
     if not numba.config.DISABLE_JIT:
         dispatcher._cache = _Cache(function)
         dispatcher.compile = partial(_load_or_compile, dispatcher, dispatcher.compile)
@@ -135,6 +136,28 @@ def _lock(folder: str, process: int) -> Any:
     from filelock import FileLock
 
     return FileLock(Path(folder, "compiling.lock"))
+
+
+class _KernelCompiler(Compiler):
+    """Gives a kernel its own copies of its subroutines.
+
+    The process that compiled them would else call the ones that were never optimised.
+    """
+
+    def define_pipelines(self) -> Any:
+        library = self.state.targetctx.codegen().create_library("kernel")
+        library.enable_object_caching()
+        optimise = library._optimize_final_module
+
+        def optimise_privately() -> None:
+            for function in library._final_module.functions:
+                if function.linkage == Linkage.linkonce_odr:
+                    function.linkage = Linkage.internal
+            optimise()
+
+        library._optimize_final_module = optimise_privately
+        self.state.library = library
+        return super().define_pipelines()
 
 
 class _SubroutineCompiler(Compiler):
