@@ -4,7 +4,7 @@ from numbers import Integral
 
 from cdmref.data.responses import Responses
 from cdmref.errors import InputError
-from cdmref.estimation.attributewise.listing import MOST_PROFILES
+from cdmref.estimation.attributewise.listing import has_few_profiles as has_few_profiles
 from cdmref.estimation.gibbs import Gibbs
 from cdmref.estimation.method import Method
 from cdmref.model.model import MAX_ITEMS_TIMES_PROFILES, Model
@@ -22,11 +22,6 @@ _FOR_AN_ANALYSIS, _FOR_A_FIT = 20 * 60, 2 * 3600  # seconds
 WITHOUT_LISTING = (
     "Mastery, prevalence, their accuracy and intervals, and the predictive checks need no list."
 )
-
-
-def has_few_profiles(model: Model) -> bool:
-    """Whether there is room for draws of the proportions."""
-    return len(model.groups) * model.attributes.n_profiles <= MOST_PROFILES
 
 
 def seconds_to_list(model: Model, data: Responses, passes: float) -> float:

@@ -6,11 +6,12 @@ import numpy as np
 
 from cdmref.arrays import Floats
 from cdmref.estimation.affording import has_few_profiles
+from cdmref.estimation.attributewise.chain import factors_of
 from cdmref.estimation.attributewise.listing import proportions_of
 from cdmref.estimation.attributewise.people import FactorDraws
 from cdmref.estimation.classification import Mixture
 from cdmref.model.model import Model
-from cdmref.model.tables import Tables
+from cdmref.model.tables import PROPORTION_FLOOR, Tables
 from cdmref.parallel import one_blas_thread, stop_if_cancelled
 
 _SCORING_DRAWS = 100
@@ -21,10 +22,10 @@ _beliefs: WeakKeyDictionary[FactorDraws, Mixture | Tables] = WeakKeyDictionary()
 @one_blas_thread()
 def proportions_by_draw(model: Model, structure: np.ndarray) -> Floats:
     """From any leading axes x group x parameter. The last axis becomes the profiles."""
-    found = []
-    for draw in structure.reshape(-1, 1, *structure.shape[-2:]):
+    found, of_row = [], factors_of(model).rough_proportions
+    for row in structure.reshape(-1, structure.shape[-1]).astype(float):
         stop_if_cancelled()
-        found.append(proportions_of(model, draw))
+        found.append(of_row(model.attributes, row).clip(PROPORTION_FLOOR))
     return np.reshape(found, (*structure.shape[:-1], -1))
 
 

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
+from itertools import permutations
 
 import numpy as np
 
@@ -49,10 +51,14 @@ class Attributes:
             needs[attribute, prerequisite] = True
         return needs
 
+    @cached_property
+    def _pairs(self) -> frozenset[tuple[int, int]]:
+        return frozenset(self.prerequisites)
+
     def among(self, positions: Sequence[int]) -> "Attributes":
         """Some of the attributes. Their profiles are the reduced patterns of an item on them."""
         place = {attribute: index for index, attribute in enumerate(positions)}
-        pairs = (pair for pair in self.prerequisites if set(pair) <= place.keys())
+        pairs = sorted(self._pairs.intersection(permutations(positions, 2)))
         return Attributes(
             tuple(self.names[attribute] for attribute in positions),
             tuple(self.levels[attribute] for attribute in positions),

@@ -85,7 +85,7 @@ class AttributewiseChain(AnyChain):
             rows,
             blocks,
             people,
-            slopes.new_slopes(parameters, np.tile(population, (n_groups, 1, 1))),
+            slopes.new_slopes(parameters, np.array([population] * n_groups, order="C")),
             new_stream(seed),
             np.zeros(1, np.int64),
             np.empty((2, len(right))),

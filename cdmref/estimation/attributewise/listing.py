@@ -29,6 +29,11 @@ def proportions_of(model: Model, draws: np.ndarray) -> Floats:
     return np.maximum(found, PROPORTION_FLOOR)
 
 
+def has_few_profiles(model: Model) -> bool:
+    """Whether there is room for draws of the proportions."""
+    return len(model.groups) * model.attributes.n_profiles <= MOST_PROFILES
+
+
 def would_fill_a_sparse_table(data: Responses) -> bool:
     """Listing needs a cell for each person and item, however few were answered."""
     return len(data.items) * len(data.weights) > _MOST_CELLS and data.share_missing > _SPARSE
@@ -36,8 +41,7 @@ def would_fill_a_sparse_table(data: Responses) -> bool:
 
 def is_quick_to_list(model: Model, data: Responses) -> bool:
     """Whether a pass over all people and profiles costs less than a run of the sampler."""
-    are_few = len(model.groups) * model.attributes.n_profiles <= MOST_PROFILES
-    return are_few and not would_fill_a_sparse_table(data)
+    return has_few_profiles(model) and not would_fill_a_sparse_table(data)
 
 
 def log_likelihood(model: Model, params: Params, data: Responses) -> tuple[float, float]:

@@ -77,16 +77,20 @@ class Inferred(NamedTuple):
         return np.unpackbits(self.packed[draw], axis=1, count=self.mastery.shape[1])
 
 
-def infer(model: Model, draws: FactorDraws, data: Responses, sweeps: int = SWEEPS) -> Inferred:
-    """With fewer ``sweeps`` the result is rougher, and is not remembered."""
-    if sweeps == SWEEPS and (found := draws._found.get(data)) is not None:
+def infer(
+    model: Model, draws: FactorDraws, data: Responses, sweeps: int = SWEEPS, seed: int | None = None
+) -> Inferred:
+    """With fewer ``sweeps`` the result is rougher. With a ``seed``, equal patterns draw apart."""
+    is_usual = sweeps == SWEEPS and seed is None
+    if is_usual and (found := draws._found.get(data)) is not None:
         return found
     n_steps = min(max(len(draws.items), _MOST_PROFILE_DRAWS), max(sweeps // 4, 1))
     steps = np.arange(n_steps) * len(draws.items) // n_steps
     # A person keeps their abilities from one draw to the next, so the axes must agree.
     rows = model.structure.identified(draws.structure.reshape(-1, draws.structure.shape[2]))
     aligned = FactorDraws(draws.items, rows.reshape(draws.structure.shape))
-    parts = _in_parts(model, data, lambda part: part.infer(aligned, steps, sweeps // n_steps or 1))
+    each = max(sweeps // n_steps, 1)
+    parts = _in_parts(model, data, lambda part: part.infer(aligned, steps, each), seed)
     sizes = np.add.reduceat(np.append(data.weights, 0.0), data.group_starts[:-1])
     sizes *= np.diff(data.group_starts) > 0
     # The parts' answers are each in the order of the items.
@@ -98,7 +102,7 @@ def infer(model: Model, draws: FactorDraws, data: Responses, sweeps: int = SWEEP
         read_only(np.concatenate(left_out)[order]),
         read_only(np.concatenate(packed, axis=1)),
     )
-    if sweeps == SWEEPS:
+    if is_usual:
         draws._found[data] = found
     return found
 
@@ -117,7 +121,7 @@ def annealed_log_likelihoods(
 
 
 def _in_parts[R](
-    model: Model, data: Responses, work: Callable[["_Part"], R]
+    model: Model, data: Responses, work: Callable[["_Part"], R], seed: int | None = None
 ) -> list[tuple[Integers, R]]:
     """For each stretch of the patterns: its answers' items, and what ``work`` makes of it."""
     n, rows = len(data.weights), rows_of(model)
@@ -127,7 +131,7 @@ def _in_parts[R](
         some = (
             data if n <= size else only(data, np.arange(first, min(first + size, n)), data.weights)
         )
-        part = _Part(model, some, rows)
+        part = _Part(model, some, rows, None if seed is None else [seed, first])
         return part.items, work(part)
 
     with Threads() as threads:
@@ -137,12 +141,16 @@ def _in_parts[R](
 class _Part:
     """The chains of some response patterns."""
 
-    def __init__(self, model: Model, data: Responses, rows: layout.Rows) -> None:
+    def __init__(
+        self, model: Model, data: Responses, rows: layout.Rows, seed: list[int] | None
+    ) -> None:
         self._model, self._data, self._rows = model, data, rows
         copies = np.ones(len(data.weights), np.int64)
         answers = Columns.of(model).answers(data, copies, data.weights, model.q.values)
         words = np.random.SFC64(0).random_raw((len(data.items), 2))
         keys = np.zeros(len(copies), np.uint64)
+        if seed is not None:
+            keys = np.random.SFC64(seed).random_raw(len(copies))
         np.add.at(keys, answers.people, words[self.items, answers.codes])
         self._answers = answers._replace(keys=keys)
         n_roles = model.structure_start.shape[1] // len(model.attributes)

@@ -9,6 +9,7 @@ import numpy as np
 from cdmref.arrays import Codes, Flags, Floats
 from cdmref.errors import InputError, whole_number
 from cdmref.model.attributes import Attributes
+from cdmref.model.profiles import bit_numbers
 from cdmref.model.structures.base import Structure
 
 MOST_FACTORS = 16
@@ -17,6 +18,7 @@ _NAMES = {0: "independent", 1: "higher-order"}
 _GRID = np.linspace(-5.0, 5.0, 41)  # an even grid suits steep logistic curves
 _NODES, _NODES_OF_A_DRAW = 4096, 512
 _ALIGNMENTS = 2
+_CELLS_AT_ONCE = 2**22
 
 
 @dataclass(frozen=True)
@@ -127,21 +129,16 @@ class Factors(Structure):
 
     def mean_proportions(self, attributes: Attributes, parameters: Floats) -> Floats:
         """The same over the rows of row x parameter, among which the points are dealt out."""
-        rows, profiles = self._by_role(parameters), attributes.profiles
+        rows = self._by_role(parameters)
         count = 2 ** math.ceil(math.log2(max(_NODES / len(rows), 1)))
         nodes = _nodes(self.n_abilities, count * 2 ** math.ceil(math.log2(len(rows))))
         logits = np.concatenate(nodes.reshape(-1, count, nodes.shape[1])[: len(rows)] @ rows)
-        if attributes.prerequisites:
-            able = (1 - profiles.astype(float)) @ attributes.needs.T == 0
-            parts = np.array_split(logits, -(-len(logits) * len(profiles) // 2**22))
-            return sum(_chances(each, profiles, able).sum(axis=0) for each in parts) / len(logits)
-        # Given the abilities, the two halves of a profile are independent.
-        half, places, chances = len(attributes) // 2, [], []
-        for some in slice(half), slice(half, None):
-            distinct, place = np.unique(profiles[:, some], axis=0, return_inverse=True)
-            places.append(place)
-            chances.append(_chances(logits[:, some], distinct, np.ones(distinct.shape, bool)))
-        return (chances[0].T @ chances[1])[*places] / len(logits)
+        return _integrated(attributes, logits)
+
+    def rough_proportions(self, attributes: Attributes, parameters: Floats) -> Floats:
+        """As ``proportions`` on fewer points, for each of many draws."""
+        (row,) = self._by_role(parameters[None])
+        return _integrated(attributes, _nodes(self.n_abilities, _NODES_OF_A_DRAW) @ row)
 
     def draw(
         self, attributes: Attributes, parameters: Floats, n: int, rng: np.random.Generator
@@ -161,6 +158,26 @@ class Factors(Structure):
 
 def _logistic(logits: Floats) -> Floats:
     return (1 + np.tanh(logits / 2)) / 2
+
+
+def _integrated(attributes: Attributes, logits: Floats) -> Floats:
+    """By profile: its mean chance over point x attribute."""
+    if attributes.prerequisites:
+        profiles = attributes.profiles
+        able = (1 - profiles.astype(float)) @ attributes.needs.T == 0
+        parts = np.array_split(logits, -(-len(logits) * len(profiles) // _CELLS_AT_ONCE))
+        return sum(_chances(each, profiles, able).sum(axis=0) for each in parts) / len(logits)
+    # Given the abilities, the two halves of a profile are independent.
+    first, second = (_all_chances(each) for each in np.array_split(logits, 2, axis=1))
+    return (second @ first.T).ravel()[bit_numbers(attributes.profiles)] / len(logits)
+
+
+def _all_chances(logits: Floats) -> Floats:
+    """Profile x point, with the profiles in the order of their bit numbers."""
+    chances = np.ones((1, len(logits)))
+    for logit in logits.T:
+        chances = np.vstack([chances / (1 + np.exp(logit)), chances / (1 + np.exp(-logit))])
+    return chances
 
 
 def _chances(logits: Floats, profiles: Codes, able: Flags) -> Floats:
