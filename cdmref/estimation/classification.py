@@ -160,6 +160,7 @@ def _modal(model: Model, tables: Beliefs, data: Responses) -> tuple[Codes, Flags
 
 
 def _likeliest(model: Model, tables: Beliefs, data: Responses) -> tuple[Codes, Flags]:
+    assert not isinstance(tables, FactorDraws)
     flat = np.full(tables.classes.shape, 1 / len(model.profiles))
     return _modal(model, replace(tables, classes=flat), data)
 

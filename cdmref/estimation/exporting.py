@@ -31,7 +31,7 @@ def for_arviz(posterior: Posterior, sampled: SampledModel, data: Responses | Non
         if len(model.groups) * model.attributes.n_profiles > _MOST_PROFILES or why_not_list(model):
             return tree
         shares = proportions_by_draw(model, posterior.structure)
-        axes = (*tree["posterior"]["prevalence"].dims[:-1], "profile")
+        axes = "chain", "draw", *["group"] * bool(model.groups.labels), "profile"
         tree["posterior"] = (
             tree["posterior"]
             .to_dataset()

@@ -57,10 +57,10 @@ def _under(
         stop_if_cancelled()
         chosen = patterns[first : first + at_once]
         codes, starts = data.coded.columns(chosen).array, chosen.searchsorted(data.group_starts)
-        answers, tiled, *scratch = laid_out(arrays, data, codes, starts)
+        answers, tiled, table, carried, joint = laid_out(arrays, data, codes, starts)
         result = np.empty((len(chosen), len(right)))
         while not fill_log_likelihoods(
-            arrays, answers, tiled, right, proportions, buffer, *scratch, result
+            arrays, answers, tiled, right, proportions, buffer, table, carried, joint, result
         ):
             pass
         yield result

@@ -99,8 +99,11 @@ def _decoded(name: str, stored: Mapping[str, Any], shape: list[int]) -> np.ndarr
 
 
 def _unpacked(name: str, packed: bytes, shape: list[int], kind: np.dtype) -> bytes:
+    unpacker = zlib.decompressobj()
     try:  # no more is inflated than the shape holds
-        planes = zlib.decompressobj().decompress(packed, math.prod(shape) * kind.itemsize + 1)
+        planes = unpacker.decompress(packed, math.prod(shape) * kind.itemsize + 1)
     except (zlib.error, OverflowError) as error:
         raise ValueError(f"the draws of {name} cannot be unpacked") from error
+    if not unpacker.eof:
+        raise ValueError(f"the draws of {name} do not end where they should")
     return np.frombuffer(planes, np.uint8).reshape(kind.itemsize, *shape[::-1]).T.tobytes()

@@ -7,7 +7,7 @@ import pytest
 from scipy import special
 
 import cdmref
-from cdmref.estimation import pointwise
+from cdmref.estimation import exporting, pointwise
 from cdmref.inference import pooling, products
 from cdmref.inference.refitting import maximum_likelihood, posterior_mode
 
@@ -209,11 +209,11 @@ def test_log_likelihoods_do_not_underflow():
 
 def test_a_large_table_is_thinned_or_left_out(fit, monkeypatch):
     whole = fit.draws.log_likelihood["responses"]
-    monkeypatch.setattr(pointwise, "_MOST_CELLS", 400 * N)
+    monkeypatch.setattr(exporting, "_MOST_CELLS", 400 * N)
     thinned = fit.draws.log_likelihood["responses"]
     assert thinned.size <= 400 * N < whole.size
     assert thinned.equals(whole.sel(draw=thinned["draw"]))
-    monkeypatch.setattr(pointwise, "_MOST_CELLS", 399 * N)
+    monkeypatch.setattr(exporting, "_MOST_CELLS", 399 * N)
     assert "log_likelihood" not in fit.draws
 
 
