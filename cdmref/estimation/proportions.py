@@ -14,7 +14,7 @@ from cdmref.model.model import Model
 from cdmref.model.tables import PROPORTION_FLOOR, Tables
 from cdmref.parallel import one_blas_thread, stop_if_cancelled
 
-_SCORING_DRAWS = 100
+_SCORING_DRAWS = 200
 
 _beliefs: WeakKeyDictionary[FactorDraws, Mixture | Tables] = WeakKeyDictionary()
 

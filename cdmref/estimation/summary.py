@@ -6,6 +6,7 @@ import pandas as pd
 from cdmref.errors import listing
 from cdmref.estimation.classification import EVEN_ODDS
 from cdmref.estimation.estimates import Estimates
+from cdmref.estimation.gibbs import Gibbs
 from cdmref.estimation.sampling import why_not_sample
 from cdmref.estimation.scoring import Scoring
 from cdmref.model.bayes import STRUCTURE_SD
@@ -129,6 +130,11 @@ def facts(fit: Estimates) -> dict[str, str]:
     if fit.specification.structure != SATURATED or fit.hierarchy:
         facts["Structure"] = _structure(fit)
     facts |= _priors(fit)
+    if isinstance(goals := fit.estimator.method, Gibbs) and not _has_usual_goals(goals):
+        facts["Goals"] = (
+            f"R-hat {goals.r_hat:g} and effective size {goals.effective_size:,}, in place of the "
+            f"usual {Gibbs.r_hat:g} and {Gibbs.effective_size}"
+        )
     if (probabilities := fit.model_probabilities) is not None:
         shares = probabilities.mean().sort_values(ascending=False, kind="stable")
         listed = ", ".join(f"{name} {share:.0%}" for name, share in shares.items())
@@ -151,6 +157,10 @@ def facts(fit: Estimates) -> dict[str, str]:
         facts[name[0].upper() + name[1:]] = f"{fit.objective:.2f}"
     facts["Parameters"] = f"{fit.n_parameters:,}; AIC {fit.aic:.2f}, BIC {fit.bic:.2f}{at_means}"
     return facts
+
+
+def _has_usual_goals(method: Gibbs) -> bool:
+    return (method.r_hat, method.effective_size) == (Gibbs.r_hat, Gibbs.effective_size)
 
 
 def _structure(fit: Estimates) -> str:

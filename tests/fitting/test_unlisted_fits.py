@@ -133,6 +133,7 @@ def test_a_log_is_summed_up_briefly_and_stays_sparse(many, log):
     assert len(many.summary().splitlines()) < 80
     assert f"with a Monte Carlo error of {many.loglik_error:.2f}" in summary
     assert "The 10 items of 210 with the least gain" in summary
+    assert "Goals R-hat 1.5 and effective size 20, in place of the usual 1.01 and 400" in summary
     assert "Monte Carlo error" in repr(many)
     assert many.log_likelihood().sum() == pytest.approx(many.loglik)
     for of in "probabilities", "effects", "prevalence", "structure":
