@@ -39,8 +39,6 @@ class QPosterior:
         By stretch.
     required
         Draw x item x place, as in ``QDraws``.
-    n_strayed
-        How often a chain was started again, as its attributes had changed places.
     n
         The number of people whose answers were used.
     """
@@ -48,7 +46,6 @@ class QPosterior:
     stretches: np.ndarray
     chain: Integers
     required: np.ndarray
-    n_strayed: int
     n: int
 
     @cached_property
@@ -89,7 +86,7 @@ def sample_q(model: Model, data: Responses, seed: int, bar: Progress) -> QPoster
     sampler = QSampler(data, QPrior.around(q), model.attributes, model.groups)
     chains = sampler.chains([q] * _CHAINS, seed)
     affordable = int(_BUDGET / (sampler.cost * _CHAINS * _DRAWS * _THINNING))
-    stretches, numbers, draws, n_strayed = [], [], [], 0
+    stretches, numbers, draws = [], [], []
     with Threads() as threads:
         list(threads.map(lambda chain: chain.warm_up(_WARM_UP), chains))
         for count in range(1, max(min(affordable, _MOST_STRETCHES), _FEWEST_STRETCHES) + 1):
@@ -98,9 +95,9 @@ def sample_q(model: Model, data: Responses, seed: int, bar: Progress) -> QPoster
             kept = _keep_in_place(chains, [displaced(each, q).any() for each in shares])
             stretches += [shares[each] for each in kept]
             draws += [drawn[each].required for each in kept]
-            numbers, n_strayed = numbers + kept, n_strayed + _CHAINS - len(kept)
+            numbers += kept
             found = QPosterior(
-                np.array(stretches), np.array(numbers), np.concatenate(draws), n_strayed, data.n
+                np.array(stretches), np.array(numbers), np.concatenate(draws), data.n
             )
             bar.advance(_CHAINS * _DRAWS)
             if count >= _FEWEST_STRETCHES and found.errors.max() <= ERROR_GOAL:
@@ -144,7 +141,7 @@ def _enough_people(data: Responses, rng: np.random.Generator) -> Responses:
     rows = np.flatnonzero(kept)
     return from_codes(
         data.items,
-        data.coded.columns(patterns[rows]).array,
+        data.coded.columns(patterns[rows]),
         frequencies=kept[rows].astype(float),
         sampling_weights=None if data.sampling_weights is None else data.sampling_weights[rows],
         group_labels=data.group_labels,

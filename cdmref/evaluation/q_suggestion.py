@@ -13,6 +13,8 @@ NEW_MEANING = "an attribute would change its meaning"
 EMPTY = "the item would require no attribute"
 TOO_LONG = f"the item would require more than {MAX_ATTRIBUTES_PER_ITEM} attributes"
 LESS_IDENTIFIABLE = "the Q-matrix would be less identifiable"
+OVERTURNED = "the attributes have changed their meaning"
+_KEPT, _MOST_CHANGED = 2 / 5, 1 / 3
 
 
 def favoured(q: Flags, probabilities: Floats, threshold: float) -> Flags:
@@ -23,11 +25,20 @@ def favoured(q: Flags, probabilities: Floats, threshold: float) -> Flags:
 def redefined(q: Flags, probabilities: Floats) -> Flags:
     """By attribute: whether it is no longer the one that the experts meant.
 
-    It has taken another's place, or under a third of its old and new items are both. An attribute
-    is what its items have in common, so the answers then speak of some other one.
+    It has taken another's place, or under two fifths of its old and new items are both. An
+    attribute is what its items have in common, so the answers then speak of some other one.
     """
     now = probabilities > 0.5
-    return displaced(probabilities, q) | (3 * (now & q).sum(axis=0) < (now | q).sum(axis=0))
+    return displaced(probabilities, q) | ((now & q).sum(axis=0) < _KEPT * (now | q).sum(axis=0))
+
+
+def is_overturned(q: Flags, probabilities: Floats) -> bool:
+    """Whether an attribute is redefined, and so many items change that the others are in doubt too.
+
+    That is what one continuous ability does to a test: the attributes become steps of it.
+    """
+    changed = (favoured(q, probabilities, 0.5) != q).any(axis=1)
+    return bool(changed.mean() > _MOST_CHANGED and redefined(q, probabilities).any())
 
 
 def suggest(
@@ -44,11 +55,12 @@ def suggest(
     """
     wanted = favoured(q, probabilities, threshold)
     changed, sizes = wanted != q, wanted.sum(axis=1)
-    obstacles = {
+    obstacles = {  # the last that applies is named
         TOO_LONG: sizes > MAX_ATTRIBUTES_PER_ITEM,
         EMPTY: sizes == 0,
         DISPUTED: (changed & disputed).any(axis=1),
         NEW_MEANING: (changed & redefined(q, probabilities)).any(axis=1),
+        OVERTURNED: changed.any(axis=1) & is_overturned(q, probabilities),
     }
     withheld = {
         item: reason for reason, flags in obstacles.items() for item in flags.nonzero()[0].tolist()

@@ -15,7 +15,7 @@ from cdmref.evaluation.identifiability import as_identifiable_as, lost_identifia
 from cdmref.evaluation.pvaf import can_weigh
 from cdmref.evaluation.q_by_variance import Choice, choose_by_variance, labelled, q_vectors
 from cdmref.evaluation.q_posterior import ERROR_GOAL, QPosterior, sample_q
-from cdmref.evaluation.q_suggestion import favoured, redefined, suggest
+from cdmref.evaluation.q_suggestion import favoured, is_overturned, redefined, suggest
 from cdmref.evaluation.result import Evaluation
 from cdmref.inference.intervals import share
 from cdmref.inference.refitting import require_fit
@@ -24,10 +24,11 @@ from cdmref.parallel import one_blas_thread
 from cdmref.progress import Progress
 from cdmref.tables import Block, Display, counted
 
-_CUTOFF, _LEVEL, _THRESHOLD = 0.95, 0.05, 0.6
+_CUTOFF, _LEVEL, _THRESHOLD = 0.95, 0.05, 0.5
 _METHODS = {"posterior": "posterior", "pvaf": "pvaf", "wald": "wald", "stepwise": "wald"}
 _TITLES = {"pvaf": "PVAF", "wald": "stepwise Wald tests"}
 _ROLES = "original", "suggested"
+_MOSTLY = 0.85
 _LONGEST_SPELT = 16  # attributes; a longer string of digits cannot be read
 
 
@@ -46,9 +47,6 @@ class QValidation(Evaluation):
         The probability of being wrong above which an entry is changed.
     monte_carlo_error
         The largest of any of the probabilities.
-    withheld
-        By item, the attributes to ``add`` and ``drop`` that passed the threshold and are not
-        suggested all the same, with their ``probability`` and the ``reason``.
     note
         What qualifies the result, such as changes that are withheld, chains that disagree or items
         that could not be judged; empty if there is nothing.
@@ -113,13 +111,13 @@ class QValidation(Evaluation):
     def changes(self) -> pd.DataFrame:
         """The rows of ``items`` with a new q-vector, and the attributes to ``add`` and ``drop``.
 
-        After ``"posterior"``, ``probability`` is that of the least certain of these being needed.
+        After ``"posterior"``, ``probability`` is that of the least certain of these changes.
         """
         return self.items.join(self._shifts(self.suggested.to_numpy(bool)), how="inner")
 
     @property
     def withheld(self) -> pd.DataFrame:
-        """See above."""
+        """By item, changes that passed the threshold and are not suggested, and the ``reason``."""
         q, reasons = self.original.to_numpy(bool), dict(self._reasons)
         wanted, items = q.copy(), list(reasons)
         if self.probabilities is not None and self.threshold is not None:
@@ -214,7 +212,7 @@ def validate_q(
         right entries unless people are in the thousands.
     threshold
         For ``"posterior"``: an entry is changed if it is wrong with more than this probability.
-        It is 0.5 or more, and 0.6 by default.
+        It is 0.5 or more, and 0.5 by default.
     cutoff, level
         Each between 0 and 1, and 0.95 and 0.05 by default. ``level`` is for ``"wald"`` only.
         A ``cutoff`` without a method means ``"pvaf"``.
@@ -296,8 +294,10 @@ def _from_posterior(
 ) -> QValidation:
     data, q = fit.require_data(), fit.specification.q.values.astype(bool)
     if q.shape[1] == 1:
-        certain = {"probabilities": fit.q.astype(float), "_of_q_vectors": (np.ones(len(q)),) * 2}
-        return replace(unchanged, monte_carlo_error=0.0, **certain)  # type: ignore[arg-type]
+        ones, certain = np.ones(len(q)), fit.q.astype(float)
+        return replace(
+            unchanged, probabilities=certain, monte_carlo_error=0.0, _of_q_vectors=(ones, ones)
+        )
     with Progress("Drawing Q-matrices", None, progress) as bar:
         found = sample_q(fit.specification, data, seed, bar)
     suggested, reasons = suggest(
@@ -315,19 +315,31 @@ def _from_posterior(
 
 
 def _note(fit: Fit, found: QPosterior, reasons: dict[int, str]) -> str:
-    items, attributes, said = fit.q.index, fit.q.columns, []
-    for reason in dict.fromkeys(reasons.values()):
-        names = listing(items[item] for item in reasons if reasons[item] == reason)
-        said.append(f"A change of item {names} is withheld, as {reason}.")
-    if (lost := redefined(fit.q.to_numpy(bool), found.probabilities)).any():
+    items, q, said = fit.q.index, fit.q.to_numpy(bool), []
+    lost = listing(fit.q.columns[redefined(q, found.probabilities)])
+    if is_overturned(q, found.probabilities):
+        now = found.probabilities > 0.5
         said.append(
-            f"The answers do not bear out attribute {listing(attributes[lost])} as it was meant: "
-            "it goes to other items, or loses its own."
+            f"The answers do not bear out attribute {lost} as it was meant, and favour a Q-matrix "
+            f"that differs in {counted(int((now != q).any(axis=1).sum()), 'item')}. Its "
+            "probabilities are those of other attributes, so every change is withheld."
+            + (
+                " Nearly all would add attributes, as happens when a test measures one continuous "
+                "ability."
+            )
+            * bool((now > q).sum() > _MOSTLY * (now != q).sum())
+            + ' method="wald" judges the items with the attributes held as they were fitted.'
         )
+    else:
+        if lost:
+            said.append(f"The answers do not bear out attribute {lost} as it was meant.")
+        for reason in dict.fromkeys(reasons.values()):
+            names = listing(items[item] for item in reasons if reasons[item] == reason)
+            said.append(f"A change of item {names} is withheld, as {reason}.")
     if (disputed := found.disputed.any(axis=1)).any():
         said.append(
-            f"The chains disagree on item {listing(items[disputed])}, so those probabilities are "
-            "rough."
+            f"The probabilities of item {listing(items[disputed])} are rough: they differ by over "
+            "a half between chains."
         )
     elif (error := found.errors.max()) > 2 * ERROR_GOAL:
         said.append(f"The probabilities have Monte Carlo errors of up to {error:.2f}.")

@@ -18,9 +18,10 @@ import numpy as np
 from cdmref.arrays import Flags, Floats
 from cdmref.data.qmatrix import MAX_ATTRIBUTES_PER_ITEM
 
-# Dropped x added. The experts are expected to be right about five rows in six, with the weight of
-# twelve rows.
-ERRORS = np.array([[10.0, 0.8, 0.05], [0.8, 0.2, 0.02], [0.05, 0.02, 0.01]])
+# Dropped x added. The experts are expected to be right about two rows in three, with the weight of
+# sixty rows. Dropping is favoured, since the items' prior lets an attribute matter very little: the
+# answers can show beyond doubt that one is needed, but hardly that it is not.
+ERRORS = np.array([[40.0, 2.8, 0.12], [15.0, 1.0, 0.08], [1.2, 0.12, 0.01]])
 # By the number of attributes. Most items need one to three.
 SIZES = np.array([[1.0, 2.0, 1.5, 0.75, 0.2, 0.05]])
 _MOST_REQUIRED = 5  # unless a given row has as many

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
@@ -11,6 +12,7 @@ from matplotlib.lines import Line2D
 from cdmref.arrays import Flags, Floats
 from cdmref.errors import InputError
 from cdmref.estimation.result import Fit
+from cdmref.evaluation.learning.result import LearntQ
 from cdmref.evaluation.q_validation import QValidation, validate_q
 from cdmref.report.plots import style
 from cdmref.report.plots.items import choose_items
@@ -31,7 +33,7 @@ _MARKS = {
 
 
 @style.styled
-def q_probabilities(fit: Fit | QValidation, items: Sequence[str] | None = None) -> Figure:
+def q_probabilities(fit: Fit | QValidation | LearntQ, items: Sequence[str] | None = None) -> Figure:
     """Plot the posterior probability that each item requires each attribute.
 
     Marks show the entries of the given Q-matrix, and the changes that are suggested or withheld.
@@ -39,7 +41,7 @@ def q_probabilities(fit: Fit | QValidation, items: Sequence[str] | None = None) 
     Parameters
     ----------
     fit
-        A fit, or the result of :func:`cdmref.validate_q` from the posterior.
+        A fit, or the result of :func:`cdmref.validate_q` or :func:`cdmref.learn_q`.
     items
         The items to show. By default all, or in a longer test the 60 that are most in doubt.
 
@@ -50,15 +52,9 @@ def q_probabilities(fit: Fit | QValidation, items: Sequence[str] | None = None) 
     >>> q_probabilities(cdmref.fit(responses[:200], q)).get_suptitle()
     'Probability that an item requires an attribute'
     """
-    result = fit if isinstance(fit, QValidation) else validate_q(fit)
-    if result.probabilities is None or result.threshold is None:
-        raise InputError(
-            f'method="{result.method}" gives no probabilities; plot validate_q(fit), or draw this '
-            "result with mesa."
-        )
-    known, attributes = result.original.index, result.original.columns
-    probabilities, q = result.probabilities.to_numpy(), result.original.to_numpy(bool)
-    suggested, doubt = result.suggested.to_numpy(bool), abs(probabilities - q)
+    table, q, suggested, threshold = _entries(fit)
+    known, attributes, probabilities = table.index, table.columns, table.to_numpy()
+    doubt = abs(probabilities - q)
     if items is None:
         rows = np.sort(np.argsort(-doubt.max(axis=1), kind="stable")[:_ROWS_BY_DEFAULT])
     else:
@@ -88,7 +84,7 @@ def q_probabilities(fit: Fit | QValidation, items: Sequence[str] | None = None) 
         q & suggested,
         suggested > q,
         suggested < q,
-        (doubt > result.threshold) & (q == suggested),
+        (doubt > threshold) & (q == suggested),
     )
     keys = {}
     for (label, mark), chosen in zip(_MARKS.items(), flags, strict=True):
@@ -101,6 +97,20 @@ def q_probabilities(fit: Fit | QValidation, items: Sequence[str] | None = None) 
     figure.colorbar(image, ax=axes, shrink=shrink, aspect=15, pad=0.01, anchor=(0, 1))
     style.legend_below(figure, list(keys.values()), list(keys))
     return figure
+
+
+def _entries(given: Fit | QValidation | LearntQ) -> tuple[pd.DataFrame, Flags, Flags, float]:
+    """The probabilities, the Q-matrix before and after any changes, and the threshold of those."""
+    if isinstance(given, LearntQ):
+        return given.probabilities, given.q.to_numpy(bool), given.q.to_numpy(bool), 1.0
+    result = given if isinstance(given, QValidation) else validate_q(given)
+    if result.probabilities is None or result.threshold is None:
+        raise InputError(
+            f'method="{result.method}" gives no probabilities; plot validate_q(fit), or draw this '
+            "result with mesa."
+        )
+    before, after = result.original.to_numpy(bool), result.suggested.to_numpy(bool)
+    return result.probabilities, before, after, result.threshold
 
 
 def _rule(axes: Axes, items: list[str], names: list[str], is_upright: bool, cell: float) -> None:

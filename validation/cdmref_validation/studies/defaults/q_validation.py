@@ -30,6 +30,7 @@ _DESIGNS = {"even items": ((0.1, 0.3), "mvnormal"), "uneven items": ((0.02, 0.45
 _UNTUNED = "probit items"
 _WRONG, _POSTERIOR = 6, "posterior"
 _MOST_CHANGED, _MOST_LEFT, _LARGE = 1, 2, 1000
+_REPLICATIONS = {50: 30, 200: 15, _LARGE: 40}  # with wrong entries; most where a claim is close
 # Of the probability of an entry's more probable value.
 _BANDS = {".5-.7": (0.5, 0.7), ".7-.85": (0.7, 0.85), ".85-.95": (0.85, 0.95), ".95-1": (0.95, 2)}
 _NEAR, _MOST_EXCESS = ".85-.95", 0.05
@@ -118,8 +119,8 @@ STUDY = Study(
     "q-validation",
     generate=generate,
     analyses={method: partial(_validated, method) for method in (_POSTERIOR, "pvaf", "wald")},
-    factors={"design": (*_DESIGNS, _UNTUNED), "n": (50, 200, _LARGE), "wrong": (0, _WRONG)},
-    replications=lambda condition: 30 if condition["wrong"] and condition["n"] == _LARGE else 15,
+    factors={"design": (*_DESIGNS, _UNTUNED), "n": tuple(_REPLICATIONS), "wrong": (0, _WRONG)},
+    replications=lambda condition: _REPLICATIONS[condition["n"]] if condition["wrong"] else 12,
     seed=30151,
 )
 
