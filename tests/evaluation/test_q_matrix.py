@@ -198,3 +198,32 @@ def test_profiles_told_apart_are_those_with_other_ideal_answers(model):
         ideal.setdefault(answers, []).append("".join(map(str, profile)))
     twins = {name: alike[0] for alike in ideal.values() for name in alike if len(alike) > 1}
     assert cdmref.check_q(q).indistinguishable[model].to_dict() == twins
+
+
+def test_whether_all_profiles_are_told_apart_is_known_without_listing_them():
+    rng, seen = np.random.default_rng(0), set()
+    pairs, vectors = [(0, 1), (1, 2), (0, 2)], rows("100 010 001 110 101 011 111")
+    for _ in range(60):
+        q, chosen = rng.choice(vectors, 4), list(compress(pairs, rng.random(3) < 0.4))
+        if not q.any(axis=0).all():
+            continue
+        check = cdmref.check_q(q, [(f"A{a + 1}", f"A{b + 1}") for a, b in chosen])
+        profiles = [p for p in product((0, 1), repeat=3) if all(p[a] >= p[b] for a, b in chosen)]
+        for model, needed in (("DINA", q.sum(axis=1)), ("DINO", 1)):
+            count = len({tuple(q @ profile >= needed) for profile in profiles})
+            assert check.distinguishable[model] == count
+            assert check.all_told_apart[model] == (count == len(profiles))
+            seen.add((model, count == len(profiles)))
+    assert len(seen) == 4
+
+
+def test_120_attributes_are_checked():
+    single = np.eye(120, dtype=int)
+    q = np.vstack([single, single, single + np.roll(single, 1, axis=1)])
+    check = cdmref.check_q(q)
+    assert (check.identifiable == "yes").all().all()
+    assert check.distinguishable["DINA"] == check.n_profiles == 2**120
+    check = cdmref.check_q(np.delete(q, [1, 121], axis=0))
+    assert check.told_apart.tolist() == ["not all", "not all", "all"]
+    assert check.conditions.loc["complete", "at_fault"] == "'A2'"
+    assert "not all" in check.summary()

@@ -17,7 +17,7 @@ from cdmref.evaluation.q_validation import QValidation, validate_q
 from cdmref.report.plots import style
 from cdmref.report.plots.items import choose_items
 
-_ROWS_BY_DEFAULT, _MOST_ROWS = 60, 1000
+_ROWS_BY_DEFAULT, _MOST_ROWS, _TALL = 60, 1000, 40
 _WIDEST_CELL, _NARROWEST_CELL, _ROOM = 0.8, 0.11, 5.2
 _CELL_WITH_NUMBER, _LETTER = 0.45, 0.065
 _POINTS_PER_INCH = 72
@@ -86,13 +86,13 @@ def q_probabilities(fit: Fit | QValidation | LearntQ, items: Sequence[str] | Non
         suggested < q,
         (doubt > threshold) & (q == suggested),
     )
-    keys = {}
+    keys, is_learnt = {}, isinstance(fit, LearntQ)
     for (label, mark), chosen in zip(_MARKS.items(), flags, strict=True):
         down, across = chosen[rows].nonzero()
         if len(down):
             look: dict = {"ls": "", "mew": 0.5} | mark
             axes.plot(across - 0.3 * has_numbers, down, **look)
-            keys[label] = Line2D([], [], **look)
+            keys[label.replace("the Q", "the learnt Q") if is_learnt else label] = Line2D([], [], **look)
     shrink = min(1.0, 10 / len(rows))
     figure.colorbar(image, ax=axes, shrink=shrink, aspect=15, pad=0.01, anchor=(0, 1))
     style.legend_below(figure, list(keys.values()), list(keys))
@@ -118,7 +118,7 @@ def _rule(axes: Axes, items: list[str], names: list[str], is_upright: bool, cell
     size = min(8.0, 0.85 * _POINTS_PER_INCH * cell)
     axes.set_xticks(range(len(names)), names, rotation=0 if is_upright else 90, fontsize=size)
     axes.set_xlim(-0.5, len(names) - 0.5)
-    axes.tick_params(axis="x", length=0, labeltop=True, labelbottom=False)
+    axes.tick_params(axis="x", length=0, labeltop=True, labelbottom=len(items) > _TALL)
     axes.grid(False)
     axes.spines[:].set_visible(True)
     look: dict = {"colors": style.FAINT, "linewidths": 0.6}
