@@ -127,7 +127,9 @@ def test_benchmark_shows_baselines_and_refusals():
     case = simulated(50)
     workloads = [
         Workload("a", "beside itself", case, lambda: 1.0, baselines={"again": lambda: 2.0}),
-        Workload("b", "refused", case, lambda: cdm.fit(case.responses, np.eye(30)).loglik),
+        Workload(
+            "b", "refused", case, lambda: cdm.fit(case.responses, np.eye(30), method="EM").loglik
+        ),
     ]
     times = measure(workloads, None, limit=1)
     assert (times["peer"][0], times["peer_value"][0]) == ("again", 2.0)
