@@ -15,6 +15,7 @@ from .expectation import person_posteriors as person_posteriors
 from .expectation import variational_e_step as variational_e_step
 from .expectation import variational_person_posteriors as variational_person_posteriors
 from .expectation import variational_update as variational_update
+from .factor_sweeps import FactorSweep as FactorSweep
 from .free_parameters import FreeParameters as FreeParameters
 from .item_models import ItemModel as ItemModel
 from .labels import ParameterValues as ParameterValues
@@ -29,12 +30,17 @@ from .models import build_model as build_model
 from .models import straightforward_model as straightforward_model
 from .optimality import kkt_residual as kkt_residual
 from .optimality import projected_gradient as projected_gradient
+from .people import People as People
 from .populations import Populations as Populations
 from .priors import modal_prior as modal_prior
 from .priors import variational_prior as variational_prior
+from .problem import Factors as Factors
 from .problem import Problem as Problem
 from .problem import StructureModel as StructureModel
 from .problem import rescale_sampling_weights as rescale_sampling_weights
+from .q_enumeration import QPosterior as QPosterior
+from .q_enumeration import enumerate_q as enumerate_q
+from .q_prior import QPrior as QPrior
 from .qualification import Qualification as Qualification
 from .qualification import qualify as qualify
 from .sampling import sample_posterior as sample_posterior

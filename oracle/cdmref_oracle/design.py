@@ -83,16 +83,35 @@ class Design:
         return tuple(items)
 
     def _implied_within(self, row: tuple[int, ...]) -> Prerequisites:
-        """Read off the profiles which of an item's attributes never come without which."""
+        """Which of an item's attributes never come without which."""
         if not self.prerequisites:
             return ()
-        required = self.mastery[:, np.flatnonzero(row)]
-        pairs = np.argwhere((1 - required).T @ required == 0).tolist()
+        pairs = np.argwhere(self.precedes[np.ix_(*[np.flatnonzero(row)] * 2)]).tolist()
         return tuple((first, second) for first, second in pairs if first != second)
+
+    @cached_property
+    def precedes(self) -> Flags:
+        """Attribute x attribute: whether the first is a prerequisite, at any remove."""
+        found = np.zeros((len(self.attribute_names),) * 2, bool)
+        for pair in self.prerequisites:
+            found[pair] = True
+        for between in range(len(found)):
+            found |= found[:, between, None] & found[between]
+        return found
+
+    @property
+    def is_listable(self) -> bool:
+        """Whether it has `mastery`, and all else that goes by profile."""
+        return len(self.attribute_names) <= MAX_ATTRIBUTES
 
     @cached_property
     def mastery(self) -> Indices:
         """Profile x attribute."""
+        if not self.is_listable:
+            raise ValueError(
+                f"{len(self.attribute_names)} attributes are too many to list their profiles; the "
+                f"limit is {MAX_ATTRIBUTES}."
+            )
         return obeying(binary_rows(len(self.attribute_names)), self.prerequisites)
 
     @cached_property
@@ -335,8 +354,10 @@ def design_of(
     entries = q.to_numpy()
     if q.empty or not np.isin(entries, (0, 1)).all():
         raise ValueError("The Q-matrix must hold only 0 and 1, with a row for each item.")
-    if q.shape[1] > MAX_ATTRIBUTES:
-        raise ValueError(f"{q.shape[1]} attributes are too many; the limit is {MAX_ATTRIBUTES}.")
+    if (widest := int(entries.sum(axis=1).max())) > MAX_ATTRIBUTES:
+        raise ValueError(
+            f"An item's {widest} attributes are too many; the limit is {MAX_ATTRIBUTES}."
+        )
     if q.index.has_duplicates:
         raise ValueError(f"The Q-matrix repeats the item {q.index[q.index.duplicated()][0]!r}.")
     if not entries.any(axis=1).all():

@@ -18,8 +18,9 @@ from .coordinates import constrain
 from .learnt_prior import Division, Hyperprior, LearntPrior, centre_terms, divide
 from .mixture import MixtureLogLikelihood, mixture_data
 from .models import stated_proportions
-from .problem import Problem, indicators
+from .problem import Factors, Problem, indicators
 from .shapes import Additive, Ordered, Shape, between
+from .structures import structure_of
 
 # Combinations x response patterns x profiles. This many take a few minutes to sample.
 MOST_SUMMED = 2**18
@@ -93,6 +94,8 @@ def build_learnt_model(problem: Problem, prior: LearntPrior) -> Any:
         values = pm.Deterministic("values", pt.concatenate(parts))
         if problem.structure == "saturated":
             proportions = _around_centre(problem, prior)
+        elif isinstance(problem.structure, Factors):
+            proportions = _of_factors(problem, prior, problem.structure.count)
         else:
             proportions = stated_proportions(problem, prior.concentrations(design))
         pm.Deterministic("proportions", proportions)
@@ -243,6 +246,28 @@ def _around_centre(problem: Problem, prior: LearntPrior) -> Tensor:
     total = pt.logsumexp(weights, axis=1, keepdims=True)
     pm.Potential("class_prior", density + pm.logp(pm.Normal.dist(0, worth**-0.5), total).sum())
     return pt.exp(logs) + _LEAST_PROPORTION
+
+
+def _of_factors(problem: Problem, prior: LearntPrior, n_abilities: int) -> Tensor:
+    """Group x profile. Each parameter is taken from its population's mean, in its SDs.
+
+    Negating an ability's slopes changes no proportion, but makes a second mode, which no trajectory
+    may reach. So the prior of their mean is folded, and the two modes are alike.
+    """
+    structure, design = structure_of(problem), problem.design
+    assert structure is not None
+    mean, sd, typical_sd, degrees = prior.of_roles(n_abilities)
+    shape = design.n_groups, 1 + n_abilities
+    means = mean + sd * pm.Normal("factor_means", shape=shape)
+    if n_abilities:
+        pm.Potential("folding", pt.softplus(-2 * means[:, 1] * mean[1] / sd[1] ** 2).sum())
+    logs = pm.Flat("factor_variances", shape=shape) + 2 * np.log(typical_sd)
+    law = pm.InverseGamma.dist(degrees / 2, degrees * typical_sd**2 / 2)
+    pm.Potential("factor_spreads", (pm.logp(law, pt.exp(logs)) + logs).sum())
+    standard = pm.Normal("factor_coordinates", shape=(*shape, len(design.attribute_names)))
+    parameters = means[..., None] + pt.exp(logs / 2)[..., None] * standard
+    by_group = [structure.log_weights(parameters[group]) for group in range(design.n_groups)]
+    return pt.exp(pt.stack(by_group))
 
 
 def _by_combination(

@@ -48,6 +48,8 @@ class LearntPrior:
         The median of the Dirichlet's size, and the SD of its logarithm.
     structure_people
         Under another structure, the prior has the likelihood of so many people, spread evenly.
+    intercept, first_slope, further_slope
+        Under `Factors`, which has no such people, the priors of its parameters' populations.
 
     Examples
     --------
@@ -65,6 +67,9 @@ class LearntPrior:
     people_per_profile: float = 8.0
     log_size_sd: float = 1.0
     structure_people: float = 4.0
+    intercept: Hyperprior = field(default=Hyperprior(0.0, 1.0, 1.0, 4.0))
+    first_slope: Hyperprior = field(default=Hyperprior(1.0, 1.5, 0.5, 4.0))
+    further_slope: Hyperprior = field(default=Hyperprior(0.0, 0.0, 0.4, 2.0))
 
     def __post_init__(self) -> None:
         if not self.models or not set(self.models) <= set(SIX_MODELS):
@@ -81,6 +86,11 @@ class LearntPrior:
     def concentrations(self, design: Design) -> Floats:
         """By class: the Dirichlet shapes whose density multiplies the prior of a structure."""
         return np.full(len(design.classes), 1 + self.structure_people / len(design.profiles))
+
+    def of_roles(self, n_abilities: int) -> Floats:
+        """The fields of a `Hyperprior` x the intercepts and each ability's slopes."""
+        priors = [self.intercept, self.first_slope, *[self.further_slope] * n_abilities]
+        return np.transpose(priors[: 1 + n_abilities])
 
     def centre_priors(self, design: Design) -> list[tuple[slice, float, float]]:
         """The terms of each multivariate t prior, with its centre and scale."""

@@ -14,8 +14,9 @@ from .design import Design
 from .links import LINKS
 from .log_priors import log_prior_of
 from .mixture import MixtureLogLikelihood, mixture_data
+from .priors import PRIOR_SD
 from .problem import Problem
-from .structures import PRIOR_SD, structure_of, within
+from .structures import structure_of, within
 from .tracing import PYTENSOR
 
 # The last dimension of each variable of the posterior. With groups, `group` comes before it.

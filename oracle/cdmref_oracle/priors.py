@@ -7,6 +7,8 @@ from .design import Hierarchy, Models, design_of
 
 # For a latent group with none, some and all of its item's attributes.
 _MODAL_SHAPES = np.array([(1.5, 2.5), (2.0, 2.0), (2.5, 1.5)])
+# Of the normal prior that makes the posterior of a structure's parameters proper.
+PRIOR_SD = 3.0
 
 
 def modal_prior(

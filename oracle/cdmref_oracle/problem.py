@@ -38,6 +38,27 @@ class StructureModel:
     bounds: Floats | float = np.inf
 
 
+@dataclass(frozen=True)
+class Factors:
+    """logit P(mastery) = intercept + Σ slope x ability, on `count` standard normal abilities.
+
+    Under a hierarchy that is the chance of someone who has mastered the prerequisites.
+
+    Examples
+    --------
+    >>> Factors(2).roles
+    ['intercept', 'slope 1', 'slope 2']
+    """
+
+    count: int
+
+    @property
+    def roles(self) -> list[str]:
+        """The parameters of each attribute."""
+        slopes = [f"slope {each}" for each in range(1, self.count + 1)]
+        return ["intercept", *(["slope"] if self.count == 1 else slopes)]
+
+
 class Batch(NamedTuple):
     """Some rows of one group. `indicators` is category x row x item, and 1 for the answer given."""
 
@@ -76,8 +97,9 @@ class Problem:
         have a leading level `group`.
     free_items : collection
         The items that have their own probabilities and priors in each group.
-    structure : str or StructureModel
+    structure : str, StructureModel or Factors
         The model of the class proportions: saturated, independent, loglinear or higher-order.
+        Under `Factors` there may be too many attributes to list, for `FactorSweep` and `People`.
     fixed : Series, optional
         Probabilities to hold, by (item, pattern). They have no prior. An item with every pattern
         given is free of its model and of monotonicity.
@@ -108,7 +130,7 @@ class Problem:
     hierarchy: Hierarchy = ()
     groups: ArrayLike | None = field(default=None, repr=False)
     free_items: Collection[Hashable] = ()
-    structure: str | StructureModel = "saturated"
+    structure: str | StructureModel | Factors = "saturated"
     fixed: pd.Series | None = field(default=None, repr=False)
     log_prior: Callable[[Any], Tensor] | None = None
 
@@ -120,7 +142,10 @@ class Problem:
     concentrations: Floats = field(init=False, repr=False)  # by class, one group after another
 
     def __post_init__(self) -> None:
-        if not isinstance(self.structure, StructureModel) and self.structure not in STRUCTURES:
+        if (
+            not isinstance(self.structure, StructureModel | Factors)
+            and self.structure not in STRUCTURES
+        ):
             raise ValueError(f"Unknown structure {self.structure!r}; choose from {STRUCTURES}.")
         group_of_row, labels = _read_groups(self.groups, len(self.responses))
         design = design_of(self.q, self.models, self.hierarchy, labels, self.free_items, self.fixed)
@@ -128,7 +153,8 @@ class Problem:
         group_shapes = np.ones((2, len(design.representatives)))
         if self.shapes is not None:
             group_shapes = design.read_shapes(self.shapes)
-        concentrations = np.ones(len(design.classes))
+        is_unlisted = isinstance(self.structure, Factors) and not design.is_listable
+        concentrations = np.ones(0 if is_unlisted else len(design.classes))
         if self.dirichlet is not None:
             concentrations = design.read_concentrations(self.dirichlet).ravel()
         derived = {

@@ -15,7 +15,7 @@ from .coordinates import constrain, unconstrain
 from .learnt_model import build_learnt_model, combinations_of, places_of
 from .learnt_prior import POPULATION, LearntPrior, centre_names, divide
 from .models import build_model, model_coords, model_data, reported
-from .problem import Problem
+from .problem import Factors, Problem
 from .structures import structure_of, within
 
 # The options of a caller that needs the parameters alone.
@@ -94,7 +94,8 @@ def _compiled_learnt(problem: Problem, learnt: LearntPrior) -> tuple[Any, Floats
     model = build_learnt_model(problem, learnt)
     names = [each.name for each in model.deterministics]
     compiled, structure = nutpie.compile_pymc_model(model, var_names=names), structure_of(problem)
-    last = np.tile(structure.neutral if structure else [], problem.design.n_groups)
+    is_plain = structure is not None and not isinstance(problem.structure, Factors)
+    last = np.tile(structure.neutral if structure and is_plain else [], problem.design.n_groups)
     return compiled, np.append(np.zeros(compiled.n_dim - len(last)), last)
 
 

@@ -4,15 +4,17 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit, ndtr, ndtri, softmax, xlog1py, xlogy
 
+from . import factors
 from .arrays import Floats, Indices
 from .blocks import FLOOR, Block
 from .design import Design
 from .labels import ParameterValues
 from .learnt_prior import Division, LearntPrior, centre_terms, divide
-from .problem import Problem
+from .priors import PRIOR_SD
+from .problem import Factors, Problem
 from .shapes import between
 from .states import States
-from .structures import PRIOR_SD, Structure, structure_of
+from .structures import Structure, structure_of
 
 Seed = int | np.random.Generator
 _BATCH = 2_000
@@ -97,7 +99,13 @@ def draw_states(
     if learnt and division.learnt:
         population, models = _draw_items(division, learnt, values, rng)
     terms, by_class = np.empty((size, design.n_groups, 0)), (size, design.n_groups, -1)
-    if structure:
+    if isinstance(problem.structure, Factors):
+        width = factors.n_normals(len(design.attribute_names), problem.structure.count)
+        normals = rng.standard_normal((size * design.n_groups, width))
+        drawn = factors.from_normals(normals, problem.structure.count, learnt)
+        terms = drawn.reshape(by_class)
+        proportions = factors.proportions(design, drawn).reshape(by_class)
+    elif structure:
         people = learnt.structure_people if learnt else 0.0
         drawn = _draw_structure(structure, people, size * design.n_groups, rng)
         terms, proportions = drawn.reshape(by_class), structure.implied(drawn).reshape(by_class)

@@ -9,7 +9,7 @@ from .arrays import Floats, Indices
 from .blocks import FLOOR
 from .learnt_prior import LearntPrior, divide
 from .links import Link
-from .problem import Problem
+from .problem import Factors, Problem
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,7 +19,7 @@ class States:
     Attributes
     ----------
     probabilities, proportions
-        By latent group, and by group and profile.
+        By latent group, and by group and profile. `Factors` needs no proportions.
     structure
         By group and term: of the structure, or of the Dirichlet's centre if that is learnt.
     population, sizes, models
@@ -50,8 +50,9 @@ def infeasibility(
     found = {
         "the range of probabilities": np.abs(values - values.clip(0, 1)).max(),
         "the fixed probabilities": np.abs(values - design.held)[:, design.held > 0].max(initial=0),
-        "the simplex": np.maximum(np.abs(shares.sum(axis=2) - 1).max(), -shares.min()),
     }
+    if shares.size:
+        found["the simplex"] = np.maximum(np.abs(shares.sum(axis=2) - 1).max(), -shares.min())
     for block in design.blocks:
         of_block = values[:, block.latent_groups]
         found[f"the order of {block.name}"] = -block.gains(of_block.T).min(initial=0)
@@ -65,7 +66,7 @@ def infeasibility(
                 found[f"{shape.name} in {block.name}"] = _residual(
                     of_block, shape.link, shape.matrix, 0.0
                 )
-    if problem.structure != "saturated":
+    if problem.structure != "saturated" and not isinstance(problem.structure, Factors):
         from .structures import Structure  # loads PyMC
 
         structure = Structure(problem, problem.structure)

@@ -1,6 +1,7 @@
 """Models of the class proportions, as PyTensor graphs.
 
-Each is restricted to the profiles that a hierarchy allows, and normalised over them.
+Each is restricted to the profiles that a hierarchy allows, and normalised over them. `Factors` puts
+no weight on any other.
 """
 
 from collections.abc import Callable
@@ -17,12 +18,12 @@ import pytensor.tensor as pt
 from scipy.optimize import Bounds, least_squares, minimize
 from scipy.special import softmax, xlogy
 
-from . import convex
+from . import convex, factors
 from .arrays import Floats, Tensor
 from .design import Design
 from .item_models import customary_order
 from .labels import aligned
-from .problem import STRUCTURES, Problem, StructureModel
+from .problem import STRUCTURES, Factors, Problem, StructureModel
 from .tracing import PYTENSOR, Operations, Traced, numpy_function, slope, trace
 
 # The higher-order model is defined on this grid of abilities, with slopes bounded in size.
@@ -31,8 +32,6 @@ ABILITIES, STEEPEST_SLOPE = np.linspace(-6, 6, 81), 10.0
 # intercepts of the attributes in it are bounded too.
 WIDE_ABILITIES, LARGEST_INTERCEPT = np.linspace(-24, 24, 321), 20.0
 FINE_ABILITIES = np.linspace(-24, 24, 4801)
-# Of the normal prior that makes the posterior of a structure's parameters proper.
-PRIOR_SD = 3.0
 _ASCENT: Any = {"ftol": 0.0, "gtol": 1e-11, "maxiter": 500}
 
 
@@ -284,6 +283,43 @@ class Structure:
         return None if np.isnan(found).any() else pd.Series(found, self.problem.profiles)
 
 
+@dataclass(frozen=True, eq=False)
+class FactorStructure(Structure):
+    """`Factors`, with the abilities integrated by quadrature."""
+
+    factors: Factors
+
+    def __post_init__(self) -> None:
+        pass
+
+    @cached_property
+    def labels(self) -> pd.Index:
+        return factors.labels(self.problem.design, self.factors)
+
+    @property
+    def neutral(self) -> Floats:
+        return np.repeat(np.arange(1 + self.factors.count) == 1, self.problem.q.shape[1]) * 1.0
+
+    def log_weights(self, parameters: Tensor, operations: Operations = PYTENSOR) -> Tensor:
+        if operations is not PYTENSOR:
+            raise convex.NotConvex
+        design, (nodes, weights) = self.problem.design, factors.quadrature(self.factors.count)
+        size, given = len(design.attribute_names), 1.0
+        by_role = parameters.reshape((1 + self.factors.count, size))
+        chances = pt.sigmoid(pt.dot(by_role.T, nodes.T))
+        failed, change = factors.outcomes(design, design.mastery)
+        for attribute in range(size):
+            given *= failed[:, attribute, None] + change[:, attribute, None] * chances[attribute]
+        return pt.log(pt.dot(given, weights))
+
+    @cached_property
+    def _functions(self) -> _Functions:
+        return _Functions(lambda parameters, *_: self.log_weights(parameters))
+
+    def implied_at_once(self, values: Floats) -> Floats:
+        return factors.proportions(self.problem.design, values)
+
+
 def within(bounds: Floats, free: Tensor, xp: Any) -> tuple[Tensor, Tensor]:
     """Parameters within their bounds from unconstrained ones, and the log Jacobian."""
     is_bounded = np.isfinite(bounds)
@@ -296,4 +332,6 @@ def within(bounds: Floats, free: Tensor, xp: Any) -> tuple[Tensor, Tensor]:
 
 def structure_of(problem: Problem) -> Structure | None:
     """The problem's structure, unless its class proportions are free."""
+    if isinstance(problem.structure, Factors):
+        return FactorStructure(problem, "factors", problem.structure)
     return None if problem.structure == "saturated" else Structure(problem, problem.structure)

@@ -15,7 +15,8 @@ from .arrays import Floats, Indices
 from .blocks import FLOOR, Block
 from .learnt_prior import Hyperprior, LearntItem, LearntPrior, centre_terms, divide
 from .predictive import head_counts, joints
-from .problem import N_CATEGORIES, Problem, indicators
+from .priors import PRIOR_SD
+from .problem import N_CATEGORIES, Factors, Problem, indicators
 from .shapes import Shape, between
 from .states import States
 
@@ -51,10 +52,7 @@ class Sweep:
             raise ValueError("A sweep needs whole-number weights, monotonicity and no log-prior.")
         self.people, self.rng = people, np.random.default_rng(seed)
         self.division, self.prior = divide(self.design, learnt), learnt or LearntPrior()
-        self.concentrations = (
-            learnt.concentrations(self.design) if learnt else problem.concentrations
-        )
-        self.learns_centre = learnt is not None and problem.structure == "saturated"
+        self.learnt = learnt
 
     def __call__(self, states: States) -> States:
         states = states.take(np.arange(len(states)))
@@ -276,11 +274,16 @@ class Sweep:
     # Classes
 
     def move_classes(self, states: States, group: int, people: Floats) -> None:
-        shapes = self.concentrations.reshape(self.design.n_groups, -1)[group]
+        if isinstance(self.problem.structure, Factors):
+            raise ValueError("A problem with Factors takes a FactorSweep.")
+        shapes = (
+            self.prior.concentrations(self.design) if self.learnt else self.problem.concentrations
+        )
+        shapes = shapes.reshape(self.design.n_groups, -1)[group]
         if self.problem.structure != "saturated":
             self._move_structure(states, group, people + shapes - 1)
             return
-        if self.learns_centre:  # with the proportions integrated out
+        if self.learnt:  # with the proportions integrated out
             start = np.column_stack([states.structure[:, group], np.log(states.sizes[:, group])])
             widths = np.append(np.full(start.shape[1] - 1, 0.6), 1.5)
             steps = [partial(self.along, np.eye(len(widths)), widths)] * _MOST_STEPS
@@ -307,9 +310,10 @@ class Sweep:
         return density
 
     def _move_structure(self, states: States, group: int, counts: Floats) -> None:
-        from .structures import PRIOR_SD, Structure  # loads PyMC
+        from .structures import structure_of  # loads PyMC
 
-        structure = Structure(self.problem, self.problem.structure)
+        structure = structure_of(self.problem)
+        assert structure is not None
 
         def log_density(at: Floats) -> Floats:
             logs = np.log(np.maximum(structure.implied_at_once(at), _LEAST_SHAPE))

@@ -43,6 +43,7 @@ def test_the_constants_are_those_of_the_samplers_statement():
         bayes.PEOPLE_PER_PROFILE,
         bayes.LOG_SIZE_SD,
         bayes.STRUCTURE_PEOPLE,
+        *map(tuple, bayes.FACTORS),
     )
     assert stated == LEARNT
 
