@@ -31,12 +31,13 @@ class FactorSweep(Sweep):
     (True, 5)
     """
 
+    kind_of_chains = People
     chains: People
 
     def settle(self, states: States) -> bool:
         """Whether the people's chains came to rest."""
         rows = np.repeat(np.arange(len(self.people)), self.people)
-        self.chains = People(self.problem, rows, states, self.rng)
+        self.chains = self.kind_of_chains(self.problem, rows, states, self.rng)
         return self.chains.settle()
 
     def __call__(self, states: States) -> States:

@@ -3,14 +3,14 @@
 A row of parameters holds the attributes' intercepts, and then their slopes on each ability.
 """
 
-from functools import cache
+from functools import cache, lru_cache
 from itertools import product
 
 import numpy as np
 import pandas as pd
 from scipy.special import chdtri, expit, ndtr, ndtri
 
-from .arrays import Flags, Floats, Indices
+from .arrays import Flags, Floats, Indices, Tensor
 from .design import Design
 from .learnt_prior import LearntPrior
 from .priors import PRIOR_SD
@@ -21,7 +21,7 @@ from .problem import Factors
 _GRIDS = ((1.0, 0.0), (0.15, 6.1), (0.35, 5.3), (0.5, 5.1))
 MOST_ON_A_GRID = len(_GRIDS) - 1
 _SCATTERED = 2**13
-_ENTRIES_AT_ONCE = 2**18
+_ENTRIES_AT_ONCE = 2**16
 
 
 def labels(design: Design, structure: Factors) -> pd.Index:
@@ -54,29 +54,36 @@ def is_able(design: Design, mastery: Indices | Flags) -> Flags:
     return able
 
 
-def outcomes(design: Design, mastery: Indices) -> tuple[Floats, Floats]:
-    """Profile x attribute of a and b, such that a + b P(mastery) is the chance of its state."""
-    return 1.0 - mastery, is_able(design, mastery) * (2.0 * mastery - 1)
+@lru_cache(maxsize=8)
+def _halves(design: Design) -> list[tuple[Indices, Floats, Indices]]:
+    """Given the abilities, a profile's chance is a product over its two halves.
+
+    For each: its attributes; its distinct states x (a, b) x attribute, where a + b P(mastery) is
+    the chance of that attribute's state; and each profile's place among those states.
+    """
+    mastery = design.mastery
+    both = np.stack([1.0 - mastery, is_able(design, mastery) * (2.0 * mastery - 1)], axis=1)
+    halves = np.array_split(np.arange(mastery.shape[1]), 2)
+    return [(some, *np.unique(both[..., some], axis=0, return_inverse=True)) for some in halves]
+
+
+def integrated(design: Design, chances: Tensor, weights: Floats) -> Tensor:
+    """By profile, from attribute x node of P(mastery), in NumPy or in PyTensor."""
+    (*_, of_first), (*_, of_second) = halves = _halves(design)
+    tables = [weights[None], np.ones_like(weights)[None]]
+    for half, (some, states, _) in enumerate(halves):
+        for attribute, (a, b) in zip(some, states.T[..., None], strict=True):
+            tables[half] = tables[half] * (a + b * chances[..., attribute, None, :])
+    return (tables[0] @ tables[1].mT)[..., of_first, of_second]
 
 
 def proportions(design: Design, parameters: Floats) -> Floats:
     """Row x profile."""
-    size = len(design.attribute_names)
-    rows = parameters.reshape(len(parameters), -1, size)
+    rows = parameters.reshape(len(parameters), -1, len(design.attribute_names))
     nodes, weights = quadrature(rows.shape[1] - 1)
-    # A profile's chance is a product over its two halves, each of which has few distinct states.
-    both, halves, found = np.stack(outcomes(design, design.mastery), axis=1), [], []
-    for some in np.array_split(np.arange(size), 2):
-        halves.append((some, *np.unique(both[..., some], axis=0, return_inverse=True)))
-    step = max(_ENTRIES_AT_ONCE // (len(nodes) * max(len(halves[0][1]), size)), 1)
-    for part in np.split(rows, range(step, len(rows), step)):
-        chances, tables = expit(part.mT @ nodes.T), []
-        for some, states, _ in halves:
-            tables.append(table := np.ones((len(part), len(states), len(nodes))))
-            for attribute, (failed, change) in zip(some, states.T, strict=True):
-                table *= failed[:, None] + change[:, None] * chances[:, attribute, None]
-        found.append(((tables[0] * weights) @ tables[1].mT)[:, halves[0][2], halves[1][2]])
-    return np.vstack(found)
+    step = max(_ENTRIES_AT_ONCE // (len(nodes) * len(_halves(design)[0][1])), 1)
+    parts = np.split(rows, range(step, len(rows), step))
+    return np.vstack([integrated(design, expit(part.mT @ nodes.T), weights) for part in parts])
 
 
 def prevalence(design: Design, parameters: Floats) -> Floats:

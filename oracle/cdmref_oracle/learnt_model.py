@@ -249,18 +249,12 @@ def _around_centre(problem: Problem, prior: LearntPrior) -> Tensor:
 
 
 def _of_factors(problem: Problem, prior: LearntPrior, n_abilities: int) -> Tensor:
-    """Group x profile. Each parameter is taken from its population's mean, in its SDs.
-
-    Negating an ability's slopes changes no proportion, but makes a second mode, which no trajectory
-    may reach. So the prior of their mean is folded, and the two modes are alike.
-    """
+    """Group x profile. Each parameter is taken from its population's mean, in its SDs."""
     structure, design = structure_of(problem), problem.design
     assert structure is not None
     mean, sd, typical_sd, degrees = prior.of_roles(n_abilities)
     shape = design.n_groups, 1 + n_abilities
     means = mean + sd * pm.Normal("factor_means", shape=shape)
-    if n_abilities:
-        pm.Potential("folding", pt.softplus(-2 * means[:, 1] * mean[1] / sd[1] ** 2).sum())
     logs = pm.Flat("factor_variances", shape=shape) + 2 * np.log(typical_sd)
     law = pm.InverseGamma.dist(degrees / 2, degrees * typical_sd**2 / 2)
     pm.Potential("factor_spreads", (pm.logp(law, pt.exp(logs)) + logs).sum())

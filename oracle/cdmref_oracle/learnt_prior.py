@@ -68,7 +68,7 @@ class LearntPrior:
     log_size_sd: float = 1.0
     structure_people: float = 4.0
     intercept: Hyperprior = field(default=Hyperprior(0.0, 1.0, 1.0, 4.0))
-    first_slope: Hyperprior = field(default=Hyperprior(1.0, 1.5, 0.5, 4.0))
+    first_slope: Hyperprior = field(default=Hyperprior(0.0, 2.0, 0.5, 4.0))
     further_slope: Hyperprior = field(default=Hyperprior(0.0, 0.0, 0.4, 2.0))
 
     def __post_init__(self) -> None:

@@ -18,6 +18,7 @@ from scipy.special import expit, logsumexp, ndtr, ndtri, softmax
 from . import factors
 from .arrays import Flags, Floats, Indices
 from .blocks import FLOOR
+from .design import Hierarchy
 from .item_models import MODELS, item_form
 from .learnt_prior import LearntPrior
 from .links import LINKS
@@ -26,7 +27,7 @@ from .q_prior import QPrior
 from .shapes import between, shape_of
 
 MOST_MATRICES = 2**13
-_CHAINS, _LEAST_WARM_UP, _MEMORY = 100, 60, 60
+_CHAINS, _LEAST_WARM_UP, _MEMORY = 50, 60, 100
 _ENTRIES_AT_ONCE = 2**18
 _TINY = np.finfo(np.float32).tiny
 
@@ -73,12 +74,14 @@ def enumerate_q(
     structure: Factors,
     draws: int = 100_000,
     seed: int = 0,
+    hierarchy: Hierarchy = (),
 ) -> QPosterior:
     """Weigh every Q-matrix that the prior allows. The items are in the order of its rows.
 
-    The parameters are integrated by 100 independent Metropolis chains, which begin in the prior and
+    The parameters are integrated by 50 independent Metropolis chains, which begin in the prior and
     warm up for half as many `draws` again. A plain mean over the prior would serve ten people, but
-    has too heavy a tail for thirty.
+    has too heavy a tail for thirty. A `hierarchy` names the attributes by their places. It binds
+    the people, and not the q-vectors or the items' shapes.
 
     Examples
     --------
@@ -88,7 +91,7 @@ def enumerate_q(
     [True, False]
     """
     rng = np.random.default_rng(seed)
-    test, steps = EveryQ(responses, prior, structure, rng), max(draws // _CHAINS, 1)
+    test, steps = EveryQ(responses, prior, structure, rng, hierarchy), max(draws // _CHAINS, 1)
     now, warm_up = test.draw(_CHAINS), max(steps // 2, _LEAST_WARM_UP)
     joint, visited = test.log_joint(now), [now.normals.copy()]
     totals, n_items = np.zeros(joint.shape), len(test.candidates)
@@ -118,7 +121,12 @@ class EveryQ:
     """The parameters' prior, and the likelihoods of all the Q-matrices."""
 
     def __init__(
-        self, responses: pd.DataFrame, prior: QPrior, structure: Factors, rng: np.random.Generator
+        self,
+        responses: pd.DataFrame,
+        prior: QPrior,
+        structure: Factors,
+        rng: np.random.Generator,
+        hierarchy: Hierarchy = (),
     ) -> None:
         self.candidates, self.learnt, self.rng = prior.candidates(), LearntPrior(), rng
         sizes = [len(each) for each in self.candidates]
@@ -130,7 +138,7 @@ class EveryQ:
             np.repeat(range(len(sizes)), sizes),
         )
         q = pd.DataFrame(self.matrices[0].astype(int), responses.columns)
-        self.problem = Problem(responses, q).collapsed()
+        self.problem = Problem(responses, q, hierarchy=hierarchy).collapsed()
         forms = [item_form(MODELS["GDINA"], width + 1) for width in range(q.shape[1])]
         self.shapes = [[shape_of(name, form) for name in self.learnt.models] for form in forms]
         self.places = []

@@ -14,7 +14,7 @@ from .arrays import Flags, Floats, Indices
 from .item_models import binary_rows
 
 # The Dirichlet shapes of the kinds of q-vector, by the attributes dropped and added.
-ERRORS = np.array([[10.0, 0.8, 0.05], [0.8, 0.2, 0.02], [0.05, 0.02, 0.01]])
+ERRORS = np.array([[40.0, 2.8, 0.12], [15.0, 1.0, 0.08], [1.2, 0.12, 0.01]])
 SIZES = np.array([[1.0, 2.0, 1.5, 0.75, 0.2, 0.05]])
 _MOST = 5
 

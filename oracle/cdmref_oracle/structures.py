@@ -304,13 +304,8 @@ class FactorStructure(Structure):
         if operations is not PYTENSOR:
             raise convex.NotConvex
         design, (nodes, weights) = self.problem.design, factors.quadrature(self.factors.count)
-        size, given = len(design.attribute_names), 1.0
-        by_role = parameters.reshape((1 + self.factors.count, size))
-        chances = pt.sigmoid(pt.dot(by_role.T, nodes.T))
-        failed, change = factors.outcomes(design, design.mastery)
-        for attribute in range(size):
-            given *= failed[:, attribute, None] + change[:, attribute, None] * chances[attribute]
-        return pt.log(pt.dot(given, weights))
+        by_role = parameters.reshape((1 + self.factors.count, len(design.attribute_names)))
+        return pt.log(factors.integrated(design, pt.sigmoid(pt.dot(by_role.T, nodes.T)), weights))
 
     @cached_property
     def _functions(self) -> _Functions:

@@ -16,7 +16,9 @@ from scipy import special
 
 import cdmref as cdm
 from cdmref.estimation.methods import METHODS
-from cdmref_validation import certify
+from cdmref_validation.chains import Chains
+from cdmref_validation.checks import run_checks, tabulate
+from cdmref_validation.factor_checks import checks_of
 
 # A link, and the slope of the probability in it.
 IDENTITY, LOG = (np.positive, np.ones_like), (np.log, np.positive)
@@ -89,9 +91,13 @@ def likelihood_of_the_estimates(problem, _):
 
 def what_follows_from_the_draws(problem, _):
     """Each draw obeys its model, and the estimates, log-likelihoods and mastery are the draws'."""
-    checks = certify(problem.fit()).checks
+    chains = Chains.of(problem.fit())
     need_convergence = ["R-hat", "effective size", "diagnostics", "no stray draws", "stationary"]
-    exact = checks.drop(need_convergence, errors="ignore")
+    exact = tabulate(
+        run_checks(
+            [each for each in checks_of(chains) if each.name not in need_convergence], chains
+        )
+    )
     assert (exact["verdict"] == "pass").all(), exact
 
 
@@ -322,3 +328,29 @@ def save_and_load(problem, _):
     assert cdm.load("fit.json").parameters == fit.parameters
     for name in ("objective", "bic", "n_iter", "converged", "hierarchy", "free_items", "prior"):
         assert getattr(loaded, name) == getattr(fit, name)
+
+
+def assert_possible(probabilities):
+    """Of the entries of a Q-matrix, whose every item requires an attribute."""
+    assert ((probabilities >= 0) & (probabilities <= 1)).all(axis=None)
+    assert (probabilities.sum(axis=1) >= 1 - 1e-9).all()
+
+
+def suggestions_rest_on_evidence(problem, _):
+    result = cdm.validate_q(problem.fit(starts=1, max_iter=1), threshold=0.8)
+    assert_possible(result.probabilities)
+    wrong, changed = abs(result.probabilities - problem.q), result.suggested != problem.q
+    assert (wrong.to_numpy()[changed] > 0.8).all()
+
+
+def known_entries_are_held(problem, rng):
+    known = problem.q.where(rng.random(problem.q.shape) < 0.5)
+    try:
+        learnt = cdm.learn_q(
+            problem.responses, known.shape[1], known=known, chains=2, sweeps=100, **problem.people
+        )
+    except cdm.InputError:  # such as too few items or people to learn from
+        assume(False)
+    assert_possible(learnt.probabilities)
+    for found in learnt.probabilities, learnt.q:
+        assert (abs(found - known).fillna(0) < 1e-9).all(axis=None)

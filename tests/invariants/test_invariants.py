@@ -14,6 +14,7 @@ from invariants.statements import (
     fixed_values,
     frequencies_as_duplicates,
     item_forms,
+    known_entries_are_held,
     likelihood_of_the_estimates,
     monotonicity,
     nesting,
@@ -23,6 +24,7 @@ from invariants.statements import (
     probabilities_and_proportions,
     save_and_load,
     structure_and_hierarchy,
+    suggestions_rest_on_evidence,
     what_follows_from_the_draws,
 )
 
@@ -36,11 +38,11 @@ from cdmref.io import people
 from cdmref.model.fixed import Fixed
 from cdmref.model.labels import Labels
 from cdmref.model.model import Model
-from cdmref_validation.stress.problems import GIBBS, PENALISED, draw_problem
+from cdmref_validation.stress.problems import FACTORS, GIBBS, PENALISED, draw_problem
 
 pytestmark = pytest.mark.filterwarnings("ignore::cdmref.FitWarning", "error::RuntimeWarning")
 
-EXAMPLES = 15  # for each invariant and method
+EXAMPLES, FEW_EXAMPLES = 15, 4  # for each invariant and method
 MOST_UPDATES = 200  # or sweeps; no invariant needs convergence
 
 
@@ -127,8 +129,8 @@ def uniform(pair):
 
 
 POINTS = [*METHODS, *PENALISED]
-ALL = [*POINTS, GIBBS]
-MONOTONE = [*(name for name, method in METHODS.items() if method.monotone), "Lasso", GIBBS]
+ALL = [*POINTS, GIBBS, FACTORS]
+MONOTONE = [*(name for name, method in METHODS.items() if method.monotone), "Lasso", GIBBS, FACTORS]
 MODAL = [name for name, method in METHODS.items() if not method.variational]
 # Each invariant, the methods that it holds for, and a bug that breaks it for the first of them.
 INVARIANTS = [
@@ -145,7 +147,7 @@ INVARIANTS = [
     ),
     (
         what_follows_from_the_draws,
-        [GIBBS],
+        [GIBBS, FACTORS],
         altering(Posterior, "mixture", lambda drawn: replace(drawn, items=drawn.items[::-1])),
     ),
     (monotonicity, MONOTONE, in_the_objective(monotone=False)),
@@ -178,7 +180,12 @@ INVARIANTS = [
     [(invariant, method) for invariant, methods, _ in INVARIANTS for method in methods],
 )
 def test_it_holds(invariant, method):
-    holds(invariant, method)
+    holds(invariant, method, examples=FEW_EXAMPLES if method == FACTORS else EXAMPLES)
+
+
+@pytest.mark.parametrize("invariant", [suggestions_rest_on_evidence, known_entries_are_held])
+def test_it_holds_where_q_is_sampled(invariant):
+    holds(invariant, "EM", examples=FEW_EXAMPLES)
 
 
 @pytest.mark.parametrize("invariant", [ascent, likelihood_of_the_estimates, nesting])

@@ -63,18 +63,18 @@ class TwoSamples:
     @cached_property
     def tables(self) -> list[pd.DataFrame]:
         """Draw x quantity for each, with the mastery of some people."""
-        ours, problem = self.chains, self.chains.problem
-        rows = np.arange(min(_PEOPLE_COMPARED, len(problem.answers)))
-        names = [f"mastery of {name} in row {row}" for row in rows for name in problem.q.columns]
-        return [
-            ours.quantities(each).join(
-                pd.DataFrame(ours.mastery(each, rows).reshape(len(each), -1), columns=names)
-            )
-            for each in (
-                ours.states,
-                Chains.of_trace(self.draws.trace, problem, ours.learnt).states,
-            )
-        ]
+        ours = self.chains
+        theirs = Chains.of_trace(self.draws.trace, ours.problem, ours.learnt)
+        return [comparable(ours), comparable(theirs)]
+
+
+def comparable(chains: Chains) -> pd.DataFrame:
+    """Draw x quantity, with the mastery of some people, and without a structure's parameters."""
+    problem, states = chains.problem, chains.listed(chains.states)
+    rows = np.arange(min(_PEOPLE_COMPARED, len(problem.answers)))
+    names = [f"mastery of {name} in row {row}" for row in rows for name in problem.q.columns]
+    mastery = chains.mastery(states, rows).reshape(len(states), -1)
+    return chains.quantities(states).join(pd.DataFrame(mastery, columns=names))
 
 
 def _same_posterior(both: TwoSamples) -> Measurement:

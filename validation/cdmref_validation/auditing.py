@@ -15,7 +15,7 @@ from cdmref_oracle.labels import joint_index
 from cdmref_validation.candidate import Candidate, parameter_name
 from cdmref_validation.chains import Chains
 from cdmref_validation.checks import PASS, number, overall, readable, run_checks, tabulate
-from cdmref_validation.estimates import Estimates
+from cdmref_validation.estimates import Estimates, mean_proportions
 from cdmref_validation.examination import AUDIT_CHECKS, Examination
 from cdmref_validation.refitting import DEFAULTS, refit, without_fit_warnings
 from cdmref_validation.reported import Coarseness, Reported, coarseness_of, read_estimates
@@ -186,13 +186,14 @@ def _audit_means(fit: Fit, estimates: Reported, decimals: int | None, clip: floa
     reported = read_estimates(estimates, chains.problem)
     coarseness = coarseness_of(reported, decimals, clip)
     checks = tabulate(run_checks([MEANS_CHECK], ReportedMeans(reported, coarseness, chains)))
+    classes = mean_proportions(fit) if reported.lists_profiles else None
     return Audit(
         f"{'/'.join(fit.models.unique())} by {fit.method}",
         "wrong" if (checks["value"] > checks["limit"]).any() else "correct",
         checks,
         math.nan,
         math.nan,
-        _differences(reported, fit.specification.label(fit.params.tables)),
+        _differences(reported, cdmref.Parameters(fit.item_probabilities, classes)),
         coarseness,
     )
 
@@ -204,13 +205,17 @@ def _search_harder(found: Fit, progress: bool | None) -> Fit:
     return max(found, further, key=lambda fit: fit.objective)
 
 
-def _differences(reported: cdmref.Parameters, optimum: cdmref.Parameters) -> pd.DataFrame:
-    given, found = (
-        pd.concat([each.item_probabilities, each.class_proportions], ignore_index=True).set_axis(
-            joint_index(each.item_probabilities.index, each.class_proportions.index)
-        )
-        for each in (reported, optimum)
+def _joined(estimates: cdmref.Parameters) -> pd.Series:
+    if not estimates.lists_profiles:
+        return estimates.item_probabilities
+    items, classes = estimates.item_probabilities, estimates.class_proportions
+    return pd.concat([items, classes], ignore_index=True).set_axis(
+        joint_index(items.index, classes.index)
     )
+
+
+def _differences(reported: cdmref.Parameters, optimum: cdmref.Parameters) -> pd.DataFrame:
+    given, found = map(_joined, (reported, optimum))
     table = pd.DataFrame({"reported": given.reindex(found.index), "optimum": found})
     table["difference"] = table["reported"] - table["optimum"]
     return table.sort_values("difference", key=abs, ascending=False, kind="stable")

@@ -10,7 +10,7 @@ from cdmref.errors import whole_number
 from cdmref.progress import Progress
 from cdmref.tables import Display, Result, counted
 from cdmref_validation.candidate import Candidate
-from cdmref_validation.chain_checks import CHAIN_CHECKS, left_unmoved
+from cdmref_validation.chain_checks import CHAIN_CHECKS
 from cdmref_validation.chains import Chains
 from cdmref_validation.checks import (
     FAIL,
@@ -23,8 +23,10 @@ from cdmref_validation.checks import (
     tabulate,
 )
 from cdmref_validation.exact import EXACT_CHECKS
+from cdmref_validation.factor_checks import FACTOR_CHECKS, checks_of, left_out
 from cdmref_validation.information import INFORMATION_CHECK
 from cdmref_validation.refitting import DEFAULTS, refit
+from cdmref_validation.statement import require_fit
 
 # A likelihood ratio of 1.005: no decision could turn on it.
 NEGLIGIBLE_GAIN = 0.005
@@ -74,7 +76,7 @@ class Certificate(Result):
                 f"{_HEADLINES[overall(verdicts)]}: {self.subject}",
                 f"{tally}; not passed: {unmet}." if unmet else f"{tally}.",
             ),
-            ("Checks", readable(self.checks, [*CERTIFICATE_CHECKS, *CHAIN_CHECKS])),
+            ("Checks", readable(self.checks, [*CERTIFICATE_CHECKS, *CHAIN_CHECKS, *FACTOR_CHECKS])),
             *([("Does not apply", self.not_checked)] if self.not_checked else []),
             *([] if is_sampled else [("Other starts", starts)]),
         )
@@ -85,7 +87,8 @@ def certify(fit: Fit, *, seed: int = 0, progress: bool | None = None) -> Certifi
 
     For Gibbs, a pass means that the chains have converged, that the oracle's own sampler finds the
     draws to be the posterior's, and that what is reported follows from them. A right fit fails by
-    chance about once in 10,000 times.
+    chance about once in 10,000 times. Under :class:`cdmref.Factors` that holds for any number of
+    attributes, and the certificate names what cannot be checked without a list of the profiles.
 
     For a point estimate, it means a feasible, non-degenerate stationary point of the method's
     objective, with the reported values right. No check can prove an optimum global, so the
@@ -110,17 +113,18 @@ def certify(fit: Fit, *, seed: int = 0, progress: bool | None = None) -> Certifi
     'fail'
     """
     seed = whole_number("seed", seed, least=0)
-    candidate = Candidate.of(fit)  # refuses what is no fit, or is too large
+    require_fit(fit)
     subject = (
         f"{'/'.join(fit.models.unique())} by {fit.method}, {counted(fit.n, 'person', 'people')}"
     )
     if fit.posterior is None:
+        candidate = Candidate.of(fit)
         checks, not_checked = _judged(CERTIFICATE_CHECKS, candidate, progress)
         optima = refit(fit, None, fit.seed + 1 + seed, progress, **DEFAULTS).diagnostics.optima
         return Certificate(subject, checks, candidate.objective, optima, not_checked)
     chains = Chains.of(fit, seed)
-    checks, not_checked = _judged(CHAIN_CHECKS, chains, progress)
-    not_checked |= left_unmoved(chains) | _OF_A_MODE
+    checks, not_checked = _judged(checks_of(chains), chains, progress)
+    not_checked |= left_out(chains) | _OF_A_MODE
     return Certificate(subject, checks, fit.objective, fit.diagnostics.optima, not_checked)
 
 

@@ -7,13 +7,15 @@ import numpy as np
 import pandas as pd
 
 import cdmref_oracle as oracle
-from cdmref.arrays import Floats
+from cdmref import Fit
+from cdmref.arrays import Floats, Integers
 from cdmref_oracle.learnt_prior import divide
+from cdmref_oracle.problem import MISSING
 from cdmref_oracle.qualification import MAX_RHAT, MIN_ESS
 from cdmref_validation.candidate import parameter_name
 from cdmref_validation.chains import Chains
 from cdmref_validation.checks import Check, DoesNotApply, Measurement
-from cdmref_validation.estimates import Estimates
+from cdmref_validation.estimates import Estimates, mean_proportions
 from cdmref_validation.exact import relative_difference
 from cdmref_validation.monte_carlo import FALSE_ALARM, no_drift
 from cdmref_validation.statement import problem_of
@@ -21,6 +23,9 @@ from cdmref_validation.statement import problem_of
 # The oracle sweeps as many draws as it can in about a second, within these limits.
 _SWEPT_ENTRIES, _ENTRIES_PER_LATENT_GROUP = 40_000_000, 150
 _FEWEST_SWEPT, _MOST_SWEPT, _MOST_SWEEPS = 120, 2000, 4
+# Under Factors people must first settle, which costs about as much as so many listed entries.
+_SWEEPS_TO_SETTLE, _FEWEST_SETTLED, _LARGEST_SWEEP = 150, 40, 1_000_000
+UNSETTLED = "the oracle's chains of people's attributes did not settle"
 _RECOMPUTED_DRAWS, _RECOMPUTED_ENTRIES = 20, 2_000_000
 _STRAY_BY, _STRAY_SDS = 20.0, 7.0
 _ROUNDING = 2.0**-24
@@ -33,16 +38,17 @@ def _convergence(chains: Chains) -> pd.DataFrame:
     from arviz_stats.base import array_stats
 
     design, fit = chains.problem.design, chains.fit
-    table = chains.quantities(chains.states)
     is_met = np.ones(len(design.held), bool)
     is_measured = np.ones(design.n_groups * len(design.attribute_names), bool)
     if fit is not None:
         is_met[:], is_measured = False, fit.prevalence.notna().to_numpy()
-        is_met[design.latent_group_of[fit.coverage.calibrated]] = True
-    first = len(design.free) + len(design.classes)
-    table = table.iloc[
-        :, [*np.flatnonzero(is_met[design.free]), *(first + is_measured.nonzero()[0])]
-    ]
+        by_group = design.latent_group_of_pattern.reshape(design.n_groups, -1)
+        for item, groups in zip(design.items, fit.coverage.calibrated.T, strict=True):
+            is_met[by_group[groups, item.patterns]] = True
+    values = chains.states.probabilities[:, design.free], chains.claimed_prevalence
+    table = pd.DataFrame(np.hstack([each.reshape(len(each), -1) for each in values]))
+    table.columns = chains.quantities(chains.states.take(np.arange(1))).columns[: table.shape[1]]
+    table = table.loc[:, np.append(is_met[design.free], is_measured)]
     table = table.loc[:, np.ptp(table.to_numpy(np.float32), axis=0) > 0]
     # A sum of single-precision proportions is no finer than they are, which decides ties.
     values = (
@@ -56,13 +62,13 @@ def _convergence(chains: Chains) -> pd.DataFrame:
     return pd.DataFrame(np.transpose(found), table.columns, ["r_hat", "size"])
 
 
-def _largest(values: pd.Series) -> Measurement:
+def largest_of(values: pd.Series) -> Measurement:
     worst = int(np.argmax(values.to_numpy()))  # a NaN wins
     return Measurement(values.iloc[worst], str(values.index[worst]))
 
 
 def _size(chains: Chains) -> Measurement:
-    found = _largest(-_convergence(chains)["size"])
+    found = largest_of(-_convergence(chains)["size"])
     return replace(found, value=-found.value)
 
 
@@ -76,26 +82,28 @@ def _diagnostics(chains: Chains) -> Measurement | None:
         "R-hat": (1 / reported.r_hat, 1 / max(exact["r_hat"].max(), 1.0)),  # it may be infinite
         "effective size": (reported.effective_size, min(exact["size"].min(), len(chains.states))),
     }
-    return _largest(pd.Series([relative_difference(*pair) for pair in pairs.values()], list(pairs)))
+    return largest_of(
+        pd.Series([relative_difference(*pair) for pair in pairs.values()], list(pairs))
+    )
 
 
 def _feasible(chains: Chains) -> Measurement:
-    return _largest(pd.Series(oracle.infeasibility(chains.problem, chains.states, chains.learnt)))
+    return largest_of(pd.Series(oracle.infeasibility(chains.problem, chains.states, chains.learnt)))
 
 
 def _means(chains: Chains) -> Measurement | None:
     if (fit := chains.fit) is None:
         return None
     design, states = chains.problem.design, chains.states
-    items, shares = states.probabilities.mean(axis=0), states.proportions.mean(axis=0)
-    gaps = design.label(
-        design.read_patterns(fit.item_probabilities) - items[design.latent_group_of_pattern],
-        design.read_classes(Estimates.of(fit).class_proportions) - shares,
-    )
+    items = states.probabilities.mean(axis=0)[design.latent_group_of_pattern]
+    gaps = abs(design.read_patterns(fit.item_probabilities) - items)
     found = {
-        parameter_name(*gaps.worst(1).index[0]): gaps.largest,
-        "prevalence": (fit.prevalence - (shares @ design.mastery).ravel()).abs().max(),
+        parameter_name(*design.patterns[gaps.argmax()]): gaps.max(),
+        "prevalence": (fit.prevalence - chains.claimed_prevalence.mean(axis=0).ravel()).abs().max(),
     }
+    if not chains.has_factors:
+        shares = design.read_classes(mean_proportions(fit))
+        found["class proportions"] = abs(shares - states.proportions.mean(axis=0)).max()
     if chains.learnt and (table := fit.model_probabilities) is not None:
         names = [each.item.name for each in divide(design, chains.learnt).averaged]
         exact = (states.models[..., None] == np.arange(table.shape[1])).mean(axis=0)
@@ -103,7 +111,7 @@ def _means(chains: Chains) -> Measurement | None:
         found["model probabilities"] = (
             abs(table.loc[names] - exact).max(axis=None) if is_alike else 1
         )
-    return _largest(pd.Series(found))
+    return largest_of(pd.Series(found))
 
 
 def _logliks(chains: Chains) -> Measurement | None:
@@ -117,7 +125,7 @@ def _logliks(chains: Chains) -> Measurement | None:
     excess = abs(reported[draws] - exact) - abs(chains.log_likelihoods(lowered) - exact)
     gaps = pd.Series(excess.clip(0) / abs(exact).clip(chains.problem.n), draws).add_prefix("draw ")
     gaps["their mean, the objective"] = relative_difference(fit.objective, reported.mean())
-    return _largest(gaps)
+    return largest_of(gaps)
 
 
 def _loglik(chains: Chains) -> float | None:
@@ -143,37 +151,62 @@ def _stray(chains: Chains) -> Measurement | None:
     )
 
 
+def require_all_items(fit: Fit) -> None:
+    """Mastery is checked only if people are scored on every item."""
+    if not fit.coverage.usable_items.all():
+        raise DoesNotApply("the fit sets aside some items on which it has no answers")
+
+
 def _mastery(chains: Chains) -> Measurement | None:
     if (fit := chains.fit) is None or fit.posterior is None:
         return None
-    if not fit.coverage.usable_items.all():
-        raise DoesNotApply("the fit sets aside some items on which it has no answers")
+    require_all_items(fit)
     states = chains.states.take(chains.spaced(len(fit.posterior.mixture.items)))
     problem, table = chains.problem, fit.mastery()
     affordable = _RECOMPUTED_ENTRIES // (len(states) * len(problem.profiles))
     rows = np.unique(np.linspace(0, len(table) - 1, max(affordable, 2)).astype(int))
     exact: Floats = chains.mastery(states, rows).mean(axis=0)
-    return _largest((table.iloc[rows] - exact).abs().max(axis=1).fillna(0).add_prefix("person "))
+    return largest_of((table.iloc[rows] - exact).abs().max(axis=1).fillna(0).add_prefix("person "))
 
 
 def _stationary(chains: Chains) -> Measurement:
     from cdmref_oracle.predictive import head_counts  # loads xarray
 
-    problem, design = chains.distinct, chains.problem.design
-    if head_counts(chains.problem) is None:
+    problem, design, people = chains.distinct, chains.problem.design, head_counts(chains.problem)
+    if people is None:
         raise DoesNotApply(
             "with unequal sampling weights, the draws follow the weighted posterior only to first "
             "order"
         )
-    cost = len(problem.answers) * len(design.profiles) + _ENTRIES_PER_LATENT_GROUP * len(
-        design.free
-    )
-    count = min(max(_SWEPT_ENTRIES // cost, _FEWEST_SWEPT), _MOST_SWEPT)
+    cost = _ENTRIES_PER_LATENT_GROUP * len(design.free)
+    if chains.has_factors:
+        cost += _SWEEPS_TO_SETTLE * _size_of_a_sweep(chains.problem, people)
+    else:
+        cost += len(problem.answers) * len(design.profiles)
+    fewest = _FEWEST_SETTLED if chains.has_factors else _FEWEST_SWEPT
+    count = min(max(_SWEPT_ENTRIES // cost, fewest), _MOST_SWEPT)
     before = after = chains.states.take(chains.spaced(count))
-    sweep = oracle.Sweep(problem, chains.learnt, chains.seed)
-    for _ in range(min(max(_SWEPT_ENTRIES // (cost * len(before)), 1), _MOST_SWEEPS)):
+    n_sweeps, doubt = min(max(_SWEPT_ENTRIES // (cost * len(before)), 1), _MOST_SWEEPS), ""
+    kind = oracle.FactorSweep if chains.has_factors else oracle.Sweep
+    sweep = kind(problem, chains.learnt, chains.seed)
+    if isinstance(sweep, oracle.FactorSweep):
+        n_sweeps, doubt = _MOST_SWEEPS, "" if sweep.settle(before) else UNSETTLED
+    for _ in range(n_sweeps):
         after = sweep(after)
-    return no_drift(chains.quantities(before), chains.quantities(after))
+    return replace(no_drift(chains.quantities(before), chains.quantities(after)), doubt=doubt)
+
+
+def _size_of_a_sweep(problem: oracle.Problem, people: Integers) -> int:
+    """Under Factors, where each person has a chain under each draw."""
+    size = int(
+        people @ (problem.answers != MISSING).sum(axis=1) + people.sum() * problem.q.shape[1]
+    )
+    if size > _LARGEST_SWEEP:
+        raise DoesNotApply(
+            f"the oracle's sweep takes at most {_LARGEST_SWEEP:,} answers and attributes of "
+            f"people, and here are {size:,}"
+        )
+    return size
 
 
 def left_unmoved(chains: Chains) -> dict[str, str]:
@@ -214,13 +247,14 @@ STATIONARY = Check(
     at_least=True,
     false_alarm=FALSE_ALARM,
 )
-CHAIN_CHECKS: tuple[Check[Chains], ...] = (
+# Those that hold under any structure.
+OF_ANY_DRAWS: tuple[Check[Chains], ...] = (
     Check(
         "R-hat",
         "The chains agree: ArviZ's largest R-hat of an item probability or a prevalence.",
         MAX_RHAT,
         "The customary limit (Vehtari et al., 2021).",
-        lambda chains: _largest(_convergence(chains)["r_hat"]),
+        lambda chains: largest_of(_convergence(chains)["r_hat"]),
     ),
     Check(
         "effective size",
@@ -247,6 +281,9 @@ CHAIN_CHECKS: tuple[Check[Chains], ...] = (
         _SINGLE,
         _means,
     ),
+)
+CHAIN_CHECKS: tuple[Check[Chains], ...] = (
+    *OF_ANY_DRAWS,
     Check(
         "log-likelihood at the means",
         "The reported log-likelihood is the oracle's at the estimates: the difference, as a share "

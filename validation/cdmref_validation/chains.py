@@ -11,6 +11,7 @@ import pandas as pd
 import cdmref_oracle as oracle
 from cdmref import Fit
 from cdmref.arrays import Floats, Integers
+from cdmref_oracle import factors
 from cdmref_oracle.blocks import FLOOR
 from cdmref_oracle.learnt_prior import POPULATION, centre_names, divide
 from cdmref_validation.candidate import parameter_name
@@ -46,7 +47,9 @@ class Chains:
 
         # cdmref's places, put in the oracle's order by their labels
         cells = design.read_patterns(model.labels.by_pattern(model.latent_of_pattern, "place"))
-        profiles = model.labels.profile_names.get_indexer(design.profiles)
+        profiles = np.arange(0)
+        if model.lists_profiles:
+            profiles = model.labels.profile_names.get_indexer(design.profiles)
         division, by_item = divide(design, learnt), fit.model_probabilities
         averaged = pd.Index([] if by_item is None else by_item.index)
         items = averaged.get_indexer(pd.Index([each.item.name for each in division.averaged]))
@@ -54,9 +57,11 @@ class Chains:
         terms = flat(drawn.structure)
         if problem.structure != "saturated":
             names = pd.Index(model.structure.terms(model.attributes))
-            terms = terms[
-                ..., names.get_indexer(oracle.Structure(problem, problem.structure).labels)
-            ]
+            if isinstance(problem.structure, oracle.Factors):
+                labels = factors.labels(design, problem.structure)
+            else:
+                labels = oracle.Structure(problem, problem.structure).labels
+            terms = terms[..., names.get_indexer(labels)]
         states = oracle.States(
             flat(drawn.right[..., cells[design.representatives].astype(int)]),
             flat(drawn.proportions[..., profiles]),
@@ -100,6 +105,33 @@ class Chains:
             proportions=proportions[None],
         )
 
+    @property
+    def has_factors(self) -> bool:
+        """Whether the structure is Factors, whose states hold no class proportions."""
+        return isinstance(self.problem.structure, oracle.Factors)
+
+    def listed(self, states: oracle.States) -> oracle.States:
+        """With class proportions. Those of Factors take the place of its parameters."""
+        if states.proportions.size:
+            return states
+        shares = factors.proportions(self.problem.design, np.concatenate(states.structure))
+        by_group = shares.reshape(*states.structure.shape[:2], -1)
+        return replace(states, proportions=by_group, structure=states.structure[..., :0])
+
+    def prevalence(self, states: oracle.States) -> Floats:
+        """Draw x group x attribute."""
+        if states.proportions.size:
+            return states.proportions @ self.problem.design.mastery
+        shares = factors.prevalence(self.problem.design, np.concatenate(states.structure))
+        return shares.reshape(*states.structure.shape[:2], -1)
+
+    @cached_property
+    def claimed_prevalence(self) -> Floats:
+        """That of all draws. Under Factors a fit has its own quadrature, which is checked apart."""
+        if not self.has_factors or self.fit is None or (drawn := self.fit.posterior) is None:
+            return self.prevalence(self.states)
+        return np.concatenate(self.fit.specification.prevalence(drawn.proportions, drawn.structure))
+
     def spaced(self, count: int) -> Integers:
         """At most so many of the draws, evenly spaced."""
         count = min(count, len(self.states))
@@ -114,7 +146,7 @@ class Chains:
         """By draw."""
         weights, totals = self.distinct.row_weights, np.zeros(len(states))
         rows = np.flatnonzero(weights)
-        for draws, some, scaled, log_scale in _joints(self.distinct, rows, states):
+        for draws, some, scaled, log_scale in _joints(self.distinct, rows, self.listed(states)):
             totals[draws] += (log_scale + np.log(scaled.sum(axis=1))) @ weights[rows[some]]
         return totals
 
@@ -122,7 +154,7 @@ class Chains:
         """Draw x row x attribute."""
         profiles = self.problem.design.mastery.astype(float)
         found = np.empty((len(states), len(rows), profiles.shape[1]))
-        for draws, some, scaled, _ in _joints(self.problem, rows, states):
+        for draws, some, scaled, _ in _joints(self.problem, rows, self.listed(states)):
             found[draws, some] = (scaled / scaled.sum(axis=1, keepdims=True)).mT @ profiles
         return found
 
@@ -136,6 +168,7 @@ class Chains:
 
     def _quantities(self, states: oracle.States) -> Iterator[tuple[list[str], np.ndarray]]:
         design, learnt = self.problem.design, self.learnt
+        attributes = design.attribute_names
         groups = [f", group {label}" for label in design.group_labels] or [""]
 
         def by_group(names: list[str]) -> list[str]:
@@ -143,9 +176,14 @@ class Chains:
 
         cells, free = design.representatives[design.free], states.probabilities[:, design.free]
         yield [parameter_name(*label) for label in design.patterns[cells]], free
-        yield by_group([f"class {name}" for name in design.profiles]), states.proportions
-        prevalences = by_group([f"prevalence of {name}" for name in design.attribute_names])
-        yield prevalences, states.proportions @ design.mastery
+        yield by_group([f"prevalence of {name}" for name in attributes]), self.prevalence(states)
+        if states.proportions.size:
+            yield by_group([f"class {name}" for name in design.profiles]), states.proportions
+        else:
+            for name, values in _unrotated(states.structure, len(attributes)).items():
+                tamed = np.arctan(values / 4)
+                yield by_group([f"{name} of {attribute}" for attribute in attributes]), tamed
+                yield by_group([f"{name} of all attributes"]), tamed.mean(axis=2)
         forms = [item.form for item in design.items] * design.n_groups
         mastery = np.concatenate([form.mastery_of_pattern for form in forms])[cells]
         for kind in np.unique(mastery):
@@ -165,6 +203,16 @@ class Chains:
             yield [f"{item} is {name}" for item in items for name in learnt.models], chosen
             yield [f"share of {name}" for name in learnt.models], chosen.mean(axis=1)
             yield ["likeness of the models"], (chosen.mean(axis=1) ** 2).sum(axis=1)
+
+
+def _unrotated(parameters: Floats, n_attributes: int) -> dict[str, Floats]:
+    """Draw x group x attribute, of what no rotation of the abilities changes."""
+    by_role = parameters.reshape(*parameters.shape[:2], -1, n_attributes)
+    found, slopes = {"intercept": by_role[:, :, 0]}, by_role[:, :, 1:]
+    if slopes.size:
+        found["logit variance"] = (slopes**2).sum(axis=2)
+        found["mean logit covariance"] = (slopes * slopes.mean(axis=3, keepdims=True)).sum(axis=2)
+    return found
 
 
 def _joints(

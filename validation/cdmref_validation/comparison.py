@@ -13,7 +13,7 @@ from cdmref_validation.agreement import POSTERIOR_CHECKS, SAME_POSTERIOR, Agreem
 from cdmref_validation.candidate import Candidate
 from cdmref_validation.chains import Chains
 from cdmref_validation.checks import PASS, overall, readable, run_checks, tabulate
-from cdmref_validation.draws import DIGEST, Draws, sample_for
+from cdmref_validation.draws import DIGEST, Draws, problem_to_sample, sample_for
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -93,6 +93,9 @@ def compare_to_posterior(
     if posterior is not None and (draws, seed) != (_DRAWS, 0):
         raise InputError("draws and seed are for sampling, so they do not go with a posterior.")
     named = _named(fits)
+    for fit in named.values():
+        if not fit.specification.lists_profiles:
+            problem_to_sample(fit)  # refuses one whose profiles are too many
     candidates = {name: Candidate.of(fit) for name, fit in named.items()}
     first = next(iter(named.values()))
     digest = first.require_data().digest

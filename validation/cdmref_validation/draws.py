@@ -9,15 +9,19 @@ import numpy as np
 import pandas as pd
 
 import cdmref_oracle as oracle
-from cdmref import Fit
+from cdmref import Factors, Fit
 from cdmref.errors import FitWarning, InputError, warn_of_input, whole_number
 from cdmref.parallel import thread_count
 from cdmref.progress import Progress
+from cdmref.tables import counted
+from cdmref_oracle.design import MAX_ATTRIBUTES
 from cdmref_oracle.labels import joint_index
 from cdmref_validation.statement import (
     learnt_prior_of,
     problem_of,
     refusals_explained,
+    refuse_too_large,
+    require_fit,
     with_effective_weights,
 )
 
@@ -30,6 +34,7 @@ _ATTEMPTS = ((1, 0.8), (2, 0.95))
 # Every draw is kept, and each takes dozens of passes over patterns x items x profiles.
 _MOST_PARAMETERS = 10_000
 _MOST_WORK = 10**8
+_MOST_INTEGRATED = 2**22  # profiles x nodes of the abilities
 _QUANTILES = {"lower": 0.025, "lower_quartile": 0.25, "upper_quartile": 0.75, "upper": 0.975}
 
 
@@ -106,6 +111,7 @@ def posterior(
     For a Gibbs fit it is the posterior of ``fit.draws``, sampled independently. PyMC can sum over
     the models of only two or three items, though. With more, it warns and takes the priors of
     BMM. The attribute ``prior`` of the group ``posterior`` says ``"learnt"`` or ``"fixed"``.
+    Under :class:`cdmref.Factors` it lists the profiles, and so refuses a test with many attributes.
 
     Parameters
     ----------
@@ -145,9 +151,12 @@ def posterior(
 
 def problem_to_sample(fit: Fit) -> oracle.Problem:
     """A fit's problem, unless sampling it would take hours."""
+    require_fit(fit)
+    if isinstance(structure := fit.specification.structure, Factors):
+        _require_quadrature(fit, structure.n_abilities)
     problem = problem_of(fit)
     work = np.count_nonzero(fit.require_data().weights) * len(fit.q) * len(problem.profiles)
-    parameters = len(fit.item_probabilities) + len(fit.class_proportions)
+    parameters = len(fit.item_probabilities) + len(problem.design.classes)
     for what, size, most in (
         ("item probabilities and class proportions", parameters, _MOST_PARAMETERS),
         ("distinct response patterns x items x profiles", work, _MOST_WORK),
@@ -161,6 +170,22 @@ def problem_to_sample(fit: Fit) -> oracle.Problem:
         return with_effective_weights(problem, fit)
     # A weighted likelihood claims the precision of N people, but has that of N / design effect.
     return replace(problem, weights=problem.row_weights / fit.design_effect)
+
+
+def _require_quadrature(fit: Fit, n_abilities: int) -> None:
+    from cdmref_oracle.factors import MOST_ON_A_GRID, quadrature
+
+    attributes = fit.specification.attributes
+    if n_abilities <= MOST_ON_A_GRID and len(attributes) <= MAX_ATTRIBUTES:
+        n_classes = attributes.n_profiles * len(fit.groups or [0])
+        if n_classes * len(quadrature(n_abilities)[1]) <= _MOST_INTEGRATED:
+            return refuse_too_large(fit, attributes.n_profiles)
+    raise InputError(
+        f"PyMC must sum over every profile and a grid of abilities, and {len(attributes)} "
+        f"attributes on {counted(n_abilities, 'ability', 'abilities')} are too many. For one group "
+        "the limit is 15 attributes on one ability, 12 on two and 9 on three. The fit's own "
+        "posterior is fit.draws, which certify(fit) checks."
+    )
 
 
 def _summable(fit: Fit, problem: oracle.Problem) -> oracle.LearntPrior | None:

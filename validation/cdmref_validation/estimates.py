@@ -3,10 +3,12 @@
 from dataclasses import dataclass
 from typing import Self
 
+import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
 from cdmref import Fit
+from cdmref.estimation.attributewise.listing import proportions_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +54,7 @@ class Estimates:
         shapes = fit.posterior_shapes
         return cls(
             fit.item_probabilities,
-            fit.specification.label(fit.params.tables).class_proportions,
+            mean_proportions(fit),
             fit.loglik,
             fit.objective,
             fit.trace.to_numpy(),
@@ -60,3 +62,11 @@ class Estimates:
             dirichlet=None if shapes is None else shapes.dirichlet,
             structure_parameters=fit.structure_parameters,
         )
+
+
+def mean_proportions(fit: Fit) -> pd.Series:
+    """The class proportions that a fit claims, those that are not estimable included."""
+    model, shares = fit.specification, fit.params.tables.classes
+    if not model.lists_profiles:
+        shares = proportions_of(model, np.concatenate(fit.require_draws()[0].structure))
+    return model.labels.by_profile(shares, "proportion")

@@ -26,13 +26,20 @@ def no_drift(before: pd.DataFrame, after: pd.DataFrame) -> Measurement:
 
 def alike(ours: pd.DataFrame, theirs: pd.DataFrame, allowance: float = 0.0) -> Measurement:
     """The same, that two samples have one mean and spread but for an allowance, in their SDs."""
-    tables = _moments(ours, theirs[ours.columns])
-    first, second = (each.to_numpy() for each in tables)
+    first, second = _moments(ours, theirs[ours.columns])
     variance = np.vstack([first, second]).var(axis=0)
+    return same_means(first, second, allowance * np.sqrt(variance), variance)
+
+
+def same_means(
+    ours: pd.DataFrame, theirs: pd.DataFrame, allowance: Floats | float, variance: Floats | float
+) -> Measurement:
+    """The same for the means alone. ``variance`` is the least that a draw is taken to have."""
+    first, second = ours.to_numpy(), theirs.to_numpy()
     squared_error = sum(np.maximum(_squared_error(x), variance / len(x)) for x in (first, second))
     gaps = first.mean(axis=0) - second.mean(axis=0)
-    gaps -= gaps.clip(-allowance * np.sqrt(variance), allowance * np.sqrt(variance))
-    scores = pd.Series(gaps / np.sqrt(squared_error + _RESOLUTION**2), tables[0].columns)
+    gaps -= gaps.clip(-allowance, allowance)
+    scores = pd.Series(gaps / np.sqrt(squared_error + _RESOLUTION**2), ours.columns)
     return _least_p(scores, min(len(first), len(second)))
 
 

@@ -11,6 +11,8 @@ from cdmref import Parameters
 from cdmref.errors import InputError, whole_number
 from cdmref.estimation.given import SAME_NUMBER, decimals_of, read_parameters, spelt_as
 from cdmref.files import PathLike
+from cdmref_oracle import factors
+from cdmref_oracle.labels import aligned
 
 type Reported = PathLike | pd.DataFrame | Parameters
 
@@ -19,19 +21,36 @@ _WIDEST_CLIP = 0.05
 
 
 def read_estimates(source: Reported, problem: oracle.Problem) -> Parameters:
-    """Read the estimates just as they are, and give them the problem's labels."""
+    """Read the estimates just as they are, and give them the problem's labels.
+
+    Under Factors they need no class proportions.
+    """
     reported = spelt_as(read_parameters(source), tuple(problem.q.index))
-    design, items, classes = problem.design, reported.item_probabilities, reported.class_proportions
+    design, structure = problem.design, problem.structure
     groups = {str(label): label for label in design.group_labels}
-    items, classes = (
-        each.rename(groups, level="group") if "group" in each.index.names else each
-        for each in (items, classes)
+    given = reported.class_proportions if reported.lists_profiles else None
+    items, classes, terms = (
+        each
+        if each is None or "group" not in each.index.names
+        else each.rename(groups, level="group")
+        for each in (reported.item_probabilities, given, reported.factors)
     )
+    assert items is not None
     try:
-        spelled = design.label(design.read_patterns(items), design.read_classes(classes))
+        items = pd.Series(design.read_patterns(items), design.patterns)
+        if classes is not None:
+            return Parameters(
+                items, pd.Series(design.read_classes(classes).ravel(), design.classes)
+            )
+        if not isinstance(structure, oracle.Factors):
+            raise ValueError("they hold no class proportions.")
+        if terms is None:
+            return Parameters(items)
+        labels = design.in_each_group(factors.labels(design, structure))
+        values = aligned(design.for_all_groups(terms, 1), labels, "parameters of the structure")
+        return Parameters(items, factors=pd.Series(values, labels))
     except ValueError as error:
         raise InputError(f"The estimates do not match the Q-matrix: {error}") from error
-    return Parameters(spelled.items, spelled.classes)
 
 
 @dataclass(frozen=True)
@@ -61,7 +80,7 @@ class Coarseness:
 def coarseness_of(given: Parameters, decimals: int | None, clip: float | None) -> Coarseness:
     """Take what the user states, and infer the rest from the numbers."""
     items = given.item_probabilities.to_numpy()
-    values = np.concatenate([items, given.class_proportions])
+    values = given.to_frame()["probability"].to_numpy()
     if decimals is None:
         decimals = decimals_of(values)
     else:

@@ -1,14 +1,17 @@
 """Another program's posterior means, held against a long run of the sampler."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
-import numpy as np
+import pandas as pd
 
 from cdmref import Gibbs, Method, Parameters
+from cdmref.arrays import Floats
 from cdmref_validation.candidate import parameter_name
-from cdmref_validation.chain_checks import CHAIN_CHECKS
+from cdmref_validation.chain_checks import largest_of
 from cdmref_validation.chains import Chains
 from cdmref_validation.checks import PASS, Check, Measurement, run_checks
+from cdmref_validation.factor_checks import checks_of
 from cdmref_validation.reported import Coarseness
 
 _EFFECTIVE_SIZE = 1600
@@ -28,21 +31,35 @@ def longer(method: str | Method) -> Method:
     return method if isinstance(method, Method) else Gibbs(effective_size=_EFFECTIVE_SIZE)
 
 
-def _gap(means: ReportedMeans) -> Measurement:
-    chains, reported, coarseness = means.chains, means.reported, means.coarseness
-    design, states = chains.problem.design, chains.states
-    items = states.probabilities[:, design.latent_group_of_pattern]
-    draws = np.hstack([items, (states.proportions @ design.mastery).reshape(len(states), -1)])
-    shares = design.read_classes(reported.class_proportions)
-    given = np.append(design.read_patterns(reported.item_probabilities), shares @ design.mastery)
-    roundings = np.append(np.ones(items.shape[1]), np.tile(design.mastery.sum(axis=0), len(shares)))
-    allowed = coarseness.rounding_error * roundings + coarseness.clip + 1e-6
-    gaps = (abs(given - draws.mean(axis=0)) - allowed).clip(0) / (draws.std(axis=0) + 1e-6)
+def _compared(means: ReportedMeans) -> Iterator[tuple[list[str], Floats, Floats, Floats | int]]:
+    """Names, the reported values, their draws, and how many rounded numbers are summed in each."""
+    chains, reported, design = means.chains, means.reported, means.chains.problem.design
     names = [parameter_name(*label) for label in design.patterns]
-    names += [f"prevalence of {name}" for name in design.attribute_names] * len(shares)
-    unmet = [each.check for each in run_checks(CHAIN_CHECKS, chains) if each.verdict != PASS]
+    items = chains.states.probabilities[:, design.latent_group_of_pattern]
+    yield names, design.read_patterns(reported.item_probabilities), items, 1
+    attributes = design.attribute_names * design.n_groups
+    if reported.lists_profiles:
+        given = design.read_classes(reported.class_proportions) @ design.mastery
+        names = [f"prevalence of {name}" for name in attributes]
+        yield names, given, chains.claimed_prevalence, design.mastery.sum(axis=0)
+    elif reported.factors is not None:  # the slopes' means depend on a rotation
+        given, drawn = (
+            reported.factors.to_numpy().reshape(design.n_groups, -1),
+            chains.states.structure,
+        )
+        first = slice(len(design.attribute_names))
+        yield [f"{name} intercept" for name in attributes], given[:, first], drawn[..., first], 1
+
+
+def _gap(means: ReportedMeans) -> Measurement:
+    chains, coarseness, gaps = means.chains, means.coarseness, []
+    for names, given, draws, roundings in _compared(means):
+        allowed = coarseness.rounding_error * roundings + coarseness.clip + 1e-6
+        excess = (abs(given - draws.mean(axis=0)) - allowed).clip(0)
+        gaps.append(pd.Series((excess / (draws.std(axis=0) + 1e-6)).ravel(), names))
+    unmet = [each.check for each in run_checks(checks_of(chains), chains) if each.verdict != PASS]
     doubt = f"cdmref's own draws did not pass {unmet[0]}" if unmet else ""
-    return Measurement(gaps.max(), names[gaps.argmax()], doubt)
+    return replace(largest_of(pd.concat(gaps)), doubt=doubt)
 
 
 MEANS_CHECK = Check(

@@ -16,8 +16,10 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 import cdmref_oracle as oracle
-from cdmref import Fit, Gibbs, InputError, ItemModel, Method, Prior, Structure
+from cdmref import Factors, Fit, Gibbs, InputError, ItemModel, Method, Prior, Structure
 from cdmref_oracle.design import Models, design_of
+
+type _Structure = str | oracle.StructureModel | oracle.Factors
 
 METHODS = ("EM", "EMM", "BM", "BMM", "VB")
 GIBBS = "Gibbs"
@@ -52,7 +54,7 @@ def state_problem(
     hierarchy: Sequence[tuple[str, str]] = (),
     groups: ArrayLike | None = None,
     free_items: Sequence[str] = (),
-    structure: str | oracle.StructureModel = "saturated",
+    structure: _Structure = "saturated",
     fixed: pd.Series | None = None,
 ) -> oracle.Problem:
     """Give the problem that ``method`` is meant to solve.
@@ -111,8 +113,10 @@ def _item_model(model: str | ItemModel) -> str | oracle.ItemModel:
     return oracle.ItemModel(model.name, model.design, model.link.name, model.shared)
 
 
-def _structure(structure: Structure, attributes: Any) -> str | oracle.StructureModel:
+def _structure(structure: Structure, attributes: Any) -> _Structure:
     """Restate a structure. A user's own is given the ``attributes`` as cdmref gives them."""
+    if isinstance(structure, Factors):
+        return oracle.Factors(structure.n_abilities)
     if structure.is_built_in:
         return structure.name
     return oracle.StructureModel(
@@ -135,14 +139,21 @@ def _trace_users_code(problem: oracle.Problem) -> None:
         log_prior_of(problem)
 
 
-def problem_of(fit: Fit, method: Method | None = None) -> oracle.Problem:
-    """Give the problem that a fit claims to have solved, or the same under another method."""
+def require_fit(fit: object) -> None:
+    """Refuse anything else."""
     if not isinstance(fit, Fit):
         raise InputError(f"Expected the result of cdmref.fit, not a {type(fit).__name__}.")
-    data = fit.require_data()
-    _refuse_too_large(
-        len(data.persons), len(data.items), len(fit.class_proportions), len(fit.groups or [0])
-    )
+
+
+def problem_of(fit: Fit, method: Method | None = None) -> oracle.Problem:
+    """Give the problem that a fit claims to have solved, or the same under another method."""
+    require_fit(fit)
+    data, model = fit.require_data(), fit.specification
+    if not model.lists_profiles and fit.posterior is None:
+        raise InputError(
+            "Under Factors the oracle judges a sampler's draws, and this fit has none."
+        )
+    refuse_too_large(fit, len(model.profiles) if model.lists_profiles else 1)
     weights = data.frequencies, data.given_weights
     return state_problem(
         data.to_frame(),
@@ -154,7 +165,7 @@ def problem_of(fit: Fit, method: Method | None = None) -> oracle.Problem:
         fit.hierarchy,
         data.groups,
         fit.free_items,
-        _structure(fit.specification.structure, fit.specification.attributes),
+        _structure(model.structure, model.attributes),
         fit.fixed,
     )
 
@@ -177,8 +188,10 @@ def with_effective_weights(problem: oracle.Problem, fit: Fit) -> oracle.Problem:
     return replace(problem, weights=weights * factors[groups])
 
 
-def _refuse_too_large(rows: int, items: int, classes: int, groups: int) -> None:
-    profiles = classes // groups
+def refuse_too_large(fit: Fit, profiles: int) -> None:
+    """Refuse a fit for which the oracle cannot list so many profiles."""
+    rows, items = len(fit.require_data().persons), len(fit.q)
+    classes = profiles * len(fit.groups or [0])
     for what, size, most in (
         ("rows x profiles", rows * profiles, _MOST_ROWS_TIMES_PROFILES),
         ("rows x items", rows * items, _MOST_ROWS_TIMES_ITEMS),
@@ -186,8 +199,9 @@ def _refuse_too_large(rows: int, items: int, classes: int, groups: int) -> None:
     ):
         if size > most:
             hint = " Give repeated rows as frequencies." * what.startswith("rows")
+            listed = f" and {profiles:,} profiles" * (profiles > 1)
             raise InputError(
-                f"{rows:,} rows, {items:,} items and {profiles:,} profiles are too many for the "
+                f"{rows:,} rows, {items:,} items{listed} are too many for the "
                 f"oracle: its limit on {what} is {most:,}.{hint}"
             )
 

@@ -43,7 +43,7 @@ _PRIORS = (
 )
 _VAGUE_PRIOR = cdmref.Prior(none=(0.1, 0.1), some=(0.5, 0.5), classes=0.05)  # has no mode
 _FURTHER_MODELS: list[str | cdmref.ItemModel] = ["NIDA", "NIDO", "LCDM2", COUNTING, SHARED_COUNTING]
-GIBBS, QUICK_GIBBS = "Gibbs", cdmref.Gibbs(2, 50, 1.2)
+GIBBS, FACTORS, QUICK_GIBBS = "Gibbs", "Factors", cdmref.Gibbs(2, 50, 1.2)
 _MOST_SWEEPS = 2000  # awkward problems seldom converge
 PENALISED: dict[str | None, tuple[cdmref.Method, ...]] = {
     "Lasso": (
@@ -115,8 +115,9 @@ def draw_problem(
 ) -> Trial:
     """A problem, with a random method and size unless they are given. ``choices`` may be a seed.
 
-    ``method`` is a built-in one's name, or one of ``PENALISED``. Unless ``extended``, a problem has
-    no fixed probability, shared effect, penalty, sampler or definition of a user's.
+    ``method`` is a built-in one's name, one of ``PENALISED``, or ``FACTORS`` for Gibbs under that
+    structure. Unless ``extended``, a problem has no fixed probability, shared effect, penalty,
+    sampler or definition of a user's.
 
     Examples
     --------
@@ -126,7 +127,7 @@ def draw_problem(
     choices = choices if isinstance(choices, Random) else Random(choices)
     rng = np.random.default_rng(choices.getrandbits(32))
     q = _q_matrix(choices, rng, n_attributes or choices.choice(_ATTRIBUTES))
-    basis = "EM" if method in PENALISED else "BMM" if method == GIBBS else method
+    basis = "EM" if method in PENALISED else "BMM" if method in (GIBBS, FACTORS) else method
     model = _model(choices, q, basis or choices.choice(list(METHODS)))
     responses = _responses(choices, rng, q, model.get("hierarchy"))
     people = _people(choices, rng, len(responses))
@@ -252,7 +253,10 @@ def _extend(trial: Trial, choices: Random, rng: np.random.Generator, method: str
             model["structure"] = Exchangeable()
     if one_in(4, choices):
         model["fixed"] = _fixed(trial, choices, rng)
-    if method == GIBBS or (method is None and one_in(3, choices)):
+    if method in (GIBBS, FACTORS) or (method is None and one_in(3, choices)):
+        if method == FACTORS or (method is None and one_in(3, choices)):
+            counts = [None, *range(trial.q.shape[1] + 1)]
+            model["structure"] = cdmref.Factors(choices.choice(counts))
         run = {"max_iter": _MOST_SWEEPS} | trial.run
         return replace(trial, model=model | {"method": QUICK_GIBBS}, run=run)
     return replace(trial, model=model)

@@ -16,7 +16,7 @@ from cdmref.inference.restrictions import REDUCED_MODELS
 from cdmref.model.links import LINKS
 from cdmref_validation.stress.problems import Options, Trial, one_in
 
-_REPLICATIONS, _REPLICATES = 3, 20
+_REPLICATIONS, _REPLICATES, _SWEEPS = 3, 20, 100
 _MOST_SPLITS = 200  # the default search for a dissimilarity may take a minute, by design
 _SCORE_INFORMATION = ("auto", "observed", "outer", "incomplete", "itemwise")
 _INFORMATION = (*_SCORE_INFORMATION, "sandwich")
@@ -121,8 +121,22 @@ def _dissimilarity_table(_: Trial, fit: Fit, choices: Random) -> object:
 
 
 def _validate_q(_: Trial, fit: Fit, choices: Random) -> object:
-    method, cutoff = choices.choice(("pvaf", "wald")), choices.choice((0.95, 0.5, 0.9999))
-    return cdmref.validate_q(fit, method, cutoff=cutoff)
+    if (method := choices.choice(("pvaf", "wald", None))) is None:
+        return cdmref.validate_q(fit, threshold=choices.choice((None, 0.5, 0.99)), seed=fit.seed)
+    return cdmref.validate_q(fit, method, cutoff=choices.choice((0.95, 0.5, 0.9999)))
+
+
+def _learn_q(problem: Trial, fit: Fit, choices: Random) -> object:
+    known = problem.q.map(lambda entry: entry if one_in(2, choices) else float("nan"))
+    return cdmref.learn_q(
+        problem.responses,
+        choices.choice((problem.q.shape[1], None)),
+        known=choices.choice((None, known)),
+        chains=2,
+        sweeps=_SWEEPS,
+        seed=fit.seed,
+        **problem.people,
+    )
 
 
 def _accuracy(_: Trial, fit: Fit, choices: Random) -> object:
@@ -182,6 +196,7 @@ STEPS = {
     "dissimilarity_table": Step(_dissimilarity_table, may_refuse=False),
     "check_q": Step(lambda _, fit, __: cdmref.check_q(fit.q, fit.hierarchy), may_refuse=False),
     "validate_q": Step(_validate_q),
+    "learn_q": Step(_learn_q, every=5, displayed_every=1),
     "model_fit": Step(lambda _, fit, __: cdmref.model_fit(fit), may_refuse=False),
     "item_fit": Step(
         lambda _, fit, choices: cdmref.item_fit(fit, choices.choice(list(ADJUSTMENTS))),

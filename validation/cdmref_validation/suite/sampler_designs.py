@@ -1,6 +1,6 @@
 """Small tests on which the sampler is judged. Together they use every part of its model."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ _MIXED_Q = q_matrix(f"{_SINGLES} 110 111 101 011 110 101 111")
 _MIXED = [*["GDINA"] * 8, "DINA", "DINO", "ACDM", "LLM", "RRUM"]
 _SMALL_Q = q_matrix("10 01 10 01 10 01 11 11")
 _SMALL = [*["GDINA"] * 7, "LLM"]
+_FOUR_Q = q_matrix("1000 0100 0010 0001 1000 0100 0010 0001 1100 0011 0110 1011")
 _FORK = [("A1", "A2")]
 # A known item, half of one, and one pattern each of a saturated and an additive item.
 _FIXED = pd.Series(
@@ -42,6 +43,8 @@ class Design:
     largest: tuple[int, ...] = (6,)
     # Correlated attributes may all but empty a class, on which PyMC's draws often do not qualify.
     distribution: str = "mvnormal"
+    # In its place: the logits of independent attributes.
+    intercepts: tuple[float, ...] = ()
 
     def responses(self, rng: np.random.Generator) -> pd.DataFrame:
         """From G-DINA items, whatever is fitted."""
@@ -50,12 +53,19 @@ class Design:
         drawn = cdmref.simulate(
             self.q, self.n, "GDINA", *rates, self.distribution, rng, hierarchy=hierarchy
         )
+        if self.intercepts:
+            terms = pd.Series(self.intercepts, self.q.columns + " intercept")
+            truth = cdmref.Parameters(drawn.parameters.item_probabilities, factors=terms)
+            drawn = cdmref.simulate(self.q, self.n, seed=rng, hierarchy=hierarchy, parameters=truth)
         return self.with_missing(drawn.responses, rng)
 
     def with_missing(self, responses: pd.DataFrame, rng: np.random.Generator) -> pd.DataFrame:
         """Leave answers out at random, if the design does."""
         share = _MISSING_SHARE * ("missing" in self.people)
-        return responses.mask(rng.random(responses.shape) < share)
+        missing = rng.random(responses.shape) < share
+        if "unmet" in self.people:  # every fifth person meets no item on the last attribute
+            missing[::5] |= self.q.iloc[:, -1].to_numpy() == 1
+        return responses.mask(missing)
 
     def keywords(self, rng: np.random.Generator) -> dict[str, Any]:
         """All the options of its fit."""
@@ -110,4 +120,44 @@ DESIGNS = {
     # Too many combinations for PyMC, but simulation-based calibration takes any size.
     "four": Design(q_matrix("1000 0100 0010 0001 1100 0011 1110 0111 1111"), 30, {}, ("missing",)),
     "tiny": Design(q_matrix("10 01 11 11"), 6, {"model": ["GDINA", "GDINA", "DINA", "DINO"]}),
+}
+
+
+def under_factors(design: Design, count: int, *people: str) -> Design:
+    """The same test on so many abilities, and with more kinds of ``people``."""
+    options = design.options | {"structure": cdmref.Factors(count)}
+    return replace(design, options=options, people=(*design.people, *people))
+
+
+def of_many(n_attributes: int, n: int, **options: Any) -> Design:
+    """Each attribute has two items of its own, and one with each of its two neighbours."""
+    own = np.eye(n_attributes, dtype=int)
+    rows = np.vstack([own, own, own + np.roll(own, 1, axis=1)])
+    q = q_matrix(" ".join("".join(map(str, row)) for row in rows))
+    return Design(q, n, {"structure": "factors"} | options, ("missing", "unmet"))
+
+
+_FOUR = Design(_FOUR_Q, 80, {"model": [*["GDINA"] * 9, "DINA", "DINO", "LLM"]}, ("missing",))
+_DIAMOND = [("A1", "A2"), ("A1", "A3"), ("A2", "A4"), ("A3", "A4")]
+DESIGNS |= {
+    "gates-2": under_factors(
+        Design(q_matrix(f"{_SINGLES} 110 011"), 60, {"model": "DINA"}), 2, "unmet", "frequencies"
+    ),
+    "four-0": under_factors(_FOUR, 0, "unmet"),
+    "four-1": under_factors(_FOUR, 1, "unmet", "frequencies"),
+    "four-2": under_factors(_FOUR, 2, "unmet", "frequencies"),
+    "diamond-1": under_factors(replace(_FOUR, options=_FOUR.options | {"hierarchy": _DIAMOND}), 1),
+    "groups-2": under_factors(DESIGNS["groups"], 2),
+    "shared-1": under_factors(DESIGNS["shared"], 1),
+    "weights-1": under_factors(DESIGNS["weights"], 1),
+    # Few have the prerequisite alone, so a chain must cross that profile to get from none to all.
+    "steep": Design(
+        q_matrix("1000 0100 0010 0001 " * 3),
+        300,
+        {"structure": cdmref.Factors(0), "hierarchy": [("A1", f"A{k}") for k in (2, 3, 4)]},
+        intercepts=(0.0, 4.0, 4.0, 4.0),
+    ),
+    "many-6": of_many(6, 600, hierarchy=_DIAMOND),
+    "many-14": of_many(14, 200),
+    "many-24": of_many(24, 300, hierarchy=_DIAMOND),
 }

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property, partial
 from operator import attrgetter
+from typing import Any
 
 import numpy as np
 
@@ -39,29 +40,32 @@ class Sampled:
         return TwoSamples(chains, found)
 
 
-def _sampled(trial: Trial) -> Sampled:
+def sampled(trial: Trial, **changes: Any) -> Sampled:
+    """Fit the condition's design, with any options changed."""
     condition, rng = trial.condition, np.random.default_rng(trial.seed)
     design = DESIGNS[condition["design"]]
     method = trial.objective or cdmref.Gibbs(effective_size=condition["draws"] // 4)
     responses, prior = design.responses(rng), PRIORS[condition["prior"]]
-    fit = cdmref.fit(responses, design.q, method=method, prior=prior, **design.keywords(rng))
+    options = design.keywords(rng) | changes
+    fit = cdmref.fit(responses, design.q, method=method, prior=prior, **options)
     return Sampled(Chains.of(fit, trial.seed), condition, trial.seed)
 
 
-def _exact_means(sampled: Sampled) -> Measurement | None:
-    if sampled.condition["design"] != _ENUMERABLE:
+def _exact_means(subject: Sampled) -> Measurement | None:
+    if subject.condition["design"] != _ENUMERABLE:
         return None
-    chains = sampled.chains
+    chains = subject.chains
     exact = oracle.enumerate_posterior(chains.problem)
     means = chains.at(exact.item_probabilities, exact.class_proportions)
     return centred_on(chains.quantities(chains.states), chains.quantities(means))
 
 
 def _cases(trial: Trial) -> Cases[Sampled]:
-    return {"Gibbs": partial(_sampled, trial)}
+    return {"Gibbs": partial(sampled, trial)}
 
 
-def _conditions(draws: int, *rows: str) -> list[Condition]:
+def conditions(draws: int, *rows: str) -> list[Condition]:
+    """From rows that name a design and its priors."""
     return [
         {"draws": draws, "design": design, "prior": prior}
         for design, *priors in map(str.split, rows)
@@ -91,9 +95,9 @@ GROUP = Group(
         ),
     ),
     {
-        "quick": [*_conditions(4000, "small learnt default"), *_conditions(40_000, "tiny given")],
+        "quick": [*conditions(4000, "small learnt default"), *conditions(40_000, "tiny given")],
         "full": [
-            *_conditions(
+            *conditions(
                 4000,
                 "mixed learnt given",
                 "groups learnt default",
@@ -106,7 +110,7 @@ GROUP = Group(
                 "slow learnt default",
                 "slow-groups learnt default",
             ),
-            *_conditions(200_000, "tiny default given"),
+            *conditions(200_000, "tiny default given"),
         ],
     },
     _cases,

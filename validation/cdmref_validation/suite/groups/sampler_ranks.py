@@ -45,6 +45,8 @@ def ranks(
         answers = oracle.simulate_responses(
             stated.problem, point.items, point.classes, _PEOPLE, rng
         )
+        if stated.has_factors:  # as in a fit's draws, so that the parameters are ranked
+            truth = replace(truth, proportions=truth.proportions[..., :0])
         chains = chains_of(design.with_missing(answers.reset_index(drop=True), rng))
         drawn, true = (
             chains.quantities(each).assign(loglik=chains.log_likelihoods(each)).round(_DECIMALS)
@@ -76,6 +78,8 @@ GROUP = Group(
             ("mixed", "given", 40, 300),
             ("merged", "learnt", 0, 300),
             ("loglinear", "learnt", 0, 300),
+            ("four-2", "learnt", 0, 300),
+            ("groups-2", "learnt", 0, 300),
         ],
     ),
     _cases,

@@ -16,8 +16,9 @@ from scipy.special import expit, log_expit, logit
 
 import cdmref
 from cdmref.arrays import Floats, Integers
+from cdmref.estimation.attributewise.people import FactorDraws
 from cdmref.estimation.posterior import Posterior
-from cdmref_oracle import States, Sweep
+from cdmref_oracle import FactorSweep, People, States, Sweep
 from cdmref_oracle.blocks import Block
 from cdmref_oracle.learnt_prior import Hyperprior
 from cdmref_oracle.shapes import ADDITIVE
@@ -36,6 +37,7 @@ SETTINGS = {
     "poor items": Design(q_matrix("1 1 1 1 1 1"), 200, errors=(0.45, 0.5)),
     "fixed": replace(_SMALL, n=30, options={"prior": cdmref.Prior()}),
     "frequencies": replace(DESIGNS["small"], people=("frequencies",), errors=(0.2, 0.35)),
+    "factors": replace(DESIGNS["diamond-1"], n=25, errors=(0.2, 0.35)),
 }
 
 
@@ -71,10 +73,13 @@ def by_cdmref(setting: str) -> Chains:
     return Chains.of(_fit(setting))
 
 
-def by_textbook(setting: str, kind: type[Sweep] = Sweep) -> Chains:
+def by_textbook(setting: str, kind: type[Sweep] | None = None) -> Chains:
     """The last states of many short chains."""
     right = by_cdmref(setting)
+    kind = kind or (FactorSweep if right.has_factors else Sweep)
     sweep, states = kind(right.problem, right.learnt, 1), right.states.take(right.spaced(_CHAINS))
+    if isinstance(sweep, FactorSweep):
+        sweep.settle(states)
     for _ in range(_SWEEPS):
         states = sweep(states)
     return replace(right, states=states.take(sweep.rng.permutation(len(states))), fit=None)
@@ -161,6 +166,29 @@ class FlatProfiles(Sweep):
         return super().counts(replace(states, proportions=np.ones_like(states.proportions)))
 
 
+@planted("Factors", "factors", "Those who lack a prerequisite count as having failed the attribute")
+class EveryoneAtRisk(FactorSweep):
+    def at_risk(self, mastery: np.ndarray) -> np.ndarray:
+        return np.ones_like(mastery)
+
+
+@planted("Factors", "factors", "The populations of the intercepts and slopes are never redrawn")
+class PopulationsHeld(FactorSweep):
+    def populations(self, values: Floats) -> tuple[Floats, Floats]:
+        return np.array([0.0, 1.0]), np.array([1.0, 0.5])
+
+
+class _Shortsighted(People):
+    def prior_odds(self, logits: Floats, attribute: int) -> Floats:
+        odds = super().prior_odds(logits, attribute)
+        return np.where(np.isfinite(odds), logits[..., attribute], odds)
+
+
+@planted("Factors", "factors", "An attribute is drawn without regard to those that it opens up")
+class LaterAttributesIgnored(FactorSweep):
+    kind_of_chains = _Shortsighted
+
+
 def _passed_off(setting: str, other: cdmref.Fit) -> Chains:
     """Another fit's draws, as those of the setting's posterior."""
     return replace(by_cdmref(setting), states=Chains.of(other).states, fit=None)
@@ -243,3 +271,18 @@ def warm_up_kept(setting: str) -> Chains:
 def mode_reported(setting: str) -> Chains:
     mode = _fit(setting, method="BMM", starts=1)
     return _reporting(_fit(setting), params=mode.params, loglik=mode.loglik)
+
+
+@planted("Factors", "factors", "People are scored as if the attributes were independent")
+def scored_without_abilities(setting: str) -> Chains:
+    fit = _fit(setting)
+    drawn = replace(_posterior(fit))  # a copy that has scored nobody yet
+    assert isinstance(drawn.mixture, FactorDraws)
+    drawn.mixture.structure[..., fit.q.shape[1] :] = 0.0
+    return _reporting(fit, posterior=drawn)
+
+
+@planted("Factors", "factors", "The log-likelihood that is reported is given the drawn profiles")
+def conditional_loglik(setting: str) -> Chains:
+    fit = _fit(setting)
+    return _reporting(fit, loglik=fit.objective)
