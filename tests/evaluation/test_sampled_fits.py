@@ -59,14 +59,24 @@ def test_replications_find_little_optimism_in_a_posterior(fit):
     assert corrected.profile == pytest.approx(plain.profile, abs=0.05)
 
 
-@pytest.mark.parametrize(("reason", "warned"), [("people", False), ("size", True)])
-def test_the_result_says_why_it_did_not_sample(reason, warned, monkeypatch, runs):
-    monkeypatch.setattr("cdmref.evaluation.judging.why_not_sample", lambda *_: reason)
+def test_the_result_says_why_it_did_not_sample(monkeypatch, runs):
+    monkeypatch.setattr("cdmref.evaluation.judging.why_not_sample", lambda *_: "people")
     mode = cdm.fit(DATA.responses, Q, method="BMM", starts=1)
     found = cdm.classification_accuracy(mode)
     assert found.profile == cdm.classification_accuracy(mode, method="plug-in").profile
-    assert (found.method, "too high" in found.note, runs) == ("plug-in", warned, [])
-    assert ("too large" if warned else "so many people") in found.basis
+    assert (found.method, "too high" in found.note, runs) == ("plug-in", False, [])
+    assert "so many people" in found.basis
+
+
+def test_a_model_too_large_to_sample_is_judged_under_a_factor_structure(monkeypatch):
+    modes = [cdm.fit(DATA.responses, Q, method="BMM", starts=1) for _ in range(2)]
+    usual = cdm.classification_accuracy(modes[0], "MAP")
+    monkeypatch.setattr("cdmref.evaluation.judging.why_not_sample", lambda *_: "size")
+    found = cdm.classification_accuracy(modes[1], "MAP")
+    assert (found.method, found.note) == ("posterior", usual.note)
+    assert found.basis.endswith("under the structure Factors")
+    assert found.attributes.tolist() == pytest.approx(usual.attributes.tolist(), abs=0.04)
+    assert cdm.predictive_check(modes[1], 20).basis == found.basis
 
 
 def miskeyed(_):

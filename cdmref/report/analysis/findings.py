@@ -29,7 +29,7 @@ FINE, REVIEW, PROBLEM, NOTE, SKIPPED = "fine", "review", "problem", "note", "ski
 
 # Customary lines. They set a finding's tone, and its text gives the figures.
 LEVEL, CLOSE_FIT, USABLE_ACCURACY, WEAK_ITEM = 0.05, 0.05, 0.8, 0.2
-_NAMES_SHOWN = 6
+_NAMES_SHOWN, _ONE_PERCENT = 6, 0.01
 _DISAGREEING = 1.1  # the R-hat that Gelman et al. (2013) still accept
 _AVERAGED = "The fit averages over the models, so there is no need to choose."
 
@@ -74,7 +74,10 @@ def _rests_on_too_few(step: str, analysis: Outcomes) -> bool:
         return False
     if fit.posterior is None:
         return bool(fit.diagnostics.excess_parameters)
-    return step != "fit" and fit.n_parameters >= round(effective_sizes(fit.require_data()).sum())
+    data = fit.require_data()
+    # In a bank of items, each person bears on only a few of the parameters.
+    met = 1.0 if fit.specification.lists_profiles else 1 - data.share_missing
+    return step != "fit" and met * fit.n_parameters >= round(effective_sizes(data).sum())
 
 
 def _names(names: Iterable[object]) -> str:
@@ -327,7 +330,8 @@ def _accuracy(result: ClassificationAccuracy, _: Outcomes) -> _Said:
     if len(result.attributes) == 1:
         text = f"Mastery is classified rightly for {each.min():.0%} of people"
     elif pd.notna(result.profile):
-        text += f", and whole profiles for {result.profile:.0%}"
+        whole = "under 1%" if result.profile < _ONE_PERCENT else f"{result.profile:.0%}"
+        text += f", and whole profiles for {whole}"
     if result.note and result.replications:
         return REVIEW, f"{text}. That is likely too high, as it is judged under {result.basis}."
     if result.note:

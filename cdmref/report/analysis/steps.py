@@ -29,7 +29,7 @@ from cdmref.evaluation.q_validation import QValidation, validate_q
 from cdmref.evaluation.result import Evaluation
 from cdmref.files import PathLike
 from cdmref.inference.comparison import compare
-from cdmref.inference.cross_validation import Loo, loo
+from cdmref.inference.cross_validation import Loo, loo, why_no_loo
 from cdmref.inference.intervals import standard_errors
 from cdmref.inference.selection import Selection, select_models
 from cdmref.io.reading import Table
@@ -227,7 +227,8 @@ def _compare(fit: Fit, selection: Selection | None) -> pd.DataFrame:
 def _loo(fit: Fit) -> Loo:
     if fit.posterior is None:
         raise InputError("Leave-one-out cross-validation needs the draws of a Gibbs fit.")
-    return loo(fit, progress=False)
+    is_refused = why_no_loo(fit.specification)  # by loo itself, which says what to do instead
+    return loo(fit if is_refused else _if_cheap(fit, "LOO", "loo"), progress=False)
 
 
 def _accuracy(fit: Fit) -> ClassificationAccuracy:
