@@ -68,7 +68,7 @@ def test_accuracy_is_that_of_the_listed_profiles(small, options):
     assert found.method == exact.method
     rates = found.by_attribute - exact.by_attribute
     assert abs(rates[["prevalence", "accuracy"]]).max(axis=None) < 0.02
-    assert abs(rates).max(axis=None) < 0.06  # a group's consistency is from 1,250 sittings or more
+    assert abs(rates).max(axis=None) < 0.06  # a group's consistency is from 2,500 sittings
     assert found.profile == pytest.approx(exact.profile, abs=0.025)
     assert found.profile_consistency == pytest.approx(exact.profile_consistency, abs=0.05)
     assert found.by_profile.index.equals(exact.by_profile.index)

@@ -4,7 +4,6 @@ A person's drawn profile is as likely as their true one to be any profile. So it
 truth: they take the same items again with it, and are classified again.
 """
 
-from collections.abc import Callable
 from itertools import pairwise
 
 import numpy as np
@@ -14,7 +13,7 @@ from cdmref.data.responses import Responses
 from cdmref.data.subsets import only
 from cdmref.estimation.affording import has_few_profiles
 from cdmref.estimation.attributewise.people import FactorDraws, Inferred, infer
-from cdmref.estimation.classification import EVEN_ODDS, RULES
+from cdmref.estimation.classification import RULES
 from cdmref.estimation.result import Fit
 from cdmref.estimation.scoring import Scoring
 from cdmref.evaluation.by_profile import ratio
@@ -23,9 +22,7 @@ from cdmref.evaluation.unlisted.answers import Answers
 from cdmref.model.model import Model
 from cdmref.model.profiles import bit_numbers
 
-# A rate from 10,000 second sittings has a standard error of .005 at most. Listing is slower.
-_SITTINGS, _LISTED_SITTINGS, _FEWEST_OF_GROUP = 10_000, 2500, 1000
-_SECOND_SWEEPS = 64  # their noise changes only classifications that were nearly ties
+_SITTINGS, _FEWEST_OF_GROUP = 5000, 1000  # 5,000 leave a standard error of .007 at most
 _FEWEST_OF_PROFILE = 20  # draws or sittings
 
 
@@ -52,15 +49,15 @@ def simulated_rates(
     is_exact = (found.packed == np.packbits(chosen, axis=1)).all(axis=2)
     exact = total(weights[:, -1] * is_exact.mean(axis=0))
 
-    count, classify = _classifier(fit, rule)
-    patterns = _sitters(data, count, rng)
+    patterns = _sitters(data, rng)
     draws = np.arange(len(patterns)) % len(found.packed)
     true = np.unpackbits(found.packed[draws, patterns], axis=1, count=chosen.shape[1])
     answers = Answers(model, only(data, patterns, data.weights))
     latent = model.latent_of_pattern.ravel()[answers.patterns(true)]
     of_answer = (draws * len(beliefs.items) // len(found.packed))[answers.people]
     second = answers.anew(beliefs.items[of_answer, RIGHT, latent], rng)
-    agree = classify(second) == chosen[patterns]
+    again = Scoring(fit.coverage, fit.solution.beliefs, second).decide(RULES[rule])[0]
+    agree = again == chosen[patterns]
     agree, sat = np.column_stack([agree, agree.all(axis=1)]), reported[patterns]
     consistency = ratio(total(agree & sat, second), total(sat, second))
 
@@ -88,27 +85,12 @@ def simulated_rates(
     )
 
 
-def _classifier(fit: Fit, rule: str) -> tuple[int, Callable[[Responses], Codes]]:
-    """How many second sittings are affordable, and how the fit classifies them."""
-    beliefs = fit.solution.beliefs
-    if rule != "EAP" or not isinstance(beliefs, FactorDraws):
-        return _LISTED_SITTINGS, lambda data: Scoring(fit.coverage, beliefs, data).decide(
-            RULES[rule]
-        )[0]
-
-    def classify(data: Responses) -> Codes:
-        mastery = infer(fit.specification, beliefs, data, _SECOND_SWEEPS).mastery
-        return (mastery > EVEN_ODDS).view(np.uint8)
-
-    return _SITTINGS, classify
-
-
-def _sitters(data: Responses, count: int, rng: np.random.Generator) -> Integers:
+def _sitters(data: Responses, rng: np.random.Generator) -> Integers:
     """Response patterns in rising order, each about as often as its weight says."""
     found = []
     for first, end in pairwise(data.group_starts.tolist()):
         ladder = data.weights[first:end].cumsum()
-        size = max(round(count * ladder[-1] / data.weights.sum()), _FEWEST_OF_GROUP)
+        size = max(round(_SITTINGS * ladder[-1] / data.weights.sum()), _FEWEST_OF_GROUP)
         steps = (np.arange(size) + rng.random()) * ladder[-1] / size
         found.append(first + ladder[:-1].searchsorted(steps, "right"))
     return np.concatenate(found)

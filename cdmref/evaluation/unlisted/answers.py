@@ -74,7 +74,8 @@ class Answers:
         """``MOST_DRAWS`` of them, evenly spaced."""
         kept = np.arange(MOST_DRAWS) * len(beliefs.items) // MOST_DRAWS
         some = FactorDraws(beliefs.items[kept], beliefs.structure[kept])
-        found = infer(self.model, some, self.data, _SWEEPS_PER_DRAW * MOST_DRAWS)
+        sweeps, seed = _SWEEPS_PER_DRAW * MOST_DRAWS, int(rng.integers(2**32))
+        found = infer(self.model, some, self.data, sweeps, seed)
         for draw, (items, structure) in enumerate(zip(some.items, some.structure, strict=True)):
             yield Draw(self.model.by_pattern(items[RIGHT]), structure, found.profiles(draw))
 
