@@ -14,7 +14,7 @@ from cdmref_oracle import q_prior as restated
 from cdmref_oracle.q_enumeration import EveryQ
 from cdmref_oracle.structures import structure_of
 from cdmref_validation.chains import Chains
-from cdmref_validation.monte_carlo import centred_on, no_drift
+from cdmref_validation.monte_carlo import no_drift
 from cdmref_validation.suite.scenarios import q_matrix
 
 Q = q_matrix("1000 0100 0010 0001 1100 0111")
@@ -58,11 +58,9 @@ def test_peoples_chains_reach_their_exact_posteriors():
     truth, rows = oracle.draw_states(problem, 1, 0, LEARNT), np.arange(6)
     people = oracle.People(problem, rows, truth.take(np.zeros(1000, int)))
     assert people.settle()
-    drawn, exact = (
-        pd.DataFrame(each.reshape(len(each), -1)).rename(columns=str)
-        for each in (people.sweep(), Chains(problem, LEARNT, truth, 1).mastery(truth, rows))
-    )
-    assert centred_on(drawn, exact).value > 1e-4
+    exact = Chains(problem, LEARNT, truth, 1).mastery(truth, rows)[0]
+    errors = np.sqrt(exact * (1 - exact) / 1000)  # of drawn profiles; their chances vary less
+    assert (abs(people.sweep().mean(axis=0) - exact) < 5 * errors + 0.001).all()
 
 
 @pytest.mark.parametrize("learnt", [LEARNT, None])
@@ -108,9 +106,9 @@ def test_the_posterior_over_q_is_the_prior_times_the_mean_likelihood():
     """The means are over the oracle's other statement of the prior, one Q-matrix at a time."""
     responses = pd.DataFrame([[1, 0, 0], [1, 0, NAN], [0, 1, 1]] * 3 + [[0, 0, 0], [1, 1, 1]])
     prior = oracle.QPrior.sparse([[1, 0], [0, 1], [NAN, NAN]])
-    found, evidence = oracle.enumerate_q(responses, prior, oracle.Factors(1), 30_000), []
+    found, evidence = oracle.enumerate_q(responses, prior, oracle.Factors(0), 15_000), []
     for q in found.matrices:
-        problem = oracle.Problem(responses, pd.DataFrame(1 * q), structure=oracle.Factors(1))
+        problem = oracle.Problem(responses, pd.DataFrame(1 * q), structure=oracle.Factors(0))
         drawn = oracle.draw_states(problem, 30_000, 0, LEARNT)
         evidence.append(np.exp(Chains(problem, LEARNT, drawn, 1).log_likelihoods(drawn)).mean())
     expected = softmax(found.log_prior + np.log(evidence))

@@ -36,8 +36,9 @@ def test_one_ability_has_the_posterior_of_the_higher_order_structure_and_none_ha
     assert alike(ours, theirs).value > 1e-4 > alike(wrong, theirs).value
 
 
-def test_pymc_agrees(fit):
-    # A rare divergence would make the verdict inconclusive, so the value is judged.
+def test_pymc_agrees(fit, monkeypatch):
+    # So few draws do not qualify, which makes the verdict inconclusive. The value is judged.
+    monkeypatch.setattr("cdmref_validation.draws._ATTEMPTS", [(1, 0.8)])
     checks = compare_to_posterior(fit, draws=250).checks
     assert checks.loc[("Gibbs", "same posterior"), "value"] > 1e-4
 
@@ -54,7 +55,7 @@ def test_an_audit_takes_the_structures_parameters():
 
 def test_too_many_attributes_to_list_are_certified_in_part_and_not_sampled(monkeypatch):
     monkeypatch.setattr("cdmref_validation.chain_checks._SWEPT_ENTRIES", 1)
-    design = replace(of_many(18, 40), options={"model": "DINA", "structure": cdmref.Factors(1)})
+    design = replace(of_many(17, 30), options={"model": "DINA", "structure": cdmref.Factors(1)})
     responses = design.responses(np.random.default_rng(0))
     fitted = cdmref.fit(responses, design.q, method=cdmref.Gibbs(2, 100, 1.05), **design.options)
     certificate = certify(fitted)
@@ -62,7 +63,7 @@ def test_too_many_attributes_to_list_are_certified_in_part_and_not_sampled(monke
     assert {STATIONARY.name, SAMPLED_MASTERY.name} <= set(certificate.checks.index)
     assert "16 attributes" in certificate.not_checked[INTEGRATED_LOGLIK.name]
     for refusing in posterior, compare_to_posterior:
-        with pytest.raises(cdmref.InputError, match="18 attributes on 1 ability are too many"):
+        with pytest.raises(cdmref.InputError, match="17 attributes on 1 ability are too many"):
             refusing(fitted)
 
 

@@ -257,6 +257,8 @@ def _extend(trial: Trial, choices: Random, rng: np.random.Generator, method: str
         if method == FACTORS or (method is None and one_in(3, choices)):
             counts = [None, *range(trial.q.shape[1] + 1)]
             model["structure"] = cdmref.Factors(choices.choice(counts))
+            if prior := model.get("prior"):  # Factors takes none on the classes
+                model["prior"] = replace(prior, classes=None)
         run = {"max_iter": _MOST_SWEEPS} | trial.run
         return replace(trial, model=model | {"method": QUICK_GIBBS}, run=run)
     return replace(trial, model=model)

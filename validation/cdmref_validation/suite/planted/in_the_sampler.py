@@ -67,10 +67,13 @@ def _fit(setting: str, responses: pd.DataFrame | None = None, **changes: Any) ->
         return cdmref.fit(given if responses is None else responses, **options | changes)
 
 
+_right_fit = cache(_fit)
+
+
 @cache
 def by_cdmref(setting: str) -> Chains:
     """Right draws."""
-    return Chains.of(_fit(setting))
+    return Chains.of(_right_fit(setting))
 
 
 def by_textbook(setting: str, kind: type[Sweep] | None = None) -> Chains:
@@ -275,7 +278,7 @@ def mode_reported(setting: str) -> Chains:
 
 @planted("Factors", "factors", "People are scored as if the attributes were independent")
 def scored_without_abilities(setting: str) -> Chains:
-    fit = _fit(setting)
+    fit = _right_fit(setting)
     drawn = replace(_posterior(fit))  # a copy that has scored nobody yet
     assert isinstance(drawn.mixture, FactorDraws)
     drawn.mixture.structure[..., fit.q.shape[1] :] = 0.0
@@ -284,5 +287,5 @@ def scored_without_abilities(setting: str) -> Chains:
 
 @planted("Factors", "factors", "The log-likelihood that is reported is given the drawn profiles")
 def conditional_loglik(setting: str) -> Chains:
-    fit = _fit(setting)
+    fit = _right_fit(setting)
     return _reporting(fit, loglik=fit.objective)
