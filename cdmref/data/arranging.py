@@ -85,7 +85,9 @@ def arrange(
         cells, positions, log, unused = _by_person(cells, positions, layout)
         aside, rest = set(positions.values()), log
         q = settle(layout, columns := tuple(log.columns), ordered=False)
-        answers, others = find_items(q.items, log, columns, q.key is None, short_form)
+        answers, others = find_items(
+            q.item_names, log, columns, q.key is None and q.is_plain, short_form
+        )
         unused += tuple(columns[at] for at in others)
     else:
         aside = {*positions.values(), *cells.dropped}
@@ -134,7 +136,9 @@ def rearrange(log: Log, q: QMatrix, roles: Roles, short_form: bool) -> Arranged:
             "value for each person, or the table that they were read from."
         )
     columns = tuple(log.columns)
-    answers, others = find_items(q.items, log, columns, q.key is None, short_form)
+    answers, others = find_items(
+        q.item_names, log, columns, q.key is None and q.is_plain, short_form
+    )
     return Arranged(q, answers, Rows(log.index), tuple(columns[at] for at in others), *values)
 
 
@@ -166,7 +170,9 @@ def _find_answers(
         check_count(n_items, n_attributes, table)
     else:
         q = settle(layout, columns)
-        answers, others = find_items(q.items, rest, columns, q.key is None, short_form)
+        answers, others = find_items(
+            q.item_names, rest, columns, q.key is None and q.is_plain, short_form
+        )
     cells.refuse_uncalculated(answers.table, "responses")
     return q, answers, others
 

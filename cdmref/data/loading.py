@@ -1,19 +1,20 @@
 """From a table and its options to checked responses."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from cdmref.data.arranging import Roles, arrange, rearrange
+from cdmref.data.categories import read_parts
 from cdmref.data.qmatrix import QMatrix, layout_of, read_q, settle
 from cdmref.data.responses import Responses, from_codes
 from cdmref.errors import InputError, listing, warn_of_input
 from cdmref.io import people
 from cdmref.io.answer_strings import is_answer_string
-from cdmref.io.answer_tables import Log
-from cdmref.io.coded import Sparse
+from cdmref.io.answer_tables import AnswerTable, Log
+from cdmref.io.coded import Coded, Sparse
 from cdmref.io.coding import MissingCodes, declared_codes, meaning
 from cdmref.io.people import PerPerson
 from cdmref.io.raw_answers import score
@@ -47,9 +48,9 @@ def read_data(
                 "These responses have been read already, so missing, id_column, item_column and "
                 "answer_column do not apply to them."
             )
-        scored, q = source, _with_key_of(source, read_q(q, source.items))
+        scored, q = source, _with_key_of(source, read_q(q, source.item_names))
         unchanged = frequencies is None and sampling_weights is None and groups is None
-        if unchanged and q.items == source.items:
+        if unchanged and q.items == source.items and _is_coded_alike(source, q):
             return source, q
         frequencies = source.frequencies if frequencies is None else frequencies
         sampling_weights = source.given_weights if sampling_weights is None else sampling_weights
@@ -70,9 +71,7 @@ def read_data(
     who = people.People(persons, found.rows, from_frame=isinstance(source, pd.DataFrame))
     data = from_codes(
         q.items,
-        answer_codes(found.answers, q.items, declared, is_text)
-        if q.key is None or scored
-        else score(found.answers, q.items, q.key, declared),
+        _coded(found.answers, q, None if scored else q.key, declared, is_text),
         persons,
         people.weights(who, found.frequencies, "frequencies"),
         people.weights(who, found.sampling_weights, "sampling_weights"),
@@ -91,14 +90,43 @@ def read_data(
             f"The Q-matrix does not name column {listing(found.unused)} of the responses, so it "
             f"is not used. {advised}"
         )
-    return replace(data, unused_columns=found.unused, key=q.key), q
+    scheme = q.scheme if not q.is_plain and q.scheme.has_categories else None
+    return replace(data, unused_columns=found.unused, key=q.key, scheme=scheme), q
+
+
+def _coded(
+    answers: AnswerTable,
+    q: QMatrix,
+    key: Sequence[str] | None,
+    missing: list[object],
+    is_text: bool,
+) -> Coded:
+    """Part x person."""
+
+    def read_binary(table: AnswerTable, positions: Sequence[int]) -> Coded:
+        items = [q.item_names[at] for at in positions]
+        if key is None or not any(right := [key[at] for at in positions]):
+            return answer_codes(table, items, missing, is_text)
+        return score(table, items, [answer or "1" for answer in right], missing)
+
+    if q.is_plain or not q.scheme.has_categories:
+        return read_binary(answers, range(len(q.items)))
+    return read_parts(answers, q.scheme, missing, read_binary)
+
+
+def _is_coded_alike(data: Responses, q: QMatrix) -> bool:
+    """Parts of the same names may still leave a different option for last."""
+    return data.scheme is None or all(
+        ours.categories == theirs.categories
+        for ours, theirs in zip(data.scheme.items, q.scheme.items, strict=False)
+    )
 
 
 def _with_key_of(data: Responses, q: QMatrix) -> QMatrix:
     """A refit takes new answers as the first fit did: raw if that had a key, and else scored."""
     if data.key is None and q.key is None:
         return q
-    key = None if data.key is None else dict(zip(data.items, data.key, strict=True))
+    key = None if data.key is None else dict(zip(data.item_names, data.key, strict=True))
     kept = settle(layout_of(q)._replace(key=key))
     if q.key is not None and [*map(meaning, q.key)] != [*map(meaning, kept.key or ())]:
         raise InputError(
@@ -109,7 +137,7 @@ def _with_key_of(data: Responses, q: QMatrix) -> QMatrix:
 
 def _as_log(data: Responses) -> Log | None:
     """Everyone's answers, if they are held sparse."""
-    if not isinstance(data.coded, Sparse):
+    if not isinstance(data.coded, Sparse) or data.scheme is not None:
         return None
     starts, person, codes = data.coded.columns(data.pattern_of_person).given
     item = np.arange(len(data.items)).repeat(np.diff(starts))

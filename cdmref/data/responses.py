@@ -10,6 +10,7 @@ import pandas as pd
 
 from cdmref.arrays import MISSING, Codes, Flags, Floats, Integers
 from cdmref.data.patterns import distinct_columns
+from cdmref.data.scheme import Scheme
 from cdmref.errors import InputError
 from cdmref.io.coded import MOST_CELLS, Coded, Dense, Sparse
 from cdmref.io.coded import Given as Given
@@ -50,6 +51,8 @@ class Responses:
         The sampling weights before rescaling, which other groups would have to start from.
     n_categories
         The most answer categories that any item has.
+    scheme
+        If some items are ordered or nominal: ``items`` and ``coded`` are then their binary parts.
     """
 
     items: tuple[str, ...]
@@ -67,9 +70,13 @@ class Responses:
     key: tuple[str, ...] | None = None
     given_weights: Floats | None = None
     n_categories: int = 2
+    scheme: Scheme | None = None
 
     def to_frame(self) -> pd.DataFrame:
         """The answers as given: person x item, with NaN for missing."""
+        if self.scheme is not None:
+            categories = self.scheme.join(self.patterns)[:, self.pattern_of_person]
+            return self.scheme.answers_as_written(categories, self.persons)
         by_code = np.append(np.arange(MISSING), np.nan)
         values = by_code[self.patterns.T[self.pattern_of_person]]
         return pd.DataFrame(values, index=self.persons, columns=list(self.items))
@@ -92,8 +99,18 @@ class Responses:
     @property
     def share_missing(self) -> float:
         """The share of answers that are missing, among the people who count, by their weights."""
-        lacking = len(self.items) - self.coded.by_column()
-        return float(lacking @ self.weights / (len(self.items) * self.weights.sum()))
+        lacking = len(self.item_names) - self.first_parts.by_column()
+        return float(lacking @ self.weights / (len(self.item_names) * self.weights.sum()))
+
+    @property
+    def item_names(self) -> tuple[str, ...]:
+        """Those of the items as they were written."""
+        return self.items if self.scheme is None else self.scheme.names
+
+    @property
+    def first_parts(self) -> Coded:
+        """Item as written x response pattern: missing only where the item was not answered."""
+        return self.coded if self.scheme is None else self.coded.items(self.scheme.first[:-1])
 
     @property
     def group_of_pattern(self) -> Integers:
@@ -112,7 +129,7 @@ class Responses:
     @property
     def n_answered(self) -> pd.Series:
         """How many items each row answered."""
-        counts = self.coded.by_column()[self.pattern_of_person]
+        counts = self.first_parts.by_column()[self.pattern_of_person]
         return pd.Series(counts, self.persons.copy(), name="items_answered")
 
     @cached_property

@@ -24,7 +24,8 @@ from cdmref.estimation.stating import state_model
 from cdmref.io.coding import MissingCodes
 from cdmref.io.people import PerPerson
 from cdmref.io.reading import Table
-from cdmref.model.attributes import Hierarchy, read_attributes
+from cdmref.model.assigning import assign_models
+from cdmref.model.attributes import Hierarchy, attributes_of
 from cdmref.model.fixed import FixedValues
 from cdmref.model.groups import FreeItems
 from cdmref.model.item_models import ModelNames
@@ -44,7 +45,7 @@ def fit(
     responses: Table | Responses,
     q: Table | QMatrix,
     *,
-    model: ModelNames = "GDINA",
+    model: ModelNames | None = None,
     method: str | Method | None = None,
     prior: Prior | None = None,
     structure: str | Structure | None = None,
@@ -80,7 +81,9 @@ def fit(
         ``"GDINA"``, ``"LCDM"``, ``"DINA"``, ``"DINO"``, ``"ACDM"``, ``"LLM"`` or ``"RRUM"``;
         ``"LCDM2"`` and so on, with interactions up to that order; ``"NIDA"`` or ``"NIDO"``, whose
         items share their effects; or an :class:`ItemModel`. One for all items, or one for each, in
-        Q's order or by name.
+        Q's order or by name. The default is G-DINA, but ``"MCDINA"`` for an item with options and
+        ``"MSDINA"`` for one with strategies. ``"GDM"`` is for attributes with levels, and
+        ``"BUGDINO"`` and ``"SISM"`` for misconceptions: see :class:`QMatrix`.
     method
         ``"Gibbs"`` (full Bayes), ``"EM"``, ``"EMM"`` (monotone), ``"BM"`` (posterior mode),
         ``"BMM"`` (both) or ``"VB"``; a :class:`Gibbs` or a :class:`Lasso`; or a :class:`Method` of
@@ -156,12 +159,13 @@ def fit(
         item_column=item_column,
         answer_column=answer_column,
     )
-    attributes = read_attributes(checked_q.attributes, hierarchy)
+    checked_q, models = assign_models(model, checked_q)
+    attributes = attributes_of(checked_q, hierarchy)
     algorithm, reason = algorithm or Algorithm(), ""
     if chosen.samples:
         require_people(data)
     specification = choose_model(
-        lambda each: state_model(data, checked_q, model, each, attributes, free_items, fixed),
+        lambda each: state_model(data, checked_q, models, each, attributes, free_items, fixed),
         structure,
         attributes,
         data,

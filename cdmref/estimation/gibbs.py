@@ -60,7 +60,9 @@ class Gibbs(Method):
 
     def prepared(self, model: Model, prior: Prior | None) -> Self:
         super().prepared(model, None)
-        shapes = spell_out(prior or Prior(), model, variational=False, needs_mode=False)
+        shapes = spell_out(
+            prior or Prior(), model, variational=False, needs_mode=False, learns=prior is None
+        )
         return replace(
             self, prepared_model=SampledModel(model, shapes, prior is None, self.averaged)
         )

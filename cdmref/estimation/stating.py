@@ -7,10 +7,11 @@ from cdmref.data.responses import Responses
 from cdmref.errors import InputError, listing
 from cdmref.estimation.result import Fit
 from cdmref.io.names import locate
-from cdmref.model.attributes import Attributes, Hierarchy, read_attributes
+from cdmref.model.assigning import assign_models
+from cdmref.model.attributes import Attributes, Hierarchy, attributes_of
 from cdmref.model.fixed import EVERY_GROUP, FixedValues, read_fixed
 from cdmref.model.groups import FreeItems, read_groups
-from cdmref.model.item_models import ModelNames, item_models
+from cdmref.model.item_models import ModelNames
 from cdmref.model.labels import labels_of
 from cdmref.model.model import Model, specify
 from cdmref.model.patterns import Patterns, reduced_patterns
@@ -21,19 +22,17 @@ from cdmref.model.structures import Structure, read_structure
 def state_model(
     data: Responses,
     q: QMatrix,
-    model: ModelNames = "GDINA",
+    model: ModelNames | None = None,
     structure: str | Structure = "saturated",
     hierarchy: Hierarchy | Attributes = None,
     free_items: FreeItems = None,
     fixed: FixedValues | Fit | None = None,
 ) -> Model:
     """Check the options of :func:`cdmref.fit` that say what is estimated."""
-    models = item_models(model, q.items)
-    attributes = (
-        hierarchy if isinstance(hierarchy, Attributes) else read_attributes(q.attributes, hierarchy)
-    )
+    q, models = assign_models(model, q)
+    attributes = hierarchy if isinstance(hierarchy, Attributes) else attributes_of(q, hierarchy)
     chosen = read_structure(structure, attributes)
-    groups, held = read_groups(data.group_labels, free_items, q.items, data.group_name), None
+    groups, held = read_groups(data.group_labels, free_items, q, data.group_name), None
     if fixed is not None:
         patterns = reduced_patterns(q, attributes)
         given = _from_bank(fixed, patterns) if isinstance(fixed, Fit) else fixed

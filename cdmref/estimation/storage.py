@@ -214,7 +214,7 @@ def _estimator(record: Record, method: Method | None, structure: Structure | Non
         prior = Prior(**{**stored, "items": items})
     attributes = read_attributes(q.attributes, record["hierarchy"])
     labels = record["groups"] and tuple(record["groups"])
-    groups = read_groups(labels, record["free_items"] or None, q.items, record["group_name"])
+    groups = read_groups(labels, record["free_items"] or None, q, record["group_name"])
     fixed = record["fixed"] and Fixed(np.array(record["fixed"], float))
     models, structure = (
         definitions.item_models(record),

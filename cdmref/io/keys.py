@@ -6,7 +6,7 @@ column* in the Q-matrix.
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -54,7 +54,9 @@ def key_by_item(items: Sequence[str], answers: Sequence[str]) -> dict[str, str]:
     return key
 
 
-def in_order(key: Key, items: Sequence[str], written: Sequence[str] | None) -> tuple[str, ...]:
+def in_order(
+    key: Key, items: Sequence[str], written: Sequence[str] | None, optional: Collection[str] = ()
+) -> tuple[str, ...]:
     """The key in Q's order. It may call the items as Q was ``written``, or as the responses do."""
     if isinstance(key, dict):
         names, answers = list(key), list(key.values())
@@ -67,12 +69,16 @@ def in_order(key: Key, items: Sequence[str], written: Sequence[str] | None) -> t
             f"The answer key has {len(key)} answers ({listing(key)}) but the Q-matrix has "
             f"{len(items)} items. If a file or a column of Q was meant, check its name."
         )
-    if lacking := [item for item, answer in zip(items, key, strict=True) if is_absent(answer)]:
+    if lacking := [
+        item
+        for item, answer in zip(items, key, strict=True)
+        if is_absent(answer) and item not in optional
+    ]:
         raise InputError(
             f"The answer key has no answer for item {listing(lacking)}. For an item that is scored "
             "already, give 1."
         )
-    return key
+    return tuple("" if is_absent(answer) else answer for answer in key)
 
 
 def _split(text: str, n_items: int) -> tuple[str, ...]:

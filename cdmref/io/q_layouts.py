@@ -2,19 +2,21 @@
 
 import re
 from collections.abc import Collection
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from cdmref.arrays import MISSING, RIGHT, WRONG, Codes
 from cdmref.errors import InputError
+from cdmref.io import q_rows
 from cdmref.io.coding import UNKNOWN, USE_A_KEY, distinct_meanings, encode, is_absent, meaning
 from cdmref.io.file import advice, leaving_out
 from cdmref.io.keys import Key, KeySource, key_by_item, read_key
 from cdmref.io.long_form import number_labels
 from cdmref.io.names import ITEM_HEADINGS, KEY_HEADINGS, fold, headings, labels, locate, texts
 from cdmref.io.numbering import are_row_numbers
+from cdmref.io.q_rows import Rows
 from cdmref.io.reading import Table, read_cells, without_columns
 from cdmref.io.skill_lists import names_attributes, widen_q, with_lists_as_text
 
@@ -33,6 +35,8 @@ class Layout(NamedTuple):
 
     ``codes`` are attribute x item. ``is_headed`` tells items in a column of their own from an
     index, which may only number the rows. Names that are ``is_final`` give way to no others.
+    ``rows`` are by item, if some have several or any needs a level above 1; ``codes`` then say
+    which attributes an item involves at all. The rest is as declared to a ``QMatrix``.
     """
 
     items: tuple[str, ...] | None
@@ -42,6 +46,10 @@ class Layout(NamedTuple):
     is_headed: bool = False
     is_final: bool = False
     by_position: bool = False
+    rows: tuple[Rows, ...] | None = None
+    max_score: Any = None
+    levels: Any = None
+    misconceptions: Collection[str] = ()
 
 
 class AnswerColumns(NamedTuple):
@@ -52,9 +60,14 @@ class AnswerColumns(NamedTuple):
 
 
 def read_layout(
-    source: Table, key: KeySource | None = None, answers: AnswerColumns | None = None
+    source: Table,
+    key: KeySource | None = None,
+    answers: AnswerColumns | None = None,
+    has_levels: bool = False,
 ) -> Layout:
     """Read a Q-matrix, which may be written on the rows of the responses."""
+    if isinstance(source, pd.DataFrame) and set(source.index.names) & set(q_rows.KINDS):
+        source = source.reset_index()
     cells = read_cells(source.to_frame() if isinstance(source, pd.Series) else source, "Q-matrix")
     table = cells.chosen("Q-matrix")
     if 0 in table.shape:
@@ -68,6 +81,10 @@ def read_layout(
         raise InputError("The Q-matrix has no columns left for the attributes.")
     if cells.blank is None and table.to_numpy().dtype == object:
         table = with_lists_as_text(table)
+    kinds, levels = q_rows.kinds_of_columns(table), {}
+    if has_levels:
+        named = [at for at, name in enumerate(table.columns) if fold(name) in ITEM_HEADINGS]
+        table, levels = q_rows.without_levels(table, [*kinds, *named])
     codes = encode(table, text=cells.blank is not None)
     if item_column is None and codes.max() <= RIGHT:
         _refuse_other_columns(table)
@@ -77,7 +94,14 @@ def read_layout(
         names, is_headed, body = (
             _split_names(table, codes) if item_column is None else (item_column, True, table)
         )
-        layout = _laid_out(names, body, item_column is not None)._replace(is_headed=is_headed)
+        if names is not None and not names.is_unique and item_column is None and kinds:
+            layout, levels = _by_row(names, body, levels), {}
+        else:
+            layout = _laid_out(names, body, item_column is not None)
+        layout = layout._replace(is_headed=is_headed)
+    if levels:
+        rows = _with_levels(layout, levels).T.tolist()
+        layout = layout._replace(rows=tuple(Rows("", ("",), (tuple(row),)) for row in rows))
     if layout.items and "" in layout.items:
         raise InputError(f"Row {layout.items.index('') + 1} of the Q-matrix has no item name.")
     if key_column is None:
@@ -86,6 +110,28 @@ def read_layout(
         return layout._replace(key=texts(key_column))
     pairs = pd.DataFrame({"item": names.array, "key": key_column.array}).drop_duplicates()
     return layout._replace(key=key_by_item(texts(pairs["item"]), texts(pairs["key"])))
+
+
+def _by_row(items: pd.Series, body: pd.DataFrame, levels: dict[str, Codes]) -> Layout:
+    """Read each step, option or strategy as an item would be, and gather them."""
+    kinds = q_rows.kinds_of_columns(body)
+    try:
+        flat = _laid_out(q_rows.row_names(items, body, kinds), without_columns(body, kinds), False)
+    except InputError as error:
+        raise InputError(q_rows.readable(str(error))) from None
+    rows = q_rows.by_item(flat.items or (), _with_levels(flat, levels))
+    codes = np.array([np.any(each.entries, axis=0) for each in rows.values()], np.uint8).T
+    return Layout(tuple(rows), flat.attributes, codes, rows=tuple(rows.values()))
+
+
+def _with_levels(layout: Layout, levels: dict[str, Codes]) -> Codes:
+    names = layout.attributes or map(str, range(len(layout.codes)))
+    entries = [levels.get(name, row) for name, row in zip(names, layout.codes, strict=True)]
+    if len(set(map(len, [*entries, *levels.values()]))) > 1 or not set(levels) <= set(
+        layout.attributes or levels
+    ):
+        raise InputError("A Q-matrix with levels needs a column of its own for each attribute.")
+    return np.array(entries)
 
 
 def _positions(table: pd.DataFrame, names: Collection[str]) -> list[int]:
@@ -239,6 +285,11 @@ def _refuse_entry(items: tuple[str, ...] | None, body: pd.DataFrame, codes: Code
         hint = f" If that column is not an attribute, remove it: {leaving_out(heading)}."
     elif item == len(body) - 1 and 2 * np.count_nonzero(codes[:, item] > RIGHT) > len(codes):
         hint = " If that row holds totals or a note, remove it."
+    elif meaning(value) in range(2, 10):
+        hint = (
+            f" If the attribute has levels 0 to {value}, declare cdmref.QMatrix(q, "
+            f"levels={int(float(value)) + 1}) (--levels on the command line)."
+        )
     elif is_absent(value):
         hint = " Write 0 where an attribute is not required."
     place = f"row {item + 1}" if items is None else f"item {items[item]!r}"

@@ -31,7 +31,7 @@ def refuse_unknown(
     table: AnswerTable, items: Sequence[str], codes: Coded, explanation: str
 ) -> NoReturn:
     """Name the first cell that is not understood."""
-    row, item = _first_unknown(codes)
+    row, item = first_unknown(codes)
     value = str(table.column(item).iat[row]).removesuffix(".0")
     person = "" if isinstance(table.index, pd.RangeIndex) else f" ({str(table.index[row])!r})"
     raise InputError(
@@ -45,14 +45,15 @@ def _is_unknown(codes: Codes) -> Flags:
     return codes == UNKNOWN
 
 
-def _first_unknown(codes: Coded) -> tuple[int, int]:
+def first_unknown(codes: Coded) -> tuple[int, int]:
+    """The row and the item."""
     row = int((codes.by_column(_is_unknown) > 0).argmax())
     return row, int(codes.columns(np.array([row])).array.argmax())
 
 
 def _cause(table: AnswerTable, codes: Coded) -> str:
     """What the first cell that is no score is likely to be, judged with the others of its item."""
-    (row, item), (n_items, n_people) = _first_unknown(codes), codes.shape
+    (row, item), (n_items, n_people) = first_unknown(codes), codes.shape
     if n_items > 2 and row in (0, n_people - 1) and _stands_out(codes, row):
         return f" If that row holds {'totals' if row else 'labels or a key'}, remove it."
     value = meaning(table.column(item).iat[row])
@@ -67,8 +68,8 @@ def _cause(table: AnswerTable, codes: Coded) -> str:
             "coded 1/2 for wrong/right, subtract 1 from each."
         )
     return (
-        " This looks like partial credit, which these models do not take: score each item 0 or 1, "
-        "for instance 1 for full credit and 0 for less."
+        " If this is partial credit, declare the items' highest scores with cdmref.QMatrix(q, "
+        "max_score=...) (--max-score on the command line), or give Q a row for each step."
     )
 
 

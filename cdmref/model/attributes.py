@@ -1,14 +1,16 @@
 """The attributes, their levels and their hierarchy. Profiles are listed only when asked for."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
-from itertools import permutations
+from itertools import compress, permutations
 
 import numpy as np
 
 from cdmref.arrays import Codes, Flags
+from cdmref.data.qmatrix import QMatrix
+from cdmref.data.scales import Scales
 from cdmref.errors import InputError, listing
 from cdmref.model.profiles import Prerequisites, listed, n_listed
 
@@ -29,6 +31,7 @@ class Attributes:
     names: tuple[str, ...]
     levels: tuple[int, ...]
     prerequisites: Prerequisites = ()
+    scales: Scales | None = None  # if these are the thresholds of other attributes
 
     def __len__(self) -> int:
         return len(self.names)
@@ -55,6 +58,17 @@ class Attributes:
     def _pairs(self) -> frozenset[tuple[int, int]]:
         return frozenset(self.prerequisites)
 
+    @cached_property
+    def written(self) -> Scales:
+        """The attributes as users know them."""
+        return self.scales or Scales.declared(self.names)
+
+    @property
+    def hierarchy(self) -> list[tuple[int, int]]:
+        """The prerequisites, but for those between the levels of one attribute."""
+        owner = self.written.owner
+        return [pair for pair in self.prerequisites if owner[pair[0]] != owner[pair[1]]]
+
     def among(self, positions: Sequence[int]) -> "Attributes":
         """Some of the attributes. Their profiles are the reduced patterns of an item on them."""
         place = {attribute: index for index, attribute in enumerate(positions)}
@@ -72,16 +86,42 @@ def read_attributes(names: Sequence[str], hierarchy: Hierarchy = None) -> Attrib
     return Attributes(tuple(names), (2,) * len(names), prerequisites)
 
 
-def _implied(hierarchy: Iterable[tuple[str, str]], attributes: Sequence[str]) -> Prerequisites:
-    before: dict[str, set[str]] = {attribute: set() for attribute in attributes}
+def attributes_of(q: QMatrix, hierarchy: Hierarchy = None) -> Attributes:
+    """A Q-matrix's thresholds. In a hierarchy an attribute with levels stands for its first."""
+    if q.is_plain or (scales := q.scheme.scales).is_plain:
+        return read_attributes(q.attributes, hierarchy)
+    names, pairs = scales.thresholds, []
+    harmful = {
+        *compress(scales.names, scales.is_misconception),
+        *compress(names, scales.is_flipped),
+    }
+    lowest = {name: names[at] for name, at in zip(scales.names, scales.first, strict=True)}
+    for pair in _pairs([] if hierarchy is None else hierarchy):
+        if named := harmful.intersection(pair):
+            raise InputError(
+                f"hierarchy names the misconception {listing(named)}, which is not mastered, and "
+                "so neither has nor is a prerequisite."
+            )
+        pairs.append((lowest.get(pair[0], pair[0]), lowest.get(pair[1], pair[1])))
+    pairs += [(names[lower], names[higher]) for lower, higher in scales.prerequisites]
+    return replace(read_attributes(names, pairs), scales=scales)
+
+
+def _pairs(hierarchy: Iterable[tuple[str, str]]) -> Iterator[tuple[str, str]]:
     for pair in hierarchy if isinstance(hierarchy, Iterable) else [hierarchy]:
         if not isinstance(pair, tuple | list) or len(pair) != 2:
             raise InputError(f"hierarchy needs pairs (prerequisite, attribute), not {pair!r}.")
-        if unknown := [name for name in pair if str(name) not in before]:
+        yield str(pair[0]), str(pair[1])
+
+
+def _implied(hierarchy: Iterable[tuple[str, str]], attributes: Sequence[str]) -> Prerequisites:
+    before: dict[str, set[str]] = {attribute: set() for attribute in attributes}
+    for pair in _pairs(hierarchy):
+        if unknown := [name for name in pair if name not in before]:
             raise InputError(
                 f"hierarchy names {listing(unknown)}, but the attributes are {listing(attributes)}."
             )
-        before[str(pair[1])].add(str(pair[0]))
+        before[pair[1]].add(pair[0])
     try:
         order = list(TopologicalSorter(before).static_order())
     except CycleError as error:

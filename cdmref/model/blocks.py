@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 
 from cdmref.arrays import Flags, Floats, Integers, read_only
 from cdmref.errors import InputError, listing
+from cdmref.model import roles
 from cdmref.model.forms import ItemForm
 from cdmref.model.groups import Groups
 from cdmref.model.links import Link
@@ -180,8 +181,12 @@ class Measurement:
 
     def term_names(self, item: int) -> list[str]:
         """The names of an item's effects."""
-        names = self.patterns.attributes.names
-        return self.forms[item].term_names([names[each] for each in self.patterns.required[item]])
+        attributes, required = self.patterns.attributes, self.patterns.required[item]
+        names = [attributes.names[each] for each in required]
+        if self.forms[item].model.design is roles.by_level and (scales := attributes.scales):
+            for place, owner in enumerate(scales.owner[required].tolist()):
+                names[place] = scales.names[owner] if scales.levels[owner] > 2 else names[place]
+        return self.forms[item].term_names(names)
 
     @cached_property
     def _by_first_latent(self) -> dict[int, Block]:

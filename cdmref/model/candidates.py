@@ -123,7 +123,7 @@ def shaped(form: ItemForm, within: ItemForm) -> Candidate | None:
     It must move its ends freely, give a constant item, and have room around equal steps.
     """
     design, top = form.design[form.representatives], form.latent_of_pattern[-1]
-    if form.model.shared or top == 0:
+    if form.model.shared or top == 0 or form.lattice.roles.is_nominal:
         return None
     order = np.array([0, top, *(each for each in range(1, len(design)) if each != top)])
     basis = independent_columns(design[order].T)

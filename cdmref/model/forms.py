@@ -121,13 +121,13 @@ def form_on(model: ItemModel, patterns: Lattice) -> ItemForm:
     """The same for a lattice. A user's design is asked for anew, as what it reads may change."""
     if model.is_built_in:
         return _built_in_form(model, patterns)
-    design, terms = _checked_design(model, patterns.patterns)
+    design, terms = _checked_design(model, patterns)
     return _form(model, patterns, design.tobytes(), tuple(terms))
 
 
 @cache
 def _built_in_form(model: ItemModel, patterns: Lattice) -> ItemForm:
-    design, terms = _checked_design(model, patterns.patterns)
+    design, terms = _checked_design(model, patterns)
     return _form.__wrapped__(model, patterns, design.tobytes(), tuple(terms))
 
 
@@ -141,8 +141,9 @@ def _form(model: ItemModel, patterns: Lattice, entries: bytes, terms: tuple[str,
     return ItemForm(model, patterns, design, terms, first.argsort().argsort()[latent])
 
 
-def _checked_design(model: ItemModel, patterns: Codes) -> tuple[Floats, list[str]]:
-    given, (n_patterns, n_required) = model.design(patterns.astype(np.int64)), patterns.shape
+def _checked_design(model: ItemModel, on: Lattice) -> tuple[Floats, list[str]]:
+    patterns, (n_patterns, n_required) = on.patterns, on.patterns.shape
+    given = model.design(patterns.astype(np.int64), *[on.roles] * model.reads_roles)
     subject = f"The design of {model.name} for an item on {n_required} attribute(s)"
     try:
         design = np.array(given, float) + 0.0  # no negative zeros

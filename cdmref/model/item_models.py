@@ -12,10 +12,11 @@ from numpy.typing import ArrayLike
 
 from cdmref.arrays import Integers
 from cdmref.errors import InputError, choose, listing
+from cdmref.model import roles
 from cdmref.model.links import Link, read_link
 from cdmref.model.profiles import all_profiles
 
-type Design = Callable[[Integers], ArrayLike | pd.DataFrame]
+type Design = Callable[..., ArrayLike | pd.DataFrame]
 type ModelName = str | ItemModel
 type ModelNames = ModelName | Sequence[ModelName] | Mapping[str, ModelName] | pd.Series
 
@@ -78,7 +79,12 @@ class ItemModel:
     @property
     def is_gate(self) -> bool:
         """Whether it has only a lower and an upper probability."""
-        return self.design in (conjunctive, disjunctive)
+        return self.design in (conjunctive, disjunctive, roles.by_strategy)
+
+    @property
+    def reads_roles(self) -> bool:
+        """Whether its design takes the item's ``Roles`` too."""
+        return getattr(self.design, "__module__", None) == roles.__name__
 
     def __reduce__(self) -> tuple[Any, ...]:
         if self.is_built_in:
@@ -135,6 +141,11 @@ ITEM_MODELS = {
         ItemModel("RRUM", additive, "log"),
         ItemModel("NIDA", by_attribute, "log", shared=True),
         ItemModel("NIDO", by_attribute, "logit", shared=True),
+        ItemModel("GDM", roles.by_level, "logit"),
+        ItemModel("MCDINA", roles.by_option, "identity"),
+        ItemModel("MSDINA", roles.by_strategy, "identity"),
+        ItemModel("BUGDINO", conjunctive, "identity"),
+        ItemModel("SISM", roles.skills_and_misconceptions, "identity"),
     )
 }
 GDINA = ITEM_MODELS["GDINA"]

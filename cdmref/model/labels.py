@@ -30,7 +30,8 @@ class Labels:
     @cached_property
     def profile_names(self) -> pd.Index:
         """Of one group's profiles."""
-        return pd.Index(spell(self.patterns.attributes.profiles), name="profile")
+        attributes = self.patterns.attributes
+        return pd.Index(spell(attributes.written.written(attributes.profiles)), name="profile")
 
     @cached_property
     def profile_index(self) -> pd.Index:

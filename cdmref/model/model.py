@@ -13,7 +13,7 @@ from cdmref._engine import layout
 from cdmref.arrays import Codes, Floats, Indices, Integers
 from cdmref.data.qmatrix import QMatrix
 from cdmref.errors import InputError
-from cdmref.model.attributes import Attributes, read_attributes
+from cdmref.model.attributes import Attributes, attributes_of
 from cdmref.model.blocks import Block, Measurement, obeys
 from cdmref.model.fixed import Fixed
 from cdmref.model.forms import ItemForm, form_on
@@ -76,8 +76,9 @@ class Model:
         )
 
     def saturated(self) -> "Model":
-        """The same with G-DINA items."""
-        return self.with_models((GDINA,) * len(self.item_models))
+        """The same with G-DINA items, but for the nominal ones."""
+        pairs = zip(self.item_models, self.patterns.lattices, strict=True)
+        return self.with_models(tuple(own if at.roles.is_nominal else GDINA for own, at in pairs))
 
     @cached_property
     def profiles(self) -> Codes:
@@ -190,7 +191,7 @@ class Model:
         if self.item_models.count(GDINA) == len(self.forms):
             classes, patterns = np.arange(len(self.profiles)), self.patterns.of_profile.T
         else:
-            classes, patterns = self.saturated()._classes
+            classes, patterns = self.with_models((GDINA,) * len(self.forms))._classes
             if all(form.n_latent == len(form.patterns) for form in set(self.forms)):
                 return classes, patterns
         latent = np.ascontiguousarray(self.latent_of_pattern[0].astype(np.uint32)[patterns])
@@ -285,7 +286,7 @@ def specify(
     fixed: Fixed | None = None,
 ) -> Model:
     """The model, shared between the fits of a study or a bootstrap."""
-    attributes, groups = attributes or read_attributes(q.attributes), groups or Groups()
+    attributes, groups = attributes or attributes_of(q), groups or Groups()
     # What a user's code computes may change between fits.
     is_constant = structure.is_built_in and all(model.is_built_in for model in set(item_models))
     make = _remembered if is_constant else Model

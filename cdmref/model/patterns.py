@@ -11,6 +11,7 @@ from cdmref.arrays import Codes, Floats, Indices, Integers
 from cdmref.data.qmatrix import QMatrix
 from cdmref.model.attributes import Attributes
 from cdmref.model.profiles import Prerequisites, bit_numbers, listed, spell
+from cdmref.model.roles import NO_GROUP, Roles, roles_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,33 +23,65 @@ class Lattice:
     patterns
         Pattern x required attribute; only those that a hierarchy allows.
     steps
-        Pairs of patterns, the second with one attribute more, and that attribute.
+        Pairs of patterns, the second with one attribute more, and that attribute. For the choice of
+        an option they are a pattern of each other group, one of the option's own, and -1.
     """
 
     prerequisites: Prerequisites
     patterns: Codes
     steps: Integers
     pattern_of_bits: Integers
+    roles: Roles
+
+    @cached_property
+    def names(self) -> list[str]:
+        """A digit for each attribute: its level, or 1 for a misconception that is held."""
+        return spell(self.roles.written(self.patterns))
+
+    @cached_property
+    def shares(self) -> Floats:
+        """By pattern, from 0 to 1: how far its attributes favour a right answer."""
+        if self.roles.is_nominal:
+            is_own = self.roles.groups(self.patterns) == self.roles.own
+            return is_own * 1.0 if self.roles.own != NO_GROUP else np.full(len(is_own), 0.5)
+        return self.patterns.mean(axis=1)
 
     @cached_property
     def contrasts(self) -> Floats:
         """Pattern x required attribute: weights that average the steps of each attribute."""
         lower, upper, attribute = self.steps.T
         contrasts = np.zeros(self.patterns.shape)
+        if (own := self.roles.own) is not None:
+            if len(upper):  # an option's own group against those in none, whose pattern is first
+                contrasts[np.ix_([0, upper[0]], self.roles.alternatives[own])] = [[-1], [1]]
+            return contrasts
         contrasts[lower, attribute], contrasts[upper, attribute] = -1, 1
         return contrasts / np.bincount(attribute)
 
 
-@cache
-def lattice(n_required: int, prerequisites: Prerequisites) -> Lattice:
+def lattice(n_required: int, prerequisites: Prerequisites, roles: Roles | None = None) -> Lattice:
     """That of an item on so many binary attributes."""
+    return _lattice(prerequisites, roles or _plain_roles(n_required))
+
+
+_plain_roles = cache(Roles.plain)
+
+
+@cache
+def _lattice(prerequisites: Prerequisites, roles: Roles) -> Lattice:
+    n_required = len(roles.owners)
     patterns = listed((2,) * n_required, prerequisites)
     bits, pattern_of_bits = bit_numbers(patterns), np.full(2**n_required, -1)
     pattern_of_bits[bits] = np.arange(len(patterns))
     lower, attribute = np.nonzero(patterns == 0)
     upper = pattern_of_bits[bits[lower] | 1 << attribute]
     steps = np.column_stack([lower, upper, attribute])[upper >= 0]
-    return Lattice(prerequisites, patterns, steps, pattern_of_bits)
+    if roles.is_nominal:
+        groups, firsts = np.unique(roles.groups(patterns), return_index=True)
+        is_own = (groups == roles.own) & (groups != NO_GROUP)
+        pairs = [(other, own, -1) for own in firsts[is_own] for other in firsts[~is_own]]
+        steps = np.array(pairs, np.int64).reshape(-1, 3)
+    return Lattice(prerequisites, patterns, steps, pattern_of_bits, roles)
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,9 +103,10 @@ class Patterns:
     def lattices(self) -> list[Lattice]:
         """By item."""
         among, is_ordered = self.attributes.among, bool(self.attributes.prerequisites)
+        roles = [None] * len(self.required) if self.q.is_plain else roles_of(self.q.scheme)
         return [
-            lattice(len(required), among(required).prerequisites if is_ordered else ())
-            for required in self.required
+            lattice(len(required), among(required).prerequisites if is_ordered else (), own)
+            for required, own in zip(self.required, roles, strict=True)
         ]
 
     @cached_property
@@ -113,8 +147,8 @@ class Patterns:
 
     @cached_property
     def share_mastered(self) -> Floats:
-        """The one over the other."""
-        return self.n_mastered / self.n_required
+        """The one over the other; for the choice of an option, whether it is the group's own."""
+        return np.concatenate([each.shares for each in self.lattices])
 
     @cached_property
     def steps(self) -> Integers:
@@ -139,7 +173,7 @@ class Patterns:
     @cached_property
     def index(self) -> pd.MultiIndex:
         """Labels ``(item, pattern)``."""
-        return self.by_item([spell(each.patterns) for each in self.lattices], "pattern")
+        return self.by_item([each.names for each in self.lattices], "pattern")
 
     def by_item(self, names: list[list[str]], level: str) -> pd.MultiIndex:
         """Labels under each item. Its level keeps Q's order, so that ``unstack`` does too."""

@@ -14,6 +14,7 @@ from cdmref.arrays import Flags, Floats
 from cdmref.errors import InputError, listing
 from cdmref.model.labels import in_order
 from cdmref.model.model import Model
+from cdmref.model.option_priors import OF_MODE, OF_SAMPLER, OF_VB, fill_options
 from cdmref.model.tables import Tables
 
 type Shapes = tuple[float, float]
@@ -82,6 +83,7 @@ class PriorShapes:
     tables: Tables
     is_estimated: Flags
     on_classes: bool
+    log_offset: float = 0.0  # see ``option_priors.py``
 
     @cached_property
     def exponents(self) -> Tables:
@@ -95,11 +97,11 @@ class PriorShapes:
         constant = _log_gamma_sum(beta.sum(axis=0)) - _log_gamma_sum(beta)
         if self.on_classes:
             constant += _log_gamma_sum(dirichlet.sum(axis=1)) - _log_gamma_sum(dirichlet)
-        return constant
+        return constant + self.log_offset
 
 
 def spell_out(
-    prior: Prior, model: Model, variational: bool, needs_mode: bool = True
+    prior: Prior, model: Model, variational: bool, needs_mode: bool = True, learns: bool = False
 ) -> PriorShapes:
     """Give every latent group and profile its shapes, filling in the method's defaults."""
     patterns, is_estimated = model.patterns, model.measurement.is_estimated
@@ -116,6 +118,10 @@ def spell_out(
     for side, given in ((-1, prior.none), (0, prior.some), (1, prior.all)):
         if given is not None:
             shapes[lean == side] = given[::-1]  # a goes with a right answer, which comes second
+    log_offset = 0.0
+    if not model.q.is_plain:
+        kind = OF_VB if variational else OF_SAMPLER if learns else OF_MODE
+        log_offset = fill_options(shapes, model, kind, as_counts=needs_mode and not variational)
     for key in sorted(prior.items, key=lambda key: isinstance(key, tuple)):  # patterns win
         shapes[model.latent_of_pattern[:, _patterns_named(key, model)]] = prior.items[key][::-1]
     shapes[~is_estimated] = 1.0
@@ -137,7 +143,7 @@ def spell_out(
             "BM and BMM cannot use it; raise the shape, or use Gibbs or VB."
         )
     on_classes = variational or prior.classes is not None
-    return PriorShapes(Tables(shapes.T.copy(), dirichlet), is_estimated, on_classes)
+    return PriorShapes(Tables(shapes.T.copy(), dirichlet), is_estimated, on_classes, log_offset)
 
 
 def _lean(model: Model) -> Floats:

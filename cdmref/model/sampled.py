@@ -70,7 +70,7 @@ class SampledModel:
 
     def _learnt(self, block: Block) -> tuple[Candidate, ...]:
         form = self.model.forms[block.items[0]]
-        if not self.learns or block.expansion is not None:
+        if not self.learns or block.expansion is not None or form.lattice.roles.is_nominal:
             return ()
         is_saturated = form.is_free and form.n_latent == len(form.patterns)
         if not is_saturated or (form.model.is_built_in and not form.model.is_saturated):
