@@ -1,4 +1,4 @@
-"""One Markov chain on one data set. ``attributewise/chain.py`` has the kind that lists nothing."""
+"""One Markov chain on one data set. ``attributewise_chains.py`` has the kind that lists nothing."""
 
 import math
 from abc import ABC, abstractmethod

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 from cdmref.data.responses import Responses
 from cdmref.errors import choose
+from cdmref.estimation import attributewise_chains as attributewise
 from cdmref.estimation import chains
-from cdmref.estimation.attributewise import chain as attributewise
 from cdmref.estimation.attributewise.listing import would_fill_a_sparse_table
 from cdmref.estimation.method import Method
 from cdmref.estimation.sampling import why_not_sample

@@ -6,7 +6,6 @@ import numpy as np
 
 from cdmref.arrays import Floats
 from cdmref.estimation.affording import has_few_profiles
-from cdmref.estimation.attributewise.chain import factors_of
 from cdmref.estimation.attributewise.listing import proportions_of
 from cdmref.estimation.attributewise.people import FactorDraws
 from cdmref.estimation.classification import Mixture
@@ -22,7 +21,7 @@ _beliefs: WeakKeyDictionary[FactorDraws, Mixture | Tables] = WeakKeyDictionary()
 @one_blas_thread()
 def proportions_by_draw(model: Model, structure: np.ndarray) -> Floats:
     """From any leading axes x group x parameter. The last axis becomes the profiles."""
-    found, of_row = [], factors_of(model).rough_proportions
+    found, of_row = [], model.factors.rough_proportions
     for row in structure.reshape(-1, structure.shape[-1]).astype(float):
         stop_if_cancelled()
         found.append(of_row(model.attributes, row).clip(PROPORTION_FLOOR))

@@ -17,8 +17,8 @@ from cdmref._engine.sampler import layout
 from cdmref._engine.sampler.attributewise import cells, q_vectors, sweep
 from cdmref.arrays import Codes, Flags, Floats, Integers
 from cdmref.data.responses import Responses
-from cdmref.estimation.attributewise.chain import AttributewiseChain, cost_of_sweep
 from cdmref.estimation.attributewise.columns import Columns
+from cdmref.estimation.attributewise_chains import AttributewiseChain, cost_of_sweep
 from cdmref.estimation.chains import copies_and_weights
 from cdmref.estimation.watching import note_the_sampler
 from cdmref.model import bayes

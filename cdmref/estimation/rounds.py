@@ -190,7 +190,8 @@ class Rounds:
 def _climbs(trace: Floats) -> bool:
     """Whether any chain of chain x draw is clearly higher in its second half."""
     earlier, later = np.split(trace, 2, axis=1)
-    return (later.mean(axis=1) - earlier.mean(axis=1)).max() > _CLIMB * later.std(axis=1).mean()
+    climbs = later.mean(axis=1) - earlier.mean(axis=1)
+    return bool(climbs.max() > _CLIMB * later.std(axis=1).mean())
 
 
 def _extremes(r_hats: Floats, sizes: Floats, kept: Kept) -> tuple[float, float]:

@@ -7,8 +7,8 @@ import numpy as np
 
 from cdmref.data.responses import Responses
 from cdmref.errors import InputError, whole_number
+from cdmref.estimation import attributewise_chains as attributewise
 from cdmref.estimation.affording import has_few_profiles
-from cdmref.estimation.attributewise import chain as attributewise
 from cdmref.estimation.attributewise.listing import log_likelihood
 from cdmref.estimation.attributewise.people import FactorDraws, infer
 from cdmref.estimation.chains import AnyChain, Chain, cost_of_sweep, target_of

@@ -4,7 +4,6 @@ import numpy as np
 import pandas as pd
 
 from cdmref.arrays import Floats
-from cdmref.estimation.attributewise.chain import factors_of
 from cdmref.estimation.attributewise.people import FactorDraws
 from cdmref.estimation.result import Fit
 from cdmref.evaluation.by_profile import ratio
@@ -35,6 +34,6 @@ def _population(fit: Fit, group: int) -> tuple[np.ndarray, Floats]:
     if not isinstance(beliefs, FactorDraws):
         return model.profiles, fit.params.tables.classes[group]
     rng, draws = np.random.default_rng([fit.seed, group]), beliefs.structure[:, group]
-    count, draw = -(-_PEOPLE // len(draws)), factors_of(model).draw
+    count, draw = -(-_PEOPLE // len(draws)), model.factors.draw
     profiles = np.vstack([draw(model.attributes, each, count, rng) for each in draws])
     return profiles, np.full(len(profiles), 1 / len(profiles))

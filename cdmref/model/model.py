@@ -95,6 +95,12 @@ class Model:
         return self.structure.lists_profiles
 
     @property
+    def factors(self) -> Factors:
+        """The structure of a model that lists no profiles."""
+        assert isinstance(self.structure, Factors)
+        return self.structure
+
+    @property
     def n_proportions(self) -> int:
         """The columns of ``Tables.classes``."""
         return len(self.profiles) if self.lists_profiles else 1

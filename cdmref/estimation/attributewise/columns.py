@@ -50,7 +50,7 @@ class Columns:
         """
         given, n = data.given, int(copies.sum())
         repeats = copies[given.patterns]
-        if max(repeats.sum(), n * len(self.attributes)) > _MOST_ENTRIES:
+        if max(int(repeats.sum()), n * len(self.attributes)) > _MOST_ENTRIES:
             raise InputError(
                 f"{n:,} people with {repeats.sum():,} answers on {len(self.attributes)} attributes "
                 f"are too many to sample: the limit is {_MOST_ENTRIES:,} answers, and as many "

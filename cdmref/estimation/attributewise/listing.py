@@ -4,7 +4,6 @@ import numpy as np
 
 from cdmref.arrays import Floats
 from cdmref.data.responses import Responses
-from cdmref.estimation.attributewise.chain import factors_of
 from cdmref.estimation.attributewise.people import annealed_log_likelihoods
 from cdmref.estimation.e_step import Enumerate
 from cdmref.model.model import Model, specify
@@ -24,7 +23,7 @@ def with_listed_profiles(model: Model) -> Model:
 
 def proportions_of(model: Model, draws: np.ndarray) -> Floats:
     """Group x profile: the mean over draw x group x parameter."""
-    mean = factors_of(model).mean_proportions
+    mean = model.factors.mean_proportions
     found = [mean(model.attributes, each) for each in draws.astype(float).swapaxes(0, 1)]
     return np.maximum(found, PROPORTION_FLOOR)
 

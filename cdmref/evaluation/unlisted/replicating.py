@@ -11,7 +11,6 @@ import numpy as np
 from scipy import special
 
 from cdmref.arrays import Codes, Flags, Floats
-from cdmref.estimation.attributewise.chain import factors_of
 from cdmref.estimation.attributewise.people import FactorDraws
 from cdmref.estimation.coverage import items_by_attribute
 from cdmref.estimation.result import Fit
@@ -80,7 +79,7 @@ class UnlistedReplicates:
             return self._scores(with_own_profiles)
         sizes = np.diff(answers.data.group_starts).tolist()
         profiles: list[Codes] = [
-            factors_of(model).draw(model.attributes, values, size, self._rng)
+            model.factors.draw(model.attributes, values, size, self._rng)
             for values, size in zip(draw.structure, sizes, strict=True)
         ]
         return self._scores(drawn(answers.chances(draw.right, np.vstack(profiles)), self._rng))

@@ -14,9 +14,7 @@ from cdmref.estimation.attributewise.columns import Columns, rows_of
 from cdmref.estimation.chains import AnyChain, Kept, copies_and_weights, inside
 from cdmref.estimation.solution import Start
 from cdmref.model import bayes
-from cdmref.model.model import Model
 from cdmref.model.sampled import SampledModel
-from cdmref.model.structures import Factors
 
 _SCATTER = 0.4  # the SD of a structure's parameters around their start
 # In the E-step's look-ups, which take about a nanosecond.
@@ -42,19 +40,13 @@ def target_of(sampled: SampledModel, data: Responses) -> sweep.Target:
     """The posterior, as the engine takes it."""
     model = sampled.model
     answers = Columns.of(model).answers(data, *copies_and_weights(data), model.q.values)
-    hyperprior = bayes.factor_hyperprior(factors_of(model).n_abilities)
+    hyperprior = bayes.factor_hyperprior(model.factors.n_abilities)
     return sweep.Target(
         answers,
         sampled.item_arrays[0],
         bayes.ENDS,
         hyperprior if sampled.learns else hyperprior[:0],
     )
-
-
-def factors_of(model: Model) -> Factors:
-    """The structure of a model that lists no profiles."""
-    assert isinstance(model.structure, Factors)
-    return model.structure
 
 
 class AttributewiseChain(AnyChain):
@@ -107,7 +99,7 @@ class AttributewiseChain(AnyChain):
         """For a model's own Q-matrix, from a start's item probabilities."""
         model, right = sampled.model, inside(sampled.model, start).right
         arrays = rows_of(model), sampled.item_arrays[1], sampled.item_state(right)
-        return cls(target, cost, seed, factors_of(model).n_abilities, *arrays, right)
+        return cls(target, cost, seed, model.factors.n_abilities, *arrays, right)
 
     def _state(self) -> list[np.ndarray]:
         chain = self._chain
