@@ -91,9 +91,9 @@ def sample_q(model: Model, data: Responses, seed: int, bar: Progress) -> QPoster
         list(threads.map(lambda chain: chain.warm_up(_WARM_UP), chains))
         for count in range(1, max(min(affordable, _MOST_STRETCHES), _FEWEST_STRETCHES) + 1):
             drawn = list(threads.map(lambda chain: chain.sample(_DRAWS, _THINNING), chains))
-            shares = [each.probabilities().astype(np.float32) for each in drawn]
-            kept = _keep_in_place(chains, [displaced(each, q).any() for each in shares])
-            stretches += [shares[each] for each in kept]
+            shares = [each.probabilities() for each in drawn]
+            kept = _keep_in_place(chains, [any(displaced(each, q)) for each in shares])
+            stretches += [shares[each].astype(np.float32) for each in kept]
             draws += [drawn[each].required for each in kept]
             numbers += kept
             found = QPosterior(
@@ -110,7 +110,7 @@ def displaced(probabilities: Floats, q: Flags) -> Flags:
     from scipy.optimize import linear_sum_assignment  # slow to load
 
     # Half an item settles a tie, as between attributes that have the same items.
-    shared = probabilities.T.astype(float) @ q + np.eye(q.shape[1]) / 2
+    shared = probabilities.T @ q + np.eye(q.shape[1]) / 2
     return np.not_equal(*linear_sum_assignment(shared, maximize=True))
 
 

@@ -86,15 +86,13 @@ def q_probabilities(fit: Fit | QValidation | LearntQ, items: Sequence[str] | Non
         suggested < q,
         (doubt > threshold) & (q == suggested),
     )
-    keys, is_learnt = {}, isinstance(fit, LearntQ)
+    keys, whose = {}, "the learnt Q" if isinstance(fit, LearntQ) else "the Q"
     for (label, mark), chosen in zip(_MARKS.items(), flags, strict=True):
         down, across = chosen[rows].nonzero()
         if len(down):
             look: dict = {"ls": "", "mew": 0.5} | mark
             axes.plot(across - 0.3 * has_numbers, down, **look)
-            keys[label.replace("the Q", "the learnt Q") if is_learnt else label] = Line2D(
-                [], [], **look
-            )
+            keys[label.replace("the Q", whose)] = Line2D([], [], **look)
     shrink = min(1.0, 10 / len(rows))
     figure.colorbar(image, ax=axes, shrink=shrink, aspect=15, pad=0.01, anchor=(0, 1))
     style.legend_below(figure, list(keys.values()), list(keys))

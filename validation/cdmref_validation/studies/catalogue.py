@@ -12,6 +12,7 @@ from cdmref_validation.studies.defaults.accuracy import ACCURACY
 from cdmref_validation.studies.defaults.calibration import CALIBRATED
 from cdmref_validation.studies.defaults.coverage import COVERAGE
 from cdmref_validation.studies.defaults.prediction import PREDICTION
+from cdmref_validation.studies.defaults.q_validation import Q_VALIDATION
 from cdmref_validation.studies.defaults.rivals import RIVALS
 from cdmref_validation.studies.defaults.robustness import ROBUSTNESS
 from cdmref_validation.studies.defaults.selection import POOLED
@@ -38,6 +39,7 @@ REPRODUCTIONS = (
     CALIBRATED,
     POOLED,
     COVERAGE,
+    Q_VALIDATION,
 )
 
 
