@@ -235,3 +235,11 @@ def test_the_plot_shows_the_probabilities_and_marks_the_changes():
     assert len(cdm.plots.q_probabilities(result, ["I2", "I3"]).axes[0].get_yticks()) == 2
     with pytest.raises(cdm.InputError, match="gives no probabilities"):
         cdm.plots.q_probabilities(cdm.validate_q(fit, "wald"))
+
+
+def test_the_published_methods_take_a_fit_that_lists_no_profiles():
+    fit = cdm.fit(RESPONSES, WRONG, method=cdm.Gibbs(2, 20, 1.5), structure="factors")
+    for method in ("pvaf", "wald"):
+        assert cdm.validate_q(fit, method).suggested.equals(DATA.q)
+    found = cdm.validate_q(fit).items["original_pvaf"]
+    assert found.to_numpy() == pytest.approx(validated()[1].items["original_pvaf"], abs=0.02)
