@@ -12,6 +12,7 @@ import numpy as np
 
 from cdmref.arrays import Flags
 from cdmref.estimation.classification import posteriors
+from cdmref.estimation.listed import listed
 from cdmref.estimation.result import Fit
 from cdmref.evaluation.by_profile import success_probabilities
 from cdmref.model.tables import NOBODY
@@ -21,6 +22,7 @@ _BOUNDARY = 1e-5
 _EMPTY_SHARE, _NEGLIGIBLE_PEOPLE = 1e-11, 0.01
 _NO_VARIANCE = 1e-10
 _FEW_SWEEPS = 10
+_HARDLY_ANYONE = 3.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +33,11 @@ class Found:
     owner: Any
     problem: Trial
     fit: Fit
+
+    @property
+    def listed(self) -> Fit:
+        """The fit, with its profiles listed if it has none."""
+        return listed(self.fit, "Explaining a NaN")
 
 
 @dataclass(frozen=True)
@@ -87,7 +94,7 @@ def _unanswered(found: Found) -> Flags:
 
 def _untestable(found: Found) -> Flags:
     """By group and pair: whether an item is constant in it, or an empty cell is expected to be."""
-    answers, fit, flags = found.problem.responses.to_numpy(), found.fit, []
+    answers, fit, flags = found.problem.responses.to_numpy(), found.listed, []
     successes, shares = success_probabilities(fit), fit.params.tables.classes
     sizes = np.bincount(fit.require_data().group_of_pattern, fit.require_data().weights)
     groups = zip(found.problem.members, successes, shares, sizes, strict=True)
@@ -107,8 +114,8 @@ def _untestable(found: Found) -> Flags:
 def _no_pvaf(found: Found) -> Flags:
     """Whether the item's posterior-weighted share right is the same in all occupied profiles."""
     problem, free_items = found.problem, found.fit.free_items
-    data, estimates = found.fit.require_data(), found.fit.params.tables
-    by_pattern = np.concatenate(list(posteriors(found.fit.specification, estimates, data)))
+    data, estimates = found.fit.require_data(), found.listed.params.tables
+    by_pattern = np.concatenate(list(posteriors(found.listed.specification, estimates, data)))
     people, flat = by_pattern[data.pattern_of_person] * problem.weights[:, None], []
     for rows in problem.members:  # as in the fit
         counted = rows & problem.responses.notna().any(axis=1).to_numpy()
@@ -159,7 +166,23 @@ def _nobody_answered(found: Found) -> Flags:
 def _no_model_probabilities(found: Found) -> Flags:
     fixed = found.problem.model.get("fixed")
     items = [] if fixed is None else fixed.index.get_level_values("item")
-    return _nobody_answered(found) | found.value.index.isin(items)
+    falling = [item for item, note in found.owner.notes.items() if note == "not monotone"]
+    return _nobody_answered(found) | found.value.index.isin([*items, *falling])
+
+
+def _no_total_score(found: Found) -> bool:
+    return _is_unlisted(found) and bool(found.owner.routed and found.owner.note)
+
+
+def _hardly_drawn(found: Found) -> Flags:
+    people = found.value["share"].to_numpy() * np.repeat(
+        found.fit.counts.classes.sum(axis=1), len(found.value) // len(found.problem.members)
+    )
+    return (people < _HARDLY_ANYONE) & _is_unlisted(found)
+
+
+def _is_unlisted(found: Found) -> bool:
+    return not found.fit.specification.lists_profiles
 
 
 def _too_few_draws(found: Found) -> bool:
@@ -224,6 +247,10 @@ RULES = {
         ),
         None,
     ),
+    **{
+        f"ClassificationAccuracy.by_profile[{rate!r}]": Rule(_hardly_drawn, (rate,))
+        for rate in ("accuracy", "consistency")
+    },
     "HierarchyTest.excluded": Rule(_no_proportion),
     "Selection.probabilities": Rule(_no_model_probabilities, None),
     **{
@@ -245,6 +272,8 @@ RULES = {
     "ModelFit.srmsr": _NO_SRMSR,
     "ModelFit.srmsr_beyond_chance": _NO_SRMSR,
     "PredictiveCheck.pairs": Rule(lambda found: found.value["n"] == 0, None),
+    "PredictiveCheck.score_p": Rule(_no_total_score),
+    "PredictiveCheck.scores": Rule(_no_total_score, ("replicated", "lower", "upper")),
     "PredictiveCheck.pairs_p": Rule(lambda found: not found.owner.pairs["n"].any()),
     **{
         name: Rule(_too_few_draws, ("r_hat", None), np.inf)
@@ -253,6 +282,8 @@ RULES = {
     "Loo.se": _ONE_PERSON,
     "compare['difference_se']": _ONE_PERSON,
     "Loo.people": Rule(_not_counted, None),
+    # Fixed items can give a person one likelihood in every draw.
+    "Loo.people['pareto_k']": Rule(lambda found: "fixed" in found.problem.model, ("pareto_k",)),
     "ItemFit.pairs": Rule(_untestable, _PAIR_TESTS),
     "ItemFit.items": Rule(_unanswered, ("observed", "expected", "rmsd", "discrimination", "gdi")),
     "QValidation.pvaf": Rule(_no_pvaf),

@@ -20,6 +20,7 @@ from cdmref.estimation.estimator import read_method
 from cdmref.estimation.methods import METHODS
 from cdmref.model.attributes import read_attributes
 from cdmref.model.item_models import ITEM_MODELS
+from cdmref_oracle.item_models import MODELS as STATED_MODELS
 from cdmref_validation.stress.extensions import COUNTING, SHARED_COUNTING, Exchangeable, Smoothed
 
 type Options = dict[str, Any]
@@ -161,7 +162,9 @@ def _model(choices: Random, q: pd.DataFrame, method: str) -> Options:
     names = [
         name
         for name, model in ITEM_MODELS.items()
-        if not model.shared and (model.is_gate or model.is_saturated or not variational)
+        if name in STATED_MODELS
+        and not model.shared
+        and (model.is_gate or model.is_saturated or not variational)
     ]
     mixed = one_in(3, choices)
     model = [choices.choice(names) for _ in q.index] if mixed else choices.choice(names)
