@@ -278,7 +278,7 @@ def _rates_of_all(fit: Fit, beliefs: Beliefs, chosen: Codes) -> Rates:
     agreeing = np.dstack([exact, ratio(squares, people, 0.0)])
     by_profile = ratio(agreeing, people[:, :, None])
     whole, classified = ratio(agreeing.sum(axis=1), sizes), sizes.repeat(n_attributes + 1, axis=1)
-    shares = people / sizes
+    shares = ratio(people, sizes)
     return Rates(np.dstack(by_attribute), by_profile, whole, shares @ profiles, shares, classified)
 
 

@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 import cdmref as cdm
-from cdmref.evaluation import predictive, replicating
+from cdmref.evaluation import replicating
 from cdmref_validation.suite.groups.missing import DESIGNS
 
 pytestmark = pytest.mark.filterwarnings("ignore::cdmref.FitWarning")
@@ -120,7 +120,7 @@ def test_very_many_people_and_items_are_checked_in_part(monkeypatch):
     data = drawn(20_000)
     fit = cdm.fit(data.responses, Q, starts=1)
     monkeypatch.setattr(replicating, "_MOST_ANSWERS", 1)
-    monkeypatch.setattr(predictive, "_MOST_PAIRS", 1)
+    monkeypatch.setattr("cdmref.evaluation.runs.MOST_PAIRS", 1)
     found = cdm.predictive_check(fit, 99)
     assert "so many people" in found.basis
     assert found.scores["observed"].sum() == pytest.approx(2000, abs=250)
@@ -136,7 +136,7 @@ def test_one_item_has_no_pairs():
     found = check(answers()[:, :1], [[1]], 20)
     assert np.isnan(found.pairs_p)
     assert "none was answered together" in found.summary()
-    assert cdm.plots.predictive_check(found).axes[1].get_title("left") == "Item pairs: none"
+    assert cdm.plots.predictive_check(found).axes[1].get_title("left") == "Item pairs: not checked"
 
 
 @pytest.mark.parametrize(

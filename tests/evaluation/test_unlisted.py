@@ -1,4 +1,4 @@
-"""Fits with the structure Factors are evaluated, plotted and reported without a list of profiles."""
+"""Fits with the structure Factors are evaluated, plotted and reported without listing profiles."""
 
 from importlib import import_module
 
@@ -23,7 +23,7 @@ def simulate(n_attributes, n, repeats=3):
 
 
 def as_log(responses):
-    table = responses.rename_axis("id").reset_index()
+    table = responses.copy().rename_axis("id").reset_index()
     return table.melt("id", var_name="item", value_name="answer").dropna()
 
 
@@ -47,13 +47,16 @@ def wide():
 
 @pytest.fixture(scope="module")
 def lessons():
-    """Twelve lessons of eight items. Whoever does well in a first gets one of the last six."""
-    data, rng = simulate(12, 900, repeats=7), np.random.default_rng(0)
+    """Nine lessons, each on two attributes. Whoever does well in a first gets one of the last.
+
+    A copied item can stand out only if other items measure its attribute for the same people.
+    """
+    data, rng = simulate(18, 900, repeats=5), np.random.default_rng(0)
     responses = data.responses.assign(I2=data.responses["I1"])
-    lesson = np.arange(96) // 8
+    lesson = np.arange(108) % 18 // 2
     first = rng.integers(3, size=(900, 1))
     did_well = responses.where(lesson == first).mean(axis=1).to_numpy()[:, None] > 0.5
-    second = np.where(did_well, 6 + rng.integers(6, size=(900, 1)), 3 + first)
+    second = np.where(did_well, 6 + rng.integers(3, size=(900, 1)), 3 + first)
     log = as_log(responses.where((lesson == first) | (lesson == second)))
     return cdmref.fit(log, data.q, method=QUICK, **LONG_FORM)
 
@@ -153,7 +156,6 @@ def test_drawn_profiles_give_items_and_pairs_much_as_listing_does(small, monkeyp
 
 
 def test_an_adaptive_log_stays_sparse_and_has_its_pairs_checked(lessons):
-    vars(lessons.data.coded).pop("array", None)  # so small a log has its likelihood summed exactly
     found, items = cdmref.predictive_check(lessons, 100), cdmref.item_fit(lessons)
     cdmref.classification_accuracy(lessons)
     assert "array" not in vars(lessons.data.coded)
@@ -161,7 +163,7 @@ def test_an_adaptive_log_stays_sparse_and_has_its_pairs_checked(lessons):
     assert np.isnan(found.score_p)
     assert "total score cannot be checked" in found.note
     answered = lessons.data.coded.columns(lessons.data.pattern_of_person).array < 2
-    together = (answered.astype(int) @ answered.T)[np.triu_indices(96, 1)]
+    together = (answered.astype(int) @ answered.T)[np.triu_indices(108, 1)]
     for pairs in found.pairs, items.pairs:
         assert pairs["n"].tolist() == together[together >= 20].tolist()
         assert pairs["z"].idxmax() == ("I1", "I2")
