@@ -25,10 +25,11 @@ if TYPE_CHECKING:
 
 Seed = Annotated[int, Option(help="Seed of everything random.")]
 Model = Annotated[
-    str,
+    str | None,
     Option(
-        help="GDINA, LCDM, LCDM2, DINA, DINO, ACDM, LLM, RRUM, NIDA, NIDO or your own as "
-        "FILE.py:NAME; or one per item, with commas."
+        help="GDINA, LCDM, LCDM2, DINA, DINO, ACDM, LLM, RRUM, NIDA, NIDO, GDM, MCDINA, MSDINA, "
+        "BUGDINO, SISM or your own as FILE.py:NAME; or one per item, with commas. By default "
+        "GDINA, but MCDINA for options and MSDINA for strategies."
     ),
 ]
 Estimates = Annotated[
@@ -59,6 +60,10 @@ def _modelling(text: str, metavar: str | None = None) -> Any:
     return Option(metavar=metavar, help=text, rich_help_panel="Model")
 
 
+def _declaring(text: str, metavar: str) -> Any:
+    return Option(metavar=metavar, help=f"{text} Repeatable.", rich_help_panel="Data")
+
+
 def _sampling(text: str) -> Any:
     return Option(help=text, rich_help_panel="Sampler (each implies --method gibbs)")
 
@@ -75,6 +80,15 @@ Missing = Annotated[
 ]
 Read = Annotated[list[str] | None, _reading("the responses")]
 ReadQ = Annotated[list[str] | None, _reading("Q")]
+MaxScore = Annotated[
+    list[str] | None, _declaring("The highest score of all items, or of one.", "N|ITEM=N")
+]
+Levels = Annotated[
+    list[str] | None, _declaring("How many levels all attributes have, or one.", "N|ATTRIBUTE=N")
+]
+Misconceptions = Annotated[
+    list[str] | None, _declaring("Attributes that lower the chance of success.", "NAME[,NAME]")
+]
 
 
 @dataclass(frozen=True)
@@ -83,7 +97,7 @@ class FitOptions:
 
     responses: Annotated[Path, Argument(help="One row per person, one column per item.")]
     q: QFile
-    model: Model = "GDINA"
+    model: Model = None
     method: Annotated[
         str | None,
         Option(
@@ -140,6 +154,9 @@ class FitOptions:
             rich_help_panel="Data",
         ),
     ] = None
+    max_score: MaxScore = None
+    levels: Levels = None
+    misconceptions: Misconceptions = None
     by_position: Annotated[
         bool,
         Option(
@@ -171,9 +188,10 @@ class FitOptions:
         from cdmref.data.qmatrix import QMatrix
 
         responses, q = with_reading(self.responses, self.read), with_reading(self.q, self.read_q)
-        if self.key is None and not self.by_position:
+        declared = declarations(self.max_score, self.levels, self.misconceptions)
+        if self.key is None and not self.by_position and not declared:
             return responses, q
-        return responses, QMatrix(q, key=self.key, by_position=self.by_position)
+        return responses, QMatrix(q, key=self.key, by_position=self.by_position, **declared)
 
     def keywords(self) -> dict[str, Any]:
         """The options as :func:`cdmref.fit` takes them."""
@@ -196,6 +214,7 @@ class FitOptions:
         given = {each.name: getattr(self, each.name) for each in fields(self)[2:]}
         free, reader = given.pop("free_item"), OptionReader()
         del given["read"], given["read_q"], given["key"], given["by_position"]
+        del given["max_score"], given["levels"], given["misconceptions"]
         given |= {
             "model": model_names(self.model),
             "strength": None if self.strength is None else _strengths(self.strength),
@@ -244,9 +263,21 @@ def with_reading(path: Path, settings: list[str] | None) -> "File":
     return File(path, **given)
 
 
-def model_names(text: str) -> str | list[str]:
+def declarations(
+    max_score: list[str] | None, levels: list[str] | None, misconceptions: list[str] | None
+) -> dict[str, Any]:
+    """Those of the three options that were given, as ``QMatrix`` takes them."""
+    given = {
+        "max_score": max_score and _counts("--max-score", max_score),
+        "levels": levels and _counts("--levels", levels),
+        "misconceptions": misconceptions and _split(misconceptions),
+    }
+    return {name: value for name, value in given.items() if value}
+
+
+def model_names(text: str | None) -> str | list[str] | None:
     """One name, or a list of them."""
-    return text.split(",") if "," in text else text
+    return text.split(",") if text and "," in text else text
 
 
 def given_values(path: Path) -> "Fit | pd.DataFrame":
@@ -259,6 +290,21 @@ def given_values(path: Path) -> "Fit | pd.DataFrame":
 def exit_status(fit: "Fit") -> int:
     """1 if a run did not converge."""
     return 0 if fit.converged or fit.is_given else 1
+
+
+def _split(texts: list[str]) -> list[str]:
+    return [each.strip() for row in csv.reader(texts) for each in row]
+
+
+def _counts(option: str, texts: list[str]) -> int | dict[str, int]:
+    pairs = [text.rpartition("=")[::2] for text in _split(texts)]
+    is_for_all = len(pairs) == 1 and not pairs[0][0]
+    if not all(number.strip().isdecimal() and (name or is_for_all) for name, number in pairs):
+        raise InputError(
+            f"{option} takes one whole number for all, or NAME=NUMBER for each of some; not "
+            f"{','.join(texts)!r}."
+        )
+    return int(pairs[0][1]) if is_for_all else {name.strip(): int(n) for name, n in pairs}
 
 
 def _strengths(text: str) -> float | list[float]:

@@ -140,11 +140,17 @@ def mastery(model: Model, tables: Beliefs, data: Responses) -> Floats:
 
 
 def above(threshold: float) -> Rule:
-    """The rule that takes each attribute whose probability of mastery exceeds a threshold."""
+    """The rule that takes each attribute whose probability of mastery exceeds a threshold.
+
+    For a misconception the threshold is on the probability of holding it.
+    """
 
     def rule(model: Model, tables: Beliefs, data: Responses) -> tuple[Codes, Flags]:
-        excess = mastery(model, tables, data) - threshold
-        return (excess > _TIE).view(np.uint8), (abs(excess) <= _TIE).any(axis=1)
+        scales = model.attributes.written
+        excess = scales.shares(mastery(model, tables, data)) - threshold
+        return ((excess > _TIE) ^ scales.is_flipped).view(np.uint8), (abs(excess) <= _TIE).any(
+            axis=1
+        )
 
     return rule
 

@@ -171,6 +171,18 @@ def items_by_attribute(model: Model, data: Responses) -> Integers:
     return np.array(list(_answers_on_each(model, data))).T
 
 
+def items_as_written(model: Model, data: Responses) -> Integers:
+    """The same for whole items and whole attributes.
+
+    An item counts if the person reached the first of its steps that requires the attribute.
+    """
+    scheme, counts = model.q.scheme, []
+    for required in np.logical_or.reduceat(model.q.values.T, scheme.scales.first):
+        parts = np.flatnonzero(required)
+        counts.append(data.coded.among(parts[np.unique(scheme.item[parts], return_index=True)[1]]))
+    return np.array(counts).T
+
+
 def _answers_on_each(model: Model, data: Responses) -> Iterator[Integers]:
     required = np.ascontiguousarray(model.q.values.T)
     return (data.coded.among(np.flatnonzero(items)) for items in required)

@@ -25,6 +25,7 @@ from cdmref.estimation.proportions import mean_proportions
 from cdmref.estimation.search import Search
 from cdmref.estimation.solution import Solution
 from cdmref.io.people import Labels
+from cdmref.io.q_rows import OPTION
 from cdmref.model.effects import item_effects, mean_effects
 from cdmref.model.links import LINKS
 from cdmref.model.model import Model
@@ -106,7 +107,7 @@ class Estimates:
         if not (items := list(sampled.averaged_items)):
             return None
         names = pd.Index([each.name for each in sampled.averaged], name="model")
-        return pd.DataFrame(posterior.model_probabilities(sampled), self.q.index[items], names)
+        return pd.DataFrame(posterior.model_probabilities(sampled), self._parts[items], names)
 
     @property
     def method(self) -> str:
@@ -115,25 +116,33 @@ class Estimates:
 
     @property
     def q(self) -> pd.DataFrame:
-        """The Q-matrix."""
-        return self.specification.q.to_frame()
+        """The Q-matrix as it was written, with its rows for steps, options or strategies."""
+        return self.specification.q.as_written()
 
     @property
     def key(self) -> pd.Series | None:
-        """Each item's right answer, if the responses were raw. New ones are then raw too."""
-        key = self.specification.q.key
-        return None if key is None else pd.Series(key, self.q.index, name="key")
+        """Each item's right answer, if the responses were raw. New ones are then raw too.
+
+        Items that came already scored are left out. An item with options always has a key.
+        """
+        q = self.specification.q
+        given = zip(q.scheme.items, q.key or [""] * len(q.item_names), strict=True)
+        keys = {
+            item.name: item.categories[0] if item.kind == OPTION else key for item, key in given
+        }
+        found = pd.Series({name: key for name, key in keys.items() if key}, name="key")
+        return found.rename_axis("item") if len(found) else None
 
     @property
     def models(self) -> pd.Series:
         """Each item's model."""
         names = [model.name for model in self.specification.item_models]
-        return pd.Series(names, pd.Index(self.specification.q.items, name="item"), name="model")
+        return pd.Series(names, self._parts, name="model")
 
     @property
     def item_models(self) -> pd.Series:
         """The same as :class:`ItemModel` objects."""
-        return pd.Series(self.specification.item_models, self.q.index, object, name="model")
+        return pd.Series(self.specification.item_models, self._parts, object, name="model")
 
     @property
     def fixed(self) -> pd.Series | None:
@@ -157,9 +166,11 @@ class Estimates:
 
     @property
     def hierarchy(self) -> list[tuple[str, str]]:
-        """Every pair ``(prerequisite, attribute)`` that the hierarchy implies."""
-        names, pairs = self.specification.q.attributes, self.specification.attributes.prerequisites
-        return [(names[prerequisite], names[attribute]) for prerequisite, attribute in pairs]
+        """Every pair ``(prerequisite, attribute)`` that the hierarchy implies.
+
+        An attribute with levels stands for its level 1, and a higher one is written ``"A1>=2"``.
+        """
+        return self.specification.attributes.written_hierarchy
 
     @property
     def groups(self) -> Labels | None:
@@ -277,9 +288,28 @@ class Estimates:
 
     @property
     def item_probabilities(self) -> pd.Series:
-        """The probability of a right answer by ``(item, pattern)``."""
+        """The probability of a right answer by ``(item, pattern)``.
+
+        Of a step it is that of passing, among those who reach it. Of an option it is that of
+        choosing it, among those who chose no earlier one: see ``category_probabilities``.
+        """
         right = self.specification.by_pattern(self.params.tables.right)
         return self.specification.labels.by_pattern(right, "probability")
+
+    @property
+    def category_probabilities(self) -> pd.Series:
+        """The probability of each score or option, by ``(item, category, pattern)``.
+
+        The patterns are those of all the attributes that the item requires anywhere.
+        """
+        model = self.specification
+        if self.posterior is None:
+            chances = model.categories.chances(model.by_pattern(self.params.tables.right))
+        else:
+            by_item = self.posterior.category_draws(model)
+            chances = np.hstack([each.mean(axis=(0, 1)) for each in by_item])
+        index = model.labels.for_each_group(model.categories.index).copy()
+        return pd.Series(chances.ravel(), index, name="probability")
 
     @property
     def class_proportions(self) -> pd.Series:
@@ -295,9 +325,15 @@ class Estimates:
 
     @property
     def prevalence(self) -> pd.Series:
-        """The share of the population that has mastered each attribute; NaN if it never met it."""
-        estimates = np.where(self.coverage.measured, self._prevalence, np.nan)
-        return self.specification.labels.by_attribute(estimates, "prevalence")
+        """The share of the population that has mastered each attribute; NaN if it never met it.
+
+        With levels it is the share at or above each, and of a misconception the share who hold it.
+        """
+        model = self.specification
+        shares = model.attributes.written.shares(self._prevalence)
+        index = pd.Index(model.attributes.written.columns, name="attribute")
+        estimates = np.where(self.coverage.measured, shares, np.nan).ravel()
+        return pd.Series(estimates, model.labels.for_each_group(index), name="prevalence")
 
     @property
     def structure_parameters(self) -> pd.Series:
@@ -361,6 +397,10 @@ class Estimates:
         if self.posterior is None or not isinstance(method := self.estimator.method, Gibbs):
             raise InputError(f'A fit by {self.method} has no draws. Fit with method="Gibbs".')
         return self.posterior, method.sampled
+
+    @property
+    def _parts(self) -> pd.Index:
+        return pd.Index(self.specification.q.items, name="item")
 
     def _labelled(self, tables: Tables) -> Parameters:
         model = self.specification

@@ -1,5 +1,6 @@
 """The draws of a Gibbs fit."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -97,6 +98,12 @@ class Posterior:
         wanted = min(_DRAWS_TIMES_PEOPLE // self.n, _MOST_NUMBERS // size, _MOST_DRAWS)
         return self.thinned(max(wanted, _FEWEST_DRAWS))
 
+    def category_draws(self, model: Model) -> Iterator[Floats]:
+        """For each item as it was written, chain x draw x group x cell of ``model.categories``."""
+        for at, item in enumerate(model.categories.items):
+            by_part = self.right[..., model.latent_of_pattern[:, item.reduced]].astype(float)
+            yield model.categories.from_parts(at, by_part).reshape(*by_part.shape[:3], -1)
+
     def model_probabilities(self, sampled: SampledModel) -> Floats:
         """Averaged item x model."""
         return (self.models[..., None] == np.arange(len(sampled.averaged))).mean(axis=(0, 1))
@@ -108,7 +115,7 @@ class Posterior:
         model = sampled.model
         labels, patterns = model.groups.labels, model.patterns.index
         groups, rows = (["group"], slice(None)) if labels else ([], 0)
-        proportions = self.proportions[:, :, rows].astype(float)
+        proportions, scales = self.proportions[:, :, rows].astype(float), model.attributes.written
         variables = {
             "item_probabilities": (
                 [*groups, "cell"],
@@ -116,7 +123,7 @@ class Posterior:
             ),
             "prevalence": (
                 [*groups, "attribute"],
-                model.prevalence(proportions, self.structure[:, :, rows]),
+                scales.shares(model.prevalence(proportions, self.structure[:, :, rows])),
             ),
         }
         coordinates = {
@@ -124,8 +131,12 @@ class Posterior:
             "draw": range(self.loglik.shape[1]),
             **({"group": list(labels)} if labels else {}),
             "cell": [f"{item}:{pattern}" for item, pattern in patterns],
-            "attribute": list(model.q.attributes),
+            "attribute": list(scales.columns),
         }
+        if model.q.scheme.has_categories:
+            chances = np.concatenate([*self.category_draws(model)], axis=-1)[:, :, rows]
+            variables["category_probabilities"] = [*groups, "category"], chances
+            coordinates["category"] = list(map(":".join, model.categories.index))
         if self.lists_profiles:
             variables["class_proportions"] = [*groups, "profile"], proportions
             coordinates["profile"] = model.labels.profile_names.tolist()

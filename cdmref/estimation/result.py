@@ -56,6 +56,9 @@ class Fit(Estimates, Result):
         :func:`cdmref.fit`; by default the fitted ones. One person may be a Series or dict, and a
         short form may lack items. Here and in the other tables of people, a cell is empty where no
         answer bears on it, as for a person who answered nothing.
+
+        An attribute with levels has a column for reaching each, such as ``"A1>=2"``. That of a
+        misconception is the probability of holding it.
         """
         return self.scoring(responses, **reading).mastery()
 
@@ -74,11 +77,12 @@ class Fit(Estimates, Result):
         threshold: float = EVEN_ODDS,
         **reading: Any,
     ) -> pd.DataFrame:
-        """Person x attribute, 1 for mastery.
+        """Person x attribute, 1 for mastery or for a misconception held, or else the level.
 
         ``"EAP"`` takes each attribute whose probability exceeds ``threshold``, ``"MAP"`` the most
         probable profile and ``"MLE"`` the likeliest. A tie goes to the fewest attributes, then to
-        the profile listed first; ``ties`` says where.
+        the profile listed first; ``ties`` says where. With levels, EAP gives the highest that is
+        reached with more than that probability, which by default is the median.
         """
         return self.scoring(responses, **reading).classify(rule, threshold)[0]
 

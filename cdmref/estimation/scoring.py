@@ -13,6 +13,7 @@ import pandas as pd
 from cdmref.arrays import Codes, Flags, Integers
 from cdmref.data.loading import read_data
 from cdmref.data.responses import Responses
+from cdmref.data.scales import Scales
 from cdmref.data.subsets import leave_out
 from cdmref.errors import InputError, choose, listing, warn_of_input
 from cdmref.estimation import classification
@@ -20,7 +21,7 @@ from cdmref.estimation.affording import require_list
 from cdmref.estimation.attributewise.listing import with_listed_profiles
 from cdmref.estimation.attributewise.people import FactorDraws
 from cdmref.estimation.classification import EVEN_ODDS, RULES, Beliefs, Rule
-from cdmref.estimation.coverage import Coverage, items_by_attribute
+from cdmref.estimation.coverage import Coverage, items_as_written, items_by_attribute
 from cdmref.estimation.proportions import over_profiles
 from cdmref.io.reading import Table
 from cdmref.model.model import Model
@@ -57,8 +58,9 @@ class Scoring:
 
     def mastery(self) -> pd.DataFrame:
         """Person x attribute posterior probabilities."""
-        values = classification.mastery(*self._arguments)
-        return by_person(self.data, values, self._attributes, self._known())
+        values = self._scales.shares(classification.mastery(*self._arguments))
+        columns = pd.Index(self._scales.columns, name="attribute")
+        return by_person(self.data, values, columns, self._known())
 
     def profile_posterior(self) -> pd.DataFrame:
         """Person x profile posterior probabilities."""
@@ -71,13 +73,16 @@ class Scoring:
     def classify(self, rule: str, threshold: float = EVEN_ODDS) -> tuple[pd.DataFrame, pd.Series]:
         """Each person's profile, and whether it was a tie."""
         profiles, tied, known = self.decide(read_rule(rule, threshold))
+        levels = self._scales.written(profiles).astype(np.int64)
+        if known.shape[1] > levels.shape[1]:
+            known = np.logical_or.reduceat(known, self._scales.first, axis=1)
         return (
-            by_person(self.data, profiles.astype(np.int64), self._attributes, known),
+            by_person(self.data, levels, self._attributes, known),
             of_person(self.data, tied, "tied", known.any(axis=1)),
         )
 
     def decide(self, rule: Rule) -> tuple[Codes, Flags, Flags]:
-        """By pattern: its profile, whether that was a tie, and the attributes that are reported."""
+        """By pattern: its thresholds, whether that was a tie, and those that are reported."""
         arguments = self._arguments
         for name in ("MAP", "MLE"):
             if rule is RULES[name]:
@@ -107,8 +112,12 @@ class Scoring:
 
     @cached_property
     def items_by_attribute(self) -> Integers:
-        """Pattern x attribute: how many items that require it were answered."""
-        return items_by_attribute(self._model, self.data)
+        """Pattern x attribute: how many items that require it were answered, all as written."""
+        return items_as_written(self._model, self.data)
+
+    @property
+    def _scales(self) -> Scales:
+        return self._model.attributes.written
 
     @property
     def _model(self) -> Model:
@@ -116,7 +125,7 @@ class Scoring:
 
     @property
     def _attributes(self) -> pd.Index:
-        return self._model.q.to_frame().columns
+        return pd.Index(self._scales.names, name="attribute")
 
     def _on_profiles(self, purpose: str, instead: str) -> tuple[Model, Beliefs, Responses]:
         """The same for what needs whole profiles."""
@@ -149,8 +158,8 @@ class Scoring:
         data = self.data
         if not data.has_missing and self.coverage.measured.all():
             return np.ones((len(data.weights), 1), bool)
-        met, linked = self.items_by_attribute > 0, self.coverage.linked
-        model = self._model
+        model, linked = self._model, self.coverage.linked
+        met = (self.items_by_attribute if model.q.is_plain else items_by_attribute(model, data)) > 0
         is_independent = model.structure in (STRUCTURES["independent"], Factors(0))
         if by_likelihood or (is_independent and not model.attributes.prerequisites):
             linked = linked & np.eye(met.shape[1], dtype=bool)

@@ -164,7 +164,7 @@ def classification_accuracy(
     is_plug_in = choose("method", method, _METHODS) == "plug-in"
     replications = whole_number("replications", replications, least=0)
     seed = whole_number("seed", seed, least=0)
-    model, columns = fit.specification, fit.q.columns
+    model, columns = fit.specification, fit.specification.q.to_frame().columns
     if replications:
         check_size(fit.require_data())
     takes_estimates = is_plug_in or (replications > 0 and fit.posterior is None)

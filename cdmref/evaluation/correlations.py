@@ -23,7 +23,7 @@ def attribute_correlations(fit: Fit) -> pd.DataFrame:
         covariances = (centred.T * shares) @ centred
         spreads = np.sqrt(covariances.diagonal())
         found.append(ratio(covariances, np.outer(spreads, spreads) * linked))
-    names = fit.q.columns
+    names = fit.specification.q.to_frame().columns
     index = fit.specification.labels.for_each_group(names)
     return pd.DataFrame(np.vstack(found), index, names.rename(None))
 

@@ -260,13 +260,17 @@ def validate_q(
             named = " or ".join(f'"{each}"' for each in methods)
             raise InputError(f'{name} applies to method={named} only, and not to "{method}".')
     seed = whole_number("seed", seed, least=0)
-    unchanged = QValidation(method, least, fit.q, fit.q, "", fit)
+    unchanged = QValidation(
+        method, least, fit.specification.q.to_frame(), fit.specification.q.to_frame(), "", fit
+    )
     if method == "posterior":
         result = _from_posterior(replace(unchanged, threshold=sure), fit, sure, seed, progress)
     else:
         result = _by_variance(unchanged, fit, alpha if method == "wald" else None, progress)
     if fit.fixed is not None:
-        changed = fit.q.index[(result.suggested != result.original).any(axis="columns")]
+        changed = fit.specification.q.to_frame().index[
+            (result.suggested != result.original).any(axis="columns")
+        ]
         if len(held := changed.intersection(fit.fixed.index.unique("item"))):
             note = f"{result.note} A new q-vector voids what is fixed of item {listing(held)}."
             return replace(result, note=note.strip())
@@ -282,10 +286,11 @@ def _by_variance(
         warn_of([note])
     if choice.unseen:
         note = (
-            f"{note} Item {listing(fit.q.index[choice.unseen])} is not judged: too few people with "
+            f"{note} Item {listing(np.array(fit.specification.q.items)[choice.unseen])} is not "
+            "judged: too few people with "
             "some pattern of its attributes answered it to show that one can be dropped."
         ).strip()
-    suggested = _like(fit.q, choice.suggested.astype(np.int64))
+    suggested = _like(fit.specification.q.to_frame(), choice.suggested.astype(np.int64))
     return replace(unchanged, suggested=suggested, note=note, _choice=choice)
 
 
@@ -294,7 +299,7 @@ def _from_posterior(
 ) -> QValidation:
     data, q = fit.require_data(), fit.specification.q.values.astype(bool)
     if q.shape[1] == 1:
-        ones, certain = np.ones(len(q)), fit.q.astype(float)
+        ones, certain = np.ones(len(q)), fit.specification.q.to_frame().astype(float)
         return replace(
             unchanged, probabilities=certain, monte_carlo_error=0.0, _of_q_vectors=(ones, ones)
         )
@@ -305,9 +310,9 @@ def _from_posterior(
     )
     return replace(
         unchanged,
-        suggested=_like(fit.q, suggested.astype(np.int64)),
+        suggested=_like(fit.specification.q.to_frame(), suggested.astype(np.int64)),
         note=_note(fit, found, reasons),
-        probabilities=_like(fit.q, found.probabilities),
+        probabilities=_like(fit.specification.q.to_frame(), found.probabilities),
         monte_carlo_error=float(found.errors.max()),
         _of_q_vectors=(found.probabilities_of(q), found.probabilities_of(suggested)),
         _reasons=tuple(reasons.items()),
@@ -315,8 +320,12 @@ def _from_posterior(
 
 
 def _note(fit: Fit, found: QPosterior, reasons: dict[int, str]) -> str:
-    items, q, said = fit.q.index, fit.q.to_numpy(bool), []
-    lost = listing(fit.q.columns[redefined(q, found.probabilities)])
+    items, q, said = (
+        fit.specification.q.to_frame().index,
+        fit.specification.q.to_frame().to_numpy(bool),
+        [],
+    )
+    lost = listing(fit.specification.q.to_frame().columns[redefined(q, found.probabilities)])
     if is_overturned(q, found.probabilities):
         now = found.probabilities > 0.5
         said.append(

@@ -69,6 +69,22 @@ class Attributes:
         owner = self.written.owner
         return [pair for pair in self.prerequisites if owner[pair[0]] != owner[pair[1]]]
 
+    @property
+    def written_hierarchy(self) -> list[tuple[str, str]]:
+        """The same by name, less the pairs that follow from another by the order of levels."""
+        scales, pairs = self.written, self._pairs
+        names = [
+            column if level > 1 else scales.names[at]
+            for column, level, at in zip(scales.columns, scales.level, scales.owner, strict=True)
+        ]
+        is_higher = [*(scales.level > 1), False]
+        return [
+            (names[before], names[after])
+            for before, after in self.hierarchy
+            if not (is_higher[before + 1] and (before + 1, after) in pairs)
+            and not (is_higher[after] and (before, after - 1) in pairs)
+        ]
+
     def among(self, positions: Sequence[int]) -> "Attributes":
         """Some of the attributes. Their profiles are the reduced patterns of an item on them."""
         place = {attribute: index for index, attribute in enumerate(positions)}

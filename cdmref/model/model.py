@@ -15,6 +15,7 @@ from cdmref.data.qmatrix import QMatrix
 from cdmref.errors import InputError
 from cdmref.model.attributes import Attributes, attributes_of
 from cdmref.model.blocks import Block, Measurement, obeys
+from cdmref.model.categories import Categories, categories_of
 from cdmref.model.fixed import Fixed
 from cdmref.model.forms import ItemForm, form_on
 from cdmref.model.groups import Groups
@@ -117,6 +118,11 @@ class Model:
     def patterns(self) -> Patterns:
         """The items' reduced patterns."""
         return reduced_patterns(self.q, self.attributes)
+
+    @cached_property
+    def categories(self) -> Categories:
+        """The items' scores and options."""
+        return categories_of(self.patterns)
 
     @cached_property
     def labels(self) -> Labels:

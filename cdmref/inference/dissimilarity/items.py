@@ -65,7 +65,9 @@ def read_items(given: ManyItems) -> tuple[pd.Index, list[Item]]:
     """Check several items, and return their labels with them."""
     prerequisites: dict[str, Prerequisites] = {}
     if isinstance(given, Fit):
-        lattices = zip(given.q.index, given.specification.patterns.lattices, strict=True)
+        lattices = zip(
+            given.specification.q.items, given.specification.patterns.lattices, strict=True
+        )
         prerequisites = {str(item): each.prerequisites for item, each in lattices}
     if isinstance(given, Fit | Parameters):
         given = given.item_probabilities

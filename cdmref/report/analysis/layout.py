@@ -195,8 +195,9 @@ def _items_to_draw(fit: Fit) -> tuple[list[str] | None, str]:
     right, first = model.by_pattern(fit.params.tables.right), model.patterns.first
     gains = np.where(fit.coverage.calibrated, right[:, first[1:] - 1] - right[:, first[:-1]], 1.0)
     weakest = np.sort(gains.min(axis=0).argsort(kind="stable")[:_WEAKEST_ITEMS])
-    caption = f"These are the {len(weakest)} of {len(fit.q):,} items that discriminate least."
-    return fit.q.index[weakest].tolist(), caption
+    n_items = len(fit.specification.q.items)
+    caption = f"These are the {len(weakest)} of {n_items:,} items that discriminate least."
+    return fit.specification.q.to_frame().index[weakest].tolist(), caption
 
 
 def _model_fit(result: ModelFit, _: Outcomes) -> _Blocks:

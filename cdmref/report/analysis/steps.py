@@ -187,7 +187,11 @@ def analyze(
 def _if_cheap(fit: Fit, purpose: str, function: str, ignoring_hierarchy: bool = False) -> Fit:
     """For a step that lists the profiles. It is left out where it would outlast all the others."""
     model = fit.specification
-    is_wide = ignoring_hierarchy and not model.lists_profiles and 2 ** fit.q.shape[1] > FEW_PROFILES
+    is_wide = (
+        ignoring_hierarchy
+        and not model.lists_profiles
+        and 2 ** fit.specification.q.to_frame().shape[1] > FEW_PROFILES
+    )
     if is_cheap_to_list(fit) and not is_wide:
         return fit
     if cause := why_not_list(model):
@@ -199,7 +203,7 @@ def _if_cheap(fit: Fit, purpose: str, function: str, ignoring_hierarchy: bool = 
 
 
 def _validate(fit: Fit) -> QValidation:
-    if fit.q.shape[1] == 1:
+    if fit.specification.q.to_frame().shape[1] == 1:
         raise InputError("With one attribute there is no other q-vector to suggest.")
     return validate_q(fit, seed=fit.seed, progress=False)
 
@@ -250,7 +254,9 @@ def _dif(fit: Fit) -> pd.DataFrame:
     return dif(
         fit.require_data(),
         fit.q,
-        anchors=fit.q.index.difference(fit.free_items).tolist() if fit.free_items else None,
+        anchors=fit.specification.q.to_frame().index.difference(fit.free_items).tolist()
+        if fit.free_items
+        else None,
         model=fit.item_models,
         structure=fit.specification.structure,
         fixed=fit.fixed,

@@ -34,12 +34,12 @@ def attribute_correlations(fit: Fit) -> Figure:
     >>> attribute_correlations(cdmref.fit(responses[:100], q)).get_suptitle()
     'Correlations between attributes'
     """
-    if (size := fit.q.shape[1]) == 1:
+    if (size := fit.specification.q.to_frame().shape[1]) == 1:
         raise InputError("A test of one attribute has no pairs of attributes to plot.")
     values = correlations.attribute_correlations(fit).to_numpy().reshape(-1, size, size)
     values = np.where(np.eye(size, dtype=bool), np.nan, values)
     order = np.arange(size) if size <= _MOST_WITH_NUMBERS else _alike_together(values)
-    names = [style.short(name) for name in fit.q.columns[order]]
+    names = [style.short(name) for name in fit.specification.q.to_frame().columns[order]]
     side = float(np.clip(_CELL * size, _SMALLEST_SIDE, _LARGEST_SIDE))
     margin = 0.4 + _LETTER * max(map(len, names))
     figure = style.new_figure(

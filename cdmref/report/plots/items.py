@@ -49,7 +49,7 @@ def item_probabilities(
     >>> len(item_probabilities(fit).axes)
     4
     """
-    q = fit.q.loc[choose_items(fit.specification.q.items, items)]
+    q = fit.specification.q.to_frame().loc[choose_items(fit.specification.q.items, items)]
     n_patterns = pd.Series(np.diff(fit.specification.patterns.first), fit.specification.q.items)
     heights = n_patterns[q.index].to_numpy() + _HEADING_ROWS
     if heights.sum() > _MOST_ROWS:

@@ -61,7 +61,7 @@ def class_proportions(fit: Fit, most: int = 32) -> Figure:
     limits = [each.loc[shares.index] for each in limits]
     figure, (axes,) = _bars(title, shares, "Share of the population", fit, limits, most_columns=1)
     axes.set_xlim(0, 1.12 * np.nanmax([shares, *limits]))
-    order = ", ".join(map(style.short, fit.q.columns))
+    order = ", ".join(map(style.short, fit.specification.q.to_frame().columns))
     axes.set_title(textwrap.fill(f"Digits: {order}", _NOTE_LETTERS), fontsize=8, color=style.MUTED)
     return figure
 
@@ -121,7 +121,7 @@ def mastery(fit: Fit, person: Hashable, responses: Table | None = None, **readin
     if not (counts := scoring.items_by_attribute[0]).any():
         raise InputError(f"Person {person!r} answered no item, so there is no mastery to show.")
     figure, panels = _bars(title, scoring.mastery().T, "Probability of mastery")
-    named = zip(fit.q.columns, counts.tolist(), strict=True)
+    named = zip(fit.specification.q.to_frame().columns, counts.tolist(), strict=True)
     names = (f"{style.short(name)} ({counted(n, 'item')})" for name, n in named)
     for axes in panels:
         axes.set_yticklabels(list(islice(names, len(axes.get_yticks()))))
