@@ -80,13 +80,13 @@ class QMatrix:
     ) -> None:
         if not isinstance(by_position, bool):
             raise InputError(f"by_position must be True or False, not {by_position!r}.")
+        if isinstance(misconceptions, str) or not isinstance(misconceptions, Collection):
+            misconceptions = [misconceptions]
         if isinstance(source, QMatrix):
             layout = layout_of(source)
             layout = layout if key is None else layout._replace(key=read_key(key))
         else:
-            layout = read_layout(source, key, has_levels=levels is not None)
-        if isinstance(misconceptions, str) or not isinstance(misconceptions, Collection):
-            misconceptions = [misconceptions]
+            layout = read_layout(source, key, levels=levels, misconceptions=misconceptions)
         layout = layout._replace(
             by_position=by_position or layout.by_position,
             max_score=layout.max_score if max_score is None else max_score,
@@ -192,7 +192,7 @@ def layout_of(source: Table | QMatrix, answers: AnswerColumns | None = None) -> 
         np.array([np.any(item.entries, axis=0) for item in scheme.items], np.uint8).T,
         source.key,
         is_final=True,
-        rows=tuple(Rows(item.kind, item.labels, item.entries) for item in scheme.items),
+        rows=tuple(Rows(*item[1:5]) for item in scheme.items),
         levels=dict(zip(scales.names, scales.levels, strict=True)),
         misconceptions=tuple(compress(scales.names, scales.is_misconception)),
     )

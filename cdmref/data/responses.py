@@ -186,8 +186,9 @@ def from_codes(
     group_of_person: Integers | None = None,
     group_name: str | None = None,
     n_categories: int = 2,
+    scheme: Scheme | None = None,
 ) -> Responses:
-    """Collapse item x person codes that are already checked."""
+    """Collapse item x person codes that are already checked; with a ``scheme``, part x person."""
     codes = Dense(codes) if isinstance(codes, np.ndarray) else codes
     persons = pd.RangeIndex(codes.shape[1]) if persons is None else persons
     group_of_person = (
@@ -203,6 +204,7 @@ def from_codes(
     data = Responses(
         items, persons, patterns, pattern_of_person, frequencies, None, np.empty(0), group_labels,
         group_starts, 0, group_name, given_weights=sampling_weights, n_categories=n_categories,
+        scheme=scheme if scheme is not None and scheme.has_categories else None,
     )  # fmt: skip
     people = people_in_rows(data)
     if sampling_weights is None:

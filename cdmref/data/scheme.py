@@ -9,6 +9,7 @@ then that of the item, so one engine serves all kinds.
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ from cdmref.data.scales import Counts, Scales, by_name
 from cdmref.errors import InputError, listing
 from cdmref.io.coded import Coded, Dense, Sparse
 from cdmref.io.coding import meaning
+from cdmref.io.q_attrs import Declarations
 from cdmref.io.q_rows import OPTION, STEP, STRATEGY, Rows
 
 MOST_CATEGORIES = 20
@@ -83,10 +85,11 @@ class Scheme:
         for name, own, score, answer in zip(
             names, rows, scores, key or [""] * len(names), strict=True
         ):
-            item = Item(name, *own)
+            item = Item(name, own.kind, own.labels, own.entries)
             if score and not (item.kind and is_for_all):
                 item = _with_steps(item, score)
             _check(item, scales)
+            answer = answer or ("" if own.right is None else own.labels[own.right])
             items.append(_with_key(item, answer) if item.kind == OPTION else item)
         return cls(tuple(items), scales)
 
@@ -191,7 +194,10 @@ class Scheme:
         return pd.DataFrame(columns, persons)
 
     def to_frame(self) -> pd.DataFrame:
-        """The entries, by item and by whichever of step, option and strategy occur."""
+        """The entries, by item and by whichever of step, option and strategy occur.
+
+        What the entries do not tell is in ``attrs``, where the reader looks for it.
+        """
         kinds = [
             kind for kind in (STEP, OPTION, STRATEGY) if any(i.kind == kind for i in self.items)
         ]
@@ -201,11 +207,17 @@ class Scheme:
             for label in item.labels
         ]
         index = pd.MultiIndex.from_tuples(labels, names=["item", *kinds])
-        return pd.DataFrame(
+        table = pd.DataFrame(
             [row for item in self.items for row in item.entries],
             index if kinds else index.get_level_values("item"),
             pd.Index(self.scales.names, name="attribute"),
         )
+        scales, nominal = self.scales, [item for item in self.items if item.kind == OPTION]
+        return Declarations(
+            dict(zip(scales.names, scales.levels, strict=True)),
+            [*compress(scales.names, scales.is_misconception)],
+            {item.name: item.labels[item.right] for item in nominal},
+        ).attached_to(table)
 
     @cached_property
     def _ending(self) -> Integers:

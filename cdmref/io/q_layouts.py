@@ -16,6 +16,7 @@ from cdmref.io.keys import Key, KeySource, key_by_item, read_key
 from cdmref.io.long_form import number_labels
 from cdmref.io.names import ITEM_HEADINGS, KEY_HEADINGS, fold, headings, labels, locate, texts
 from cdmref.io.numbering import are_row_numbers
+from cdmref.io.q_attrs import declarations_of
 from cdmref.io.q_rows import Rows
 from cdmref.io.reading import Table, read_cells, without_columns
 from cdmref.io.skill_lists import names_attributes, widen_q, with_lists_as_text
@@ -63,9 +64,30 @@ def read_layout(
     source: Table,
     key: KeySource | None = None,
     answers: AnswerColumns | None = None,
-    has_levels: bool = False,
+    levels: object = None,
+    misconceptions: Collection[str] = (),
 ) -> Layout:
     """Read a Q-matrix, which may be written on the rows of the responses."""
+    if (carried := declarations_of(source)) is None:
+        return _read(source, key, answers, levels is not None)
+    layout = _read(source, key, answers, levels is not None or carried.has_levels)
+    names, rows = layout.attributes or (), layout.rows
+    if rows and layout.items:
+        rights = map(carried.right_options.get, layout.items)
+        rows = tuple(
+            own._replace(right=own.labels.index(right)) if right in own.labels else own
+            for own, right in zip(rows, rights, strict=True)
+        )
+    return layout._replace(
+        rows=rows,
+        levels=carried.levels_of(names) if levels is None else None,
+        misconceptions=() if len(misconceptions) else carried.misconceptions_of(names),
+    )
+
+
+def _read(
+    source: Table, key: KeySource | None, answers: AnswerColumns | None, has_levels: bool
+) -> Layout:
     if isinstance(source, pd.DataFrame) and set(source.index.names) & set(q_rows.KINDS):
         source = source.reset_index()
     cells = read_cells(source.to_frame() if isinstance(source, pd.Series) else source, "Q-matrix")

@@ -22,11 +22,15 @@ _JOINT = "\x1f"  # between the parts of a row's name
 
 
 class Rows(NamedTuple):
-    """One item's q-vectors, with their labels. ``kind`` is empty for an ordinary item."""
+    """One item's q-vectors, with their labels. ``kind`` is empty for an ordinary item.
+
+    ``right`` is the place of the right option, if the table tells it.
+    """
 
     kind: str
     labels: tuple[str, ...]
     entries: tuple[tuple[int, ...], ...]
+    right: int | None = None
 
 
 def kinds_of_columns(table: pd.DataFrame) -> dict[int, str]:

@@ -1,5 +1,6 @@
 """Populations of attribute profiles, as the two source papers simulate them."""
 
+import math
 from collections.abc import Callable
 from functools import cache, partial
 from statistics import NormalDist
@@ -9,10 +10,11 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from cdmref.arrays import Codes, Floats
+from cdmref.data.scales import Scales
 from cdmref.errors import InputError
 from cdmref.model.attributes import Attributes
 from cdmref.model.correlations import correlation_factor
-from cdmref.model.profiles import MOST_LISTED_ATTRIBUTES, all_profiles, bit_numbers
+from cdmref.model.profiles import MOST_LISTED_ATTRIBUTES, bit_numbers, listed
 from cdmref.model.structures import Factors
 
 
@@ -71,12 +73,32 @@ def _are_many(attributes: Attributes) -> bool:
     return len(attributes) > MOST_LISTED_ATTRIBUTES
 
 
+@cache
+def _helpful(levels: tuple[int, ...]) -> Scales:
+    """Attributes with so many levels. An ability raises the chance of passing any threshold."""
+    return Scales(("",) * len(levels), levels, (False,) * len(levels))
+
+
+def _scales(attributes: Attributes) -> Scales:
+    return _helpful((attributes.scales or attributes).levels)
+
+
+def _every_profile(scales: Scales) -> Codes:
+    """Profile x threshold, without a hierarchy."""
+    return listed((2,) * len(scales.owner), tuple(scales.prerequisites))
+
+
+def _level_shifts(scales: Scales) -> Floats:
+    """By threshold: logit(l / L) for level l of L, which is 0 for a binary attribute."""
+    return np.log(scales.level / (np.take(scales.levels, scales.owner) - scales.level))
+
+
 def _restricted(people: People, attributes: Attributes, rng: np.random.Generator) -> People:
     """Under a hierarchy, as many people again from the profiles that it allows."""
-    if not attributes.prerequisites:
+    if not (attributes.prerequisites and attributes.hierarchy):
         return people
     assert people.proportions is not None
-    every = bit_numbers(all_profiles(len(attributes)))
+    every = bit_numbers(_every_profile(_scales(attributes)))
     kept = people.proportions()[np.isin(every, bit_numbers(attributes.profiles))]
     return from_proportions(len(people.profiles), attributes.profiles, kept / kept.sum(), rng)
 
@@ -84,8 +106,8 @@ def _restricted(people: People, attributes: Attributes, rng: np.random.Generator
 def _uniform(n: int, attributes: Attributes, _: ArrayLike, rng: np.random.Generator) -> People:
     if _are_many(attributes):
         return from_factors(n, attributes, Factors(0), _uniform_log_odds(attributes), rng)
-    proportions = np.full(2 ** len(attributes), 0.5 ** len(attributes))
-    people = from_proportions(n, all_profiles(len(attributes)), proportions, rng)
+    every = _every_profile(_scales(attributes))
+    people = from_proportions(n, every, np.full(len(every), 1 / len(every)), rng)
     return _restricted(people, attributes, rng)
 
 
@@ -113,76 +135,98 @@ def _uniform_log_odds(attributes: Attributes) -> Floats:
 
 
 def _higher_order(n: int, attributes: Attributes, _: ArrayLike, rng: np.random.Generator) -> People:
-    """P(mastery) = logistic(1.7 (ability - difficulty)), difficulties spread over [-1, 1]."""
-    size = len(attributes)
+    """P(mastery) = logistic(1.7 (ability - difficulty)), difficulties spread over [-1, 1].
+
+    With levels that is the chance of reaching each, as in the graded response model.
+    """
+    scales = _scales(attributes)
     if _are_many(attributes):
-        values = _DISCRIMINATION * np.append(-_difficulties(size), np.ones(size))
+        values = _DISCRIMINATION * np.append(-_difficulties(scales), np.ones(len(attributes)))
         return from_factors(n, attributes, Factors(1), values, rng)
-    people = from_proportions(n, all_profiles(size), _higher_order_proportions(size), rng)
+    people = from_proportions(n, _every_profile(scales), _higher_order_proportions(scales), rng)
     return _restricted(people, attributes, rng)
 
 
-def _difficulties(n_attributes: int) -> Floats:
-    return np.linspace(-1, 1, n_attributes) if n_attributes > 1 else np.zeros(1)
+def _difficulties(scales: Scales) -> Floats:
+    size = len(scales.levels)
+    spread = np.linspace(-1, 1, size) if size > 1 else np.zeros(1)
+    return spread[scales.owner] + _level_shifts(scales)
 
 
 @cache
-def _higher_order_proportions(n_attributes: int) -> Floats:
-    difficulties = _difficulties(n_attributes)
-    profiles, proportions = all_profiles(n_attributes).astype(float), np.zeros(2**n_attributes)
+def _higher_order_proportions(scales: Scales) -> Floats:
+    """Level l has the chance F(a) - F(b) = F(a) (1 - F(b)) (1 - exp(b - a)), for logistic F."""
+    difficulties, passed = _difficulties(scales), _every_profile(scales).astype(float)
+    higher = np.flatnonzero(scales.level > 1)
+    last_passed, first_failed = passed.copy(), 1 - passed
+    last_passed[:, higher - 1] -= passed[:, higher]
+    first_failed[:, higher] *= passed[:, higher - 1]
+    gaps = _DISCRIMINATION * (difficulties[higher - 1] - difficulties[higher])
+    between = first_failed[:, higher] @ np.log1p(-np.exp(gaps))
+    bounding, proportions = last_passed + first_failed, np.zeros(len(passed))
     abilities, weights = np.polynomial.hermite_e.hermegauss(_QUADRATURE_POINTS)
     for ability, weight in zip(abilities, weights, strict=True):
         logits = _DISCRIMINATION * (ability - difficulties)
-        proportions += weight * np.exp(profiles @ logits - np.logaddexp(0, logits).sum())
+        scale = np.logaddexp(0, logits)
+        scale = bounding @ scale - between if len(higher) else scale.sum()
+        proportions += weight * np.exp(last_passed @ logits - scale)
     return proportions / proportions.sum()
 
 
 def _thresholded_normal(
     n: int, attributes: Attributes, correlation: ArrayLike, rng: np.random.Generator
 ) -> People:
-    """Attribute k of K is mastered where a normal ability exceeds its k / (K + 1) quantile."""
-    n_attributes = len(attributes)
-    factor = correlation_factor(n_attributes, correlation, rng)
-    quantile = NormalDist().inv_cdf
-    cuts = np.array([quantile(rank / (n_attributes + 1)) for rank in range(1, n_attributes + 1)])
-    abilities = rng.standard_normal((n, n_attributes)) @ factor.T
-    mastered = abilities >= cuts
+    """Attribute k of K is mastered where a normal ability exceeds its k / (K + 1) quantile.
+
+    The levels of an attribute are cuts of its one ability, about that quantile.
+    """
+    scales = _scales(attributes)
+    size = len(scales.levels)
+    factor = correlation_factor(size, correlation, rng)
+    below = (scales.owner + 1) * np.exp(_level_shifts(scales))
+    cuts = np.array([*map(NormalDist().inv_cdf, below / (below + size - scales.owner))])
+    abilities = rng.standard_normal((n, size)) @ factor.T
+    mastered = (abilities if size == len(cuts) else abilities.take(scales.owner, axis=1)) >= cuts
     if not _are_many(attributes):
-        people = People(mastered.view(np.uint8), partial(_orthant_probabilities, factor, cuts))
+        people = People(mastered.view(np.uint8), partial(_box_probabilities, factor, cuts, scales))
         return _restricted(people, attributes, rng)
     if attributes.prerequisites:
         mastered &= (~mastered).astype(np.float32) @ attributes.needs.T == 0
     return People(mastered.view(np.uint8))
 
 
-def _orthant_probabilities(factor: Floats, cuts: Floats) -> Floats:
+def _box_probabilities(factor: Floats, cuts: Floats, scales: Scales) -> Floats:
     """Integrate by conditioning on one attribute after another, over quasi-random points.
 
-    Following both states of each attribute gives every profile from the same points, so the
+    Following every level of each attribute gives every profile from the same points, so the
     proportions sum to one.
     """
-    points, step = _sobol_points(len(cuts)), max(_NUMBERS_AT_ONCE >> len(cuts), 1)
-    totals = np.zeros(2 ** len(cuts))
+    totals, by_attribute = np.zeros(math.prod(scales.levels)), np.split(cuts, scales.first[1:])
+    points, step = _sobol_points(len(factor)), max(_NUMBERS_AT_ONCE // len(totals), 1)
     for first in range(0, len(points), step):
-        totals += _orthant_weights(factor, cuts, points[first : first + step]).sum(axis=1)
-    return totals[bit_numbers(all_profiles(len(cuts)))] / len(points)
+        totals += _box_weights(factor, by_attribute, points[first : first + step]).sum(axis=1)
+    digits = np.cumprod([1.0, *scales.levels[:-1]])[scales.owner]
+    return totals[(_every_profile(scales) @ digits).astype(np.intp)] / len(points)
 
 
-def _orthant_weights(factor: Floats, cuts: Floats, points: Floats) -> Floats:
-    """Profile, by bit number, x point."""
+def _box_weights(factor: Floats, cuts: list[Floats], points: Floats) -> Floats:
+    """Profile x point. The first attribute's level changes fastest."""
     from scipy import special
 
-    count = len(points)
+    count, limits = len(points), np.finfo(float)
     weights, means = np.ones((1, count)), np.zeros((len(cuts), 1, count))
-    for attribute, cut in enumerate(cuts):
-        threshold = (cut - means[0]) / factor[attribute, attribute]
-        lesser = special.ndtr(-abs(threshold))
-        both = np.array([lesser, 1 - lesser])
-        shares = np.where(threshold < 0, both, both[::-1])
+    for attribute, own in enumerate(cuts):
+        edges = (own[:, None, None] - means[0]) / factor[attribute, attribute]
+        lesser = special.ndtr(-abs(edges))
+        below = np.where(edges < 0, lesser, 1 - lesser)
+        above = np.where(edges[-1:] < 0, 1 - lesser[-1:], lesser[-1:])
+        shares = np.concatenate([below[:1], below[1:] - below[:-1], above])
         weights = (weights * shares).reshape(-1, count)
         if attribute + 1 < len(cuts):
-            tails = special.ndtri(np.maximum(shares * points[:, attribute], np.finfo(float).tiny))
-            tails[1] *= -1
+            within = shares * points[:, attribute]
+            within[1:-1] += below[:-1]
+            tails = special.ndtri(within.clip(limits.tiny, 1 - limits.epsneg))
+            tails[-1] *= -1  # the top level is drawn from its own end, where it is precise
             loadings = factor[attribute + 1 :, attribute, None, None, None]
             means = (means[1:, None] + loadings * tails).reshape(len(loadings), -1, count)
     return weights

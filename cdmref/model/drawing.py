@@ -13,9 +13,10 @@ from cdmref.data.qmatrix import QMatrix, read_q
 from cdmref.errors import InputError, choose, listing, warn_of_input, whole_number
 from cdmref.io.matching import Q_SHAPE, is_far_too_wide
 from cdmref.io.reading import Table
-from cdmref.model.attributes import Hierarchy, read_attributes
+from cdmref.model.assigning import assign_models
+from cdmref.model.attributes import Hierarchy, attributes_of
 from cdmref.model.distributions import DISTRIBUTIONS, People, from_factors, from_proportions
-from cdmref.model.item_models import ModelNames, item_models
+from cdmref.model.item_models import ModelNames
 from cdmref.model.model import Model, specify
 from cdmref.model.parameters import Parameters
 from cdmref.model.profiles import MOST_LISTED_ATTRIBUTES, bit_numbers
@@ -32,7 +33,11 @@ _CORRELATIONS = 0.0, 0.8
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Simulation:
-    """Responses (person x item), the true profiles (person x attribute) and parameters, and Q."""
+    """Responses (person x item), the true profiles (person x attribute) and parameters, and Q.
+
+    Responses are scores, or the labels of options. A profile holds each attribute's level, and 1
+    for a misconception that is held.
+    """
 
     responses: pd.DataFrame
     profiles: pd.DataFrame
@@ -46,7 +51,7 @@ class Simulation:
 
 @dataclass(frozen=True, eq=False)
 class Drawing:
-    """A simulation before it is labelled. Answers are item x person."""
+    """A simulation before it is labelled. Answers are part x person."""
 
     specification: Model
     right: Floats
@@ -55,7 +60,7 @@ class Drawing:
 
     @property
     def profiles(self) -> Codes:
-        """Person x attribute."""
+        """Person x threshold."""
         return self.people.profiles
 
     def parameters(self) -> Parameters:
@@ -71,7 +76,7 @@ class Drawing:
 def simulate(
     q: Table | QMatrix,
     n: int,
-    model: ModelNames = "GDINA",
+    model: ModelNames | None = None,
     guess: Rate | None = None,
     slip: Rate | None = None,
     distribution: str | None = None,
@@ -94,13 +99,17 @@ def simulate(
     guess, slip
         The chance of a right answer with no required attribute, and of a wrong one with all: a
         number (0.2 by default), or a ``(low, high)`` range from which each item draws its own.
+        Each step of an ordered item has both. Of a nominal item, ``slip`` is the chance that a
+        coded option's group chooses another, and ``guess`` that someone in no group chooses the
+        key. With levels or misconceptions they belong to the worst and the best pattern.
     distribution
         ``"uniform"`` (the default), ``"higher-order"`` or ``"mvnormal"``.
     seed
         A number, or a NumPy seed sequence or generator.
     effects
         ``"equal"`` (the default for additive items) or ``"random"`` and monotone (the default
-        for saturated ones).
+        for saturated ones). It also says how a nominal item's other options share what is left,
+        by default equally.
     correlation
         Of the abilities under ``"mvnormal"``: a number, a matrix, or a range for each pair to be
         drawn from, (0, 0.8) by default.
@@ -124,6 +133,9 @@ def simulate(
     >>> data = simulate([[1, 0], [0, 1], [1, 1]], 500, model="DINA", guess=0.1, slip=0.2)
     >>> data.parameters.item_probabilities["I3"].round(2).to_dict()
     {'00': 0.1, '10': 0.1, '01': 0.1, '11': 0.8}
+    >>> scored = simulate(QMatrix([[1, 0], [0, 2]], max_score=2, levels={"A2": 3}), 500)
+    >>> scored.responses.max().tolist(), scored.profiles.max().tolist()
+    ([2, 2], [1, 2])
     >>> simulate(np.eye(50), 100, distribution="higher-order").parameters
     <Parameters: 100 item probabilities, 100 parameters of a factor structure>
     """
@@ -131,22 +143,24 @@ def simulate(
         q, n, model, guess, slip, distribution, seed, effects=effects, correlation=correlation,
         hierarchy=hierarchy, parameters=parameters, progress=progress, dtype=np.int64,
     )  # fmt: skip
-    labelled_q = _labelled(drawn.specification.q).copy()
-    return Simulation(
-        pd.DataFrame(drawn.answers.T, columns=labelled_q.index.rename(None), copy=False),
-        pd.DataFrame(drawn.profiles.astype(np.int64), columns=labelled_q.columns, copy=False),
-        drawn.parameters(),
-        labelled_q,
-    )
+    q, profiles = drawn.specification.q, drawn.profiles
+    written = _as_written(q).copy()
+    if q.is_plain:
+        responses = pd.DataFrame(drawn.answers.T, columns=written.index.rename(None), copy=False)
+    else:
+        responses = q.scheme.answers_as_written(q.scheme.join(drawn.answers))
+        profiles = q.scheme.scales.written(profiles)
+    truth = pd.DataFrame(profiles.astype(np.int64), columns=written.columns, copy=False)
+    return Simulation(responses, truth, drawn.parameters(), written)
 
 
-_labelled = lru_cache(maxsize=16)(QMatrix.to_frame)
+_as_written = lru_cache(maxsize=16)(QMatrix.as_written)
 
 
 def draw(
     q: Table | QMatrix,
     n: int,
-    model: ModelNames = "GDINA",
+    model: ModelNames | None = None,
     guess: Rate | None = None,
     slip: Rate | None = None,
     distribution: str | None = None,
@@ -160,16 +174,16 @@ def draw(
     dtype: type = np.uint8,
 ) -> Drawing:
     """What :func:`simulate` draws, as arrays. Labelling them costs more than a small fit."""
-    checked_q, n = read_q(q), whole_number("n", n, least=1)
-    n_items, n_attributes = checked_q.values.shape
+    (checked_q, models), n = assign_models(model, read_q(q)), whole_number("n", n, least=1)
+    attributes = attributes_of(checked_q, hierarchy)
+    n_items, n_attributes = len(checked_q.item_names), len((attributes.scales or attributes).names)
     if is_far_too_wide(n_items, n_attributes):  # there are no responses to tell
         warn_of_input(
             f"The Q-matrix has {n_attributes:,} attributes and only {n_items:,} items. Is it "
             f"transposed? {Q_SHAPE}"
         )
-    answers = _room_for_answers(n_items, n, dtype)
-    attributes = read_attributes(checked_q.attributes, hierarchy)
-    specification = specify(checked_q, item_models(model, checked_q.items), attributes)
+    answers = _room_for_answers(len(models), n, dtype if checked_q.is_plain else np.uint8)
+    specification = specify(checked_q, models, attributes)
     if not isinstance(seed, np.random.SeedSequence | np.random.Generator):
         seed = whole_number("seed", seed, least=0)
     rng = np.random.default_rng(seed)
@@ -231,7 +245,7 @@ def draw_answers(
     progress: bool | None = False,
     out: np.ndarray | None = None,
 ) -> Codes:
-    """Item x person answers of people with the given profiles, drawn in that order."""
+    """Part x person answers of people with the given profiles, missing after each item's end."""
     answers = np.empty((len(specification.forms), len(profiles)), np.uint8) if out is None else out
     patterns_on, people = _reduced(specification, profiles)
     step = max(_ANSWERS_AT_ONCE // max(len(people), 1), 1)
@@ -245,6 +259,8 @@ def draw_answers(
                 of_people = chances.take(people[some], axis=1)
                 rows[:, some] = rng.random(of_people.shape) < of_people
             bar.advance(len(rows))
+    if not specification.q.is_plain:
+        answers[...] = specification.q.scheme.cut_short(answers)
     return answers
 
 

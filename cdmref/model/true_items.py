@@ -25,11 +25,10 @@ def draw_item_probabilities(
     forms, first = model.forms, model.patterns.first
     ends = _ends(guess, slip, len(forms), rng)
     chosen = None if effects is None else choose("effects", effects, _IS_RANDOM)
-    batches = [each for each in model.measurement.batches if not each.blocks[0].expansion]
-    alike = {
-        forms[each.blocks[0].items[0]]: [block.items[0] for block in each.blocks]
-        for each in batches
-    }
+    alike: dict[ItemForm, list[int]] = {}
+    for item, form in enumerate(forms):
+        if not (form.model.shared or form.lattice.roles.is_nominal):
+            alike.setdefault(form, []).append(item)
     random = {form for form in alike if (form.model.is_saturated if chosen is None else chosen)}
     # Drawn in the items' order, so that the batches have no bearing on what a seed gives.
     drawn = {item: _draw_for(form, rng) for item, form in enumerate(forms) if form in random}
@@ -46,6 +45,11 @@ def draw_item_probabilities(
         by_attribute = _ends(guess, slip, len(model.attributes), rng)
         for item in shared:
             right[model.patterns.slices[item]] = _shared(model, item, by_attribute)
+    if not model.q.is_plain:
+        scheme = model.q.scheme
+        for part in np.flatnonzero(scheme.is_nominal & (scheme.place == 0)).tolist():
+            chances = _of_options(model, part, ends[:, part], rng if chosen else None)
+            right[first[part] : first[part + len(chances) - 1]] = _in_turn(chances).ravel()
     if not (valid := (right >= 0) & (right <= 1)).all():
         item = model.patterns.item[valid.argmin()]
         raise InputError(
@@ -87,6 +91,33 @@ def _shared(model: Model, item: int, ends: Floats) -> Floats:
     is_by_attribute = rank == 2 and len(effects) == 2 * len(required) and set(terms) == set(effects)
     values = [effects[term] if is_by_attribute else np.nan for term in terms]
     return form.model.link.inverse(form.design @ values)
+
+
+def _of_options(model: Model, part: int, ends: Floats, rng: np.random.Generator | None) -> Floats:
+    """Option x pattern, for the nominal item that starts at a part, with the key first.
+
+    A group chooses its own option unless it slips, and those in none guess the key. What is left
+    is spread over the other options: equally, or at random if there is a generator.
+    """
+    scheme, lattice = model.q.scheme, model.patterns.lattices[part]
+    item, roles = scheme.items[scheme.item[part]], lattice.roles
+    needs = scheme.needs(item)[np.ix_(item.order, model.patterns.required[part])]
+    options = [tuple(row.nonzero()[0].tolist()) for row in needs]
+    is_key, by_group = np.arange(len(options)) == 0, []
+    for needed in (*roles.alternatives, None):  # NO_GROUP is the last
+        is_own = (
+            is_key if needed in (None, options[0]) else np.array([needed == o for o in options])
+        )
+        chance = ends[int(needed is not None)]
+        spread = ~is_own * (1.0 if rng is None else rng.standard_exponential(len(options)))
+        by_group.append(chance * is_own / is_own.sum() + (1 - chance) * spread / spread.sum())
+    return np.array(by_group)[roles.groups(lattice.patterns)].T
+
+
+def _in_turn(chances: Floats) -> Floats:
+    """The chance of each option but the last, for those who chose none before it."""
+    left = chances[::-1].cumsum(axis=0)[:0:-1]
+    return np.divide(chances[:-1], left, out=np.full(left.shape, 0.5), where=left > 0)
 
 
 def _rates(name: str, given: Rate | None, n_items: int, rng: np.random.Generator) -> Floats:
