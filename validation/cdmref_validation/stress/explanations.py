@@ -22,7 +22,6 @@ _BOUNDARY = 1e-5
 _EMPTY_SHARE, _NEGLIGIBLE_PEOPLE = 1e-11, 0.01
 _NO_VARIANCE = 1e-10
 _FEW_SWEEPS = 10
-_HARDLY_ANYONE = 3.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -174,13 +173,6 @@ def _no_total_score(found: Found) -> bool:
     return _is_unlisted(found) and bool(found.owner.routed and found.owner.note)
 
 
-def _hardly_drawn(found: Found) -> Flags:
-    people = found.value["share"].to_numpy() * np.repeat(
-        found.fit.counts.classes.sum(axis=1), len(found.value) // len(found.problem.members)
-    )
-    return (people < _HARDLY_ANYONE) & _is_unlisted(found)
-
-
 def _is_unlisted(found: Found) -> bool:
     return not found.fit.specification.lists_profiles
 
@@ -247,8 +239,8 @@ RULES = {
         ),
         None,
     ),
-    **{
-        f"ClassificationAccuracy.by_profile[{rate!r}]": Rule(_hardly_drawn, (rate,))
+    **{  # of a profile that was hardly ever drawn
+        f"ClassificationAccuracy.by_profile[{rate!r}]": Rule(_is_unlisted, (rate,))
         for rate in ("accuracy", "consistency")
     },
     "HierarchyTest.excluded": Rule(_no_proportion),
