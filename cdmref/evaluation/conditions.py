@@ -14,7 +14,7 @@ from scipy.sparse.csgraph import maximum_bipartite_matching
 from cdmref.arrays import Flags, Integers
 from cdmref.model.item_models import GDINA, ITEM_MODELS
 
-GATES = {name: item_model for name, item_model in ITEM_MODELS.items() if item_model.is_gate}
+GATES = {name: ITEM_MODELS[name] for name in ("DINA", "DINO")}
 VERDICTS = ("no", "undecided", "local", "yes")  # from the weakest
 MEANINGS = {
     "complete": "each attribute has a single-attribute item",

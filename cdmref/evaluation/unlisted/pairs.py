@@ -98,8 +98,8 @@ class _OfLog(Pairs):
 
     def products(self, left: np.ndarray, right: np.ndarray) -> Floats:
         sums = np.empty((2, len(self._starts) - 1))
-        singles = (each.astype(np.float32, copy=False) for each in (left, right))
-        sum_products(self._starts, *self._answers, *singles, sums)
+        left, right = (each.astype(np.float32, copy=False) for each in (left, right))
+        sum_products(self._starts, self._answers[0], self._answers[1], left, right, sums)
         return sums.reshape(2, len(self.first), self._n_groups).mT
 
 

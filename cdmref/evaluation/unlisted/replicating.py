@@ -48,7 +48,7 @@ class UnlistedReplicates:
         data = self._answers.data
         n_items = data.answered_items.sum(axis=1)[data.group_of_pattern]
         has_gaps = bool((data.coded.by_column() < n_items).any())
-        self.routed = has_gaps and bool(self._look_routed() if routed is None else routed)
+        self.routed = has_gaps and (self._look_routed() if routed is None else bool(routed))
         self.note = f"{_ROUTED * self.routed} {residuals.note}".strip()
 
     def draw(self, count: int) -> Iterator[Replicate]:
@@ -108,7 +108,7 @@ class UnlistedReplicates:
             found[2].append(self._with_answers(group, ours))
         tests = [np.concatenate(each) for each in found]
         smallest = (2 * special.ndtr(-abs(z).max(initial=0.0)) * max(len(z), 1) for z in tests)
-        return min(smallest) < ROUTING_LEVEL / len(tests)
+        return bool(min(smallest) < ROUTING_LEVEL / len(tests))
 
     def _with_items(self, levels: Floats, members: Flags, ours: Flags) -> Floats:
         """By item: z of the levels of those who answered it, about their group's."""

@@ -73,7 +73,8 @@ def _alike_together(values: Floats) -> Integers:
     sizes, axes = np.linalg.eigh(table)
     left = table - sizes[-1] * np.outer(axes[:, -1], axes[:, -1])
     distances = squareform(left.max() - left, checks=False)
-    return hierarchy.leaves_list(hierarchy.linkage(distances, "average", optimal_ordering=True))
+    tree = hierarchy.linkage(distances, "average", optimal_ordering=True)
+    return hierarchy.leaves_list(tree).astype(np.int64)
 
 
 def _label(axes: Axes, names: list[str], side: float) -> None:
