@@ -14,8 +14,10 @@ from cdmref.model.model import Model
 from cdmref.model.priors import Prior
 from cdmref.model.structures import SATURATED, STRUCTURES, Factors, Structure
 
-# With more, listing is the slower way to sample; and with more than the second, to find a mode.
-MOST_SAMPLED_PROFILES, _MOST_FOR_A_MODE = 256, 1024
+# Up to the first, sampling lists the profiles; up to the second, it does so for few people; and up
+# to the third, a mode is found quickly. Beyond those, listing takes at least five times as long.
+_FEW_PROFILES, _MOST_SAMPLED, _MOST_FOR_A_MODE = 128, 256, 1024
+_FEW_PATTERNS = 512
 _UNLISTED = {None: Factors(), "independent": Factors(0), "higher-order": Factors(1)}
 
 
@@ -43,7 +45,8 @@ def choose_model(
     model = stated_with(as_named)
     if (reason := why_not_sample(model, data)) == "people" and method is None:
         return model
-    is_slower = attributes.n_profiles > MOST_SAMPLED_PROFILES or (
+    most = _MOST_SAMPLED if len(data.weights) <= _FEW_PATTERNS else _FEW_PROFILES
+    is_slower = attributes.n_profiles > most or (
         reason == "size"
         and chains.cost_of_sweep(model, data) > attributewise.cost_of_sweep(len(attributes), data)
     )

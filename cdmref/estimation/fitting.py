@@ -94,7 +94,7 @@ def fit(
         The model of the class proportions: ``"saturated"``, ``"independent"``, ``"loglinear"``
         (two-way), ``"higher-order"`` (2PL), ``"factors"`` or :class:`Factors`; or a
         :class:`Structure` of your own. The default is saturated. But where the sampler would be
-        slow to list the profiles, as with over 256 of them, it is Factors, which lists none.
+        slow to list the profiles, as with nine attributes, it is Factors, which lists none.
     hierarchy
         Pairs ``(prerequisite, attribute)`` of attribute names.
     fixed

@@ -72,6 +72,7 @@ class Columns:
             group_starts,
             self._met(starts, people, n, q),
             self._direct_prerequisites,
+            *self._descendants,
         )
 
     def _starts(self, of_items: Integers, people: Integers, group_starts: Integers) -> Integers:
@@ -92,6 +93,12 @@ class Columns:
     def _direct_prerequisites(self) -> Integers:
         needs = self.attributes.needs.astype(np.float32)
         return np.ascontiguousarray(np.argwhere((needs > 0) & (needs @ needs == 0))[:, ::-1])
+
+    @cached_property
+    def _descendants(self) -> tuple[Integers, Integers]:
+        needs = self.attributes.needs
+        order = needs.sum(axis=1).argsort(kind="stable")
+        return offsets(needs.sum(axis=0).tolist()), order[needs[order].T.nonzero()[1]]
 
     def rows(self, required: list[list[int]], most: int, latent: list[Integers]) -> layout.Rows:
         """From each item's attributes, and each column's latent groups by their bits."""

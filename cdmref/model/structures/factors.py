@@ -17,7 +17,7 @@ _MOST_BY_DEFAULT = 8
 _NAMES = {0: "independent", 1: "higher-order"}
 _GRID = np.linspace(-5.0, 5.0, 41)  # an even grid suits steep logistic curves
 _NODES, _NODES_OF_A_DRAW = 4096, 512
-_ALIGNMENTS = 2
+_ALIGNMENTS, _LEAST_LOGIT = 2, -80.0
 _CELLS_AT_ONCE = 2**22
 
 
@@ -118,9 +118,12 @@ class Factors(Structure):
         needs = attributes.needs | np.eye(len(attributes), dtype=bool)
         if (later := needs.sum(axis=1) > 1).any():
             # A master has passed the attribute and all that it needs.
-            nodes, paths = _nodes(self.n_abilities, _NODES_OF_A_DRAW), needs[later].T.astype(float)
-            for row, found in zip(rows, shares, strict=True):
-                found[later] = np.exp(-np.logaddexp(0, -nodes @ row) @ paths).mean(axis=0)
+            nodes = _nodes(self.n_abilities, _NODES_OF_A_DRAW).astype(np.float32)
+            paths, step = needs[later].T.astype(np.float32), 2**16 // (len(nodes) * len(needs)) + 1
+            for first in range(0, len(rows), step):
+                logits = nodes @ rows[first : first + step].astype(np.float32)
+                failing = np.log(1 + np.exp(-logits.clip(_LEAST_LOGIT)))
+                shares[first : first + step, later] = np.exp(-failing @ paths).mean(axis=1)
         return shares
 
     def proportions(self, attributes: Attributes, parameters: Floats) -> Floats:

@@ -26,6 +26,16 @@ def fill_logits(parameters: Floats, abilities: Singles, first: int, logits: Sing
         add_multiple(parameters[role], abilities[role][first:], logits)
 
 
+@subroutine
+def fill_everyones_logits(
+    answers: Answers, abilities: Singles, parameters: Floats, attribute: int, logits: Singles
+) -> None:
+    """The same in every group, from group x attribute x (intercept, slopes)."""
+    for group in range(len(parameters)):
+        first, end = answers.group_starts[group], answers.group_starts[group + 1]
+        fill_logits(parameters[group, attribute], abilities, first, logits[first:end])
+
+
 @inlined
 def fill_able(
     answers: Answers, mastered: Codes, attribute: int, but: int, first: int, able: Codes
@@ -46,7 +56,7 @@ def draw_abilities(
     answers: Answers, people: People, parameters: Floats, space: PeopleSpace, word: np.uint64
 ) -> None:
     """``parameters`` are group x attribute x (intercept, slopes)."""
-    step = _SHORTEST_STEP + (1 - _SHORTEST_STEP) * vectors.uniform_of(word)
+    step = _SHORTEST_STEP + (1 - _SHORTEST_STEP) * float(vectors.uniform_of(word))
     for group in range(len(parameters)):
         end = answers.group_starts[group + 1]
         for first in range(answers.group_starts[group], end, TILE):

@@ -42,8 +42,8 @@ def list_uses(rows: Rows) -> None:
             rows.uses[first[attribute], 0], rows.uses[first[attribute], 1] = column, place
 
 
-@subroutine
-def add_evidence(
+@inlined
+def _add_evidence(
     answers: Answers, rows: Rows, cells: Cells, space: PeopleSpace, column: int, place: int
 ) -> None:
     """What a column's answers say of one of its attributes, given the others."""
@@ -56,12 +56,21 @@ def add_evidence(
         has, lacks = latent_groups[pattern | bit], latent_groups[pattern & ~bit]
         for answer in range(2):
             odds[2 * pattern + answer] = space.logs[answer, has] - space.logs[answer, lacks]
+    idle = 2 * bit if rows.sizes[column] <= 3 else 0
+    _add_by_cell(answers, cells, column, odds, idle, space.evidence)
+
+
+@subroutine
+def _add_by_cell(
+    answers: Answers, cells: Cells, column: int, values: Singles, idle: int, sums: Singles
+) -> None:
+    """If the cells have four bits at most, ``idle`` is one that does not matter, and else 0."""
     people, own = answers.people[places_of(answers, column)], cells[places_of(answers, column)]
-    if _skips_nobody(people) and rows.sizes[column] <= 3:
-        _add_from_eight(odds, 2 * bit, own, space.evidence[people[0] :])
+    if idle and _skips_nobody(people):
+        _add_from_eight(values, idle, own, sums[people[0] :])
     else:
         for index in range(len(people)):
-            space.evidence[people[index]] += odds[own[index]]
+            sums[people[index]] += values[own[index]]
 
 
 @inlined
@@ -75,6 +84,36 @@ def _add_from_eight(odds: Singles, idle: int, cells: Cells, evidence: Singles) -
         low = (d if is_right else c) if has_middle else (b if is_right else a)
         high = (h if is_right else g) if has_middle else (f if is_right else e)
         evidence[index] += high if np.uint16(cells[index] & top) else low
+
+
+@subroutine
+def fill_evidence(
+    answers: Answers, rows: Rows, cells: Cells, space: PeopleSpace, attribute: int
+) -> None:
+    """The log odds that all the answers give an attribute."""
+    space.evidence[:] = 0.0
+    for use in rows.uses[rows.first_use[attribute] : rows.first_use[attribute + 1]]:
+        _add_evidence(answers, rows, cells, space, use[0], use[1])
+
+
+@subroutine
+def add_logliks(
+    answers: Answers, rows: Rows, cells: Cells, space: PeopleSpace, sign: float, sums: Singles
+) -> None:
+    """Add each person's log-likelihood, given their attributes, or take it away."""
+    for column in range(len(rows.sizes)):
+        latent_groups, logs = rows.latent_groups[_patterns_of(rows, column)], space.by_cell
+        for cell in range(2 * len(latent_groups)):
+            logs[cell] = sign * space.logs[cell & 1, latent_groups[cell >> 1]]
+        _add_by_cell(answers, cells, column, logs, 8 if rows.sizes[column] <= 2 else 0, sums)
+
+
+@subroutine
+def publish(answers: Answers, rows: Rows, people: People, attribute: int) -> None:
+    """Bring the cells up to date with one attribute."""
+    for use in rows.uses[rows.first_use[attribute] : rows.first_use[attribute + 1]]:
+        places = places_of(answers, use[0])
+        set_bits(answers.people[places], people.mastered[attribute], use[1], people.cells[places])
 
 
 @subroutine

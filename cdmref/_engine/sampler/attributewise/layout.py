@@ -32,6 +32,8 @@ class Answers(NamedTuple):
     group_starts: Integers
     met: Codes  # attribute x person: 0 where no answer can bear on it, so that it is summed out
     prerequisites: Integers  # pairs (prerequisite, attribute), the direct ones only
+    first_descendant: Integers  # where an attribute starts in the next
+    descendants: Integers  # all that need an attribute, each after its own prerequisites
 
 
 class Rows(NamedTuple):
@@ -62,6 +64,8 @@ class PeopleSpace(NamedTuple):
     evidence: Singles  # by person: the answers' log odds of mastery, and then the odds
     chances: Singles  # 2 x person
     able: Codes  # by person
+    former: Codes  # attribute x person
+    trial: Singles  # as the abilities
     tile: Singles  # rows of ``TILE`` for any use
     tiles: Singles  # the same, each with a row for 1 and for each ability
 
@@ -82,7 +86,8 @@ def people_space(rows: Rows, people: People, n_latent: int) -> PeopleSpace:
         spare = np.zeros(math.prod(shape) + _LINE, np.float32)
         return spare[-spare.ctypes.data // 4 % _LINE :][: math.prod(shape)].reshape(shape)
 
+    former = np.empty_like(people.mastered)
     return PeopleSpace(
         room(2, n_latent), room(n_cells), np.empty(n_cells * TALLIES), room(n), room(2, n),
-        np.empty(n, np.uint8), room(5, TILE), room(4, n_roles, TILE),
+        np.empty(n, np.uint8), former, room(n_roles, n), room(5, TILE), room(4, n_roles, TILE),
     )  # fmt: skip

@@ -4,8 +4,15 @@ import numpy as np
 
 from cdmref._engine.compiling import inlined, kernel, subroutine
 from cdmref._engine.sampler.attributewise import cells, vectors
-from cdmref._engine.sampler.attributewise.abilities import draw_abilities, fill_able, fill_logits
+from cdmref._engine.sampler.attributewise.abilities import (
+    draw_abilities,
+    fill_able,
+    fill_everyones_logits,
+    fill_logits,
+)
+from cdmref._engine.sampler.attributewise.branches import draw_branches
 from cdmref._engine.sampler.attributewise.layout import TILE, Answers, People, PeopleSpace, Rows
+from cdmref._engine.sampler.attributewise.together import move_together
 from cdmref._engine.sampler.attributewise.vectors import ONE, ZERO
 from cdmref._engine.sampler.variates import Stream, next_word
 from cdmref.arrays import Floats, Singles
@@ -31,12 +38,14 @@ def sweep_people(
     """
     fill_logs(tables, space.logs)
     for _ in range(n_sweeps):
+        draw_branches(answers, rows, people, parameters, space, stream)
         for attribute in range(len(sums)):
             weigh_evidence(answers, rows, people, parameters, space, attribute)
             for group in range(len(parameters)):
                 _fill_chances(answers, people, parameters[group, attribute], space, group)
             draw_attribute(answers, rows, people, space, attribute, next_word(stream))
             vectors.add_multiple(1.0, space.chances[0], sums[attribute])
+        move_together(answers, rows, people, parameters, space, stream)
         draw_abilities(answers, people, parameters, space, next_word(stream))
 
 
@@ -64,9 +73,7 @@ def weigh_evidence(
     and 2 for those who must have it.
     """
     evidence, able = space.evidence, space.able
-    evidence[:] = ZERO
-    for use in rows.uses[rows.first_use[attribute] : rows.first_use[attribute + 1]]:
-        cells.add_evidence(answers, rows, people.cells, space, use[0], use[1])
+    cells.fill_evidence(answers, rows, people.cells, space, attribute)
     if len(answers.prerequisites):
         for pair in answers.prerequisites:
             if pair[0] == attribute:
@@ -91,9 +98,7 @@ def _add_dependent(
     """Mastering the last prerequisite of an attribute makes lacking that one a matter of chance."""
     fill_able(answers, people.mastered, dependent, attribute, 0, space.able)
     logits, mastered = space.chances[0], people.mastered[dependent]
-    for group in range(len(parameters)):
-        first, end = answers.group_starts[group], answers.group_starts[group + 1]
-        fill_logits(parameters[group, dependent], people.abilities, first, logits[first:end])
+    fill_everyones_logits(answers, people.abilities, parameters, dependent, logits)
     for index in range(len(logits)):
         failing = -vectors.log(ONE + vectors.exp(vectors.held(logits[index])))
         gain = _CERTAIN if mastered[index] else failing
@@ -133,6 +138,4 @@ def draw_attribute(
         mastered[index] = (
             vectors.uniform_of(vectors.scrambled(keys[index] + word, 0)) < chances[index]
         )
-    for use in rows.uses[rows.first_use[attribute] : rows.first_use[attribute + 1]]:
-        places = cells.places_of(answers, use[0])
-        cells.set_bits(answers.people[places], mastered, use[1], people.cells[places])
+    cells.publish(answers, rows, people, attribute)

@@ -5,7 +5,15 @@ from typing import NamedTuple
 from cdmref._engine.compiling import inlined, kernel, lengthy
 from cdmref._engine.linear import copy
 from cdmref._engine.sampler import items
-from cdmref._engine.sampler.attributewise import abilities, cells, mastery, q_vectors, slopes
+from cdmref._engine.sampler.attributewise import (
+    abilities,
+    branches,
+    cells,
+    mastery,
+    q_vectors,
+    slopes,
+    together,
+)
 from cdmref._engine.sampler.attributewise.layout import Answers, People, PeopleSpace, Rows
 from cdmref._engine.sampler.layout import Candidates, Items, ItemState
 from cdmref._engine.sampler.state import Kept
@@ -101,6 +109,7 @@ def _draw_people(answers: Answers, chain: Chain, adapting: bool) -> None:
         chain.stream,
     )
     mastery.fill_logs(chain.tables, space.logs)
+    branches.draw_branches(answers, chain.rows, people, structure, space, stream)
     for attribute in range(structure.shape[1]):
         mastery.weigh_evidence(answers, chain.rows, people, structure, space, attribute)
         for group in range(len(structure)):
@@ -116,5 +125,6 @@ def _draw_people(answers: Answers, chain: Chain, adapting: bool) -> None:
                 adapting,
             )
         mastery.draw_attribute(answers, chain.rows, people, space, attribute, next_word(stream))
+    together.move_together(answers, chain.rows, people, structure, space, stream)
     abilities.draw_abilities(answers, people, structure, space, next_word(stream))
     cells.count_answers(answers, chain.rows, people, space, chain.counts)

@@ -11,9 +11,9 @@ import numpy as np
 from cdmref._engine.compiling import inlined, summing
 from cdmref.arrays import Singles
 
-ZERO, HALF, ONE, TWO = np.float32([0, 0.5, 1, 2])
+ZERO, HALF, ONE, TWO = map(np.float32, (0, 0.5, 1, 2))
 _FURTHEST = np.float32(30.0)  # in logits; the product of two such odds is still finite
-_LOG_2, _PI = np.float32([math.log(2), math.pi])
+_LOG_2, _PI = map(np.float32, (math.log(2), math.pi))
 _ROOT_HALF = np.float32(math.sqrt(0.5)).view(np.int32)
 _UNIT = np.float32(2.0**-23)
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
