@@ -11,3 +11,4 @@ Flags = NDArray[np.bool_]
 Answers = NDArray[np.int8]
 # An array of NumPy, or an expression of PyTensor or cvxpy.
 Tensor = Any
+Reals = NDArray[np.floating[Any]]  # in single precision where that is much faster

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from .arrays import Floats
+from .arrays import Floats, Reals
 from .factors import is_able
 from .people import People, regress
 from .priors import PRIOR_SD
@@ -52,7 +52,7 @@ class FactorSweep(Sweep):
         """Given the abilities, each attribute has a logistic regression."""
         members = self.chains.members[group]
         mastery, abilities = self.chains.mastery[:, members], self.chains.abilities[:, members]
-        values = states.structure[:, group].reshape(len(states), -1, mastery.shape[2]).mT
+        values: Reals = states.structure[:, group].reshape(len(states), -1, mastery.shape[2]).mT
         data = mastery.mT, self.at_risk(mastery).mT, np.insert(abilities, 0, 1, axis=2).mT, 0.0
         mean, sd = self.populations(values)
         for _ in range(_STEPS):
@@ -63,7 +63,7 @@ class FactorSweep(Sweep):
         """Whose mastery of an attribute tells of its parameters."""
         return is_able(self.design, mastery)
 
-    def populations(self, values: Floats) -> tuple[Floats, Floats]:
+    def populations(self, values: Reals) -> tuple[Floats, Floats]:
         """Draw their means and SDs, given draw x attribute x role. Gibbs steps mix fast there."""
         if self.learnt is None:
             return np.zeros(1), np.full(1, PRIOR_SD)

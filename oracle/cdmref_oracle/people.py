@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import expit
 
-from .arrays import Floats, Indices
+from .arrays import Floats, Indices, Reals
 from .blocks import FLOOR
 from .factors import is_able
 from .problem import MISSING, N_CATEGORIES, Problem
@@ -66,7 +66,7 @@ class People:
         shape = *states.structure.shape[:2], -1, self.mastery.shape[2]
         self.parameters = states.structure.reshape(shape).astype(np.float32)
 
-    def logits(self) -> Floats:
+    def logits(self) -> Reals:
         """Draw x person x attribute."""
         found = np.empty(self.mastery.shape, np.float32)
         for group, people in enumerate(self.members):
@@ -74,7 +74,7 @@ class People:
             found[:, people] = intercepts + self.abilities[:, people] @ slopes
         return found
 
-    def sweep(self) -> Floats:
+    def sweep(self) -> Reals:
         """Redraw each attribute and move the abilities. Give the chances of those draws."""
         logits, chances = self.logits(), np.empty(self.mastery.shape, np.float32)
         for attribute, (answers, people, bits) in enumerate(self.bearing):
@@ -89,7 +89,7 @@ class People:
             self._move_both()
         return chances
 
-    def _gains(self, people: Indices, before: Indices, after: Indices) -> Floats:
+    def _gains(self, people: Indices, before: Indices, after: Indices) -> Reals:
         """Draw x person: what some of their answers' log-likelihood gains at other `places`."""
         found, firsts = (
             np.zeros(self.mastery.shape[:2]),
@@ -132,7 +132,7 @@ class People:
         self.abilities[refused], mastery[refused] = before[refused], self.mastery[refused]
         self.mastery, self.places = mastery, np.where(refused.T[self.person], self.places, places)
 
-    def prior_odds(self, logits: Floats, attribute: int) -> Floats:
+    def prior_odds(self, logits: Reals, attribute: int) -> Reals:
         """Draw x person: the log odds of mastery, given the abilities and the other attributes."""
         odds, precedes = logits[..., attribute].copy(), self.design.precedes
         for later in np.flatnonzero(precedes[attribute]):
@@ -158,7 +158,7 @@ class People:
             before = now
         return False
 
-    def _totals(self) -> Floats:
+    def _totals(self) -> Reals:
         """Of what drives the parameters: total x draw."""
         parts = self.mastery, self.abilities**2, self.logits() * (self.mastery - np.float32(0.5))
         totals = [each.sum(axis=(1, 2), dtype=float) for each in parts]
@@ -167,22 +167,25 @@ class People:
     def counts(self) -> Floats:
         """Answer x draw x latent group."""
         by_cell = np.bincount(self.places.ravel(), minlength=len(self.logs))
-        by_cell = by_cell.reshape(len(self.mastery), N_CATEGORIES, -1).swapaxes(0, 1)
-        found = np.zeros((*by_cell.shape[:2], len(self.design.held)))
-        np.add.at(found.T, self.cells, by_cell.T)
+        found = np.zeros((N_CATEGORIES, len(self.mastery), len(self.design.held)))
+        np.add.at(
+            found.T,
+            self.cells,
+            by_cell.reshape(-1, N_CATEGORIES, len(self.cells)).transpose(2, 0, 1),
+        )
         return found
 
 
 def regress(
-    values: Floats,
+    values: Reals,
     outcomes: np.ndarray,
     counted: np.ndarray,
-    predictors: Floats,
-    offsets: Floats | float,
-    mean: Floats,
-    sd: Floats,
+    predictors: Reals,
+    offsets: Reals | float,
+    mean: Reals,
+    sd: Reals,
     rng: np.random.Generator,
-) -> Floats:
+) -> Reals:
     """One Metropolis-adjusted Langevin step, for many logistic regressions with normal priors.
 
     `values` is draw x regression x coefficient, `outcomes` and `counted` are draw x regression x
@@ -192,7 +195,7 @@ def regress(
     root = np.linalg.inv(np.linalg.cholesky(precision))
     step = rng.uniform(0.5, 1.5, (*values.shape[:2], 1))
 
-    def density_and_drift(at: Floats) -> tuple[Floats, Floats]:
+    def density_and_drift(at: Reals) -> tuple[Reals, Reals]:
         logits = at.astype(np.float32) @ predictors + offsets
         softplus = np.maximum(logits, 0) + np.log1p(np.exp(-abs(logits)))
         density = (counted * (outcomes * logits - softplus)).sum(axis=2, dtype=float)

@@ -16,7 +16,7 @@ import pandas as pd
 from scipy.special import expit, logsumexp, ndtr, ndtri, softmax
 
 from . import factors
-from .arrays import Flags, Floats, Indices
+from .arrays import Flags, Floats, Indices, Reals
 from .blocks import FLOOR
 from .design import Hierarchy
 from .item_models import MODELS, item_form
@@ -100,7 +100,10 @@ def enumerate_q(
             recent = np.vstack(visited := [now.normals.copy(), *visited[:_MEMORY]])
             centre, root = recent.mean(axis=0), np.linalg.cholesky(np.cov(recent.T)).T
         if step % 2:
-            tried, gain = reduce(test.with_new_shape, rng.permutation(n_items)[:2], now), 0.0
+            tried, gain = (
+                reduce(test.with_new_shape, rng.permutation(n_items)[:2], now),
+                np.zeros(_CHAINS),
+            )
         else:  # a step that is reversible under a normal approximation of the posterior
             before = (now.normals - centre) @ np.linalg.inv(root)
             angle = rng.uniform(0.2, 0.9, (_CHAINS, 1))
@@ -191,14 +194,14 @@ class EveryQ:
             low, high = ends[..., self.owners][:, some, None]
             right[some] = between(link, low, high, at.fractions[some])
         parameters = factors.from_normals(of_structure, self.n_abilities, learnt)
-        shares = factors.proportions(self.problem.design, parameters).astype(np.float32)
+        shares: Reals = factors.proportions(self.problem.design, parameters).astype(np.float32)
         # By answer, a missing one being -1.
         table = np.stack([1 - right, right, np.ones_like(right)], axis=1).astype(np.float32)
         found, weights = [], self.problem.row_weights.astype(np.float32)
         half = np.searchsorted(np.cumprod([*map(len, self.candidates)]), len(self.matrices) ** 0.5)
         step = max(_ENTRIES_AT_ONCE // (len(answers) * max(len(self.matrices), 64)), 1)
         for part in (slice(first, first + step) for first in range(0, len(table), step)):
-            given = [
+            given: list[Reals] = [
                 table[part, :, self.owners == item][:, answers[:, item]] for item in range(count)
             ]
             left = reduce(_combined, given[:half], shares[part, None, None])
@@ -207,7 +210,7 @@ class EveryQ:
         return self.log_prior + np.vstack(found)
 
 
-def _combined(first: Floats, second: Floats) -> Floats:
+def _combined(first: Reals, second: Reals) -> Reals:
     """Every pair of their candidates, which are the last axis but one."""
     pairs = first[:, :, :, None] * second[:, :, None]
     return pairs.reshape(*pairs.shape[:2], -1, pairs.shape[-1])

@@ -45,8 +45,8 @@ def _convergence(chains: Chains) -> pd.DataFrame:
         by_group = design.latent_group_of_pattern.reshape(design.n_groups, -1)
         for item, groups in zip(design.items, fit.coverage.calibrated.T, strict=True):
             is_met[by_group[groups, item.patterns]] = True
-    values = chains.states.probabilities[:, design.free], chains.claimed_prevalence
-    table = pd.DataFrame(np.hstack([each.reshape(len(each), -1) for each in values]))
+    parts = chains.states.probabilities[:, design.free], chains.claimed_prevalence
+    table = pd.DataFrame(np.hstack([each.reshape(len(each), -1) for each in parts]))
     table.columns = chains.quantities(chains.states.take(np.arange(1))).columns[: table.shape[1]]
     table = table.loc[:, np.append(is_met[design.free], is_measured)]
     table = table.loc[:, np.ptp(table.to_numpy(np.float32), axis=0) > 0]
@@ -98,7 +98,7 @@ def _means(chains: Chains) -> Measurement | None:
     items = states.probabilities.mean(axis=0)[design.latent_group_of_pattern]
     gaps = abs(design.read_patterns(fit.item_probabilities) - items)
     found = {
-        parameter_name(*design.patterns[gaps.argmax()]): gaps.max(),
+        parameter_name(*design.patterns[int(gaps.argmax())]): gaps.max(),
         "prevalence": (fit.prevalence - chains.claimed_prevalence.mean(axis=0).ravel()).abs().max(),
     }
     if not chains.has_factors:

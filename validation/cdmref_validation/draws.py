@@ -179,7 +179,7 @@ def _require_quadrature(fit: Fit, n_abilities: int) -> None:
     if n_abilities <= MOST_ON_A_GRID and len(attributes) <= MAX_ATTRIBUTES:
         n_classes = attributes.n_profiles * len(fit.groups or [0])
         if n_classes * len(quadrature(n_abilities)[1]) <= _MOST_INTEGRATED:
-            return refuse_too_large(fit, attributes.n_profiles)
+            return refuse_too_large(fit, int(attributes.n_profiles))
     raise InputError(
         f"PyMC must sum over every profile and a grid of abilities, and {len(attributes)} "
         f"attributes on {counted(n_abilities, 'ability', 'abilities')} are too many. For one group "

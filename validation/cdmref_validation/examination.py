@@ -62,13 +62,12 @@ class Examination:
     @cached_property
     def infeasibility(self) -> Measurement:
         """The distance from the model and its constraints, beyond what coarseness explains."""
+        from cdmref_oracle.structures import structure_of  # loads PyMC
+
         items, classes = self.reported.item_probabilities, self.reported.class_proportions
         problem, structural = self.given.problem, self.continued.estimates.structure_parameters
-        if problem.structure != "saturated":
-            structure, shares = (
-                oracle.Structure(problem, problem.structure),
-                problem.design.read_classes(classes),
-            )
+        if structure := structure_of(problem):
+            shares = problem.design.read_classes(classes)
             structural = structure.label(
                 structure.nearest(shares, structure.read(structural, shares))
             )

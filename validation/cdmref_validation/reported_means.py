@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import pandas as pd
 
 from cdmref import Gibbs, Method, Parameters
-from cdmref.arrays import Floats
+from cdmref.arrays import Floats, Integers
 from cdmref_validation.candidate import parameter_name
 from cdmref_validation.chain_checks import largest_of
 from cdmref_validation.chains import Chains
@@ -31,7 +31,7 @@ def longer(method: str | Method) -> Method:
     return method if isinstance(method, Method) else Gibbs(effective_size=_EFFECTIVE_SIZE)
 
 
-def _compared(means: ReportedMeans) -> Iterator[tuple[list[str], Floats, Floats, Floats | int]]:
+def _compared(means: ReportedMeans) -> Iterator[tuple[list[str], Floats, Floats, Integers | int]]:
     """Names, the reported values, their draws, and how many rounded numbers are summed in each."""
     chains, reported, design = means.chains, means.reported, means.chains.problem.design
     names = [parameter_name(*label) for label in design.patterns]

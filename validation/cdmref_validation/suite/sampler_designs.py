@@ -149,7 +149,7 @@ DESIGNS |= {
     "diamond-1": under_factors(replace(_FOUR, options=_FOUR.options | {"hierarchy": _DIAMOND}), 1),
     "groups-2": under_factors(DESIGNS["groups"], 2),
     "shared-1": under_factors(DESIGNS["shared"], 1),
-    "weights-1": under_factors(DESIGNS["weights"], 1),
+    "weights-1": under_factors(replace(DESIGNS["weights"], distribution="uniform"), 1),
     # Few have the prerequisite alone, so a chain must cross that profile to get from none to all.
     "steep": Design(
         q_matrix("1000 0100 0010 0001 " * 3),

@@ -19,6 +19,7 @@ from cdmref.arrays import Floats, Integers
 from cdmref.estimation.attributewise.people import FactorDraws
 from cdmref.estimation.posterior import Posterior
 from cdmref_oracle import FactorSweep, People, States, Sweep
+from cdmref_oracle.arrays import Reals
 from cdmref_oracle.blocks import Block
 from cdmref_oracle.learnt_prior import Hyperprior
 from cdmref_oracle.shapes import ADDITIVE
@@ -177,12 +178,12 @@ class EveryoneAtRisk(FactorSweep):
 
 @planted("Factors", "factors", "The populations of the intercepts and slopes are never redrawn")
 class PopulationsHeld(FactorSweep):
-    def populations(self, values: Floats) -> tuple[Floats, Floats]:
+    def populations(self, values: Reals) -> tuple[Floats, Floats]:
         return np.array([0.0, 1.0]), np.array([1.0, 0.5])
 
 
 class _Shortsighted(People):
-    def prior_odds(self, logits: Floats, attribute: int) -> Floats:
+    def prior_odds(self, logits: Reals, attribute: int) -> Reals:
         odds = super().prior_odds(logits, attribute)
         return np.where(np.isfinite(odds), logits[..., attribute], odds)
 
