@@ -13,6 +13,7 @@ import pandas as pd
 from cdmref.errors import InputError
 from cdmref.progress import Progress
 from cdmref_validation.benchmarks import (
+    attributes,
     checks,
     commands,
     evaluation,
@@ -36,6 +37,7 @@ SUITES: dict[str, Callable[[list[Case]], Iterable[Workload | Race]]] = {
     "large": fitting.large_workloads,
     "extended": extended.workloads,
     "scaling": scaling.workloads,
+    "attributes": attributes.workloads,
     "results": results.workloads,
     "inference": inference.workloads,
     "evaluation": evaluation.workloads,
@@ -113,7 +115,7 @@ def _timings(
 ) -> Iterator[Timing]:
     labels = workload.kind, workload.name, workload.case.name
     try:
-        ours = *labels, *_time(workload.call)
+        ours = *labels, *_time(workload.call, workload.is_warmed_up)
     except InputError as error:
         yield Timing(*labels, math.nan, math.nan, note=f"refused: {error}")
         return
@@ -158,12 +160,14 @@ def _per_effective_draw(race: Race, session: RSession | None, draws: int | None)
     return Timing(*labels, *cost(ours), race.peer, *cost(theirs), note=note)
 
 
-def _time(call: Callable[[], float]) -> tuple[float, float]:
+def _time(call: Callable[[], float], is_warmed_up: bool = True) -> tuple[float, float]:
     def run() -> tuple[float, float]:
         began = time.perf_counter()
         value = call()
         return time.perf_counter() - began, value
 
+    if not is_warmed_up:
+        return run()
     call()  # may compile, or make the data
     return _median(run, warm=True)
 

@@ -27,6 +27,8 @@ class Workload:
         Gives R code that runs first and is not timed. It finds the package's name in ``peer``.
     baselines
         Other calls in Python, which are timed as peers are.
+    is_warmed_up
+        If not, the call is made once only, as suits one that starts a process and takes long.
     """
 
     kind: str
@@ -36,6 +38,7 @@ class Workload:
     peers: Mapping[str, str] = field(default_factory=dict)
     r_setup: Callable[[], str] = str
     baselines: Mapping[str, Callable[[], float]] = field(default_factory=dict)
+    is_warmed_up: bool = True
 
 
 @dataclass(frozen=True)

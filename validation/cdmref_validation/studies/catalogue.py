@@ -11,6 +11,7 @@ from cdmref.simulation.study_file import read_study
 from cdmref_validation.studies.defaults.accuracy import ACCURACY
 from cdmref_validation.studies.defaults.calibration import CALIBRATED
 from cdmref_validation.studies.defaults.coverage import COVERAGE
+from cdmref_validation.studies.defaults.many_attributes import MANY_ATTRIBUTES
 from cdmref_validation.studies.defaults.prediction import PREDICTION
 from cdmref_validation.studies.defaults.q_validation import Q_VALIDATION
 from cdmref_validation.studies.defaults.rivals import RIVALS
@@ -39,6 +40,7 @@ REPRODUCTIONS = (
     CALIBRATED,
     POOLED,
     COVERAGE,
+    MANY_ATTRIBUTES,
     Q_VALIDATION,
 )
 
