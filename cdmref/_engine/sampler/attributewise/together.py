@@ -18,7 +18,7 @@ from cdmref._engine.sampler.attributewise.vectors import ONE
 from cdmref._engine.sampler.variates import Stream, next_word, uniform
 from cdmref.arrays import Floats, Singles
 
-_GENTLE, _STEEP = 2.0, 4.0  # typical slopes at which no sweep has this move, and every sweep
+_GENTLE, _STEEP = 2.6, 4.0  # typical slopes at which no sweep has this move, and every sweep
 
 
 @subroutine
