@@ -86,7 +86,9 @@ class People:
             self.places[answers] = without + bits * drawn.T.copy()[people]
         if self.abilities.size:
             self._move_abilities()
-            self._move_both()
+            self._leap(None)
+        if self.design.prerequisites:
+            self._leap(self.rng.choice(self.design.precedes.any(axis=1).nonzero()[0]))
         return chances
 
     def _gains(self, people: Indices, before: Indices, after: Indices) -> Reals:
@@ -107,19 +109,22 @@ class People:
             data = mastery, is_able(self.design, mastery), slopes, intercepts
             self.abilities[:, people] = regress(now, *data, np.zeros(1), np.ones(1), self.rng)
 
-    def _move_both(self) -> None:
-        """Steep slopes tie the attributes to the abilities, so here they follow the abilities.
+    def _leap(self, prerequisite: int | None) -> None:
+        """Move the abilities, or else a prerequisite, and let the attributes follow.
 
-        An attribute is passed if a uniform variable lies below its chance. Those variables are
-        held, and the abilities take a step that keeps their prior.
+        Steep slopes and hierarchies leave no way there by one attribute at a time. An attribute is
+        passed if a uniform variable lies below its chance, and the others' variables are held.
         """
         rng, before, chances = self.rng, self.abilities, expit(self.logits())
         lowest = chances * (is_able(self.design, self.mastery) & ~self.mastery)
         highest = np.where(self.mastery, chances, 1)
         uniforms = lowest + (highest - lowest) * rng.random(chances.shape, np.float32)
-        angle = rng.uniform(0, np.pi / 2, (*before.shape[:2], 1))
-        tried = np.cos(angle) * before + np.sin(angle) * rng.standard_normal(before.shape)
-        self.abilities = tried.astype(np.float32)
+        if prerequisite is None:  # a step that keeps the abilities' prior
+            angle = rng.uniform(0, np.pi / 2, (*before.shape[:2], 1))
+            tried = np.cos(angle) * before + np.sin(angle) * rng.standard_normal(before.shape)
+            self.abilities = tried.astype(np.float32)
+        else:
+            uniforms[..., prerequisite] = rng.random(uniforms.shape[:2])
         passed = uniforms < expit(self.logits())
         mastery, places = passed.copy(), self.places.copy()
         for first, then in np.argwhere(self.design.precedes):

@@ -69,7 +69,8 @@ def _proportions(subject: Unlisted) -> Measurement | None:
         return None
     design, drawn = subject.chains.problem.design, subject.chains.listed(subject.chains.states)
     gaps = design.read_classes(mean_proportions(fit)) - drawn.proportions.mean(axis=0)
-    return largest_of(pd.Series(abs(gaps / drawn.proportions.std(axis=0)).ravel(), design.classes))
+    sizes = abs(gaps / drawn.proportions.std(axis=0)).max(axis=0)
+    return largest_of(pd.Series(sizes, design.profiles))
 
 
 def _cases(trial: Trial) -> Cases[Unlisted]:

@@ -28,7 +28,11 @@ _ALLOWANCE = 0.005
 
 @dataclass(frozen=True)
 class TinyTest:
-    """Its answers are always the same, and come from ``truth``. A ``?`` is an unknown entry."""
+    """Its answers are always the same, and come from ``truth``. A ``?`` is an unknown entry.
+
+    A chain never swaps two attributes' names. Where the posterior would, both are taken given that
+    the first items, the ``anchors``, have the experts' q-vectors.
+    """
 
     truth: str
     prior: str
@@ -36,6 +40,7 @@ class TinyTest:
     n: int
     n_abilities: int = 1
     hierarchy: tuple[tuple[int, int], ...] = ()
+    anchors: int = 0
 
     def responses(self) -> pd.DataFrame:
         """With some missing, and many rows alike."""
@@ -54,11 +59,12 @@ class TinyTest:
 
 TINY_TESTS = {
     "experts": TinyTest("10 01 10 01 11", "around", "10 01 11 01 10", 70),
-    # The attributes could as well have each other's names.
-    "swapped": TinyTest("10 01 10 01", "around", "10 01 01 11", 50),
+    "experts-four-items": TinyTest("10 01 10 01", "around", "10 01 01 11", 50, anchors=1),
     "partly-known": TinyTest("100 010 001 110 011 100", "sparse", "100 010 001 1?? ??? ??0", 40, 2),
     "unknown": TinyTest("10 01 10 01 11", "sparse", "?? ?? ?? ?? ??", 40, 0),
-    "experts-three": TinyTest("100 100 011 011", "around", "100 010 011 111", 40),
+    "experts-three-attributes": TinyTest(
+        "100 010 001 110 011 100", "around", "100 010 001 100 111 101", 70, anchors=3
+    ),
     "hierarchy": TinyTest("100 010 001 010 101", "sparse", "100 010 001 ??? ???", 50, 1, ((0, 1),)),
 }
 
@@ -106,19 +112,24 @@ class Enumerated:
 
 
 def enumerated(test: TinyTest, draws: int, seed: int) -> Enumerated:
-    """Both take so many draws. cdmref's chains start from Q-matrices that the prior gives."""
+    """Both take so many draws. cdmref's chains start from the experts' Q, or from the prior."""
     (ours, theirs), rng = read_prior(test.prior, test.given), np.random.default_rng(seed)
     responses, structure = test.responses(), oracle.Factors(test.n_abilities)
     found = draws_of_q(
         responses,
         ours,
-        [theirs.draw(rng) for _ in range(_CHAINS)],
+        [theirs.centre if test.prior == "around" else theirs.draw(rng) for _ in range(_CHAINS)],
         draws // _CHAINS,
         _THINNING,
         structure=cdmref.Factors(test.n_abilities),
         hierarchy=test.named_hierarchy,
         seed=seed,
     )
+    if count := test.anchors:  # to hold them is to count them among the unchanged
+        found = found[(found == theirs.centre)[:, :count].all(axis=(1, 2))]
+        free, shapes = theirs.free.copy(), theirs.shapes.copy()
+        free[:count], shapes[0, 0] = False, shapes[0, 0] + count
+        theirs = replace(theirs, free=free, shapes=shapes)
     exact = oracle.enumerate_q(responses, theirs, structure, draws, seed, test.hierarchy)
     return Enumerated(theirs, exact, found, set(test.given) == set("? "))
 
