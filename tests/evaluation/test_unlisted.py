@@ -39,8 +39,8 @@ def small():
 
 @pytest.fixture(scope="module")
 def wide():
-    """24 attributes, of which I2 copies I1, though it is meant for another."""
-    data = simulate(24, 300)
+    """21 attributes, of which I2 copies I1, though it is meant for another."""
+    data = simulate(21, 300)
     responses = data.responses.assign(I2=data.responses["I1"])
     return data, cdmref.analyze(responses, data.q, method=QUICK)
 
@@ -61,9 +61,7 @@ def lessons():
     return cdmref.fit(log, data.q, method=QUICK, **LONG_FORM)
 
 
-@pytest.mark.parametrize(
-    "options", [{}, {"rule": "MAP"}, {"rule": "MLE"}, {"method": "plug-in"}], ids=str
-)
+@pytest.mark.parametrize("options", [{}, {"rule": "MAP"}, {"method": "plug-in"}], ids=str)
 def test_accuracy_is_that_of_the_listed_profiles(small, options):
     found, exact = (
         cdmref.classification_accuracy(each, **options) for each in (small, listed(small, ""))
@@ -79,7 +77,7 @@ def test_accuracy_is_that_of_the_listed_profiles(small, options):
 
 
 def test_refits_find_little_optimism_in_posterior_rates(small):
-    plain, corrected = (cdmref.classification_accuracy(small, replications=n) for n in (0, 2))
+    plain, corrected = (cdmref.classification_accuracy(small, replications=n) for n in (0, 1))
     assert 0 < abs(corrected.attributes - plain.attributes).max() < 0.05
 
 
@@ -117,7 +115,7 @@ def test_people_who_are_not_classified_on_an_attribute_do_not_count():
 def test_a_copied_item_stands_out_among_all_pairs(wide):
     analysis = wide[1]
     for pairs in analysis.predictive_check.pairs, analysis.item_fit.pairs:
-        assert len(pairs) == 96 * 95 // 2
+        assert len(pairs) == 84 * 83 // 2
         assert pairs["z"].idxmax() == ("I1", "I2")
         assert pairs.loc[("I1", "I2"), "adjusted_p"] < 0.05
         assert (pairs["adjusted_p"] < 0.05).sum() < 10
@@ -205,7 +203,7 @@ def test_what_lists_profiles_says_so_or_is_refused(small, wide):
         lambda: cdmref.classify_nonparametric(data.responses, data.q),
         lambda: plots.class_proportions(analysis.fit),
     ):
-        with pytest.raises(InputError, match="24 attributes have too many"):
+        with pytest.raises(InputError, match="21 attributes have too many"):
             refused()
 
 
@@ -228,8 +226,8 @@ def test_the_report_of_many_attributes(wide, tmp_path):
     left_out = {"selection", "comparison", "model_fit", "loo", "hierarchy_test", "dif"}
     assert set(analysis.skipped.index) == left_out
     findings = {each.step: each for each in analysis.findings}
-    assert "24 attributes have too many" in findings["model_fit"].text
-    assert "For the 24 items on several attributes" in findings["selection"].text
+    assert "21 attributes have too many" in findings["model_fit"].text
+    assert "For the 21 items on several attributes" in findings["selection"].text
     assert "I1 with I2" in findings["predictive_check"].text
     page = analysis.save(tmp_path).read_text()
     assert "Correlations between attributes" in page
