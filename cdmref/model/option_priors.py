@@ -30,7 +30,7 @@ class OptionShapes(NamedTuple):
 # On two options the first two are the Beta priors of a binary item's masters.
 OF_MODE = OptionShapes(1.0, 1.5, 1.5, 1.5)
 OF_VB = OptionShapes(1.0, 1.0, 1.0, 1.0)
-OF_SAMPLER = OptionShapes(2.0, 1.0, 1.0, 2.0)
+OF_SAMPLER = OptionShapes(0.75, 1.0, 1.0, 1.5)  # chosen on simulations of 100 people
 
 
 def fill_options(shapes: Floats, model: Model, kind: OptionShapes, as_counts: bool) -> float:
