@@ -216,15 +216,16 @@ def settle(layout: Layout, columns: Sequence[str] | None = None, ordered: bool =
     scheme = Scheme.declared(items, rows, scales, layout.max_score, key)
     if key is not None:
         _check_key(scheme, key)
-    return _of_scheme(scheme, key)
+    return of_scheme(scheme, key)
 
 
 def with_scheme(q: QMatrix, scheme: Scheme) -> QMatrix:
     """The same items and key, under another reading of the attributes."""
-    return q if scheme == q.scheme else _of_scheme(scheme, q.key)
+    return q if scheme == q.scheme else of_scheme(scheme, q.key)
 
 
-def _of_scheme(scheme: Scheme, key: tuple[str, ...] | None) -> QMatrix:
+def of_scheme(scheme: Scheme, key: tuple[str, ...] | None) -> QMatrix:
+    """The Q-matrix of a scheme that is already checked."""
     parts, thresholds = scheme.parts, scheme.scales.thresholds
     refuse_repeats(parts, "item", "Q-matrix")
     refuse_repeats(thresholds, "attribute", "Q-matrix")

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,14 @@ from cdmref.estimation.diagnostics import Diagnostics
 from cdmref.estimation.discrimination import LEAST_RELIABILITY
 from cdmref.estimation.gibbs import Gibbs
 from cdmref.estimation.result import Fit
-from cdmref.estimation.wording import dependent_names, names_by_group, pair_names, slowest_names
+from cdmref.estimation.wording import (
+    category_names,
+    dependent_names,
+    names_by_group,
+    pair_names,
+    slowest_names,
+)
+from cdmref.io.q_rows import STEP
 from cdmref.model.structures.higher_order import STEEPEST_SLOPE
 from cdmref.tables import counted
 
@@ -54,19 +62,45 @@ def problems(fit: Fit) -> Iterator[str]:
             f"An update of {fit.method} lowered its objective by {fall:.2g}. Either its update "
             "or its log_prior is not what was meant; cdmref_validation.certify tells more."
         )
-    unknown = np.compress(~fit.coverage.calibrated.any(axis=0), fit.specification.q.items)
+    q, scales = fit.specification.q, fit.specification.attributes.written
+    is_unknown = np.flatnonzero(~fit.coverage.calibrated.any(axis=0))
+    unknown = {q.item_names[q.scheme.item[part]] for part in is_unknown}
     if items := [item for item in found.unanswered_items if item in unknown]:
         yield f"Nobody answered item {listing(items)}, so it is not estimable."
     if names := names_by_group(found.unanswered_in_group):
         yield f"Nobody answered the free item {names}, so it is not estimable there."
     if items := found.constant_items:
         yield f"Everyone gave the same answer to item {listing(items)}."
-    if attributes := found.uninformative_attributes:
+    if scores := category_names(q, _of_estimated(fit, found.unused_categories), STEP):
+        yield (
+            f"Nobody scored {scores}, so the steps there are at a bound, or rest on the prior. "
+            "Check the item's highest score, or renumber its scores without a gap."
+        )
+    flat, harmful = (
+        found.uninformative_attributes,
+        {*compress(scales.names, scales.is_misconception)},
+    )
+    if attributes := [name for name in flat if name in harmful]:
+        yield (
+            f"Holding {listing(attributes)} does not lower the probability of a right answer, so "
+            "its classifications cannot be read as a misconception."
+        )
+    if attributes := [name for name in flat if name not in harmful]:
         yield (
             f"Mastering {listing(attributes)} does not raise the probability of a right answer, so "
             "its classifications cannot be read as mastery."
         )
     yield from unsupported(found)
+
+
+def _of_estimated(fit: Fit, categories: list[tuple[str, str]]) -> list[tuple[str, str]]:
+    """A few people who are scored by an item bank need not give every score."""
+    model = fit.specification
+    if not categories or model.fixed is None:
+        return categories
+    parts = model.patterns.item[~model.fixed.is_given.all(axis=0)]
+    estimated = {model.q.item_names[item] for item in model.q.scheme.item[parts]}
+    return [pair for pair in categories if pair[0] in estimated]
 
 
 def not_converged(fit: Fit) -> str:

@@ -6,7 +6,7 @@ Wang, "The EM Algorithm and Its Variants in Cognitive Diagnostic Models".
 
 from dataclasses import dataclass
 from functools import cache, cached_property
-from itertools import compress
+from itertools import compress, pairwise
 
 import numpy as np
 import pandas as pd
@@ -23,11 +23,13 @@ from cdmref.estimation.discrimination import (
     REVERSED_Z,
     Discrimination,
     discrimination,
+    key_z,
 )
 from cdmref.estimation.mixing import mixing_table
 from cdmref.estimation.scoring import Scoring
 from cdmref.estimation.search import BOUNDARY, Search
 from cdmref.estimation.solution import Solution
+from cdmref.model.categories import in_written_order
 from cdmref.model.effects import item_effects
 from cdmref.model.links import IDENTITY
 from cdmref.model.model import Model
@@ -94,6 +96,7 @@ class Checks:
         shares = model.prevalence(self._solution.tables.classes, self._solution.params.structure)
         masters = self._people @ model.profiles if model.lists_profiles else shares * sizes
         few = np.minimum(masters, sizes - masters) < (_UNSEEN_SHARE * sizes).clip(_UNSEEN_PEOPLE)
+        shares = model.attributes.written.shares(shares)
         return self._by_attribute(shares, few & self._coverage.measured, "prevalence")
 
     @property
@@ -118,7 +121,7 @@ class Checks:
     @property
     def unlinked_attributes(self) -> list[tuple[str | int, ...]]:
         """Pairs of attributes that no one person met, each after its group if there are groups."""
-        names, labels = self._model.q.attributes, self._model.groups.labels
+        names, labels = self._attributes, self._model.groups.labels
         return [
             (*(labels or ())[group : group + 1], names[first], names[second])
             for group, first, second in np.argwhere(self._coverage.unlinked).tolist()
@@ -155,7 +158,10 @@ class Checks:
 
     @property
     def monotonicity_violations(self) -> pd.DataFrame:
-        """Where one more attribute lowers the probability: ``item, lower, upper, drop``."""
+        """Where one more attribute lowers the probability: ``item, lower, upper, drop``.
+
+        A misconception counts by its absence. For an option, ``upper`` is of its own group.
+        """
         (lower, upper), index = self._violations, self._model.labels.pattern_index
         table = index[lower].to_frame(index=False).rename(columns={"pattern": "lower"})
         return table.assign(
@@ -221,10 +227,10 @@ class Checks:
     @property
     def unanswered_in_group(self) -> pd.Series:
         """The size of each group that did not answer a free item which others did."""
-        calibrated = self._coverage.calibrated
+        calibrated = self._coverage.calibrated[:, self._first_parts]
         if not (unseen := ~calibrated & calibrated.any(axis=0)).any():
             return _empty("people").copy()
-        index = self._model.labels.for_each_group(self._model.q.to_frame().index)
+        index = self._model.labels.for_each_group(pd.Index(self._model.q.item_names, name="item"))
         sizes = self._people.sum(axis=1).repeat(unseen.shape[1])
         return pd.Series(sizes, index, name="people")[unseen.ravel()]
 
@@ -234,24 +240,46 @@ class Checks:
         return self._items_with_kinds_of_answer(1)
 
     @property
+    def unused_categories(self) -> list[tuple[str, str]]:
+        """Pairs ``(item, score or option)`` that nobody gave, of items with several that were."""
+        if self._model.q.is_plain:
+            return []
+        return [
+            (item.name, item.categories[place])
+            for item, used in zip(self._model.q.scheme.items, self._used, strict=True)
+            for place in in_written_order(item)
+            if used.sum() > 1 and not used[place]
+        ]
+
+    @property
     def uninformative_attributes(self) -> list[str]:
-        """Attributes whose mastery does not raise the probabilities of their items on average."""
+        """Attributes whose mastery does not raise the probabilities of their items on average.
+
+        For a misconception it is the other way round.
+        """
         flat = (mean_effects(self._model, self._right) < NO_EFFECT) & self._coverage.measured
-        return np.compress(flat.any(axis=0), self._model.q.attributes).tolist()
+        has_direction = self._model.patterns.contrasts.any(axis=0)  # not if only in last options
+        return np.compress(flat.any(axis=0) & has_direction, self._attributes).tolist()
 
     @property
     def reversed_items(self) -> list[str]:
         """Items whose answers go against a Gibbs fit's order, as if miskeyed; needs the data."""
         if (found := self._discrimination) is None:
             return []
-        return list(compress(self._model.q.items, found.item_z < REVERSED_Z))
+        if (q := self._model.q).is_plain:
+            return list(compress(q.items, found.item_z < REVERSED_Z))
+        scheme = q.scheme  # a nominal item is judged by its key
+        names = np.where(scheme.is_nominal, np.take(scheme.names, scheme.item), q.items)
+        assert self._data is not None
+        z = np.fmin(found.item_z, key_z(self._model, self._solution.counts, self._data))
+        return [*map(str, names[(z < REVERSED_Z) & scheme.earns_a_point])]
 
     @property
     def weak_attributes(self) -> list[str]:
         """Attributes on which a Gibbs fit hardly tells people apart; needs the data."""
         if (found := self._discrimination) is None:
             return []
-        return list(compress(self._model.q.attributes, found.reliability < LEAST_RELIABILITY))
+        return list(compress(self._attributes, found.reliability < LEAST_RELIABILITY))
 
     @property
     def _is_estimated(self) -> Flags:
@@ -261,6 +289,15 @@ class Checks:
     @property
     def _model(self) -> Model:
         return self._coverage.model
+
+    @property
+    def _attributes(self) -> tuple[str, ...]:
+        """By threshold, as ``prevalence`` names them."""
+        return self._model.attributes.written.columns
+
+    @property
+    def _first_parts(self) -> Integers | slice:
+        return slice(None) if self._model.q.is_plain else self._model.q.scheme.first[:-1]
 
     @property
     def _listed(self) -> Model:
@@ -324,14 +361,23 @@ class Checks:
         return self._model.labels.by_profile(values, name)[kept.ravel()]
 
     @cached_property
-    def _kinds_of_answer(self) -> Integers:
+    def _is_given(self) -> Flags:
+        """Answer x part: whether anyone gave it."""
         model = self._model
         by_group = self._solution.counts.items[:, model.latent_of_pattern].sum(axis=1)
-        return (np.add.reduceat(by_group, model.patterns.first[:-1], axis=1) > 0).sum(axis=0)
+        return np.add.reduceat(by_group, model.patterns.first[:-1], axis=1) > 0
+
+    @cached_property
+    def _used(self) -> list[Flags]:
+        """For each item, whether anyone gave each of its ``categories``."""
+        scheme = self._model.q.scheme
+        ended, went_on = np.where(scheme.is_nominal, self._is_given[::-1], self._is_given)
+        return [np.append(ended[a:b], went_on[b - 1]) for a, b in pairwise(scheme.first)]
 
     def _items_with_kinds_of_answer(self, kinds: int) -> list[str]:
-        found = self._kinds_of_answer == kinds
-        return list(compress(self._model.q.items, found.tolist()))
+        q = self._model.q
+        given = self._is_given.sum(axis=0) if q.is_plain else np.array([*map(np.sum, self._used)])
+        return list(compress(q.item_names, (given == kinds).tolist()))
 
 
 @cache

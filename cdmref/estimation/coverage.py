@@ -183,6 +183,17 @@ def items_as_written(model: Model, data: Responses) -> Integers:
     return np.array(counts).T
 
 
+def attributes_attempted(model: Model, data: Responses) -> Flags:
+    """Pattern x threshold: whether any answered item requires it, if only at a step not reached."""
+    if data.scheme is None:
+        return items_by_attribute(model, data) > 0
+    required, answers = (
+        np.logical_or.reduceat(model.q.values, data.scheme.first[:-1]),
+        data.first_parts,
+    )
+    return np.array([answers.among(np.flatnonzero(items)) > 0 for items in required.T]).T
+
+
 def _answers_on_each(model: Model, data: Responses) -> Iterator[Integers]:
     required = np.ascontiguousarray(model.q.values.T)
     return (data.coded.among(np.flatnonzero(items)) for items in required)

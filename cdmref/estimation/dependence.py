@@ -27,8 +27,12 @@ def dependent_pairs(model: Model, right: Floats, data: Responses) -> list[tuple[
     """
     first, q = model.patterns.first, model.q
     guesses, slips = right[:, first[:-1]].mean(axis=0), 1 - right[:, first[1:] - 1].mean(axis=0)
-    noise = np.median(guesses + slips) / 2
-    candidates = (sorted(errors.argsort()[:_CANDIDATES].tolist()) for errors in (guesses, slips))
+    scored = np.arange(len(guesses)) if q.is_plain else np.flatnonzero(q.scheme.earns_a_point)
+    noise = np.median((guesses + slips)[scored]) / 2
+    candidates = (
+        sorted(scored[errors[scored].argsort()[:_CANDIDATES]].tolist())
+        for errors in (guesses, slips)
+    )
     found: dict[frozenset[int], tuple[str, str]] = {}
     for item, other in product(*candidates):
         suspect = item != other and guesses[item] + slips[other] < noise / 2

@@ -6,9 +6,16 @@ import pandas as pd
 
 from cdmref.errors import listing
 from cdmref.estimation.checks import Checks
-from cdmref.estimation.coverage import effective_sizes
+from cdmref.estimation.coverage import attributes_attempted, effective_sizes
 from cdmref.estimation.posterior import Posterior
-from cdmref.estimation.wording import dependent_names, names_by_group, pair_names, slowest_names
+from cdmref.estimation.wording import (
+    category_names,
+    dependent_names,
+    names_by_group,
+    pair_names,
+    slowest_names,
+)
+from cdmref.io.q_rows import OPTION, STEP
 from cdmref.tables import Display, Result, counted
 
 
@@ -48,13 +55,15 @@ class Diagnostics(Checks, Result):
         """One line on each problem, for people to read."""
         items, n_profiles = self._model.q.items, self._model.n_proportions
         falling = self._model.patterns.item.take(self._violations[0], mode="wrap")
+        are_whole = len(items) == len(self._model.q.item_names)
+        nouns = ("item", "items") if are_whole else ("item or part of one", "items or their parts")
         lines = {
             **self._describe_run(),
             "Sample size": self.excess_parameters,
             "Not measured": names_by_group(self.unmeasured_attributes, "not estimable: "),
             "Never together": pair_names(self.unlinked_attributes),
             **self._describe_extremes(),
-            "Not monotone": _describe(list(dict.fromkeys(items[item] for item in falling)), "item"),
+            "Not monotone": _describe(list(dict.fromkeys(items[item] for item in falling)), *nouns),
             "Not estimable": _describe(self.empty_groups.index, "empty latent group"),
             "No answers": _joined(
                 _describe(self.unanswered_items, "item"),
@@ -62,6 +71,8 @@ class Diagnostics(Checks, Result):
                 otherwise="",
             ),
             "One answer only": _describe(self.constant_items, "item"),
+            "Nobody scored": category_names(self._model.q, self.unused_categories, STEP),
+            "Nobody chose": category_names(self._model.q, self.unused_categories, OPTION),
             "Dependent items": dependent_names(self.dependent_items),
             "No positive effect": _describe(self.uninformative_attributes, "attribute"),
             "Possibly miskeyed": _describe(self.reversed_items, "item"),
@@ -75,8 +86,8 @@ class Diagnostics(Checks, Result):
         if self._solution.posterior is None and self._ties and any(self._ties.values()):
             ties = ", ".join(f"{count:,} by {rule}" for rule, count in self._ties.items())
             lines["Tied rows"] = f"{ties}; a tie goes to the fewest attributes"
-        if (scoring := self._scoring) is not None and scoring.data.has_missing:
-            data, unmet = scoring.data, scoring.items_by_attribute == 0
+        if (data := self._data) is not None and data.has_missing:
+            unmet = ~attributes_attempted(self._model, data)
             blank = unmet.all(axis=1)
             partial = (unmet & self._coverage.measured[data.group_of_pattern]).any(axis=1)
             for label, patterns, text in (

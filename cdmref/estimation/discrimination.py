@@ -15,7 +15,7 @@ from cdmref.estimation.attributewise.people import FactorDraws, Inferred, infer
 from cdmref.estimation.classification import posteriors
 from cdmref.estimation.coverage import items_by_attribute
 from cdmref.model.model import Model
-from cdmref.model.tables import Params, Tables
+from cdmref.model.tables import Counts, Params, Tables
 
 REVERSED_Z = -2.33  # one item in a hundred that measures nothing falls below it
 LEAST_RELIABILITY = 0.35  # a single item whose guess and slip are 0.2 gives 0.36
@@ -61,6 +61,24 @@ def discrimination(model: Model, params: Params, data: Responses) -> Discriminat
         np.where(spreads > _NO_VARIANCE, item_z, np.nan),
         _ratio(_centred(pp, p, p, n), _centred(p, p, p, n)),
     )
+
+
+def key_z(model: Model, counts: Counts, data: Responses) -> Floats:
+    """By part: how much more often a nominal key is chosen in its own group than in none; or NaN.
+
+    ``item_z`` can miss a wrong key, as the item's other groups still predict who chooses it.
+    """
+    scheme, found = model.q.scheme, np.full(len(model.q.items), np.nan)
+    worth = data.weights.sum() / data.squared_weights.sum()
+    for part in np.flatnonzero(scheme.is_nominal & scheme.earns_a_point):
+        on = model.patterns.lattices[part]
+        ends = model.patterns.first[part] + np.array([0, on.shares.argmax()])
+        latent = np.unique(model.latent_of_pattern[:, ends], axis=0)
+        chose, people = (worth * each[latent].sum(axis=0) for each in (counts.right, counts.total))
+        if people.min() > 1 and 0 < (share := chose.sum() / people.sum()) < 1:
+            error = np.sqrt(share * (1 - share) * (1 / people).sum())
+            found[part] = np.diff(chose / people)[0] / error
+    return found
 
 
 def _sums_over_profiles(model: Model, tables: Tables, data: Responses) -> tuple[Floats, Floats]:

@@ -331,9 +331,8 @@ class Estimates:
         """
         model = self.specification
         shares = model.attributes.written.shares(self._prevalence)
-        index = pd.Index(model.attributes.written.columns, name="attribute")
-        estimates = np.where(self.coverage.measured, shares, np.nan).ravel()
-        return pd.Series(estimates, model.labels.for_each_group(index), name="prevalence")
+        estimates = np.where(self.coverage.measured, shares, np.nan)
+        return model.labels.by_attribute(estimates, "prevalence")
 
     @property
     def structure_parameters(self) -> pd.Series:
@@ -349,6 +348,7 @@ class Estimates:
 
         A learnt prior is no product of Betas. These then have the mean and variance that it gives
         a new item's ends, and a point anywhere between them. The Dirichlet is at posterior medians.
+        The Dirichlet of a nominal item is given as the Betas of its ``item_probabilities``.
         """
         shapes = self.estimator.shapes
         if shapes is None and self.posterior is not None:

@@ -5,13 +5,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from cdmref.arrays import MISSING
+from cdmref.arrays import MISSING, Codes
 from cdmref.data.responses import Responses, people_in_rows
 from cdmref.estimation.affording import seconds_to_list, why_not_list
 from cdmref.estimation.attributewise.listing import is_quick_to_list, with_listed_profiles
 from cdmref.estimation.pointwise import log_likelihoods
 from cdmref.estimation.posterior import Posterior
 from cdmref.estimation.proportions import proportions_by_draw
+from cdmref.model.categories import in_written_order
 from cdmref.model.model import Model
 from cdmref.model.sampled import SampledModel
 
@@ -50,6 +51,16 @@ def for_arviz(posterior: Posterior, sampled: SampledModel, data: Responses | Non
     return tree
 
 
+def _as_numbers(data: Responses) -> Codes:
+    """Item x pattern: the score, or the option's row among its item's in Q, counted from 0."""
+    if (scheme := data.scheme) is None:
+        return data.patterns
+    answers = scheme.join(data.patterns)
+    for item, row in zip(scheme.items, answers, strict=True):
+        row[row != MISSING] = in_written_order(item).argsort()[row[row != MISSING]]
+    return answers
+
+
 def _of_people(model: Model, posterior: Posterior, data: Responses) -> dict[str, "Dataset"]:
     """``log_likelihood`` by person and ``observed_data`` by answer, laid out as the oracle's.
 
@@ -72,12 +83,12 @@ def _of_people(model: Model, posterior: Posterior, data: Responses) -> dict[str,
         "draw": range(0, n_draws, step),
         "person": labels.to_numpy() if labels.is_unique else np.arange(len(rows)),
     }
-    answers = data.patterns[:, patterns[places]]
+    answers = _as_numbers(data)[:, patterns[places]]
     items, people = np.nonzero(answers != MISSING)
     of_answers = {
         "answer": np.arange(len(items)),
         "person": ("answer", labels.to_numpy()[people]),
-        "item": ("answer", np.array(data.items, object)[items]),
+        "item": ("answer", np.array(data.item_names, object)[items]),
     }
     return {
         "log_likelihood": xr.Dataset({"responses": (tuple(axes), by_person)}, axes),

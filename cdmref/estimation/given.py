@@ -20,7 +20,7 @@ from cdmref.estimation.result import Fit
 from cdmref.estimation.scoring import check_reading
 from cdmref.estimation.search import Search
 from cdmref.estimation.solution import Solution
-from cdmref.estimation.stating import state_model
+from cdmref.estimation.stating import require_same_options, state_model
 from cdmref.io.names import locate
 from cdmref.io.probabilities import read_probabilities
 from cdmref.io.reading import Table
@@ -51,7 +51,7 @@ def from_parameters(
     q: Table | QMatrix,
     parameters: Parameters | Table | Fit,
     *,
-    model: ModelNames = "GDINA",
+    model: ModelNames | None = None,
     method: str | Method = "EM",
     prior: Prior | None = None,
     structure: str | Structure | None = None,
@@ -119,7 +119,7 @@ def from_parameters(
             "structure out: the parameters of the factors then give the class proportions."
         )
     estimator = Estimator(stated, chosen, prior, algorithm or Algorithm(), tol, max_iter)
-    params = _params(estimator, parameters_for(checked_q, parameters), data.n)
+    params = _params(estimator, parameters_for(stated.q, parameters), data.n)
     no_search = Search((), 0, 0, 0, 0, None)
     result = Fit(estimator, _solution(estimator, data, params), no_search, data, data.n, seed)
     warn_of(problems(result))
@@ -180,7 +180,10 @@ def _of_same_test(fit: Fit, q: QMatrix) -> Parameters:
             f"The fit given as parameters has the attributes {listing(source.attributes)}, but the "
             f"Q-matrix has {listing(q.attributes)}. They must be the same, in the same order."
         )
-    rows = zip(q.items, q.values, locate(q.items, source.items), strict=True)
+    rows = list(zip(q.items, q.values, locate(q.items, source.items), strict=True))
+    for part, (_, _, at) in enumerate(rows):
+        if at is not None:
+            require_same_options(q, part, source, at, "parameters")
     changed = [
         item for item, row, at in rows if at is not None and (source.values[at] != row).any()
     ]

@@ -27,7 +27,7 @@ class Lasso(Method):
     """Maximises loglik - N x strength x the sum of the absolute effects other than intercepts.
 
     Effects are on each item's own link, so ``model="LCDM"`` penalises logits. Those that become
-    zero are exactly zero, and are not counted as parameters.
+    zero are exactly zero, and are not counted as parameters. Nominal items are not penalised.
 
     Parameters
     ----------
@@ -63,14 +63,14 @@ class Lasso(Method):
         )
 
     def update(self, model: Model, counts: Counts, params: Params) -> Params:
-        l1 = counts.classes.sum() * self._strength * ~model.measurement.is_intercept
+        l1 = counts.classes.sum() * self._strength * _is_penalised(model)
         return maximise(model, counts, params, self.monotone, l1)
 
     def log_prior(self, point: Point) -> float:
-        return -point.n * self._strength * abs(point.effects[~point.is_intercept]).sum()
+        return -point.n * self._strength * abs(point.effects[_is_penalised(point.model)]).sum()
 
     def zeroed(self, point: Point) -> Flags:
-        return (point.effects == 0) & ~point.is_intercept & np.bool_(self._strength > 0)
+        return (point.effects == 0) & _is_penalised(point.model) & np.bool_(self._strength > 0)
 
     def path(self) -> tuple["Lasso", ...]:
         """The weakest comes first: an attribute that a strong penalty has removed never returns."""
@@ -82,6 +82,11 @@ class Lasso(Method):
         return {"strength": self._strength}
 
     def prepared(self, model: Model, prior: Prior | None) -> Self:
+        if all(each.roles.is_nominal for each in model.patterns.lattices):
+            raise InputError(
+                "The lasso removes the effects of attributes, and nominal items have none: each "
+                "group has probabilities of its own. Use BM or Gibbs to steady them."
+            )
         large = (block for block in model.blocks if block.design.shape[1] > _MOST_EFFECTS)
         if items := [model.q.items[item] for block in large for item in block.items]:
             raise InputError(
@@ -102,3 +107,11 @@ class Lasso(Method):
         if not isinstance(self.strength, float):
             raise InputError("This needs a lasso of one strength, such as cdmref.Lasso(0.01).")
         return self.strength
+
+
+def _is_penalised(model: Model) -> Flags:
+    """By effect. Those of a nominal item are probabilities, which have no reason to be zero."""
+    found = ~model.measurement.is_intercept
+    for block in () if model.q.is_plain else model.blocks:
+        found[block.effects] &= ~model.q.scheme.is_nominal[block.items[0]]
+    return found

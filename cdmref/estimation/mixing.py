@@ -24,7 +24,7 @@ def mixing_table(coverage: Coverage, posterior: Posterior) -> pd.DataFrame:
         )
     ]
     names += [
-        f"the prevalence of {model.q.attributes[attribute]!r}{places[group]}"
+        f"the prevalence of {model.attributes.written.columns[attribute]!r}{places[group]}"
         for group, attribute in np.argwhere(coverage.measured)
     ]
     with Threads() as threads:

@@ -98,10 +98,11 @@ class Posterior:
         wanted = min(_DRAWS_TIMES_PEOPLE // self.n, _MOST_NUMBERS // size, _MOST_DRAWS)
         return self.thinned(max(wanted, _FEWEST_DRAWS))
 
-    def category_draws(self, model: Model) -> Iterator[Floats]:
+    def category_draws(self, model: Model, group: int | None = None) -> Iterator[Floats]:
         """For each item as it was written, chain x draw x group x cell of ``model.categories``."""
+        latent = model.latent_of_pattern[slice(None) if group is None else [group]]
         for at, item in enumerate(model.categories.items):
-            by_part = self.right[..., model.latent_of_pattern[:, item.reduced]].astype(float)
+            by_part = self.right[..., latent[:, item.reduced]].astype(float)
             yield model.categories.from_parts(at, by_part).reshape(*by_part.shape[:3], -1)
 
     def model_probabilities(self, sampled: SampledModel) -> Floats:
@@ -133,7 +134,7 @@ class Posterior:
             "cell": [f"{item}:{pattern}" for item, pattern in patterns],
             "attribute": list(scales.columns),
         }
-        if model.q.scheme.has_categories:
+        if model.categories.are_worth_listing:
             chances = np.concatenate([*self.category_draws(model)], axis=-1)[:, :, rows]
             variables["category_probabilities"] = [*groups, "category"], chances
             coordinates["category"] = list(map(":".join, model.categories.index))

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from cdmref.data.scheme import Scheme
 from cdmref.estimation import definitions, stored_draws
 from cdmref.estimation.estimates import Estimates
 from cdmref.estimation.estimator import GIBBS_OPTIONS
@@ -50,6 +51,7 @@ def to_json(fit: Estimates) -> str:
         "attributes": model.q.attributes,
         **orders(model),
         "q": dict(zip(model.q.items, model.q.values.tolist(), strict=True)),
+        "scheme": None if model.q.is_plain else _scheme_record(model.q.scheme),
         "key": model.q.key,
         "models": fit.models.to_dict(),
         "structure": fit.structure,
@@ -65,6 +67,9 @@ def to_json(fit: Estimates) -> str:
             name: flags.tolist() for name, flags in fit.coverage.answered._asdict().items()
         },
         "item_probabilities": _nested(fit.item_probabilities),
+        "category_probabilities": _nested(fit.category_probabilities)
+        if model.categories.are_worth_listing
+        else None,
         "class_proportions": _nested(model.labels.by_profile(solution.tables.classes, ""))
         if model.lists_profiles
         else None,
@@ -125,6 +130,11 @@ def _nested(values: pd.Series) -> Record:
             branch = branch.setdefault(key, {})
         branch[leaf] = value
     return record
+
+
+def _scheme_record(scheme: Scheme) -> Record:
+    """The Q-matrix as it was written. All else in the file is by part and threshold."""
+    return {"attributes": asdict(scheme.scales), "items": [item._asdict() for item in scheme.items]}
 
 
 def _posterior_record(fit: Estimates) -> Record | None:

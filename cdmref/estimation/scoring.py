@@ -161,8 +161,8 @@ class Scoring:
         model, linked = self._model, self.coverage.linked
         met = (self.items_by_attribute if model.q.is_plain else items_by_attribute(model, data)) > 0
         is_independent = model.structure in (STRUCTURES["independent"], Factors(0))
-        if by_likelihood or (is_independent and not model.attributes.prerequisites):
-            linked = linked & np.eye(met.shape[1], dtype=bool)
+        if by_likelihood or (is_independent and not model.attributes.hierarchy):
+            linked = linked & np.equal.outer(self._scales.owner, self._scales.owner)
         groups = zip(pairwise(data.group_starts), linked, strict=True)
         return np.concatenate([met[first:end] @ pairs for (first, end), pairs in groups])
 

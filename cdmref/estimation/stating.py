@@ -15,7 +15,7 @@ from cdmref.model.item_models import ModelNames
 from cdmref.model.labels import labels_of
 from cdmref.model.model import Model, specify
 from cdmref.model.patterns import Patterns, reduced_patterns
-from cdmref.model.profiles import bit_numbers, spell
+from cdmref.model.profiles import bit_numbers
 from cdmref.model.structures import Structure, read_structure
 
 
@@ -40,6 +40,21 @@ def state_model(
     return specify(q, models, attributes, chosen, groups, held)
 
 
+def require_same_options(q: QMatrix, part: int, source: QMatrix, found: int, option: str) -> None:
+    """An option's probability is among those who chose no earlier one, so the order must agree."""
+    if q.is_plain or source.is_plain or not q.scheme.is_nominal[part]:
+        return
+    here, there = (
+        q.scheme.items[q.scheme.item[part]],
+        source.scheme.items[source.scheme.item[found]],
+    )
+    if here.categories != there.categories:
+        raise InputError(
+            f"Item {here.name!r} has other options, or another key or coding of them, here than in "
+            f"the fit given as {option}."
+        )
+
+
 def _from_bank(bank: Fit, patterns: Patterns) -> pd.Series:
     """What a fit knows of these items. Their patterns are respelt in this Q's order of attributes.
 
@@ -61,13 +76,15 @@ def _from_bank(bank: Fit, patterns: Patterns) -> pd.Series:
                 f"Item {q.items[item]!r} requires {listing(here)} here, but {listing(there)} in "
                 "the fit given as fixed. To hold it all the same, give its probabilities."
             )
+        require_same_options(q, item, source.q, found, "fixed")
         reordered = source.forms[found].patterns[:, list(map(there.index, here))]
         places = patterns.lattices[item].pattern_of_bits[bit_numbers(reordered)]
         differs = found in source.groups.free_items
         for group, label in enumerate(source.groups.labels or () if differs else [EVERY_GROUP]):
-            for offset, digits in enumerate(spell(reordered)):
+            for offset, place in enumerate(places):
                 pattern = source.patterns.first[found] + offset
-                if places[offset] >= 0 and known[group if differs else slice(None), pattern].any():
+                if place >= 0 and known[group if differs else slice(None), pattern].any():
+                    digits = patterns.lattices[item].names[place]
                     rows[label, q.items[item], digits] = right[group, pattern]
     if not rows:
         raise InputError("The fit given as fixed has estimates for no item of this Q-matrix.")

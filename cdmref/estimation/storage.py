@@ -10,8 +10,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cdmref.data.qmatrix import stored_q
+from cdmref.data.qmatrix import QMatrix, of_scheme, stored_q
 from cdmref.data.responses import Responses, people_in_rows, weighted
+from cdmref.data.scales import Scales
+from cdmref.data.scheme import Item, Scheme
 from cdmref.errors import InputError
 from cdmref.estimation import definitions, stored_draws
 from cdmref.estimation.coverage import Answered
@@ -26,7 +28,7 @@ from cdmref.estimation.solution import Solution
 from cdmref.files import PathLike
 from cdmref.io.people import as_whole_numbers
 from cdmref.io.reading import Table
-from cdmref.model.attributes import read_attributes
+from cdmref.model.attributes import attributes_of
 from cdmref.model.fixed import Fixed
 from cdmref.model.groups import read_groups
 from cdmref.model.model import Model, specify
@@ -203,16 +205,38 @@ def _tables(model: Model, record: Record) -> Tables:
     return Tables(items, profiles.reshape(len(model.groups), model.n_proportions))
 
 
-def _estimator(record: Record, method: Method | None, structure: Structure | None) -> Estimator:
+def _q(record: Record) -> QMatrix:
     rows = [record["q"][item] for item in record["items"]]
-    q = stored_q(record["items"], record["attributes"], rows, record["key"])
-    prior = None
+    if (written := record.get("scheme")) is None:
+        return stored_q(record["items"], record["attributes"], rows, record["key"])
+    items = tuple(Item(**_as_tuples(item)) for item in written["items"])
+    q = of_scheme(
+        Scheme(items, Scales(**_as_tuples(written["attributes"]))), _as_tuples(record["key"])
+    )
+    if [list(q.items), list(q.attributes), q.values.tolist()] != [
+        record["items"],
+        record["attributes"],
+        rows,
+    ]:
+        raise ValueError("its scheme does not give its Q-matrix")
+    return q
+
+
+def _as_tuples(value: Any) -> Any:
+    """JSON has made lists of them."""
+    if isinstance(value, dict):
+        return {key: _as_tuples(each) for key, each in value.items()}
+    return tuple(map(_as_tuples, value)) if isinstance(value, list) else value
+
+
+def _estimator(record: Record, method: Method | None, structure: Structure | None) -> Estimator:
+    q, prior = _q(record), None
     if stored := record["prior"]:
         items = {
             key if isinstance(key, str) else tuple(key): shapes for key, shapes in stored["items"]
         }
         prior = Prior(**{**stored, "items": items})
-    attributes = read_attributes(q.attributes, record["hierarchy"])
+    attributes = attributes_of(q, record["hierarchy"])
     labels = record["groups"] and tuple(record["groups"])
     groups = read_groups(labels, record["free_items"] or None, q, record["group_name"])
     fixed = record["fixed"] and Fixed(np.array(record["fixed"], float))

@@ -1,16 +1,23 @@
 """A fit at a glance."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import pandas as pd
 
+from cdmref.data.qmatrix import QMatrix
 from cdmref.errors import listing
 from cdmref.estimation.classification import EVEN_ODDS
 from cdmref.estimation.estimates import Estimates
 from cdmref.estimation.gibbs import Gibbs
+from cdmref.estimation.item_tables import group_title as group_title
+from cdmref.estimation.item_tables import option_table, score_table, step_table
 from cdmref.estimation.sampling import why_not_sample
 from cdmref.estimation.scoring import Scoring
+from cdmref.io.q_rows import OPTION, STEP, STRATEGY
 from cdmref.model.bayes import STRUCTURE_SD
-from cdmref.model.priors import describe_prior
+from cdmref.model.option_priors import OF_SAMPLER
+from cdmref.model.priors import describe_option_prior, describe_prior
 from cdmref.model.sampled import SampledModel
 from cdmref.model.structures import SATURATED, Factors
 from cdmref.tables import Block, Display, counted
@@ -24,6 +31,7 @@ _QUANTILES = {
     "90th percentile": 0.9,
     "highest": 1,
 }
+_KINDS = {STEP: "with steps", OPTION: "with options", STRATEGY: "with strategies"}
 _WHY_THE_MODE = {
     "people": "people are so many that sampling would add nothing, so the default is the mode",
     "size": "the model is too large, so the default is the mode, which is too sure of each person",
@@ -32,7 +40,10 @@ _WHY_THE_MODE = {
 
 def summarise(fit: Estimates) -> Display:
     """What was fitted, what to watch for, and the main estimates."""
-    models = fit.models.value_counts(sort=False)
+    models, q = fit.models, fit.specification.q
+    if not q.is_plain:  # an item counts once for each model that its parts have
+        models = models[~pd.MultiIndex.from_arrays([q.scheme.item, models]).duplicated()]
+    models = models.value_counts(sort=False)
     mixture = ", ".join(f"{count} {name}" for name, count in models.items())
     title = f"{models.index[0] if len(models) == 1 else mixture} by {fit.method}"
     given = ", at given values" * fit.is_given
@@ -42,6 +53,7 @@ def summarise(fit: Estimates) -> Display:
         _attributes(fit),
         *([_profiles(fit)] if fit.specification.lists_profiles else []),
         *_item_sections(fit),
+        *([] if q.is_plain else _category_sections(fit)),
     )
 
 
@@ -53,6 +65,8 @@ def _attributes(fit: Estimates) -> tuple[str, Block]:
             f": the {_SHOWN} least and most often mastered of {len(shares):,}; prevalence has all"
         )
         shares = shares.loc[order[:_SHOWN].append(order[-_SHOWN:]).unique()]
+    if any(fit.specification.attributes.written.is_misconception):
+        title += " (of a misconception, the share who hold it)"
     return title, _or_not_estimable(shares)
 
 
@@ -67,10 +81,12 @@ def _profiles(fit: Estimates) -> tuple[str, Block]:
 
 def _item_sections(fit: Estimates) -> list[tuple[str, Block]]:
     """A bank is shown by its spread, and by the items that most need a look."""
-    table = _items(fit)
+    table, q = step_table(fit), fit.specification.q
     title = "Items: probability of a right answer with none and all of the attributes"
+    if not table.index.isin(q.item_names).all():
+        title = "Items and steps: probability of passing with none and all of the attributes"
     if len(table) <= _MOST_ITEMS:
-        return [(title, table)]
+        return [(title, table)] if len(table) else []
     numbers = table.select_dtypes(float)
     spread = numbers.quantile(list(_QUANTILES.values())).set_axis(list(_QUANTILES))
     weakest = numbers.iloc[:, 2::3].min(axis=1).nsmallest(_SHOWN).index
@@ -83,17 +99,22 @@ def _item_sections(fit: Estimates) -> list[tuple[str, Block]]:
     ]
 
 
+def _category_sections(fit: Estimates) -> Iterator[tuple[str, Block]]:
+    for title, table in (
+        ("Scores: probability with none and all of the item's attributes", score_table(fit)),
+        ("Options: probability of choosing each, by the chooser's group", option_table(fit)),
+    ):
+        if len(table) > _MOST_ITEMS:
+            yield title, "They are too many to show; category_probabilities has all."
+        elif len(table):
+            yield title, table
+
+
 def side_by_side(fit: Estimates, values: pd.Series) -> pd.DataFrame:
     """A column for each group of people."""
     if fit.groups is None:
         return values.to_frame()
     return pd.DataFrame({group_title(fit, label): values.xs(label) for label in fit.groups})
-
-
-def group_title(fit: Estimates | None, label: object) -> str:
-    """A group's name in a report. A bare number would not say what it counts."""
-    name = (fit and fit.specification.groups.name) or "group"
-    return label if isinstance(label, str) else f"{name} {label}"
 
 
 def estimable_structure(fit: Estimates) -> pd.DataFrame:
@@ -110,11 +131,7 @@ def people_table(fit: Estimates, rule: str = "EAP", threshold: float = EVEN_ODDS
 def facts(fit: Estimates) -> dict[str, str]:
     """What was fitted to what, and how well."""
     q = fit.specification.q
-    parts = [
-        counted(fit.n, "person", "people"),
-        counted(len(q.items), "item"),
-        counted(len(q.attributes), "attribute"),
-    ]
+    parts = [counted(fit.n, "person", "people"), *_size(q)]
     if (data := fit.data) is not None:
         if share := data.share_missing:
             parts.append(f"{share:.1%} of answers missing")
@@ -126,7 +143,9 @@ def facts(fit: Estimates) -> dict[str, str]:
     if fit.groups is not None:
         name = fit.specification.groups.name
         labels = f"by {name}: " * (name is not None) + listing(fit.groups)
-        facts["Groups"] = f"{labels}; {counted(len(fit.free_items), 'free item')}"
+        free = list(fit.specification.groups.free_items)
+        n_free = len(free if q.is_plain else set(q.scheme.item[free]))
+        facts["Groups"] = f"{labels}; {counted(n_free, 'free item')}"
     if fit.specification.structure != SATURATED or fit.hierarchy:
         facts["Structure"] = _structure(fit)
     facts |= _priors(fit)
@@ -138,7 +157,9 @@ def facts(fit: Estimates) -> dict[str, str]:
     if (probabilities := fit.model_probabilities) is not None:
         shares = probabilities.mean().sort_values(ascending=False, kind="stable")
         listed = ", ".join(f"{name} {share:.0%}" for name, share in shares.items())
-        facts["Item models"] = f"averaged over for {counted(len(probabilities), 'item')}: {listed}"
+        are_whole = probabilities.index.isin(q.item_names).all()
+        nouns = ("item", "items") if are_whole else ("item or step", "items and steps")
+        facts["Item models"] = f"averaged over for {counted(len(probabilities), *nouns)}: {listed}"
     is_mode = fit.method == "BMM" and not fit.is_given
     if is_mode and data is not None and (reason := why_not_sample(fit.specification, data)):
         facts["Not sampled"] = _WHY_THE_MODE[reason]
@@ -157,6 +178,24 @@ def facts(fit: Estimates) -> dict[str, str]:
         facts[name[0].upper() + name[1:]] = f"{fit.objective:.2f}"
     facts["Parameters"] = f"{fit.n_parameters:,}; AIC {fit.aic:.2f}, BIC {fit.bic:.2f}{at_means}"
     return facts
+
+
+def _size(q: QMatrix) -> list[str]:
+    """The items and the attributes as they were written, and how many are of each special kind."""
+    if q.is_plain:
+        return [counted(len(q.items), "item"), counted(len(q.attributes), "attribute")]
+    kinds, scales = [item.kind for item in q.scheme.items if item.labels[1:]], q.scheme.scales
+    n_harmful = sum(scales.is_misconception)
+    special = (
+        {words: kinds.count(kind) for kind, words in _KINDS.items()},
+        {
+            "with levels": sum(count > 2 for count in scales.levels),
+            "misconception" + "s" * (n_harmful > 1): n_harmful,
+        },
+    )
+    wholes = counted(len(q.item_names), "item"), counted(len(scales.names), "attribute")
+    details = (", ".join(f"{n} {words}" for words, n in each.items() if n) for each in special)
+    return [whole + f" ({some})" * bool(some) for whole, some in zip(wholes, details, strict=True)]
 
 
 def _has_usual_goals(method: Gibbs) -> bool:
@@ -187,7 +226,12 @@ def _priors(fit: Estimates) -> dict[str, str]:
 
 
 def _learnt_priors(sampled: SampledModel) -> dict[str, str]:
-    is_learnt = [bool(choice.candidates[0].sticks) for choice in sampled.choices]
+    model = sampled.model
+    is_learnt = [
+        bool(candidates[0].sticks)
+        for blocks, candidates in sampled.choices
+        if not model.patterns.lattices[blocks[0].items[0]].roles.is_nominal
+    ]
     if not is_learnt:
         items = "none, as all are fixed"
     elif not any(is_learnt):
@@ -198,30 +242,14 @@ def _learnt_priors(sampled: SampledModel) -> dict[str, str]:
     classes = "learnt from the test"
     if sampled.model.lists_profiles and not sampled.learns_centre:
         classes = _structure_prior(f"Dirichlet({sampled.class_arrays[0].shapes[0]:.4g})")
-    return {"Item prior": items, "Class prior": classes}
+    options = describe_option_prior(model, OF_SAMPLER)
+    of_items = {"Item prior": items} if is_learnt or not options else {}
+    return {**of_items, **options, "Class prior": classes}
 
 
 def _structure_prior(on_proportions: str) -> str:
     normal = f"Normal(0, SD {STRUCTURE_SD:g}) on the structure's parameters"
     return normal if on_proportions == "none" else f"{normal}, times {on_proportions}"
-
-
-def _items(fit: Estimates) -> pd.DataFrame:
-    model, first = fit.specification, fit.specification.patterns.first
-    names = np.array(model.q.attributes, object)
-    table = fit.models.to_frame()
-    table["attributes"] = [", ".join(names[required]) for required in model.patterns.required]
-    prefixes = (
-        [f"{group_title(fit, name)} " for name in fit.groups or ()] if fit.free_items else [""]
-    )
-    rights = model.by_pattern(fit.params.tables.right)
-    for prefix, right, calibrated in zip(prefixes, rights, fit.coverage.calibrated, strict=False):
-        none, full = np.where(calibrated, [right[first[:-1]], right[first[1:] - 1]], np.nan)
-        table[[f"{prefix}none", f"{prefix}all", f"{prefix}gain"]] = np.c_[none, full, full - none]
-    if (probabilities := fit.model_probabilities) is not None:
-        best = probabilities.idxmax(axis=1) + probabilities.max(axis=1).map(" {:.2f}".format)
-        table["most probable"] = best.reindex(table.index, fill_value="")
-    return table
 
 
 def _or_not_estimable(shares: pd.DataFrame) -> pd.DataFrame | str:

@@ -2,10 +2,11 @@
 
 import pandas as pd
 
+from cdmref.data.qmatrix import QMatrix
 from cdmref.errors import listing
 from cdmref.tables import counted
 
-_GROUPS_SHOWN, _SLOWEST_SHOWN = 4, 3
+_GROUPS_SHOWN, _SLOWEST_SHOWN, _ITEMS_SHOWN = 4, 3, 5
 
 
 def names_by_group(values: pd.Series, prefix: str = "") -> str:
@@ -37,6 +38,18 @@ def dependent_names(pairs: list[tuple[str, str]]) -> str:
         return ""
     (item, other), more = pairs[0], _other_pairs(len(pairs) - 1)
     return f"{item!r} is hardly ever right unless {other!r} is{more}"
+
+
+def category_names(q: QMatrix, pairs: list[tuple[str, str]], kind: str) -> str:
+    """Name the scores, or the options, among some pairs of an item and a category."""
+    kinds = {item.name: item.kind for item in q.scheme.items} if pairs else {}
+    labels: dict[str, list[str]] = {}
+    for item, label in pairs:
+        if kinds[item] == kind:
+            labels.setdefault(item, []).append(label)
+    parts = [f"{' or '.join(each)} on item {item!r}" for item, each in labels.items()]
+    hidden = len(parts) - _ITEMS_SHOWN
+    return ", ".join(parts[:_ITEMS_SHOWN] + [f"and so on for {hidden} more"] * (hidden > 0))
 
 
 def slowest_names(mixing: pd.DataFrame | None) -> str:

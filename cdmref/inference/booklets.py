@@ -26,11 +26,12 @@ def skip_like_peers(
 
     Under routing or a stop rule, the items that people see depend on their profiles. So each
     simulated person copies a real one, drawn by the posterior probability of their profile, whose
-    position is in ``profiles``.
+    position is in ``profiles``. An item of several parts is skipped whole, or not at all.
     """
     first, end = data.group_starts[group : group + 2]
     peers = only(data, first + np.flatnonzero(data.weights[first:end]), data.weights)
-    incomplete = np.flatnonzero(peers.patterns.max(axis=1) == MISSING)
+    answers = peers.first_parts.array
+    incomplete = np.flatnonzero(answers.max(axis=1) == MISSING)
     if not len(incomplete):
         return
     chosen, totals = np.zeros(len(profiles), np.int64), np.zeros(len(model.profiles))
@@ -45,6 +46,9 @@ def skip_like_peers(
         places = ladder.searchsorted(profiles[anew] + rng.random(len(anew)), "right")
         chosen[anew] = done + np.minimum(places - profiles[anew] * count, count - 1)
         done += count
+    first_part = np.arange(len(codes) + 1) if data.scheme is None else data.scheme.first
     for item in incomplete:
         stop_if_cancelled()
-        np.putmask(codes[item], peers.patterns[item].take(chosen) == MISSING, MISSING)
+        skipped = answers[item].take(chosen) == MISSING
+        for part in codes[first_part[item] : first_part[item + 1]]:
+            np.putmask(part, skipped, MISSING)

@@ -4,9 +4,6 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from cdmref.data.patterns import distinct_columns
-from cdmref.data.responses import Responses
-from cdmref.data.subsets import only, with_items
 from cdmref.errors import InputError
 from cdmref.estimation.affording import USUAL_STARTS, passes_of_a_start, why_not_list
 from cdmref.estimation.fitting import estimate
@@ -14,14 +11,17 @@ from cdmref.estimation.listed import for_a_maximum, has_listed_twin
 from cdmref.estimation.methods import METHODS
 from cdmref.estimation.result import Fit
 from cdmref.estimation.search import BOUNDARY
+from cdmref.inference.applicable import is_tested
 from cdmref.inference.cross_validation import FEWEST_DRAWS, caution, leave_out, total, why_no_loo
 from cdmref.inference.nesting import contains
 from cdmref.inference.refitting import maximum_likelihood
+from cdmref.inference.same_answers import same_answers
 from cdmref.model.model import Model
 from cdmref.model.structures import SATURATED, Factors
 from cdmref.model.structures.higher_order import HigherOrder
 
 _HIGHER = 1e-4  # of the log-likelihood
+_SCORED = " An item that is scored right or wrong has other answers than its scores or options."
 
 
 def compare(*fits: Fit, progress: bool | None = None, **named: Fit) -> pd.DataFrame:
@@ -69,10 +69,11 @@ def compare(*fits: Fit, progress: bool | None = None, **named: Fit) -> pd.DataFr
     defaults = {fit.specification.structure for fit in given if _is_default(fit.specification)}
     labels = _distinct([*(_describe(fit, len(defaults) > 1) for fit in fits), *named])
     for label, fit in zip(labels, given, strict=True):
-        if not _same_answers(fit.require_data(), given[0].require_data()):
+        if not same_answers(fit.require_data(), given[0].require_data()):
+            by_category = any(each.require_data().scheme for each in (fit, given[0]))
             raise InputError(
                 f"{label} and {labels[0]} were not fitted to the same responses, items, weights "
-                "and groups, so their likelihoods cannot be compared."
+                f"and groups, so their likelihoods cannot be compared.{_SCORED * by_category}"
             )
     refits = list(given)
     differ = len(defaults - {SATURATED}) > 1
@@ -152,21 +153,9 @@ def _ranked(fits: list[Fit], progress: bool | None) -> tuple[pd.DataFrame, dict[
     return pd.DataFrame(columns), cautions
 
 
-def _same_answers(first: Responses, second: Responses) -> bool:
-    """Whatever the order of the people and the items."""
-    if first is second or sorted(first.items) != sorted(second.items):
-        return first is second
-    if first.items != second.items:
-        second = with_items(second, first.items)
-        # The patterns were sorted by the answers to the items in their old order.
-        order = distinct_columns(second.coded, second.group_of_pattern, second.n_categories)[0]
-        second = only(second, order, second.weights)
-    return first.digest == second.digest
-
-
 def _describe(fit: Fit, names_factors: bool) -> str:
     model = fit.specification
-    used = {form.model for form in model.forms if form.patterns.shape[1] > 1}
+    used = {form.model for form in model.forms if is_tested(form.lattice.roles)}
     parts = {
         "mixed" if len(used) > 1 else (used or {model.item_models[0]}).pop().name: True,
         fit.structure: not _is_default(model),

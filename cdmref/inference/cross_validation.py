@@ -9,7 +9,7 @@ import pandas as pd
 
 from cdmref.arrays import Floats
 from cdmref.data.responses import Responses
-from cdmref.data.subsets import Kinds, kinds_of_people, with_items
+from cdmref.data.subsets import Kinds, kinds_of_people
 from cdmref.errors import InputError
 from cdmref.estimation.affording import has_few_profiles
 from cdmref.estimation.attributewise.listing import MOST_PROFILES
@@ -18,6 +18,7 @@ from cdmref.estimation.listed import listed
 from cdmref.estimation.pointwise import log_likelihoods
 from cdmref.estimation.result import Fit
 from cdmref.inference.refitting import require_fit
+from cdmref.inference.same_answers import coded_like
 from cdmref.model.model import Model
 from cdmref.progress import Progress
 from cdmref.tables import Display, Result, counted
@@ -137,7 +138,9 @@ def leave_out(fit: Fit, data: Responses, progress: bool | None) -> LeftOut:
         raise InputError(
             f"The fit has {n_draws} draws, and LOO needs at least {FEWEST_DRAWS}. Raise max_iter."
         )
-    data = with_items(data, model.q.items)
+    recoded = coded_like(data, fit.require_data())
+    assert recoded is not None
+    data = recoded
     # The power of each person's likelihood in the posterior, as in ``target_of``.
     shares = effective_sizes(data) / np.add.reduceat(data.weights, data.group_starts[:-1])
     powers = kinds.weights * shares[data.group_of_pattern[kinds.patterns]]

@@ -83,9 +83,10 @@ def standard_errors(
         if the fit is not at a maximum. With any other kind, a Gibbs fit is refitted by BMM, and the
         whole table is that mode's, as its heading says.
     of
-        ``"probabilities"``, ``"effects"``, ``"proportions"`` or ``"prevalence"``; or, from a
-        Gibbs fit's draws, ``"structure"``. Under the structure Factors, the proportions and any
-        information but ``"auto"`` need a list of the profiles, and so at most 20 attributes.
+        ``"probabilities"``, ``"categories"`` (of scores and options), ``"effects"``,
+        ``"proportions"`` or ``"prevalence"``; or, from a Gibbs fit's draws, ``"structure"``. Under
+        the structure Factors, the proportions and any information but ``"auto"`` need a list of
+        the profiles, and so at most 20 attributes.
     link
         The scale of the effects, as in :meth:`Fit.item_effects`.
     level
@@ -301,6 +302,33 @@ def _probabilities(fit: Fit, _: Link | None) -> _Quantities:
     return _linear(fit, fit.item_probabilities, _selection(fit, latent_groups))
 
 
+def _categories(fit: Fit, _: Link | None) -> _Quantities:
+    model, reported = fit.specification, fit.category_probabilities
+    categories, n_cells, entries = model.categories, model.categories.first[-1], []
+    for group, latent in enumerate(model.latent_of_pattern):
+        right = fit.params.tables.right[latent]
+        for at, item in enumerate(categories.items):
+            slopes = categories.slopes(at, right)
+            cells = np.arange(*categories.first[at : at + 2]).reshape(slopes.shape[1:])
+            places = slopes, group * n_cells + cells, latent[item.reduced][:, None]
+            entries.append([each.ravel() for each in np.broadcast_arrays(*places)])
+    slopes, rows, columns = map(np.concatenate, zip(*entries, strict=True))
+    shape = len(reported), len(values_of(fit.params.tables))
+
+    def evaluate(params: Params) -> Floats:
+        if fit.posterior is not None:  # the mean of the products, not the product of the means
+            return reported.to_numpy()
+        return categories.chances(model.by_pattern(params.tables.right)).ravel()
+
+    def draws(posterior: Posterior) -> Iterator[Floats]:
+        for group in range(len(model.groups)):
+            for each in posterior.category_draws(model, group):
+                yield each.reshape(posterior.loglik.size, -1)
+
+    gradients = sparse.csr_array((slopes, (rows, columns)), shape)
+    return _Quantities(reported.index, evaluate, draws, gradients)
+
+
 def _proportions(fit: Fit, _: Link | None) -> _Quantities:
     shares = fit.class_proportions
     return _linear(
@@ -309,12 +337,14 @@ def _proportions(fit: Fit, _: Link | None) -> _Quantities:
 
 
 def _prevalence(fit: Fit, _: Link | None) -> _Quantities:
-    model = fit.specification
+    model, shares = fit.specification, fit.specification.attributes.written.shares
+
+    def draws(posterior: Posterior) -> Floats:
+        return shares(model.prevalence(posterior.proportions, posterior.structure))
+
     if not model.lists_profiles:
-        return _of_people(
-            fit, fit.prevalence, lambda each: model.prevalence(each.proportions, each.structure)
-        )
-    by_profile = np.kron(np.eye(len(model.groups)), model.profiles.T)
+        return _of_people(fit, fit.prevalence, draws)
+    by_profile = np.kron(np.eye(len(model.groups)), shares(model.profiles.astype(float)).T)
     gradients = np.pad(by_profile, ((0, 0), (model.n_latent, 0)))
     return _linear(fit, fit.prevalence, sparse.csr_array(gradients))
 
@@ -360,6 +390,7 @@ def _effects(fit: Fit, link: Link | None) -> _Quantities:
 
 _QUANTITIES = {
     "probabilities": _probabilities,
+    "categories": _categories,
     "effects": _effects,
     "proportions": _proportions,
     "prevalence": _prevalence,

@@ -12,13 +12,13 @@ from cdmref.errors import InputError, choose, whole_number
 from cdmref.estimation.affording import require_list
 from cdmref.estimation.result import Fit
 from cdmref.inference.adjustment import ADJUSTMENTS, adjust_p
+from cdmref.inference.applicable import applies, is_tested, usual_models
 from cdmref.inference.calibrated import calibrated_tests
 from cdmref.inference.classical import likelihood_ratio_tests, score_tests, wald_tests
 from cdmref.inference.covariance import Source, read_source
 from cdmref.inference.pooling import pool
 from cdmref.inference.refitting import on_profiles, require_fit, saturated_model
 from cdmref.inference.restrictions import (
-    REDUCED_MODELS,
     Candidates,
     Outcome,
     item_sets,
@@ -43,12 +43,14 @@ def item_tests(
     test: str = "calibrated",
     information: str = "auto",
     *,
-    models: Candidates = REDUCED_MODELS,
+    models: Candidates | None = None,
     adjust: str | None = None,
     seed: int = 0,
     progress: bool | None = None,
 ) -> pd.DataFrame:
     """Test each reduced model against the saturated one, for each item on several attributes.
+
+    An ordered item is tested step by step, and a nominal one not at all.
 
     Parameters
     ----------
@@ -64,6 +66,9 @@ def item_tests(
         ``"itemwise"``.
     models
         The reduced models to test: names, or :class:`ItemModel` objects without shared effects.
+        By default DINA, DINO, ACDM, LLM and RRUM, and for the items that can have them MSDINA,
+        BUGDINO and SISM. A GDM item on levels is tested against a free probability for every
+        combination of its attributes' levels.
     adjust
         ``"holm"``, ``"bonferroni"``, ``"BH"`` or ``"BY"`` adds ``p_adjusted``, over all rows.
     seed
@@ -94,7 +99,8 @@ def item_tests(
         )
     if adjust is not None:
         choose("adjustment", adjust, ADJUSTMENTS)
-    reduced, seed = reduced_models(models), whole_number("seed", seed, least=0)
+    usual, seed = usual_models(fit.specification), whole_number("seed", seed, least=0)
+    reduced = usual if models is None else reduced_models(models)
     outcomes: Iterable[Outcome]
     if is_testable := bool(item_sets(saturated_model(fit))):
         require_list(fit.specification, "A test of item models", _WITHOUT_TESTS)
@@ -102,7 +108,7 @@ def item_tests(
         outcomes = []
     elif test == "calibrated":
         fit = on_profiles(fit, "The calibrated test", _WITHOUT_TESTS)
-        pooled = pool(fit, reduced_models(REDUCED_MODELS), seed, progress)
+        pooled = pool(fit, usual, seed, progress)
         outcomes = calibrated_tests(pooled, reduced, seed, progress).outcomes
     elif test == "wald":
         outcomes = wald_tests(fit, reduced, source, seed, progress)
@@ -123,16 +129,19 @@ def tabulate_outcomes(
 
     ``outcomes`` are ``None`` if the profiles were too many for any test.
     """
-    saturated, unanswered = saturated_model(fit), fit.diagnostics.unanswered_items
+    saturated, is_answered = saturated_model(fit), fit.coverage.answered.items.any(axis=0)
+    roles = [each.roles for each in saturated.patterns.lattices]
     found = {(outcome.item, outcome.reduced): outcome for outcome in outcomes or ()}
     sets = {item: members for members in item_sets(saturated) for item in members.items}
 
     def row(item: int, reduced: ItemModel) -> Outcome:
-        if item not in sets:
+        if not applies(reduced, roles[item]):
+            note = "does not apply"
+        elif item not in sets:
             note = "fixed"
         elif not sets[item].degrees_of_freedom(reduced):
             note = "same as saturated" if sets[item].admits(reduced) else "contradicts fixed"
-        elif saturated.q.items[item] in unanswered:
+        elif not is_answered[item]:
             note = "no data"
         elif outcomes is None:
             note = "too many profiles"
@@ -142,7 +151,7 @@ def tabulate_outcomes(
             return found[item, reduced]
         return Outcome(item, reduced, np.nan, 0, note)
 
-    several = [item for item, each in enumerate(saturated.patterns.required) if len(each) > 1]
+    several = [item for item, each in enumerate(roles) if is_tested(each)]
     rows = list(starmap(row, product(several, models)))
     items = tuple(saturated.q.items[item] for item in several)
     index = _index(items, tuple(reduced.name for reduced in models)).copy()

@@ -69,7 +69,8 @@ def contains(big: Fit, small: Fit) -> bool:
 def _structure_contains(big: Fit, small: Fit) -> bool:
     outer, inner = big.specification.structure, small.specification.structure
     if outer == SATURATED:
-        return set(big.hierarchy) <= set(small.hierarchy)
+        wide, narrow = (fit.specification.attributes.prerequisites for fit in (big, small))
+        return set(wide) <= set(narrow)
     if big.hierarchy != small.hierarchy:
         return False
     if outer.contains(inner) or inner == SATURATED or (outer.is_built_in and inner.is_built_in):

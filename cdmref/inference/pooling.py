@@ -19,6 +19,7 @@ from cdmref.estimation.methods import METHODS
 from cdmref.estimation.result import Fit
 from cdmref.estimation.solution import Start
 from cdmref.estimation.starts import fixed_start
+from cdmref.inference.applicable import amounts_to, for_the_sampler
 from cdmref.inference.information import require_room
 from cdmref.inference.refitting import same_space, saturated_model
 from cdmref.inference.restrictions import item_sets
@@ -56,14 +57,16 @@ class Pooled:
         items, names = sorted(sets), [each.name for each in (*self.reduced, GDINA)]
         index = pd.Index([self.saturated.q.items[item] for item in items], name="item")
         table = pd.DataFrame(self.run.model_probabilities, dtype=float)
-        shares = table.reindex(index=index, columns=names).to_numpy(copy=True)
-        for row, members in zip(shares, map(sets.__getitem__, items), strict=True):
-            if members.is_held.any():
+        sampled = *for_the_sampler(self.reduced), GDINA
+        drawn = table.reindex(index=index, columns=[each.name for each in sampled]).to_numpy()
+        shares = np.zeros((len(items), len(names)))
+        for row, found, members in zip(shares, drawn, map(sets.__getitem__, items), strict=True):
+            for each, share in zip(sampled, found, strict=True):
+                meant = amounts_to(each, members.roles)
+                restricts = meant in self.reduced and members.degrees_of_freedom(meant)
+                row[self.reduced.index(meant) if restricts else -1] += share
+            if members.is_held.any() or np.isnan(found).any():
                 row[:] = np.nan
-                continue
-            same = np.flatnonzero([not members.degrees_of_freedom(each) for each in self.reduced])
-            row[-1] += row[same].sum()
-            row[same] = 0.0
         return pd.DataFrame(shares, index, pd.Index(names, name="model"))
 
     @property
@@ -105,7 +108,7 @@ def pool(fit: Fit, reduced: Sequence[ItemModel], seed: int, progress: bool | Non
         has_few_profiles(model) and cost_of_sweep(model, data) <= _COSTLY_SWEEP
     )
     method, sweeps = _RUN if is_cheap else _SHORT_RUN
-    method = replace(method, averaged=(*reduced, GDINA))
+    method = replace(method, averaged=(*for_the_sampler(reduced), GDINA))
     estimator = Estimator(model, method, None, Algorithm(), TOLERANCE, sweeps)
     if not _has_sampled(fit, estimator):
         fit = estimate(estimator, data, _start(fit, model), seed, progress)

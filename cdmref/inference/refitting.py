@@ -10,7 +10,6 @@ from cdmref.estimation.listed import affordable, has_listed_twin, listed, mode_o
 from cdmref.estimation.methods import METHODS
 from cdmref.estimation.result import Fit
 from cdmref.estimation.search import Starts
-from cdmref.model.item_models import GDINA
 from cdmref.model.model import Model
 
 
@@ -22,15 +21,16 @@ def require_fit(given: object) -> None:
 
 
 def saturated_model(fit: Fit) -> Model:
-    """The fit's model with G-DINA items, but for those whose probabilities are all held."""
-    model = fit.specification
+    """The fit's model with G-DINA items, but for nominal ones and those that are wholly held."""
+    model, saturated = fit.specification, fit.specification.saturated()
     if model.fixed is None:
-        return model.saturated()
+        return saturated
     is_estimated = model.by_pattern(model.measurement.is_estimated).any(axis=0)
+    items = zip(model.item_models, saturated.item_models, model.patterns.slices, strict=True)
     return model.with_models(
         tuple(
-            GDINA if item_model.shared or is_estimated[patterns].any() else item_model
-            for item_model, patterns in zip(model.item_models, model.patterns.slices, strict=True)
+            wider if own.shared or is_estimated[patterns].any() else own
+            for own, wider, patterns in items
         )
     )
 

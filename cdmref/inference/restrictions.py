@@ -14,21 +14,20 @@ from scipy import linalg
 
 from cdmref.arrays import Flags, Floats, Integers
 from cdmref.errors import InputError, listing
+from cdmref.inference.applicable import REDUCED_MODELS as REDUCED_MODELS
+from cdmref.inference.applicable import applies, is_tested
 from cdmref.inference.covariance import Covariance
 from cdmref.inference.factorisation import FLAT
 from cdmref.inference.information import Information
 from cdmref.inference.nesting import Space, space_of
 from cdmref.inference.products import folded_product, tiles
 from cdmref.model.forms import ItemForm, form_on
-from cdmref.model.item_models import GDINA, ITEM_MODELS, ItemModel, ModelName, item_model
+from cdmref.model.item_models import GDINA, ItemModel, ModelName, item_model
 from cdmref.model.links import IDENTITY, Link
 from cdmref.model.model import Model
+from cdmref.model.roles import Roles
 
 type Candidates = ModelName | Sequence[ModelName]
-
-REDUCED_MODELS = tuple(
-    name for name, each in ITEM_MODELS.items() if not (each.is_saturated or each.shared)
-)
 
 _LATENT_GROUPS_AT_ONCE = 512
 
@@ -61,6 +60,11 @@ class ItemSet:
         """Each reduced pattern's share of the required attributes."""
         return self.form(GDINA).patterns.mean(axis=1)
 
+    @property
+    def roles(self) -> Roles:
+        """What their thresholds are to them."""
+        return self.model.patterns.lattices[self.items[0]].roles
+
     def form(self, reduced: ItemModel) -> ItemForm:
         """One block under an item model."""
         return form_on(reduced, self.model.patterns.lattices[self.items[0]])
@@ -77,7 +81,7 @@ class ItemSet:
 
     def degrees_of_freedom(self, reduced: ItemModel) -> int:
         """The parameters that an item model saves; none if there is nothing to test."""
-        if (space := self._space(reduced)) is None:
+        if not applies(reduced, self.roles) or (space := self._space(reduced)) is None:
             return 0
         return self._n_estimated - space.design.shape[1]
 
@@ -153,10 +157,10 @@ def _require_distinct_names(models: list[ItemModel]) -> None:
 
 @lru_cache(maxsize=4)
 def item_sets(model: Model) -> list[ItemSet]:
-    """The items that require more than one attribute, and are not wholly fixed."""
+    """The items that require more than one attribute, and are neither nominal nor wholly fixed."""
     alike: dict[object, dict[int, Integers]] = {}
     for item, lattice in enumerate(model.patterns.lattices):
-        if lattice.patterns.shape[1] > 1:
+        if is_tested(lattice.roles):
             latent_groups = np.unique(model.latent_of_pattern[:, model.patterns.slices[item]])
             if np.isnan(held := model.measurement.held[latent_groups]).any():
                 alike.setdefault((lattice, held.tobytes()), {})[item] = latent_groups

@@ -10,6 +10,7 @@ from cdmref.errors import InputError, choose, whole_number
 from cdmref.estimation.cautions import problems, warn_of
 from cdmref.estimation.estimator import Estimator
 from cdmref.estimation.result import Fit
+from cdmref.inference.applicable import usual_models
 from cdmref.inference.calibrated import calibrated_tests
 from cdmref.inference.intervals import share
 from cdmref.inference.item_tests import item_tests, tabulate_outcomes
@@ -24,7 +25,6 @@ from cdmref.inference.refitting import (
     saturated_model,
 )
 from cdmref.inference.restrictions import (
-    REDUCED_MODELS,
     Candidates,
     Outcome,
     item_sets,
@@ -78,6 +78,8 @@ class Selection(Result):
     def summary(self) -> Display:
         """The choices beside the p-values, as text that a notebook shows as a table."""
         title = f"Item models by the {self.rule} rule"
+        if self.tests.empty and self.fit.specification.q.scheme.is_nominal.any():
+            return Display.of((title, "Every item is nominal or requires one attribute."))
         if self.tests.empty:
             return Display.of((title, "Every item requires one attribute, so all models coincide."))
         table = self.tests["p"].unstack().rename_axis(columns=None).add_prefix("p ")
@@ -98,13 +100,15 @@ def select_models(
     fit: Fit,
     rule: str = "pooled",
     *,
-    models: Candidates = REDUCED_MODELS,
+    models: Candidates | None = None,
     level: float | None = None,
     prior: Prior | None = None,
     seed: int = 0,
     progress: bool | None = None,
 ) -> Selection:
-    """Choose a model for each item, and refit.
+    """Choose a model for each item, or for each step of an ordered one, and refit.
+
+    A nominal item stays MC-DINA.
 
     Parameters
     ----------
@@ -136,8 +140,17 @@ def select_models(
     ((9, 6), 'Gibbs', (300, 3))
     """
     require_fit(fit)
-    rule, reduced = choose("rule", rule, _RULES), reduced_models(models)
+    rule = choose("rule", rule, _RULES)
+    reduced = usual_models(fit.specification) if models is None else reduced_models(models)
     seed, saturated = whole_number("seed", seed, least=0), saturated_model(fit)
+    if not saturated.q.is_plain and any(
+        each.takes_every_level for each in saturated.q.scheme.items
+    ):
+        raise InputError(
+            "GDM looks at every level of an attribute, and the other models at the one that Q "
+            "names, so they are not chosen among item by item. Fit G-DINA too, and use compare. "
+            "item_tests tests each GDM item."
+        )
     if rule == "wald-simplest":
         if prior is not None:
             raise InputError('rule="wald-simplest" refits by maximum likelihood, without a prior.')
@@ -164,9 +177,12 @@ def _by_sampler(
 ) -> Selection:
     pooled = pool(fit, reduced, seed, progress)
     outcomes, falling = _tested(fit, pooled, seed, progress)
-    probabilities = pooled.probabilities.copy()
+    probabilities, unanswered = (
+        pooled.probabilities.copy(),
+        ~fit.coverage.answered.items.any(axis=0),
+    )
     reasons = {
-        "no data": probabilities.index.isin(fit.diagnostics.unanswered_items),
+        "no data": probabilities.index.isin(np.compress(unanswered, fit.specification.q.items)),
         "partly fixed": probabilities.isna().any(axis="columns").to_numpy(),
         "not monotone": probabilities.index.isin(falling),
     }
@@ -185,7 +201,7 @@ def _tested(
     fit: Fit, pooled: Pooled, seed: int, progress: bool | None
 ) -> tuple[list[Outcome] | None, list[str]]:
     """The calibrated tests, unless the profiles are too many, and the items that fall."""
-    model, built_in = fit.specification, reduced_models(REDUCED_MODELS)
+    model, built_in = fit.specification, usual_models(fit.specification)
     if not model.lists_profiles and len(model.groups) * model.attributes.n_profiles > _MOST_TESTED:
         return None, fit.diagnostics.reversed_items
     # The test's anchor does not depend on the candidates, which may all be wrong.

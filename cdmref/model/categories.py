@@ -8,6 +8,8 @@ import numpy as np
 import pandas as pd
 
 from cdmref.arrays import Codes, Floats, Integers
+from cdmref.data.qmatrix import MAX_ATTRIBUTES_PER_ITEM
+from cdmref.data.scheme import Item
 from cdmref.errors import InputError
 from cdmref.io.q_rows import OPTION
 from cdmref.model.patterns import Patterns, offsets
@@ -24,8 +26,8 @@ class WholeItem(NamedTuple):
     ----------
     required, patterns, names
         The thresholds, pattern x threshold, and the patterns as they are spelt.
-    labels, order
-        The categories as they were written, and the place of each in ``Item.categories``.
+    labels
+        The scores, or the options in the Q-matrix's order.
     reduced
         Part x pattern: the part's own reduced pattern, numbered as in ``Patterns``.
     """
@@ -34,7 +36,6 @@ class WholeItem(NamedTuple):
     patterns: Codes
     names: list[str]
     labels: tuple[str, ...]
-    order: Integers
     reduced: Integers
 
 
@@ -43,6 +44,14 @@ class Categories:
     """Cells ``(item, category, pattern)``, numbered in that order."""
 
     patterns: Patterns
+
+    @property
+    def are_worth_listing(self) -> bool:
+        """Unasked: whether they add to the item probabilities, and no item has too many."""
+        if (q := self.patterns.q).is_plain or not q.scheme.has_categories:
+            return False
+        required = np.logical_or.reduceat(q.values, q.scheme.first[:-1]).sum(axis=1)
+        return bool(required.max() <= MAX_ATTRIBUTES_PER_ITEM)
 
     @cached_property
     def items(self) -> list[WholeItem]:
@@ -76,8 +85,16 @@ class Categories:
 
     def from_parts(self, item: int, by_part: np.ndarray) -> Floats:
         """The same from part x pattern on the last two axes."""
-        chances = self.patterns.q.scheme.category_chances(item, np.moveaxis(by_part, -2, 0))
-        return np.moveaxis(chances[self.items[item].order], 0, -2)
+        scheme = self.patterns.q.scheme
+        chances = scheme.category_chances(item, np.moveaxis(by_part, -2, 0))
+        return np.moveaxis(chances[in_written_order(scheme.items[item])], 0, -2)
+
+    def slopes(self, item: int, right: Floats) -> Floats:
+        """Part x category x pattern: the derivatives of ``of_item`` in each part's probability."""
+        by_part = right[self.items[item].reduced]
+        is_moved = np.eye(len(by_part), dtype=bool)[:, :, None]
+        low, high = (self.from_parts(item, np.where(is_moved, end, by_part)) for end in (0.0, 1.0))
+        return high - low  # as each is linear in any one part
 
     def chances(self, right: np.ndarray) -> Floats:
         """From reduced patterns on the last axis, all cells. Groups and draws may come before."""
@@ -99,9 +116,13 @@ class Categories:
             reduced.append(patterns.lattices[part].pattern_of_bits[bits] + patterns.first[part])
         owners, is_flipped = scheme.scales.owner[required], scheme.scales.is_flipped[required]
         names = spell(Roles(tuple(owners.tolist()), tuple(is_flipped.tolist())).written(listed))
-        labels = item.labels if item.kind == OPTION else item.categories
-        order = np.array([*map(item.categories.index, labels)])
-        return WholeItem(required, listed, names, labels, order, np.array(reduced))
+        labels = tuple(item.categories[place] for place in in_written_order(item))
+        return WholeItem(required, listed, names, labels, np.array(reduced))
+
+
+def in_written_order(item: Item) -> Integers:
+    """The places in ``Item.categories`` of its scores, or of its options in Q's order."""
+    return np.argsort(item.order) if item.kind == OPTION else np.arange(len(item.parts) + 1)
 
 
 categories_of = lru_cache(maxsize=4)(Categories)

@@ -43,6 +43,11 @@ def read_fixed(source: FixedValues, labels: Labels) -> Fixed:
     found = zip(locate(patterns.q.items, written), range(len(patterns.q.items)), strict=True)
     position = {written[at]: item for at, item in found if at is not None}
     unknown = [name for name in written if name not in position]
+    if unknown and (wholes := [item for item in patterns.q.scheme.items if item.name in unknown]):
+        raise InputError(
+            f"fixed names item {wholes[0].name!r}, whose probabilities go by its parts: "
+            f"{listing(wholes[0].parts)}. Give them as fit.item_probabilities does."
+        )
     if not position or (unknown and not isinstance(source, Parameters)):
         raise InputError(
             f"fixed names item {listing(unknown)}, which the Q-matrix does not have. Correct the "
@@ -56,7 +61,7 @@ def read_fixed(source: FixedValues, labels: Labels) -> Fixed:
     keys = [  # a spreadsheet drops a pattern's leading zeros
         (patterns.q.items[item], digits if isinstance(source, Parameters) else digits.zfill(size))
         for item, digits in zip(items, table["pattern"], strict=True)
-        for size in [len(patterns.required[item])]
+        for size in [len(patterns.lattices[item].names[0])]
     ]
     places = patterns.index.get_indexer(pd.MultiIndex.from_tuples(keys))
     if (places < 0).any():

@@ -55,7 +55,9 @@ class Labels:
 
     def by_attribute(self, values: np.ndarray, name: str) -> pd.Series:
         """Label an array of group x attribute."""
-        index = self.for_each_group(self.patterns.q.to_frame().columns)
+        index = self.for_each_group(
+            pd.Index(self.patterns.attributes.written.columns, name="attribute")
+        )
         return pd.Series(values.ravel(), index, name=name, copy=True)
 
     def label(self, right: Floats, proportions: Floats) -> Parameters:

@@ -32,12 +32,14 @@ def mirror(
 ) -> tuple[Floats, Floats]:
     """Swap the two states of one group's attributes. The result may not obey the model.
 
-    A hierarchy has no mirror image, so there the items concerned are put in rising order.
+    A hierarchy has no mirror image, so there the items concerned are put in rising order. The
+    distractors of a nominal item have none.
     """
     item, signs = model.patterns.item, model.patterns.signs
     if model.attributes.prerequisites:
-        concerned = model.q.values[:, flipped].any(axis=1)[item]
-        return right[np.lexsort((right * concerned, item))], proportions
+        concerned = model.q.values[:, flipped].any(axis=1)
+        concerned &= model.q.is_plain or model.q.scheme.earns_a_point
+        return right[np.lexsort((right * concerned[item], item))], proportions
     items = item << signs.shape[1]
     patterns = items + bit_numbers(signs > 0), items + bit_numbers(signs * (1 - 2 * flipped) > 0)
     profiles = bit_numbers(model.profiles), bit_numbers(model.profiles ^ flipped)

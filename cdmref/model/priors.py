@@ -12,9 +12,10 @@ import pandas as pd
 
 from cdmref.arrays import Flags, Floats
 from cdmref.errors import InputError, listing
+from cdmref.io.q_rows import OPTION
 from cdmref.model.labels import in_order
 from cdmref.model.model import Model
-from cdmref.model.option_priors import OF_MODE, OF_SAMPLER, OF_VB, fill_options
+from cdmref.model.option_priors import OF_MODE, OF_SAMPLER, OF_VB, OptionShapes, fill_options
 from cdmref.model.tables import Tables
 
 type Shapes = tuple[float, float]
@@ -37,7 +38,8 @@ class Prior:
         Beta shapes ``(a, b)`` for people with none, some or all of an item's attributes. The lower
         latent group of a DINA or DINO item takes ``none`` and the upper ``all``.
     items
-        Shapes for single items or patterns: ``{"E1": (2, 2), ("E3", "10"): (1, 4)}``.
+        Shapes for single items or patterns: ``{"E1": (2, 2), ("E3", "10"): (1, 4)}``. An
+        item's name covers all its steps, and ``"E4 step 2"`` one of them.
     classes
         The Dirichlet concentration: one number, or one for each profile.
 
@@ -122,7 +124,8 @@ def spell_out(
     if not model.q.is_plain:
         kind = OF_VB if variational else OF_SAMPLER if learns else OF_MODE
         log_offset = fill_options(shapes, model, kind, as_counts=needs_mode and not variational)
-    for key in sorted(prior.items, key=lambda key: isinstance(key, tuple)):  # patterns win
+    # A pattern wins over its step, and that over its item.
+    for key in sorted(prior.items, key=lambda key: (isinstance(key, tuple), key in model.q.items)):
         shapes[model.latent_of_pattern[:, _patterns_named(key, model)]] = prior.items[key][::-1]
     shapes[~is_estimated] = 1.0
 
@@ -158,10 +161,9 @@ def describe_prior(prior: Prior, model: Model, variational: bool) -> dict[str, s
     """The prior in words, with the method's defaults filled in."""
     general, lean = spell_out(replace(prior, items={}), model, variational, False), _lean(model)
     shapes, parts = general.tables.items[::-1].T, []
+    is_shown = general.is_estimated & ~_is_nominal(model)
     for side, name in ((-1, "none"), (0, "some"), (1, "all")):
-        if distinct := sorted(
-            set(map(tuple, shapes[(lean == side) & general.is_estimated].tolist()))
-        ):
+        if distinct := sorted(set(map(tuple, shapes[(lean == side) & is_shown].tolist()))):
             ends = dict.fromkeys(_beta(each) for each in (distinct[0], distinct[-1]))
             parts.append(f"{' to '.join(ends)} with {name}")
     named = [
@@ -172,13 +174,38 @@ def describe_prior(prior: Prior, model: Model, variational: bool) -> dict[str, s
         named[_ITEMS_SHOWN:] = [f"and {hidden} more in prior_shapes"]
     low, high = general.tables.classes.min(), general.tables.classes.max()
     dirichlet = f"Dirichlet({low:g})" if low == high else f"Dirichlet, shapes {low:g} to {high:g}"
-    by_mastery = (
-        f"{', '.join(parts)} of an item's attributes" if parts else "none, as all are fixed"
-    )
+    options = describe_option_prior(model, OF_VB if variational else OF_MODE)
+    if parts:
+        absent = ", counting the absence of a misconception as one"
+        absent *= any(model.attributes.written.is_misconception)
+        named.insert(0, f"{', '.join(parts)} of an item's attributes{absent}")
+    elif not options:
+        named.insert(0, "none, as all are fixed")
     return {
-        "Item prior": "; ".join([by_mastery, *named]),
+        **({"Item prior": "; ".join(named)} if named else {}),
+        **options,
         "Class prior": dirichlet if general.on_classes else "none",
     }
+
+
+def describe_option_prior(model: Model, kind: OptionShapes) -> dict[str, str]:
+    """That of the nominal items, if any is estimated."""
+    if not (_is_nominal(model) & model.measurement.is_estimated).any():
+        return {}
+    rivals = sorted(len(item.parts) for item in model.q.scheme.items if item.kind == OPTION)
+    own = dict.fromkeys(f"{kind.own + kind.own_per_rival * n:g}" for n in (rivals[0], rivals[-1]))
+    return {
+        "Option prior": f"Dirichlet, with {' to '.join(own)} on a group's own option and "
+        f"{kind.other:g} on each other; in no group, {kind.no_group:g} on each"
+    }
+
+
+def _is_nominal(model: Model) -> Flags:
+    """By latent group."""
+    found = np.zeros(model.n_latent, bool)
+    if not model.q.is_plain:
+        found[model.latent_of_pattern[:, model.q.scheme.is_nominal[model.patterns.item]]] = True
+    return found
 
 
 def _beta(shapes: Shapes) -> str:
@@ -188,9 +215,12 @@ def _beta(shapes: Shapes) -> str:
 def _patterns_named(key: str | tuple[str, str], model: Model) -> slice | int:
     patterns = model.patterns
     if not isinstance(key, tuple):
-        if key not in model.q.items:
+        if key in model.q.items:
+            return patterns.slices[model.q.items.index(key)]
+        if key not in model.q.item_names:
             raise InputError(f"The prior names item {key!r}, which the Q-matrix does not have.")
-        return patterns.slices[model.q.items.index(key)]
+        whole = model.q.item_names.index(key)
+        return slice(*patterns.first[model.q.scheme.first[whole : whole + 2]])
     if len(key) != 2 or key not in patterns.index:
         raise InputError(f"The prior names {key!r}, which is no (item, pattern) of the Q-matrix.")
     pattern, item = patterns.index.tolist().index(key), model.q.items.index(key[0])

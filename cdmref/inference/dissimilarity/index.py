@@ -126,7 +126,9 @@ def dissimilarity_table(
     ----------
     items
         A fit, ``Parameters``, a Series by ``(item, pattern)``, ``{item: {pattern: probability}}``,
-        or a DataFrame of items x patterns, blank where a pattern is not the item's.
+        or a DataFrame of items x patterns, blank where a pattern is not the item's. Of a
+        fit, ordered items come step by step, and nominal items and GDM items on levels are left
+        out. Anything else is taken as binary items on skills.
     models
         The approximating models; by default the five reduced ones.
     monotone, tolerance, max_splits

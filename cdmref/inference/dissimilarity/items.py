@@ -10,6 +10,7 @@ import pandas as pd
 from cdmref.arrays import Floats
 from cdmref.errors import InputError, listing
 from cdmref.estimation.result import Fit
+from cdmref.inference.applicable import takes_every_level
 from cdmref.model.parameters import Parameters
 from cdmref.model.patterns import lattice
 from cdmref.model.profiles import Prerequisites, spell
@@ -69,7 +70,8 @@ def read_items(given: ManyItems) -> tuple[pd.Index, list[Item]]:
             given.specification.q.items, given.specification.patterns.lattices, strict=True
         )
         prerequisites = {str(item): each.prerequisites for item, each in lattices}
-    if isinstance(given, Fit | Parameters):
+        given = given.item_probabilities if given.specification.q.is_plain else _by_part(given)
+    if isinstance(given, Parameters):
         given = given.item_probabilities
     labels, rows = _rows(given)
     if not rows:
@@ -82,6 +84,21 @@ def read_items(given: ManyItems) -> tuple[pd.Index, list[Item]]:
         for label, name, row in zip(labels, names, rows, strict=True)
     ]
     return labels.set_names(["item"]) if labels.names == [None] else labels, items
+
+
+def _by_part(fit: Fit) -> pd.Series:
+    """Patterns are respelt so that 1 helps. The reduced models are not for nominal or GDM items."""
+    model = fit.specification
+    lattices, item = model.patterns.lattices, model.patterns.item
+    kept = np.array([not (at.roles.is_nominal or takes_every_level(at.roles)) for at in lattices])
+    if not kept.any():
+        raise InputError(
+            "The dissimilarity index compares DINA, DINO and the additive models, which apply "
+            "neither to nominal items nor to GDM items on levels, and this fit has no others."
+        )
+    index = model.patterns.by_item([spell(each.patterns) for each in lattices], "pattern")
+    respelt = fit.item_probabilities.set_axis(model.labels.for_each_group(index))
+    return respelt[np.tile(kept[item], len(model.groups))]
 
 
 def _rows(given: object) -> tuple[pd.Index, list[object]]:
