@@ -14,12 +14,13 @@ from cdmref.io.answer_strings import find_strings, split_strings
 from cdmref.io.answer_tables import AnswerTable, Log, Wide
 from cdmref.io.coding import is_understood, meaning
 from cdmref.io.file import advice
-from cdmref.io.key_rows import find_key_rows
+from cdmref.io.key_rows import Marking, find_key_rows
 from cdmref.io.long_form import read_log
 from cdmref.io.matching import check_count, find_items
 from cdmref.io.names import are_among, headings, labels, texts
 from cdmref.io.people import Column, PerPerson, Rows, find_column, identify
 from cdmref.io.q_layouts import AnswerColumns, Layout
+from cdmref.io.q_rows import OPTION
 from cdmref.io.reading import Cells, Table, without_columns
 from cdmref.io.row_labels import is_row_label
 
@@ -85,9 +86,7 @@ def arrange(
         cells, positions, log, unused = _by_person(cells, positions, layout)
         aside, rest = set(positions.values()), log
         q = settle(layout, columns := tuple(log.columns), ordered=False)
-        answers, others = find_items(
-            q.item_names, log, columns, q.key is None and q.is_plain, short_form
-        )
+        answers, others = find_items(q.item_names, log, columns, _are_binary(q), short_form)
         unused += tuple(columns[at] for at in others)
     else:
         aside = {*positions.values(), *cells.dropped}
@@ -100,7 +99,7 @@ def arrange(
     table = cells.table
     names, beside = _beside_answers(table, positions.get("id_column"), aside)
     beside += map(rest.column, rest.may_hold(others, is_row_label))
-    is_no_person, key = find_key_rows(answers, names, beside, q.key)
+    is_no_person, key = find_key_rows(answers, names, beside, q.key, _marking(q))
     if key != q.key:
         q = settle(layout_of(q)._replace(key=key))
     if is_long and is_no_person.any():
@@ -136,10 +135,20 @@ def rearrange(log: Log, q: QMatrix, roles: Roles, short_form: bool) -> Arranged:
             "value for each person, or the table that they were read from."
         )
     columns = tuple(log.columns)
-    answers, others = find_items(
-        q.item_names, log, columns, q.key is None and q.is_plain, short_form
-    )
+    answers, others = find_items(q.item_names, log, columns, _are_binary(q), short_form)
     return Arranged(q, answers, Rows(log.index), tuple(columns[at] for at in others), *values)
+
+
+def _are_binary(q: QMatrix) -> bool:
+    return q.key is None and not q.has_categories
+
+
+def _marking(q: QMatrix) -> Marking:
+    if not q.has_categories:
+        return Marking([1] * len(q.items), [""] * len(q.items))
+    items = q.scheme.items
+    options = [item.labels[item.right] * (item.kind == OPTION) for item in items]
+    return Marking([item.max_score for item in items], options)
 
 
 def _beside_answers(
@@ -162,7 +171,10 @@ def _find_answers(
         raise InputError("The responses have no columns left for the items.")
     if cells.blank is not None:
         _refuse_misjudged_header(table, layout, missing)
-    if (strings := find_strings(table, layout.items, n_items)) is not None:
+    strings = find_strings(table, layout.items, n_items)
+    if strings is None and layout.may_have_categories:
+        strings = find_strings(table, layout.items, n_items, mixed=True)
+    if strings is not None:
         others = [position for position in range(table.shape[1]) if position != strings]
         q, answers = settle(layout), Wide(split_strings(table.iloc[:, strings], n_items))
     elif (columns := labels(table.columns)) is None:
@@ -170,9 +182,7 @@ def _find_answers(
         check_count(n_items, n_attributes, table)
     else:
         q = settle(layout, columns)
-        answers, others = find_items(
-            q.item_names, rest, columns, q.key is None and q.is_plain, short_form
-        )
+        answers, others = find_items(q.item_names, rest, columns, _are_binary(q), short_form)
     cells.refuse_uncalculated(answers.table, "responses")
     return q, answers, others
 
@@ -225,7 +235,7 @@ def _refuse_misjudged_header(
     if layout.items and are_among(layout.items, columns):
         return
     cells = set(map(meaning, missing))
-    if layout.key is not None:
+    if layout.key is not None or layout.may_have_categories:
         cells.update(map(meaning, table.head(_ROWS_JUDGED).to_numpy().ravel()))
     if cells and all(is_understood(name) or meaning(name) in cells for name in columns):
         raise InputError(

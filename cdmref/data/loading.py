@@ -1,25 +1,22 @@
 """From a table and its options to checked responses."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from cdmref.data.arranging import Roles, arrange, rearrange
-from cdmref.data.categories import read_parts
-from cdmref.data.qmatrix import QMatrix, layout_of, read_q, settle
+from cdmref.data.categories import read_categories, warn_of_unused
+from cdmref.data.qmatrix import QMatrix, read_q
+from cdmref.data.rereading import as_log, is_coded_alike, with_key_of
 from cdmref.data.responses import Responses, from_codes
 from cdmref.errors import InputError, listing, warn_of_input
 from cdmref.io import people
 from cdmref.io.answer_strings import is_answer_string
-from cdmref.io.answer_tables import AnswerTable, Log
-from cdmref.io.coded import Coded, Sparse
-from cdmref.io.coding import MissingCodes, declared_codes, meaning
+from cdmref.io.coding import MissingCodes, declared_codes
 from cdmref.io.people import PerPerson
-from cdmref.io.raw_answers import score
 from cdmref.io.reading import Table, read_cells
-from cdmref.io.scores import answer_codes
 
 
 def read_data(
@@ -41,21 +38,22 @@ def read_data(
     The options are those of :func:`cdmref.fit`; ``known_groups`` are the labels of an earlier fit.
     A ``short_form`` may lack items, which then count as unanswered.
     """
-    declared, scored, log = declared_codes(missing), None, None
+    declared, log, is_new = declared_codes(missing), None, not isinstance(source, Responses)
     if isinstance(source, Responses):
         if declared or (id_column, item_column, answer_column) != (None, None, None):
             raise InputError(
                 "These responses have been read already, so missing, id_column, item_column and "
                 "answer_column do not apply to them."
             )
-        scored, q = source, _with_key_of(source, read_q(q, source.item_names))
+        q, key = with_key_of(source, read_q(q, source.item_names))
         unchanged = frequencies is None and sampling_weights is None and groups is None
-        if unchanged and q.items == source.items and _is_coded_alike(source, q):
-            return source, q
+        if unchanged and is_coded_alike(source, q):
+            is_same = source.scheme is None or (source.scheme, source.key) == (q.scheme, q.key)
+            return source if is_same else replace(source, scheme=q.scheme, key=q.key), q
         frequencies = source.frequencies if frequencies is None else frequencies
         sampling_weights = source.given_weights if sampling_weights is None else sampling_weights
         groups = source.groups if groups is None else groups
-        log = _as_log(source)
+        log = as_log(source)
         source = source.to_frame() if log is None else pd.DataFrame(index=log.index)
     cells = read_cells(_as_rows(source), "responses")
     frequencies, sampling_weights, groups = (
@@ -69,15 +67,19 @@ def read_data(
     q, persons, is_text = found.q, found.answers.index, cells.blank is not None
     persons = people.as_whole_numbers(persons) if is_text else persons
     who = people.People(persons, found.rows, from_frame=isinstance(source, pd.DataFrame))
+    coded = read_categories(found.answers, q, q.key if is_new else key, declared, is_text)
+    if q.has_categories and is_new and not short_form:
+        warn_of_unused(q.scheme, coded)
     data = from_codes(
         q.items,
-        _coded(found.answers, q, None if scored else q.key, declared, is_text),
+        q.scheme.split(coded) if q.has_categories else coded,
         persons,
         people.weights(who, found.frequencies, "frequencies"),
         people.weights(who, found.sampling_weights, "sampling_weights"),
         *people.group_membership(
             who, found.groups, known_groups, is_text and isinstance(groups, str)
         ),
+        scheme=q.scheme if q.has_categories else None,
     )
     if found.unused:
         advised = (
@@ -90,58 +92,7 @@ def read_data(
             f"The Q-matrix does not name column {listing(found.unused)} of the responses, so it "
             f"is not used. {advised}"
         )
-    scheme = q.scheme if not q.is_plain and q.scheme.has_categories else None
-    return replace(data, unused_columns=found.unused, key=q.key, scheme=scheme), q
-
-
-def _coded(
-    answers: AnswerTable,
-    q: QMatrix,
-    key: Sequence[str] | None,
-    missing: list[object],
-    is_text: bool,
-) -> Coded:
-    """Part x person."""
-
-    def read_binary(table: AnswerTable, positions: Sequence[int]) -> Coded:
-        items = [q.item_names[at] for at in positions]
-        if key is None or not any(right := [key[at] for at in positions]):
-            return answer_codes(table, items, missing, is_text)
-        return score(table, items, [answer or "1" for answer in right], missing)
-
-    if q.is_plain or not q.scheme.has_categories:
-        return read_binary(answers, range(len(q.items)))
-    return read_parts(answers, q.scheme, missing, read_binary)
-
-
-def _is_coded_alike(data: Responses, q: QMatrix) -> bool:
-    """Parts of the same names may still leave a different option for last."""
-    return data.scheme is None or all(
-        ours.categories == theirs.categories
-        for ours, theirs in zip(data.scheme.items, q.scheme.items, strict=False)
-    )
-
-
-def _with_key_of(data: Responses, q: QMatrix) -> QMatrix:
-    """A refit takes new answers as the first fit did: raw if that had a key, and else scored."""
-    if data.key is None and q.key is None:
-        return q
-    key = None if data.key is None else dict(zip(data.item_names, data.key, strict=True))
-    kept = settle(layout_of(q)._replace(key=key))
-    if q.key is not None and [*map(meaning, q.key)] != [*map(meaning, kept.key or ())]:
-        raise InputError(
-            "These responses have been scored already, and not with this key. Give the raw answers."
-        )
-    return kept
-
-
-def _as_log(data: Responses) -> Log | None:
-    """Everyone's answers, if they are held sparse."""
-    if not isinstance(data.coded, Sparse) or data.scheme is not None:
-        return None
-    starts, person, codes = data.coded.columns(data.pattern_of_person).given
-    item = np.arange(len(data.items)).repeat(np.diff(starts))
-    return Log(data.persons, pd.Index(data.items), [*range(data.n_categories)], person, item, codes)
+    return replace(data, unused_columns=found.unused, key=q.key), q
 
 
 def _as_rows(source: Table) -> Table:
@@ -153,5 +104,5 @@ def _as_rows(source: Table) -> Table:
         source = pd.Series(source)
     if not isinstance(source, pd.Series):
         return source
-    are_strings = 2 * sum(map(is_answer_string, source)) > source.count()
+    are_strings = 2 * sum(is_answer_string(cell, mixed=True) for cell in source) > source.count()
     return source.to_frame() if are_strings else source.to_frame().T

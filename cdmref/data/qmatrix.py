@@ -1,8 +1,8 @@
 """The Q-matrix: which attributes each item requires."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import compress
 
 import numpy as np
@@ -10,15 +10,17 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from cdmref.arrays import Codes
-from cdmref.data.scales import Counts, Scales
+from cdmref.data.declaring import by_item, declared_scheme
+from cdmref.data.scales import Scales
 from cdmref.data.scheme import Item, Scheme
 from cdmref.errors import InputError, listing
+from cdmref.io.counts import CountSource, read_counts
 from cdmref.io.keys import KeySource, in_order, read_key
 from cdmref.io.matching import is_far_too_wide, name_items
-from cdmref.io.names import refuse_repeats
+from cdmref.io.names import are_among, fold, refuse_repeats
 from cdmref.io.numbering import are_row_numbers
 from cdmref.io.q_layouts import AnswerColumns, Layout, read_layout
-from cdmref.io.q_rows import OPTION, Rows
+from cdmref.io.q_rows import Rows
 from cdmref.io.reading import Table
 from cdmref.io.skill_lists import MAX_ATTRIBUTES as MAX_ATTRIBUTES
 
@@ -37,13 +39,16 @@ class QMatrix:
         The right answer to each item, for responses that are not yet scored: a mapping or Series
         by item; a sequence or a string such as ``"ABDC"``, in Q's order; a file; or the name of a
         column of ``source``. A fit keeps the key, and scores new people's answers with it too.
+        In a test with ordered or nominal items it may leave out the items that are scored already,
+        and nominal items whose right option is the one that needs most attributes.
     max_score
-        The highest score of items with partial credit: one number, or a mapping by item. Each step
-        of such an item needs the item's attributes. A Q-matrix with a column ``step``, ``option``
-        or ``strategy`` has a row for each of those, and needs no declaration.
+        The highest score of items with partial credit: one number, a mapping by item, a sequence in
+        Q's order, or the name of a column of ``source``. Each step of such an item needs the item's
+        attributes. A Q-matrix with a column ``step``, ``option`` or ``strategy`` has a row for each
+        of those, and needs no declaration.
     levels
-        How many ordered levels the attributes have: one number, or a mapping by attribute. With 3,
-        an entry is 0, 1 or 2, and is the level that the item needs.
+        How many ordered levels the attributes have: one number, a mapping by attribute or a
+        sequence. With 3, an entry is 0, 1 or 2, and is the level that the item needs.
     misconceptions
         The attributes that lower the chance of a right answer.
     by_position
@@ -73,38 +78,34 @@ class QMatrix:
         source: "Table | QMatrix",
         *,
         key: KeySource | None = None,
-        max_score: Counts = None,
-        levels: Counts = None,
+        max_score: CountSource | str = None,
+        levels: CountSource = None,
         misconceptions: str | Collection[str] = (),
         by_position: bool = False,
     ) -> None:
         if not isinstance(by_position, bool):
             raise InputError(f"by_position must be True or False, not {by_position!r}.")
-        if isinstance(misconceptions, str) or not isinstance(misconceptions, Collection):
-            misconceptions = [misconceptions]
-        if isinstance(source, QMatrix):
-            layout = layout_of(source)
-            layout = layout if key is None else layout._replace(key=read_key(key))
-        else:
-            layout = read_layout(source, key, levels=levels, misconceptions=misconceptions)
-        layout = layout._replace(
-            by_position=by_position or layout.by_position,
-            max_score=layout.max_score if max_score is None else max_score,
-            levels=layout.levels if levels is None else levels,
-            misconceptions=tuple(misconceptions) or layout.misconceptions,
-        )
-        # A key by item may use names that only the responses will bring.
-        names = layout.items or ("0",)
-        waits = (
-            are_row_numbers(names) and isinstance(layout.key, dict) and names[0] not in layout.key
-        )
-        checked = layout._replace(key=None) if waits else layout
-        if are_row_numbers(names) and hasattr(layout.max_score, "items"):
-            is_named = set(map(str, layout.max_score.keys())) <= set(
-                settle(checked._replace(max_score=None)).scheme.names
+        scores = max_score if isinstance(max_score, str) else read_counts("max_score", max_score)
+        counts, harmful = read_counts("levels", levels), _names(misconceptions)
+        if not isinstance(source, QMatrix):
+            layout = read_layout(
+                source, key, max_score=scores, levels=counts, misconceptions=harmful
             )
-            checked = checked if is_named else checked._replace(max_score=None)
-        vars(self).update(vars(settle(checked)), _layout=layout)
+        elif isinstance(scores, str):
+            raise InputError(
+                f"max_score names the column {scores!r}, but a QMatrix has none left. Give the "
+                "table that it was read from."
+            )
+        else:
+            layout = layout_of(source)
+            layout = layout._replace(
+                key=layout.key if key is None else read_key(key),
+                max_score=layout.max_score if scores is None else scores,
+                levels=layout.levels if counts is None else counts,
+                misconceptions=harmful or layout.misconceptions,
+            )
+        layout = layout._replace(by_position=by_position or layout.by_position)
+        vars(self).update(vars(settle(_without_what_waits(layout))), _layout=layout)
 
     # The folders of studies hold a fingerprint of this, so for a plain Q-matrix it must not change.
     def __repr__(self) -> str:
@@ -115,6 +116,11 @@ class QMatrix:
     def is_plain(self) -> bool:
         """Whether its items are its parts, and its attributes their thresholds."""
         return self._scheme is None
+
+    @property
+    def has_categories(self) -> bool:
+        """Whether any item is ordered or nominal."""
+        return self._scheme is not None and self._scheme.has_categories
 
     @cached_property
     def scheme(self) -> Scheme:
@@ -131,7 +137,7 @@ class QMatrix:
         return self.items if self._scheme is None else self._scheme.names
 
     def as_written(self) -> pd.DataFrame:
-        """The entries by item, or by item and step, option or strategy."""
+        """The entries by item, or by item and step, option or strategy. They can be read back."""
         return self.to_frame() if self._scheme is None else self._scheme.to_frame()
 
     @property
@@ -189,7 +195,9 @@ def layout_of(source: Table | QMatrix, answers: AnswerColumns | None = None) -> 
     return Layout(
         scheme.names,
         scales.names,
-        np.array([np.any(item.entries, axis=0) for item in scheme.items], np.uint8).T,
+        np.array(
+            [[*map(any, zip(*item.entries, strict=True))] for item in scheme.items], np.uint8
+        ).T,
         source.key,
         is_final=True,
         rows=tuple(Rows(*item[1:5]) for item in scheme.items),
@@ -209,14 +217,39 @@ def settle(layout: Layout, columns: Sequence[str] | None = None, ordered: bool =
     if not (layout.rows or layout.misconceptions) and layout.max_score is layout.levels is None:
         key = None if layout.key is None else in_order(layout.key, items, layout.items)
         return _made(items, attributes, codes.T, key, None)
-    rows = layout.rows or [Rows("", ("",), (tuple(row),)) for row in codes.T.tolist()]
-    scales, key = Scales.declared(attributes, layout.levels, layout.misconceptions), None
-    if layout.key is not None:
-        key = in_order(layout.key, items, layout.items, optional=items)
-    scheme = Scheme.declared(items, rows, scales, layout.max_score, key)
-    if key is not None:
-        _check_key(scheme, key)
-    return of_scheme(scheme, key)
+    scales = Scales.declared(attributes, layout.levels, layout.misconceptions)
+    return _declared(items, *by_item(layout, items), scales)
+
+
+@lru_cache(maxsize=16)  # checking takes longer than reading a small table of responses
+def _declared(
+    items: tuple[str, ...],
+    rows: tuple[Rows, ...],
+    scores: tuple[int | None, ...],
+    key: tuple[str, ...] | None,
+    scales: Scales,
+) -> QMatrix:
+    return of_scheme(declared_scheme(items, rows, scores, key, scales), key)
+
+
+def _names(given: object) -> tuple[str, ...]:
+    if isinstance(given, Iterable) and not isinstance(given, str):
+        return tuple(map(str, given))
+    return () if given is None else (str(given),)
+
+
+def _without_what_waits(layout: Layout) -> Layout:
+    """A key or scores by item may use names that only the responses will bring."""
+    if layout.items and not (layout.by_position or are_row_numbers(layout.items)):
+        return layout
+    scores, key, written = layout.max_score, layout.key, set(map(fold, layout.items or ()))
+    if isinstance(scores, dict) and not are_among([*scores], name_items(layout, None, True)):
+        layout = layout._replace(max_score=None)
+    elif not (isinstance(key, dict) and written.isdisjoint(map(fold, key))):
+        return layout
+    # Until then, any coded option will do as the right one.
+    rows = (own._replace(right=int(np.sum(own.entries, 1).argmax())) for own in layout.rows or ())
+    return layout._replace(key=None, rows=tuple(rows) or None)
 
 
 def with_scheme(q: QMatrix, scheme: Scheme) -> QMatrix:
@@ -244,18 +277,6 @@ def _made(
     vars(q).update(items=items, attributes=attributes, entries=values.tobytes(), key=key)
     vars(q).update(_scheme=scheme, _layout=None)
     return q
-
-
-def _check_key(scheme: Scheme, key: Sequence[str]) -> None:
-    """In a test with ordered or nominal items, an item without a key is scored already."""
-    for item, answer in zip(scheme.items, key, strict=True):
-        if answer and item.kind != OPTION and len(item.parts) > 1:
-            raise InputError(
-                f"The answer key gives {answer!r} for item {item.name!r}, which is scored in "
-                f"{len(item.parts)} steps. Leave that item's key empty."
-            )
-    if not scheme.has_categories:
-        in_order(tuple(key), scheme.names, None)
 
 
 def _check_size(items: Sequence[str], codes: Codes) -> None:

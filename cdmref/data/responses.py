@@ -1,6 +1,7 @@
 """People's answers, with their weights, matched to the items of a Q-matrix."""
 
 import hashlib
+import json
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -50,7 +51,7 @@ class Responses:
     given_weights
         The sampling weights before rescaling, which other groups would have to start from.
     n_categories
-        The most answer categories that any item has.
+        The most answer categories that any row of ``coded`` has.
     scheme
         If some items are ordered or nominal: ``items`` and ``coded`` are then their binary parts.
     """
@@ -73,7 +74,7 @@ class Responses:
     scheme: Scheme | None = None
 
     def to_frame(self) -> pd.DataFrame:
-        """The answers as given: person x item, with NaN for missing."""
+        """Person x item: the scores, or the labels of the options chosen. NaN is missing."""
         if self.scheme is not None:
             categories = self.scheme.join(self.patterns)[:, self.pattern_of_person]
             return self.scheme.answers_as_written(categories, self.persons)
@@ -93,7 +94,7 @@ class Responses:
 
     @property
     def has_missing(self) -> bool:
-        """Whether any row lacks an answer."""
+        """Whether any cell of ``coded`` is missing, as are the parts after an item's end."""
         return self.coded.highest == MISSING
 
     @property
@@ -167,13 +168,15 @@ class Responses:
             highest = np.full(n_patterns, self.n_categories, np.uint8)  # a number is much slower
             for item in range(n_items):
                 digest.update(np.minimum(coded.of_item(item), highest).data)
+        if self.scheme is not None:
+            digest.update(json.dumps(self.scheme.coding).encode())
         # Single precision forgives the rounding of sums taken in another order.
         digest.update(self.weights[counted].astype("<f4").data)
         digest.update(self.group_of_pattern[counted].astype("<i8").data)
         return digest.hexdigest()
 
     def __repr__(self) -> str:
-        return f"<Responses: {self.n} people, {len(self.items)} items>"
+        return f"<Responses: {self.n} people, {len(self.item_names)} items>"
 
 
 def from_codes(

@@ -5,7 +5,7 @@ one threshold, which those who are free of it have passed. So every threshold is
 it helps. The models work on thresholds, and users' tables are turned back into attributes.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
@@ -13,12 +13,9 @@ from itertools import combinations
 import numpy as np
 
 from cdmref.arrays import Codes, Flags, Floats, Integers
-from cdmref.errors import InputError, listing, whole_number
+from cdmref.errors import InputError, listing
+from cdmref.io.counts import Counts, by_name
 from cdmref.io.names import locate
-
-type Counts = int | Mapping[str, int] | None
-
-MOST_LEVELS = 10  # a profile has one digit for each attribute
 
 
 @dataclass(frozen=True)
@@ -34,7 +31,7 @@ class Scales:
         cls, names: Sequence[str], levels: Counts = None, misconceptions: Collection[str] = ()
     ) -> "Scales":
         """Check the options of a ``QMatrix``."""
-        counts = by_name("levels", levels, names, "attribute", 2, MOST_LEVELS)
+        counts = by_name("levels", levels, names, "attribute")
         wanted = [*map(str, misconceptions)]
         found = locate(wanted, names)
         if unknown := [name for name, at in zip(wanted, found, strict=True) if at is None]:
@@ -109,26 +106,3 @@ class Scales:
     def shares(self, of_passing: Floats) -> Floats:
         """The chance of reaching a level or of holding a misconception; its own inverse."""
         return np.where(self.is_flipped, 1 - of_passing, of_passing)
-
-
-def by_name(
-    option: str, given: Counts, names: Sequence[str], kind: str, least: int, most: int
-) -> list[int | None]:
-    """One number for all names, or a number for some of them."""
-
-    def checked(value: object) -> int:
-        if (number := whole_number(option, value, least=least)) > most:
-            raise InputError(f"{option} is {number}, and the limit is {most}.")
-        return number
-
-    if given is None or not hasattr(given, "items"):
-        return [None if given is None else checked(given)] * len(names)
-    wanted, found = (
-        {str(name): checked(value) for name, value in given.items()},
-        [None] * len(names),
-    )
-    for (name, value), at in zip(wanted.items(), locate(list(wanted), names), strict=True):
-        if at is None:
-            raise InputError(f"{option} names the {kind} {name!r}, which the Q-matrix lacks.")
-        found[at] = value  # type: ignore[call-overload]
-    return list(found)

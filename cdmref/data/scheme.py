@@ -6,7 +6,7 @@ option, and choosing it does. The parts after the end are missing. The likelihoo
 then that of the item, so one engine serves all kinds.
 """
 
-from collections.abc import Sequence
+import re
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import compress
@@ -16,14 +16,12 @@ import numpy as np
 import pandas as pd
 
 from cdmref.arrays import MISSING, RIGHT, WRONG, Codes, Flags, Floats, Integers
-from cdmref.data.scales import Counts, Scales, by_name
-from cdmref.errors import InputError, listing
+from cdmref.data.scales import Scales
 from cdmref.io.coded import Coded, Dense, Sparse
-from cdmref.io.coding import meaning
 from cdmref.io.q_attrs import Declarations
-from cdmref.io.q_rows import OPTION, STEP, STRATEGY, Rows
+from cdmref.io.q_rows import OPTION, STEP, STRATEGY
 
-MOST_CATEGORIES = 20
+_NUMBER = re.compile(r"0|[1-9][0-9]{0,8}")
 
 
 class Item(NamedTuple):
@@ -53,6 +51,11 @@ class Item(NamedTuple):
         return tuple(map(str, range(len(self.labels) + 1 if self.kind == STEP else 2)))
 
     @property
+    def max_score(self) -> int:
+        """Its steps, or one point for a right answer."""
+        return len(self.labels) if self.kind == STEP else 1
+
+    @property
     def parts(self) -> list[str]:
         """Their names."""
         if self.kind == OPTION:
@@ -68,30 +71,6 @@ class Scheme:
 
     items: tuple[Item, ...]
     scales: Scales
-
-    @classmethod
-    def declared(
-        cls,
-        names: Sequence[str],
-        rows: Sequence[Rows],
-        scales: Scales,
-        max_score: Counts,
-        key: Sequence[str] | None,
-    ) -> "Scheme":
-        """Check the rows of each item against the options of a ``QMatrix``."""
-        scores = by_name("max_score", max_score, names, "item", 1, MOST_CATEGORIES - 1)
-        is_for_all = not hasattr(max_score, "items")
-        items = []
-        for name, own, score, answer in zip(
-            names, rows, scores, key or [""] * len(names), strict=True
-        ):
-            item = Item(name, own.kind, own.labels, own.entries)
-            if score and not (item.kind and is_for_all):
-                item = _with_steps(item, score)
-            _check(item, scales)
-            answer = answer or ("" if own.right is None else own.labels[own.right])
-            items.append(_with_key(item, answer) if item.kind == OPTION else item)
-        return cls(tuple(items), scales)
 
     @cached_property
     def is_plain(self) -> bool:
@@ -112,6 +91,11 @@ class Scheme:
     def parts(self) -> tuple[str, ...]:
         """Their names, item after item."""
         return tuple(part for item in self.items for part in item.parts)
+
+    @cached_property
+    def coding(self) -> tuple[tuple[bool, tuple[str, ...]], ...]:
+        """By item, all that gives its parts their meaning: if it is nominal, and its categories."""
+        return tuple((item.kind == OPTION, item.categories) for item in self.items)
 
     @cached_property
     def first(self) -> Integers:
@@ -154,19 +138,32 @@ class Scheme:
 
     def split(self, categories: Coded) -> Coded:
         """Part x column, from item x column by the places of ``Item.categories``."""
-        got_past, ending = np.arange(256), self._ending[:, None]
-        codes = np.where(got_past > self.place[:, None], 1 - ending, ending).astype(np.uint8)
-        codes[(got_past < self.place[:, None]) | (got_past >= MISSING)] = MISSING
-        if isinstance(repeated := categories.items(self.item), Dense):
-            return Dense(np.array([*map(np.take, codes, repeated.array)]))
+        if isinstance(categories, Dense):
+            parts = np.empty((len(self.item), categories.shape[1]), np.uint8)
+            for first, end, row in zip(self.first, self.first[1:], categories.array, strict=False):
+                self._codes[first:end].take(row, axis=1, out=parts[first:end], mode="clip")
+            return Dense(parts)
+        repeated = categories.items(self.item)
         part, (_, columns, given) = repeated.item_of_answer, repeated.given
-        return Sparse.of(repeated.shape, part, columns, codes[part, given])
+        return Sparse.of(repeated.shape, part, columns, self._codes[part, given])
 
     def join(self, parts: Codes) -> Codes:
         """The inverse of ``split``, for an array. Parts after an item's end are not looked at."""
         goes_on = self.cut_short(parts) == (1 - self._ending)[:, None]
-        got_past = np.add.reduceat(goes_on, self.first[:-1], dtype=np.uint8)
+        got_past = np.array(
+            [each.sum(axis=0, dtype=np.uint8) for each in np.split(goes_on, self.first[1:-1])]
+        )
         return np.where(parts[self.first[:-1]] == MISSING, np.uint8(MISSING), got_past)
+
+    def join_sparse(self, parts: Sparse) -> Sparse:
+        """The same for a log, in which each answer is told by the last part that it reaches."""
+        part, (_, columns, codes) = parts.item_of_answer, parts.given
+        item, goes_on = self.item[part], codes != self._ending[part]
+        last = ~goes_on | (part + 1 == self.first[item + 1])
+        got_past = (self.place[part] + goes_on).astype(np.uint8)
+        return Sparse.of(
+            (len(self.items), parts.n_columns), item[last], columns[last], got_past[last]
+        )
 
     def cut_short(self, parts: Codes) -> Codes:
         """Answers that were drawn for every part, less those after each item's end."""
@@ -187,10 +184,14 @@ class Scheme:
         """Person x item, from item x person: scores, or the options' labels. NaN is missing."""
         columns = {}
         for item, row in zip(self.items, categories, strict=True):
-            labels = pd.Series(item.categories)
-            if labels.str.fullmatch(r"\d{1,9}").all():
-                labels = labels.astype(np.int64)
-            columns[item.name] = labels.reindex(row).array
+            are_numbers = all(map(_NUMBER.fullmatch, item.categories))
+            labels = (
+                np.array(item.categories, np.int64)
+                if are_numbers
+                else pd.array(item.categories, "str")
+            )
+            places = np.where(row == MISSING, -1, row.astype(np.intp))
+            columns[item.name] = pd.api.extensions.take(labels, places, allow_fill=True)
         return pd.DataFrame(columns, persons)
 
     def to_frame(self) -> pd.DataFrame:
@@ -220,80 +221,14 @@ class Scheme:
         ).attached_to(table)
 
     @cached_property
-    def _ending(self) -> Integers:
+    def _codes(self) -> Codes:
+        """Part x category of its item: the answer to the part."""
+        got_past, ending = np.arange(MISSING + 1), self._ending[:, None]
+        codes = np.where(got_past > self.place[:, None], 1 - ending, ending)
+        codes[(got_past < self.place[:, None]) | (got_past == MISSING)] = MISSING
+        return codes
+
+    @cached_property
+    def _ending(self) -> Codes:
         """By part: the answer that ends its item."""
-        return np.where(self.is_nominal, RIGHT, WRONG)
-
-
-def _with_steps(item: Item, score: int) -> Item:
-    """Without a row for each step, every step needs the item's attributes."""
-    if not item.kind:
-        labels = tuple(str(step + 1) for step in range(score))
-        return Item(item.name, STEP, labels, item.entries * score) if score > 1 else item
-    if item.kind != STEP or len(item.labels) != score:
-        raise InputError(
-            f"max_score is {score} for item {item.name!r}, but the Q-matrix has "
-            f"{len(item.labels)} rows by {item.kind} for it. Leave that item out of max_score."
-        )
-    return item
-
-
-def _check(item: Item, scales: Scales) -> None:
-    entries, subject = np.array(item.entries), f"Item {item.name!r}"
-    if len(item.categories) > MOST_CATEGORIES:
-        raise InputError(
-            f"{subject} has {len(item.categories)} categories; the limit is {MOST_CATEGORIES}."
-        )
-    if (too_high := entries.max(axis=0) >= scales.levels).any():
-        at, highest = int(too_high.argmax()), entries[:, too_high.argmax()].max()
-        raise InputError(
-            f"{subject} requires level {highest} of {scales.names[at]!r}, which has "
-            f"{scales.levels[at]} levels, counted from 0. For levels 0 to {highest}, declare "
-            f"levels={highest + 1}."
-        )
-    if item.kind != OPTION and item.kind and not (required := entries.any(axis=1)).all():
-        raise InputError(
-            f"The {item.kind} {item.labels[required.argmin()]} of item {item.name!r} requires no "
-            "attribute: its row of the Q-matrix is all zeros. Mark an attribute."
-        )
-    if item.kind == OPTION and len(item.labels) < 2:
-        raise InputError(
-            f"{subject} has one option in the Q-matrix. Give each other option a row too, of zeros "
-            "if it points to no attribute."
-        )
-    if item.kind == OPTION and (harmful := entries.any(axis=0) & scales.is_misconception).any():
-        raise InputError(
-            f"An option of item {item.name!r} names the misconception "
-            f"{listing(np.compress(harmful, scales.names))}. MC-DINA codes an option by what its "
-            "choosers have, so mark it as an ordinary attribute, without declaring it."
-        )
-
-
-def _with_key(item: Item, answer: str) -> Item:
-    """Without a key, the right option is the one that needs most."""
-    sizes = [sum(row) for row in item.entries]
-    if not answer:
-        if max(sizes) > 0 and sizes.count(max(sizes)) > 1:
-            raise InputError(
-                f"No one option of item {item.name!r} needs more than the others, so its key "
-                "cannot be told. Give it: cdmref.QMatrix(q, key=...), or --key on the command line."
-            )
-        return item._replace(right=sizes.index(max(sizes)))
-    if (right := option_places(item.labels).get(meaning(answer))) is None or not sizes[right]:
-        raise InputError(
-            f"The key of item {item.name!r} is {answer!r}, but the Q-matrix marks attributes only "
-            f"for its option {listing(np.compress(sizes, item.labels))}."
-        )
-    return item._replace(right=right)
-
-
-def option_places(labels: Sequence[str]) -> dict[float | str, int]:
-    """The place of each way to write an option. A, B, C and 1, 2, 3 stand for each other."""
-    meant = [meaning(label) for label in labels]
-    letters = [chr(ord("a") + at) for at in range(len(labels))]
-    series = letters, [at + 1.0 for at in range(len(labels))]
-    places = {each: at for at, each in enumerate(meant)}
-    for ours, theirs in series, series[::-1]:
-        if set(meant) == set(ours):
-            places |= {other: places[own] for own, other in zip(ours, theirs, strict=True)}
-    return places
+        return np.where(self.is_nominal, RIGHT, WRONG).astype(np.uint8)

@@ -65,12 +65,18 @@ def leave_out(data: Responses, items: Flags) -> tuple[Responses, Flags]:
 
 
 def with_items(data: Responses, items: tuple[str, ...]) -> Responses:
-    """The same patterns, in the same order, with the items in this one."""
+    """The same patterns, in the same order, with the items (or their parts) in this one."""
     if items == data.items:
         return data
     order = pd.Index(data.items).get_indexer(pd.Index(items))
-    key = data.key and tuple(data.key[item] for item in order)
-    return replace(data, items=items, coded=data.coded.items(order), key=key)
+    scheme, whole = data.scheme, order.tolist()
+    if scheme is not None:
+        whole = list(dict.fromkeys(scheme.item[order].tolist()))
+        scheme = replace(scheme, items=tuple(scheme.items[item] for item in whole))
+        assert scheme.parts == items, "an item's parts must stay together and in order"
+        scheme = scheme if scheme.has_categories else None
+    key = data.key and tuple(data.key[item] for item in whole)
+    return replace(data, items=items, coded=data.coded.items(order), key=key, scheme=scheme)
 
 
 def by_booklet(data: Responses, most: int) -> list[Integers]:

@@ -59,9 +59,9 @@ class Wide:
         """The rows that are kept, under these names."""
         return Wide((self.table if kept is None else self.table[kept]).set_axis(index))
 
-    def encode(self, missing: Collection[object], text: bool) -> Coded:
-        """Read each cell as wrong, right, missing or unknown."""
-        return Dense(encode(self.table, missing, text))
+    def encode(self, missing: Collection[object], text: bool, highest: int) -> Coded:
+        """Read each cell as a score up to the ``highest``, as missing or as unknown."""
+        return Dense(encode(self.table, missing, text, highest))
 
     def meanings(self) -> tuple[Meanings, Coder]:
         """What each item's distinct cells mean, and a way to code the cells by that."""
@@ -120,9 +120,9 @@ class Log:
         some = self if kept is None else self._renumbered("person", kept.nonzero()[0], len(kept))
         return replace(some, index=index)
 
-    def encode(self, missing: Collection[object], text: bool) -> Coded:
-        """Read each cell as wrong, right, missing or unknown."""
-        return self._coded(look_up(self.cell, self.distinct, set(map(meaning, missing))))
+    def encode(self, missing: Collection[object], text: bool, highest: int) -> Coded:
+        """Read each cell as a score up to the ``highest``, as missing or as unknown."""
+        return self._coded(look_up(self.cell, self.distinct, set(map(meaning, missing)), highest))
 
     def meanings(self) -> tuple[Meanings, Coder]:
         """What each item's distinct cells mean, and a way to code the cells by that."""

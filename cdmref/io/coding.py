@@ -20,20 +20,23 @@ _WORDS = {"": MISSING, "na": MISSING, "nan": MISSING, ".": MISSING, "true": RIGH
 _LONG_TABLE = 10_000  # rows; below this, looking at the columns' types costs more than it saves
 
 
-def encode(table: pd.DataFrame, missing: Collection[object] = (), text: bool = False) -> Codes:
+def encode(
+    table: pd.DataFrame, missing: Collection[object] = (), text: bool = False, highest: int = RIGHT
+) -> Codes:
     """Code each cell, column by row. A value that is not understood becomes ``UNKNOWN``.
 
-    Tables known to be ``text``, and long ones that may be, are coded a column at a time, so that
-    no cell becomes a Python object.
+    Scores go up to the ``highest``, and no code for a missing answer may be among them. Tables
+    known to be ``text``, and long ones that may be, are coded a column at a time, so that no cell
+    becomes a Python object.
     """
     declared = {meaning(code) for code in missing}
     if text or (len(table) > _LONG_TABLE and not _is_plain_numbers(table)):
-        return np.array([_encode_column(column, declared) for _, column in table.items()])
+        return np.array([_encode_column(column, declared, highest) for _, column in table.items()])
     values = table.to_numpy()
     codes = np.empty(values.shape[::-1], np.uint8)
 
     def encode_rows(rows: slice) -> None:
-        codes[:, rows] = _encode_array(values[rows], declared).T
+        codes[:, rows] = _encode_array(values[rows], declared, highest).T
 
     share_rows(encode_rows, *values.shape)
     return codes
@@ -80,12 +83,12 @@ def _meaning_of_text(typed: str) -> float | str:
         return text
 
 
-def _code(meant: float | str, declared: _Meanings) -> int:
+def _code(meant: float | str, declared: _Meanings, highest: int = RIGHT) -> int:
     if meant in declared:
         return MISSING
     if isinstance(meant, str):
         return _WORDS.get(meant, UNKNOWN)
-    return int(meant) if meant in (0, 1) else UNKNOWN
+    return int(meant) if 0 <= meant <= highest and meant % 1 == 0 else UNKNOWN
 
 
 def _is_plain_numbers(table: pd.DataFrame) -> bool:
@@ -100,11 +103,13 @@ def _factorize(values: np.ndarray | pd.Series) -> tuple[np.ndarray, np.ndarray |
         raise InputError(f"Each cell must hold a single value ({error}).") from error
 
 
-def _encode_array(values: np.ndarray, declared: _Meanings) -> Codes:
+def _encode_array(values: np.ndarray, declared: _Meanings, highest: int) -> Codes:
     if values.dtype.kind not in "biuf":
         positions, distinct = _factorize(values.ravel())
-        return look_up(positions, distinct.tolist(), declared).reshape(values.shape)
+        return look_up(positions, distinct.tolist(), declared, highest).reshape(values.shape)
     codes = (values == 1).view(np.uint8)
+    for score in range(2, highest + 1):
+        codes += np.uint8(score) * (values == score).view(np.uint8)
     other = values != codes
     if other.any():
         absent = np.isnan(values)
@@ -114,17 +119,19 @@ def _encode_array(values: np.ndarray, declared: _Meanings) -> Codes:
     return codes
 
 
-def _encode_column(column: pd.Series, declared: _Meanings) -> Codes:
+def _encode_column(column: pd.Series, declared: _Meanings, highest: int) -> Codes:
     values = column.array
     if isinstance(values, pd.Categorical):
-        return look_up(values.codes, values.categories.tolist(), declared)
+        return look_up(values.codes, values.categories.tolist(), declared, highest)
     if isinstance(column.dtype, np.dtype):
-        return _encode_array(column.to_numpy(), declared)
+        return _encode_array(column.to_numpy(), declared, highest)
     positions, distinct = values.factorize()
-    return look_up(positions, distinct.tolist(), declared)
+    return look_up(positions, distinct.tolist(), declared, highest)
 
 
-def look_up(positions: np.ndarray, distinct: list[object], declared: _Meanings) -> Codes:
+def look_up(
+    positions: np.ndarray, distinct: list[object], declared: _Meanings, highest: int
+) -> Codes:
     """Code cells that are given by their positions among the distinct values."""
-    codes = [_code(meaning(value), declared) for value in distinct]
+    codes = [_code(meaning(value), declared, highest) for value in distinct]
     return np.array([*codes, MISSING], np.uint8)[positions]  # an empty cell's position is -1

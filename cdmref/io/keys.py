@@ -15,13 +15,13 @@ import pandas as pd
 
 from cdmref.errors import InputError, listing
 from cdmref.io.coding import is_absent, meaning
-from cdmref.io.names import ITEM_HEADINGS, KEY_HEADINGS, are_among, fold, labels, locate, texts
+from cdmref.io.names import ITEM_HEADINGS, KEY_HEADINGS, fold, labels, locate, texts
 from cdmref.io.reading import File, Table, is_typed_in, read_table
 
 type KeySource = Table | pd.Series | Sequence[Any]
 type Key = tuple[str, ...] | dict[str, str]  # in Q's order, or by item
 
-_SPELLED_OUT = re.compile(r"[^\W_]+|[^,;]*([,;][^,;]*)+|[^\W_]+(\s+[^\W_]+)+")
+_SPELLED_OUT = re.compile(r"([^\W_]|-)+|[^,;]*([,;][^,;]*)+|[^\W_]+(\s+[^\W_]+)+")
 
 
 def read_key(source: KeySource) -> Key:
@@ -55,12 +55,15 @@ def key_by_item(items: Sequence[str], answers: Sequence[str]) -> dict[str, str]:
 
 
 def in_order(
-    key: Key, items: Sequence[str], written: Sequence[str] | None, optional: Collection[str] = ()
+    key: Key, items: Sequence[str], written: Sequence[str] | None, has_gaps: bool = False
 ) -> tuple[str, ...]:
-    """The key in Q's order. It may call the items as Q was ``written``, or as the responses do."""
+    """The key in Q's order. It may call the items as Q was ``written``, or as the responses do.
+
+    One that ``has_gaps`` may leave items out, or give them a dash.
+    """
     if isinstance(key, dict):
         names, answers = list(key), list(key.values())
-        found = locate(written if written and are_among(written, names) else items, names)
+        found = locate(as_called(names, items, written), names)
         key = tuple("" if position is None else answers[position] for position in found)
     elif len(key) == 1 < len(items):
         key = _split(key[0], len(items))
@@ -69,16 +72,22 @@ def in_order(
             f"The answer key has {len(key)} answers ({listing(key)}) but the Q-matrix has "
             f"{len(items)} items. If a file or a column of Q was meant, check its name."
         )
-    if lacking := [
-        item
-        for item, answer in zip(items, key, strict=True)
-        if is_absent(answer) and item not in optional
-    ]:
+    if has_gaps:
+        return tuple("" if is_absent(answer) or answer == "-" else answer for answer in key)
+    if lacking := [item for item, answer in zip(items, key, strict=True) if is_absent(answer)]:
         raise InputError(
             f"The answer key has no answer for item {listing(lacking)}. For an item that is scored "
             "already, give 1."
         )
-    return tuple("" if is_absent(answer) else answer for answer in key)
+    return key
+
+
+def as_called(
+    names: Collection[str], items: Sequence[str], written: Sequence[str] | None
+) -> Sequence[str]:
+    """The items' final names, or those that Q was ``written`` with: whichever a mapping uses."""
+    used = set(map(fold, names))
+    return max(written or items, items, key=lambda each: len(used.intersection(map(fold, each))))
 
 
 def _split(text: str, n_items: int) -> tuple[str, ...]:

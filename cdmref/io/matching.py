@@ -83,7 +83,9 @@ def _by_position(q: Layout, columns: Sequence[str], ordered: bool) -> tuple[str,
             f"responses have {len(columns)} columns ({listing(columns)}). {advised}"
         )
     order = implied_order(columns)
-    differs = (q.codes[:, order] != q.codes).any() or (q.key and order != sorted(order))
+    differs = (q.codes[:, order] != q.codes).any() or (
+        (q.key or q.rows or isinstance(q.max_score, tuple)) and order != sorted(order)
+    )
     if differs and not q.by_position:
         raise InputError(
             f"The Q-matrix does not name its items, and the columns of the responses are not in "

@@ -96,8 +96,8 @@ def are_among(names: Sequence[str], columns: Sequence[str]) -> bool:
     return set(names) <= set(columns) or set(map(fold, names)) <= set(map(fold, columns))
 
 
-def refuse_repeats(names: Sequence[str], kind: str, where: str) -> None:
+def refuse_repeats(names: Sequence[str], kind: str, where: str, hint: str = "") -> None:
     """Raise if a name occurs twice."""
     if len(set(names)) < len(names):
         repeated = [name for name, count in Counter(names).items() if count > 1]
-        raise InputError(f"The {kind} name {listing(repeated)} is repeated in the {where}.")
+        raise InputError(f"The {kind} name {listing(repeated)} is repeated in the {where}.{hint}")

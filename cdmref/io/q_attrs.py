@@ -22,11 +22,6 @@ class Declarations(NamedTuple):
         table.attrs[_NAME] = self._asdict()
         return table
 
-    @property
-    def has_levels(self) -> bool:
-        """Whether any attribute has more than two."""
-        return any(count > 2 for count in self.levels.values())
-
     def levels_of(self, attributes: Sequence[str]) -> dict[str, int] | None:
         """Those above two, for a table that may have been edited since."""
         graded = [name for name, count in self.levels.items() if count > 2]
@@ -42,14 +37,15 @@ class Declarations(NamedTuple):
         """An attribute may be dropped, but renaming it must not quietly undo its declaration."""
         if (lost := set(names) - set(attributes)) and (new := set(attributes) - set(self.levels)):
             raise InputError(
-                f"This Q-matrix was declared with {option} for {listing(sorted(lost))}, and now has "
-                f"{listing(sorted(new))} instead. Declare them again: cdmref.QMatrix(q, {option}=...)."
+                f"This Q-matrix was declared with {option} for {listing(sorted(lost))}, and now "
+                f"has {listing(sorted(new))} instead. Declare them again, with cdmref.QMatrix(q, "
+                f"{option}=...), or clear the table's attrs."
             )
         return tuple(name for name in names if name not in lost)
 
 
-def declarations_of(source: object) -> Declarations | None:
+def declarations_of(table: pd.DataFrame) -> Declarations | None:
     """Those of a table that cdmref made."""
-    found = source.attrs.get(_NAME) if isinstance(source, pd.DataFrame) else None
-    is_ours = isinstance(found, dict) and tuple(found) == Declarations._fields
+    found = table.attrs.get(_NAME)
+    is_ours = isinstance(found, dict) and set(found) == set(Declarations._fields)
     return Declarations(**found) if is_ours and found else None

@@ -59,12 +59,12 @@ def names_attributes(items: pd.Series, body: pd.DataFrame) -> bool:
     )
 
 
-def widen_q(items: pd.Series, body: pd.DataFrame) -> pd.DataFrame:
+def widen_q(items: pd.Series, body: pd.DataFrame, highest: int) -> pd.DataFrame:
     """Item by attribute, in order of appearance. A pair that is not listed is 0."""
     (item, item_names), cells = number_labels(items), texts(body.iloc[:, 0])
     heading = str(body.columns[0])
     lists = _lists(list(dict.fromkeys(cells)), items.is_unique, heading)
-    if items.is_unique and _are_q_vectors(lists.values()):
+    if items.is_unique and _are_q_vectors(lists.values(), highest):
         return pd.DataFrame([lists[cell] for cell in cells], item_names.astype(str))
     attributes = list(dict.fromkeys(name for names in lists.values() for name in names))
     if all(map(str.isdecimal, attributes)):
@@ -86,10 +86,10 @@ def widen_q(items: pd.Series, body: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(entries, item_names.astype(str), pd.Index(attributes, dtype=str))
 
 
-def _are_q_vectors(lists: Collection[list[str]]) -> bool:
+def _are_q_vectors(lists: Collection[list[str]], highest: int) -> bool:
     """Whether the cells hold entries, as in ``[1, 0, 1]``, and not the attributes 0 and 1."""
-    lengths = set(map(len, lists))
-    return len(lengths) == 1 and min(lengths) > 1 and set().union(*lists) <= {"0", "1"}
+    lengths, entries = set(map(len, lists)), set(map(str, range(highest + 1)))
+    return len(lengths) == 1 and min(lengths) > 1 and set().union(*lists) <= entries
 
 
 def _refuse_other_tables(

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from cdmref.arrays import Codes, Floats, Integers
 from cdmref.data.qmatrix import QMatrix, read_q
+from cdmref.data.scheme import Scheme
 from cdmref.errors import InputError, choose, listing, warn_of_input, whole_number
 from cdmref.io.matching import Q_SHAPE, is_far_too_wide
 from cdmref.io.reading import Table
@@ -43,6 +44,8 @@ class Simulation:
     profiles: pd.DataFrame
     parameters: Parameters
     q: pd.DataFrame
+    # Under GDM an item's patterns cover every level, which ``q`` does not tell.
+    _scheme: Scheme | None = None
 
     def __repr__(self) -> str:
         (n, n_items), n_attributes = self.responses.shape, self.profiles.shape[1]
@@ -151,7 +154,7 @@ def simulate(
         responses = q.scheme.answers_as_written(q.scheme.join(drawn.answers))
         profiles = q.scheme.scales.written(profiles)
     truth = pd.DataFrame(profiles.astype(np.int64), columns=written.columns, copy=False)
-    return Simulation(responses, truth, drawn.parameters(), written)
+    return Simulation(responses, truth, drawn.parameters(), written, None if q.is_plain else q.scheme)
 
 
 _as_written = lru_cache(maxsize=16)(QMatrix.as_written)

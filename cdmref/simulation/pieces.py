@@ -9,14 +9,16 @@ from typing import Any
 
 import pandas as pd
 
+from cdmref.data.qmatrix import QMatrix
 from cdmref.errors import InputError, listing
 from cdmref.estimation.cautions import without_fit_warnings
 from cdmref.estimation.estimator import GIBBS_OPTIONS, Algorithm
 from cdmref.estimation.fitting import fit
 from cdmref.estimation.result import Fit
 from cdmref.estimation.written import LASSO_OPTIONS
-from cdmref.model.attributes import read_attributes
-from cdmref.model.item_models import ModelNames, item_models
+from cdmref.model.assigning import assign_models
+from cdmref.model.attributes import attributes_of
+from cdmref.model.item_models import ModelNames
 from cdmref.model.patterns import reduced_patterns
 from cdmref.model.priors import Prior
 from cdmref.simulation.recovery import recovery
@@ -25,7 +27,10 @@ from cdmref.simulation.study import Condition, Row
 
 type Options = Mapping[str, Any]
 
-DATA_OPTIONS = ("q", "n", "model", "guess", "slip", "distribution", "effects", "correlation")
+DECLARATIONS = ("max_score", "levels", "misconceptions")
+DATA_OPTIONS = (
+    "q", *DECLARATIONS, "n", "model", "guess", "slip", "distribution", "effects", "correlation",
+)  # fmt: skip
 _FIT_OPTIONS = (
     "model", "method", *LASSO_OPTIONS, *GIBBS_OPTIONS, "prior", "structure", "fixed", "starts",
     "tol", "max_iter", "algorithm",
@@ -38,7 +43,7 @@ class Generated:
     """A data set, and the item models that it follows."""
 
     sample: Sample
-    model: ModelNames
+    model: ModelNames | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +57,9 @@ class Generator:
         options = dict(self.common)
         for factor, level in condition.items():
             options |= self.by_level[factor][level]
-        return Generated(Sample.drawn(**options, seed=seed), options.get("model", "GDINA"))
+        if declared := {name: options.pop(name) for name in DECLARATIONS if name in options}:
+            options["q"] = QMatrix(options["q"], **declared)
+        return Generated(Sample.drawn(**options, seed=seed), options.get("model"))
 
 
 @dataclass(frozen=True)
@@ -82,10 +89,12 @@ def _fitted(options: Options, data: Generated, seed: int) -> Fit:
 
 
 def _true_probabilities(sample: Sample, items: list[str]) -> pd.Series:
-    if unknown := [item for item in items if item not in sample.q.items]:
+    q = sample.q
+    if unknown := [item for item in items if item not in (*q.items, *q.item_names)]:
         raise InputError(f"fixed names item {listing(unknown)}, which the Q-matrix does not have.")
-    index = reduced_patterns(sample.q, read_attributes(sample.q.attributes)).index
-    return pd.Series(sample.probabilities, index)[index.isin(items, level="item")]
+    parts = [part for item in q.scheme.items if item.name in items for part in item.parts]
+    index = reduced_patterns(q, attributes_of(q)).index
+    return pd.Series(sample.probabilities, index)[index.isin([*items, *parts], level="item")]
 
 
 def _among(options: Options, names: tuple[str, ...]) -> dict[str, Any]:
@@ -112,8 +121,9 @@ def _selection(options: Options, data: Generated, _: Condition, seed: int) -> Ro
 
     rule, q = _among(options, ("rule",)), data.sample.q
     chosen = select_models(_fitted(options, data, seed), **rule, seed=seed, progress=False)
-    truth = [model.name for model in item_models(data.model, q.items)]
-    found = (chosen.models.to_numpy() == truth)[q.values.sum(axis=1) > 1]
+    truth = [model.name for model in assign_models(data.model, q)[1]]
+    has_choice = (q.values.sum(axis=1) > 1) & ~q.scheme.is_nominal
+    found = (chosen.models.reindex(q.items).to_numpy() == truth)[has_choice]
     refitted = recovery(data.sample, chosen.fit.specification, chosen.fit.solution)
     return {"true_model": found.mean(), **refitted}
 

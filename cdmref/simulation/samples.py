@@ -1,12 +1,13 @@
 """Simulated data in the form that the estimators take, and how well a fit recovers their truth."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 
 from cdmref.arrays import Codes, Floats
-from cdmref.data.qmatrix import QMatrix, read_q
+from cdmref.data.loading import read_data
+from cdmref.data.qmatrix import QMatrix, read_q, with_scheme
 from cdmref.data.responses import Responses, from_codes
 from cdmref.errors import choose
 from cdmref.estimation.classification import RULES, Beliefs
@@ -22,7 +23,7 @@ class Sample:
     Attributes
     ----------
     profiles
-        The true profiles, person x attribute.
+        The true profiles, person x attribute, as :meth:`Fit.classify` writes them.
     probabilities
         The true item probabilities, in the order of a fit's.
 
@@ -43,16 +44,24 @@ class Sample:
     def of(cls, simulation: Simulation) -> Self:
         """Take what :func:`cdmref.simulate` returned."""
         q = read_q(simulation.q)
-        codes = np.ascontiguousarray(simulation.responses.to_numpy().T, np.uint8)
+        if q.is_plain:
+            codes = np.ascontiguousarray(simulation.responses.to_numpy().T, np.uint8)
+            data = from_codes(q.items, codes)
+        else:  # as a short form, it draws no warning of a score that happens not to occur
+            q = with_scheme(q, simulation._scheme or q.scheme)
+            data, _ = read_data(simulation.responses, q, short_form=True)
         truth = simulation.parameters.item_probabilities.to_numpy()
-        return cls(from_codes(q.items, codes), q, simulation.profiles.to_numpy(np.uint8), truth)
+        return cls(data, q, simulation.profiles.to_numpy(np.uint8), truth)
 
     @classmethod
     def drawn(cls, *arguments: Any, **options: Any) -> Self:
         """The same as ``Sample.of(cdmref.simulate(...))``, without the cost of its tables."""
         data = draw(*arguments, **options)
         q = data.specification.q
-        return cls(from_codes(q.items, data.answers), q, data.profiles, data.right)
+        responses = from_codes(q.items, data.answers, scheme=None if q.is_plain else q.scheme)
+        if q.key is not None:
+            responses = replace(responses, key=q.key)
+        return cls(responses, q, _as_written(data.specification, data.profiles), data.right)
 
     def agreement(self, fit: Fit, rule: str = "EAP") -> tuple[float, float]:
         """The shares of whole profiles, and of single attributes, that a fit classifies rightly."""
@@ -61,7 +70,12 @@ class Sample:
     def agreement_at(self, model: Model, tables: Beliefs, rule: str = "EAP") -> tuple[float, float]:
         """The same for estimates, or draws, in the kernels' layout."""
         by_pattern, _ = choose("rule", rule, RULES)(model, tables, self.responses)
-        return agreement(by_pattern[self.responses.pattern_of_person], self.profiles)
+        found = _as_written(model, by_pattern)[self.responses.pattern_of_person]
+        return agreement(found, self.profiles)
+
+
+def _as_written(model: Model, profiles: np.ndarray) -> Codes:
+    return profiles if (scales := model.attributes.scales) is None else scales.written(profiles)
 
 
 def agreement(profiles: np.ndarray, others: np.ndarray) -> tuple[float, float]:

@@ -14,7 +14,7 @@ from cdmref.data.qmatrix import QMatrix, read_q
 from cdmref.errors import InputError, choose, listing
 from cdmref.estimation.written import OptionReader
 from cdmref.files import PathLike
-from cdmref.simulation.pieces import DATA_OPTIONS, KINDS, Generator, Options
+from cdmref.simulation.pieces import DATA_OPTIONS, DECLARATIONS, KINDS, Generator, Options
 from cdmref.simulation.study import Analysis, Study, condition_key, plain_value
 
 # By format version, what an analysis that names no method takes. A file that states none is of 1.
@@ -109,11 +109,11 @@ def _table(given: object, what: str, allowed: Collection[str] | None = None) -> 
 
 def _data_options(given: object, what: str, reader: OptionReader) -> Options:
     options = reader.read(_table(given, what, DATA_OPTIONS))
-    return options | ({"q": _q(options["q"], reader.folder)} if "q" in options else {})
-
-
-def _q(given: Any, folder: Path) -> QMatrix:
-    return read_q(folder / given if isinstance(given, str) else given)
+    if "q" in options:
+        source = reader.folder / q if isinstance(q := options["q"], str) else q
+        declared = {name: options.pop(name) for name in DECLARATIONS if name in options}
+        options["q"] = read_q(QMatrix(source, **declared))
+    return options
 
 
 def _levels(factor: str, given: object, reader: OptionReader) -> dict[Any, Options]:
