@@ -1,12 +1,24 @@
 """``cdmref simulate``."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
 import typer
 from typer import Option
 
-from cdmref.cli.options import Model, QFile, ReadQ, Seed, model_names, with_reading
+from cdmref.cli.options import (
+    Levels,
+    MaxScore,
+    Misconceptions,
+    Model,
+    QFile,
+    ReadQ,
+    Seed,
+    declarations,
+    model_names,
+    with_reading,
+)
 from cdmref.errors import InputError
 from cdmref.files import check_outputs, write_files
 
@@ -19,7 +31,7 @@ _Rate = Annotated[
 def simulate(
     q: QFile,
     n: Annotated[int, Option("--n", "-n", help="The number of people.")] = 1000,
-    model: Model = "GDINA",
+    model: Model = None,
     guess: _Rate = None,
     slip: _Rate = None,
     distribution: Annotated[
@@ -39,21 +51,36 @@ def simulate(
     ] = None,
     profiles: Annotated[Path | None, Option(help="Write the true profiles as CSV.")] = None,
     parameters: Annotated[Path | None, Option(help="Write the true parameters as CSV.")] = None,
+    max_score: MaxScore = None,
+    levels: Levels = None,
+    misconceptions: Misconceptions = None,
+    key: Annotated[
+        str | None,
+        Option(
+            metavar="ANSWERS|FILE|COLUMN",
+            help="The right options of nominal items, where Q does not tell them.",
+            rich_help_panel="Data",
+        ),
+    ] = None,
     read_q: ReadQ = None,
 ) -> None:
     """Simulate responses to a Q-matrix, as CSV."""
     from cdmref.data import qmatrix
     from cdmref.estimation.given import parameters_for
     from cdmref.estimation.written import OptionReader
+    from cdmref.model.assigning import assign_models
     from cdmref.model.drawing import simulate as draw
     from cdmref.tables import spreadsheet_text
 
     reader = OptionReader()
     models = reader.read({"model": model_names(model)})["model"]
     given = None if truth is None else reader.probabilities(truth, "true values")
-    check_outputs([output, profiles, parameters], [q, *reader.files])
+    key_file = [Path(key)] if key and os.path.isfile(key) else []  # noqa: PTH113
+    check_outputs([output, profiles, parameters], [q, *key_file, *reader.files])
     rates = _rate("--guess", guess), _rate("--slip", slip)
-    checked_q = qmatrix.read_q(with_reading(q, read_q))
+    declared = declarations(max_score, levels, misconceptions)
+    source = qmatrix.QMatrix(with_reading(q, read_q), key=key, **declared)
+    checked_q, _ = assign_models(models, qmatrix.read_q(source))
     true = None if given is None else parameters_for(checked_q, given)
     data = draw(checked_q, n, models, *rates, distribution, seed, effects=effects, parameters=true)
     tables = (

@@ -6,13 +6,13 @@ import numpy as np
 
 from cdmref.arrays import MISSING, Integers
 from cdmref.data.qmatrix import QMatrix
-from cdmref.data.scheme import Item, Scheme
+from cdmref.data.scheme import Item, Scheme, option_places
 from cdmref.errors import InputError, listing, warn_of_input
 from cdmref.io.answer_tables import AnswerTable
 from cdmref.io.coded import Coded, Dense, Sparse
 from cdmref.io.coding import UNKNOWN, is_absent, meaning
 from cdmref.io.counts import MOST_CATEGORIES
-from cdmref.io.q_rows import OPTION, option_places
+from cdmref.io.q_rows import OPTION
 from cdmref.io.raw_answers import score
 from cdmref.io.scores import answer_codes, first_unknown, refuse_unknown
 

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from cdmref.data.scales import Scales
-from cdmref.data.scheme import Item, Scheme
+from cdmref.data.scheme import Item, Scheme, option_places
 from cdmref.errors import InputError, listing
 from cdmref.io.coding import meaning
 from cdmref.io.counts import MOST_CATEGORIES, by_name
 from cdmref.io.keys import as_called, in_order
 from cdmref.io.names import locate
 from cdmref.io.q_layouts import Layout
-from cdmref.io.q_rows import IF_OPTIONS, OPTION, STEP, Rows, option_places
+from cdmref.io.q_rows import IF_OPTIONS, OPTION, STEP, Rows
 
 
 def by_item(

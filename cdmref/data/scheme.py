@@ -7,6 +7,7 @@ then that of the item, so one engine serves all kinds.
 """
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import compress
@@ -18,6 +19,7 @@ import pandas as pd
 from cdmref.arrays import MISSING, RIGHT, WRONG, Codes, Flags, Floats, Integers
 from cdmref.data.scales import Scales
 from cdmref.io.coded import Coded, Dense, Sparse
+from cdmref.io.coding import meaning
 from cdmref.io.q_attrs import Declarations
 from cdmref.io.q_rows import OPTION, STEP, STRATEGY
 
@@ -232,3 +234,15 @@ class Scheme:
     def _ending(self) -> Codes:
         """By part: the answer that ends its item."""
         return np.where(self.is_nominal, RIGHT, WRONG).astype(np.uint8)
+
+
+def option_places(options: Sequence[str]) -> dict[float | str, int]:
+    """The place of each way to write an option. A, B, C and 1, 2, 3 stand for each other."""
+    meant = [meaning(label) for label in options]
+    letters = [chr(ord("a") + at) for at in range(len(options))]
+    series = letters, [at + 1.0 for at in range(len(options))]
+    places = {each: at for at, each in enumerate(meant)}
+    for ours, theirs in series, series[::-1]:
+        if set(meant) == set(ours):
+            places |= {other: places[own] for own, other in zip(ours, theirs, strict=True)}
+    return places

@@ -77,8 +77,8 @@ def label_rows(
             if set(map(meaning, texts(table.iloc[:, at]))) == {1}:
                 warn_of_input(
                     f"No item has several rows in the Q-matrix, so its column "
-                    f"{table.columns[at]!r} is an attribute, which all items require. If it is not, "
-                    f"{leaving_out(table.columns[at])}."
+                    f"{table.columns[at]!r} is an attribute, which all items require. If it is "
+                    f"not, {leaving_out(table.columns[at])}."
                 )
         return None
     # Marks cannot tell rows apart, so the repeated name is a slip. Two options may be 0 and 1.
@@ -110,18 +110,6 @@ def gather(
     for name, entries in zip(found.rows or (), found.codes.T.tolist(), strict=True):
         gathered.setdefault(named[name].item, {})[named[name]] = tuple(entries)
     return {item: _rows_of(item, own) for item, own in gathered.items()}, found.attributes
-
-
-def option_places(options: Sequence[str]) -> dict[float | str, int]:
-    """The place of each way to write an option. A, B, C and 1, 2, 3 stand for each other."""
-    meant = [meaning(label) for label in options]
-    letters = [chr(ord("a") + at) for at in range(len(options))]
-    series = letters, [at + 1.0 for at in range(len(options))]
-    places = {each: at for at, each in enumerate(meant)}
-    for ours, theirs in series, series[::-1]:
-        if set(meant) == set(ours):
-            places |= {other: places[own] for own, other in zip(ours, theirs, strict=True)}
-    return places
 
 
 def _kind(heading: object) -> str:

@@ -154,7 +154,9 @@ def simulate(
         responses = q.scheme.answers_as_written(q.scheme.join(drawn.answers))
         profiles = q.scheme.scales.written(profiles)
     truth = pd.DataFrame(profiles.astype(np.int64), columns=written.columns, copy=False)
-    return Simulation(responses, truth, drawn.parameters(), written, None if q.is_plain else q.scheme)
+    return Simulation(
+        responses, truth, drawn.parameters(), written, None if q.is_plain else q.scheme
+    )
 
 
 _as_written = lru_cache(maxsize=16)(QMatrix.as_written)
