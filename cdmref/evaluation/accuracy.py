@@ -29,7 +29,7 @@ from cdmref.evaluation.judging import (
     judge_of,
 )
 from cdmref.evaluation.kernels import add_rows
-from cdmref.evaluation.rates import Rates
+from cdmref.evaluation.rates import Rates, Verdicts
 from cdmref.evaluation.redrawing import check_size, redraw, sit_again
 from cdmref.evaluation.result import Evaluation
 from cdmref.evaluation.unlisted.accuracy import simulated_rates
@@ -66,10 +66,13 @@ class ClassificationAccuracy(Evaluation):
         The samples from which the optimism was measured and subtracted.
     profile, attributes
         The expected share of people whose whole profile, or each attribute, is classified rightly.
+        An attribute with levels must have exactly the right one.
     profile_consistency, attribute_consistency
         The share that a parallel test would classify in the same way.
     by_attribute
-        ``prevalence``, ``accuracy``, ``consistency``, ``sensitivity`` and ``specificity``.
+        ``prevalence``, ``accuracy``, ``consistency``, ``sensitivity`` and ``specificity``. For a
+        misconception, prevalence and sensitivity are about holding it. An attribute with levels has
+        only accuracy and consistency, and is followed by a row for each threshold, as ``"A1>=2"``.
     by_profile
         Each true profile's ``share``, and the ``accuracy`` and ``consistency`` of its members.
         Under the structure Factors a rate is NaN for a profile that was hardly ever drawn, and
@@ -164,7 +167,7 @@ def classification_accuracy(
     is_plug_in = choose("method", method, _METHODS) == "plug-in"
     replications = whole_number("replications", replications, least=0)
     seed = whole_number("seed", seed, least=0)
-    model, columns = fit.specification, fit.specification.q.to_frame().columns
+    model, verdicts = fit.specification, _verdicts(fit)
     if replications:
         check_size(fit.require_data())
     takes_estimates = is_plug_in or (replications > 0 and fit.posterior is None)
@@ -181,11 +184,13 @@ def classification_accuracy(
                 else _resampled_excesses(fit, rule, seeds, is_plug_in)
             )
             found = _less_optimism(found, excesses, bar)
-    measured, joint = fit.coverage.measured[..., None], fit.coverage.has_proportions[:, None]
+    measured = verdicts.where_any(fit.coverage.measured)[..., None]
+    joint, names = fit.coverage.has_proportions[:, None], verdicts.names
     whole = _pooled(found.whole, joint * found.classified[:, -1:])
-    pooled = _pooled(found.attributes, found.classified[:, :-1, None])
+    pooled = _pooled(found.attributes, found.classified[:, :-1, None])[verdicts.of_attributes]
+    columns, rows = names[verdicts.of_attributes], names[verdicts.order]
     by_attribute = np.dstack([found.prevalence, found.attributes])
-    by_attribute = np.where(measured, by_attribute, np.nan).reshape(-1, 5)
+    by_attribute = np.where(measured, by_attribute, np.nan)[:, verdicts.order].reshape(-1, 5)
     by_profile = np.where(joint[..., None], np.dstack([found.shares, found.profiles]), np.nan)
     profiles = model.labels.for_each_group(
         model.labels.profile_names if by_profile.size else pd.Index([], dtype=str, name="profile")
@@ -199,7 +204,7 @@ def classification_accuracy(
         pd.Series(pooled[:, 0], columns, name="accuracy"),
         float(whole[1]),
         pd.Series(pooled[:, 1], columns, name="consistency"),
-        pd.DataFrame(by_attribute, model.labels.for_each_group(columns), _BY_ATTRIBUTE.copy()),
+        pd.DataFrame(by_attribute, model.labels.for_each_group(rows), _BY_ATTRIBUTE.copy()),
         pd.DataFrame(by_profile.reshape(-1, 3), profiles.copy(), _BY_PROFILE.copy()),
         " ".join(_cautions(fit, judge)),
     )
@@ -218,11 +223,15 @@ def _pooled(rates: Floats, people: Floats) -> Floats:
     return ratio(np.where(people > 0, rates * people, 0.0).sum(axis=0), people.sum(axis=0))
 
 
+def _verdicts(fit: Fit) -> Verdicts:
+    return Verdicts(fit.specification.attributes.written)
+
+
 def _assign(fit: Fit, rule: str) -> tuple[Codes, Flags]:
-    """Response pattern x attribute: the profiles of ``fit.classify``, and where it gives one."""
+    """By response pattern: the thresholds of ``fit.classify``, and the verdicts that it gives."""
     scoring = Scoring(fit.coverage, fit.solution.beliefs, fit.require_data())
     chosen, _, known = scoring.decide(RULES[rule])
-    return chosen, np.broadcast_to(known, chosen.shape)
+    return chosen, _verdicts(fit).where_any(np.broadcast_to(known, chosen.shape))
 
 
 def _rates(
@@ -256,20 +265,23 @@ def _rates_of_all(fit: Fit, beliefs: Beliefs, chosen: Codes) -> Rates:
     profiles, n_groups = fit.specification.profiles, len(fit.specification.groups)
     numbers, n_attributes = bit_numbers(profiles), profiles.shape[1]
     exact, squares, people = np.zeros((3, n_groups, len(profiles)))
-    # Failed or passed x group x profile x attribute. Each is summed, as 1 - x would cancel.
-    verdicts = np.zeros((2, n_groups, *profiles.shape))
+    said = _verdicts(fit)
+    values = np.arange(max(said.scales.levels))[:, None, None]
+    states = (said.of(profiles) == values).astype(float)
+    # Value x group x profile x verdict. Each is summed, as 1 - x would cancel.
+    verdicts = np.zeros((len(values), n_groups, *states.shape[1:]))
     for assigned, joint in _assigned_by_true(fit, beliefs, chosen):
         rows, matches = np.nonzero(assigned[:, None] == numbers)
         exact[:, matches] = joint[:, rows, matches]
         squares += (joint**2).sum(axis=1)
         people += joint.sum(axis=1)
-        passing = (assigned[:, None] >> np.arange(n_attributes) & 1).astype(float)
-        verdicts += joint.swapaxes(1, 2) @ np.array([1 - passing, passing])[:, None]
+        passing = (assigned[:, None] >> np.arange(n_attributes) & 1).astype(np.uint8)
+        verdicts += joint.swapaxes(1, 2) @ (said.of(passing) == values).astype(float)[:, None]
 
-    states = np.array([1 - profiles, profiles], float)
     correct, holders = (verdicts * states[:, None]).sum(axis=2), people @ states
     repeated = ratio((verdicts**2).sum(axis=0), people[:, :, None], 0.0).sum(axis=1)
-    sizes, (specificity, sensitivity) = people.sum(axis=1, keepdims=True), ratio(correct, holders)
+    sizes = people.sum(axis=1, keepdims=True)
+    specificity, sensitivity = ratio(correct[:2], holders[:2] * said.is_binary)
     by_attribute = (
         *ratio(np.array([correct.sum(axis=0), repeated]), sizes),
         sensitivity,
@@ -277,9 +289,13 @@ def _rates_of_all(fit: Fit, beliefs: Beliefs, chosen: Codes) -> Rates:
     )
     agreeing = np.dstack([exact, ratio(squares, people, 0.0)])
     by_profile = ratio(agreeing, people[:, :, None])
-    whole, classified = ratio(agreeing.sum(axis=1), sizes), sizes.repeat(n_attributes + 1, axis=1)
+    whole, classified = (
+        ratio(agreeing.sum(axis=1), sizes),
+        sizes.repeat(len(said.owner) + 1, axis=1),
+    )
     shares = ratio(people, sizes)
-    return Rates(np.dstack(by_attribute), by_profile, whole, shares @ profiles, shares, classified)
+    prevalence = said.padded(shares @ states[1][:, :n_attributes])
+    return Rates(np.dstack(by_attribute), by_profile, whole, prevalence, shares, classified)
 
 
 def _excess(refitted: Fit, claimed: Beliefs, truth: Beliefs, rule: str) -> list[Floats]:

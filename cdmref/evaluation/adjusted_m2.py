@@ -41,6 +41,12 @@ def check_size(fit: Fit, groups: list[Moments]) -> None:
         steps += n_profiles * (answered**3).sum()
     entries = max(lengths @ lengths, lengths.sum() * n_values, n_profiles * size**2)
     if entries > _MOST_ENTRIES or steps > _MOST_STEPS:
+        if fit.require_data().scheme is not None:
+            raise InputError(
+                f"M2 is too large here: the items and pairs have {lengths.sum():,.0f} margins, and "
+                f"there are {n_profiles:,} profiles. The limit is about 11,000 margins (50 items "
+                "with four categories), and less with very many people or profiles."
+            )
         raise InputError(
             f"M2 is too large here: answers are missing, and there are {lengths.sum():,.0f} items "
             f"and pairs, and {n_profiles:,} profiles. The limit is about 11,000 items and pairs "

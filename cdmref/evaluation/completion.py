@@ -26,6 +26,7 @@ from cdmref.estimation.classification import posteriors
 from cdmref.estimation.result import Fit
 from cdmref.evaluation.algebra import inner_products
 from cdmref.evaluation.by_profile import ratio
+from cdmref.evaluation.cuts import Cuts
 from cdmref.inference.parts import sum_in_parts
 from cdmref.parallel import Threads
 
@@ -75,6 +76,7 @@ class Completion:
 
     fit: Fit
     group: int
+    cuts: Cuts
     success: Floats
     proportions: Floats
     means: Floats
@@ -107,8 +109,9 @@ class Completion:
         for patterns in self._cut if cut is None else cut:
             subset = only(data, patterns, data.weights)
             seen, answers = np.ones((2, len(self.together), len(patterns)))
-            seen[:-1] = subset.patterns != MISSING
-            answers[:-1] = seen[:-1] * ((subset.patterns == RIGHT) - self.means[:, None])
+            codes = self.cuts.codes(subset.patterns)
+            seen[:-1] = codes != MISSING
+            answers[:-1] = seen[:-1] * ((codes == RIGHT) - self.means[:, None])
             posterior = np.ascontiguousarray(np.concatenate(list(posteriors(*model, subset))).T)
             yield Piece(patterns, subset.weights, seen, answers, posterior)
 

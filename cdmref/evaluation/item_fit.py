@@ -12,6 +12,7 @@ from cdmref.estimation.listed import listed
 from cdmref.estimation.result import Fit
 from cdmref.evaluation.algebra import at_once
 from cdmref.evaluation.by_profile import ProfileCounts, ratio, success_probabilities
+from cdmref.evaluation.cuts import Cuts
 from cdmref.evaluation.judging import is_cheap_to_list
 from cdmref.evaluation.pairs import Margins, margins_by_group
 from cdmref.evaluation.result import Evaluation, two_levels
@@ -158,7 +159,7 @@ def item_fit(fit: Fit, adjustment: str = "holm", *, progress: bool | None = None
 
 
 def _compare_by_profile(fit: Fit) -> tuple[list[Margins], Floats, str]:
-    groups, counts = margins_by_group(fit), ProfileCounts(fit)
+    groups, counts = margins_by_group(fit, Cuts.of_parts(fit.specification.q)), ProfileCounts(fit)
     n_items, n_profiles = groups[0].success.shape
     measures = [_item_measures(fit, counts, tile) for tile in tiles(n_items, at_once(n_profiles))]
     return groups, np.dstack(measures), ""

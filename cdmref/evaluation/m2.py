@@ -7,6 +7,10 @@ any consistent estimator, with the moments less the rank of the derivatives as d
 Conjugate gradients find x without factoring V. They need few steps, because P removes the
 directions in which V is large: those that the profiles explain. Missing answers need more, which
 is in ``adjusted_m2``.
+
+Ordered and nominal items take that way too. Their moments are those of their parts, which are
+missing at random after an item's end. The pairs of two items' parts say as much as their table of
+categories, so the degrees of freedom are those of M2 on all first- and second-order margins.
 """
 
 import math
@@ -37,7 +41,7 @@ _SINGULAR = "M2 is undefined: the fit makes some answers certain."
 class M2:
     """The statistic, with the moments less the rank of their derivatives as ``df``.
 
-    ``people`` is the mean effective number of people behind a moment.
+    ``people`` is the mean effective number of people who answered the items of a moment.
     """
 
     statistic: float
@@ -51,7 +55,7 @@ def m2(fit: Fit, margins: list[Margins]) -> M2:
     groups = list(map(Moments, margins))
     if min(map(len, groups)) == 0:
         raise InputError("M2 needs, in every group, an item with both right and wrong answers.")
-    people = float(np.concatenate([moments.people for moments in groups]).mean())
+    people = float(np.concatenate([moments.people_with_items for moments in groups]).mean())
     if is_complete := all(each.is_complete for each in margins):
         _check_length(groups, people)
     else:

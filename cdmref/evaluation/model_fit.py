@@ -8,9 +8,12 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from cdmref.arrays import Flags, Floats
 from cdmref.errors import InputError
 from cdmref.estimation.listed import listed
 from cdmref.estimation.result import Fit
+from cdmref.evaluation.cuts import Cuts
+from cdmref.evaluation.item_pairs import ItemPairs
 from cdmref.evaluation.m2 import m2
 from cdmref.evaluation.pairs import Margins, margins_by_group
 from cdmref.evaluation.result import Evaluation, p_text
@@ -22,6 +25,7 @@ from cdmref.tables import Display
 _TAIL = 0.05  # RMSEA has a 90% interval, by custom
 _NORMAL_BEYOND = 1e8  # a noncentrality; the normal curve then errs by 1e-7, and SciPy soon fails
 _INSTEAD = "cdmref.predictive_check and cdmref.item_fit need none."
+_OF_CATEGORIES = "all categories and pairs of them (adjusted M2); scores and options (SRMSR)"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -31,11 +35,13 @@ class ModelFit(Evaluation):
     Attributes
     ----------
     m2, df, p
-        The test that the model reproduces the means of all items and pairs of items.
+        The test that the model reproduces the means of all items and pairs of items. Of
+        ordered and nominal items these are the shares of all categories, and of pairs of them.
     rmsea, rmsea_interval
         The misfit for each degree of freedom and person, with its 90% interval.
     srmsr
-        The root mean square difference between observed and expected correlations.
+        The root mean square difference between observed and expected correlations: of the scores,
+        and of a nominal item those of each option.
     srmsr_beyond_chance
         The same, without the share that sampling noise would give a true model.
     n_pairs, n_pairs_left_out
@@ -46,6 +52,8 @@ class ModelFit(Evaluation):
         Whether all this is of the posterior mode, found from a Gibbs fit.
     tested
         For a fit with the structure Factors, the model that stood in for it; otherwise empty.
+    margins
+        If any item is ordered or nominal, what M2 and SRMSR then compare; otherwise empty.
     """
 
     m2: float
@@ -60,6 +68,7 @@ class ModelFit(Evaluation):
     note: str
     refitted: bool = False
     tested: str = ""
+    margins: str = ""
 
     def summary(self) -> Display:
         """The test and the two measures of misfit."""
@@ -77,6 +86,8 @@ class ModelFit(Evaluation):
         facts["Item pairs"] = f"{self.n_pairs:,}"
         if self.n_pairs_left_out:
             facts["Item pairs"] += f"; {self.n_pairs_left_out:,} more have no answers to compare"
+        if self.margins:
+            facts["Margins"] = self.margins
         if self.tested:
             facts["Tested"] = self.tested
         return facts | ({"Computed at": "the posterior mode (BMM)"} if self.refitted else {})
@@ -97,6 +108,11 @@ def model_fit(fit: Fit, *, progress: bool | None = None) -> ModelFit:
     or a stop rule: the means then allow for who answered, and M2 is adjusted to have the mean and
     variance of that chi-square. A pair is left out if nobody answered both items, if an item does
     not vary, or if an empty cell is expected to be empty.
+
+    With ordered or nominal items, M2 tests the shares of all categories and of all pairs of two
+    items' categories. It is always adjusted, as a step or an option that was not reached counts as
+    missing at random. It is not the M2 of the scores' means and cross-products, which often has no
+    degrees of freedom. SRMSR is over the correlations of the scores and of the options.
 
     Fixed probabilities are tested too, as no parameter moves them. A shared effect counts once. An
     effect that a lasso removed is no parameter, so the test is of the model with those zeros.
@@ -126,17 +142,18 @@ def model_fit(fit: Fit, *, progress: bool | None = None) -> ModelFit:
     )
     with suppress(InputError):  # a prior without a mode; M2 holds for any consistent estimates
         fit = posterior_mode(fit)
-    groups = margins_by_group(fit)
+    q = fit.specification.q
+    groups, cuts = margins_by_group(fit, Cuts.of_parts(q)), Cuts.of(q)
+    about = fit is not given, other, _OF_CATEGORIES * (cuts.scheme is not None)
     with Progress("Computing M2", None, progress):
-        usable = np.concatenate([margins.usable for margins in groups])
-        pairs = *_srmsr(fit, groups), int(usable.sum()), int((~usable).sum())
+        of_cuts = groups if cuts.scheme is None else margins_by_group(fit, cuts)
+        usable = np.concatenate([_usable(margins) for margins in of_cuts])
+        pairs = *_srmsr(fit, of_cuts), int(usable.sum()), int((~usable).sum())
         try:
             test = m2(fit, groups)
         except InputError as reason:
             nan = math.nan
-            return ModelFit(
-                nan, 0, nan, nan, (nan, nan), *pairs, str(reason), fit is not given, other
-            )
+            return ModelFit(nan, 0, nan, nan, (nan, nan), *pairs, str(reason), *about)
     statistic, df = test.statistic, test.df
     excesses = (
         max(statistic - df, 0.0),
@@ -145,7 +162,14 @@ def model_fit(fit: Fit, *, progress: bool | None = None) -> ModelFit:
     )
     rmsea, lower, upper = (math.sqrt(excess / (test.people * df)) for excess in excesses)
     p = float(special.chdtrc(df, statistic))
-    return ModelFit(statistic, df, p, rmsea, (lower, upper), *pairs, "", fit is not given, other)
+    return ModelFit(statistic, df, p, rmsea, (lower, upper), *pairs, "", *about)
+
+
+def _usable(margins: Margins) -> Flags:
+    """By pair of whole items."""
+    if margins.cuts.scheme is None:
+        return margins.usable
+    return ItemPairs(margins.cuts, *margins.pairs).items.total(margins.usable) > 0
 
 
 def _srmsr(fit: Fit, groups: list[Margins]) -> tuple[float, float]:
@@ -156,15 +180,45 @@ def _srmsr(fit: Fit, groups: list[Margins]) -> tuple[float, float]:
     """
     squares = noise = total = n_means = 0.0
     for margins in groups:
-        tested = margins.testable
-        expected, people = margins.expected_correlations[tested], margins.people[tested]
-        squares += float(people @ (margins.observed_correlations[tested] - expected) ** 2)
-        noise += float(((1 - expected**2) ** 2).sum())
-        total, n_means = total + people.sum(), n_means + len(people) + margins.varying.sum()
+        observed, expected, people, weights = _correlations(margins)
+        squares += float(people * weights @ (observed - expected) ** 2)
+        noise += float(weights @ (1 - expected**2) ** 2)
+        total, n_means = total + people @ weights, n_means + _n_means(margins)
     if not total:
         return math.nan, math.nan
     beyond = squares - noise * max(1 - fit.n_parameters / n_means, 0.0)
     return math.sqrt(squares / total), math.sqrt(max(beyond, 0.0) / total)
+
+
+def _correlations(margins: Margins) -> Floats:
+    """Observed, expected, people and weight. Each pair of items has a weight of 1 in all."""
+    if margins.cuts.scheme is None:
+        found = margins.observed_correlations, margins.expected_correlations, margins.people
+        return np.array([*found, np.ones(len(margins.people))])[:, margins.testable]
+    pairs = ItemPairs(margins.cuts, *margins.pairs)
+    correlations = pairs.correlations(margins.observed, margins.expected, margins.testable)
+    tested = ~np.isnan(correlations).any(axis=0)
+    leader = pairs.variables.leader[tested]
+    items = pairs.items.of_pair[leader]
+    weights = 1 / np.bincount(items)[items]
+    return np.array([*correlations[:, tested], margins.people[leader], weights])
+
+
+def _n_means(margins: Margins) -> float:
+    """The means of items and pairs among which the parameters take up their share.
+
+    Steps have all the margins of their categories, but scores only one for each item and pair. An
+    ordered item of h steps spends about 1 / h of its parameters on those.
+    """
+    cuts, (first, second) = margins.cuts, margins.pairs
+    if cuts.scheme is None:
+        return float(margins.testable.sum() + margins.varying.sum())
+    is_free = ~cuts.chain.is_last_option
+    counts = is_free & (cuts.is_nominal | (cuts.place == 0))
+    n_means = (margins.testable & counts[first] & counts[second]).sum() + margins.varying @ (
+        1 * counts
+    )
+    return float(n_means * is_free.sum() / counts.sum())
 
 
 def _noncentrality(statistic: float, df: int, below: float) -> float:

@@ -45,6 +45,17 @@ class Moments:
         totals = np.concatenate([(right - means * (wrong + right))[singles], totals])
         self.residuals = np.append(totals / self.sizes - self.expected, 0.0)
 
+    @property
+    def people_with_items(self) -> Floats:
+        """``people``, but of all who answered the items, whether or not they reached the parts."""
+        margins, cuts = self.margins, self.margins.cuts
+        if not cuts.place.any():
+            return self.people
+        other = np.where(self.second < len(cuts), self.second, self.first)
+        first, second = (each - cuts.place[each] for each in (self.first, other))
+        sizes = margins.tables(first, second).sum(axis=(0, 1))
+        return margins.effective_sizes(sizes, first, second)
+
     def __len__(self) -> int:
         return len(self.first)
 

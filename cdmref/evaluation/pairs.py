@@ -1,4 +1,8 @@
-"""The two-by-two table of every pair of items, as observed and as the fit expects it."""
+"""The two-by-two table of every pair of items, as observed and as the fit expects it.
+
+Where items are ordered or nominal, an "item" here is a cut or a part (see ``cuts``). Two of one
+item make no pair.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,6 +15,7 @@ from cdmref.estimation.result import Fit
 from cdmref.evaluation.algebra import inner_products
 from cdmref.evaluation.by_profile import ratio, success_probabilities
 from cdmref.evaluation.completion import Completion
+from cdmref.evaluation.cuts import Cuts
 from cdmref.evaluation.indicators import Indicators
 from cdmref.model.tables import PROBABILITY_FLOOR
 
@@ -37,6 +42,7 @@ class Margins:
 
     fit: Fit
     group: int
+    cuts: Cuts
     patterns: Codes
     weights: Floats
     squared_weights: Floats
@@ -70,7 +76,7 @@ class Margins:
         rows = np.append(self.indicators.answered_row, -1)
         together = self._counts[rows[:, None], rows]
         return Completion(
-            self.fit, self.group, self.success, self.proportions, self.means, together
+            self.fit, self.group, self.cuts, self.success, self.proportions, self.means, together
         )
 
     @cached_property
@@ -209,14 +215,15 @@ def correlations(tables: Floats, defined: Flags | bool) -> Floats:
     return ratio(neither * both - first * second, spreads(tables) * defined)
 
 
-def margins_by_group(fit: Fit) -> list[Margins]:
+def margins_by_group(fit: Fit, cuts: Cuts) -> list[Margins]:
     """The margins of each group."""
     data, proportions = fit.require_data(), fit.params.tables.classes
-    items = np.arange(len(data.items))
+    items = cuts.item
     if (n_pairs := len(proportions) * len(items) * (len(items) - 1) // 2) > _MOST_PAIRS:
+        things = "items" if data.scheme is None else "steps or options"
         raise InputError(
-            f"Fit statistics compare {n_pairs:,} pairs of items here, over all groups; the limit "
-            f"is {_MOST_PAIRS:,}."
+            f"Fit statistics compare {n_pairs:,} pairs of {things} here, over all groups; the "
+            f"limit is {_MOST_PAIRS:,}."
         )
     first, second = np.nonzero(items[:, None] < items)
     success, squares, found = success_probabilities(fit), data.squared_weights, []
@@ -224,6 +231,7 @@ def margins_by_group(fit: Fit) -> list[Margins]:
         members = slice(*data.group_starts[group : group + 2])
         patterns, counted = data.patterns[:, members], data.weights[members] > 0
         patterns = patterns if counted.all() else patterns.compress(counted, axis=1)
-        people = patterns, data.weights[members][counted], squares[members][counted]
-        found.append(Margins(fit, group, *people, success[group], shares, (first, second)))
+        people = cuts.codes(patterns), data.weights[members][counted], squares[members][counted]
+        chances = cuts.from_parts(success[group])
+        found.append(Margins(fit, group, cuts, *people, chances, shares, (first, second)))
     return found

@@ -70,4 +70,6 @@ def _rows(data: Responses) -> Integers:
 def _sample(data: Responses, rows: Integers, codes: Codes | Coded) -> Responses:
     weights = None if data.sampling_weights is None else data.sampling_weights[rows]
     groups = data.group_of_pattern[data.pattern_of_person[rows]]
-    return from_codes(data.items, codes, None, None, weights, data.group_labels, groups)
+    return from_codes(
+        data.items, codes, None, None, weights, data.group_labels, groups, scheme=data.scheme
+    )

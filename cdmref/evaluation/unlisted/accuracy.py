@@ -17,7 +17,7 @@ from cdmref.estimation.classification import RULES
 from cdmref.estimation.result import Fit
 from cdmref.estimation.scoring import Scoring
 from cdmref.evaluation.by_profile import ratio
-from cdmref.evaluation.rates import Rates
+from cdmref.evaluation.rates import Rates, Verdicts
 from cdmref.evaluation.unlisted.answers import Answers
 from cdmref.model.model import Model
 from cdmref.model.profiles import bit_numbers
@@ -38,14 +38,15 @@ def simulated_rates(
     data, (chosen, known) = fit.require_data(), assigned
     found, rng = infer(model, beliefs, data), np.random.default_rng([seed, 2])
     reported = np.column_stack([known, known.all(axis=1)])
-    weights, mastery = data.weights[:, None] * reported, found.mastery
+    weights, verdicts = data.weights[:, None] * reported, Verdicts(model.attributes.written)
+    mastery, said = verdicts.padded(verdicts.scales.shares(found.mastery)), verdicts.of(chosen)
 
     def total(values: np.ndarray, of: Responses = data) -> Floats:
         return np.add.reduceat(values, of.group_starts[:-1], dtype=float)
 
     classified, masters = total(weights), total(weights[:, :-1] * mastery)
-    passed = total(weights[:, :-1] * mastery * chosen)
-    failed = total(weights[:, :-1] * (1 - mastery) * (1 - chosen))
+    correct = weights[:, :-1] * verdicts.chances(found.mastery, chosen)
+    passed, failed = total(correct * (said == 1)), total(correct * (said == 0))
     is_exact = (found.packed == np.packbits(chosen, axis=1)).all(axis=2)
     exact = total(weights[:, -1] * is_exact.mean(axis=0))
 
@@ -57,12 +58,12 @@ def simulated_rates(
     of_answer = (draws * len(beliefs.items) // len(found.packed))[answers.people]
     second = answers.anew(beliefs.items[of_answer, RIGHT, latent], rng)
     again = Scoring(fit.coverage, fit.solution.beliefs, second).decide(RULES[rule])[0]
-    agree = again == chosen[patterns]
+    agree = verdicts.of(again) == said[patterns]
     agree, sat = np.column_stack([agree, agree.all(axis=1)]), reported[patterns]
     consistency = ratio(total(agree & sat, second), total(sat, second))
 
     by_attribute = (
-        ratio(passed + failed, classified[:, :-1]),
+        ratio(total(correct), classified[:, :-1]),
         consistency[:, :-1],
         ratio(passed, masters),
         ratio(failed, classified[:, :-1] - masters),
