@@ -173,7 +173,10 @@ class Checks:
     def empty_groups(self) -> pd.Series:
         """Expected sizes of the latent groups without data, which are not estimable."""
         people = self._model.by_pattern(self._solution.counts.total)
-        return self._by_pattern(people, (people < NOBODY) & self._is_estimated, "people")
+        is_empty = (people < NOBODY) & self._is_estimated
+        if is_empty.any() and not self._model.q.is_plain:  # GDM's slopes bridge empty levels
+            is_empty &= ~self._model.by_pattern(self._coverage.is_determined(self._solution.counts))
+        return self._by_pattern(people, is_empty, "people")
 
     @property
     def n_distinguishable_profiles(self) -> int:
