@@ -16,9 +16,10 @@ from cdmref_validation.suite.planted.in_the_sampler import (
     by_textbook,
 )
 
+_UNLISTED = [name for name, design in SETTINGS.items() if "structure" in design.options]
 _CONTROLS = {
-    CONTROL: [name for name in SETTINGS if name != "factors"],
-    f"{CONTROL} under Factors": ["factors"],
+    CONTROL: [name for name in SETTINGS if name not in _UNLISTED],
+    f"{CONTROL} under Factors": _UNLISTED,
 }
 
 

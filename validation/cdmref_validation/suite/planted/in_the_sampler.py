@@ -39,6 +39,14 @@ SETTINGS = {
     "fixed": replace(_SMALL, n=30, options={"prior": cdmref.Prior()}),
     "frequencies": replace(DESIGNS["small"], people=("frequencies",), errors=(0.2, 0.35)),
     "factors": replace(DESIGNS["diamond-1"], n=25, errors=(0.2, 0.35)),
+    # Attributes that go together, and few items on each, so that people's abilities matter.
+    "abilities": Design(
+        q_matrix("10000 01000 00100 00010 00001 " * 2),
+        150,
+        {"structure": cdmref.Factors(1)},
+        distribution="higher-order",
+        errors=(0.15, 0.25),
+    ),
 }
 
 
@@ -277,7 +285,7 @@ def mode_reported(setting: str) -> Chains:
     return _reporting(_fit(setting), params=mode.params, loglik=mode.loglik)
 
 
-@planted("Factors", "factors", "People are scored as if the attributes were independent")
+@planted("Factors", "abilities", "People are scored as if the attributes were independent")
 def scored_without_abilities(setting: str) -> Chains:
     fit = _right_fit(setting)
     drawn = replace(_posterior(fit))  # a copy that has scored nobody yet
@@ -286,7 +294,7 @@ def scored_without_abilities(setting: str) -> Chains:
     return _reporting(fit, posterior=drawn)
 
 
-@planted("Factors", "factors", "The log-likelihood that is reported is given the drawn profiles")
+@planted("Factors", "abilities", "The log-likelihood that is reported is given the drawn profiles")
 def conditional_loglik(setting: str) -> Chains:
     fit = _right_fit(setting)
     return _reporting(fit, loglik=fit.objective)
