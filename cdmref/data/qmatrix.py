@@ -19,7 +19,7 @@ from cdmref.io.keys import KeySource, in_order, read_key
 from cdmref.io.matching import is_far_too_wide, name_items
 from cdmref.io.names import are_among, fold, refuse_repeats
 from cdmref.io.numbering import are_row_numbers
-from cdmref.io.q_layouts import AnswerColumns, Layout, read_layout
+from cdmref.io.q_layouts import AnswerColumns, Layout, read_layout, read_or_recall
 from cdmref.io.q_rows import Rows
 from cdmref.io.reading import Table
 from cdmref.io.skill_lists import MAX_ATTRIBUTES as MAX_ATTRIBUTES
@@ -186,7 +186,7 @@ def stored_q(
 def layout_of(source: Table | QMatrix, answers: AnswerColumns | None = None) -> Layout:
     """A Q-matrix as it was written."""
     if not isinstance(source, QMatrix):
-        return read_layout(source, answers=answers)
+        return read_or_recall(source) if answers is None else read_layout(source, answers=answers)
     if source._layout is not None:
         return source._layout
     if (scheme := source._scheme) is None:

@@ -250,8 +250,9 @@ class Checks:
         return [
             (item.name, item.categories[place])
             for item, used in zip(self._model.q.scheme.items, self._used, strict=True)
+            if 1 < sum(used) < len(used)
             for place in in_written_order(item)
-            if used.sum() > 1 and not used[place]
+            if not used[place]
         ]
 
     @property
@@ -371,15 +372,15 @@ class Checks:
         return np.add.reduceat(by_group, model.patterns.first[:-1], axis=1) > 0
 
     @cached_property
-    def _used(self) -> list[Flags]:
+    def _used(self) -> list[list[bool]]:
         """For each item, whether anyone gave each of its ``categories``."""
         scheme = self._model.q.scheme
-        ended, went_on = np.where(scheme.is_nominal, self._is_given[::-1], self._is_given)
-        return [np.append(ended[a:b], went_on[b - 1]) for a, b in pairwise(scheme.first)]
+        ended, went_on = np.where(scheme.is_nominal, self._is_given[::-1], self._is_given).tolist()
+        return [[*ended[a:b], went_on[b - 1]] for a, b in pairwise(scheme.first.tolist())]
 
     def _items_with_kinds_of_answer(self, kinds: int) -> list[str]:
         q = self._model.q
-        given = self._is_given.sum(axis=0) if q.is_plain else np.array([*map(np.sum, self._used)])
+        given = self._is_given.sum(axis=0) if q.is_plain else np.array([*map(sum, self._used)])
         return list(compress(q.item_names, (given == kinds).tolist()))
 
 

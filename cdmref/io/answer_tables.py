@@ -12,7 +12,7 @@ import pandas as pd
 
 from cdmref.arrays import Codes, Flags, Integers
 from cdmref.io.coded import Coded, Dense, Sparse
-from cdmref.io.coding import distinct_meanings, encode, look_up, meaning
+from cdmref.io.coding import encode, look_up, meaning, meanings_by_column
 
 type AnswerTable = Wide | Log
 type Meanings = list[list[float | str]]
@@ -65,12 +65,12 @@ class Wide:
 
     def meanings(self) -> tuple[Meanings, Coder]:
         """What each item's distinct cells mean, and a way to code the cells by that."""
-        columns = [distinct_meanings(column) for _, column in self.table.items()]
+        columns = meanings_by_column(self.table)
 
         def coded(by_item: Sequence[Codes]) -> Coded:
             codes = np.empty(self.table.shape[::-1], np.uint8)
             for item, (positions, _) in enumerate(columns):
-                codes[item] = by_item[item][positions]
+                codes[item] = by_item[item].take(positions)
             return Dense(codes)
 
         return [meanings for _, meanings in columns], coded

@@ -18,6 +18,7 @@ USE_A_KEY = "give the answer key: cdmref.QMatrix(q, key=...), or --key on the co
 
 _WORDS = {"": MISSING, "na": MISSING, "nan": MISSING, ".": MISSING, "true": RIGHT, "false": WRONG}
 _LONG_TABLE = 10_000  # rows; below this, looking at the columns' types costs more than it saves
+_FEW_NUMBERS = 10
 
 
 def encode(
@@ -52,6 +53,21 @@ def distinct_meanings(column: pd.Series) -> tuple[np.ndarray, list[float | str]]
     positions, distinct = _factorize(column)
     meanings = [*map(meaning, distinct.tolist()), ""]  # an empty cell's position is -1
     return positions.astype(np.min_scalar_type(-len(meanings))), meanings
+
+
+def meanings_by_column(table: pd.DataFrame) -> list[tuple[np.ndarray, list[float | str]]]:
+    """``distinct_meanings`` of each column. Numbered options are their own positions."""
+    if table.size and _is_plain_numbers(table) and (values := table.to_numpy()).dtype.kind in "iu":
+        highest = int(values.max())
+        if values.min() >= 0 and highest < _FEW_NUMBERS:
+            positions = values.T.astype(np.uint8, order="C")
+            numbers = [*map(meaning, range(highest + 1))]
+            occur = np.transpose([(positions == at).any(axis=1) for at in range(len(numbers))])
+            return [
+                (row, [number if is_in else "" for number, is_in in zip(numbers, own, strict=True)])
+                for row, own in zip(positions, occur.tolist(), strict=True)
+            ]
+    return [distinct_meanings(column) for _, column in table.items()]
 
 
 def is_answer(value: object) -> bool:

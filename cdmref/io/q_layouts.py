@@ -1,6 +1,8 @@
 """From the ways in which people lay out a Q-matrix to its names and its entries."""
 
 from collections.abc import Collection
+from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -99,6 +101,30 @@ def read_layout(
     assert not isinstance(max_score, str)
     layout = layout._replace(max_score=max_score, levels=levels, misconceptions=misconceptions)
     return layout if carried is None else _with_carried(layout, carried)
+
+
+def read_or_recall(source: Table) -> Layout:
+    """``read_layout`` without options. Reading a table by step takes longer than a small fit."""
+    if not isinstance(source, pd.DataFrame) or declarations_of(source) is None:
+        return read_layout(source)
+    if (values := source.to_numpy()).dtype != np.int64:
+        return read_layout(source)
+    names = source.attrs, source.index.names, source.index.tolist(), source.columns.tolist()
+    return _recalled(_Contents(repr(names), values.tobytes(), source))
+
+
+@dataclass(frozen=True)
+class _Contents:
+    """A table of whole numbers that cdmref made, and that may have been edited since."""
+
+    names: str
+    entries: bytes
+    table: pd.DataFrame = field(compare=False)
+
+
+@lru_cache(maxsize=16)
+def _recalled(contents: _Contents) -> Layout:
+    return read_layout(contents.table)
 
 
 def _by_item(

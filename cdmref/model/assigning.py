@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 import pandas as pd
@@ -26,10 +27,17 @@ def assign_models(given: ModelNames | None, q: QMatrix) -> tuple[QMatrix, tuple[
         models = item_models(GDINA if given is None else given, q.items)
         if not {BUGDINO, SISM}.intersection(models):
             return q, models
-    scheme = q.scheme
     is_for_all = isinstance(given, str) or not isinstance(given, Iterable)
+    named = (None,) * len(q.items) if given is None else _by_part(given, q.scheme)
+    return _assigned(q, named, is_for_all)
+
+
+@lru_cache(maxsize=16)  # it takes as long as a small fit
+def _assigned(
+    q: QMatrix, named: tuple[ItemModel | None, ...], is_for_all: bool
+) -> tuple[QMatrix, tuple[ItemModel, ...]]:
+    scheme = q.scheme
     items = [scheme.items[at] for at in scheme.item.tolist()]
-    named = [None] * len(items) if given is None else _by_part(given, scheme)
     models = tuple(_suited(*pair, is_for_all) for pair in zip(named, items, strict=True))
     scheme = Scheme(_with_levels(scheme, models), _with_misconceptions(scheme, models))
     q = with_scheme(q, scheme)
