@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from itertools import compress
@@ -16,13 +16,11 @@ from cdmref.estimation.discrimination import LEAST_RELIABILITY
 from cdmref.estimation.gibbs import Gibbs
 from cdmref.estimation.result import Fit
 from cdmref.estimation.wording import (
-    category_names,
     dependent_names,
     names_by_group,
     pair_names,
     slowest_names,
 )
-from cdmref.io.q_rows import STEP
 from cdmref.model.structures.higher_order import STEEPEST_SLOPE
 from cdmref.tables import counted
 
@@ -71,11 +69,6 @@ def problems(fit: Fit) -> Iterator[str]:
         yield f"Nobody answered the free item {names}, so it is not estimable there."
     if items := found.constant_items:
         yield f"Everyone gave the same answer to item {listing(items)}."
-    if scores := category_names(q, _of_estimated(fit, found.unused_categories), STEP):
-        yield (
-            f"Nobody scored {scores}, so the steps there are at a bound, or rest on the prior. "
-            "Check the item's highest score, or renumber its scores without a gap."
-        )
     flat, harmful = (
         found.uninformative_attributes,
         {*compress(scales.names, scales.is_misconception)},
@@ -91,16 +84,6 @@ def problems(fit: Fit) -> Iterator[str]:
             "its classifications cannot be read as mastery."
         )
     yield from unsupported(found)
-
-
-def _of_estimated(fit: Fit, categories: list[tuple[str, str]]) -> list[tuple[str, str]]:
-    """A few people who are scored by an item bank need not give every score."""
-    model = fit.specification
-    if not categories or model.fixed is None:
-        return categories
-    parts = model.patterns.item[~model.fixed.is_given.all(axis=0)]
-    estimated = {model.q.item_names[item] for item in model.q.scheme.item[parts]}
-    return [pair for pair in categories if pair[0] in estimated]
 
 
 def not_converged(fit: Fit) -> str:
@@ -126,8 +109,11 @@ def not_converged(fit: Fit) -> str:
     )
 
 
-def unsupported(found: Diagnostics) -> Iterator[str]:
-    """A sentence on each estimate that the sample cannot support."""
+def unsupported(found: Diagnostics, excused: Collection[str] = ()) -> Iterator[str]:
+    """A sentence on each estimate that the sample cannot support.
+
+    The ``excused`` attributes are not called weak.
+    """
     if names := names_by_group(found.unmeasured_attributes):
         yield (
             f"No item was answered that requires {names}, so its prevalence, its classifications "
@@ -155,7 +141,7 @@ def unsupported(found: Diagnostics) -> Iterator[str]:
             "right, going by their other answers. The fit keeps every item monotone, so its "
             "estimates cannot show that. Check the item's key and its q-vector."
         )
-    if attributes := found.weak_attributes:
+    if attributes := [name for name in found.weak_attributes if name not in excused]:
         yield (
             f"The answers explain under {LEAST_RELIABILITY:.0%} of the variance in mastery of "
             f"{listing(attributes)}, so its classifications say little. It may have no effect at "

@@ -148,12 +148,12 @@ def test_a_prior_may_name_an_item_or_a_step():
 def test_categories_that_nobody_gave_have_their_own_words():
     given = simulated().responses.assign(o1=np.nan, n2="A")
     given = given.assign(o2=given["o2"].clip(upper=1), n1=given["n1"].replace("B", "A"))
-    with pytest.warns(cdm.FitWarning) as caught:
+    with pytest.warns((cdm.FitWarning, cdm.InputWarning)):
         found = cdm.fit(given, declared(), method="BM", starts=1).diagnostics
     assert found.unused_categories == [("o2", "2"), ("o2", "3"), ("n1", "B")]
     assert (found.unanswered_items, found.constant_items) == (["o1"], ["n2"])
     assert found.findings()["Nobody chose"] == "B on item 'n1'"
-    assert any("Nobody scored 2 or 3 on item 'o2'" in str(each.message) for each in caught)
+    assert found.findings()["Nobody scored"] == "2 or 3 on item 'o2'"
 
 
 def test_a_wrong_key_of_a_nominal_item_is_found(sampled):
