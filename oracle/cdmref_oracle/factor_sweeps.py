@@ -63,7 +63,7 @@ class FactorSweep(Sweep):
         """Whose mastery of an attribute tells of its parameters."""
         return is_able(self.design, mastery)
 
-    def populations(self, values: Reals) -> tuple[Floats, Floats]:
+    def populations(self, values: Reals) -> tuple[Reals, Reals]:
         """Draw their means and SDs, given draw x attribute x role. Gibbs steps mix fast there."""
         if self.learnt is None:
             return np.zeros(1), np.full(1, PRIOR_SD)

@@ -88,7 +88,7 @@ class People:
             self._move_abilities()
             self._leap(None)
         if self.design.prerequisites:
-            self._leap(self.rng.choice(self.design.precedes.any(axis=1).nonzero()[0]))
+            self._leap(int(self.rng.choice(self.design.precedes.any(axis=1).nonzero()[0])))
         return chances
 
     def _gains(self, people: Indices, before: Indices, after: Indices) -> Reals:
