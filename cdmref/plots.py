@@ -3,6 +3,7 @@
 Each returns a Matplotlib figure that a notebook shows and ``savefig`` writes. None touches pyplot.
 """
 
+from cdmref.report.plots.categories import category_probabilities
 from cdmref.report.plots.correlations import attribute_correlations
 from cdmref.report.plots.dissimilarity import dissimilarity
 from cdmref.report.plots.estimation import convergence, optima, path
@@ -15,6 +16,7 @@ from cdmref.report.plots.residuals import residuals
 
 __all__ = [
     "attribute_correlations",
+    "category_probabilities",
     "class_proportions",
     "convergence",
     "dissimilarity",

@@ -8,7 +8,7 @@ from matplotlib.ticker import MaxNLocator
 
 from cdmref.arrays import Floats
 from cdmref.estimation.result import Fit
-from cdmref.report.plots import style
+from cdmref.report.plots import digits, style
 from cdmref.tables import counted
 
 INTERVAL = "95% posterior interval"
@@ -23,11 +23,12 @@ def central(draws: np.ndarray, level: float = 0.95) -> Floats:
 def draw_traces(panels: list[Axes], fit: Fit, label: str) -> list[tuple[Line2D, str]]:
     """Draw the log-likelihood and the prevalence on which the chains differ most; give the keys."""
     posterior, model = fit.require_draws()[0], fit.specification
-    prevalence = model.prevalence(posterior.proportions, posterior.structure)
+    scales = model.attributes.written
+    prevalence = scales.shares(model.prevalence(posterior.proportions, posterior.structure))
     between, total = prevalence.mean(axis=1).var(axis=0), prevalence.var(axis=(0, 1))
     apart = np.where(fit.coverage.measured, between / np.maximum(total, 1e-30), -1.0)
     group, attribute = np.unravel_index(apart.argmax(), apart.shape)
-    name = f"Prevalence of\n{style.short(model.q.attributes[attribute], 20)}"
+    name = f"Prevalence of\n{style.short(digits.share_name(scales, int(attribute)), 20)}"
     if fit.groups is not None:
         name += f"\nin group {style.short(fit.groups[group], 12)}"
     shown: dict[str, np.ndarray] = {

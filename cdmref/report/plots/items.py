@@ -1,7 +1,7 @@
 """Item probabilities with their intervals."""
 
-import math
 from collections.abc import Sequence
+from itertools import chain, compress
 from typing import Any
 
 import numpy as np
@@ -12,9 +12,9 @@ from matplotlib.lines import Line2D
 
 from cdmref.errors import InputError, listing
 from cdmref.estimation.result import Fit
-from cdmref.estimation.summary import group_title
-from cdmref.inference.intervals import standard_errors
-from cdmref.report.plots import chains, style
+from cdmref.io.q_rows import OPTION
+from cdmref.model.model import Model
+from cdmref.report.plots import digits, item_rows, style
 
 _ROWS_IN_COLUMN = 28  # a further column starts beyond this, while there is room for one
 _MOST_COLUMNS = 4
@@ -22,6 +22,8 @@ _MOST_ROWS = 1200
 _COLUMN_WIDTH, _ROW_HEIGHT = 2.6, 0.145
 _HEADING_ROWS = 1.3
 _HEADING_LETTERS = 36
+_OF_STEPS = "A step's probability is that of passing it, among those who passed the steps before."
+_OF_OPTIONS = "plots.category_probabilities shows"
 
 
 @style.styled
@@ -30,12 +32,14 @@ def item_probabilities(
 ) -> Figure:
     """Plot each item's probability of a right answer for every pattern of its attributes.
 
+    An ordered item is shown step by step. Nominal items are left to :func:`category_probabilities`.
+
     Parameters
     ----------
     fit
         The fitted model. Items that differ between groups get a marker for each.
     items
-        The items to show; by default all.
+        The items or steps to show; by default all.
     intervals
         ``True`` for the 95% intervals of :func:`cdmref.standard_errors`, ``False`` for none, or a
         table like its result, with ``lower`` and ``upper``. A point fit that was loaded without
@@ -49,80 +53,71 @@ def item_probabilities(
     >>> len(item_probabilities(fit).axes)
     4
     """
-    q = fit.specification.q.to_frame().loc[choose_items(fit.specification.q.items, items)]
-    n_patterns = pd.Series(np.diff(fit.specification.patterns.first), fit.specification.q.items)
-    heights = n_patterns[q.index].to_numpy() + _HEADING_ROWS
-    if heights.sum() > _MOST_ROWS:
-        raise InputError(
-            f"These items need {heights.sum():,.0f} rows, and the limit for one figure is "
-            f"{_MOST_ROWS:,}. Choose some by items=."
-        )
-    table = _estimates(fit, intervals)
-    table = table[table["item"].isin(q.index)]
-    by_item = dict(list(table.groupby("item", sort=False)))
-    n_columns = min(math.ceil(heights.sum() / _ROWS_IN_COLUMN), _MOST_COLUMNS)
-    middles = (heights.cumsum() - heights / 2) / heights.sum()
-    columns = np.unique((middles * n_columns).astype(int), return_inverse=True)[1]
+    model, scheme = fit.specification, fit.specification.q.scheme
+    parts = _choose_parts(model, items)
+    heights = np.diff(model.patterns.first)[parts] + _HEADING_ROWS
+    columns = item_rows.pack(heights, _ROWS_IN_COLUMN, _MOST_COLUMNS, _MOST_ROWS)
     n_columns, n_rows = int(columns.max()) + 1, np.bincount(columns, heights).max()
-    groups = [group_title(fit, label) for label in fit.groups or () if fit.free_items]
+    attributes = {
+        model.q.items[part]: digits.digit_names(scheme.scales, model.patterns.required[part])
+        for part in parts
+    }
+    table = _estimates(fit, intervals)
+    table = table[table["item"].isin(attributes)]
+    by_item, groups = dict(list(table.groupby("item", sort=False))), item_rows.group_names(fit)
+    notes = [_OF_STEPS] * bool(scheme.place[parts].any())
+    if items is None and scheme.is_nominal.any():
+        notes.append(f"{_OF_OPTIONS} the items with options.")
+    notes += digits.footnotes(scheme.scales, chain(*attributes.values()))
+    by = "mastery" if scheme.scales.is_plain else "pattern"
     figure = style.new_figure(
-        "Probability of a right answer, by mastery of the item's attributes",
+        f"Probability of a right answer, by {by} of the item's attributes",
         1.3 + n_rows * _ROW_HEIGHT * max(1, 0.8 * len(groups)),
         max(style.WIDTH, n_columns * _COLUMN_WIDTH),
+        notes,
     )
     for column, axes in enumerate(figure.subplots(1, n_columns, squeeze=False)[0]):
-        rows = _lay_out(axes, q[columns == column], by_item, n_rows)
-        _draw(axes, rows, len(groups))
+        shown = dict(compress(attributes.items(), columns == column))
+        _draw(axes, _lay_out(axes, shown, by_item, n_rows), len(groups))
     _explain(figure, table, groups)
     return figure
 
 
-def choose_items(known: Sequence[str], items: Sequence[str] | None) -> list[str]:
-    """Check a plot's ``items`` option; ``None`` stands for all."""
-    names = known if items is None else [items] if isinstance(items, str) else map(str, items)
-    chosen = list(dict.fromkeys(names))
-    if unknown := [name for name in chosen if name not in known]:
-        raise InputError(f"The fit has no item {listing(unknown)}. It has {listing(known)}.")
-    if not chosen:
-        raise InputError("items is empty; name at least one item.")
-    return chosen
+def _choose_parts(model: Model, items: Sequence[str] | None) -> list[int]:
+    scheme, places = model.q.scheme, {name: at for at, name in enumerate(model.q.items)}
+    nominal = [item.name for item in scheme.items if item.kind == OPTION]
+    known = list(compress(model.q.items, ~scheme.is_nominal))
+    chosen = (known or nominal) if items is None else item_rows.choose_items(known + nominal, items)
+    if refused := [name for name in chosen if name in nominal]:
+        raise InputError(
+            f"Item {listing(refused)} has options, each with its own probability. {_OF_OPTIONS} "
+            "them."
+        )
+    return [places[name] for name in chosen]
 
 
 def _estimates(fit: Fit, intervals: bool | pd.DataFrame) -> pd.DataFrame:
-    """A row for each marker. ``series`` is 0 for a shared item, and else its group from 1."""
-    calibrated = fit.coverage.calibrated[:, fit.specification.patterns.item].ravel()
-    table = fit.item_probabilities.where(calibrated).to_frame("estimate")
+    """A row for each marker."""
     model = fit.specification
+    calibrated = fit.coverage.calibrated[:, model.patterns.item].ravel()
+    table = fit.item_probabilities.where(calibrated).to_frame("estimate")
     table["fixed"] = ~model.by_pattern(model.measurement.is_estimated).ravel()
-    if intervals is True and fit.data is not None:
-        intervals = standard_errors(fit)
-    elif intervals is True and fit.posterior is not None:
-        limits = chains.central(fit.posterior.right)[:, model.latent_of_pattern.ravel()]
-        table["lower"], table["upper"] = np.where(calibrated, limits, np.nan)
-    if isinstance(intervals, pd.DataFrame):
-        if not {"lower", "upper"} <= set(intervals) or intervals.index.names != table.index.names:
-            raise InputError("intervals needs lower and upper, indexed like item_probabilities.")
-        table[["lower", "upper"]] = intervals[["lower", "upper"]].reindex(table.index)
-    table = table.reset_index().assign(series=0)
-    if fit.groups is None:
-        return table
-    free = table["item"].isin(fit.free_items)
-    group = pd.Index(fit.groups).get_indexer(pd.Index(table["group"]))
-    return table.assign(series=(group + 1) * free)[free | (group == 0)]
+    free = [model.q.items[part] for part in model.groups.free_items]
+    return item_rows.by_series(fit, table, intervals, "probabilities", free)
 
 
 def _lay_out(
-    axes: Axes, q: pd.DataFrame, by_item: dict[Any, pd.DataFrame], n_rows: float
+    axes: Axes, attributes: dict[str, list[str]], by_item: dict[Any, pd.DataFrame], n_rows: float
 ) -> pd.DataFrame:
     """Write a column's headings and patterns, and give each estimate its row."""
     ticks: dict[float, str] = {}
     placed, top = [], 0.0
-    for item, required in q.iterrows():
+    for item, names in attributes.items():
         rows, patterns = pd.factorize(by_item[item]["pattern"])
         placed.append(by_item[item].assign(row=top + _HEADING_ROWS + rows))
         ticks |= {top + _HEADING_ROWS + row: pattern for row, pattern in enumerate(patterns)}
         axes.axhspan(top - 0.35, top + 0.7, color="#ededed", linewidth=0, zorder=2)
-        heading = _heading(str(item), q.columns[required.to_numpy(bool)].tolist())
+        heading = item_rows.heading(item, names, _HEADING_LETTERS)
         axes.text(-0.03, top + 0.22, heading, va="center", fontsize=7.5, in_layout=False)
         top += _HEADING_ROWS + len(patterns)
     axes.set_yticks(list(ticks), list(ticks.values()), fontsize=7)
@@ -132,16 +127,6 @@ def _lay_out(
     axes.spines[["left", "bottom"]].set_visible(False)
     axes.grid(axis="x")
     return pd.concat(placed)
-
-
-def _heading(item: str, attributes: list[str]) -> str:
-    """The item, and its attributes in the order of the pattern's digits."""
-    name = style.short(item, _HEADING_LETTERS // 2)
-    room = _HEADING_LETTERS - len(name) - 2 * len(attributes)
-    longest = max(map(len, attributes))
-    while longest > 4 and sum(min(len(each), longest) for each in attributes) > room:
-        longest -= 1
-    return f"{name}: {', '.join(style.short(each, longest) for each in attributes)}"
 
 
 def _draw(axes: Axes, table: pd.DataFrame, n_groups: int) -> None:
@@ -159,14 +144,10 @@ def _draw(axes: Axes, table: pd.DataFrame, n_groups: int) -> None:
         rows = shown["row"] + offsets[series]
         if "lower" in shown:
             axes.hlines(rows, shown["lower"], shown["upper"], color=look.colour, linewidth=1.2)
-        fills = np.where(_lacks_interval(shown), "#ffffff", look.colour)
+        fills = np.where(item_rows.lacks_interval(shown), "#ffffff", look.colour)
         axes.scatter(
             shown["estimate"], rows, 13, fills, marker=look.marker, edgecolors=look.colour, zorder=3
         )
-
-
-def _lacks_interval(table: pd.DataFrame) -> np.ndarray:
-    return table.filter(["lower", "upper"]).isna().to_numpy(bool).any(axis=1)
 
 
 def _explain(figure: Figure, table: pd.DataFrame, groups: Sequence[str]) -> None:
@@ -183,7 +164,7 @@ def _explain(figure: Figure, table: pd.DataFrame, groups: Sequence[str]) -> None
         else []
     )
     entries = [(key(series, has_intervals), names[series]) for series in shown]
-    if _lacks_interval(estimated).any():
+    if item_rows.lacks_interval(estimated).any():
         entries.append((key(0, False, "white"), "No valid interval"))
     if len(estimated) < len(table):
         bar = Line2D([], [], c=style.look(0).colour, marker="|", mew=2, ls="")

@@ -11,8 +11,8 @@ import pandas as pd
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.patheffects import AbstractPathEffect, withStroke
 
+from cdmref.data.scales import Scales
 from cdmref.data.subsets import only
 from cdmref.errors import InputError, listing, whole_number
 from cdmref.estimation.affording import has_few_profiles
@@ -22,13 +22,12 @@ from cdmref.estimation.proportions import over_profiles
 from cdmref.estimation.result import Fit
 from cdmref.estimation.summary import share_text, side_by_side
 from cdmref.io.reading import Table
-from cdmref.report.plots import chains, style
+from cdmref.report.plots import chains, digits, style
 from cdmref.tables import counted
 
 _NOTE_LETTERS = 80
 _ROWS_IN_COLUMN, _MOST_COLUMNS, _COLUMN_WIDTH = 40, 3, 3.5
 _BACKING = {"facecolor": "white", "linewidth": 0, "pad": 0.5}  # keeps lines out of the numbers
-_HALO: list[AbstractPathEffect] = [withStroke(linewidth=2.4, foreground="white")]  # on a dark bar
 
 
 @style.styled
@@ -61,8 +60,12 @@ def class_proportions(fit: Fit, most: int = 32) -> Figure:
     limits = [each.loc[shares.index] for each in limits]
     figure, (axes,) = _bars(title, shares, "Share of the population", fit, limits, most_columns=1)
     axes.set_xlim(0, 1.12 * np.nanmax([shares, *limits]))
-    order = ", ".join(map(style.short, fit.specification.q.to_frame().columns))
-    axes.set_title(textwrap.fill(f"Digits: {order}", _NOTE_LETTERS), fontsize=8, color=style.MUTED)
+    scales = fit.specification.attributes.written
+    names = digits.digit_names(scales, range(len(scales.owner)))
+    notes = f"Digits: {', '.join(map(style.short, names))}", *digits.footnotes(scales, names)
+    text = "\n".join(textwrap.fill(note, _NOTE_LETTERS) for note in notes)
+    axes.set_title(text, fontsize=8, color=style.MUTED)
+    figure.set_figheight(figure.get_figheight() + style.ROW_HEIGHT * (len(notes) - 1))
     return figure
 
 
@@ -70,7 +73,8 @@ def class_proportions(fit: Fit, most: int = 32) -> Figure:
 def prevalence(fit: Fit) -> Figure:
     """Plot the share of the population that has mastered each attribute.
 
-    A Gibbs fit has 95% intervals too.
+    An attribute with levels has the share at or above each, and a misconception the share who hold
+    it. A Gibbs fit has 95% intervals too.
 
     Examples
     --------
@@ -78,17 +82,18 @@ def prevalence(fit: Fit) -> Figure:
     >>> prevalence(cdmref.fit(*cdmref.example("ecpe"))).get_suptitle()
     'Attribute prevalence'
     """
-    estimates, limits = fit.prevalence, []
+    estimates, scales, limits = fit.prevalence, fit.specification.attributes.written, []
     if (posterior := fit.posterior) is not None:
         draws = fit.specification.prevalence(posterior.proportions, posterior.structure)
-        limits = _limits(fit, estimates, draws)
-    shares = side_by_side(fit, estimates)
-    return _bars("Attribute prevalence", shares, "Share with mastery", fit, limits)[0]
+        limits = _limits(fit, estimates, scales.shares(draws))
+    shares = side_by_side(fit, estimates).set_axis(_row_names(scales))
+    meaning = "Share with mastery" if scales.is_plain else "Share of the population"
+    return _bars("Attribute prevalence", shares, meaning, fit, limits)[0]
 
 
 @style.styled
 def mastery(fit: Fit, person: Hashable, responses: Table | None = None, **reading: Any) -> Figure:
-    """Plot one person's probabilities of mastery.
+    """Plot one person's probabilities of mastery, of reaching each level, or of a misconception.
 
     Parameters
     ----------
@@ -114,22 +119,30 @@ def mastery(fit: Fit, person: Hashable, responses: Table | None = None, **readin
         raise InputError(f"Nobody is called {person!r}. The people are {listing(data.persons)}.")
     if len(rows) > 1:
         raise InputError(f"{len(rows)} people are called {person!r}.")
-    title = f"Mastery of person {style.short(person)}"
+    scales = fit.specification.attributes.written
+    subject = "Attributes" if any(scales.is_misconception) else "Mastery"
+    title = f"{subject} of person {style.short(person)}"
     alone = only(data, data.pattern_of_person[rows], data.weights)
     alone = replace(alone, persons=data.persons[rows], pattern_of_person=np.zeros(1, np.int64))
     scoring = replace(scoring, data=alone)
     if not (counts := scoring.items_by_attribute[0]).any():
         raise InputError(f"Person {person!r} answered no item, so there is no mastery to show.")
-    figure, panels = _bars(title, scoring.mastery().T, "Probability of mastery")
-    named = zip(fit.specification.q.to_frame().columns, counts.tolist(), strict=True)
+    meaning = "Probability of mastery" if scales.is_plain else "Probability"
+    figure, panels = _bars(title, scoring.mastery().T, meaning)
+    named = zip(_row_names(scales), counts[scales.owner].tolist(), strict=True)
     names = (f"{style.short(name)} ({counted(n, 'item')})" for name, n in named)
     for axes in panels:
         axes.set_yticklabels(list(islice(names, len(axes.get_yticks()))))
         threshold = axes.axvline(
             EVEN_ODDS, color=style.INK, linestyle="--", linewidth=0.8, zorder=2
         )
-    style.legend_below(figure, [threshold], ["Above one half, EAP classifies as mastery"])
+    verdict = "as mastery" if scales.is_plain else "the person so"
+    style.legend_below(figure, [threshold], [f"Above one half, EAP classifies {verdict}"])
     return figure
+
+
+def _row_names(scales: Scales) -> list[str]:
+    return [digits.share_name(scales, threshold) for threshold in range(len(scales.owner))]
 
 
 def _proportion_draws(fit: Fit) -> np.ndarray | None:
@@ -190,7 +203,7 @@ def _draw(axes: Axes, table: pd.DataFrame, limits: Sequence[pd.DataFrame]) -> li
         if limits:
             lower, upper = (each.iloc[:, series] for each in limits)
             rows = np.arange(n_rows) + offset
-            axes.hlines(rows, lower, upper, color=style.INK, linewidth=1, path_effects=_HALO)
+            axes.hlines(rows, lower, upper, color=style.INK, linewidth=1, path_effects=style.HALO)
             for label, end, row in zip(labels, np.fmax(upper, values.fillna(0)), rows, strict=True):
                 label.xy = end, row
         handles.append(bars[0])

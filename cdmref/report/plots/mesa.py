@@ -13,7 +13,7 @@ from cdmref.errors import InputError
 from cdmref.estimation.result import Fit
 from cdmref.evaluation.q_validation import QValidation, validate_q
 from cdmref.report.plots import style
-from cdmref.report.plots.items import choose_items
+from cdmref.report.plots.item_rows import choose_items
 
 _COLUMNS, _MOST_ITEMS = 4, 120
 _PANEL_WIDTH, _PANEL_HEIGHT, _DIGIT = 2.1, 1.55, 0.07

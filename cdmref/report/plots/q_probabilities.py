@@ -15,7 +15,7 @@ from cdmref.estimation.result import Fit
 from cdmref.evaluation.learning.result import LearntQ
 from cdmref.evaluation.q_validation import QValidation, validate_q
 from cdmref.report.plots import style
-from cdmref.report.plots.items import choose_items
+from cdmref.report.plots.item_rows import choose_items
 
 _ROWS_BY_DEFAULT, _MOST_ROWS, _TALL = 60, 1000, 40
 _WIDEST_CELL, _NARROWEST_CELL, _ROOM = 0.8, 0.11, 5.2

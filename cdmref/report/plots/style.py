@@ -5,6 +5,7 @@ differ in marker, dash or hatch as well as in colour, so that they survive a mon
 """
 
 import io
+import textwrap
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -17,17 +18,21 @@ import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.text import Text
+from matplotlib.layout_engine import ConstrainedLayoutEngine
+from matplotlib.patheffects import AbstractPathEffect, withStroke
+from matplotlib.text import Annotation, Text
 
 from cdmref.errors import InputError
 
 INK, MUTED, FAINT = "#1a1a1a", "#666666", "#e3e3e3"
 WIDTH = 6.5  # inches, as are all sizes
 ROW_HEIGHT = 0.2
+HALO: list[AbstractPathEffect] = [withStroke(linewidth=2.4, foreground="white")]  # on a dark bar
 
 _DRAWING = threading.RLock()
 _TALLEST = 400
 _LONGEST_NAME = 32
+_NOTE_LETTER, _NOTE_LINE = 0.061, 0.14
 _NOTEBOOK_DOTS_PER_INCH = 192
 _CSS_PIXELS_PER_INCH = 96
 
@@ -109,15 +114,24 @@ def styled[**P](draw: Callable[P, Figure]) -> Callable[P, Figure]:
     return drawn
 
 
-def new_figure(title: str, height: float, width: float = WIDTH) -> Figure:
-    """An empty figure with a title."""
+def new_figure(
+    title: str, height: float, width: float = WIDTH, notes: Sequence[str] = ()
+) -> Figure:
+    """An empty figure with a title, and any notes under that."""
+    lines = [line for note in notes for line in textwrap.wrap(note, int(width / _NOTE_LETTER))]
+    height += (room := _NOTE_LINE * len(lines))
     if height > _TALLEST:
         raise InputError(
             f"This figure would be {height:,.0f} inches high, and the limit is {_TALLEST}. Show "
             "fewer items, profiles or groups."
         )
-    figure = Plot((width, height), layout="constrained")
-    figure.suptitle(title, x=0.08 / width, ha="left")
+    layout = ConstrainedLayoutEngine(rect=(0, 0, 1, 1 - room / height))
+    figure = Plot((width, height), layout=layout)
+    heading = figure.suptitle(title, x=0.08 / width, ha="left")
+    if lines:
+        look: dict[str, Any] = {"va": "top", "fontsize": 8, "color": MUTED, "in_layout": False}
+        text = Annotation("\n".join(lines), (0, 0), (0, -3), heading, "offset points", **look)
+        figure.add_artist(text)
     return figure
 
 
