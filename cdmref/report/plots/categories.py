@@ -24,8 +24,10 @@ _HEADING_ROWS, _GAP = 2.1, 0.4  # the item and then its categories; and below it
 _NUMBER, _TRACK = 0.34, 0.62  # the shares of a cell's width that its number and its bar take
 _TRACK_SHADE, _KEY_SHADE = "#f0f0f0", "#cfe3f0"
 _LONGEST_ROW_NAME, _LONGEST_LABEL = 30, 12
+_TEXT: dict = {"va": "center_baseline", "in_layout": False}
 _OF_GROUPS = (
-    "A person is in the group of the option that needs most among those whose attributes they have."
+    "An item with options has a row for each group: a person is in that of the most demanding "
+    "option whose attributes they have."
 )
 
 
@@ -149,19 +151,11 @@ def _lay_out(
     for panel, span in panels:
         axes.axhspan(top - 0.5, top + 0.5, color="#e3e3e3", linewidth=0)
         heading = item_rows.heading(panel.item, panel.attributes, 13 * n_cells)
-        axes.text(0.04, top, heading, va="center_baseline", fontsize=7.5, in_layout=False)
+        axes.text(0.04, top, heading, size=7.5, **_TEXT)
         lefts = {category: _NUMBER + cell for cell, category in enumerate(panel.columns)}
         for category, label in panel.columns.items():
             weight = "bold" if category == panel.key else "normal"
-            axes.text(
-                lefts[category],
-                top + 1.1,
-                label,
-                va="center",
-                size=7,
-                weight=weight,
-                in_layout=False,
-            )
+            axes.text(lefts[category], top + 1.1, label, size=7, weight=weight, **_TEXT)
         rows = {pattern: top + _HEADING_ROWS + span * at for at, pattern in enumerate(panel.rows)}
         ticks |= {rows[pattern]: name for pattern, name in panel.rows.items()}
         table = by_item[panel.item]
@@ -197,9 +191,7 @@ def _draw(axes: Axes, table: pd.DataFrame) -> None:
         axes.hlines(table["row"], lower, upper, color=style.INK, lw=0.9, path_effects=style.HALO)
     for left, row, estimate in table[["left", "row", "estimate"]].itertuples(index=False):
         number = f"{estimate:.2f}".removeprefix("0")
-        axes.text(
-            left - 0.03, row, number, ha="right", va="center_baseline", size=6.5, in_layout=False
-        )
+        axes.text(left - 0.03, row, number, ha="right", size=6.5, **_TEXT)
 
 
 def _look(series: int, is_fixed: bool = False, lacks_interval: bool = False) -> dict:

@@ -5,10 +5,11 @@ from itertools import groupby
 
 from cdmref.data.scales import Scales
 
-HELD, LEVELS = "†", "‡"
+_HELD, _LEVEL, _COUNT = "†", "‡", "§"
 _MEANINGS = {
-    HELD: "A misconception: 1 means that it is held.",
-    LEVELS: "The digit is the level, or counts the named levels that are reached.",
+    _HELD: "A misconception: 1 means that it is held.",
+    _LEVEL: "The digit is the level.",
+    _COUNT: "The digit counts how many of these levels are reached.",
 }
 
 
@@ -18,8 +19,10 @@ def digit_names(scales: Scales, thresholds: Iterable[int]) -> list[str]:
     for owner, same in groupby(thresholds, scales.owner.__getitem__):
         name, own = scales.names[owner], list(same)
         if len(own) < scales.levels[owner] - 1:
-            name += ">=" + "/".join(map(str, scales.level[own]))
-        names.append(name + HELD * scales.is_misconception[owner] + LEVELS * (len(own) > 1))
+            name += ">=" + "/".join(map(str, scales.level[own])) + _COUNT * (len(own) > 1)
+        else:
+            name += _HELD * scales.is_misconception[owner] + _LEVEL * (len(own) > 1)
+        names.append(name)
     return names
 
 

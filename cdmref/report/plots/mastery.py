@@ -136,7 +136,7 @@ def mastery(fit: Fit, person: Hashable, responses: Table | None = None, **readin
         threshold = axes.axvline(
             EVEN_ODDS, color=style.INK, linestyle="--", linewidth=0.8, zorder=2
         )
-    verdict = "as mastery" if scales.is_plain else "the person so"
+    verdict = "as mastery" if scales.is_plain else "as having it"
     style.legend_below(figure, [threshold], [f"Above one half, EAP classifies {verdict}"])
     return figure
 
@@ -204,7 +204,8 @@ def _draw(axes: Axes, table: pd.DataFrame, limits: Sequence[pd.DataFrame]) -> li
             lower, upper = (each.iloc[:, series] for each in limits)
             rows = np.arange(n_rows) + offset
             axes.hlines(rows, lower, upper, color=style.INK, linewidth=1, path_effects=style.HALO)
-            for label, end, row in zip(labels, np.fmax(upper, values.fillna(0)), rows, strict=True):
+            ends = np.fmax(upper.to_numpy(), values.fillna(0).to_numpy())
+            for label, end, row in zip(labels, ends, rows, strict=True):
                 label.xy = end, row
         handles.append(bars[0])
     style.label_rows(axes, table.index.tolist())
