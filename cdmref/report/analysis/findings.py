@@ -1,16 +1,20 @@
 """What each step of an analysis found, in words."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from cdmref.estimation.cautions import unsupported
-from cdmref.estimation.coverage import effective_sizes
+from cdmref.estimation.coverage import effective_sizes, items_as_written
+from cdmref.estimation.discrimination import LEAST_RELIABILITY
+from cdmref.estimation.item_tables import option_table
 from cdmref.estimation.result import Fit
 from cdmref.estimation.summary import group_title
-from cdmref.estimation.wording import names_by_group, pair_names
+from cdmref.estimation.wording import category_names, names_by_group, pair_names
 from cdmref.evaluation import predictive
 from cdmref.evaluation.accuracy import ClassificationAccuracy
 from cdmref.evaluation.hierarchy import HierarchyTest
@@ -21,7 +25,10 @@ from cdmref.evaluation.q_validation import QValidation
 from cdmref.evaluation.result import p_text
 from cdmref.inference.cross_validation import Loo, caution
 from cdmref.inference.selection import Selection
+from cdmref.io.q_rows import OPTION, STEP
 from cdmref.model.structures import SATURATED
+from cdmref.model.tables import NOBODY
+from cdmref.report.analysis.as_written import counted_parts, parts_of, without_options
 from cdmref.report.analysis.outcomes import Outcomes
 from cdmref.tables import counted
 
@@ -30,6 +37,7 @@ FINE, REVIEW, PROBLEM, NOTE, SKIPPED = "fine", "review", "problem", "note", "ski
 # Customary lines. They set a finding's tone, and its text gives the figures.
 LEVEL, CLOSE_FIT, USABLE_ACCURACY, WEAK_ITEM = 0.05, 0.05, 0.8, 0.2
 _NAMES_SHOWN, _ONE_PERCENT = 6, 0.01
+_ENOUGH_ITEMS = 3  # on an attribute, for one person; identifiability asks as many of a test
 _DISAGREEING = 1.1  # the R-hat that Gelman et al. (2013) still accept
 _AVERAGED = "The fit averages over the models, so there is no need to choose."
 
@@ -164,8 +172,8 @@ def _fit(fit: Fit, _: Outcomes) -> _Said:
     found = fit.diagnostics
     if not fit.converged and not fit.is_given and fit.posterior is None:
         return PROBLEM, "The fit did not converge, so nothing below should be relied on."
-    if attributes := found.uninformative_attributes:
-        return PROBLEM, f"Mastering {_names(attributes)} does not make right answers likelier."
+    if found.uninformative_attributes:
+        return PROBLEM, _without_effect(fit)
     n_best = int(found.optima["count"].iloc[0]) if len(found.optima) else 0
     text = f"Converged; {n_best} of {counted(found.n_starts, 'start')} reached this optimum."
     if fit.is_given:
@@ -174,7 +182,8 @@ def _fit(fit: Fit, _: Outcomes) -> _Said:
         text = _chains(fit)
     if n_zeroed := fit.coverage.n_parameters - fit.n_parameters:
         text += f" {fit.method} removed {counted(n_zeroed, 'effect')}."
-    worries = list(unsupported(found))
+    thin = _thinly_met(fit)
+    worries = list(unsupported(found, excused=list(thin.index)))
     tone = PROBLEM if worries or (found.r_hat or 1.0) > _DISAGREEING else REVIEW
     if fit.posterior is not None and not fit.converged:
         worries.insert(0, _unmet_goals(fit))
@@ -186,13 +195,67 @@ def _fit(fit: Fit, _: Outcomes) -> _Said:
         worries.append(f"The answers do not vary on {_names(silent)}.")
     if n_boundary := len(found.boundary_items) + len(found.boundary_classes):
         worries.append(f"{counted(n_boundary, 'estimate lies', 'estimates lie')} at 0 or 1.")
-    if len(falling := found.monotonicity_violations):
-        worries.append(f"An attribute lowers the probability on {_names(falling['item'])}.")
+    if len(falling := without_options(fit, found.monotonicity_violations.set_index("item"))):
+        cause = "An attribute lowers"
+        if any(fit.specification.attributes.written.is_misconception):
+            cause = "A skill lowers, or a misconception raises,"
+        worries.append(f"{cause} the probability on {_names(falling.index)}.")
+    worries += _of_categories(fit)
     if n_best == 1:
         worries.append("A better optimum may exist.")
     if fit.path is not None and fit.path["chosen"].iloc[[0, -1]].any():
         worries.append("BIC is least at an end of the path, and may be less beyond it.")
-    return tone if worries else NOTE if fit.is_given else FINE, " ".join([text, *worries])
+    if not worries:
+        tone = NOTE if fit.is_given or len(thin) else FINE
+    return tone, " ".join([text, *worries, *_of_thin_log(thin)])
+
+
+def _without_effect(fit: Fit) -> str:
+    scales, flat = fit.specification.attributes.written, fit.diagnostics.uninformative_attributes
+    harmful = [name for name in compress(scales.names, scales.is_misconception) if name in flat]
+    skills = [name for name in flat if name not in harmful]
+    return " ".join(
+        [f"Mastering {_names(skills)} does not make right answers likelier."] * bool(skills)
+        + [f"Holding {_names(harmful)} does not make right answers rarer."] * bool(harmful)
+    )
+
+
+def _of_categories(fit: Fit) -> Iterator[str]:
+    q, unused = fit.specification.q, fit.diagnostics.unused_categories
+    for verb, kind in ("scored", STEP), ("chose", OPTION):
+        if names := category_names(q, unused, kind):
+            yield f"Nobody {verb} {names}."
+    if len(options := option_table(fit)):
+        own, none = (options.filter(regex=f"{name} group$").to_numpy() for name in ("own", "no"))
+        if len(shunned := options.index[(own < none).any(axis=1)]):
+            names = _names(f"{option} of {item}" for item, option in shunned)
+            yield f"Option {names} is chosen less by its own group than by those in no group."
+
+
+def _thinly_met(fit: Fit) -> pd.Series:
+    """The weak attributes that have enough items, of which each person met too few to tell.
+
+    Each comes with the mean number of its items among the people who met any.
+    """
+    model, data, weak = fit.specification, fit.require_data(), fit.diagnostics.weak_attributes
+    if not (weak and data.has_missing):
+        return pd.Series(dtype=float)
+    scheme = model.q.scheme
+    counts, owner = items_as_written(model, data), scheme.scales.owner
+    met = (data.weights @ counts / (data.weights @ (counts > 0)).clip(NOBODY))[owner]
+    in_test = np.logical_or.reduceat(model.q.values, scheme.first[:-1]).sum(axis=0)
+    is_thin = (met < _ENOUGH_ITEMS) & (in_test >= np.maximum(_ENOUGH_ITEMS, 2 * met))
+    return pd.Series(met, scheme.scales.columns)[is_thin & np.isin(scheme.scales.columns, weak)]
+
+
+def _of_thin_log(thin: pd.Series) -> Iterator[str]:
+    if len(thin):
+        yield (
+            f"Those who met {_names(thin.index)} answered on average {thin.mean():.1f} items on "
+            f"{'each' if len(thin) > 1 else 'it'}, which explain under {LEAST_RELIABILITY:.0%} of "
+            "the variance. So few answers tell little about any one person, even if the model is "
+            "right."
+        )
 
 
 def _chains(fit: Fit) -> str:
@@ -286,10 +349,10 @@ def _q_validation(result: QValidation, analysis: Outcomes) -> _Said:
     ).strip()
 
 
-def _favourites(probabilities: pd.DataFrame) -> _Said:
+def _favourites(fit: Fit, probabilities: pd.DataFrame) -> _Said:
     chosen = probabilities.idxmax(axis=1).value_counts()
     return NOTE, (
-        f"For the {counted(len(probabilities), 'item')} on several attributes the data favour "
+        f"For the {counted_parts(fit, probabilities.index)} on several attributes the data favour "
         f"{', '.join(f'{model} ({count:,})' for model, count in chosen.items())}. On average, a "
         f"favoured model has a probability of {probabilities.max(axis=1).mean():.0%}. {_AVERAGED}"
     )
@@ -299,16 +362,16 @@ def _selection(result: Selection | None, analysis: Outcomes) -> _Said:
     if result is None:
         probabilities = analysis.fit.model_probabilities
         assert probabilities is not None
-        return _favourites(probabilities)
+        return _favourites(analysis.fit, probabilities)
     found = analysis.fit.diagnostics
-    silent = found.unanswered_items + found.constant_items
+    silent = parts_of(analysis.fit, found.unanswered_items + found.constant_items)
     estimated = result.tests[result.tests["note"] != "fixed"]
     judged = estimated.index.unique("item").difference(silent, sort=False)
     if (chosen := result.models[judged].value_counts()).empty:
         return NOTE, "No estimated item on several attributes has both right and wrong answers."
-    kind = "item" if len(estimated) == len(result.tests) else "estimated item"
+    which = counted_parts(analysis.fit, judged, "estimated " * (len(estimated) < len(result.tests)))
     text = (
-        f"For the {counted(int(chosen.sum()), kind)} on several attributes the data favour "
+        f"For the {which} on several attributes the data favour "
         f"{', '.join(f'{model} ({count})' for model, count in chosen.items())}."
     )
     if result.probabilities is not None and len(best := result.probabilities.max(axis=1).dropna()):

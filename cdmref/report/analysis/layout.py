@@ -8,8 +8,10 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from cdmref.arrays import Flags, Integers
 from cdmref.errors import InputError
 from cdmref.estimation.affording import has_few_profiles
+from cdmref.estimation.item_tables import option_table
 from cdmref.estimation.result import Fit
 from cdmref.estimation.summary import estimable_structure, facts
 from cdmref.evaluation import predictive
@@ -22,10 +24,12 @@ from cdmref.evaluation.model_fit import ModelFit
 from cdmref.evaluation.q_validation import QValidation
 from cdmref.inference.cross_validation import Loo
 from cdmref.inference.selection import Selection
+from cdmref.report.analysis.as_written import counted_parts, parts_of, without_options
 from cdmref.report.analysis.findings import CLOSE_FIT, LEVEL, SKIPPED, find, pair_name
 from cdmref.report.analysis.folder import MOST_ROWS
 from cdmref.report.analysis.outcomes import Outcomes
 from cdmref.report.page import render
+from cdmref.report.plots.categories import category_probabilities, with_categories
 from cdmref.report.plots.correlations import attribute_correlations
 from cdmref.report.plots.estimation import convergence, path
 from cdmref.report.plots.items import item_probabilities
@@ -37,6 +41,7 @@ from cdmref.report.plots.residuals import residuals
 _MOST_ROWS, _MOST_PAIRS = 200, 12
 _LONG = 40  # rows; a longer table is folded
 _MOST_PATTERNS, _WEAKEST_ITEMS = 400, 36  # in the figure of the items
+_MOST_WITH_CATEGORIES = 20  # items, in the figure of scores and options
 _LONGEST_SPELT = 16  # attributes; a longer string of digits cannot be read
 _SMALLEST_P = 0.001
 _DEPENDENCE = (
@@ -170,34 +175,72 @@ def _fit(fit: Fit, analysis: Outcomes) -> _Blocks:
         yield _table("Every variant on the path", table.set_axis(table.index + 1), folded=True)
     if fit.fixed is not None:
         yield _table("The probabilities that were fixed", fit.fixed.to_frame(), folded=True)
-    yield _table(
-        "Item effects, each on its item's link", fit.item_effects().to_frame(), folded=True
-    )
-    items, which = _items_to_draw(fit)
-    if (errors := analysis.standard_errors) is None:
+    errors, categories = analysis.standard_errors, analysis.category_probabilities
+    if errors is None:
         yield _Block(f"There are no standard errors. {analysis.skipped['standard_errors']}")
+    if categories is not None:
+        yield from _categories(fit, categories)
+    if not fit.specification.q.scheme.is_nominal.all():
+        yield from _items(fit, errors)
+
+
+def _intervals(fit: Fit) -> tuple[str, str]:
+    """What the lines of a figure are, and the columns of a table."""
+    if fit.posterior is None:
+        return "Lines are 95% intervals.", "standard errors"
+    return "Lines are 95% posterior intervals.", "posterior standard deviations (se) and intervals"
+
+
+def _categories(fit: Fit, table: pd.DataFrame) -> _Blocks:
+    (lines, spread), has_errors = _intervals(fit), "se" in table
+    model, items = fit.specification, with_categories(fit.specification)
+    caption, errors = lines * has_errors, table if has_errors else False
+    if len(items) > _MOST_WITH_CATEGORIES:
+        parts = np.isin(model.q.items, parts_of(fit, items))
+        weakest = dict.fromkeys(model.q.scheme.item[_weakest_first(fit, parts)].tolist())
+        chosen = sorted(list(weakest)[:_MOST_WITH_CATEGORIES])
+        caption += f" These are the {len(chosen)} of {len(items):,} items that discriminate least."
+        items = [model.q.item_names[at] for at in chosen]
+    yield _figure(caption.strip(), category_probabilities, fit, items, errors)
+    if len(options := option_table(fit)):
+        yield _table("Each option's attributes, and who chooses it", options, folded=True)
+    caption = "Probabilities of the scores and options" + f", with their {spread}" * has_errors
+    yield _table(caption, table[table.index.isin(with_categories(model), "item")], folded=True)
+
+
+def _items(fit: Fit, errors: pd.DataFrame | None) -> _Blocks:
+    """The binary items, and the steps of the ordered ones."""
+    effects = without_options(fit, fit.item_effects().to_frame())
+    yield _table("Item effects, each on its item's link", effects, folded=True)
+    (items, which), (lines, spread) = _items_to_draw(fit), _intervals(fit)
+    if errors is None:
         yield _figure(which, item_probabilities, fit, items, False)
         return
-    kind, spread = "", "standard errors"
-    if fit.posterior is not None:
-        kind, spread = " posterior", "posterior standard deviations (se) and intervals"
-    yield _figure(
-        f"Lines are 95%{kind} intervals. {which}".strip(), item_probabilities, fit, items, errors
-    )
-    yield _table(f"Item probabilities with their {spread}", errors, folded=True)
+    yield _figure(f"{lines} {which}".strip(), item_probabilities, fit, items, errors)
+    caption = f"Item probabilities with their {spread}"
+    yield _table(caption, without_options(fit, errors), folded=True)
 
 
-def _items_to_draw(fit: Fit) -> tuple[list[str] | None, str]:
+def _items_to_draw(fit: Fit) -> tuple[list[str], str]:
     """All of them, or in a long test those that discriminate least; and a caption."""
     model = fit.specification
-    if len(model.patterns) <= _MOST_PATTERNS or len(model.q.items) <= _WEAKEST_ITEMS:
-        return None, ""
+    names, drawn = pd.Index(model.q.items), ~model.q.scheme.is_nominal
+    if drawn[model.patterns.item].sum() <= _MOST_PATTERNS or drawn.sum() <= _WEAKEST_ITEMS:
+        return names[drawn].tolist(), ""
+    weakest = np.sort(_weakest_first(fit, drawn)[:_WEAKEST_ITEMS])
+    every = counted_parts(fit, names[drawn])
+    return names[
+        weakest
+    ].tolist(), f"These are the {len(weakest)} of {every} that discriminate least."
+
+
+def _weakest_first(fit: Fit, among: Flags) -> Integers:
+    """Binary items, steps and keys, by the gain from none of their attributes to all."""
+    model = fit.specification
     right, first = model.by_pattern(fit.params.tables.right), model.patterns.first
     gains = np.where(fit.coverage.calibrated, right[:, first[1:] - 1] - right[:, first[:-1]], 1.0)
-    weakest = np.sort(gains.min(axis=0).argsort(kind="stable")[:_WEAKEST_ITEMS])
-    n_items = len(fit.specification.q.items)
-    caption = f"These are the {len(weakest)} of {n_items:,} items that discriminate least."
-    return fit.specification.q.to_frame().index[weakest].tolist(), caption
+    order = gains.min(axis=0).argsort(kind="stable")
+    return order[(among & model.q.scheme.earns_a_point)[order]]
 
 
 def _model_fit(result: ModelFit, _: Outcomes) -> _Blocks:

@@ -1,6 +1,7 @@
 """What the steps of an analysis returned."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import pandas as pd
 
@@ -13,6 +14,7 @@ from cdmref.evaluation.model_fit import ModelFit
 from cdmref.evaluation.predictive import PredictiveCheck
 from cdmref.evaluation.q_validation import QValidation
 from cdmref.inference.cross_validation import Loo
+from cdmref.inference.intervals import standard_errors
 from cdmref.inference.selection import Selection
 
 
@@ -34,3 +36,12 @@ class Outcomes:
     hierarchy_test: HierarchyTest | None
     dif: pd.DataFrame | None
     skipped: pd.Series
+
+    @cached_property
+    def category_probabilities(self) -> pd.DataFrame | None:
+        """Those of the scores and options with any intervals; ``None`` if all items are binary."""
+        if not self.fit.specification.categories.are_worth_listing:
+            return None
+        if self.standard_errors is None:
+            return self.fit.category_probabilities.to_frame()
+        return standard_errors(self.fit, of="categories", progress=False)

@@ -1,5 +1,6 @@
 """Running every step of an analysis."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,11 +10,13 @@ import pandas as pd
 
 from cdmref.data.qmatrix import QMatrix
 from cdmref.data.responses import Responses
+from cdmref.data.scheme import Scheme
 from cdmref.errors import InputError
 from cdmref.estimation import fitting
 from cdmref.estimation.affording import why_not_list
 from cdmref.estimation.cautions import without_fit_warnings
 from cdmref.estimation.given import from_parameters
+from cdmref.estimation.item_tables import option_table
 from cdmref.estimation.result import Fit
 from cdmref.estimation.summary import estimable_structure, people_table
 from cdmref.evaluation.accuracy import ClassificationAccuracy, classification_accuracy
@@ -28,6 +31,7 @@ from cdmref.evaluation.predictive import predictive_check
 from cdmref.evaluation.q_validation import QValidation, validate_q
 from cdmref.evaluation.result import Evaluation
 from cdmref.files import PathLike
+from cdmref.inference.applicable import is_tested
 from cdmref.inference.comparison import compare
 from cdmref.inference.cross_validation import Loo, loo, why_no_loo
 from cdmref.inference.intervals import standard_errors
@@ -36,6 +40,7 @@ from cdmref.io.reading import Table
 from cdmref.model.parameters import Parameters
 from cdmref.progress import Progress
 from cdmref.report.analysis import folder
+from cdmref.report.analysis.as_written import without_options
 from cdmref.report.analysis.findings import Finding, find
 from cdmref.report.analysis.outcomes import Outcomes
 from cdmref.tables import Display
@@ -65,13 +70,15 @@ class Analysis(Outcomes, Evaluation):
         """Every table by name; with ``people``, also each person's classification."""
         fit, errors = self.fit, self.standard_errors
         rows = [(each.title, each.tone, each.text) for each in self.findings]
-        tables = {
-            "findings": pd.DataFrame(rows, columns=["step", "tone", "finding"]),
+        tables = {"findings": pd.DataFrame(rows, columns=["step", "tone", "finding"])}
+        by_part = {
             "item_probabilities": fit.item_probabilities.to_frame() if errors is None else errors,
             "item_effects": fit.item_effects().to_frame(),
-            "prevalence": fit.prevalence.to_frame(),
-            "attribute_correlations": attribute_correlations(fit),
         }
+        if not fit.specification.q.scheme.is_nominal.all():
+            tables |= {name: without_options(fit, table) for name, table in by_part.items()}
+        tables["prevalence"] = fit.prevalence.to_frame()
+        tables["attribute_correlations"] = attribute_correlations(fit)
         if fit.specification.lists_profiles or not why_not_list(fit.specification):
             tables["class_proportions"] = fit.class_proportions.to_frame()
         if len(structure := estimable_structure(fit)):
@@ -80,13 +87,15 @@ class Analysis(Outcomes, Evaluation):
             if isinstance(result, Evaluation):
                 tables |= {f"{step}_{name}": table for name, table in result.tables().items()}
         if self.selection is not None:
-            tables["selected_models"] = self.selection.models.to_frame()
+            tables["selected_models"] = without_options(fit, self.selection.models.to_frame())
             tables["item_tests"] = self.selection.tests
         if self.loo is not None:
             figures = "elpd", "se", "effective_parameters", "n_unreliable"
             tables["loo"] = pd.DataFrame([{name: getattr(self.loo, name) for name in figures}])
         fixed = None if fit.fixed is None else fit.fixed.to_frame()
         optional = {
+            "category_probabilities": self.category_probabilities,
+            "options": options if len(options := option_table(fit)) else None,
             "fixed": fixed,
             "path": fit.path,
             "mixing": fit.diagnostics.mixing,
@@ -190,7 +199,7 @@ def _if_cheap(fit: Fit, purpose: str, function: str, ignoring_hierarchy: bool = 
     is_wide = (
         ignoring_hierarchy
         and not model.lists_profiles
-        and 2 ** fit.specification.q.to_frame().shape[1] > FEW_PROFILES
+        and math.prod(model.attributes.written.levels) > FEW_PROFILES
     )
     if is_cheap_to_list(fit) and not is_wide:
         return fit
@@ -203,20 +212,30 @@ def _if_cheap(fit: Fit, purpose: str, function: str, ignoring_hierarchy: bool = 
 
 
 def _validate(fit: Fit) -> QValidation:
-    if fit.specification.q.to_frame().shape[1] == 1:
+    if len(fit.specification.q.attributes) == 1:
         raise InputError("With one attribute there is no other q-vector to suggest.")
     return validate_q(fit, seed=fit.seed, progress=False)
 
 
 def _select(fit: Fit) -> Selection:
-    if fit.specification.patterns.n_required.max() == 1:
-        raise InputError("Every item requires one attribute, so all item models coincide.")
+    model = fit.specification
+    if not any(is_tested(lattice.roles) for lattice in model.patterns.lattices):
+        raise InputError(_why_no_choice(model.q.scheme))
     if fit.model_probabilities is not None and not is_cheap_to_list(fit):
         raise InputError(
             "Tests of the item models need a list of all profiles, so the fit's own probabilities "
             "are given. cdmref.select_models fits the most probable models."
         )
     return select_models(fit, seed=fit.seed, progress=False)
+
+
+def _why_no_choice(scheme: Scheme) -> str:
+    if scheme.is_nominal.all():
+        return "Every item has options, and MC-DINA is the only model for those."
+    has_steps = scheme.place[~scheme.is_nominal].any()
+    subject = "other " * bool(scheme.is_nominal.any()) + "item" + " or step" * bool(has_steps)
+    options = "MC-DINA is the only model for items with options. " * bool(scheme.is_nominal.any())
+    return f"{options}Every {subject} requires one attribute, so all item models coincide."
 
 
 def _compare(fit: Fit, selection: Selection | None) -> pd.DataFrame:
