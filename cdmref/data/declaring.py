@@ -1,6 +1,7 @@
 """Checking the rows of a Q-matrix against what was declared about its items and attributes."""
 
 from collections.abc import Sequence
+from itertools import compress
 
 import numpy as np
 
@@ -105,7 +106,7 @@ def _check(item: Item, scales: Scales) -> None:
     if item.kind == OPTION and len(item.labels) < 2:
         raise InputError(
             f"{subject} has one option in the Q-matrix. Give each other option a row too, of zeros "
-            "if it points to no attribute."
+            "if it points to no attribute. If it is no item, remove it."
         )
     if item.kind == OPTION and (harmful := entries.any(axis=0) & scales.is_misconception).any():
         raise InputError(
@@ -133,6 +134,6 @@ def _with_key(item: Item, answer: str) -> Item:
     if not sizes[right]:
         raise InputError(
             f"The key of item {item.name!r} is {answer!r}, but the Q-matrix marks attributes only "
-            f"for its option {listing(np.compress(sizes, item.labels))}."
+            f"for its option {listing(compress(item.labels, sizes))}."
         )
     return item._replace(right=right)

@@ -239,10 +239,10 @@ class Scheme:
 def option_places(options: Sequence[str]) -> dict[float | str, int]:
     """The place of each way to write an option. A, B, C and 1, 2, 3 stand for each other."""
     meant = [meaning(label) for label in options]
-    letters = [chr(ord("a") + at) for at in range(len(options))]
-    series = letters, [at + 1.0 for at in range(len(options))]
+    letters: list[float | str] = [chr(ord("a") + at) for at in range(len(options))]
+    numbers: list[float | str] = [at + 1.0 for at in range(len(options))]
     places = {each: at for at, each in enumerate(meant)}
-    for ours, theirs in series, series[::-1]:
+    for ours, theirs in (letters, numbers), (numbers, letters):
         if set(meant) == set(ours):
             places |= {other: places[own] for own, other in zip(ours, theirs, strict=True)}
     return places

@@ -199,7 +199,8 @@ def _refuse_entry(
 
 
 def _looks_like_totals(codes: Codes, row: int) -> bool:
-    return row == codes.shape[1] - 1 and 2 * np.count_nonzero(codes[:, row] >= MISSING) > len(codes)
+    n_strange = int(np.count_nonzero(codes[:, row] >= MISSING))
+    return row == codes.shape[1] - 1 and 2 * n_strange > len(codes)
 
 
 def _could_be_level(body: pd.DataFrame, codes: Codes, attribute: int, row: int) -> bool:

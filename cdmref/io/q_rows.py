@@ -29,7 +29,6 @@ _KIND = re.compile(
     f"({'|'.join(f'(?P<{kind}>{words})' for kind, words in _HEADINGS.items())})(no|nr|number|id|#)?"
 )
 _NUMBERED_STEP = re.compile(r"[^\W\d]*[\s_]*(\d+)\.?")
-_WHOLE = re.compile(r"(\d+)[.,]0+")  # pandas writes a column with gaps as decimals
 _DASHES = ("-", "\u2013")
 
 
@@ -97,7 +96,18 @@ def label_rows(
                 "An item can have one of those; leave the other cell empty."
             )
         rows.append(Row(item, *(given[0] if given else ("", ""))))
-    return rows, body
+    return _spelt_once(rows), body
+
+
+def _spelt_once(rows: list[Row]) -> list[Row]:
+    """Names that differ by letter case or spacing are one item, if their rows fit together."""
+    alike, names = dict[str, list[Row]](), dict[str, str]()
+    for row in rows:
+        alike.setdefault(fold(row.item), []).append(row)
+    for own in alike.values():
+        if len({row.kind for row in own}) == 1 and len({row.label for row in own}) == len(own):
+            names |= {row.item: own[0].item for row in own}
+    return [row._replace(item=names.get(row.item, row.item)) for row in rows]
 
 
 def gather(
@@ -120,7 +130,9 @@ def _kind(heading: object) -> str:
 def _label(cell: str) -> str:
     if is_absent(text := cell.strip()) or text in _DASHES:
         return ""
-    return whole[1] if (whole := _WHOLE.fullmatch(text)) else text
+    # pandas writes a column with gaps as decimals.
+    number = meaning(text)
+    return f"{number:.0f}" if isinstance(number, float) and number.is_integer() else text
 
 
 def _holds_entries(table: pd.DataFrame, position: int) -> bool:

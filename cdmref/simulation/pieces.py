@@ -125,7 +125,7 @@ def _selection(options: Options, data: Generated, _: Condition, seed: int) -> Ro
     has_choice = (q.values.sum(axis=1) > 1) & ~q.scheme.is_nominal
     found = (chosen.models.reindex(q.items).to_numpy() == truth)[has_choice]
     refitted = recovery(data.sample, chosen.fit.specification, chosen.fit.solution)
-    return {"true_model": found.mean(), **refitted}
+    return {"true_model": found.mean() if len(found) else None, **refitted}
 
 
 def nonparametric(options: Options, sample: Sample) -> Row:

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from cdmref import InputError, InputWarning, QMatrix
+from cdmref import FitWarning, InputError, InputWarning, QMatrix, fit
 from cdmref.arrays import MISSING
 from cdmref.data import subsets
 from cdmref.data.loading import read_data
@@ -67,6 +67,7 @@ def keys(q):
         "step,Question,add,sub|1,a,1,0|1,b,0,1|2,b,1,1|1,c,1,0",
         "item,step,add,sub|a,1,1,0|b,1,0,1|,2,1,1|c,1,1,0",
         "item,step,add,sub|a,,x,|b,Step 1,,x|,Step 2,x,X|c,-,x,",
+        "item,step,add,sub|a,1E+00,1,0|b,01,0,1|B,2,1,1|c,1,1,0",
         "item,step,add,sub|a,,1,0|b,1.0,0,1|b,2.0,1,1|c,,1,0",
         "item,category,add,sub|a,0,0,0|a,1,1,0|b,0,0,0|b,1,0,1|b,2,1,1|c,1,1,0",
         "item,step,skills|a,1,add|b,1,sub|b,2,add; sub|c,1,add",
@@ -330,8 +331,6 @@ def test_a_stray_two_beside_keyed_items_is_not_a_wrong_option():
     ("answers", "q", "message"),
     [
         ([[1], [2], [3]], QMatrix([[1]], max_score=3), "start at 1"),
-        ([[0], [1], [2]], QMatrix([[1]], max_score=3), "Nobody reached the highest score"),
-        ([[0], [2], [2]], QMatrix([[1]], max_score=2), "count steps"),
         ([[1, 2], [2, 1], [1, 1]], frame(OPTIONS), "Nobody chose option 'C' of any item"),
         ([[1, 2], [3, 1], [1, 3]], frame(OPTIONS), "right option of item 'm'"),
     ],
@@ -341,6 +340,14 @@ def test_categories_that_nobody_has(answers, q, message):
         read_data(answers * 10, q)
     assert read_data(answers, q)[0].n == 3
     assert read_data(answers * 10, q, short_form=True)[0].n == 30
+
+
+@pytest.mark.filterwarnings("ignore::cdmref.FitWarning")
+@pytest.mark.parametrize(("scores", "unused"), [([0, 1, 1], 2), ([0, 2, 2], 1)])
+def test_a_fit_names_a_score_that_nobody_got(scores, unused):
+    q = QMatrix([[1]] * 3, max_score=[2, 1, 1])
+    with pytest.warns(FitWarning, match=f"Nobody scored {unused} on item 'I1'"):
+        fit(np.c_[scores, [0, 1, 1], [0, 0, 1]].repeat(10, axis=0), q, method="EM", starts=1)
 
 
 def test_reading_again_under_another_q_matrix():
