@@ -71,7 +71,9 @@ def label_rows(
     if not (kinds := _kinds(table, indexed)) or (found := _items(table, kinds)) is None:
         return None
     items, body = found
-    if not indexed and len(set(filter(None, items))) == len(items):
+    are_marks = all(_holds_entries(table, at) for at in kinds)
+    distinct = {item if are_marks else fold(item) for item in items if item}
+    if not indexed and len(distinct) == len(items):
         for at in kinds:
             if set(map(meaning, texts(table.iloc[:, at]))) == {1}:
                 warn_of_input(
@@ -81,7 +83,7 @@ def label_rows(
                 )
         return None
     # Marks cannot tell rows apart, so the repeated name is a slip. Two options may be 0 and 1.
-    if not indexed and all(kinds[at] != OPTION and _holds_entries(table, at) for at in kinds):
+    if not indexed and are_marks and OPTION not in kinds.values():
         return None
     rows, columns = list[Row](), (map(_label, texts(table.iloc[:, at])) for at in kinds)
     for item, *cells in zip(items, *columns, strict=True):

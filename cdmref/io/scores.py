@@ -34,8 +34,8 @@ def answer_codes(
         scores := [each for each in missing if meaning(each) in range(highest + 1)]
     ):
         raise InputError(
-            f"{scores[0]!r} is a score on item {items[int(tops.argmax())]!r}; it cannot be declared "
-            "missing."
+            f"{scores[0]!r} is a score on item {items[int(tops.argmax())]!r}; it cannot be "
+            "declared missing."
         )
     codes = table.encode(missing, text, highest)
     if tops is not None and tops.min() < highest:
