@@ -54,11 +54,8 @@ def read_categories(
 
 
 def warn_of_unused(scheme: Scheme, categories: Coded) -> None:
-    """A category that nobody has may be the only sign that the answers are numbered otherwise.
-
-    A fit goes on to name each score that nobody got.
-    """
-    zeros, offered = dict[str, int](), dict[str, list[int]]()
+    """A category that nobody has may be the only sign that the answers are numbered otherwise."""
+    lacking, offered = dict[str, list[str]](), dict[str, list[int]]()
     counts, no_key = _tally(categories), []
     for at in np.flatnonzero(counts.sum(axis=1) >= _ANSWERS_TO_JUDGE).tolist():
         item, own = scheme.items[at], counts[at].tolist()
@@ -67,12 +64,11 @@ def warn_of_unused(scheme: Scheme, categories: Coded) -> None:
             for label, count in zip(item.categories, own, strict=False):
                 offered.setdefault(label, []).append(count)
         elif item.max_score > 1:
-            zeros[item.name] = own[0]
-    if zeros and not any(zeros.values()):
-        warn_of_input(
-            f"No item with partial credit ({listing(zeros)}) has a score of 0. If the scores start "
-            "at 1, subtract 1 from each, and from max_score."
-        )
+            for points in range(item.max_score + 1):
+                if not own[points]:
+                    lacking.setdefault(_unused_score(points, item.max_score), []).append(item.name)
+    for problem, names in lacking.items():
+        warn_of_input(problem.format(listing(names)))
     if unchosen := [label for label, each in offered.items() if len(each) > 1 and not any(each)]:
         warn_of_input(
             f"Nobody chose option {listing(unchosen)} of any item. Check that the responses are "
@@ -80,6 +76,23 @@ def warn_of_unused(scheme: Scheme, categories: Coded) -> None:
         )
     elif no_key:
         warn_of_input(f"Nobody chose the right option of item {listing(no_key)}. Check its key.")
+
+
+def _unused_score(points: int, top: int) -> str:
+    if points == 0:
+        return (
+            "Nobody scored 0 on item {}. If the scores start at 1, subtract 1 from each, and from "
+            "max_score."
+        )
+    if points == top:
+        return (
+            "Nobody reached the highest score of item {}, so its last step seems impossible. "
+            "Check max_score, or the steps in the Q-matrix."
+        )
+    return (
+        "Some scores between 0 and the highest do not occur on item {}. Scores must count steps: "
+        "an item that gives 0 or 2 points has one step, and the scores 0 and 1."
+    )
 
 
 def _tally(categories: Coded) -> Integers:

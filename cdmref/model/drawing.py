@@ -136,7 +136,7 @@ def simulate(
     >>> data = simulate([[1, 0], [0, 1], [1, 1]], 500, model="DINA", guess=0.1, slip=0.2)
     >>> data.parameters.item_probabilities["I3"].round(2).to_dict()
     {'00': 0.1, '10': 0.1, '01': 0.1, '11': 0.8}
-    >>> scored = simulate(QMatrix([[1, 0], [0, 2]], max_score=2, levels={"A2": 3}), 500)
+    >>> scored = simulate(QMatrix([[1, 1], [0, 2]], max_score=2, levels={"A2": 3}), 500)
     >>> scored.responses.max().tolist(), scored.profiles.max().tolist()
     ([2, 2], [1, 2])
     >>> simulate(np.eye(50), 100, distribution="higher-order").parameters

@@ -71,8 +71,9 @@ class Labels:
         return of_factors(self.by_pattern(right, ""), pd.Series(values.ravel(), index), listed)
 
     def _listed(self, structure: Structure, values: Floats) -> pd.Series:
+        index = self.profile_index  # first, as it refuses profiles that are too many to integrate
         shares = [structure.proportions(self.patterns.attributes, row) for row in values]
-        return self.by_profile(np.array(shares), "proportion")
+        return pd.Series(np.ravel(shares), index.copy(), name="proportion")
 
     def unlabel(self, parameters: Parameters) -> tuple[Floats, Floats]:
         """The inverse of ``label``, for values in any order. One group's serve for all.

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from cdmref import FitWarning, InputError, InputWarning, QMatrix, fit
+from cdmref import InputError, InputWarning, QMatrix
 from cdmref.arrays import MISSING
 from cdmref.data import subsets
 from cdmref.data.loading import read_data
@@ -331,6 +331,8 @@ def test_a_stray_two_beside_keyed_items_is_not_a_wrong_option():
     ("answers", "q", "message"),
     [
         ([[1], [2], [3]], QMatrix([[1]], max_score=3), "start at 1"),
+        ([[0], [1], [2]], QMatrix([[1]], max_score=3), "Nobody reached the highest score"),
+        ([[0], [2], [2]], QMatrix([[1]], max_score=2), "count steps"),
         ([[1, 2], [2, 1], [1, 1]], frame(OPTIONS), "Nobody chose option 'C' of any item"),
         ([[1, 2], [3, 1], [1, 3]], frame(OPTIONS), "right option of item 'm'"),
     ],
@@ -340,14 +342,6 @@ def test_categories_that_nobody_has(answers, q, message):
         read_data(answers * 10, q)
     assert read_data(answers, q)[0].n == 3
     assert read_data(answers * 10, q, short_form=True)[0].n == 30
-
-
-@pytest.mark.filterwarnings("ignore::cdmref.FitWarning")
-@pytest.mark.parametrize(("scores", "unused"), [([0, 1, 1], 2), ([0, 2, 2], 1)])
-def test_a_fit_names_a_score_that_nobody_got(scores, unused):
-    q = QMatrix([[1]] * 3, max_score=[2, 1, 1])
-    with pytest.warns(FitWarning, match=f"Nobody scored {unused} on item 'I1'"):
-        fit(np.c_[scores, [0, 1, 1], [0, 0, 1]].repeat(10, axis=0), q, method="EM", starts=1)
 
 
 def test_reading_again_under_another_q_matrix():
