@@ -20,9 +20,17 @@ _UNMET = 1  # no row has this offset
 
 
 def tabulate(
-    patterns: Codes, n_categories: int, weights: Floats, group_starts: Integers
+    patterns: Codes,
+    n_categories: int,
+    weights: Floats,
+    group_starts: Integers,
+    leaders: Integers | slice = slice(None),
 ) -> Answers:
-    """Cut the items into runs, so that the E-step looks up products instead of forming them."""
+    """Cut the items into runs, so that the E-step looks up products instead of forming them.
+
+    Items with the same one of the ``leaders`` stay together. The parts of an ordered or nominal
+    item should, as they allow few sequences of answers.
+    """
     n_items, n_patterns = patterns.shape
     sample = patterns[:, :: max(n_patterns // _PATTERNS_SAMPLED, 1)] == MISSING
     answered = max(1 - np.count_nonzero(sample) / sample.size, 1 / n_items)
@@ -30,7 +38,8 @@ def tabulate(
     run_rows, items = 2 * n_categories**run_items, np.arange(n_items, dtype=np.uint32)
     if answered < 1:  # how fast the rows grow now depends on the design of the test
         run_items, run_rows = n_items, run_rows * 2 // 3
-        items = items[np.lexsort(np.packbits(sample, axis=1).T)]  # a booklet's items together
+        # A booklet's items together.
+        items = items[np.lexsort(np.packbits(sample[leaders], axis=1).T)]
     # A pattern that skips most items touches only a part of a table, which may then be larger.
     segment_rows = int(_ROWS_IN_SEGMENT / answered)
     most_items = min(n_items, int(_MOST_ITEMS_IN_SEGMENT / answered))

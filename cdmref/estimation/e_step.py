@@ -94,9 +94,10 @@ class Enumerate(EStep):
 def answers_of(data: Responses) -> layout.Answers:
     """The response patterns as the engine takes them, laid out once for each data set."""
     if (answers := _answers.get(data)) is None:
-        weights = data.weights.copy()
+        weights, scheme = data.weights.copy(), data.scheme
+        leaders = slice(None) if scheme is None else scheme.first[scheme.item]
         answers = _answers[data] = tabulate(
-            data.patterns, data.n_categories, weights, data.group_starts
+            data.patterns, data.n_categories, weights, data.group_starts, leaders
         )
     return answers
 
