@@ -22,8 +22,9 @@ from cdmref.data.qmatrix import MAX_ATTRIBUTES_PER_ITEM
 # sixty rows. Dropping is favoured, since the items' prior lets an attribute matter very little: the
 # answers can show beyond doubt that one is needed, but hardly that it is not.
 ERRORS = np.array([[40.0, 2.8, 0.12], [15.0, 1.0, 0.08], [1.2, 0.12, 0.01]])
-# By the number of attributes. Most items need one to three.
-SIZES = np.array([[1.0, 2.0, 1.5, 0.75, 0.2, 0.05]])
+# By the number of attributes added. Most items need one to three. With much less weight, a test
+# can talk itself into giving every item all attributes, since a tiny effect costs nothing.
+SIZES = np.array([[20.0, 20.0, 12.0, 5.0, 0.5, 0.05]])
 _MOST_REQUIRED = 5  # unless a given row has as many
 
 

@@ -23,6 +23,7 @@ from cdmref.model.q_prior import QPrior
 from cdmref.parallel import Threads
 from cdmref.progress import Progress
 
+LEAST_GAIN = 3.0  # in a log score; chance alone seldom brings so much
 _WARM_UP, _THINNING, _MOST_DRAWS = 150, 2, 1000
 # A chain's work in the units of ``QSampler.cost``, and the fewest and the most sweeps.
 _TO_WEIGH, _TO_FINISH = (4e8, 200, 600), (3e9, 1000, 6000)
@@ -60,6 +61,11 @@ class Prediction(NamedTuple):
         gains = self.by_person - other.by_person
         spread = self.weights * (gains - np.average(gains, weights=self.weights))
         return float(self.weights @ gains), float(np.linalg.norm(spread))
+
+    def betters(self, other: "Prediction", errors: float) -> bool:
+        """By so many standard errors, and by more than a trifle."""
+        gain, error = self.gain_over(other)
+        return gain > max(errors * error, LEAST_GAIN)
 
 
 class Stretch(NamedTuple):
@@ -121,8 +127,7 @@ class Chains:
         drawn, inverses = zip(*self._task.threads.map(of_chain, self._chains), strict=True)
         each = [self._prediction(halves) for halves in inverses]
         best = max(each, key=lambda found: found.total)
-        gaps = np.array([best.gain_over(found) for found in each])
-        is_sound = gaps[:, 0] <= _POORER * gaps[:, 1]
+        is_sound = np.array([not best.betters(found, _POORER) for found in each])
         pooled = sum(inverses[at] for at in np.flatnonzero(is_sound)) / is_sound.sum()
         return Stretch(np.array(drawn), is_sound, self._prediction(pooled), 2 * n_draws * thinning)
 

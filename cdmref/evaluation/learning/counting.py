@@ -11,10 +11,8 @@ def preferred(weighed: Mapping[int, Prediction]) -> int:
     """The fewest attributes that no greater number clearly betters."""
 
     def is_bettered(count: int) -> bool:
-        gains = (
-            found.gain_over(weighed[count]) for other, found in weighed.items() if other > count
-        )
-        return any(gain > _CLEAR_GAIN * error for gain, error in gains)
+        greater = (found for other, found in weighed.items() if other > count)
+        return any(found.betters(weighed[count], _CLEAR_GAIN) for found in greater)
 
     return next(count for count in sorted(weighed) if not is_bettered(count))
 
@@ -36,6 +34,7 @@ def search(
         below = max((each for each in weighed if each < best), default=None)
         up = min(best + step, most) if above is None else (best + above) // 2
         down = max(best - step, least) if below is None else (best + below) // 2
-        if (untried := next((each for each in (up, down) if each not in weighed), None)) is None:
+        ways = (up, down) if above is None else (down, up)
+        if not (untried := [each for each in ways if each not in weighed]):
             return dict(sorted(weighed.items()))
-        count = untried
+        count = untried[0]

@@ -16,7 +16,7 @@ from cdmref.errors import InputError, whole_number
 from cdmref.estimation.cautions import warn_of
 from cdmref.estimation.fitting import require_people
 from cdmref.evaluation.learning import counting, draws, notes
-from cdmref.evaluation.learning.chains import Chains, Prediction, Stretch, Task
+from cdmref.evaluation.learning.chains import LEAST_GAIN, Chains, Prediction, Stretch, Task
 from cdmref.evaluation.learning.correlations import Correlations
 from cdmref.evaluation.learning.reading import Known, read_known, read_responses
 from cdmref.evaluation.learning.result import LearntQ
@@ -124,7 +124,7 @@ def learn_q(
         bar.advance(0, f"Sweeps with {counted(chosen.count, 'attribute')}")
         stretch = chosen.finish()
         weighed = {0: chosen.without_attributes()} | weighed
-        result = _result(data, task, chosen, stretch, weighed, is_backward, guess)
+        result = _result(data, task, chosen, stretch, weighed, is_backward)
     warn_of([notes.NO_STRUCTURE] * (not result.has_structure))
     return result
 
@@ -181,7 +181,6 @@ def _result(
     stretch: Stretch,
     weighed: dict[int, Prediction],
     is_backward: Flags,
-    n_dimensions: int,
 ) -> LearntQ:
     prior, count, known = chosen.prior, chosen.count, task.known
     every = draws.aligned(stretch.draws, prior, int(stretch.is_sound.argmax()))
@@ -208,10 +207,9 @@ def _result(
     rows = [(each.total, *each.gain_over(weighed[count])) for each in weighed.values()]
     cautions = [notes.NO_STRUCTURE]
     if has_structure := counting.preferred({0: weighed[0], count: stretch.prediction}) > 0:
-        is_idle = (gains < notes.LEAST_GAIN) & prior.free.any(axis=1)
+        is_idle = (gains < LEAST_GAIN) & prior.free.any(axis=1)
         mastered = chosen.mastered(stretch, entries)[order]
-        cautions = [notes.ONE_DIMENSION] * (n_dimensions <= 1 < count)
-        cautions += notes.on_chains(stretch.is_sound)
+        cautions = [*notes.on_chains(stretch.is_sound)]
         cautions += notes.on_items(items, is_idle, is_backward)
         cautions += notes.on_attributes(q, known, mastered)
     return LearntQ(

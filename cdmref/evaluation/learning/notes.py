@@ -16,11 +16,7 @@ NO_STRUCTURE = (
     "No attribute predicts the answers better than the items' difficulties alone. The answers "
     "show no structure, or are too few to show it, so this Q-matrix means nothing."
 )
-ONE_DIMENSION = (
-    "The items' correlations show only one dimension, so these attributes may be levels of one "
-    "ability, and not separate skills."
-)
-LEAST_GAIN = 2.0  # in the log score of all answers to an item
+_MOST_ITEMS = 0.5
 _TWINS = 0.9  # the correlation of two attributes' mastery
 
 
@@ -55,6 +51,11 @@ def on_items(items: pd.DataFrame, is_idle: Flags, is_backward: Flags) -> Iterato
 def on_attributes(q: pd.DataFrame, known: Known, mastered: Codes) -> Iterator[str]:
     """Those that rest on little, have arbitrary names or coincide; and identifiability."""
     entries = q.to_numpy(bool)
+    if q.shape[1] > 1 and entries.all(axis=1).mean() > _MOST_ITEMS:
+        yield (
+            "Most items require every attribute. That is how a continuous ability shows, so the "
+            "attributes may be its levels, and not separate skills."
+        )
     if (is_thin := entries.sum(axis=0) < 3).any():
         yield (
             f"Attribute {listing(q.columns[is_thin])} rests on one or two items. It may only be "
