@@ -8,7 +8,6 @@ import typer
 from typer import Argument, Option
 
 from cdmref.cli import options
-from cdmref.cli.options import _column, _reading
 from cdmref.files import check_outputs, write_files
 
 
@@ -31,16 +30,13 @@ def learn_q(
     sweeps: Annotated[
         int | None, Option(help="Of each chain; by default from 1,000 to 6,000.")
     ] = None,
-    id_column: Annotated[str | None, _column("Names the people.")] = None,
-    item_column: Annotated[str | None, _column("Names the item, if each row is an answer.")] = None,
-    answer_column: Annotated[str | None, _column("Holds that answer.")] = None,
-    groups: Annotated[str | None, _column("Holds each person's group.")] = None,
-    frequencies: Annotated[str | None, _column("How many people each row stands for.")] = None,
-    sampling_weights: Annotated[str | None, _column("Holds survey weights.")] = None,
-    missing: Annotated[
-        list[str] | None,
-        Option(metavar="CODE", help="A code for no answer; repeatable.", rich_help_panel="Data"),
-    ] = None,
+    id_column: options.IdColumn = None,
+    item_column: options.ItemColumn = None,
+    answer_column: options.AnswerColumn = None,
+    groups: options.Groups = None,
+    frequencies: options.Frequencies = None,
+    sampling_weights: options.SamplingWeights = None,
+    missing: options.Missing = None,
     key: Annotated[
         str | None,
         Option(
@@ -49,7 +45,7 @@ def learn_q(
             rich_help_panel="Data",
         ),
     ] = None,
-    read: Annotated[list[str] | None, _reading("the responses")] = None,
+    read: options.Read = None,
     read_q: options.ReadQ = None,
     seed: options.Seed = 0,
 ) -> None:

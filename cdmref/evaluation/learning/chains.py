@@ -27,6 +27,7 @@ LEAST_GAIN = 3.0  # in a log score; chance alone seldom brings so much
 _WARM_UP, _THINNING, _MOST_DRAWS = 150, 2, 1000
 # A chain's work in the units of ``QSampler.cost``, and the fewest and the most sweeps.
 _TO_WEIGH, _TO_FINISH = (4e8, 200, 600), (3e9, 1000, 6000)
+_SHRINKAGES = 2, 20, 200, 2000, 20_000  # in people
 _POORER = 4.0  # standard errors below the best chain
 
 
@@ -132,14 +133,20 @@ class Chains:
         return Stretch(np.array(drawn), is_sound, self._prediction(pooled), 2 * n_draws * thinning)
 
     def without_attributes(self) -> Prediction:
-        """The prediction of each answer from the others to its item, by Laplace's rule."""
+        """The prediction of each answer from the others to its item.
+
+        Difficulties are shrunk towards their mean as far as pays, since the model does so too.
+        """
         sampler = self.sampler
         right, ones = sampler.by_item(sampler.codes), sampler.by_item(np.ones(sampler.n_answers))
         item = np.arange(right.shape[0]).repeat(np.diff(right.indptr))
         own = sampler.weights[right.indices]
         n_right, n = ((each @ sampler.weights)[item] for each in (right, ones))
         alike = np.where(right.data, n_right, n - n_right)
-        return self._summed(np.log((alike - own + 1) / (n - own + 2)))
+        share = (own @ right.data + 1) / (own.sum() + 2)
+        usual = np.where(right.data, share, 1 - share)
+        shrunk = (np.log((alike - own + size * usual) / (n - own + size)) for size in _SHRINKAGES)
+        return max(map(self._summed, shrunk), key=lambda found: found.total)
 
     def _prediction(self, halves: Floats) -> Prediction:
         """A short run overstates it, by half as much as its halves do (the jackknife)."""

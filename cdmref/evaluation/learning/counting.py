@@ -4,7 +4,10 @@ from collections.abc import Callable, Mapping
 
 from cdmref.evaluation.learning.chains import Prediction
 
-_CLEAR_GAIN = 2.5  # standard errors, by which more attributes must predict better
+# Standard errors by which more attributes must predict better. One too many predicts about one
+# error worse, so this is seldom reached by chance.
+_CLEAR_GAIN = 1.5
+_FEW = 10  # attributes, below which a second further one is weighed even if the first did not pay
 
 
 def preferred(weighed: Mapping[int, Prediction]) -> int:
@@ -35,6 +38,7 @@ def search(
         up = min(best + step, most) if above is None else (best + above) // 2
         down = max(best - step, least) if below is None else (best + below) // 2
         ways = (up, down) if above is None else (down, up)
-        if not (untried := [each for each in ways if each not in weighed]):
+        ahead = [min(best + 2, most)] * (best < _FEW)
+        if not (untried := [each for each in (*ways, *ahead) if each not in weighed]):
             return dict(sorted(weighed.items()))
         count = untried[0]

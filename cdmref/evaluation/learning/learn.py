@@ -32,6 +32,7 @@ from cdmref.tables import counted
 
 _FEWEST_ITEMS, _MOST_ITEMS = 3, 5000  # the start has a cell for each pair of items
 _FEWEST_SWEEPS, _MOST_SWEEPS, _MOST_CHAINS = 20, 1_000_000, 64
+_STRUCTURE = 3.0  # standard errors by which the attributes must predict better than none
 
 
 def learn_q(
@@ -206,7 +207,7 @@ def _result(
     ]
     rows = [(each.total, *each.gain_over(weighed[count])) for each in weighed.values()]
     cautions = [notes.NO_STRUCTURE]
-    if has_structure := counting.preferred({0: weighed[0], count: stretch.prediction}) > 0:
+    if has_structure := stretch.prediction.betters(weighed[0], _STRUCTURE):
         is_idle = (gains < LEAST_GAIN) & prior.free.any(axis=1)
         mastered = chosen.mastered(stretch, entries)[order]
         cautions = [*notes.on_chains(stretch.is_sound)]

@@ -1,6 +1,8 @@
 """Reading responses that no Q-matrix names, and the part of Q that is known."""
 
+import os
 from collections.abc import Collection, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -126,6 +128,8 @@ def _stand_in(
     source: Table, roles: Roles, missing: Collection[object], key: KeySource | None
 ) -> QMatrix:
     """A Q-matrix that has a row for each item, with which the responses are read as for a fit."""
+    if isinstance(source, str | os.PathLike) and Path(source).is_fifo():
+        raise InputError("Without Q the responses are read twice, so they cannot come from a pipe.")
     cells = read_cells(source, "responses")
     table = cells.filled()
     if 0 in table.shape:

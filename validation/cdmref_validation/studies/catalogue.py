@@ -11,6 +11,7 @@ from cdmref.simulation.study_file import read_study
 from cdmref_validation.studies.defaults.accuracy import ACCURACY
 from cdmref_validation.studies.defaults.calibration import CALIBRATED
 from cdmref_validation.studies.defaults.coverage import COVERAGE
+from cdmref_validation.studies.defaults.learning import LEARN_Q
 from cdmref_validation.studies.defaults.many_attributes import MANY_ATTRIBUTES
 from cdmref_validation.studies.defaults.prediction import PREDICTION
 from cdmref_validation.studies.defaults.q_validation import Q_VALIDATION
@@ -42,6 +43,7 @@ REPRODUCTIONS = (
     COVERAGE,
     MANY_ATTRIBUTES,
     Q_VALIDATION,
+    LEARN_Q,
 )
 
 
