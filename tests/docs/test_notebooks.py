@@ -32,7 +32,11 @@ EXPECTED = {
         1,
     ),
     "06_learning_q": (
-        ["358 people, 20 items", r"denominator .*(0\.9|1\.0)", r"mean +-8\.\d+ +-8\.\d+ +-?0\.[01]"],
+        [
+            "358 people, 20 items",
+            r"denominator .*(0\.9|1\.0)",
+            r"mean +-8\.\d+ +-8\.\d+ +-?0\.[01]",
+        ],
         2,
     ),
 }

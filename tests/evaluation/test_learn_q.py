@@ -191,6 +191,18 @@ def test_a_chain_in_a_poorer_mode_is_restarted_and_else_dropped(monkeypatch):
         assert is_nearly_true(found.q)
 
 
+def test_a_spare_attribute_that_won_by_luck_is_taken_back(monkeypatch):
+    def misled(weigh, *_):
+        return {3: weigh(2), 4: weigh(4)}
+
+    monkeypatch.setattr(counting, "search", misled)
+    monkeypatch.setattr(counting, "_CLEAR_GAIN", 4.0)
+    monkeypatch.setattr(chains, "_SPARE", 4)  # true attributes have five items
+    found = learn(n_attributes=None)
+    assert found.n_attributes == 3
+    assert is_nearly_true(found.q)
+
+
 def test_chains_are_aligned_even_where_attributes_change_places():
     rows = np.array([[0, -1], [1, -1], [2, -1], [2, 0]], np.int16)
     turned = np.array([1, 2, 0, -1], np.int16)[rows]

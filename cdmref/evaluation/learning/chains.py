@@ -6,20 +6,23 @@ the answer's chance over the draws, which is steady because no item's chances ar
 no list of profiles, and does not depend on the order of the attributes.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from cdmref.arrays import Codes, Flags, Floats
+from cdmref.data.qmatrix import MAX_ATTRIBUTES
 from cdmref.data.responses import Responses
 from cdmref.estimation.q_sampling import QChain, QSampler
 from cdmref.evaluation.learning import draws, starts
 from cdmref.evaluation.learning.correlations import Correlations
 from cdmref.evaluation.learning.reading import Known
-from cdmref.model.attributes import read_attributes
+from cdmref.model.attributes import Attributes, read_attributes
 from cdmref.model.groups import Groups
 from cdmref.model.q_prior import QPrior
+from cdmref.model.structures import Factors
 from cdmref.parallel import Threads
 from cdmref.progress import Progress
 
@@ -28,21 +31,29 @@ _WARM_UP, _THINNING, _MOST_DRAWS = 150, 2, 1000
 # A chain's work in the units of ``QSampler.cost``, and the fewest and the most sweeps.
 _TO_WEIGH, _TO_FINISH = (4e8, 200, 600), (3e9, 1000, 6000)
 _SHRINKAGES = 2, 20, 200, 2000, 20_000  # in people
+_AMPLE = 3  # times the attributes that are guessed
+_SPARE = 3  # items, on so few of which an attribute may be one too many
 _POORER = 4.0  # standard errors below the best chain
 
 
 @dataclass(frozen=True, eq=False)
 class Task:
-    """What the chains of all numbers of attributes share."""
+    """What the chains of all numbers of attributes share. ``guess`` is the first one tried."""
 
     data: Responses
     known: Known
     correlations: Correlations
+    guess: int
     n_chains: int
     n_sweeps: int | None
     seed: int
     threads: Threads
     bar: Progress
+
+    def structure(self, count: int) -> Factors:
+        """Ample abilities, and as many for every count, lest one be preferred for having more."""
+        usual = Factors().suited_to(_attributes(min(_AMPLE * self.guess, MAX_ATTRIBUTES)))
+        return Factors(min(usual.n_abilities, count))
 
 
 class Prediction(NamedTuple):
@@ -81,13 +92,13 @@ class Stretch(NamedTuple):
 class Chains:
     """They are warmed up when made. Every decision rests on the draws, and not on the threads."""
 
-    def __init__(self, task: Task, count: int) -> None:
+    def __init__(self, task: Task, count: int, first: Sequence[Flags] = ()) -> None:
         self.prior = QPrior.sparse(task.known.widened(count))
-        attributes = read_attributes(tuple(f"A{each}" for each in range(count)))
-        self.sampler = QSampler(task.data, self.prior, attributes, Groups(task.data.group_labels))
+        groups, structure = Groups(task.data.group_labels), task.structure(count)
+        self.sampler = QSampler(task.data, self.prior, _attributes(count), groups, structure)
         self._task, self._rng = task, np.random.default_rng([task.seed, count])
         self.count, self._n_started = count, 0
-        self._chains = self._started(task.n_chains)
+        self._chains = self._started(task.n_chains, first)
 
     def weigh(self) -> Prediction:
         """From a short run."""
@@ -101,6 +112,15 @@ class Chains:
             for place, chain in zip(self._poorer, self._started(len(self._poorer)), strict=True):
                 self._chains[place] = chain
         return self._run(self._task.n_sweeps or self._affordable(*_TO_FINISH))
+
+    def without_a_spare(self) -> list[Flags]:
+        """Each chain's Q without its least used attribute, if most chains hardly use theirs."""
+        standing, n_known = [chain.q for chain in self._chains], len(self._task.known.names)
+        uses = np.array([q[:, n_known:].sum(axis=0) for q in standing])
+        if np.median(uses.min(axis=1)) > _SPARE:
+            return []
+        least = n_known + uses.argmin(axis=1)
+        return [np.delete(q, at, axis=1) for q, at in zip(standing, least, strict=True)]
 
     def mastered(self, stretch: Stretch, q: Flags) -> Codes:
         """Attribute x person: where a sound chain stands, with its attributes in Q's order."""
@@ -156,9 +176,9 @@ class Chains:
         table, weights = self.sampler.by_item(logs), self.sampler.weights
         return Prediction(table.sum(axis=0), table @ weights, weights)
 
-    def _started(self, n_chains: int) -> list[QChain]:
+    def _started(self, n_chains: int, given: Sequence[Flags] = ()) -> list[QChain]:
         count, numbers = self.count, range(self._n_started, self._n_started + n_chains)
-        scores = [
+        scores = [2.0 * each for each in given] or [
             starts.from_factors(self._task.correlations, count, self._rng, each) for each in numbers
         ]
         first = [starts.allowed(each, self.prior) for each in scores]
@@ -167,3 +187,7 @@ class Chains:
         self._task.bar.advance(_WARM_UP)
         self._n_started += n_chains
         return chains
+
+
+def _attributes(count: int) -> Attributes:
+    return read_attributes(tuple(f"A{each}" for each in range(count)))

@@ -1,13 +1,34 @@
 """Choosing the number of attributes by how well each predicts left-out answers."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
-from cdmref.evaluation.learning.chains import Prediction
+from cdmref.arrays import Flags
+from cdmref.evaluation.learning.chains import Chains, Prediction, Task
+from cdmref.tables import counted
 
 # Standard errors by which more attributes must predict better. One too many predicts about one
 # error worse, so this is seldom reached by chance.
 _CLEAR_GAIN = 1.5
 _FEW = 10  # attributes, below which a second further one is weighed even if the first did not pay
+
+
+def choose(task: Task, least: int, most: int) -> tuple[Chains, dict[int, Prediction]]:
+    """The chains of the preferred number, and the prediction of each number that was weighed."""
+    made: dict[int, Chains] = {}
+
+    def weigh(count: int, first: Sequence[Flags] = ()) -> Prediction:
+        task.bar.advance(0, f"Sweeps to weigh {counted(count, 'attribute')}")
+        made[count] = Chains(task, count, first)
+        return made[count].weigh()
+
+    weighed = search(weigh, task.guess, least, most)
+    # Chains with an attribute to spare may only have found their way sooner. So one attribute
+    # fewer is weighed again, from where they stand.
+    while (best := preferred(weighed)) > least and (first := made[best].without_a_spare()):
+        weighed[best - 1] = weigh(best - 1, first)
+        if preferred(weighed) >= best:
+            break
+    return made[preferred(weighed)], dict(sorted(weighed.items()))
 
 
 def preferred(weighed: Mapping[int, Prediction]) -> int:
@@ -27,8 +48,7 @@ def search(
 
     The steps away from the guess grow while they pay, and the gaps that they leave are halved.
     """
-    count, weighed = min(max(guess, least), most), {}
-    guess = count
+    count, weighed = guess, {}
     while True:
         weighed[count] = weigh(count)
         best = preferred(weighed)
@@ -40,5 +60,5 @@ def search(
         ways = (up, down) if above is None else (down, up)
         ahead = [min(best + 2, most)] * (best < _FEW)
         if not (untried := [each for each in (*ways, *ahead) if each not in weighed]):
-            return dict(sorted(weighed.items()))
+            return weighed
         count = untried[0]

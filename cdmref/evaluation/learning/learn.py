@@ -112,16 +112,13 @@ def learn_q(
         if (is_backward := correlations.backward_items()).any():
             keyed = _reversed(data, is_backward)
             correlations = Correlations.of_answers(keyed)
-        task, made = Task(keyed, held, correlations, chains, sweeps, seed, threads, bar), {}
-
-        def weigh(count: int) -> Prediction:
-            bar.advance(0, f"Sweeps to weigh {counted(count, 'attribute')}")
-            made[count] = Chains(task, count)
-            return made[count].weigh()
-
-        guess = correlations.n_dimensions(np.random.default_rng(seed))
-        weighed = counting.search(weigh, guess, least, most)
-        chosen = made[counting.preferred(weighed)]
+        guess = least
+        if least < most:
+            guess = int(
+                np.clip(correlations.n_dimensions(np.random.default_rng(seed)), least, most)
+            )
+        task = Task(keyed, held, correlations, guess, chains, sweeps, seed, threads, bar)
+        chosen, weighed = counting.choose(task, least, most)
         bar.advance(0, f"Sweeps with {counted(chosen.count, 'attribute')}")
         stretch = chosen.finish()
         weighed = {0: chosen.without_attributes()} | weighed

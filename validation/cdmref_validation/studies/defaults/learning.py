@@ -50,7 +50,9 @@ def generate(condition: Condition, seed: int) -> Case:
     n_strands = max(count // _STRAND, 2)
     normals = np.sqrt(1 - general - of_strand) * rng.standard_normal((n, count))
     normals += np.sqrt(general) * rng.standard_normal((n, 1))
-    normals += np.sqrt(of_strand) * rng.standard_normal((n, n_strands))[:, np.arange(count) % n_strands]
+    normals += (
+        np.sqrt(of_strand) * rng.standard_normal((n, n_strands))[:, np.arange(count) % n_strands]
+    )
     mastered = (normals > rng.uniform(*_CUTS, count)).view(np.uint8)
     models = rng.choice(_MODELS if condition["model"] == _MIXED else [condition["model"]], n_items)
     chances = [_chances(model, mastered[:, row], rng) for model, row in zip(models, q, strict=True)]
@@ -107,8 +109,8 @@ STUDY = Study(
         for model in models
         for correlation in _CORRELATIONS
     ],
-    replications=lambda condition: 3 if condition["attributes"] == 5 else 2,
-    seed=30152,
+    replications=2,
+    seed=30153,
 )
 
 
@@ -164,7 +166,14 @@ def _sections(tables: Tables) -> Iterator[Section]:
         yield Section(
             f"By {factor}",
             text,
-            None,
+            panels(
+                table[table["measure"].isin(["rows", "claimed"])],
+                "Q-vectors that are right",
+                "measure",
+                [],
+                ["attributes", "missing"],
+                across=factor,
+            ),
             grid(table, ["attributes", "missing", factor], ["measure"]),
         )
 
@@ -173,7 +182,7 @@ LEARN_Q = Reproduction(
     "learn-q",
     "Q-matrices learnt from the answers alone",
     (
-        f"Each data set has its own Q-matrix: two single-attribute items for each attribute, and "
+        "Each data set has its own Q-matrix: two single-attribute items for each attribute, and "
         "two or three attributes for every other item. There are 30 items and 1,000 people for 5 "
         "attributes, and 100 items and 2,000 people for 20. Guessing and slipping are from 0.05 to "
         "0.25. Items are additive on the logit or the log scale, with Dirichlet(5) weights, or "
