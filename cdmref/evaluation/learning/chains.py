@@ -178,7 +178,7 @@ class Chains:
 
     def _started(self, n_chains: int, given: Sequence[Flags] = ()) -> list[QChain]:
         count, numbers = self.count, range(self._n_started, self._n_started + n_chains)
-        scores = [2.0 * each for each in given] or [
+        scores = [np.where(each, 2.0, 0.0) for each in given] or [
             starts.from_factors(self._task.correlations, count, self._rng, each) for each in numbers
         ]
         first = [starts.allowed(each, self.prior) for each in scores]

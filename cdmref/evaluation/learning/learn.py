@@ -100,7 +100,7 @@ def learn_q(
     seed, chains = whole_number("seed", seed, least=0), _within("chains", chains, 2, _MOST_CHAINS)
     if sweeps is not None:
         sweeps = _within("sweeps", sweeps, _FEWEST_SWEEPS, _MOST_SWEEPS)
-    if np.ndim(n_attributes) or isinstance(n_attributes, QMatrix):
+    if pd.api.types.is_list_like(n_attributes) or isinstance(n_attributes, QMatrix):
         raise InputError("n_attributes is a number. Give a part of Q as known=...")
     roles = Roles(id_column, item_column, answer_column, frequencies, sampling_weights, groups)
     data = read_responses(responses, roles, missing, key)

@@ -49,6 +49,11 @@ def read_responses(
 ) -> Responses:
     """Every column that no option names is an item."""
     if isinstance(source, Responses):
+        if source.scheme is not None:
+            raise InputError(
+                "These responses were read for several categories, levels or misconceptions. A "
+                "Q-matrix is learnt only from answers that are right or wrong: give their table."
+            )
         stand_in = _one_attribute(source.items)
     else:
         stand_in = _stand_in(source, roles, declared_codes(missing), key)

@@ -5,6 +5,7 @@ from functools import cached_property
 
 import pandas as pd
 
+from cdmref.data.qmatrix import stored_q
 from cdmref.data.responses import Responses
 from cdmref.estimation.fitting import fit
 from cdmref.estimation.result import Fit
@@ -71,7 +72,8 @@ class LearntQ(Evaluation):
     @cached_property
     def fit(self) -> Fit:
         """The default fit with ``q``, which it takes for true. It is made when first asked for."""
-        return fit(self.data, self.q, seed=self.seed)
+        q = stored_q(self.data.items, self.q.columns.tolist(), self.q, None)
+        return fit(self.data, q, seed=self.seed)
 
     def summary(self) -> Display:
         """The q-vectors, the numbers of attributes that were weighed, and any cautions."""
