@@ -4,7 +4,7 @@ PYTHON ?= $(shell for each in python3 python3.12 python3.13 python; do \
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: install compile validate test lint benchmark
+.PHONY: install compile compile-factors validate test lint benchmark
 
 install: $(INSTALLED)
 
@@ -23,7 +23,10 @@ validate: $(INSTALLED)
 compile: $(INSTALLED)
 	$(BIN)/python -c 'import cdmref; [cdmref.fit(*cdmref.example(), method=each).summary() for each in ("Gibbs", "EM")]'
 
-test: compile
+compile-factors: $(INSTALLED)
+	$(BIN)/python -c 'import cdmref; cdmref.fit(*cdmref.example(), structure="factors").summary()'
+
+test: compile compile-factors
 	$(BIN)/pytest -n auto
 
 lint: $(INSTALLED)

@@ -65,6 +65,7 @@ def test_members():
         listed.setdefault(name, set()).update(span.split("(")[0] for span in spans)
     for name in "Lasso", "Gibbs":
         listed[name] |= listed["Method"]
+    listed["Factors"] |= listed["Structure"]
     assert listed == {name: members(kind) for name, kind in classes().items()}
 
 

@@ -165,15 +165,15 @@ def _logistic(logits: Floats) -> Floats:
 
 def _integrated(attributes: Attributes, logits: Floats) -> Floats:
     """By profile: its mean chance over point x attribute."""
+    profiles = attributes.profiles  # refuses too many, before memory is taken
     if attributes.prerequisites:
-        profiles = attributes.profiles
         able = (1 - profiles.astype(float)) @ attributes.needs.T == 0
         parts = np.array_split(logits, -(-len(logits) * len(profiles) // _CELLS_AT_ONCE))
         sums = [_chances(each, profiles, able).sum(axis=0) for each in parts]
         return np.sum(sums, axis=0) / len(logits)
     # Given the abilities, the two halves of a profile are independent.
     first, second = (_all_chances(each) for each in np.array_split(logits, 2, axis=1))
-    return (second @ first.T).ravel()[bit_numbers(attributes.profiles)] / len(logits)
+    return (second @ first.T).ravel()[bit_numbers(profiles)] / len(logits)
 
 
 def _all_chances(logits: Floats) -> Floats:
