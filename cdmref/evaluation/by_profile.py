@@ -9,6 +9,7 @@ from cdmref.arrays import Floats
 from cdmref.estimation.classification import Beliefs, posteriors
 from cdmref.estimation.result import Fit
 from cdmref.evaluation.algebra import at_once
+from cdmref.evaluation.cuts import Cuts
 from cdmref.evaluation.indicators import Indicators
 from cdmref.inference.products import tiles
 
@@ -40,11 +41,11 @@ def posterior_tiles(
 
 
 class ProfileCounts:
-    """An E-step that keeps every profile apart on every item."""
+    """An E-step that keeps every profile apart on every part, or on every cut."""
 
-    def __init__(self, fit: Fit) -> None:
+    def __init__(self, fit: Fit, cuts: Cuts | None = None) -> None:
         data, model = fit.require_data(), fit.specification
-        indicators = Indicators(data.patterns)
+        indicators = Indicators(data.patterns if cuts is None else cuts.codes(data.patterns))
         shape = len(model.groups), indicators.n_rows, len(model.profiles)
         self._sums, self._answered_row = np.zeros(shape), indicators.answered_row
         for group, tile, posterior in posterior_tiles(fit):

@@ -14,16 +14,20 @@ _PEOPLE = 40_000  # which leaves a correlation with a standard error of .005 at 
 def attribute_correlations(fit: Fit) -> pd.DataFrame:
     """Attribute x attribute, under any groups: the correlation of mastery in the population.
 
-    It is NaN where the fit does not know it.
+    It is that of the levels, and of holding a misconception. It is NaN where the
+    fit does not know it.
     """
-    found = []
-    for group, linked in enumerate(fit.coverage.linked):
-        profiles, shares = _population(fit, group)
+    scales, found = fit.specification.attributes.written, []
+    for group, of_thresholds in enumerate(fit.coverage.linked):
+        passed, shares = _population(fit, group)
+        profiles, linked = scales.written(passed), of_thresholds
+        for axis in 0, 1:
+            linked = np.logical_and.reduceat(linked, scales.first, axis=axis)
         centred = profiles - shares @ profiles
         covariances = (centred.T * shares) @ centred
         spreads = np.sqrt(covariances.diagonal())
         found.append(ratio(covariances, np.outer(spreads, spreads) * linked))
-    names = fit.specification.q.to_frame().columns
+    names = pd.Index(scales.names, name="attribute")
     index = fit.specification.labels.for_each_group(names)
     return pd.DataFrame(np.vstack(found), index, names.rename(None))
 

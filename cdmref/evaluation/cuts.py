@@ -135,10 +135,14 @@ class Cuts:
         unanswered = (parts[self.scheme.first[:-1]] == MISSING)[self.item]
         return np.where(unanswered, np.uint8(MISSING), self.from_parts(parts == RIGHT))
 
+    @cached_property
+    def points(self) -> Floats:
+        """By item: its highest score."""
+        return np.bincount(self.item, self.earns_a_point).astype(float)
+
     def share_of_points(self, of_cuts: np.ndarray) -> Floats:
         """From cuts on the first axis, each item's score as a share of its highest."""
         if self.scheme is None:
             return of_cuts
-        points = np.bincount(self.item, self.earns_a_point)
-        shares = self.earns_a_point / points[self.item]
+        shares = self.earns_a_point / self.points[self.item]
         return np.add.reduceat((of_cuts.T * shares).T, self.first[:-1])

@@ -1,7 +1,9 @@
 """Differential item functioning: items that groups with the same profile answer differently."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -26,6 +28,7 @@ from cdmref.estimation.stating import state_model
 from cdmref.evaluation.by_profile import success_probabilities
 from cdmref.evaluation.dif_tests import (
     Test,
+    Tested,
     latent_groups_of,
     likelihood_ratios,
     posterior_wald,
@@ -36,9 +39,10 @@ from cdmref.inference.adjustment import ADJUSTMENTS, adjust_p
 from cdmref.inference.information import require_room
 from cdmref.io.people import PerPerson
 from cdmref.io.reading import Table
-from cdmref.model.attributes import read_attributes
+from cdmref.model.assigning import assign_models
+from cdmref.model.attributes import attributes_of
 from cdmref.model.groups import FreeItems
-from cdmref.model.item_models import GDINA, ItemModel, item_models
+from cdmref.model.item_models import GDINA, ItemModel
 from cdmref.model.priors import Prior
 from cdmref.model.structures import STRUCTURES, Factors
 
@@ -76,7 +80,7 @@ def dif(
         ``"wald"``, which uses the information of all parameters and allows sampling weights, or
         ``"lr"``, which fits again with each item shared in turn.
     anchors
-        Items known to be the same in all groups. They add precision, but none is needed.
+        Items or steps known to be the same in all groups. They add precision; none is needed.
     adjustment
         For the number of items: ``"holm"``, ``"bonferroni"``, ``"BH"`` or ``"BY"``.
     method
@@ -94,7 +98,8 @@ def dif(
         By item, anchors apart: ``statistic``, ``df``, ``p`` and ``adjusted_p``. ``difference`` is
         the mean absolute difference of the probabilities over everyone's profiles, between the two
         groups furthest apart. ``easiest_for`` names a group, and ``note`` says why an item has no
-        test.
+        test. An ordered item has a row for each step. A nominal item has one for all its options:
+        ``difference`` is the share of its answers that differ, and ``easiest_for`` is by its key.
 
     Examples
     --------
@@ -115,10 +120,8 @@ def dif(
         raise InputError("DIF compares groups of people, so groups must hold two labels or more.")
     if run is likelihood_ratios and data.sampling_weights is not None:
         raise InputError('A weighted likelihood ratio is not chi-square. Use test="wald".')
-    free = _studied(anchors, checked_q.items)
-    stated = zip(
-        checked_q.items, item_models(options.get("model", GDINA), checked_q.items), strict=True
-    )
+    checked_q, models = assign_models(options.get("model"), checked_q)
+    free, stated = _studied(anchors, checked_q), zip(checked_q.items, models, strict=True)
     options["model"] = [
         _by_item(each) if each.shared and item in free else each for item, each in stated
     ]
@@ -135,21 +138,24 @@ def dif(
                 "test and method out, or name another structure."
             )
         if method.takes_prior and options.get("prior") is None:
-            each_class = min(1.0, _MOST_PRIOR_PEOPLE / 2 ** len(checked_q.attributes))
+            each_class = min(1.0, _MOST_PRIOR_PEOPLE / attributes_of(checked_q).n_profiles)
             options["prior"] = Prior(classes=1 + each_class)
     if run is wald:
         _check_size(data, checked_q, free, options)
     fit = fitting.fit(data, checked_q, free_items=free, method=method, progress=progress, **options)
-    studied, answered = fit.specification.groups.free_items, fit.coverage.answered.items
-    varies = ~np.isin(checked_q.items, fit.diagnostics.constant_items)
-    reasons = {item: _reason_not_to_test(fit, item, bool(varies[item])) for item in studied}
-    tested = {item: answered[:, item] for item in studied if not reasons[item]}
-    found = dict(zip(tested, run(fit, tested, progress), strict=True))
+    answered, varies = fit.coverage.answered.items, _varying(fit)
+    studied, tested, reasons = _rows(fit), dict[str, Tested](), {}
+    for name, parts in studied.items():
+        why_not = {part: _reason_not_to_test(fit, part, bool(varies[part])) for part in parts}
+        if can_be := {part: answered[:, part] for part in parts if not why_not[part]}:
+            tested[name] = can_be
+        reasons[name] = _UNIDENTIFIED if can_be else why_not[parts[0]]
+    found = dict(zip(tested, run(fit, list(tested.values()), progress), strict=True))
     rows = [
-        (*found[item], *_effect(fit, item, tested[item]), "")
-        if item in found and found[item][1]
-        else (np.nan, 0, np.nan, "", reasons[item] or _UNIDENTIFIED)
-        for item in studied
+        (*found[name], *_effect(fit, parts, answered[:, parts[0]]), "")
+        if name in found and found[name][1]
+        else (np.nan, 0, np.nan, "", reasons[name])
+        for name, parts in studied.items()
     ]
     *numbers, easiest, notes = zip(*rows, strict=True)
     statistics, df, differences = map(np.array, numbers)
@@ -161,21 +167,23 @@ def dif(
         "adjusted_p": adjust_p(p, adjustment),
     }
     columns |= {"difference": differences, "easiest_for": list(easiest), "note": list(notes)}
-    return pd.DataFrame(columns, pd.Index(fit.free_items, name="item"))
+    return pd.DataFrame(columns, pd.Index(list(studied), name="item"))
 
 
 def _lists_profiles(data: Responses, q: QMatrix, options: dict[str, Any]) -> bool:
     """As the default fit would decide, but for the few profiles that the usual test can afford."""
     structure, attributes = (
         options.get("structure"),
-        read_attributes(q.attributes, options.get("hierarchy")),
+        attributes_of(q, options.get("hierarchy")),
     )
     name = choose("structure", structure, STRUCTURES).name if isinstance(structure, str) else None
     is_few = attributes.n_profiles <= FEW_PROFILES and not would_fill_a_sparse_table(data)
     if is_few and not isinstance(structure, Factors) and name != "factors":
         return True
     model = choose_model(
-        lambda each: state_model(data, q, GDINA, each, attributes),
+        lambda each: state_model(
+            data, q, GDINA if q.is_plain else options["model"], each, attributes
+        ),
         structure,
         attributes,
         data,
@@ -222,27 +230,57 @@ def _check_size(data: Responses, q: QMatrix, free: list[str], options: dict[str,
     require_room(model.measurement.n_effects, 'more anchors, test="lr"')
 
 
-def _studied(anchors: FreeItems, items: tuple[str, ...]) -> list[str]:
+def _studied(anchors: FreeItems, q: QMatrix) -> list[str]:
+    """The parts that no anchor names. An anchor is an item, or a step."""
     given = [] if anchors is None else anchors
     names = set(map(str, [given] if isinstance(given, str) or not np.iterable(given) else given))
-    if unknown := names - set(items):
+    if unknown := names - {*q.items, *q.item_names}:
         raise InputError(f"anchors names {listing(sorted(unknown))}, which Q does not have.")
-    if len(names) == len(items):
+    if not q.is_plain:
+        if options := names.intersection(compress(q.items, q.scheme.is_nominal)):
+            raise InputError(
+                f"anchors names {listing(sorted(options))}, but a nominal item is an anchor as a "
+                "whole, or not at all."
+            )
+        names.update(*(item.parts for item in q.scheme.items if item.name in names))
+    if not (studied := [part for part in q.items if part not in names]):
         raise InputError("Every item is an anchor, so none is left to test.")
-    return [item for item in items if item not in names]
+    return studied
 
 
-def _effect(fit: Fit, item: int, answered: Flags) -> tuple[float, str | int]:
+def _rows(fit: Fit) -> dict[str, list[int]]:
+    """The free parts, by the name under which they are tested."""
+    q, rows = fit.specification.q, defaultdict(list)
+    for part in fit.specification.groups.free_items:
+        is_option = not q.is_plain and q.scheme.is_nominal[part]
+        rows[q.item_names[q.scheme.item[part]] if is_option else q.items[part]].append(part)
+    return rows
+
+
+def _varying(fit: Fit) -> Flags:
+    """By part: whether it has both answers."""
+    model = fit.specification
+    counts = [model.by_pattern(answer).max(axis=0) for answer in fit.counts.items]
+    return np.maximum.reduceat(counts, model.patterns.first[:-1], axis=1).min(axis=0) > 0
+
+
+def _effect(fit: Fit, parts: list[int], answered: Flags) -> tuple[float, str | int]:
+    """Of a nominal item, the share of the answers that would have to move to another option."""
     model = fit.specification
     if model.lists_profiles:
-        success = success_probabilities(fit, slice(item, item + 1))[answered, 0]
+        success = success_probabilities(fit, slice(parts[0], parts[-1] + 1))[answered].swapaxes(
+            0, 1
+        )
         people = fit.counts.classes.sum(axis=0)
     else:
-        latent = latent_groups_of(model, item, answered)
-        success, people = fit.params.tables.right[latent], fit.counts.total[latent].sum(axis=0)
-    differences = np.abs(success[:, None] - success) @ people / people.sum()
-    easiest = answered.nonzero()[0][(success @ people).argmax()]
-    return float(differences.max()), (model.groups.labels or ())[easiest]
+        latent = np.array([latent_groups_of(model, part, answered) for part in parts])
+        success, people = fit.params.tables.right[latent], fit.counts.total[latent[0]].sum(axis=0)
+    gaps = np.abs(success[0, :, None] - success[0])
+    if len(parts) > 1:
+        options = model.q.scheme.category_chances(model.q.scheme.item[parts[0]], success)
+        gaps = np.abs(options[:, :, None] - options[:, None]).sum(axis=0) / 2
+    easiest = answered.nonzero()[0][(success[0] @ people).argmax()]
+    return float((gaps @ people).max() / people.sum()), (model.groups.labels or ())[easiest]
 
 
 _TESTS: dict[str, Test] = {"wald": wald, "lr": likelihood_ratios}

@@ -24,42 +24,45 @@ from cdmref.model.tables import PROBABILITY_FLOOR, Tables
 from cdmref.parallel import Threads, one_blas_thread
 from cdmref.progress import Progress
 
-# Gives each item's statistic and df, from the fit and from item -> the groups that answered it.
-type Test = Callable[[Fit, dict[int, Flags], bool | None], list[tuple[float, int]]]
+# The parts that are tested together, with the groups that answered each: an item, a step, or the
+# options of a nominal item.
+type Tested = dict[int, Flags]
+# Gives the statistic and df of each.
+type Test = Callable[[Fit, list[Tested], bool | None], list[tuple[float, int]]]
 
 _REFIT_TOLERANCE = 1e-6  # leaves a statistic within about 1e-4 of its limit
 _NO_VARIANCE = 1e-9  # relative: what single precision leaves of a tied difference
 
 
-def wald(fit: Fit, tested: dict[int, Flags], progress: bool | None) -> list[tuple[float, int]]:
-    """Items with the same form and the same latent groups held are tested together."""
+def wald(fit: Fit, tested: list[Tested], progress: bool | None) -> list[tuple[float, int]]:
+    """Items with the same forms and the same latent groups held are tested at once."""
     model, found = fit.specification, dict[int, tuple[float, int]]()
-    alike: dict[tuple[ItemForm, bytes], dict[int, Integers]] = defaultdict(dict)
-    for item, answered in tested.items():
-        form, latent = model.forms[item], latent_groups_of(model, item, answered)
-        alike[form, model.measurement.is_estimated[latent].tobytes()][item] = latent
+    alike: dict[object, dict[int, Integers]] = defaultdict(dict)
+    for number, parts in enumerate(tested):
+        latent = _latent_groups(model, parts)
+        held = tuple(model.measurement.is_estimated[each].tobytes() for each in latent)
+        alike[*(model.forms[part] for part in parts), held][number] = np.concatenate(latent, None)
     with Progress("Testing the items", None, progress), one_blas_thread():
         spread = covariance(fit, hold_items=False, progress=False)
-        for (form, _), latent_groups in alike.items():
+        for latent_groups in alike.values():
             items, stack = list(latent_groups), np.array(list(latent_groups.values()))
-            contrasts = _contrasts(form, model.measurement.is_estimated[stack[0]])
-            stack = stack.reshape(len(items), -1)
+            form, contrasts = _form_and_contrasts(model, tested[items[0]])
             for tile in tiles(len(items), at_once(stack.shape[1] * spread.jacobian.shape[1])):
                 values, slopes = _on_test_scale(form, fit.params.tables.right[stack[tile]])
                 rows = spread.whitenings(stack[tile], contrasts / slopes[:, None])
                 statistics = (np.matvec(rows, values @ contrasts.T) ** 2).sum(axis=1)
                 tests = zip(statistics.tolist(), rows.any(axis=2).sum(axis=1).tolist(), strict=True)
                 found.update(zip(items[tile], tests, strict=True))
-    return [found[item] for item in tested]
+    return [found[number] for number in range(len(tested))]
 
 
-def posterior_wald(fit: Fit, tested: dict[int, Flags], _: bool | None) -> list[tuple[float, int]]:
+def posterior_wald(fit: Fit, tested: list[Tested], _: bool | None) -> list[tuple[float, int]]:
     """The same with the mean and covariance of the sampler's draws, for which nothing is listed."""
     model, draws, found = fit.specification, fit.require_draws()[0].right, []
-    for item, answered in tested.items():
-        form, latent = model.forms[item], latent_groups_of(model, item, answered)
-        contrasts = _contrasts(form, model.measurement.is_estimated[latent])
-        right = draws[..., latent.ravel()].reshape(-1, latent.size).astype(float)
+    for parts in tested:
+        form, contrasts = _form_and_contrasts(model, parts)
+        latent = np.concatenate(_latent_groups(model, parts), None)
+        right = draws[..., latent].reshape(-1, latent.size).astype(float)
         values = _on_test_scale(form, right.clip(PROBABILITY_FLOOR, 1 - PROBABILITY_FLOOR))[0]
         differences = values @ contrasts.T
         means = differences.mean(axis=0)
@@ -74,6 +77,17 @@ def latent_groups_of(model: Model, item: int, groups: Flags) -> Integers:
     """Group x latent group of a free item, for some groups of people."""
     first = model.measurement.first_latent[groups, item, None]
     return first + np.arange(model.forms[item].n_latent)
+
+
+def _latent_groups(model: Model, parts: Tested) -> list[Integers]:
+    return [latent_groups_of(model, *each) for each in parts.items()]
+
+
+def _form_and_contrasts(model: Model, parts: Tested) -> tuple[ItemForm, Floats]:
+    """The options of one item are on the same scale, so any one's form serves."""
+    forms, is_estimated = [model.forms[part] for part in parts], model.measurement.is_estimated
+    held = (is_estimated[each] for each in _latent_groups(model, parts))
+    return forms[0], linalg.block_diag(*map(_contrasts, forms, held))
 
 
 def _contrasts(form: ItemForm, is_estimated: Flags) -> Floats:
@@ -100,7 +114,7 @@ def _on_test_scale(form: ItemForm, probabilities: Floats) -> tuple[Floats, Float
 
 
 def likelihood_ratios(
-    fit: Fit, tested: dict[int, Flags], progress: bool | None
+    fit: Fit, tested: list[Tested], progress: bool | None
 ) -> list[tuple[float, int]]:
     """Under BM the prior counts as data: the shared item keeps the prior of each group's copy."""
     model, data, estimator = fit.specification, fit.require_data(), fit.estimator
@@ -110,43 +124,48 @@ def likelihood_ratios(
         factors = np.log(Tables.binary(right, fit.params.tables.classes).items)
         return float(np.vdot(estimator.prior_counts.items[:, latent], factors))
 
-    def share(item: int) -> tuple[float, int]:
-        answered, prior = tested[item], _repeated(estimator, item, int(tested[item].sum()))
-        smaller = _with_shared(model, item)
-        shared = replace(estimator, specification=smaller, prior=prior, tol=tol)
-        reached = Fitter(shared, data).solve(start, threads=threads).objective - shared.log_constant
-        named = model.patterns.first[item] + model.forms[item].named_patterns
-        latent = model.latent_of_pattern[:, named]
-        # What one group's fixed value now holds for all has lost its prior, and must get it back.
-        held = smaller.measurement.held[smaller.latent_of_pattern[:, named]]
-        newly = answered[:, None] & ~np.isnan(held)
-        reached += log_prior(latent[newly], held[newly])
-        idle = latent[~answered].ravel()
-        free = (
-            fit.objective - estimator.log_constant - log_prior(idle, fit.params.tables.right[idle])
+    def share(parts: Tested) -> tuple[float, int]:
+        smaller = _with_shared(model, parts)
+        shared = replace(
+            estimator, specification=smaller, prior=_repeated(estimator, parts), tol=tol
         )
+        reached = Fitter(shared, data).solve(start, threads=threads).objective - shared.log_constant
+        free = fit.objective - estimator.log_constant
+        for part, answered in parts.items():
+            named = model.patterns.first[part] + model.forms[part].named_patterns
+            latent = model.latent_of_pattern[:, named]
+            # What one group's fixed value now holds for all has lost its prior, and gets it back.
+            held = smaller.measurement.held[smaller.latent_of_pattern[:, named]]
+            newly = answered[:, None] & ~np.isnan(held)
+            reached += log_prior(latent[newly], held[newly])
+            idle = latent[~answered].ravel()
+            free -= log_prior(idle, fit.params.tables.right[idle])
         df = fit.coverage.n_parameters - Coverage(smaller, fit.coverage.answered).n_parameters
         return max(2 * (free - reached), 0.0), df
 
     found = []
     with Threads() as threads, Progress("Sharing each item", len(tested), progress) as bar:
-        for result in each_run(estimator, data, threads, share, list(tested)):
+        for result in each_run(estimator, data, threads, share, tested):
             found.append(result)
             bar.advance()
     return found
 
 
-def _with_shared(model: Model, item: int) -> Model:
-    free = tuple(other for other in model.groups.free_items if other != item)
+def _with_shared(model: Model, parts: Tested) -> Model:
+    free = tuple(other for other in model.groups.free_items if other not in parts)
     return replace(model, groups=replace(model.groups, free_items=free))
 
 
-def _repeated(estimator: Estimator, item: int, times: int) -> Prior | None:
-    """The prior, with one item's pseudo-counts multiplied."""
+def _repeated(estimator: Estimator, parts: Tested) -> Prior | None:
+    """The prior, with one item's pseudo-counts multiplied by the groups that answered it."""
     model, prior, shapes = estimator.specification, estimator.prior, estimator.shapes
     if prior is None or shapes is None:
         return None
-    named = model.patterns.first[item] + model.forms[item].named_patterns
-    repeated = 1 + times * (shapes.tables.items[::-1, model.latent_of_pattern[0, named]].T - 1)
-    of_item = dict(zip(model.patterns.index[named], map(tuple, repeated), strict=True))
-    return replace(prior, items={**prior.items, **of_item})
+    items = dict(prior.items)
+    for part, answered in parts.items():
+        named = model.patterns.first[part] + model.forms[part].named_patterns
+        counts = shapes.tables.items[::-1, model.latent_of_pattern[0, named]].T - 1
+        items |= zip(
+            model.patterns.index[named], map(tuple, 1 + answered.sum() * counts), strict=True
+        )
+    return replace(prior, items=items)

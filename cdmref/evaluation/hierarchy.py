@@ -86,7 +86,8 @@ def hierarchy_test(
     Both models are fitted by maximum likelihood, without any prior or penalty. They keep the fixed
     probabilities, and are monotone if the fit is and those allow it. Replicates keep the groups of
     the data, and skip items as its people with the same profile do. Of a fit with the
-    structure Factors the hierarchy alone is tested, with free proportions on its profiles.
+    structure Factors the hierarchy alone is tested, with free proportions on its profiles. An
+    attribute's own levels keep their order in both models.
 
     Parameters
     ----------
@@ -111,8 +112,12 @@ def hierarchy_test(
     seeds = np.random.SeedSequence(whole_number("seed", seed, least=0)).spawn(replications)
     data, narrow = fit.require_data(), fit.specification
     if not fit.hierarchy:
-        raise InputError("This fit has no hierarchy to test. Give cdmref.fit one with hierarchy=.")
-    earlier, later = np.transpose(narrow.attributes.prerequisites)
+        levels = " The order of an attribute's own levels is what they mean, and has no test."
+        raise InputError(
+            "This fit has no hierarchy to test. Give cdmref.fit one with hierarchy=."
+            + levels * bool(narrow.attributes.prerequisites)
+        )
+    earlier, later = np.transpose(narrow.attributes.hierarchy)
     if not fit.coverage.answered.attribute_pairs[:, earlier, later].any():
         raise InputError(
             "The hierarchy cannot be tested: nobody answered items on both an attribute and its "

@@ -10,15 +10,15 @@ from cdmref.arrays import Floats
 from cdmref.errors import choose
 from cdmref.estimation.listed import listed
 from cdmref.estimation.result import Fit
-from cdmref.evaluation.algebra import at_once
-from cdmref.evaluation.by_profile import ProfileCounts, ratio, success_probabilities
+from cdmref.evaluation.by_profile import ratio
 from cdmref.evaluation.cuts import Cuts
+from cdmref.evaluation.item_measures import item_measures
+from cdmref.evaluation.item_pairs import ItemPairs
 from cdmref.evaluation.judging import is_cheap_to_list
 from cdmref.evaluation.pairs import Margins, margins_by_group
 from cdmref.evaluation.result import Evaluation, two_levels
 from cdmref.evaluation.unlisted.item_fit import DrawnMargins, compare_with_draws
 from cdmref.inference.adjustment import ADJUSTMENTS, adjust_p
-from cdmref.inference.products import tiles
 from cdmref.inference.refitting import require_fit
 from cdmref.parallel import one_blas_thread
 from cdmref.progress import Progress
@@ -30,10 +30,10 @@ _LEVEL = 0.05
 _ENOUGH_IN_CELL = 50
 _NOBODY = 0.5  # people, so that a log odds ratio stays finite
 _MEASURES = ("n", "observed", "expected", "rmsd", "discrimination", "gdi")
-_TESTS = ("z", "p", "adjusted_p")
-_PAIR_COLUMNS = pd.Index(
-    [*_MEASURES[:3], "residual", *_TESTS, "log_odds", *(f"log_odds_{name}" for name in _TESTS)]
-)
+_ALMOST_ONE = 1 - 1e-12  # a correlation, so that its z stays finite
+_TESTS = ("z", "p", "adjusted_p", "compared")
+_OF_CUTS = (*_MEASURES[:3], "residual", "z", "log_odds", "log_odds_z")
+_PAIR_COLUMNS = (*_OF_CUTS[:4], *_TESTS, "log_odds", *(f"log_odds_{name}" for name in _TESTS))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -46,12 +46,17 @@ class ItemFit(Evaluation):
         By item: the people who answered (``n``); their ``observed`` and ``expected`` shares right;
         ``rmsd``; ``discrimination``, which is P(all attributes) - P(none); ``gdi``, the variance
         of the probability over everyone; and ``misfitting_pairs``, the number of its pairs
-        with an adjusted p below .05.
+        with an adjusted p below .05. Of an ordered item, "right" is the share of its points, and of
+        a nominal item the key; their RMSD covers all scores or options.
     pairs
         By ``(item, other)``: ``n``; the ``observed`` and ``expected`` correlations and their
         ``residual``, with ``z``, ``p`` and ``adjusted_p``; and the residual ``log_odds`` ratio,
         with ``log_odds_z``, ``log_odds_p`` and ``log_odds_adjusted_p``. A pair that has no
         correlation, or an empty cell that is expected to be empty, has only ``n`` and ``expected``.
+
+        An ordered item has the correlation of its score, and a nominal item one for each option.
+        There is a log odds ratio for each two scores or options. A row has the furthest of each,
+        which ``compared`` and ``log_odds_compared`` name, and its p-values allow for that choice.
     note
         How the comparison was made, and which pairs it has, if profiles were not listed.
     """
@@ -85,9 +90,8 @@ class ItemFit(Evaluation):
 def worst_pairs(result: ItemFit, count: int) -> pd.DataFrame:
     """The tested pairs whose correlations lie furthest from expectation, the furthest first."""
     sizes = pd.Series(np.abs(result.pairs["z"].to_numpy())).dropna()
-    return result.pairs.iloc[sizes.nlargest(count).index][
-        ["observed", "expected", "z", "adjusted_p"]
-    ]
+    shown = "observed", "expected", "z", "adjusted_p", "compared"
+    return result.pairs.iloc[sizes.nlargest(count).index].filter(shown)
 
 
 @one_blas_thread()
@@ -131,15 +135,14 @@ def item_fit(fit: Fit, adjustment: str = "holm", *, progress: bool | None = None
             if is_cheap_to_list(fit)
             else compare_with_draws(fit)
         )
-        found = np.concatenate([_pair_tests(each) for each in groups], axis=1)
-        correlations, log_odds = found[:5], found[5:]
-        p, adjusted_p = _p_values(correlations[-1], adjustment)
-        columns = np.array(
-            [*correlations, p, adjusted_p, *log_odds, *_p_values(log_odds[-1], adjustment)]
-        )
+        pairs = ItemPairs(groups[0].cuts, *groups[0].pairs)
+        by_group = [_pair_columns(pairs, each) for each in groups]
+        columns = {name: np.concatenate([each[name] for each in by_group]) for name in by_group[0]}
+        for prefix in "", "log_odds_":
+            columns[f"{prefix}adjusted_p"] = adjust_p(columns[f"{prefix}p"], adjustment)
 
-    names, ends = pd.Index(model.q.items, name="item"), np.array(groups[0].pairs)
-    misfits = (adjusted_p < _LEVEL).reshape(len(groups), -1)
+    names, ends = pd.Index(model.q.item_names, name="item"), pairs.ends
+    misfits = (columns["adjusted_p"] < _LEVEL).reshape(len(groups), -1)
     items = dict(zip(_MEASURES, measures.reshape(len(_MEASURES), -1), strict=True))
     items["misfitting_pairs"] = np.concatenate(
         [np.bincount(ends[:, flags].ravel(), minlength=len(names)) for flags in misfits]
@@ -148,9 +151,8 @@ def item_fit(fit: Fit, adjustment: str = "holm", *, progress: bool | None = None
     return ItemFit(
         pd.DataFrame(items, model.labels.for_each_group(names)),
         pd.DataFrame(
-            columns.T,
+            {name: columns[name] for name in _PAIR_COLUMNS if name in columns},
             model.labels.for_each_group(pair_index),
-            _PAIR_COLUMNS.copy(),
             copy=False,
         ),
         adjustment,
@@ -159,10 +161,36 @@ def item_fit(fit: Fit, adjustment: str = "holm", *, progress: bool | None = None
 
 
 def _compare_by_profile(fit: Fit) -> tuple[list[Margins], Floats, str]:
-    groups, counts = margins_by_group(fit, Cuts.of_parts(fit.specification.q)), ProfileCounts(fit)
-    n_items, n_profiles = groups[0].success.shape
-    measures = [_item_measures(fit, counts, tile) for tile in tiles(n_items, at_once(n_profiles))]
-    return groups, np.dstack(measures), ""
+    cuts = Cuts.of(fit.specification.q)
+    return margins_by_group(fit, cuts), item_measures(fit, cuts), ""
+
+
+def _pair_columns(pairs: ItemPairs, margins: Margins | DrawnMargins) -> dict[str, np.ndarray]:
+    """One group's, by pair of items, but for the adjusted p-values."""
+    columns: dict[str, np.ndarray] = dict(zip(_OF_CUTS, _pair_tests(margins), strict=True))
+    if pairs.cuts.scheme is None:
+        return columns | {"p": _p(columns["z"]), "log_odds_p": _p(columns["log_odds_z"])}
+    leader, of_variables = pairs.variables.leader, pairs.items_of_variables
+    observed, expected = pairs.correlations(margins.observed, margins.expected, margins.testable)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        fisher = np.arctanh(np.clip([observed, expected], -_ALMOST_ONE, _ALMOST_ONE))
+        z = (fisher[0] - fisher[1]) * np.sqrt(margins.people[leader] - 3)
+    z = np.where(np.bincount(pairs.variables.of_pair) == 1, columns["z"][leader], z)
+    worst, cut = of_variables.furthest(z), pairs.items.furthest(columns["log_odds_z"])
+    log_odds_z = columns["log_odds_z"][cut]
+    return {
+        "n": columns["n"][cut],
+        "observed": observed[worst],
+        "expected": expected[worst],
+        "residual": (observed - expected)[worst],
+        "z": z[worst],
+        "p": of_variables.p_of_furthest(_p(z[worst]), z),
+        "compared": np.where(np.isnan(z[worst]), "", pairs.names(leader[worst], True)),
+        "log_odds": columns["log_odds"][cut],
+        "log_odds_z": log_odds_z,
+        "log_odds_p": pairs.items.p_of_furthest(_p(log_odds_z), columns["log_odds_z"]),
+        "log_odds_compared": np.where(np.isnan(log_odds_z), "", pairs.names(cut)),
+    }
 
 
 def _pair_tests(margins: Margins | DrawnMargins) -> Floats:
@@ -207,27 +235,5 @@ def _signed_roots(tables: Floats, fitted: Floats) -> Floats:
     return np.sign(tables[1, 1] - null[1, 1]) * np.sqrt(np.maximum(deviances, 0.0))
 
 
-def _p_values(z: Floats, adjustment: str) -> tuple[Floats, Floats]:
-    p = 2 * special.ndtr(-np.abs(z))
-    return p, adjust_p(p, adjustment)
-
-
-def _item_measures(fit: Fit, counts: ProfileCounts, items: slice) -> Floats:
-    """Measure x group x item."""
-    (right, answered), success = counts.answers(items), success_probabilities(fit, items)
-    shares = fit.params.tables.classes[:, None]
-    sizes, means = answered.sum(axis=2), np.vecdot(success, shares)
-    squares = ratio((right - success * answered) ** 2, answered, 0.0)
-    known = np.where(sizes > 0, 1.0, np.nan)
-    everyone = counts.people / counts.people.sum(axis=1, keepdims=True)
-    selection = np.vecdot(success, ratio(answered, sizes[..., None], 0.0) - everyone[:, None])
-    return np.array(
-        [
-            sizes.round(6),  # posteriors sum to one only up to rounding
-            right.sum(axis=2) / (sizes * known),
-            (means + selection) * known,
-            np.sqrt(squares.sum(axis=2) / (sizes * known)),
-            (success[..., -1] - success[..., 0]) * known,
-            np.vecdot((success - means[..., None]) ** 2, shares) * known,
-        ]
-    )
+def _p(z: Floats) -> Floats:
+    return 2 * special.ndtr(-np.abs(z))

@@ -33,6 +33,12 @@ class Merged:
         """By set."""
         return np.bincount(self.of_pair, values, len(self.leader)).astype(float)
 
+    def p_of_furthest(self, p: Floats, z: Floats) -> Floats:
+        """By set, from the p of its furthest z: that any of them is as far (Šidák's bound)."""
+        count = self.total(~np.isnan(z))
+        with np.errstate(divide="ignore"):
+            return np.where(count > 1, -np.expm1(count.clip(1) * np.log1p(-p)), p)
+
     def furthest(self, z: Floats) -> Integers:
         """By set: the pair whose z is largest in size."""
         order = np.lexsort((-np.nan_to_num(abs(z), nan=-1.0), self.of_pair))
@@ -57,9 +63,17 @@ class ItemPairs:
         """The pairs of variables."""
         return Merged.by(self._variable, self.first, self.second)
 
+    @cached_property
+    def items_of_variables(self) -> Merged:
+        """The pairs of items, as sets of pairs of variables."""
+        leader = self.variables.leader
+        return Merged.by(self.cuts.item, self.first[leader], self.second[leader])
+
     @property
     def ends(self) -> Integers:
         """The first and the second item of each pair of items."""
+        if self.cuts.scheme is None:
+            return np.array([self.first, self.second])
         leader = self.items.leader
         return self.cuts.item[np.array([self.first[leader], self.second[leader]])]
 

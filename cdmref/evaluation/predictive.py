@@ -10,6 +10,8 @@ from cdmref.errors import InputError, whole_number
 from cdmref.estimation.attributewise.people import FactorDraws
 from cdmref.estimation.result import Fit
 from cdmref.evaluation.by_profile import ratio
+from cdmref.evaluation.cuts import Cuts
+from cdmref.evaluation.item_pairs import ItemPairs
 from cdmref.evaluation.judging import Judge, estimates_of, judge_of
 from cdmref.evaluation.replicating import ListedReplicates, Replicates
 from cdmref.evaluation.result import Evaluation, p_text, two_levels
@@ -34,13 +36,16 @@ class PredictiveCheck(Evaluation):
         The posterior predictive p-values of the total score's distribution, and of all pairs.
         Either is NaN if it could not be checked, and ``note`` says why.
     scores
-        By number right: the ``observed`` people, the mean of the ``replicated`` ones, and the
-        ``lower`` and ``upper`` ends of the central 95% of those.
+        By total score, which counts right answers, steps passed and keys chosen:
+        ``observed`` people, the mean of the ``replicated`` ones, and the ``lower`` and
+        ``upper`` ends of the central 95% of those.
     pairs
         By ``(item, other)``: the ``n`` people who answered both; the ``observed`` log odds ratio;
         the mean and ``sd`` of the ``replicated`` ones, and ``z`` from those; the two-sided ``p``;
         and ``adjusted_p``, which holds the pair against each replicate's worst. A pair that nobody
-        answered has only ``n``.
+        answered has only ``n``. Ordered and nominal items have a log odds ratio for each two of
+        their scores or options. The row is then of the furthest, which ``compared`` names, and
+        ``p`` allows for that choice.
     draws, basis
         The number of replicates, and in words what they were drawn from.
     routed
@@ -151,8 +156,10 @@ def predictive_check(
     judge, model = judge_of(fit, seed, progress), fit.specification
     # The sampler and a simulation of the data may have had the same seed.
     replicates = _replicates(fit, judge, draws, routed, np.random.default_rng([seed, 1]))
-    checked, names = replicates.checked, pd.Index(model.q.items, name="item")
-    scores = np.empty((2, draws, len(checked), len(names) + 1), np.float32)
+    checked, names = replicates.checked, pd.Index(model.q.item_names, name="item")
+    pairs = ItemPairs(Cuts.of(model.q), replicates.first, replicates.second)
+    totals = pd.Index(np.arange(pairs.cuts.earns_a_point.sum() + 1), name="score")
+    scores = np.empty((2, draws, len(checked), len(totals)), np.float32)
     tally = _Tally(*checked.shape)
     with Progress("Drawing replicates", draws, progress) as bar:
         for draw, replicate in enumerate(replicates.draw(draws)):
@@ -160,10 +167,12 @@ def predictive_check(
             tally.add(replicate.log_odds * checked, replicate.z * checked)
             bar.advance()
 
-    index = two_levels(["item", "other"], [names, names], [replicates.first, replicates.second])
-    by_pair = {"n": replicates.answered.round().astype(int).ravel()} | {
-        name: np.where(checked, values, np.nan).ravel() for name, values in tally.columns().items()
+    index = two_levels(["item", "other"], [names, names], pairs.ends)
+    by_pair = {"n": replicates.answered.round().astype(int)} | {
+        name: np.where(checked, values, np.nan) for name, values in tally.columns().items()
     }
+    if pairs.cuts.scheme is not None:
+        by_pair = _furthest(pairs, by_pair)
     lower, upper = np.quantile(scores[1], [_LEVEL / 2, 1 - _LEVEL / 2], axis=0).astype(float)
     means = scores.mean(axis=1, dtype=float)
     by_score = {"observed": means[0], "replicated": means[1], "lower": lower, "upper": upper}
@@ -172,14 +181,27 @@ def predictive_check(
         tally.overall_p if checked.any() else np.nan,
         pd.DataFrame(
             {name: values.ravel() for name, values in by_score.items()},
-            model.labels.for_each_group(pd.Index(np.arange(len(names) + 1), name="score")),
+            model.labels.for_each_group(totals),
         ),
-        pd.DataFrame(by_pair, model.labels.for_each_group(index)),
+        pd.DataFrame(
+            {name: values.ravel() for name, values in by_pair.items()},
+            model.labels.for_each_group(index),
+        ),
         draws,
         judge.basis,
         replicates.routed,
         replicates.note,
     )
+
+
+def _furthest(pairs: ItemPairs, columns: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """From group x pair of cuts to group x pair of items."""
+    chosen = np.array([pairs.items.furthest(z) for z in columns["z"]])
+    found = {name: np.take_along_axis(values, chosen, axis=1) for name, values in columns.items()}
+    p = np.array([*map(pairs.items.p_of_furthest, found["p"], columns["z"])])
+    # The replicates' worst pairs of all allow for the choice too, and reach smaller values.
+    found["p"] = np.minimum(p, found["adjusted_p"])
+    return found | {"compared": np.where(np.isnan(p), "", [*map(pairs.names, chosen)])}
 
 
 def _replicates(

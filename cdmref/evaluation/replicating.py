@@ -9,6 +9,8 @@ makes them a complete sample from the draw, just as the replicate is.
 
 **Sampling weights** may depend on the profile, and then some answers weigh more than others. So a
 replicated person takes the weight, and the items, of a real one with the same profile.
+
+An ordered or nominal item is drawn whole, and is seen through its cuts.
 """
 
 from collections.abc import Iterable, Iterator
@@ -26,6 +28,7 @@ from cdmref.data.subsets import only
 from cdmref.estimation.classification import posteriors
 from cdmref.estimation.result import Fit
 from cdmref.evaluation.by_profile import ratio
+from cdmref.evaluation.cuts import Cuts
 from cdmref.evaluation.runs import Runs
 from cdmref.inference.products import tiles
 from cdmref.model.distributions import draw_profiles
@@ -47,13 +50,13 @@ _FILLED = (
 class Replicate(NamedTuple):
     """Each begins with the axes (real, replicated) x group."""
 
-    scores: Floats  # people, by number right
+    scores: Floats  # people, by total score
     log_odds: Floats  # by pair
     z: Floats
 
 
 class Replicates(Protocol):
-    """The pairs of items that are checked, and a source of replicates."""
+    """The pairs of cuts that are checked, and a source of replicates."""
 
     first: Integers
     second: Integers
@@ -68,7 +71,7 @@ class Replicates(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """Item x person flags, in which only a given answer can be right, and any sampling weights."""
+    """Cut x person flags, in which only a given answer can be right, and any sampling weights."""
 
     right: Flags
     answered: Flags
@@ -80,6 +83,7 @@ class People:
     """The people of one group who are checked. ``data`` has a response pattern for each."""
 
     model: Model
+    cuts: Cuts
     estimates: Tables
     group: int
     data: Responses
@@ -89,7 +93,8 @@ class People:
     @cached_property
     def real(self) -> Sample:
         """Their answers."""
-        return Sample(self.data.patterns == RIGHT, self.data.patterns != MISSING, self.weights)
+        codes = self.cuts.codes(self.data.patterns)
+        return Sample(codes == RIGHT, codes != MISSING, self.weights)
 
     @cached_property
     def has_gaps(self) -> bool:
@@ -97,8 +102,8 @@ class People:
         return bool((self._whole != self.real.answered).any())
 
     def success(self, tables: Tables) -> Floats:
-        """Item x profile: the probability of a right answer."""
-        return self.model.by_pattern(tables.right)[self.group][self.model.patterns.of_profile]
+        """Cut x profile: its probability."""
+        return self.cuts.from_parts(self._of_parts(tables))
 
     def completed(self, tables: Tables) -> Sample:
         """Their answers, and for the missing ones a draw given those."""
@@ -124,10 +129,11 @@ class People:
 
         Each test sums products of deviations over the people. A false alarm costs only power.
         """
-        real, means = self.real, self.success(self.estimates).mean(axis=0)
+        real, means = self.real, self.success(self.estimates)[self.cuts.earns_a_point].mean(axis=0)
         expected = [each @ means for each in posteriors(self.model, self.estimates, self.data)]
         level = np.concatenate(expected)[None]
-        gaps = real.answered[(real.answered != self._whole).any(axis=1)].astype(float)
+        has_gaps = (real.answered != self._whole).any(axis=1)
+        gaps = real.answered[has_gaps & (self.cuts.place == 0)].astype(float)
         of_answers = (
             _association(real.right[tile], real.answered[tile], gaps)
             for tile in tiles(len(real.right))
@@ -166,8 +172,11 @@ class People:
         return np.concatenate(found)
 
     def _answers(self, tables: Tables, profiles: Integers) -> Flags:
-        chances = self.success(tables).astype(np.float32).take(profiles, axis=1)
-        return self.rng.random(chances.shape, np.float32) < chances
+        chances = self._of_parts(tables).astype(np.float32).take(profiles, axis=1)
+        return self.cuts.from_parts(self.rng.random(chances.shape, np.float32) < chances)
+
+    def _of_parts(self, tables: Tables) -> Floats:
+        return self.model.by_pattern(tables.right)[self.group][self.model.patterns.of_profile]
 
 
 def _association(values: np.ndarray, known: np.ndarray, flags: Floats) -> float:
@@ -194,7 +203,7 @@ class ListedReplicates:
             each.has_gaps and (each.look_routed() if routed is None else routed)
             for each in self._groups
         ]
-        self._pairs = pairs = _Pairs(len(fit.specification.q.items), len(self._groups))
+        self._pairs = pairs = _Pairs(self._groups[0].cuts, len(self._groups))
         self.first, self.second, self.routed = pairs.first, pairs.second, any(self._fills)
         self._real = [pairs.counted(each.real) for each in self._groups]
         self.checked = np.sum(self._real, axis=(1, 2)) > 0
@@ -212,7 +221,7 @@ class ListedReplicates:
                 stop_if_cancelled()
                 ours = people.completed(truth) if fill else people.real
                 new, expected = people.replicate(truth, fill), pairs.expected(people, truth)
-                scores.append([_scores(ours), _scores(new)])
+                scores.append([_scores(each, people.cuts) for each in (ours, new)])
                 both = pairs.counted(ours) if fill else tables, pairs.counted(new)
                 compared.append([_log_odds(each, expected) for each in both])
             yield Replicate(np.swapaxes(scores, 0, 1), *np.transpose(compared, (2, 1, 0, 3)))
@@ -256,20 +265,22 @@ def _log_odds(tables: Floats, probabilities: Floats) -> Floats:
     return np.array([found, (found - log_odds_ratios(expected)) / spread])
 
 
-def _scores(sample: Sample) -> Floats | Integers:
-    """How many people have each number right."""
+def _scores(sample: Sample, cuts: Cuts) -> Floats | Integers:
+    """How many people have each total score."""
+    points = sample.right if cuts.scheme is None else sample.right[cuts.earns_a_point]
     weights = None if sample.weights is None else sample.weights / sample.weights.mean()
-    return np.bincount(sample.right.sum(axis=0), weights, len(sample.right) + 1)
+    return np.bincount(points.sum(axis=0), weights, len(points) + 1)
 
 
 def people_by_group(fit: Fit, rng: np.random.Generator) -> list[People]:
     """Those of ``checked_rows``."""
     data, model, found = fit.require_data(), fit.specification, []
     weights, width = data.sampling_weights, max(len(data.items), len(model.profiles))
+    cuts = Cuts.of(model.q)
     for group, ours in enumerate(checked_rows(data, width, rng)):
         each = only(data, data.pattern_of_person[ours], np.ones(len(data.weights)))
         scaled = None if weights is None else weights[ours] / weights[ours].mean()
-        found.append(People(model, fit.params.tables, group, each, scaled, rng))
+        found.append(People(model, cuts, fit.params.tables, group, each, scaled, rng))
     return found
 
 

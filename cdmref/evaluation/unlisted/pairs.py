@@ -19,7 +19,7 @@ _MOST_TOGETHER = 2**22  # people, summed over the pairs
 
 
 class Pairs(ABC):
-    """The pairs that are checked. In a group, only those that ``fewest`` people answered count."""
+    """Pairs of cuts. In a group, only those that ``fewest`` people answered count."""
 
     first: Integers
     second: Integers
@@ -47,8 +47,8 @@ def pairs_of(answers: Answers) -> Pairs:
 
 class _OfTest(Pairs):
     def __init__(self, answers: Answers) -> None:
-        self._data, self._shape = answers.data, answers.data.coded.shape
-        self._runs = Runs(self._shape[0], len(answers.model.groups))
+        self._data, self._shape = answers.data, (len(answers.cuts), len(answers.data.weights))
+        self._runs = Runs(answers.cuts, len(answers.model.groups))
         self._cells = answers.items * self._shape[1] + answers.people
         self.first, self.second, self.note = self._runs.first, self._runs.second, self._runs.note
 
@@ -74,9 +74,13 @@ class _OfLog(Pairs):
     def __init__(self, answers: Answers) -> None:
         self._n_groups = len(answers.model.groups)
         first, second, counts = _answered_together(answers)
-        order = np.argsort(-counts, kind="stable")[: MOST_PAIRS // self._n_groups]
-        kept = np.sort(order[counts[order].cumsum() <= _MOST_TOGETHER])
-        self.first, self.second = first[kept], second[kept]
+        order, widths = np.argsort(-counts, kind="stable"), np.diff(answers.cuts.first)
+        n_cuts = widths[first] * widths[second]
+        order = order[n_cuts[order].cumsum() <= MOST_PAIRS // self._n_groups]
+        kept = np.sort(order[(n_cuts * counts)[order].cumsum() <= _MOST_TOGETHER])
+        pair = kept.repeat(n_cuts[kept])
+        places = np.divmod(np.arange(len(pair)) - pair.searchsorted(pair), widths[second[pair]])
+        self.first, self.second = answers.cuts.first[np.array([first, second])[:, pair]] + places
         together = f"{self.fewest} or more people answered together"
         self.note = f"Only the pairs that {together} were checked."
         if not len(counts):
@@ -86,13 +90,13 @@ class _OfLog(Pairs):
                 f"Of the {len(counts):,} pairs that {together}, the {len(kept):,} with the most "
                 "people were checked."
             )
-        starts, people, _ = answers.data.given
+        starts, people, _ = answers.given
         lists, sizes = [np.empty((2, 0), np.int64)], []
         for one, other in zip(self.first.tolist(), self.second.tolist(), strict=True):
             ours, theirs = (people[starts[item] : starts[item + 1]] for item in (one, other))
-            places = theirs[:-1].searchsorted(ours)
-            both = np.flatnonzero(theirs[places] == ours)
-            lists.append(np.array([starts[one] + both, starts[other] + places[both]]))
+            found = theirs[:-1].searchsorted(ours)
+            both = np.flatnonzero(theirs[found] == ours)
+            lists.append(np.array([starts[one] + both, starts[other] + found[both]]))
             sizes += np.bincount(answers.groups[lists[-1][0]], minlength=self._n_groups).tolist()
         self._starts, self._answers = offsets(sizes), np.hstack(lists).astype(np.uint32)
 
@@ -105,7 +109,8 @@ class _OfLog(Pairs):
 
 def _answered_together(answers: Answers) -> Integers:
     """First item, second item and people, for each pair with enough of them."""
-    (starts, people, _), shape = answers.data.given, answers.data.coded.shape
+    items = answers.data.first_parts
+    (starts, people, _), shape = items.given, items.shape
     met = sparse.csr_array((np.ones(len(people), np.int32), people.astype(int), starts), shape)
     found, by_person = [], met.T.tocsr()
     for tile in tiles(shape[0]):

@@ -12,7 +12,6 @@ from scipy import special
 
 from cdmref.arrays import Codes, Flags, Floats
 from cdmref.estimation.attributewise.people import FactorDraws
-from cdmref.estimation.coverage import items_by_attribute
 from cdmref.estimation.result import Fit
 from cdmref.evaluation.by_profile import ratio
 from cdmref.evaluation.pairs import SIGNS
@@ -45,9 +44,9 @@ class UnlistedReplicates:
         self._draws = list(self._answers.draws(beliefs, rng))
         self.first, self.second = residuals.pairs.first, residuals.pairs.second
         self.answered, self.checked = residuals.counts.sum(axis=(0, 1)), residuals.checked
-        data = self._answers.data
-        n_items = data.answered_items.sum(axis=1)[data.group_of_pattern]
-        has_gaps = bool((data.coded.by_column() < n_items).any())
+        data, cuts = self._answers.data, self._answers.cuts
+        n_items = data.answered_items[:, cuts.part[cuts.first[:-1]]].sum(axis=1)
+        has_gaps = bool((data.first_parts.by_column() < n_items[data.group_of_pattern]).any())
         self.routed = has_gaps and (self._look_routed() if routed is None else bool(routed))
         self.note = f"{_ROUTED * self.routed} {residuals.note}".strip()
 
@@ -57,12 +56,12 @@ class UnlistedReplicates:
         tables, scores = residuals.tables * residuals.worth, self._scores(answers.right)
         observed = log_odds_ratios(tables)
         for turn, draw in enumerate(self._draws[:count]):
-            chances = answers.chances(draw.right, draw.profiles)
+            chances = answers.chain(of_parts := answers.chances(draw.right, draw.profiles))
             spreads = residuals.spreads(answers.right, chances)
             real_z = ratio(residuals.sums(answers.right, chances), spreads, 0.0)
             for _ in range(turn, count, len(self._draws)):
                 stop_if_cancelled()
-                new = drawn(chances, self._rng)
+                new = answers.chain(drawn(of_parts, self._rng))
                 new_z = ratio(residuals.sums(new, chances), residuals.spreads(new, chances), 0.0)
                 moved = tables + SIGNS[..., None] * ((new_z - real_z) * spreads * residuals.worth)
                 yield Replicate(
@@ -74,7 +73,7 @@ class UnlistedReplicates:
     def _new_scores(self, draw: Draw, with_own_profiles: Flags) -> Floats:
         answers, model = self._answers, self._answers.model
         if self.routed:
-            return np.full((len(model.groups), len(model.q.items) + 1), np.nan)
+            return np.full((len(model.groups), answers.cuts.earns_a_point.sum() + 1), np.nan)
         if answers.data.sampling_weights is not None:
             return self._scores(with_own_profiles)
         sizes = np.diff(answers.data.group_starts).tolist()
@@ -82,12 +81,15 @@ class UnlistedReplicates:
             model.factors.draw(model.attributes, values, size, self._rng)
             for values, size in zip(draw.structure, sizes, strict=True)
         ]
-        return self._scores(drawn(answers.chances(draw.right, np.vstack(profiles)), self._rng))
+        chances = answers.chances(draw.right, np.vstack(profiles))
+        return self._scores(answers.chain(drawn(chances, self._rng)))
 
     def _scores(self, right: Flags) -> Floats:
-        """Group x number right: people."""
+        """Group x total score: people."""
         data, weights = self._answers.data, self._residuals.weights
-        shape = len(self._answers.model.groups), len(data.items) + 1
+        earns = self._answers.cuts.earns_a_point
+        shape = len(self._answers.model.groups), int(earns.sum()) + 1
+        right = right if earns.all() else right & earns[self._answers.items]
         scores = np.bincount(self._answers.people, right, len(weights)).astype(np.int64)
         places = scores + shape[1] * data.group_of_pattern
         return np.bincount(places, weights, np.prod(shape)).reshape(shape)
@@ -96,7 +98,9 @@ class UnlistedReplicates:
         """Whether what a person met goes with their mastery, or with one of their answers."""
         answers, data = self._answers, self._answers.data
         mastery = sum(each.profiles / len(self._draws) for each in self._draws)
-        met = items_by_attribute(answers.model, data)
+        starts, items = answers.cuts.part[answers.cuts.first[:-1]], data.first_parts
+        required = np.logical_or.reduceat(answers.model.q.values.T, starts, axis=1)
+        met = np.array([items.among(np.flatnonzero(each)) for each in required]).T
         found: list[list[Floats]] = [[], [], []]
         for group in range(len(answers.model.groups)):
             members, ours = data.group_of_pattern == group, answers.groups == group
@@ -123,7 +127,7 @@ class UnlistedReplicates:
         """For each item of a pair: z of its right answers among those who met the other."""
         answers, tables = self._answers, self._residuals.counts[:, :, group]
         sizes, rights = (
-            np.bincount(answers.items[ours], each, len(answers.data.items))
+            np.bincount(answers.items[ours], each, len(answers.cuts))
             for each in (np.ones(ours.sum()), answers.right[ours])
         )
         ends, together = np.array([self.first, self.second]), tables.sum(axis=(0, 1))

@@ -57,7 +57,7 @@ class Residuals:
         return ratio(self.tables.sum(axis=(0, 1)), squares, 0.0)
 
     def sums(self, right: Flags, chances: Singles) -> Floats:
-        """Group x pair: the weighted sum of the products of the residuals."""
+        """Group x pair: the weighted sum of the products of the cuts' residuals."""
         scaled = (right - chances) * self._roots
         return self.pairs.products(scaled, scaled)[0]
 
