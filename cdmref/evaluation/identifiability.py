@@ -19,9 +19,10 @@ from cdmref.evaluation.conditions import (
     single_attribute_items,
     verdicts,
 )
+from cdmref.evaluation.item_kinds import ItemKinds
 from cdmref.evaluation.result import Evaluation, two_levels
 from cdmref.io.reading import Table
-from cdmref.model.attributes import Attributes, Hierarchy, read_attributes
+from cdmref.model.attributes import Attributes, Hierarchy, attributes_of
 from cdmref.model.forms import ItemForm, form_on
 from cdmref.model.item_models import GDINA, additive
 from cdmref.model.model import Model
@@ -56,6 +57,9 @@ class QCheck(Evaluation):
         lists only the profiles that have such a twin, and none beyond 20 attributes.
     scope
         In an analysis, the items that were checked if some went unanswered; else empty.
+    note
+        How the conditions, which are for binary items and attributes, apply to this test; empty if
+        it has no others. With levels, the ``attributes`` are their thresholds, such as ``"A1>=2"``.
     """
 
     identifiable: pd.DataFrame
@@ -66,6 +70,7 @@ class QCheck(Evaluation):
     distinguishable: pd.Series
     indistinguishable: pd.Series
     scope: str = ""
+    note: str = ""
 
     @property
     def complete(self) -> bool:
@@ -90,6 +95,7 @@ class QCheck(Evaluation):
             (title, self.identifiable.assign(**{"profiles told apart": self.told_apart})),
             ("Conditions", lines),
             ("Attributes", self.attributes),
+            *([("Note", self.note)] if self.note else []),
         )
 
     def tables(self) -> dict[str, pd.DataFrame]:
@@ -109,7 +115,9 @@ def check_q(q: Table | QMatrix, hierarchy: Hierarchy = None) -> QCheck:
     ----------
     q, hierarchy
         As in :func:`cdmref.fit`. A hierarchy leaves fewer profiles to tell apart. The conditions
-        do not cover it, so the verdicts are then ``"undecided"``, unless profiles coincide.
+        do not cover it, so the verdicts are then ``"undecided"``, unless profiles coincide. The
+        same goes for levels. Steps, options and strategies get the verdicts that follow from the
+        binary ones; the result's ``note`` says how.
 
     Examples
     --------
@@ -119,7 +127,9 @@ def check_q(q: Table | QMatrix, hierarchy: Hierarchy = None) -> QCheck:
     (False, 58, 256)
     """
     checked = read_q(q)
-    return _check(checked.values.astype(bool), read_attributes(checked.attributes, hierarchy))
+    return _check(
+        checked.values.astype(bool), attributes_of(checked, hierarchy), ItemKinds.of(checked)
+    )
 
 
 def check_answered(fit: Fit) -> QCheck:
@@ -130,11 +140,11 @@ def check_answered(fit: Fit) -> QCheck:
         np.unique(answered, axis=0, return_index=True)[1],
     )
     for group in sorted(distinct):
-        items, scope = answered[group], ""
+        items, scope, kinds = answered[group], "", ItemKinds.of(model.q, answered[group])
         who = f"group {str(fit.groups[group])!r}" if fit.groups and len(distinct) > 1 else "anyone"
         if not items.all():
-            scope = f"the {counted(int(items.sum()), 'item')} that {who} answered"
-        check = _check(entries[items], model.attributes)
+            scope = f"the {counted(int(kinds.is_first.sum()), 'item')} that {who} answered"
+        check = _check(entries[items], model.attributes, kinds)
         checks.append(replace(check, scope=scope))
     name = governing_model(model)
 
@@ -147,7 +157,11 @@ def check_answered(fit: Fit) -> QCheck:
 
 def governing_model(model: Model) -> str:
     """The model whose conditions apply: a gate if all items have its latent groups, else G-DINA."""
-    several = {form for form in model.forms if form.patterns.shape[1] > 1}
+    several = {
+        form
+        for form in model.forms
+        if form.patterns.shape[1] > 1 and not form.lattice.roles.alternatives
+    }
     for name, gate in GATES.items():
         pairs = ((form, form_on(gate, form.lattice)) for form in several)
         if several and all(
@@ -167,6 +181,8 @@ def restrictions(model: Model) -> list[str]:
     is_gate = governing_model(model) in GATES
 
     def is_covered(form: ItemForm) -> bool:
+        if form.lattice.roles.alternatives:  # the verdicts allow for options and strategies
+            return True
         if form.patterns.shape[1] == 1 or is_gate:
             return form.n_latent == len(independent_columns(form.design)) == 2
         with_main_effects = np.column_stack([form.design, additive(form.patterns.astype(np.int64))])
@@ -189,13 +205,16 @@ def as_identifiable_as(fit: Fit) -> Callable[[Flags], bool]:
     """
     model, answered = fit.specification, fit.coverage.answered.items.any(axis=0)
     name, old = governing_model(model), model.q.values.astype(bool)[answered]
-    before, fewest = _strength(_verdicts(old, model.attributes)[name]), old.sum(axis=0).clip(max=2)
+    kinds = ItemKinds.of(model.q, answered)
+    before = _strength(_verdicts(old, model.attributes, kinds)[name])
+    fewest = kinds.by_item(old).sum(axis=0).clip(max=2)
 
     def holds(other: Flags) -> bool:
         new = other[answered]
-        if (new.sum(axis=0) < fewest).any() or (model.q.values.any(axis=0) > other.any(0)).any():
+        is_lost = model.q.values.any(axis=0) > other.any(axis=0)
+        if (kinds.by_item(new).sum(axis=0) < fewest).any() or is_lost.any():
             return False
-        return all(map(ge, _strength(_verdicts(new, model.attributes)[name]), before))
+        return all(map(ge, _strength(_verdicts(new, model.attributes, kinds)[name]), before))
 
     return holds
 
@@ -206,9 +225,9 @@ def lost_identifiability(fit: Fit, suggested: Flags) -> str:
     old, new = model.q.values.astype(bool)[answered], suggested[answered]
     if np.array_equal(old, new) or as_identifiable_as(fit)(suggested):
         return ""
-    n_items, attributes = new.sum(axis=0), model.q.attributes
-    after = _verdicts(new, model.attributes)[governing_model(model)]
-    fewer = n_items < old.sum(axis=0)
+    kinds, attributes = ItemKinds.of(model.q, answered), model.attributes.written.columns
+    after = _verdicts(new, model.attributes, kinds)[governing_model(model)]
+    fewer = (n_items := kinds.by_item(new).sum(axis=0)) < kinds.by_item(old).sum(axis=0)
     causes = [
         f"{words} would require {listing(np.compress(few, attributes))}"
         for count, words in enumerate(["no item", "only one item", "only two items"])
@@ -236,14 +255,16 @@ def _strength(found: Iterable[str]) -> list[int]:
 
 
 def _verdicts(
-    entries: Flags, attributes: Attributes, holds: dict[str, bool] | None = None
+    entries: Flags, attributes: Attributes, kinds: ItemKinds, holds: dict[str, bool] | None = None
 ) -> dict[str, tuple[str, str]]:
-    if not attributes.prerequisites:
-        return verdicts(entries, holds or conditions(entries)[0])
-    return {
-        model: ("undecided", "undecided") if all_apart else ("no", "no")
-        for model, all_apart in _tells_all_apart(entries, attributes).items()
-    }
+    """``holds`` are the conditions on all of ``entries``, if they are known."""
+    if attributes.prerequisites:
+        return {
+            model: ("undecided", "undecided") if all_apart or kinds.has_others else ("no", "no")
+            for model, all_apart in _tells_all_apart(entries, attributes).items()
+        }
+    found = verdicts(entries, holds or conditions(entries)[0])
+    return found if kinds.is_binary.all() else kinds.verdicts(entries, found)
 
 
 def _tells_all_apart(entries: Flags, attributes: Attributes) -> dict[str, bool]:
@@ -261,25 +282,33 @@ def _tells_all_apart(entries: Flags, attributes: Attributes) -> dict[str, bool]:
     return {name: bool(each) for name, each in (found | {"GDINA": entries.any(0).all()}).items()}
 
 
-def _check(entries: Flags, attributes: Attributes) -> QCheck:
-    holds, faults = conditions(entries)
-    at_fault = {
-        name: listing(np.compress(flags, attributes.names)) for name, flags in faults.items()
-    }
+def _check(entries: Flags, attributes: Attributes, kinds: ItemKinds) -> QCheck:
+    names, is_binary = attributes.written.columns, kinds.is_binary.all()
+    holds, faults = conditions(entries[kinds.is_first])
+    at_fault = {name: listing(np.compress(flags, names)) for name, flags in faults.items()}
     rows = [(holds[name], text, at_fault.get(name, "")) for name, text in MEANINGS.items()]
-    found, all_apart = _verdicts(entries, attributes, holds), _tells_all_apart(entries, attributes)
-    models = pd.Index(list(found), name="model")
-    n_items = {"items": entries.sum(axis=0), "own_items": single_attribute_items(entries)}
+    found = _verdicts(entries, attributes, kinds, holds if is_binary else None)
+    all_apart, models = _tells_all_apart(entries, attributes), pd.Index(list(found), name="model")
+    alone = entries & (entries.sum(axis=1, keepdims=True) == 1)
+    n_items = {"items": kinds.by_item(entries).sum(0), "own_items": kinds.by_item(alone).sum(0)}
     counts: list[float] = [attributes.n_profiles if all_apart[each] else np.nan for each in models]
     twins = pd.Series([], two_levels(["model", "profile"], [models, []], [[], []]), dtype=str)
-    if not all(all_apart.values()) and len(attributes) <= MOST_LISTED_ATTRIBUTES:
-        counts, twins = _twins(entries, attributes, models)
+    if len(attributes) <= MOST_LISTED_ATTRIBUTES and kinds.has_others:
+        counts, twins = _twins(kinds.classes(entries, attributes.profiles), attributes, models)
+        all_apart = dict(zip(models, np.equal(counts, attributes.n_profiles).tolist(), strict=True))
+        if not attributes.prerequisites:
+            found |= dict.fromkeys(
+                kinds.in_three_sets(entries, attributes.profiles), ("yes", "yes")
+            )
+        found |= {model: ("no", "no") for model in models if not all_apart[model]}
+    elif len(attributes) <= MOST_LISTED_ATTRIBUTES and not all(all_apart.values()):
+        counts, twins = _twins(_signs(entries, attributes), attributes, models)
     return QCheck(
         pd.DataFrame(list(found.values()), models, ["strict", "generic"]),
         pd.DataFrame(
             rows, pd.Index(list(MEANINGS), name="condition"), ["holds", "meaning", "at_fault"]
         ),
-        pd.DataFrame(n_items, pd.Index(attributes.names, name="attribute")),
+        pd.DataFrame(n_items, pd.Index(names, name="attribute")),
         attributes.n_profiles,
         pd.Series(all_apart, models, name="all_told_apart"),
         pd.Series(
@@ -289,18 +318,22 @@ def _check(entries: Flags, attributes: Attributes) -> QCheck:
             "distinguishable",
         ),
         twins.rename("same_as"),
+        note=kinds.note(attributes),
     )
 
 
+def _signs(entries: Flags, attributes: Attributes) -> dict[str, Integers]:
+    """By model and profile: a number that is the same for the profiles that answer alike."""
+    numbers, used = bit_numbers(attributes.profiles), _used_attributes(entries)
+    # DINO is DINA with every attribute reversed. Under G-DINA every attribute of an item shows.
+    return {"DINA": used[numbers], "DINO": used[::-1][numbers], "GDINA": numbers & used[-1]}
+
+
 def _twins(
-    entries: Flags, attributes: Attributes, models: pd.Index
+    signs: dict[str, Integers], attributes: Attributes, models: pd.Index
 ) -> tuple[list[float], pd.Series]:
     """By model, how many sets of profiles answer alike; and the first of each profile's set."""
-    profiles = attributes.profiles
-    names, numbers = pd.Index(spell(profiles)), bit_numbers(profiles)
-    used = _used_attributes(entries)
-    # DINO is DINA with every attribute reversed. Under G-DINA every attribute of an item shows.
-    signs = {"DINA": used[numbers], "DINO": used[::-1][numbers], "GDINA": numbers & used[-1]}
+    names = pd.Index(spell(attributes.written.written(attributes.profiles)))
     twins, firsts, counts = [], [], list[float]()
     for model in models:
         _, first, classes, sizes = np.unique_all(signs[model])

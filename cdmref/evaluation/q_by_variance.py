@@ -1,5 +1,6 @@
 """The published methods of Q validation, which weigh every q-vector: PVAF, and stepwise Wald."""
 
+from collections import defaultdict
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -7,15 +8,18 @@ import numpy as np
 import pandas as pd
 
 from cdmref.arrays import Flags, Floats, Integers
+from cdmref.data.scales import Scales
 from cdmref.estimation.listed import listed
 from cdmref.estimation.result import Fit
 from cdmref.evaluation import pvaf as variance
 from cdmref.evaluation.algebra import at_once
-from cdmref.evaluation.by_profile import ProfileCounts
+from cdmref.evaluation.by_profile import ProfileCounts, ratio
+from cdmref.evaluation.q_entries import QEntries
 from cdmref.evaluation.result import two_levels
 from cdmref.evaluation.stepwise import Step, choose_stepwise
 from cdmref.inference.products import tiles
-from cdmref.model.profiles import all_profiles, bit_numbers, spell
+from cdmref.model.profiles import bit_numbers, spell
+from cdmref.model.profiles import listed as listed_profiles
 from cdmref.progress import Progress
 
 _TIE = 1e-9
@@ -23,44 +27,81 @@ _FEWEST_ANSWERS = 10  # expected, in a reduced pattern
 
 
 class Choice(NamedTuple):
-    """``pvaf`` is item x q-vector, by bit number. The items ``unseen`` keep their q-vectors."""
+    """By row of ``QEntries``. ``pvaf`` is by the bit number of the thresholds, NaN if no q-vector.
+
+    The rows ``unseen`` and ``outranked`` keep their q-vectors.
+    """
 
     pvaf: Floats
     suggested: Flags
     steps: tuple[Step, ...]
     unseen: list[int]
+    outranked: list[int]
 
 
 def choose_by_variance(fit: Fit, cutoff: float, level: float | None, bar: Progress) -> Choice:
     """By PVAF alone, or with Wald tests if they have a level."""
-    values = fit.specification.q.values
+    entries = QEntries(fit.specification)
     variance.check_size(fit.specification)
     fit = listed(fit, "PVAF", 'validate_q(fit, "posterior") lists none.')
-    counts = ProfileCounts(fit)
+    counts, parts = ProfileCounts(fit), entries.parts.tolist()
     pvaf = variance.proportions_of_variance(fit.specification, counts, bar)
-    given, varying = bit_numbers(values), np.flatnonzero(~np.isnan(pvaf[:, -1]))
-    best, steps = given.copy(), list[Step]()
+    if not fit.specification.q.is_plain:
+        pvaf = np.array([_of_q_vectors(entries, row, pvaf[part]) for row, part in enumerate(parts)])
+    given = bit_numbers(entries.required(entries.given))
+    varying = np.flatnonzero(~np.isnan(pvaf[np.arange(len(given)), given]))
+    best, steps, lengths = given.copy(), list[Step](), _lengths(entries.scales)
     if level is None:
-        best[varying] = _shortest(pvaf, cutoff)[varying]
+        best[varying] = _shortest(pvaf, lengths, cutoff)[varying]
     else:
-        best[varying], steps = choose_stepwise(fit, pvaf, varying.tolist(), cutoff, level, bar)
+        items = {parts[row]: (pvaf[row], _levels(entries, row)) for row in varying.tolist()}
+        best[varying], steps = choose_stepwise(fit, items, cutoff, level, bar)
     rows = np.arange(len(given))
-    same_length = np.bitwise_count(best) == np.bitwise_count(given)
-    chosen = np.where(same_length & (abs(pvaf[rows, best] - pvaf[rows, given]) < _TIE), given, best)
+    is_tie = (lengths[best] == lengths[given]) & (abs(pvaf[rows, best] - pvaf[rows, given]) < _TIE)
+    chosen = np.where(is_tie, given, best)
     dropping = np.flatnonzero(given & ~chosen).tolist()
-    unseen = [item for item in dropping if _is_unseen(fit, counts, item)]
+    unseen = [row for row in dropping if _is_unseen(fit, counts, parts[row])]
     chosen[unseen] = given[unseen]
-    suggested = chosen[:, None] >> np.arange(values.shape[1]) & 1
-    return Choice(pvaf, suggested.astype(bool), tuple(steps), unseen)
+    marks = np.where((chosen == given)[:, None], entries.given, marks_of(entries, rows, chosen))
+    outranked = np.flatnonzero(entries.outranked(marks))
+    marks[outranked] = entries.given[outranked]
+    return Choice(pvaf, marks, tuple(steps), unseen, outranked.tolist())
 
 
-def labelled(pvaf: Floats, q: pd.DataFrame) -> pd.Series:
+def marks_of(entries: QEntries, rows: Integers, bits: Integers) -> Flags:
+    """Of the q-vectors with these bit numbers, in these rows."""
+    level = entries.scales.level
+    required = (bits[:, None] >> np.arange(len(level)) & 1).astype(bool)
+    return required & ~(entries.is_linear[rows, None] & (level > 1))
+
+
+def labelled(pvaf: Floats, entries: QEntries) -> pd.Series:
     """By ``(item, q_vector)``."""
-    names, bits, _ = q_vectors(q.shape[1])
-    rows, places = (np.arange(size, dtype=np.int32) for size in (len(q), len(bits)))
+    names, bits, of_linear = _q_vectors(entries.scales)
+    rows, places = (np.arange(size, dtype=np.int32) for size in (len(pvaf), len(bits)))
     codes = rows.repeat(len(bits)), np.tile(places, len(rows))
-    index = two_levels(["item", "q_vector"], [q.index, names], codes)
-    return pd.Series(pvaf.take(bits, axis=1).ravel(), index, name="pvaf", copy=False)
+    index = two_levels(["item", "q_vector"], [entries.names, names], codes)
+    values = pvaf.take(bits, axis=1)
+    values[entries.is_linear] = pvaf[entries.is_linear].take(of_linear, axis=1)
+    return pd.Series(values.ravel(), index, name="pvaf", copy=False)
+
+
+def _levels(entries: QEntries, row: int) -> dict[int, list[int]]:
+    """By attribute that the row may take, the bit number of each way to require it."""
+    found = defaultdict(list)
+    for threshold in np.flatnonzero(entries.free[row]).tolist():
+        found[int(entries.scales.owner[threshold])].append(1 << threshold)
+    return {at: [sum(bits)] if entries.is_linear[row] else bits for at, bits in found.items()}
+
+
+def _of_q_vectors(entries: QEntries, row: int, of_thresholds: Floats) -> Floats:
+    """As a share of the best q-vector's, since none with levels tells all profiles apart."""
+    bits = np.zeros(1, np.int64)
+    for levels in _levels(entries, row).values():
+        bits = (bits[:, None] | [0, *levels]).ravel()
+    pvaf = np.full_like(of_thresholds, np.nan)
+    pvaf[bits] = ratio(of_thresholds[bits], of_thresholds[bits].max() * entries.is_judged[row])
+    return pvaf
 
 
 def _is_unseen(fit: Fit, counts: ProfileCounts, item: int) -> bool:
@@ -78,18 +119,25 @@ def _is_unseen(fit: Fit, counts: ProfileCounts, item: int) -> bool:
 
 
 @lru_cache(maxsize=4)
-def q_vectors(n_attributes: int) -> tuple[pd.Index, Integers, Integers]:
-    """Their names and bit numbers in the order of the tables, and each bit number's place."""
-    vectors = all_profiles(n_attributes)[1:]
-    bits, place = bit_numbers(vectors), np.zeros(2**n_attributes, np.int64)
-    place[bits] = np.arange(len(bits))
-    return pd.Index(spell(vectors)), bits, place
+def _q_vectors(scales: Scales) -> tuple[pd.Index, Integers, Integers]:
+    """Their names in the order of the tables, their bit numbers, and those of a GDM item."""
+    vectors = listed_profiles(scales.levels, ())[1:]
+    entries = vectors[:, scales.owner]
+    return pd.Index(spell(vectors)), bit_numbers(entries == scales.level), bit_numbers(entries > 0)
 
 
-def _shortest(pvaf: Floats, cutoff: float) -> Integers:
+def _lengths(scales: Scales) -> Integers:
+    """By bit number: the attributes in a q-vector."""
+    bits, masks = np.arange(2 ** len(scales.owner)), np.zeros(len(scales.names), np.int64)
+    np.add.at(masks, scales.owner, 1 << np.arange(len(scales.owner)))
+    return np.count_nonzero(bits & masks[:, None], axis=0)
+
+
+def _shortest(pvaf: Floats, lengths: Integers, cutoff: float) -> Integers:
     """For each item, the best of the shortest q-vectors that reach the cutoff."""
-    lengths, chosen = np.bitwise_count(np.arange(pvaf.shape[1])), []
+    chosen = []
     for tile in tiles(len(pvaf), at_once(len(lengths))):
         least = np.where(pvaf[tile] >= cutoff, lengths, lengths[-1]).min(axis=1, keepdims=True)
-        chosen.append(np.where(lengths == least, pvaf[tile], -1.0).argmax(axis=1))
+        is_rival = (lengths == least) & (pvaf[tile] >= 0)
+        chosen.append(np.where(is_rival, pvaf[tile], -1.0).argmax(axis=1))
     return np.concatenate(chosen)

@@ -3,17 +3,22 @@
 Chains start at the experts' Q-matrix, and run in stretches until the probability of every entry is
 known well enough or a budget is spent. The budget counts work and not time, so a seed decides the
 result.
+
+With levels the chains move thresholds. An entry names one level, so of each row only the draws
+count that have at most one threshold of each attribute.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from cdmref.arrays import Flags, Floats, Integers
 from cdmref.data.responses import Responses, from_codes, people_in_rows
-from cdmref.estimation.q_sampling import QChain, QSampler
-from cdmref.model.model import Model
+from cdmref.data.subsets import leave_out
+from cdmref.estimation.q_sampling import QChain, QDraws, QSampler
+from cdmref.evaluation.q_entries import QEntries
+from cdmref.model.groups import Groups
 from cdmref.model.q_prior import QPrior
 from cdmref.parallel import Threads
 from cdmref.progress import Progress
@@ -41,12 +46,15 @@ class QPosterior:
         Draw x item x place, as in ``QDraws``.
     n
         The number of people whose answers were used.
+    several_levels
+        By item: the share of the draws in which it had two thresholds of one attribute.
     """
 
     stretches: np.ndarray
     chain: Integers
     required: np.ndarray
     n: int
+    several_levels: Floats
 
     @cached_property
     def probabilities(self) -> Floats:
@@ -80,29 +88,70 @@ class QPosterior:
         return np.array([self.stretches[self.chain == each].mean(axis=0) for each in chains])
 
 
-def sample_q(model: Model, data: Responses, seed: int, bar: Progress) -> QPosterior:
+def sample_q(entries: QEntries, data: Responses, seed: int, bar: Progress) -> QPosterior:
     """Of the model, only the Q-matrix, the hierarchy and the groups with their free items count."""
-    q, data = model.q.values.astype(bool), _enough_people(data, np.random.default_rng([seed, 1]))
-    sampler = QSampler(data, QPrior.around(q), model.attributes, model.groups)
-    chains = sampler.chains([q] * _CHAINS, seed)
+    q, (data, groups) = entries.given, _right_or_wrong(entries, data)
+    data, start = _enough_people(data, np.random.default_rng([seed, 1])), entries.required(q)
+    prior = replace(QPrior.around(start), free=entries.free)
+    sampler = QSampler(data, prior, entries.model.attributes, groups)
+    chains, several = sampler.chains([start] * _CHAINS, seed), np.zeros(len(q))
     affordable = int(_BUDGET / (sampler.cost * _CHAINS * _DRAWS * _THINNING))
     stretches, numbers, draws = [], [], []
     with Threads() as threads:
         list(threads.map(lambda chain: chain.warm_up(_WARM_UP), chains))
         for count in range(1, max(min(affordable, _MOST_STRETCHES), _FEWEST_STRETCHES) + 1):
             drawn = list(threads.map(lambda chain: chain.sample(_DRAWS, _THINNING), chains))
+            if entries.has_levels:
+                several += sum(_to_marks(entries, each) for each in drawn) / _CHAINS
             shares = [each.probabilities() for each in drawn]
             kept = _keep_in_place(chains, [any(displaced(each, q)) for each in shares])
             stretches += [shares[each].astype(np.float32) for each in kept]
             draws += [drawn[each].required for each in kept]
             numbers += kept
             found = QPosterior(
-                np.array(stretches), np.array(numbers), np.concatenate(draws), data.n
+                np.array(stretches),
+                np.array(numbers),
+                np.concatenate(draws),
+                data.n,
+                several / count,
             )
             bar.advance(_CHAINS * _DRAWS)
             if count >= _FEWEST_STRETCHES and found.errors.max() <= ERROR_GOAL:
                 break
     return found
+
+
+def _right_or_wrong(entries: QEntries, data: Responses) -> tuple[Responses, Groups]:
+    """The answers by row, and the groups with their free rows."""
+    groups, parts = entries.model.groups, entries.parts
+    if not entries.is_key.any():
+        return data, groups
+    data = replace(data, items=tuple(entries.names), coded=data.coded.items(parts), scheme=None)
+    free = tuple(np.flatnonzero(np.isin(parts, groups.free_items)).tolist())
+    unused = np.tile(~entries.is_used, (len(groups), 1))
+    return leave_out(data, unused)[0], replace(groups, free_items=free)
+
+
+def _to_marks(entries: QEntries, draws: QDraws) -> Floats:
+    """Make every draw a q-vector that can be written. By row, return the share that were not.
+
+    Those give way to the row's other draws, or to the experts' q-vector if there are none.
+    """
+    required, scales = draws.required, entries.scales
+    first = np.append(scales.first[scales.owner], -1)
+    required[:] = -np.sort(-required, axis=2)
+    is_repeat = np.diff(first[required], axis=2, prepend=len(first)) == 0
+    is_repeat &= required >= 0
+    linear = entries.is_linear
+    required[:, linear] = np.where(is_repeat, -1, first[required])[:, linear]
+    is_void = is_repeat.any(axis=2) & ~linear
+    for row in np.flatnonzero(is_void.any(axis=0)).tolist():
+        others = required[~is_void[:, row], row]
+        if not len(others):
+            others, given = np.full((1, required.shape[2]), -1), np.flatnonzero(entries.given[row])
+            others[0, : len(given)] = given
+        required[:, row] = np.resize(others, required[:, row].shape)
+    return is_void.mean(axis=0) * entries.is_judged
 
 
 def displaced(probabilities: Floats, q: Flags) -> Flags:

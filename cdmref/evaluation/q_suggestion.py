@@ -6,19 +6,25 @@ import numpy as np
 
 from cdmref.arrays import Flags, Floats, Integers
 from cdmref.data.qmatrix import MAX_ATTRIBUTES_PER_ITEM
+from cdmref.evaluation.q_entries import QEntries
 from cdmref.evaluation.q_posterior import displaced
 
 DISPUTED = "the chains disagree"
 NEW_MEANING = "an attribute would change its meaning"
 EMPTY = "the item would require no attribute"
 TOO_LONG = f"the item would require more than {MAX_ATTRIBUTES_PER_ITEM} attributes"
+OUTRANKED = "the key would need no more than a distractor"
 LESS_IDENTIFIABLE = "the Q-matrix would be less identifiable"
 OVERTURNED = "the attributes have changed their meaning"
 _KEPT, _MOST_CHANGED = 2 / 5, 1 / 3
 
 
-def favoured(q: Flags, probabilities: Floats, threshold: float) -> Flags:
+def favoured(
+    q: Flags, probabilities: Floats, threshold: float, entries: QEntries | None = None
+) -> Flags:
     """``q`` with each entry changed that is wrong with more than that probability."""
+    if entries is not None and entries.has_levels:
+        return entries.likeliest(probabilities, threshold)
     return q ^ (abs(probabilities - q) > threshold)
 
 
@@ -47,16 +53,18 @@ def suggest(
     disputed: Flags,
     threshold: float,
     is_as_identifiable: Callable[[Flags], bool],
+    entries: QEntries | None = None,
 ) -> tuple[Flags, dict[int, str]]:
     """The suggested Q-matrix, and by item why its change is withheld.
 
     An item's changes stand or fall together. Where identifiability allows only some items' changes,
     the more probable ones come first.
     """
-    wanted = favoured(q, probabilities, threshold)
+    wanted = favoured(q, probabilities, threshold, entries)
     changed, sizes = wanted != q, wanted.sum(axis=1)
     obstacles = {  # the last that applies is named
         TOO_LONG: sizes > MAX_ATTRIBUTES_PER_ITEM,
+        OUTRANKED: np.zeros(len(q), bool) if entries is None else entries.outranked(wanted),
         EMPTY: sizes == 0,
         DISPUTED: (changed & disputed).any(axis=1),
         NEW_MEANING: (changed & redefined(q, probabilities)).any(axis=1),

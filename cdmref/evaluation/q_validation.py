@@ -1,5 +1,6 @@
 """Whether the answers agree with each item's q-vector."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -13,13 +14,14 @@ from cdmref.estimation.cautions import warn_of
 from cdmref.estimation.result import Fit
 from cdmref.evaluation.identifiability import as_identifiable_as, lost_identifiability
 from cdmref.evaluation.pvaf import can_weigh
-from cdmref.evaluation.q_by_variance import Choice, choose_by_variance, labelled, q_vectors
+from cdmref.evaluation.q_by_variance import Choice, choose_by_variance, labelled, marks_of
+from cdmref.evaluation.q_entries import QEntries
 from cdmref.evaluation.q_posterior import ERROR_GOAL, QPosterior, sample_q
-from cdmref.evaluation.q_suggestion import favoured, is_overturned, redefined, suggest
+from cdmref.evaluation.q_suggestion import OUTRANKED, favoured, is_overturned, redefined, suggest
 from cdmref.evaluation.result import Evaluation
 from cdmref.inference.intervals import share
 from cdmref.inference.refitting import require_fit
-from cdmref.model.profiles import bit_numbers, spell
+from cdmref.model.profiles import spell
 from cdmref.parallel import one_blas_thread
 from cdmref.progress import Progress
 from cdmref.tables import Block, Display, counted
@@ -36,13 +38,18 @@ _LONGEST_SPELT = 16  # attributes; a longer string of digits cannot be read
 class QValidation(Evaluation):
     """The result of :func:`cdmref.validate_q`.
 
+    But for the first two, its tables have a row for each step of an ordered item, and one for the
+    key of a nominal item.
+
     Attributes
     ----------
     original, suggested
-        The fit's Q-matrix and the suggested one.
+        The fit's Q-matrix and the suggested one, as they are written for a fit.
     probabilities
         Item x attribute: the posterior probability that the item requires the attribute. It is
-        ``None`` for ``"pvaf"`` and ``"wald"``, as are the next two.
+        ``None`` for ``"pvaf"`` and ``"wald"``, as are the next two. With levels, the column
+        ``"A1>=2"`` is for an entry of 2; a GDM item has all in ``"A1>=1"``.
+        What was not judged is NaN.
     threshold
         The probability of being wrong above which an entry is changed.
     monte_carlo_error
@@ -58,6 +65,8 @@ class QValidation(Evaluation):
     suggested: pd.DataFrame
     note: str
     _fit: Fit
+    _entries: QEntries
+    _suggested: Flags
     _choice: Choice | None = None
     probabilities: pd.DataFrame | None = None
     threshold: float | None = None
@@ -74,7 +83,7 @@ class QValidation(Evaluation):
         if (choice := self._choice) is None:
             with one_blas_thread(), Progress("Weighing q-vectors", None, None) as bar:
                 choice = choose_by_variance(self._fit, self.cutoff, None, bar)
-        return labelled(choice.pvaf, self.original)
+        return labelled(choice.pvaf, self._entries)
 
     @cached_property
     def items(self) -> pd.DataFrame:
@@ -85,25 +94,27 @@ class QValidation(Evaluation):
         """
         if not self._has_pvaf:
             return self._items
-        place = q_vectors(self.original.shape[1])[2]
-        pvaf, rows = self.pvaf.to_numpy().reshape(len(self.original), -1), range(len(self.original))
-        places = {role: place[bit_numbers(getattr(self, role).to_numpy())] for role in _ROLES}
+        size, rows = len(self.pvaf) // len(self._items), np.arange(len(self._items))
+        pvaf, names = self.pvaf.to_numpy().reshape(-1, size), self.pvaf.index[:size].droplevel(0)
+        places = {role: names.get_indexer(pd.Index(self._items[role])) for role in _ROLES}
         return self._items.assign(**{f"{role}_pvaf": pvaf[rows, places[role]] for role in _ROLES})
+
+    @property
+    def marks(self) -> tuple[Flags, Flags]:
+        """``original`` and ``suggested`` as flags, in the shape of ``probabilities``."""
+        return self._entries.given.copy(), self._suggested.copy()
 
     @cached_property
     def tests(self) -> pd.DataFrame:
         """The stepwise Wald tests in order: whether an ``attribute`` matters in a ``q_vector``."""
-        items, attributes = self.original.index.tolist(), self.original.columns.tolist()
+        entries, steps = self._entries, self._choice.steps if self._choice else ()
+        places = entries.parts.searchsorted(np.array([s.item for s in steps], np.int64))
+        marks = marks_of(entries, places, np.array([s.q_vector for s in steps], np.int64))
         rows = [
-            (
-                items[s.item],
-                f"{s.q_vector:0{len(attributes)}b}"[::-1],
-                attributes[s.attribute],
-                s.statistic,
-                s.df,
-                s.p,
+            (item, q_vector, entries.scales.names[s.attribute], s.statistic, s.df, s.p)
+            for item, q_vector, s in zip(
+                entries.names[places], self._spelt(marks), steps, strict=True
             )
-            for s in (self._choice.steps if self._choice else ())
         ]
         return pd.DataFrame(rows, columns=["item", "q_vector", "attribute", "statistic", "df", "p"])
 
@@ -113,29 +124,35 @@ class QValidation(Evaluation):
 
         After ``"posterior"``, ``probability`` is that of the least certain of these changes.
         """
-        return self.items.join(self._shifts(self.suggested.to_numpy(bool)), how="inner")
+        return self.items.join(self._shifts(self._suggested), how="inner")
 
     @property
     def withheld(self) -> pd.DataFrame:
         """By item, changes that passed the threshold and are not suggested, and the ``reason``."""
-        q, reasons = self.original.to_numpy(bool), dict(self._reasons)
+        q, reasons = self._entries.given, dict(self._reasons)
         wanted, items = q.copy(), list(reasons)
         if self.probabilities is not None and self.threshold is not None:
-            wanted[items] = favoured(q, self.probabilities.to_numpy(), self.threshold)[items]
+            chances = np.where(self._entries.free, self.probabilities, q)
+            wanted[items] = favoured(q, chances, self.threshold, self._entries)[items]
         return self._shifts(wanted).assign(reason=pd.array(list(reasons.values()), "str"))
 
     def summary(self) -> Display:
         """The suggested changes, and any that are withheld."""
         if self.method == "posterior":
             title = f"Q validation from the posterior, threshold {self.threshold:g}"
-            shifts = self._shifts(self.suggested.to_numpy(bool))
+            shifts = self._shifts(self._suggested)
             spelt = _ROLES if self.original.shape[1] <= _LONGEST_SPELT else ()
             changes, flat = self._items[list(spelt)].join(shifts, how="inner"), pd.Index([])
         else:
             title = f"Q validation by {_TITLES[self.method]}, cutoff {self.cutoff:g}"
-            changes, flat = self.changes, self.items.index[self.items["original_pvaf"].isna()]
-        line = f"Changes are suggested for {len(changes)} of {counted(len(self.original), 'item')}."
-        if self.original.shape[1] == 1:
+            changes, flat = (
+                self.changes,
+                self.items.index[self.items["original_pvaf"].isna() & self._entries.is_judged],
+            )
+        names = self._entries.names
+        unit = "item" if len(names) == len(self._fit.specification.q.item_names) else "q-vector"
+        line = f"Changes are suggested for {len(changes)} of {counted(len(names), unit)}."
+        if self._suggested.shape[1] == 1:
             line = "With one attribute there is no other q-vector to suggest."
         if len(flat):
             line += f" Item {listing(flat)} does not vary between profiles, and is not judged."
@@ -161,20 +178,23 @@ class QValidation(Evaluation):
         is_quick = model.lists_profiles or is_quick_to_list(model, self._fit.require_data())
         return self._choice is not None or (is_quick and can_weigh(model))
 
-    @property
+    def _spelt(self, marks: Flags) -> list[str]:
+        return spell(self._entries.levels(marks).astype(np.uint8))
+
+    @cached_property
     def _items(self) -> pd.DataFrame:
-        columns = {role: spell(getattr(self, role).to_numpy(np.uint8)) for role in _ROLES}
+        columns = dict(zip(_ROLES, map(self._spelt, self.marks), strict=True))
         shares = zip((f"{role}_probability" for role in _ROLES), self._of_q_vectors, strict=False)
-        return pd.DataFrame(columns | dict(shares), self.original.index)
+        return pd.DataFrame(columns | dict(shares), self._entries.names)
 
     def _shifts(self, other: Flags) -> pd.DataFrame:
         """By item whose q-vector differs in another Q-matrix."""
-        q, names = self.original.to_numpy(bool), self.original.columns
+        q, names = self._entries.given, self._entries.columns
         rows = (other != q).any(axis=1)
         verbs = {"add": other > q, "drop": other < q}
         table = pd.DataFrame(
             {verb: [", ".join(names[row]) for row in flags[rows]] for verb, flags in verbs.items()},
-            self.original.index[rows],
+            self._entries.names[rows],
             dtype=str,
         )
         if self.probabilities is not None:
@@ -195,6 +215,9 @@ def validate_q(
     progress: bool | None = None,
 ) -> QValidation:
     """Suggest a q-vector for each item. The fit is left as it is.
+
+    Each step of an ordered item has its own, and an entry may move to another level. Of a nominal
+    item the key's q-vector is judged, from right and wrong. Distractors and strategies are not.
 
     Parameters
     ----------
@@ -260,18 +283,19 @@ def validate_q(
             named = " or ".join(f'"{each}"' for each in methods)
             raise InputError(f'{name} applies to method={named} only, and not to "{method}".')
     seed = whole_number("seed", seed, least=0)
+    entries = QEntries(fit.specification)
+    original, same = (entries.as_written(entries.given) for _ in _ROLES)
     unchanged = QValidation(
-        method, least, fit.specification.q.to_frame(), fit.specification.q.to_frame(), "", fit
+        method, least, original, same, entries.note, fit, entries, entries.given
     )
     if method == "posterior":
         result = _from_posterior(replace(unchanged, threshold=sure), fit, sure, seed, progress)
     else:
         result = _by_variance(unchanged, fit, alpha if method == "wald" else None, progress)
     if fit.fixed is not None:
-        changed = fit.specification.q.to_frame().index[
-            (result.suggested != result.original).any(axis="columns")
-        ]
-        if len(held := changed.intersection(fit.fixed.index.unique("item"))):
+        changed = (result._suggested != entries.given).any(axis=1)
+        is_fixed = np.isin(fit.specification.q.items, fit.fixed.index.unique("item"))[entries.parts]
+        if len(held := entries.names[changed & is_fixed]):
             note = f"{result.note} A new q-vector voids what is fixed of item {listing(held)}."
             return replace(result, note=note.strip())
     return result
@@ -282,50 +306,69 @@ def _by_variance(
 ) -> QValidation:
     with Progress("Weighing q-vectors", None, progress) as bar:
         choice = choose_by_variance(fit, unchanged.cutoff, level, bar)
-    if note := lost_identifiability(fit, choice.suggested):
-        warn_of([note])
+    entries = unchanged._entries
+    if lost := lost_identifiability(fit, entries.values(choice.suggested)):
+        warn_of([lost])
+    said = [lost]
     if choice.unseen:
-        note = (
-            f"{note} Item {listing(np.array(fit.specification.q.items)[choice.unseen])} is not "
-            "judged: too few people with "
+        said.append(
+            f"Item {listing(entries.names[choice.unseen])} is not judged: too few people with "
             "some pattern of its attributes answered it to show that one can be dropped."
-        ).strip()
-    suggested = _like(fit.specification.q.to_frame(), choice.suggested.astype(np.int64))
-    return replace(unchanged, suggested=suggested, note=note, _choice=choice)
+        )
+    if choice.outranked:
+        said.append(_withheld(entries.names[choice.outranked], OUTRANKED))
+    return replace(_changed(unchanged, choice.suggested, said), _choice=choice)
 
 
 def _from_posterior(
     unchanged: QValidation, fit: Fit, threshold: float, seed: int, progress: bool | None
 ) -> QValidation:
-    data, q = fit.require_data(), fit.specification.q.values.astype(bool)
-    if q.shape[1] == 1:
-        ones, certain = np.ones(len(q)), fit.specification.q.to_frame().astype(float)
+    data, entries = fit.require_data(), unchanged._entries
+    q, judged = entries.given, np.where(entries.is_judged, 1.0, np.nan)
+
+    def table(probabilities: np.ndarray) -> pd.DataFrame:
+        return pd.DataFrame(
+            np.where(entries.free, probabilities, np.nan), entries.names, entries.columns
+        )
+
+    if q.shape[1] == 1 or not entries.free.any():
         return replace(
-            unchanged, probabilities=certain, monte_carlo_error=0.0, _of_q_vectors=(ones, ones)
+            unchanged, probabilities=table(q), monte_carlo_error=0.0, _of_q_vectors=(judged, judged)
         )
     with Progress("Drawing Q-matrices", None, progress) as bar:
-        found = sample_q(fit.specification, data, seed, bar)
+        found = sample_q(entries, data, seed, bar)
+    holds = as_identifiable_as(fit)
     suggested, reasons = suggest(
-        q, found.probabilities, found.disputed, threshold, as_identifiable_as(fit)
+        q,
+        found.probabilities,
+        found.disputed,
+        threshold,
+        lambda m: holds(entries.values(m)),
+        entries,
     )
     return replace(
-        unchanged,
-        suggested=_like(fit.specification.q.to_frame(), suggested.astype(np.int64)),
-        note=_note(fit, found, reasons),
-        probabilities=_like(fit.specification.q.to_frame(), found.probabilities),
+        _changed(unchanged, suggested, _notes(fit, entries, found, reasons)),
+        probabilities=table(found.probabilities),
         monte_carlo_error=float(found.errors.max()),
-        _of_q_vectors=(found.probabilities_of(q), found.probabilities_of(suggested)),
+        _of_q_vectors=tuple(found.probabilities_of(each) * judged for each in (q, suggested)),
         _reasons=tuple(reasons.items()),
     )
 
 
-def _note(fit: Fit, found: QPosterior, reasons: dict[int, str]) -> str:
-    items, q, said = (
-        fit.specification.q.to_frame().index,
-        fit.specification.q.to_frame().to_numpy(bool),
-        [],
+def _changed(unchanged: QValidation, marks: Flags, said: list[str]) -> QValidation:
+    note = " ".join(filter(None, [*said, unchanged.note]))
+    return replace(
+        unchanged, suggested=unchanged._entries.as_written(marks), note=note, _suggested=marks
     )
-    lost = listing(fit.specification.q.to_frame().columns[redefined(q, found.probabilities)])
+
+
+def _withheld(items: Iterable[str], reason: str) -> str:
+    return f"A change of item {listing(items)} is withheld, as {reason}."
+
+
+def _notes(fit: Fit, entries: QEntries, found: QPosterior, reasons: dict[int, str]) -> list[str]:
+    items, q, said = entries.names, entries.given, []
+    lost = listing(entries.columns[redefined(q, found.probabilities)])
     if is_overturned(q, found.probabilities):
         now = found.probabilities > 0.5
         said.append(
@@ -343,8 +386,12 @@ def _note(fit: Fit, found: QPosterior, reasons: dict[int, str]) -> str:
         if lost:
             said.append(f"The answers do not bear out attribute {lost} as it was meant.")
         for reason in dict.fromkeys(reasons.values()):
-            names = listing(items[item] for item in reasons if reasons[item] == reason)
-            said.append(f"A change of item {names} is withheld, as {reason}.")
+            said.append(_withheld((items[at] for at in reasons if reasons[at] == reason), reason))
+    if (graded := found.several_levels > _MOSTLY).any():
+        said.append(
+            f"More than one level of an attribute matters to item {listing(items[graded])}, as "
+            "under GDM. No entry can say that, so its probabilities lean towards the given one."
+        )
     if (disputed := found.disputed.any(axis=1)).any():
         said.append(
             f"The probabilities of item {listing(items[disputed])} are rough: they differ by over "
@@ -352,12 +399,8 @@ def _note(fit: Fit, found: QPosterior, reasons: dict[int, str]) -> str:
         )
     elif (error := found.errors.max()) > 2 * ERROR_GOAL:
         said.append(f"The probabilities have Monte Carlo errors of up to {error:.2f}.")
-    if (unanswered := ~fit.coverage.answered.items.any(axis=0)).any():
+    if (unanswered := ~fit.coverage.answered.items.any(axis=0)[entries.parts]).any():
         said.append(f"Item {listing(items[unanswered])} is not judged: nobody answered it.")
     if found.n < fit.n:
         said.append(f"A random {found.n:,} of the {fit.n:,} people were used.")
-    return " ".join(said)
-
-
-def _like(q: pd.DataFrame, values: np.ndarray) -> pd.DataFrame:
-    return pd.DataFrame(values, q.index, q.columns, copy=False)
+    return said

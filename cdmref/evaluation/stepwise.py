@@ -26,7 +26,7 @@ _ANSWERS = np.array([[WRONG], [RIGHT]], np.uint8)
 
 @dataclass(frozen=True)
 class Step:
-    """One test: whether ``attribute`` matters within ``q_vector``, which is a bit number."""
+    """One test: whether ``attribute`` matters within ``q_vector``, a bit number by threshold."""
 
     item: int
     q_vector: int
@@ -44,9 +44,9 @@ class _Rates:
     rates: Floats
     information: Floats
 
-    def wald(self, attribute: int) -> tuple[float, int]:
-        """The distance, in the information's metric, from rates that ignore the attribute."""
-        merged = self.patterns & ~(1 << attribute)
+    def wald(self, bits: int) -> tuple[float, int]:
+        """The distance, in the information's metric, from rates that ignore these thresholds."""
+        merged = self.patterns & ~bits
         design = (merged[:, None] == sorted(set(merged.tolist()))).astype(float)
         if not (df := len(merged) - design.shape[1]):
             return 0.0, 0
@@ -63,10 +63,14 @@ type _Asking[T] = Generator[list[int], _Evidence, T]
 
 @dataclass(eq=False)
 class _Search:
-    """One item's search, with the ``steps`` that it took."""
+    """One item's search, with the ``steps`` that it took.
+
+    ``levels`` has, by attribute that it may take, the bit number of each way to require it.
+    """
 
     item: int
     pvaf: Floats
+    levels: dict[int, list[int]]
     cutoff: float
     level: float
     steps: list[Step] = field(default_factory=list)
@@ -74,35 +78,49 @@ class _Search:
 
     def run(self) -> _Asking[int]:
         """Start from the best single attribute, and add and drop until the cutoff is reached."""
-        pvaf, attributes = self.pvaf, range(len(self.pvaf).bit_length() - 1)
-        chosen = max((1 << each for each in attributes), key=pvaf.__getitem__)
+        pvaf, attributes = self.pvaf, self.levels
+        chosen = max((self._with(0, each) for each in attributes), key=pvaf.__getitem__)
         visited = set()
         while pvaf[chosen] < self.cutoff and chosen not in visited:
             visited.add(chosen)
-            if chosen.bit_count() == MAX_ATTRIBUTES_PER_ITEM:
-                break
-            absent = [each for each in attributes if not chosen >> each & 1]
-            absent.sort(key=lambda each: -pvaf[chosen | 1 << each])
-            longer = [chosen | 1 << each for each in absent]
+            longer = {
+                each: self._with(chosen, each)
+                for each in attributes
+                if not chosen & self._bits(each)
+            }
+            absent = [
+                each for each in longer if longer[each].bit_count() <= MAX_ATTRIBUTES_PER_ITEM
+            ]
+            absent.sort(key=lambda each: -pvaf[longer[each]])
             for turn, new in enumerate(absent):
                 # If the most promising attribute fails, the others probably will too.
-                if (yield from self._matters(new, longer[turn:] if turn else longer[:1])):
+                asked = [longer[each] for each in (absent[turn:] if turn else absent[:1])]
+                if (yield from self._matters(new, asked)):
                     break
             else:
                 break
-            chosen |= 1 << new
+            chosen = longer[new]
             for each in attributes:
-                present = each != new and chosen >> each & 1
-                if present and not (yield from self._matters(each, [chosen])):
-                    chosen ^= 1 << each
+                if each != new and chosen & self._bits(each):
+                    chosen = self._with(chosen, each)  # another level may now do better
+                    if not (yield from self._matters(each, [chosen])):
+                        chosen &= ~self._bits(each)
         self._evidence = {}
         return chosen
+
+    def _bits(self, attribute: int) -> int:
+        return sum(self.levels[attribute])
+
+    def _with(self, q_vector: int, attribute: int) -> int:
+        """With the attribute at its best level."""
+        others = q_vector & ~self._bits(attribute)
+        return max((others | bits for bits in self.levels[attribute]), key=self.pvaf.__getitem__)
 
     def _matters(self, attribute: int, q_vectors: list[int]) -> _Asking[bool]:
         """Test an attribute in the first q-vector; the others may be needed next."""
         if q_vectors[0] not in self._evidence:
             self._evidence = yield q_vectors
-        tests = [rates.wald(attribute) for rates in self._evidence[q_vectors[0]]]
+        tests = [rates.wald(self._bits(attribute)) for rates in self._evidence[q_vectors[0]]]
         statistic, df = sum(test[0] for test in tests), sum(test[1] for test in tests)
         p = float(special.chdtrc(df, statistic)) if df else 1.0
         self.steps.append(Step(self.item, q_vectors[0], attribute, statistic, df, p))
@@ -110,10 +128,14 @@ class _Search:
 
 
 def choose_stepwise(
-    fit: Fit, pvaf: Floats, items: list[int], cutoff: float, level: float, bar: Progress
+    fit: Fit,
+    items: dict[int, tuple[Floats, dict[int, list[int]]]],
+    cutoff: float,
+    level: float,
+    bar: Progress,
 ) -> tuple[list[int], list[Step]]:
-    """The q-vector of each of the items, and all the tests that were made."""
-    searches = [_Search(item, pvaf[item], cutoff, level) for item in items]
+    """From each item's PVAF and levels: their q-vectors, and all the tests that were made."""
+    searches = [_Search(item, *own, cutoff, level) for item, own in items.items()]
     running, chosen = {search.item: search.run() for search in searches}, {}
     evidence: Mapping[int, _Evidence] = {}
     while running:

@@ -1,6 +1,7 @@
 """Reading responses that no Q-matrix names, and the part of Q that is known."""
 
 import os
+import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -26,6 +27,14 @@ from cdmref.io.reading import Table, read_cells, read_table, without_columns
 
 _ROWS_JUDGED, _MOST_OPTIONS = 200, 12
 _USE_A_KEY = "give the answer key as key=..., or --key on the command line."
+# The reader's advice on modelling scores or options needs a Q-matrix.
+_ON_CATEGORIES = re.compile(r"(If this is partial credit|To model which).*?(?= If | Only if )")
+    r"(If this is partial credit,|To model which option).*?(?= If | Only if )"
+)
+_RIGHT_OR_WRONG = (
+    "A Q-matrix is learnt only from answers that are right or wrong, not from partial credit or "
+    "from which option was chosen."
+)
 
 
 class Known(NamedTuple):
@@ -60,7 +69,8 @@ def read_responses(
     try:
         return read_data(source, QMatrix(stand_in, key=key), missing=missing, **roles._asdict())[0]
     except InputError as error:
-        raise InputError(str(error).replace(USE_A_KEY, _USE_A_KEY)) from None
+        message = str(error).replace(USE_A_KEY, _USE_A_KEY)
+        raise InputError(_ON_CATEGORIES.sub(_RIGHT_OR_WRONG, message)) from None
 
 
 def read_known(source: Table | QMatrix | None, items: Sequence[str]) -> Known:
