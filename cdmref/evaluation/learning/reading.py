@@ -29,8 +29,6 @@ _ROWS_JUDGED, _MOST_OPTIONS = 200, 12
 _USE_A_KEY = "give the answer key as key=..., or --key on the command line."
 # The reader's advice on modelling scores or options needs a Q-matrix.
 _ON_CATEGORIES = re.compile(r"(If this is partial credit|To model which).*?(?= If | Only if )")
-    r"(If this is partial credit,|To model which option).*?(?= If | Only if )"
-)
 _RIGHT_OR_WRONG = (
     "A Q-matrix is learnt only from answers that are right or wrong, not from partial credit or "
     "from which option was chosen."
