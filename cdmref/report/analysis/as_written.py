@@ -28,3 +28,9 @@ def counted_parts(fit: Fit, names: pd.Index, adjective: str = "") -> str:
     are_whole = names.isin(fit.specification.q.item_names).all()
     one, many = ("item", "items") if are_whole else ("item or step", "items and steps")
     return counted(len(names), adjective + one, adjective + many)
+
+
+def items_of(fit: Fit, parts: Iterable[str]) -> list[str]:
+    """The items that these parts belong to."""
+    chosen = set(parts)
+    return [item.name for item in fit.specification.q.scheme.items if chosen & {*item.parts}]

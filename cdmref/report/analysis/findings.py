@@ -248,6 +248,11 @@ def _thinly_met(fit: Fit) -> pd.Series:
     return pd.Series(met, scheme.scales.columns)[is_thin & np.isin(scheme.scales.columns, weak)]
 
 
+def _is_only_thin(fit: Fit) -> bool:
+    thin = list(_thinly_met(fit).index)
+    return bool(thin) and fit.converged and not any(unsupported(fit.diagnostics, thin))
+
+
 def _of_thin_log(thin: pd.Series) -> Iterator[str]:
     if len(thin):
         yield (
@@ -322,9 +327,10 @@ def _item_fit(result: ItemFit, analysis: Outcomes) -> _Said:
     text = f"None of {tested} of items misfits." if n_tested else "No pair of items can be tested."
     if n_misfits := int((result.pairs["adjusted_p"] < LEVEL).sum()):
         worst = worst_pairs(result, 1)
+        compared = "".join(f" ({each})" for each in worst.get("compared", ()))
         text = (
             f"Misfit in {n_misfits:,} of {tested} of items. The worst is "
-            f"{pair_name(analysis.fit, worst.index[0])}, which correlate "
+            f"{pair_name(analysis.fit, worst.index[0])}{compared}, which correlate "
             f"{worst['observed'].iloc[0]:.2f} where {worst['expected'].iloc[0]:.2f} is expected."
         )
     weak = items.index[items["discrimination"] < WEAK_ITEM].get_level_values("item")
@@ -344,7 +350,7 @@ def _q_validation(result: QValidation, analysis: Outcomes) -> _Said:
         for item, row in changes.iterrows()
     )
     return REVIEW, (
-        f"A change is suggested for {counted(len(changes), 'item')}: {_names(described)}. "
+        f"A change is suggested for {counted_parts(analysis.fit, changes.index)}: {_names(described)}. "
         f"None has been applied. {result.note}"
     ).strip()
 
@@ -384,20 +390,24 @@ def _selection(result: Selection | None, analysis: Outcomes) -> _Said:
     return NOTE, text
 
 
-def _accuracy(result: ClassificationAccuracy, _: Outcomes) -> _Said:
-    each = result.attributes.dropna()
+def _accuracy(result: ClassificationAccuracy, analysis: Outcomes) -> _Said:
+    each, scales = result.attributes.dropna(), analysis.fit.specification.attributes.written
     text = (
         f"Attributes are classified rightly for {each.min():.0%} ({each.idxmin()}) to "
         f"{each.max():.0%} ({each.idxmax()}) of people"
     )
     if len(result.attributes) == 1:
-        text = f"Mastery is classified rightly for {each.min():.0%} of people"
+        subject = "Mastery" if scales.is_plain else scales.names[0]
+        text = f"{subject} is classified rightly for {each.min():.0%} of people"
     elif pd.notna(result.profile):
         whole = "under 1%" if result.profile < _ONE_PERCENT else f"{result.profile:.0%}"
         text += f", and whole profiles for {whole}"
+    if max(scales.levels) > 2:
+        text += "; a level counts only if it is exactly right"
     if result.note and result.replications:
         return REVIEW, f"{text}. That is likely too high, as it is judged under {result.basis}."
-    if result.note:
+    # The posterior allows for how little a thin log tells, so that is no reason for doubt.
+    if result.note and not (result.method == "posterior" and _is_only_thin(analysis.fit)):
         return REVIEW, f"{text}. Do not rely on this before reading the finding on the estimates."
     return FINE if each.min() >= USABLE_ACCURACY else REVIEW, f"{text}."
 
@@ -417,11 +427,12 @@ def _dif(table: pd.DataFrame, analysis: Outcomes) -> _Said:
     untested = table[table["p"].isna()].groupby("note", sort=False).groups
     reasons = "".join(f" Not tested ({note}): {_names(items)}." for note, items in untested.items())
     name = analysis.fit.specification.groups.name
+    rows = counted_parts(analysis.fit, table.index[table["p"].notna()])
     by = "" if name is None else f"By {name}: "
     if not tested:
         return NOTE, f"{by}DIF cannot be tested on any item.{reasons}"
     if flagged.empty:
-        text = f"{by}No DIF is detected in {counted(tested, 'item')} tested."
+        text = f"{by}No DIF is detected in {rows} tested."
         # DIF frees the items, so a group that suits the fit may be too small for it.
         smallest = round(effective_sizes(analysis.fit.require_data()).min())
         if smallest <= table["df"].sum() / (len(analysis.fit.groups or ()) - 1):
@@ -432,9 +443,7 @@ def _dif(table: pd.DataFrame, analysis: Outcomes) -> _Said:
         f"{item} (differs by {difference:.2f}, easiest for {group_title(analysis.fit, easiest)})"
         for item, difference, easiest in flagged[["difference", "easiest_for"]].itertuples()
     )
-    return REVIEW, (
-        f"{by}DIF in {len(flagged)} of {counted(tested, 'item')}: {_names(described)}.{reasons}"
-    )
+    return REVIEW, (f"{by}DIF in {len(flagged)} of {rows}: {_names(described)}.{reasons}")
 
 
 _STEPS: dict[str, tuple[str, Callable[[Any, Outcomes], _Said]]] = {

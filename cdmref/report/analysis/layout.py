@@ -24,7 +24,7 @@ from cdmref.evaluation.model_fit import ModelFit
 from cdmref.evaluation.q_validation import QValidation
 from cdmref.inference.cross_validation import Loo
 from cdmref.inference.selection import Selection
-from cdmref.report.analysis.as_written import counted_parts, parts_of, without_options
+from cdmref.report.analysis.as_written import counted_parts, items_of, parts_of, without_options
 from cdmref.report.analysis.findings import CLOSE_FIT, LEVEL, SKIPPED, find, pair_name
 from cdmref.report.analysis.folder import MOST_ROWS
 from cdmref.report.analysis.outcomes import Outcomes
@@ -244,8 +244,9 @@ def _weakest_first(fit: Fit, among: Flags) -> Integers:
 
 
 def _model_fit(result: ModelFit, _: Outcomes) -> _Blocks:
+    shares = "of the answers to" if result.margins else "right on"
     yield _Block(
-        "M2 tests whether the model reproduces the shares right on all items and pairs. In a large "
+        f"M2 tests whether the model reproduces the shares {shares} all items and pairs. In a large "
         "sample it finds even slight misfit, so read it with RMSEA and SRMSR, which measure the "
         f"size. Values below {CLOSE_FIT} are customarily called a close fit. Chance alone raises "
         "SRMSR, most where few people met a pair, so the finding goes by what lies beyond it.",
@@ -275,11 +276,14 @@ def _item_fit(result: ItemFit, analysis: Outcomes) -> _Blocks:
             "has a large RMSD, or an observed share right far from the expected one. "
             "The largest RMSDs are shown.",
             items.loc[
-                items.index.isin(fixed.index.unique("item"), "item"),
+                items.index.isin(items_of(analysis.fit, fixed.index.unique("item")), "item"),
                 ["n", "observed", "expected", "RMSD"],
             ].nlargest(_MOST_PAIRS, "RMSD"),
         )
-    yield _table("Share right, RMSD and discrimination of each item", items, folded=True)
+    share = "Share right"
+    if analysis.fit.specification.q.scheme.has_categories:
+        share = "Share of the points (with options, of the key)"
+    yield _table(f"{share}, RMSD and discrimination of each item", items, folded=True)
 
 
 def _predictive(result: predictive.PredictiveCheck, analysis: Outcomes) -> _Blocks:
@@ -364,7 +368,13 @@ def _selection(result: Selection | None, analysis: Outcomes) -> _Blocks:
         yield _Block(f"The two sets are not compared. {analysis.skipped['comparison']}")
 
 
-def _accuracy(result: ClassificationAccuracy, _: Outcomes) -> _Blocks:
+def _accuracy(result: ClassificationAccuracy, analysis: Outcomes) -> _Blocks:
+    scales = analysis.fit.specification.attributes.written
+    kinds = {
+        "who reach a level": max(scales.levels) > 2,
+        "who hold a misconception": any(scales.is_misconception),
+    }
+    masters = "masters" + "".join(f", or those {who}," for who, occurs in kinds.items() if occurs)
     whole = (
         f"For whole profiles, accuracy is {result.profile:.3f} and consistency "
         f"{result.profile_consistency:.3f}. "
@@ -372,7 +382,7 @@ def _accuracy(result: ClassificationAccuracy, _: Outcomes) -> _Blocks:
     corrected = f", and corrected for optimism from {result.replications} simulated samples"
     yield from _worst_and_all(
         "Accuracy is the share classified rightly, and consistency the share that a parallel test "
-        "would classify alike. Sensitivity and specificity are the accuracy among masters and "
+        f"would classify alike. Sensitivity and specificity are the accuracy among {masters} and "
         f"among others. All are judged under {result.basis}"
         f"{corrected * bool(result.replications)}. {whole * pd.notna(result.profile)}{result.note}",
         result.by_attribute,
@@ -391,12 +401,17 @@ def _hierarchy(result: HierarchyTest, _: Outcomes) -> _Blocks:
     )
 
 
-def _dif(table: pd.DataFrame, _: Outcomes) -> _Blocks:
+def _dif(table: pd.DataFrame, analysis: Outcomes) -> _Blocks:
     caption = (
         "Wald tests of whether people with the same profile answer alike in every group, adjusted "
         "by Holm's method. The difference is that in the probability of a right answer, averaged "
         "over profiles."
     )
+    scheme = analysis.fit.specification.q.scheme
+    if scheme.place[~scheme.is_nominal].any():
+        caption += " A step is compared among those who reach it."
+    if scheme.is_nominal.any():
+        caption += " For an item with options it is the share of the answers that differ."
     flagged = table[table["adjusted_p"] < LEVEL].sort_values("p")
     yield _table(caption, flagged) if len(flagged) else _Block(caption)
     yield _table("Every item's test", table, folded=True)

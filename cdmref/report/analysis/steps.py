@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from cdmref.data.qmatrix import QMatrix
@@ -270,12 +271,15 @@ def _test_hierarchy(fit: Fit) -> HierarchyTest:
 def _dif(fit: Fit) -> pd.DataFrame:
     if fit.groups is None:
         raise InputError("No groups of people were given.")
+    model, anchors = fit.specification, None
+    if free := set(model.groups.free_items):
+        scheme = model.q.scheme  # a nominal item is an anchor as a whole
+        names = np.where(scheme.is_nominal, np.take(scheme.names, scheme.item), model.q.items)
+        anchors = sorted({*names.tolist()} - {*names[list(free)].tolist()})
     return dif(
         fit.require_data(),
         fit.q,
-        anchors=fit.specification.q.to_frame().index.difference(fit.free_items).tolist()
-        if fit.free_items
-        else None,
+        anchors=anchors,
         model=fit.item_models,
         structure=fit.specification.structure,
         fixed=fit.fixed,

@@ -12,7 +12,7 @@ from cdmref.errors import InputError
 from cdmref.estimation.result import Fit
 from cdmref.estimation.summary import group_title
 from cdmref.evaluation import correlations
-from cdmref.report.plots import style
+from cdmref.report.plots import digits, style
 
 _MOST_WITH_NUMBERS, _MOST_LABELS = 12, 125
 _CELL, _SMALLEST_SIDE, _LARGEST_SIDE = 0.15, 4.4, 9.5
@@ -25,7 +25,8 @@ def attribute_correlations(fit: Fit) -> Figure:
     """Plot a heat map of the correlations between mastery of the attributes, in the population.
 
     Beyond 12 attributes, those that go together are put next to each other. Each group of people
-    gets a panel, and what is not estimable is grey.
+    gets a panel, and what is not estimable is grey. Those of an attribute with levels are of the
+    level, and those of a misconception of holding it.
 
     Examples
     --------
@@ -34,12 +35,15 @@ def attribute_correlations(fit: Fit) -> Figure:
     >>> attribute_correlations(cdmref.fit(responses[:100], q)).get_suptitle()
     'Correlations between attributes'
     """
-    if (size := fit.specification.q.to_frame().shape[1]) == 1:
+    scales = fit.specification.attributes.written
+    if (size := len(scales.names)) == 1:
         raise InputError("A test of one attribute has no pairs of attributes to plot.")
     values = correlations.attribute_correlations(fit).to_numpy().reshape(-1, size, size)
     values = np.where(np.eye(size, dtype=bool), np.nan, values)
     order = np.arange(size) if size <= _MOST_WITH_NUMBERS else _alike_together(values)
-    names = [style.short(name) for name in fit.specification.q.to_frame().columns[order]]
+    names = [
+        style.short(scales.names[at] + digits.HELD * scales.is_misconception[at]) for at in order
+    ]
     side = float(np.clip(_CELL * size, _SMALLEST_SIDE, _LARGEST_SIDE))
     margin = 0.4 + _LETTER * max(map(len, names))
     figure = style.new_figure(
@@ -61,7 +65,7 @@ def attribute_correlations(fit: Fit) -> Figure:
             ink = "white" if abs(value := shown[row, column]) > _DARK * darkest else style.INK
             text = f"{value:z.2f}".replace("0.", ".")
             axes.text(column, row, text, color=ink, ha="center", va="center", fontsize=8)
-    label = "Correlation of mastery"
+    label = "Correlation" + " of mastery" * scales.is_plain
     figure.colorbar(image, ax=panels, label=label, shrink=0.5 / len(values), aspect=30, pad=0.01)
     return figure
 

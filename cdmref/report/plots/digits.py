@@ -5,9 +5,10 @@ from itertools import groupby
 
 from cdmref.data.scales import Scales
 
-_HELD, _LEVEL, _COUNT = "†", "‡", "§"
+HELD = " held"
+_HARM, _LEVEL, _COUNT = "†", "‡", "§"
 _MEANINGS = {
-    _HELD: "A misconception: 1 means that it is held.",
+    _HARM: "A misconception: 1 means that it is held.",
     _LEVEL: "The digit is the level.",
     _COUNT: "The digit counts how many of these levels are reached.",
 }
@@ -21,7 +22,7 @@ def digit_names(scales: Scales, thresholds: Iterable[int]) -> list[str]:
         if len(own) < scales.levels[owner] - 1:
             name += ">=" + "/".join(map(str, scales.level[own])) + _COUNT * (len(own) > 1)
         else:
-            name += _HELD * scales.is_misconception[owner] + _LEVEL * (len(own) > 1)
+            name += _HARM * scales.is_misconception[owner] + _LEVEL * (len(own) > 1)
         names.append(name)
     return names
 
@@ -34,4 +35,4 @@ def footnotes(scales: Scales, names: Iterable[str]) -> list[str]:
 
 def share_name(scales: Scales, threshold: int) -> str:
     """What a share or a person's probability is of. A misconception must not read as mastery."""
-    return scales.columns[threshold] + " held" * bool(scales.is_flipped[threshold])
+    return scales.columns[threshold] + HELD * bool(scales.is_flipped[threshold])

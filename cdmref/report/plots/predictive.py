@@ -42,12 +42,13 @@ def predictive_check(fit: Fit | PredictiveCheck) -> Figure:
         "Posterior predictive checks", 0.9 + _PANEL_HEIGHT * len(groups), _WIDTH
     )
     rows, keys = figure.subplots(len(groups), 2, squeeze=False), dict[str, Artist]()
+    total = "Points" if "compared" in result.pairs else "Items right"
     for (left, right), group in zip(rows, groups, strict=True):
         scores, pairs = (
             table[table.index.isin([group], "group")].droplevel("group") if has_groups else table
             for table in (result.scores, result.pairs)
         )
-        keys |= _scores(left, scores, result.routed) | _pairs(right, pairs.dropna())
+        keys |= _scores(left, scores, result.routed, total) | _pairs(right, pairs.dropna())
         if has_groups:
             left.set_ylabel(f"People in {style.short(group_title(None, group))}")
     overall = " in all groups" * has_groups
@@ -59,7 +60,7 @@ def predictive_check(fit: Fit | PredictiveCheck) -> Figure:
     return figure
 
 
-def _scores(axes: Axes, table: pd.DataFrame, is_routed: bool) -> dict[str, Artist]:
+def _scores(axes: Axes, table: pd.DataFrame, is_routed: bool, total: str) -> dict[str, Artist]:
     reached = np.flatnonzero(table[["observed", "upper"]].any(axis="columns"))
     table, look = table[: reached[-1] + 1], style.look(0)
     edges, keys = np.arange(len(table) + 1) - 0.5, dict[str, Artist]()
@@ -70,7 +71,7 @@ def _scores(axes: Axes, table: pd.DataFrame, is_routed: bool) -> dict[str, Artis
     size = float(np.clip(400 / len(table), 2, 14))
     real = axes.scatter(table.index, table["observed"], size, style.INK, zorder=3, clip_on=False)
     filled = ", with missing answers filled in" * (is_routed and bool(keys))
-    axes.set(xlabel=f"Items right{filled}", ylabel="People")
+    axes.set(xlabel=f"{total}{filled}", ylabel="People")
     axes.set_ylim(0, 1.05 * table.max(axis=None))
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.grid(axis="y")

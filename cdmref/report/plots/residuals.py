@@ -23,6 +23,7 @@ _CELL, _LARGEST_SIDE = 0.17, 9.5
 _POINTS_PER_INCH = 72
 _MOST_LABELS = 120
 _MOST_CELLS = 300  # along a side; smaller ones could not be seen
+_OF_CATEGORIES = "Where a pair has several, by option or score, the largest is shown."
 _MARKS = {
     "+": f"Above expectation, adjusted p < {_LEVEL}",
     "_": f"Below expectation, adjusted p < {_LEVEL}",
@@ -69,6 +70,7 @@ def residuals(fit: Fit | ItemFit, statistic: str = "correlation") -> Figure:
         f"Residual {description} between items",
         0.6 + (side + margin) * len(groups),
         max(style.WIDTH, side + margin + 0.6),
+        [_OF_CATEGORIES] * ("compared" in result.pairs),
     )
     cell_points = _POINTS_PER_INCH * side * step / len(items)
     all_axes = figure.subplots(len(groups), squeeze=False)[:, 0]
