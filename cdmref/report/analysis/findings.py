@@ -350,8 +350,8 @@ def _q_validation(result: QValidation, analysis: Outcomes) -> _Said:
         for item, row in changes.iterrows()
     )
     return REVIEW, (
-        f"A change is suggested for {counted_parts(analysis.fit, changes.index)}: {_names(described)}. "
-        f"None has been applied. {result.note}"
+        f"A change is suggested for {counted_parts(analysis.fit, changes.index)}: "
+        f"{_names(described)}. None has been applied. {result.note}"
     ).strip()
 
 

@@ -246,10 +246,11 @@ def _weakest_first(fit: Fit, among: Flags) -> Integers:
 def _model_fit(result: ModelFit, _: Outcomes) -> _Blocks:
     shares = "of the answers to" if result.margins else "right on"
     yield _Block(
-        f"M2 tests whether the model reproduces the shares {shares} all items and pairs. In a large "
-        "sample it finds even slight misfit, so read it with RMSEA and SRMSR, which measure the "
-        f"size. Values below {CLOSE_FIT} are customarily called a close fit. Chance alone raises "
-        "SRMSR, most where few people met a pair, so the finding goes by what lies beyond it.",
+        f"M2 tests whether the model reproduces the shares {shares} all items and pairs. In a "
+        "large sample it finds even slight misfit, so read it with RMSEA and SRMSR, which measure "
+        f"the size. Values below {CLOSE_FIT} are customarily called a close fit. Chance alone "
+        "raises SRMSR, most where few people met a pair, so the finding goes by what lies beyond "
+        "it.",
         facts=result.facts(),
     )
 
