@@ -386,7 +386,8 @@ def _selection(result: Selection | None, analysis: Outcomes) -> _Said:
         return NOTE, f"{text} {_AVERAGED}"
     if analysis.comparison is not None:
         fitted, selected = analysis.comparison["bic"]
-        text += f" BIC would go from {fitted:,.1f} to {selected:,.1f}."
+        before, after = f"{fitted:,.1f}", f"{selected:,.1f}"
+        text += f" BIC would {'stay at' if before == after else f'go from {before} to'} {after}."
     return NOTE, text
 
 
