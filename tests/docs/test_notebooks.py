@@ -39,6 +39,10 @@ EXPECTED = {
         ],
         2,
     ),
+    "07_mixed_test": (
+        ["No misfit is detected", r"wrong or right +0\.[67]", r"steps and options +0\.8"],
+        2,
+    ),
 }
 
 
