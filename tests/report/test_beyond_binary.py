@@ -134,7 +134,7 @@ def test_a_report_has_whole_items_and_no_false_alarm(analysis, tmp_path):
     assert [each.text for each in analysis.findings if each.tone == "problem"] == []
     page = analysis.save(tmp_path / "out").read_text()
     assert 'alt="Probability of each score or option"' in page
-    assert "is left out" not in page
+    assert "The figure of" not in page  # as is said of one that is refused
     tables = tmp_path / "out/tables"
     saved = pd.read_csv(tables / "category_probabilities.csv", dtype={"pattern": str})
     np.testing.assert_allclose(saved["estimate"], analysis.fit.category_probabilities)

@@ -121,6 +121,8 @@ def _q_check(check: QCheck, analysis: Outcomes) -> _Said:
         )
     if fit.hierarchy:
         return NOTE, "All profiles can be told apart. The conditions do not cover a hierarchy."
+    if model.attributes.prerequisites:
+        return NOTE, "All profiles can be told apart. The conditions do not cover levels."
     tone, text = _verdict(check, fit, subject, governing)
     if not (narrower := ", ".join(restrictions(model))):
         return tone, text
@@ -143,29 +145,28 @@ def _told_apart(check: QCheck, fit: Fit, governing: str) -> str:
 
 
 def _verdict(check: QCheck, fit: Fit, subject: str, governing: str) -> _Said:
-    (strict, generic), name = (
-        check.identifiable.loc[governing],
-        governing.replace("GDINA", "G-DINA"),
-    )
+    strict, generic = check.identifiable.loc[governing]
+    # The conditions of a binary model stand in for those of the others, which the note explains.
+    name = "model" if check.note else f"{governing.replace('GDINA', 'G-DINA')} model"
     if strict == "yes":
-        return FINE, f"The {subject} is complete, and identifies the {name} model."
+        return FINE, f"The {subject} is complete, and identifies the {name}."
     if generic == "yes":
-        return FINE, f"The {subject} identifies the {name} model for almost all parameter values."
+        return FINE, f"The {subject} identifies the {name} for almost all parameter values."
     few = check.attributes.index[check.attributes["items"] < 3]
     cause = f" Fewer than three items require {_names(few)}." if len(few) else ""
     if generic == "local":
-        return REVIEW, f"The {subject} is only known to identify the {name} model locally.{cause}"
+        return REVIEW, f"The {subject} is only known to identify the {name} locally.{cause}"
     if generic == "undecided":
         return (
             REVIEW,
-            f"The conditions do not show that the {subject} identifies the {name} model.{cause}",
+            f"The conditions do not show that the {subject} identifies the {name}.{cause}",
         )
     if (fit.coverage.calibrated != fit.coverage.answered.items).any() and fit.groups:
         return REVIEW, (
-            f"By itself the {subject} does not identify the {name} model, so the fit leans on the "
+            f"By itself the {subject} does not identify the {name}, so the fit leans on the "
             f"items that the groups share.{cause}"
         )
-    return PROBLEM, f"The {subject} does not identify the {name} model.{cause}"
+    return PROBLEM, f"The {subject} does not identify the {name}.{cause}"
 
 
 def _fit(fit: Fit, _: Outcomes) -> _Said:

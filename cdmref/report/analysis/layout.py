@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from cdmref.arrays import Flags, Integers
 from cdmref.errors import InputError
 from cdmref.estimation.affording import has_few_profiles
 from cdmref.estimation.item_tables import option_table
@@ -16,15 +15,17 @@ from cdmref.estimation.result import Fit
 from cdmref.estimation.summary import estimable_structure, facts
 from cdmref.evaluation import predictive
 from cdmref.evaluation.accuracy import ClassificationAccuracy
+from cdmref.evaluation.cuts import Cuts
 from cdmref.evaluation.hierarchy import HierarchyTest
 from cdmref.evaluation.identifiability import QCheck
 from cdmref.evaluation.item_fit import ItemFit, worst_pairs
+from cdmref.evaluation.item_measures import discriminations
 from cdmref.evaluation.judging import is_cheap_to_list
 from cdmref.evaluation.model_fit import ModelFit
 from cdmref.evaluation.q_validation import QValidation
 from cdmref.inference.cross_validation import Loo
 from cdmref.inference.selection import Selection
-from cdmref.report.analysis.as_written import counted_parts, items_of, parts_of, without_options
+from cdmref.report.analysis.as_written import counted_parts, items_of, without_options
 from cdmref.report.analysis.findings import CLOSE_FIT, LEVEL, SKIPPED, find, pair_name
 from cdmref.report.analysis.folder import MOST_ROWS
 from cdmref.report.analysis.outcomes import Outcomes
@@ -136,6 +137,8 @@ def _q_check(check: QCheck, analysis: Outcomes) -> _Blocks:
         "for almost all (generic)." + f" This covers {check.scope}." * bool(check.scope),
         check.identifiable.assign(profiles_told_apart=check.told_apart),
     )
+    if check.note:
+        yield _Block(check.note)
     yield from _worst_and_all(
         "Items that require each attribute, and those that require it alone.",
         check.attributes.rename(columns={"own_items": "single-attribute items"}),
@@ -196,11 +199,10 @@ def _categories(fit: Fit, table: pd.DataFrame) -> _Blocks:
     model, items = fit.specification, with_categories(fit.specification)
     caption, errors = lines * has_errors, table if has_errors else False
     if len(items) > _MOST_WITH_CATEGORIES:
-        parts = np.isin(model.q.items, parts_of(fit, items))
-        weakest = dict.fromkeys(model.q.scheme.item[_weakest_first(fit, parts)].tolist())
-        chosen = sorted(list(weakest)[:_MOST_WITH_CATEGORIES])
+        gains = pd.Series(discriminations(fit, Cuts.of(model.q)).min(axis=0), model.q.item_names)
+        chosen = gains[items].nsmallest(_MOST_WITH_CATEGORIES).index
         caption += f" These are the {len(chosen)} of {len(items):,} items that discriminate least."
-        items = [model.q.item_names[at] for at in chosen]
+        items = [item for item in items if item in chosen]
     yield _figure(caption.strip(), category_probabilities, fit, items, errors)
     if len(options := option_table(fit)):
         yield _table("Each option's attributes, and who chooses it", options, folded=True)
@@ -227,20 +229,12 @@ def _items_to_draw(fit: Fit) -> tuple[list[str], str]:
     names, drawn = pd.Index(model.q.items), ~model.q.scheme.is_nominal
     if drawn[model.patterns.item].sum() <= _MOST_PATTERNS or drawn.sum() <= _WEAKEST_ITEMS:
         return names[drawn].tolist(), ""
-    weakest = np.sort(_weakest_first(fit, drawn)[:_WEAKEST_ITEMS])
-    every = counted_parts(fit, names[drawn])
-    return names[
-        weakest
-    ].tolist(), f"These are the {len(weakest)} of {every} that discriminate least."
-
-
-def _weakest_first(fit: Fit, among: Flags) -> Integers:
-    """Binary items, steps and keys, by the gain from none of their attributes to all."""
-    model = fit.specification
     right, first = model.by_pattern(fit.params.tables.right), model.patterns.first
     gains = np.where(fit.coverage.calibrated, right[:, first[1:] - 1] - right[:, first[:-1]], 1.0)
-    order = gains.min(axis=0).argsort(kind="stable")
-    return order[(among & model.q.scheme.earns_a_point)[order]]
+    weakest = np.sort(gains.min(axis=0)[drawn].argsort(kind="stable")[:_WEAKEST_ITEMS])
+    every = counted_parts(fit, names[drawn])
+    caption = f"These are the {len(weakest)} of {every} that discriminate least."
+    return names[drawn][weakest].tolist(), caption
 
 
 def _model_fit(result: ModelFit, _: Outcomes) -> _Blocks:

@@ -43,7 +43,7 @@ def mesa(fit: Fit | QValidation, items: Sequence[str] | None = None) -> Figure:
     result = fit if isinstance(fit, QValidation) else validate_q(fit, "pvaf")
     if items is None:
         items = result.changes.index.tolist() or None
-    names = choose_items(result.original.index.tolist(), items)
+    names = choose_items(result.items.index.tolist(), items)
     if len(names) > _MOST_ITEMS:
         raise InputError(f"One figure shows 1 to {_MOST_ITEMS} items; choose some by items=.")
     n_columns = min(len(names), _COLUMNS)
@@ -78,11 +78,12 @@ def _draw(axes: Axes, result: QValidation, item: str) -> None:
     axes.set_title(style.short(item, 22))
     axes.set_ylim(-0.04, 1.08)
     if pvaf.empty:
-        axes.text(0.5, 0.5, "does not vary", ha="center", color=style.MUTED)
+        reason = "not judged" if result.note else "does not vary"
+        axes.text(0.5, 0.5, reason, ha="center", color=style.MUTED)
         axes.set_xticks([])
         return
     pvaf = pd.concat([pd.Series({"0" * len(row["original"]): 0.0}), pvaf])  # the foot of the mesa
-    best = pvaf.groupby(pvaf.index.str.count("1")).idxmax().tolist()
+    best = pvaf.groupby(pvaf.index.str.count("[1-9]")).idxmax().tolist()
     shown = pvaf[pvaf.index.isin([*best, row["original"], row["suggested"]])]
     shown = shown.sort_values(kind="stable")
     places = pd.Series(np.arange(len(shown)), shown.index)

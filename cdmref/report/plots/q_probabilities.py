@@ -4,10 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
 
 from cdmref.arrays import Flags, Floats
 from cdmref.errors import InputError
@@ -23,6 +25,7 @@ _CELL_WITH_NUMBER, _LETTER = 0.45, 0.065
 _POINTS_PER_INCH = 72
 _CERTAIN = 0.05  # a probability this near to what the experts wrote is not printed
 _SHADES = LinearSegmentedColormap.from_list("probability", ["#ffffff", "#56b4e9"])
+_SHADES.set_bad(style.FAINT)
 _CHANGE = "#b34700"
 _MARKS = {
     "In the Q-matrix": {"marker": "o", "mfc": style.INK, "mec": style.INK, "ms": 3.0},
@@ -37,6 +40,7 @@ def q_probabilities(fit: Fit | QValidation | LearntQ, items: Sequence[str] | Non
     """Plot the posterior probability that each item requires each attribute.
 
     Marks show the entries of the given Q-matrix, and the changes that are suggested or withheld.
+    An ordered item has a row for each step, and a nominal item one for its key.
 
     Parameters
     ----------
@@ -54,7 +58,7 @@ def q_probabilities(fit: Fit | QValidation | LearntQ, items: Sequence[str] | Non
     """
     table, q, suggested, threshold = _entries(fit)
     known, attributes, probabilities = table.index, table.columns, table.to_numpy()
-    doubt = abs(probabilities - q)
+    doubt = np.nan_to_num(abs(probabilities - q))
     if items is None:
         rows = np.sort(np.argsort(-doubt.max(axis=1), kind="stable")[:_ROWS_BY_DEFAULT])
     else:
@@ -86,13 +90,15 @@ def q_probabilities(fit: Fit | QValidation | LearntQ, items: Sequence[str] | Non
         suggested < q,
         (doubt > threshold) & (q == suggested),
     )
-    keys, whose = {}, "the learnt Q" if isinstance(fit, LearntQ) else "the Q"
+    keys, whose = dict[str, Artist](), "the learnt Q" if isinstance(fit, LearntQ) else "the Q"
     for (label, mark), chosen in zip(_MARKS.items(), flags, strict=True):
         down, across = chosen[rows].nonzero()
         if len(down):
             look: dict = {"ls": "", "mew": 0.5} | mark
             axes.plot(across - 0.3 * has_numbers, down, **look)
             keys[label.replace("the Q", whose)] = Line2D([], [], **look)
+    if np.isnan(probabilities[rows]).any():
+        keys["Not judged"] = Patch(color=style.FAINT)
     shrink = min(1.0, 10 / len(rows))
     figure.colorbar(image, ax=axes, shrink=shrink, aspect=15, pad=0.01, anchor=(0, 1))
     style.legend_below(figure, list(keys.values()), list(keys))
@@ -109,8 +115,7 @@ def _entries(given: Fit | QValidation | LearntQ) -> tuple[pd.DataFrame, Flags, F
             f'method="{result.method}" gives no probabilities; plot validate_q(fit), or draw this '
             "result with mesa."
         )
-    before, after = result.original.to_numpy(bool), result.suggested.to_numpy(bool)
-    return result.probabilities, before, after, result.threshold
+    return result.probabilities, *result.marks, result.threshold
 
 
 def _rule(axes: Axes, items: list[str], names: list[str], is_upright: bool, cell: float) -> None:
