@@ -130,6 +130,26 @@ def test_digits_are_explained(scaled):
     assert any(text.endswith(": skill>=2, bug†") for text in texts(figure))
 
 
+def test_correlations_are_of_levels_and_of_holding_a_misconception(scaled):
+    assert rows(plots.attribute_correlations(scaled)) == ["skill", "bug held"]
+
+
+def test_q_is_shown_by_step_and_key(analysis):
+    figure = plots.q_probabilities(analysis.q_validation)
+    assert rows(figure)[-3:] == ["open step 1", "open step 2", "choice"]
+    dots = figure.axes[0].lines[0].get_xydata().round().tolist()
+    assert [dot for dot in dots if dot[1] >= 6] == [[0, 6], [0, 7], [1, 7], [0, 8], [1, 8]]
+    panels = plots.mesa(analysis.q_validation, ["open", "choice"]).axes
+    assert [axes.get_title("left") for axes in panels] == rows(figure)[-3:]
+
+
+def test_a_miscoded_distractor_is_named(responses):
+    swapped = responses.replace({"choice": {"=a": "$c$", "$c$": "=a"}})
+    tone, text = findings._fit(cdmref.fit(swapped, MIXED, **POINT), None)
+    assert tone == "review"
+    assert "Option =a of choice is chosen less by its own group" in text
+
+
 def test_a_report_has_whole_items_and_no_false_alarm(analysis, tmp_path):
     assert [each.text for each in analysis.findings if each.tone == "problem"] == []
     page = analysis.save(tmp_path / "out").read_text()

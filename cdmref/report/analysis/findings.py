@@ -300,7 +300,9 @@ def _loo(result: Loo, analysis: Outcomes) -> _Said:
         f"{counted(analysis.fit.n_parameters, 'parameter')}."
     )
     doubt = caution(result.n_unreliable, result.largest_k)
-    return (REVIEW, f"{text} {doubt}.") if doubt else (NOTE, text)
+    # One rare pattern of answers among hundreds hardly moves the sum, and is no fault of the model.
+    is_common = result.n_unreliable > _ONE_PERCENT * analysis.fit.n
+    return REVIEW if doubt and is_common else NOTE, f"{text} {doubt}." if doubt else text
 
 
 def _model_fit(result: ModelFit, analysis: Outcomes) -> _Said:

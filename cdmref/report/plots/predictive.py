@@ -17,6 +17,10 @@ from cdmref.report.plots import style
 _LEVEL, _PAIRS_NAMED = 0.05, 3
 _WIDTH, _PANEL_HEIGHT = 7.5, 2.9
 _BAND = "#c6dbea"
+_OF_CATEGORIES = (
+    "A pair of items is shown by its furthest options or scores, so even under a true model few "
+    "lie near the line."
+)
 
 
 @style.styled
@@ -38,11 +42,11 @@ def predictive_check(fit: Fit | PredictiveCheck) -> Figure:
     result = fit if isinstance(fit, PredictiveCheck) else predictive.predictive_check(fit)
     has_groups = result.scores.index.nlevels > 1
     groups = result.scores.index.unique("group").tolist() if has_groups else [None]
-    figure = style.new_figure(
-        "Posterior predictive checks", 0.9 + _PANEL_HEIGHT * len(groups), _WIDTH
-    )
+    has_categories = "compared" in result.pairs
+    height, notes = 0.9 + _PANEL_HEIGHT * len(groups), [_OF_CATEGORIES] * has_categories
+    figure = style.new_figure("Posterior predictive checks", height, _WIDTH, notes)
     rows, keys = figure.subplots(len(groups), 2, squeeze=False), dict[str, Artist]()
-    total = "Points" if "compared" in result.pairs else "Items right"
+    total = "Points" if has_categories else "Items right"
     for (left, right), group in zip(rows, groups, strict=True):
         scores, pairs = (
             table[table.index.isin([group], "group")].droplevel("group") if has_groups else table

@@ -23,7 +23,10 @@ _CELL, _LARGEST_SIDE = 0.17, 9.5
 _POINTS_PER_INCH = 72
 _MOST_LABELS = 120
 _MOST_CELLS = 300  # along a side; smaller ones could not be seen
-_OF_CATEGORIES = "Where a pair has several, by option or score, the largest is shown."
+_OF_CATEGORIES = (
+    "A pair shows the largest z among its options or scores. That is dark by chance, so go by the "
+    "signs, which mark misfit."
+)
 _MARKS = {
     "+": f"Above expectation, adjusted p < {_LEVEL}",
     "_": f"Below expectation, adjusted p < {_LEVEL}",
