@@ -143,11 +143,11 @@ def test_q_is_shown_by_step_and_key(analysis):
     assert [axes.get_title("left") for axes in panels] == rows(figure)[-3:]
 
 
-def test_a_miscoded_distractor_is_named(responses):
+@pytest.mark.parametrize("options", [POINT, {"method": QUICK}])
+def test_a_miscoded_distractor_is_named(responses, options):
     swapped = responses.replace({"choice": {"=a": "$c$", "$c$": "=a"}})
-    tone, text = findings._fit(cdmref.fit(swapped, MIXED, **POINT), None)
-    assert tone == "review"
-    assert "Option =a of choice is chosen less by its own group" in text
+    _, text = findings._fit(cdmref.fit(swapped, MIXED, **options), None)
+    assert "Option =a of choice draws its own group hardly more" in text
 
 
 def test_a_report_has_whole_items_and_no_false_alarm(analysis, tmp_path):

@@ -37,6 +37,7 @@ FINE, REVIEW, PROBLEM, NOTE, SKIPPED = "fine", "review", "problem", "note", "ski
 # Customary lines. They set a finding's tone, and its text gives the figures.
 LEVEL, CLOSE_FIT, USABLE_ACCURACY, WEAK_ITEM = 0.05, 0.05, 0.8, 0.2
 _NAMES_SHOWN, _ONE_PERCENT = 6, 0.01
+_IDLE_OPTION = 0.05  # not 0, as a monotone fit keeps an option's own group from falling behind
 _ENOUGH_ITEMS = 3  # on an attribute, for one person; identifiability asks as many of a test
 _DISAGREEING = 1.1  # the R-hat that Gelman et al. (2013) still accept
 _AVERAGED = "The fit averages over the models, so there is no need to choose."
@@ -228,9 +229,9 @@ def _of_categories(fit: Fit) -> Iterator[str]:
             yield f"Nobody {verb} {names}."
     if len(options := option_table(fit)):
         own, none = (options.filter(regex=f"{name} group$").to_numpy() for name in ("own", "no"))
-        if len(shunned := options.index[(own < none).any(axis=1)]):
+        if len(shunned := options.index[(own < none + _IDLE_OPTION).any(axis=1)]):
             names = _names(f"{option} of {item}" for item, option in shunned)
-            yield f"Option {names} is chosen less by its own group than by those in no group."
+            yield f"Option {names} draws its own group hardly more than those in no group, or less."
 
 
 def _thinly_met(fit: Fit) -> pd.Series:

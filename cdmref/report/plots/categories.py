@@ -214,4 +214,5 @@ def _explain(figure: Figure, table: pd.DataFrame, groups: list[str]) -> None:
     if len(estimated) < len(table):
         keys.append((Patch(**_look(0, is_fixed=True)), "Fixed"))
     if keys:
-        style.legend_below(figure, *zip(*keys, strict=True))
+        handles, labels = zip(*keys, strict=True)
+        style.legend_below(figure, handles, labels)

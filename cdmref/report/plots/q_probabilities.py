@@ -24,8 +24,9 @@ _WIDEST_CELL, _NARROWEST_CELL, _ROOM = 0.8, 0.11, 5.2
 _CELL_WITH_NUMBER, _LETTER = 0.45, 0.065
 _POINTS_PER_INCH = 72
 _CERTAIN = 0.05  # a probability this near to what the experts wrote is not printed
-_SHADES = LinearSegmentedColormap.from_list("probability", ["#ffffff", "#56b4e9"])
-_SHADES.set_bad(style.FAINT)
+_SHADES = LinearSegmentedColormap.from_list("probability", ["#ffffff", "#56b4e9"]).with_extremes(
+    bad=style.FAINT
+)
 _CHANGE = "#b34700"
 _MARKS = {
     "In the Q-matrix": {"marker": "o", "mfc": style.INK, "mec": style.INK, "ms": 3.0},
