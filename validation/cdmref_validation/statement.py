@@ -149,6 +149,10 @@ def problem_of(fit: Fit, method: Method | None = None) -> oracle.Problem:
     """Give the problem that a fit claims to have solved, or the same under another method."""
     require_fit(fit)
     data, model = fit.require_data(), fit.specification
+    if not model.q.is_plain:
+        raise InputError(
+            "The oracle does not state steps, options, strategies, levels or misconceptions."
+        )
     if not model.lists_profiles and fit.posterior is None:
         raise InputError(
             "Under Factors the oracle judges a sampler's draws, and this fit has none."
