@@ -14,7 +14,7 @@ from cdmref.data.loading import read_data
 
 type Tables = tuple[pd.DataFrame, pd.DataFrame]
 
-_ERROR_RATES = 0.1, 0.3
+ERROR_RATES = 0.1, 0.3
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,7 +82,7 @@ def simulated(
     def make() -> Tables:
         q = _q_matrix(n_items, n_attributes, min(widest, n_attributes))
         data = cdmref.simulate(
-            q, n, model, _ERROR_RATES, _ERROR_RATES, "higher-order", progress=False
+            q, n, model, ERROR_RATES, ERROR_RATES, "higher-order", progress=False
         )
         if not missing:
             return data.responses, data.q

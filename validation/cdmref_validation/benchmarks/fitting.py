@@ -67,9 +67,9 @@ def _from_one_start(
 
 
 def gdina_call(options: str, updates: str = "70000") -> str:
-    """R code for GDINA's log-likelihood from ``start``, at cdmref's tolerance."""
+    """R code for GDINA's log-likelihood from ``start`` and ``classes``, at cdmref's tolerance."""
     return f"""GDINA::extract(GDINA::GDINA(X, Q, {options}, catprob.parm = start,
-      att.prior = rep(2^-ncol(Q), 2^ncol(Q)), verbose = 0,
+      att.prior = classes, verbose = 0,
       control = list(conv.crit = 1e-8, maxitr = {updates}, nstarts = 1)), "logLik")"""
 
 
@@ -85,14 +85,19 @@ def equal_steps(case: Case, model: str) -> cdmref.Parameters:
 
 
 def r_start(case: Case, start: cdmref.Parameters, model: str) -> str:
-    """R code that puts each item's probabilities into ``start``, and its ``effects``."""
+    """R code for ``start`` (each part's probabilities), its ``effects``, and ``classes``."""
     with without_fit_warnings():  # the effects do not depend on who answered
         at_start = cdmref.from_parameters(case.responses[:1], case.q, start, model=model)
     right, effects = start.item_probabilities, at_start.item_effects()
-    return "; ".join(
-        f"{name} <- {r_list(values[item] for item in case.q.index)}"
-        for name, values in (("start", right), ("effects", effects))
-    )
+    parts = right.index.unique("item")
+    return f"""start <- {r_list(_in_r_order(right[part]) for part in parts)}
+      effects <- {r_list(effects[part] for part in parts)}
+      classes <- {r_list([_in_r_order(start.class_proportions)])}[[1]]"""
+
+
+def _in_r_order(values: pd.Series) -> pd.Series:
+    """Patterns by their number of ones, which is cdmref's order too but for misconceptions."""
+    return values[sorted(sorted(values.index, reverse=True), key=lambda name: name.count("1"))]
 
 
 def fit_case(case: Case, **options: Any) -> cdmref.Fit:

@@ -11,6 +11,7 @@ from cdmref.simulation.study_file import read_study
 from cdmref_validation.studies.defaults.accuracy import ACCURACY
 from cdmref_validation.studies.defaults.calibration import CALIBRATED
 from cdmref_validation.studies.defaults.coverage import COVERAGE
+from cdmref_validation.studies.defaults.kinds import BEYOND_BINARY
 from cdmref_validation.studies.defaults.learning import LEARN_Q
 from cdmref_validation.studies.defaults.many_attributes import MANY_ATTRIBUTES
 from cdmref_validation.studies.defaults.prediction import PREDICTION
@@ -44,6 +45,7 @@ REPRODUCTIONS = (
     MANY_ATTRIBUTES,
     Q_VALIDATION,
     LEARN_Q,
+    BEYOND_BINARY,
 )
 
 
