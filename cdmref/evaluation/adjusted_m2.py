@@ -17,9 +17,10 @@ from scipy.linalg import blas
 from cdmref.arrays import Floats
 from cdmref.errors import InputError
 from cdmref.estimation.result import Fit
-from cdmref.evaluation.algebra import inner_products, pivoted_root, symmetric
+from cdmref.evaluation.algebra import at_once, inner_products, pivoted_root, symmetric
 from cdmref.evaluation.by_profile import ratio
 from cdmref.evaluation.completed_moments import CompletedMoments
+from cdmref.evaluation.cuts import Cuts
 from cdmref.evaluation.moment_covariance import MomentCovariance
 from cdmref.evaluation.moment_derivatives import moving_parameters, require_df
 from cdmref.evaluation.moments import Moments
@@ -114,7 +115,35 @@ def adjusted_m2(
     if all_pairs - self_pairs <= _LEAST_VARIANCE * (self_pairs + rank):
         raise InputError("M2 is undefined: too few people answered the same items.")
     excess = statistic - along @ along - mean
+    if data.scheme is not None:
+        excess -= sum(_from_estimating(fit, moments) for moments in groups) * df / len(basis)
     return max(df + float(excess) * math.sqrt(df / (all_pairs - self_pairs)), 0.0), df
+
+
+def _from_estimating(fit: Fit, moments: Moments) -> float:
+    """The mean that the estimates give to the sum over different people, of order 1 / N.
+
+    Two people's residuals in a latent group of n people have a correlation of -1 / n. If they share
+    a latent group on both items of a pair, their products then go together. So a pair that n people
+    answered adds Σ n[a, b]² / (n[a] n[b] n) over its items' latent groups a and b. That tells once
+    the items have many categories, and so many pairs.
+    """
+    model, margins = fit.specification, moments.margins
+    cuts = Cuts.of(model.q)
+    reached = cuts.chain.reached(margins.success[cuts.part])[~cuts.chain.is_last_option]
+    latent = model.latent_of_pattern[margins.group][model.patterns.of_profile]
+    precisions = model.measurement.is_estimated / fit.counts.total.clip(1)
+    is_pair = moments.second < len(latent)
+    first, second = moments.first[is_pair], moments.second[is_pair]
+    scales, total = moments.sizes[is_pair] ** 2 / moments.people[is_pair], 0.0
+    for tile in tiles(len(first), at_once(latent.shape[1])):
+        shares = reached[first[tile]] * reached[second[tile]] * margins.proportions
+        shares = ratio(shares, shares.sum(axis=1, keepdims=True), 0.0)
+        one, other = latent[first[tile]], latent[second[tile]]
+        cells = np.unique_inverse(one * model.n_latent + other)[1].reshape(one.shape)
+        of_cell = np.bincount(cells.ravel(), shares.ravel())[cells]
+        total += scales[tile] @ (shares * of_cell * precisions[one] * precisions[other]).sum(axis=1)
+    return float(total)
 
 
 def _orthonormal_derivatives(fit: Fit, whitened: list[_Whitened]) -> Floats:

@@ -52,6 +52,7 @@ class ItemKinds:
     item: Integers
     is_first: Flags
     others: dict[int, Roles]
+    has_steps: bool = False
 
     @classmethod
     def of(cls, q: QMatrix, answered: Flags | None = None) -> Self:
@@ -65,7 +66,9 @@ class ItemKinds:
             for at, part in enumerate(parts.tolist())
             if roles[part].alternatives and len(roles[part].owners) > 1
         }
-        return cls(q.scheme.item[parts], q.scheme.place[parts] == 0, others)
+        is_first = q.scheme.place[parts] == 0
+        has_steps = not (is_first | q.scheme.is_nominal[parts]).all()
+        return cls(q.scheme.item[parts], is_first, others, has_steps)
 
     @property
     def has_others(self) -> bool:
@@ -101,7 +104,7 @@ class ItemKinds:
         found = dict.fromkeys(_MODELS, np.zeros(len(profiles), np.int64))
         for part in np.flatnonzero(entries.any(axis=1)).tolist():
             own = profiles[:, entries[part]]
-            groups = [own.all(axis=1), own.any(axis=1), bit_numbers(own)]
+            groups: list[np.ndarray] = [own.all(axis=1), own.any(axis=1), bit_numbers(own)]
             if (roles := self.others.get(part)) is not None:
                 group = roles.groups(own) - NO_GROUP
                 groups = [group if roles.is_nominal else group > 0] * len(_MODELS)
@@ -122,10 +125,10 @@ class ItemKinds:
 
     def note(self, attributes: Attributes) -> str:
         """What a reader of the verdicts must know."""
-        scales, later = attributes.written, np.flatnonzero(~self.is_first).tolist()
+        scales = attributes.written
         has_levels = max(scales.levels) > 2
         applies = {
-            _STEPS: any(part not in self.others for part in later) and not attributes.prerequisites,
+            _STEPS: self.has_steps and not attributes.prerequisites,
             _OTHERS: self.has_others,
             _UNLISTED: self.has_others and len(attributes) > MOST_LISTED_ATTRIBUTES,
             _LEVELS: has_levels,

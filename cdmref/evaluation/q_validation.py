@@ -95,7 +95,10 @@ class QValidation(Evaluation):
         if not self._has_pvaf:
             return self._items
         size, rows = len(self.pvaf) // len(self._items), np.arange(len(self._items))
-        pvaf, names = self.pvaf.to_numpy().reshape(-1, size), self.pvaf.index[:size].droplevel(0)
+        pvaf, names = (
+            self.pvaf.to_numpy().reshape(-1, size),
+            self.pvaf.index[:size].get_level_values("q_vector"),
+        )
         places = {role: names.get_indexer(pd.Index(self._items[role])) for role in _ROLES}
         return self._items.assign(**{f"{role}_pvaf": pvaf[rows, places[role]] for role in _ROLES})
 
