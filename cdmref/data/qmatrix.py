@@ -262,7 +262,8 @@ def of_scheme(scheme: Scheme, key: tuple[str, ...] | None) -> QMatrix:
     parts, thresholds = scheme.parts, scheme.scales.thresholds
     refuse_repeats(parts, "item", "Q-matrix")
     refuse_repeats(thresholds, "attribute", "Q-matrix")
-    _check_size(parts, scheme.values.T)
+    unit = "levels above 0" if max(scheme.scales.levels) > 2 else "attributes"
+    _check_size(parts, scheme.values.T, unit)
     return _made(parts, thresholds, scheme.values, key, None if scheme.is_plain else scheme)
 
 
@@ -279,19 +280,19 @@ def _made(
     return q
 
 
-def _check_size(items: Sequence[str], codes: Codes) -> None:
+def _check_size(items: Sequence[str], codes: Codes, unit: str = "attributes") -> None:
     n_attributes = len(codes)
     hint = " Is it transposed?" * is_far_too_wide(len(items), n_attributes)
     if n_attributes > MAX_ATTRIBUTES:
         raise InputError(
-            f"The Q-matrix has {n_attributes:,} attributes; the limit is {MAX_ATTRIBUTES:,}.{hint}"
+            f"The Q-matrix has {n_attributes:,} {unit}; the limit is {MAX_ATTRIBUTES:,}.{hint}"
         )
     if n_attributes <= MAX_ATTRIBUTES_PER_ITEM:
         return
     required = codes.sum(axis=0)
     if required.max() > MAX_ATTRIBUTES_PER_ITEM:
         raise InputError(
-            f"Item {items[int(required.argmax())]!r} requires {required.max()} attributes; "
+            f"Item {items[int(required.argmax())]!r} requires {required.max()} {unit}; "
             f"the limit on one item is {MAX_ATTRIBUTES_PER_ITEM}.{hint}"
         )
 

@@ -61,7 +61,13 @@ class Item(NamedTuple):
     def parts(self) -> list[str]:
         """Their names."""
         if self.kind == OPTION:
-            return [f"{self.name} option {label}" for label in self.categories[:-1]]
+            # The earlier options are named, as a probability means nothing without them.
+            labels = self.categories
+            return [
+                f"{self.name} option {label}"
+                + f" (not {' or '.join(sorted(labels[:at]))})" * (at > 0)
+                for at, label in enumerate(labels[:-1])
+            ]
         if self.kind == STEP and len(self.labels) > 1:
             return [f"{self.name} step {label}" for label in self.labels]
         return [self.name]

@@ -46,7 +46,10 @@ def why_not_list(
     """In words, if the profiles are too many, or the passes take over ``most`` seconds."""
     size, n_profiles = len(model.attributes), model.attributes.n_profiles
     if size > MOST_LISTED_ATTRIBUTES:
-        return f"{size} attributes have too many (the limit is {MOST_LISTED_ATTRIBUTES} attributes)"
+        n_written = len(model.attributes.written.names)
+        levels = f" with {size} levels above 0" * (n_written < size)
+        limit = f"{MOST_LISTED_ATTRIBUTES} {'such levels' if levels else 'attributes'}"
+        return f"{n_written} attributes{levels} have too many (the limit is {limit})"
     if len(model.groups) * len(model.q.items) * n_profiles > MAX_ITEMS_TIMES_PROFILES:
         return (
             f"{n_profiles:,} are too many for {len(model.q.items):,} items (the limit on groups x "

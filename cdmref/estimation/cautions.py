@@ -144,8 +144,8 @@ def unsupported(found: Diagnostics, excused: Collection[str] = ()) -> Iterator[s
     if attributes := [name for name in found.weak_attributes if name not in excused]:
         yield (
             f"The answers explain under {LEAST_RELIABILITY:.0%} of the variance in mastery of "
-            f"{listing(attributes)}, so its classifications say little. It may have no effect at "
-            "all: check its items, and its column of Q."
+            f"{listing(attributes)}, so its classifications say little. Either people met few of "
+            "its items, or it has little effect: check those items, and its column of Q."
         )
     if names := names_by_group(found.boundary_prevalence):
         yield (

@@ -8,7 +8,7 @@ from itertools import compress, permutations
 
 import numpy as np
 
-from cdmref.arrays import Codes, Flags
+from cdmref.arrays import Codes, Flags, read_only
 from cdmref.data.qmatrix import QMatrix
 from cdmref.data.scales import Scales
 from cdmref.errors import InputError, listing
@@ -53,6 +53,12 @@ class Attributes:
         for prerequisite, attribute in self.prerequisites:
             needs[attribute, prerequisite] = True
         return needs
+
+    @cached_property
+    def directly_needs(self) -> Flags:
+        """The same, less the prerequisites of prerequisites."""
+        needs = self.needs.astype(np.float32)
+        return read_only((needs > 0) & (needs @ needs == 0))
 
     @cached_property
     def _pairs(self) -> frozenset[tuple[int, int]]:

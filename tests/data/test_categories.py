@@ -227,7 +227,7 @@ def test_a_bad_q_matrix_or_declaration(text, options, message, table):
 
 def test_parts_end_with_the_item():
     data, q = read_data(frame(RAW), mixed(), id_column="id")
-    assert q.items[1:5] == ("essay step 1", "essay step 2", "mc option B", "mc option A")
+    assert q.items[1:5] == ("essay step 1", "essay step 2", "mc option B", "mc option A (not B)")
     parts = data.patterns[1:5, data.pattern_of_person].T.tolist()
     assert parts == [[1, 1, 1, MISSING], [0, MISSING, 0, 0], [1, 0, 0, 1], [MISSING] * 4]
     assert (data.n_answered.tolist(), data.share_missing) == ([4, 4, 3, 1], 0.25)

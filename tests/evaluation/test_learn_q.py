@@ -322,3 +322,8 @@ def test_the_command(tmp_path, monkeypatch, capsys):
     assert pd.read_csv("p.csv", index_col="item").at["I2", "carry"] == 1
     assert status("y.csv --id-column id -o y.csv") == 2
     assert status("noise.csv") == 1
+
+
+def test_answers_that_do_not_vary_show_no_structure():
+    with pytest.raises(cdm.InputError, match="vary on 0 items"):
+        cdm.learn_q(np.tile([1, 0], (100, 5)))

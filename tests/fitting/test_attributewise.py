@@ -188,3 +188,16 @@ def test_what_has_no_meaning_is_refused(options, message):
     responses, q = cdmref.example()
     with pytest.raises(cdmref.InputError, match=message):
         cdmref.fit(responses[:5], q, **options)
+
+
+def test_estimates_are_not_taken_under_another_hierarchy():
+    hierarchy = [("A1", "A2")]
+    data = cdmref.simulate(np.vstack([np.eye(3)] * 3), 100, hierarchy=hierarchy)
+    fit = cdmref.fit(data.responses, data.q, structure="factors", hierarchy=hierarchy, method=QUICK)
+    assert fit.n_parameters == 18 + 5  # no more than the six profiles have
+    with pytest.raises(cdmref.InputError, match="A2 intercept"):
+        cdmref.from_parameters(data.responses, data.q, fit)
+    with pytest.raises(cdmref.InputError, match="A2 intercept"):
+        cdmref.simulate(data.q, 10, parameters=fit.parameters)
+    drawn = cdmref.simulate(data.q, 500, parameters=fit.parameters, hierarchy=hierarchy).profiles
+    assert (drawn["A2"] <= drawn["A1"]).all()

@@ -177,7 +177,7 @@ def test_a_thin_log_is_a_note_but_an_attribute_without_effect_a_problem():
             fit = cdmref.fit(answers, q, method=QUICK)
         found.append(findings._fit(fit, None))
     assert "tell little about any one person" in found[0][1]
-    assert "no effect at all" not in found[0][1]
+    assert "has little effect" not in found[0][1]
     assert found[0][0] != "problem"
     assert found[1][0] == "problem"
-    assert "no effect at all" in found[1][1]
+    assert "has little effect" in found[1][1]

@@ -62,7 +62,7 @@ def test_items_without_error_and_random_options():
         for effects in ("equal", "random")
     )
     np.testing.assert_allclose(random["mc option C"][["00", "11"]], [0.2, 0.8])
-    assert random["mc option A"]["00"] != pytest.approx(equal["mc option A"]["00"])
+    assert random["mc option A (not C)"]["00"] != pytest.approx(equal["mc option A (not C)"]["00"])
 
 
 def test_gdm_is_linear_in_the_levels_and_bugs_do_harm():
@@ -151,3 +151,14 @@ def test_the_command(tmp_path):
     expected = cdm.simulate(cdm.QMatrix(Q, max_score={"trap": 2}, key={"mc": "A"}), 40)
     pd.testing.assert_frame_equal(pd.read_csv(first), expected.responses)
     assert list(pd.read_csv(second)) == ["essay", "mc", "ways", "trap"]
+
+
+def test_an_option_is_not_taken_for_one_that_follows_other_options():
+    rows = [
+        ("x", option, *needs)
+        for option, needs in zip("ABCD", ("10", "00", "11", "01"), strict=True)
+    ]
+    q = pd.DataFrame(rows, columns=["item", "option", "a", "b"])
+    truth = cdm.simulate(q, 1).parameters
+    with pytest.raises(cdm.InputError, match=r"option D \(not C\)"):
+        cdm.simulate(q[::-1].reset_index(drop=True), 1, parameters=truth)

@@ -52,11 +52,10 @@ def _loglik(chains: Chains) -> Measurement | None:
         refuse_too_large(fit, len(design.profiles))
     except InputError as reason:
         raise DoesNotApply(str(reason)) from None
-    labels = design.in_each_group(factors.labels(design, structure))
     means = replace(
         chains.states.take(np.arange(1)),
         probabilities=design.read_patterns(fit.item_probabilities)[None, design.representatives],
-        structure=fit.structure_parameters[labels].to_numpy().reshape(1, design.n_groups, -1),
+        structure=fit.structure_parameters.to_numpy().reshape(1, design.n_groups, -1),
     )
     [exact] = replace(chains, problem=problem_of(fit)).log_likelihoods(means)
     allowed = _ERRORS * fit.solution.loglik_error + _QUADRATURE * math.sqrt(fit.n)

@@ -91,8 +91,7 @@ class Columns:
 
     @cached_property
     def _direct_prerequisites(self) -> Integers:
-        needs = self.attributes.needs.astype(np.float32)
-        return np.ascontiguousarray(np.argwhere((needs > 0) & (needs @ needs == 0))[:, ::-1])
+        return np.ascontiguousarray(np.argwhere(self.attributes.directly_needs)[:, ::-1])
 
     @cached_property
     def _descendants(self) -> tuple[Integers, Integers]:

@@ -8,7 +8,7 @@ from itertools import islice
 import numpy as np
 import pandas as pd
 
-from cdmref.arrays import Flags
+from cdmref.arrays import RIGHT, Flags
 from cdmref.data.arranging import Roles
 from cdmref.data.qmatrix import MAX_ATTRIBUTES, QMatrix
 from cdmref.data.responses import Responses
@@ -139,6 +139,13 @@ def _check(data: Responses) -> None:
         raise InputError(
             f"The responses have {counted(len(data.items), 'item')}, and Q can be learnt for "
             f"{_FEWEST_ITEMS} to {_MOST_ITEMS:,}. They need a row for each person."
+        )
+    counted_in = data.coded.columns(np.flatnonzero(data.weights))
+    n_right = counted_in.by_item(lambda codes: codes == RIGHT)
+    if (n_varying := int(((n_right > 0) & (n_right < counted_in.by_item())).sum())) < _FEWEST_ITEMS:
+        raise InputError(
+            f"The answers vary on {counted(n_varying, 'item')}, and Q can be learnt only from at "
+            f"least {_FEWEST_ITEMS} that some got right and some wrong."
         )
 
 

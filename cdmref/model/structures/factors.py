@@ -71,8 +71,14 @@ class Factors(Structure):
 
     def terms(self, attributes: Attributes) -> list[str]:
         slopes = [f"slope {each + 1}" for each in range(self.n_abilities)]
-        roles = ["intercept", *(["slope"] if len(slopes) == 1 else slopes)]
-        return [f"{name} {role}" for role in roles for name in attributes.names]
+        names, roles = np.array(attributes.names), ["slope"] if len(slopes) == 1 else slopes
+        # Under another hierarchy the same values would mean something else.
+        intercepts = [
+            f"{name} intercept"
+            + f" given {' and '.join(sorted(names[needed]))}" * bool(needed.any())
+            for name, needed in zip(names, attributes.directly_needs, strict=True)
+        ]
+        return intercepts + [f"{name} {role}" for role in roles for name in names]
 
     def start(self, attributes: Attributes) -> Floats:
         return (np.arange(1 + self.n_abilities) == 1).repeat(len(attributes)).astype(float)
@@ -87,7 +93,8 @@ class Factors(Structure):
         """Less those that a rotation of the abilities takes up."""
         size = len(attributes) if measured is None else int(measured.sum())
         count = min(self.n_abilities, size)
-        return min(size * (1 + count) - math.comb(count, 2), 2**size - 1)
+        most = min(2**size, attributes.n_profiles) - 1
+        return int(min(size * (1 + count) - math.comb(count, 2), most))
 
     def contains(self, other: Structure) -> bool:
         return isinstance(other, Factors) and other.n_abilities <= self.n_abilities

@@ -30,7 +30,7 @@ def workloads(_: list[Case]) -> Iterator[Workload]:
         yield Workload("Many attributes", "the default fit", _case(size), call, baselines=baselines)
     if sys.platform != "linux":
         return
-    for size, options in (
+    for test, options in (
         ((2000, 150, 30), {}),
         ((20_000, 150, 30), {}),
         (_LOG, {}),
@@ -38,8 +38,8 @@ def workloads(_: list[Case]) -> Iterator[Workload]:
         (_LARGE_LOG, {"max_iter": _SHORT_RUN}),
     ):
         name = f"{_SHORT_RUN} sweeps" if options else "the default fit"
-        call = partial(_peak_megabytes, size, options)
-        yield Workload("New process", f"{name}; peak MB", _case(size), call, is_warmed_up=False)
+        call = partial(_peak_megabytes, test, options)
+        yield Workload("New process", f"{name}; peak MB", _case(test), call, is_warmed_up=False)
 
 
 def _case(size: tuple[int, ...]) -> Case:

@@ -74,10 +74,10 @@ def curriculum(
     logs = np.split(by_item // (answers or 1), np.bincount(met.ravel(), None, n_items).cumsum())
     columns = {}
     for (item, row), logged in zip(test.q.iterrows(), logs, strict=False):
-        people, own = logged if answers else np.arange(n), chances[item]
+        people, own = np.asarray(logged if answers else range(n), int), chances[str(item)]
         by_bits = np.empty(len(own))
         by_bits[[int(pattern[::-1], 2) for pattern in own.index]] = own
-        bits = profiles[np.ix_(people, row.to_numpy() > 0)] @ 2 ** np.arange(row.sum())
+        bits = profiles[:, row.to_numpy() > 0][people] @ 2 ** np.arange(row.sum())
         columns[item] = pd.Series((rng.random(len(people)) < by_bits[bits]).view(np.int8), people)
     if not answers:
         return Curriculum(pd.DataFrame(columns), test.q, profiles, {})

@@ -12,7 +12,7 @@ from cdmref.simulation.study import Row
 from cdmref_validation.studies.claims import Claim, Estimate, Topic, by_replication, claim_table
 from cdmref_validation.studies.defaults import fits
 from cdmref_validation.studies.defaults.curricula import POPULATIONS, Curriculum, curriculum
-from cdmref_validation.studies.display import grid, select
+from cdmref_validation.studies.display import grid, panels, select
 from cdmref_validation.studies.reproduction import Reproduction, Results, Section, Tables
 
 # People, items, attributes and, in a log, answers by each person; and the data sets of each.
@@ -77,12 +77,14 @@ def claims(table: pd.DataFrame) -> Iterator[Claim]:
 
 
 def _sections(tables: Tables) -> Iterator[Section]:
+    excess = select(tables["criteria"], measure="excess")
     yield Section(
         "Accuracy of single attributes",
         "Right and claimed are means over the attributes, and excess is their difference. Worst is "
         "the largest difference for any one attribute, and noise is what that would be by chance "
         "under a perfect fit.",
-        table=grid(tables["criteria"], ["test", "population"], ["measure"], 3),
+        panels(excess, "Claimed less achieved", "population", [], [], across="test", line=0.0),
+        grid(tables["criteria"], ["test", "population"], ["measure"], 3),
     )
 
 
