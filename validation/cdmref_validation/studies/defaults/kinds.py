@@ -15,7 +15,7 @@ from cdmref_validation.studies.claims import Claim, Topic, by_replication, claim
 from cdmref_validation.studies.defaults import fits
 from cdmref_validation.studies.defaults.coverage import RANGE, coverage
 from cdmref_validation.studies.defaults.kinds_of_test import KINDS
-from cdmref_validation.studies.display import grid, select
+from cdmref_validation.studies.display import grid, panels, select
 from cdmref_validation.studies.reproduction import Reproduction, Results, Section, Tables
 
 _N_ITEMS, _N_ATTRIBUTES = 24, 4
@@ -147,28 +147,28 @@ def claims(table: pd.DataFrame) -> Iterator[Claim]:
 
 
 def _sections(tables: Tables) -> Iterator[Section]:
-    table = tables["criteria"]
-    for title, text, measures in (
-        (
-            f"Share of true models rejected at {_LEVEL}",
-            "By model_fit, at the posterior mode from the fixed start.",
-            ["rejected"],
-        ),
-        (
-            "Coverage of the default's 95% intervals",
-            "The categories are each item's scores or options, for each pattern of its attributes. "
-            "The true prevalence is the population's. Every table counts all fits.",
-            [*_COVERED, "converged"],
-        ),
-        (
-            "Accuracy, and what is claimed",
-            "Claimed is the figure of classification_accuracy, and excess is that less the share "
-            "classified rightly. An attribute with levels is right only at its exact level.",
-            _ACCURACY,
-        ),
-    ):
-        cells = table[table["measure"].isin(measures)]
-        yield Section(title, text, table=grid(cells, ["kind", "items", "n"], ["measure"]))
+    def of(*measures: str) -> pd.DataFrame:
+        return tables["criteria"][tables["criteria"]["measure"].isin(measures)]
+
+    layout = ["kind", "items", "n"], ["measure"]
+    yield Section(
+        f"Share of true models rejected at {_LEVEL}",
+        "By model_fit, at the posterior mode from the fixed start.",
+        table=grid(of("rejected"), *layout),
+    )
+    yield Section(
+        "Coverage of the default's 95% intervals",
+        "The categories are each item's scores or options, for each pattern of its attributes. "
+        "The true prevalence is the population's. Every table counts all fits.",
+        panels(of(*_COVERED), "Coverage", "measure", ["n"], [], across="kind", line=0.95),
+        grid(of(*_COVERED, "converged"), *layout),
+    )
+    yield Section(
+        "Accuracy, and what is claimed",
+        "Claimed is the figure of classification_accuracy, and excess is that less the share "
+        "classified rightly. An attribute with levels is right only at its exact level.",
+        table=grid(of(*_ACCURACY), *layout),
+    )
 
 
 BEYOND_BINARY = Reproduction(
