@@ -52,3 +52,7 @@ from .states import infeasibility as infeasibility
 from .structures import FINE_ABILITIES as FINE_ABILITIES
 from .structures import Structure as Structure
 from .sweeps import Sweep as Sweep
+from .categorical import CategoricalProblem as CategoricalProblem
+from .recoding import Recoding as Recoding
+from .written import OptionPrior as OptionPrior
+from .written import WrittenTest as WrittenTest

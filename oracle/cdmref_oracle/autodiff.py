@@ -169,7 +169,7 @@ def objective(
     -0.2877
     """
     items, classes = problem.design.read_estimates(item_probabilities, class_proportions)
-    priors = _conjugate_priors(problem, items, classes)[0]
+    priors = _conjugate_priors(problem, items, classes)[0] + problem.log_constant
     if prior := log_prior_of(problem):
         priors += prior.value(prior.arguments(items[problem.design.representatives], classes))
     return log_likelihood(problem, item_probabilities, class_proportions) + priors

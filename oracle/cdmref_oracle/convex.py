@@ -15,7 +15,7 @@ from .tracing import ARITHMETIC, Operations
 # The error in a probability is about the square root of that in the objective.
 TIGHT = {"tol_gap_abs": 1e-13, "tol_gap_rel": 1e-13, "tol_feas": 1e-13}
 _OSQP_INTERRUPTED = 10
-_LOG_PROBABILITIES: dict[Link, Callable[[Tensor], tuple[Tensor, Tensor]]] = {
+LOG_PROBABILITIES: dict[Link, Callable[[Tensor], tuple[Tensor, Tensor]]] = {
     IDENTITY: lambda x: (cp.log(x), cp.log(1 - x)),
     LOGIT: lambda x: (-cp.logistic(-x), -cp.logistic(x)),
     LOG: lambda x: (x, cp.log(1 - cp.exp(x))),
@@ -102,7 +102,7 @@ def order_constraints(blocks: Sequence[Block], effects: Tensor, monotone: bool) 
 
 def binomial_gain(link: Link, predictor: Tensor, counts: Floats) -> Tensor:
     """right log p + wrong log(1 - p). The logarithms' domains keep p within [0, 1]."""
-    log_right, log_wrong = _LOG_PROBABILITIES[link](predictor)
+    log_right, log_wrong = LOG_PROBABILITIES[link](predictor)
     return counts[0] @ log_right + counts[1] @ log_wrong
 
 

@@ -7,7 +7,7 @@ from functools import cached_property, lru_cache
 import numpy as np
 import pandas as pd
 
-from .arrays import Flags, Floats, Indices
+from .arrays import Flags, Floats, Indices, Tensor
 from .blocks import FLOOR, Block
 from .item_models import (
     MODELS,
@@ -26,6 +26,29 @@ from .links import LINKS
 MAX_ATTRIBUTES = 16
 Models = str | ItemModel | Sequence[str | ItemModel] | pd.Series
 Hierarchy = Sequence[tuple[Hashable, Hashable]]
+
+
+@dataclass(frozen=True)
+class Spelling:
+    """How binary skills are written, where they stand for levels or for absent misconceptions.
+
+    By skill: the attribute whose digit it adds to, whether it is an absence, and the name under
+    which reaching the level or holding the misconception is reported.
+    """
+
+    owners: tuple[int, ...]
+    is_absence: tuple[bool, ...]
+    columns: tuple[Hashable, ...]
+
+    def spell(self, rows: Indices, skills: Indices) -> list[str]:
+        """Write rows of some of the skills with a digit for each attribute."""
+        owners, flips = np.take(self.owners, skills), np.take(self.is_absence, skills)
+        return spell((rows ^ flips) @ (owners[:, None] == np.unique(owners)))
+
+    def shares(self, of_skills: Tensor) -> Tensor:
+        """From the chances of the skills on the last axis, those of the `columns`, and back."""
+        flips = np.array(self.is_absence, float)
+        return flips + (1 - 2 * flips) * of_skills if flips.any() else of_skills
 
 
 @dataclass(frozen=True)
@@ -67,11 +90,17 @@ class Design:
     prerequisites: Prerequisites = ()
     group_labels: tuple[Hashable, ...] = ()
     free_items: frozenset[Hashable] = frozenset()
+    written: Spelling | None = None
     fixed: tuple[tuple[int, float], ...] = ()  # (place among the reduced patterns, probability)
 
     @property
     def n_groups(self) -> int:
         return len(self.group_labels) or 1
+
+    @cached_property
+    def spelling(self) -> Spelling:
+        count = len(names := self.attribute_names)
+        return self.written or Spelling(tuple(range(count)), (False,) * count, names)
 
     @cached_property
     def items(self) -> tuple[Item, ...]:
@@ -116,7 +145,8 @@ class Design:
 
     @cached_property
     def profiles(self) -> pd.Index:
-        return pd.Index(spell(self.mastery), name="profile")
+        skills = np.arange(len(self.attribute_names))
+        return pd.Index(self.spelling.spell(self.mastery, skills), name="profile")
 
     @cached_property
     def classes(self) -> pd.Index:
@@ -124,7 +154,7 @@ class Design:
 
     @cached_property
     def patterns(self) -> pd.MultiIndex:
-        labels = [(item.name, text) for item in self.items for text in spell(item.form.patterns)]
+        labels = [(item.name, text) for item in self.items for text in self.spelling.spell(item.form.patterns, item.attributes)]
         return self.in_each_group(pd.MultiIndex.from_tuples(labels, names=["item", "pattern"]))
 
     def in_each_group[T: pd.Index](self, index: T) -> T | pd.MultiIndex:
@@ -267,10 +297,7 @@ class Design:
     def _contrasts(self) -> Floats:
         contrasts = np.zeros((self._places.shape[1], len(self.attribute_names)))
         for item in self.items:
-            lower, higher, attribute = item.form.steps.T
-            share, column = 1 / np.bincount(attribute)[attribute], item.attributes[attribute]
-            contrasts[item.patterns.start + lower, column] = -share
-            contrasts[item.patterns.start + higher, column] = share
+            contrasts[item.patterns, item.attributes] = item.form.contrasts
         return contrasts / np.maximum(np.sum(self.q_rows, axis=0), 1)
 
     def mean_effects(self, probabilities: Floats) -> Floats:
@@ -349,6 +376,7 @@ def design_of(
     group_labels: Sequence[Hashable] = (),
     free_items: Collection[Hashable] = (),
     fixed: pd.Series | None = None,
+    spelling: Spelling | None = None,
 ) -> Design:
     """Check a Q-matrix and what goes with it. Equal designs share their cached tables."""
     entries = q.to_numpy()
@@ -375,6 +403,7 @@ def design_of(
         tuple((attributes.index(first), attributes.index(then)) for first, then in hierarchy),
         tuple(group_labels),
         frozenset(free_items if len(group_labels) else ()),
+        spelling,
     )
     design = _shared_design(*parts)
     return design if fixed is None else _shared_design(*parts, _read_fixed(design, fixed))

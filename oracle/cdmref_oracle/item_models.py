@@ -48,6 +48,29 @@ class ItemModel:
             raise ValueError(f"Unknown link {self.link!r}; choose from {', '.join(LINKS)}.")
 
 
+class Gate(ItemModel):
+    """A model with only a lower and an upper probability."""
+
+
+class Levelled(ItemModel):
+    """GDM: an intercept, and then a column for the level of each attribute."""
+
+
+class TwoKinds(ItemModel):
+    """SISM: all of the skills or not, crossed with none of the misconceptions or some."""
+
+
+@dataclass(frozen=True, eq=False)
+class Choice(ItemModel):
+    """Choosing an option. The design has a column for each group, the first for being in none.
+
+    `own` is the column of the option's group, and `needs` are the places of its attributes.
+    """
+
+    own: int = 0
+    needs: tuple[int, ...] = ()
+
+
 def _term(attributes: Sequence[int] | Indices, joint: str = ":") -> str:
     return joint.join(f"{{{attribute}}}" for attribute in attributes) or "intercept"
 
@@ -78,8 +101,8 @@ MODELS = {
     for model in (
         ItemModel("GDINA", partial(_interactions, np.inf)),
         ItemModel("LCDM", partial(_interactions, np.inf), "logit"),
-        ItemModel("DINA", partial(_gate, np.all, ":")),
-        ItemModel("DINO", partial(_gate, np.any, "|")),
+        Gate("DINA", partial(_gate, np.all, ":")),
+        Gate("DINO", partial(_gate, np.any, "|")),
         ItemModel("ACDM", partial(_interactions, 1)),
         ItemModel("LLM", partial(_interactions, 1), "logit"),
         ItemModel("RRUM", partial(_interactions, 1), "log"),
@@ -147,8 +170,7 @@ class ItemForm:
     @property
     def merged(self) -> bool:
         """Whether some patterns share a latent group, or would on more attributes."""
-        gate = self.model in (MODELS["DINA"], MODELS["DINO"])
-        return gate or len(self.matrix) < len(self.patterns)
+        return isinstance(self.model, Gate) or len(self.matrix) < len(self.patterns)
 
     @cached_property
     def mastery_of_pattern(self) -> Indices:
@@ -190,6 +212,49 @@ class ItemForm:
         pairs = np.unique(self.latent_group_of_pattern[self.steps[:, :2]], axis=0)
         return pairs[pairs[:, 0] != pairs[:, 1]]
 
+    @property
+    def shares(self) -> Floats:
+        """By pattern: numbers from 0 to 1 that rise along every edge."""
+        return self.patterns.mean(axis=1)
+
+    @property
+    def contrasts(self) -> Floats:
+        """Pattern x attribute: weights that average the steps of each attribute."""
+        (lower, higher, attribute), found = self.steps.T, np.zeros(self.patterns.shape)
+        share = 1 / np.bincount(attribute)[attribute]
+        found[lower, attribute], found[higher, attribute] = -share, share
+        return found
+
+
+class ChoiceForm(ItemForm):
+    """An option is at least as probable in its own group as in any other."""
+
+    model: Choice
+
+    @cached_property
+    def _own(self) -> Indices:
+        """The latent group of a coded option, unless a hierarchy leaves nobody in it."""
+        return np.flatnonzero(self.matrix[:, self.model.own] * self.model.own)
+
+    @cached_property
+    def steps(self) -> Indices:
+        """Rows (a pattern of another group, one of its own, -1)."""
+        stands = self.representatives
+        rows = [(at, stands[own], -1) for own in self._own for at in np.delete(stands, own)]
+        return np.array(rows, np.intp).reshape(-1, 3)
+
+    @property
+    def shares(self) -> Floats:
+        return np.isin(self.latent_group_of_pattern, self._own).astype(float)
+
+    @property
+    def contrasts(self) -> Floats:
+        """Its own group against being in none, for each attribute that the option needs."""
+        found = np.zeros(self.patterns.shape)
+        for own in self.representatives[self._own]:
+            found[0, self.model.needs], found[own, self.model.needs] = -1, 1
+        return found
+
 
 def _name_of(place: int, column: Floats, patterns: Indices) -> str:
     """Name a column after the attributes whose product it is, or else by its place."""
@@ -214,4 +279,5 @@ def item_form(model: ItemModel, n_attributes: int, prerequisites: Prerequisites 
     else:
         terms = tuple(_name_of(*column, patterns[order]) for column in enumerate(rows.T))
     matrix = rows[np.unique(groups, return_index=True)[1]]
-    return ItemForm(model, patterns, groups[np.argsort(order)], matrix, terms)
+    kind = ChoiceForm if isinstance(model, Choice) else ItemForm
+    return kind(model, patterns, groups[np.argsort(order)], matrix, terms)

@@ -15,8 +15,8 @@ from scipy.special import gammaln
 from .arrays import Floats, Indices
 from .blocks import Block
 from .design import Design, Item
-from .item_models import MODELS, named_model
-from .shapes import ADDITIVE, Shape, shape_of
+from .item_models import MODELS, Choice, Levelled, TwoKinds, named_model
+from .shapes import ADDITIVE, ByLevel, Shape, shape_of
 
 SIX_MODELS = ("DINA", "DINO", *ADDITIVE, "GDINA")
 POPULATION = ("middle mean", "middle sd", "gap mean", "gap sd")
@@ -168,7 +168,7 @@ def divide(design: Design, prior: LearntPrior | None) -> Division:
 
 def _shapes(item: Item, block: Block, prior: LearntPrior) -> tuple[Shape, ...] | None:
     form, model, matrix = item.form, item.form.model, block.matrix
-    if model.shared or len(block.held):
+    if model.shared or len(block.held) or isinstance(model, Choice):
         return ()
     top, ones = form.latent_group_of_pattern[-1], np.ones(len(matrix))
     nearest = ones if block.saturated else matrix @ np.linalg.lstsq(matrix, ones)[0]
@@ -180,6 +180,11 @@ def _shapes(item: Item, block: Block, prior: LearntPrior) -> tuple[Shape, ...] |
         return (Shape(model.name, block.link, form, rises / rises[top]),) if is_monotone else ()
     if model.name in ADDITIVE and model is MODELS[model.name]:
         return (shape_of(model.name, form),)
+    if isinstance(model, Levelled):
+        has_like_levels = np.ptp(form.matrix[top, 1:]) == 0
+        return (ByLevel(model.name, block.link, form),) if has_like_levels else None
+    if isinstance(model, TwoKinds):
+        return None if form.merged else (shape_of("GDINA", form),)
     is_of_an_order = re.fullmatch(r"LCDM[1-9]\d*", model.name) and model is named_model(model.name)
     if block.saturated and not form.merged and not is_of_an_order:
         return tuple(shape_of(name, form) for name in prior.models)

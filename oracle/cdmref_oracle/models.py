@@ -35,7 +35,7 @@ def model_coords(problem: Problem) -> dict[str, list[Any]]:
         **({"group": list(design.group_labels)} if design.group_labels else {}),
         "cell": [f"{item}:{pattern}" for *_, item, pattern in first_group],
         "profile": list(design.profiles),
-        "attribute": list(design.attribute_names),
+        "attribute": list(design.spelling.columns),
     }
 
 
@@ -46,7 +46,7 @@ def reported(design: Design, by_latent_group: Tensor, proportions: Tensor) -> di
     values = (
         items,
         proportions[..., rows, :],
-        proportions[..., rows, :] @ design.mastery.astype(float),
+        proportions[..., rows, :] @ design.spelling.shares(design.mastery.astype(float)),
     )
     pairs = zip(DIMENSIONS.items(), values, strict=True)
     return {name: ((*groups, last), value) for (name, last), value in pairs}

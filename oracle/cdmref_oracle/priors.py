@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from .design import Hierarchy, Models, design_of
+from .design import Hierarchy, Models, Spelling, design_of
 
 # For a latent group with none, some and all of its item's attributes.
 _MODAL_SHAPES = np.array([(1.5, 2.5), (2.0, 2.0), (2.5, 1.5)])
@@ -12,7 +12,7 @@ PRIOR_SD = 3.0
 
 
 def modal_prior(
-    q: pd.DataFrame, models: Models = "GDINA", hierarchy: Hierarchy = ()
+    q: pd.DataFrame, models: Models = "GDINA", hierarchy: Hierarchy = (), spelling: Spelling | None = None
 ) -> pd.DataFrame:
     """Give the Beta shapes of Bayes modal estimation, which has no prior on the classes.
 
@@ -24,13 +24,13 @@ def modal_prior(
     >>> modal_prior(pd.DataFrame([[1, 1]]))["a"].tolist()
     [1.5, 2.0, 2.0, 2.5]
     """
-    design = design_of(q, models, hierarchy)
+    design = design_of(q, models, hierarchy, spelling=spelling)
     mastery = np.concatenate([item.form.mastery_of_pattern for item in design.items])
     return pd.DataFrame(_MODAL_SHAPES[mastery], design.patterns, ["a", "b"])
 
 
 def variational_prior(
-    q: pd.DataFrame, models: Models = "GDINA", hierarchy: Hierarchy = ()
+    q: pd.DataFrame, models: Models = "GDINA", hierarchy: Hierarchy = (), spelling: Spelling | None = None
 ) -> tuple[pd.DataFrame, pd.Series]:
     """Give the Beta and Dirichlet shapes of variational Bayes.
 
@@ -44,7 +44,7 @@ def variational_prior(
     >>> shapes["a"].tolist()
     [1.0, 1.5, 1.0, 1.5, 1.5, 2.0]
     """
-    design = design_of(q, models, hierarchy)
+    design = design_of(q, models, hierarchy, spelling=spelling)
     most = max(len(item.attributes) for item in design.items)
     share = np.concatenate(
         [

@@ -10,7 +10,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from .arrays import Answers, Floats, Indices, Tensor
-from .design import Design, Hierarchy, Models, design_of
+from .design import Design, Hierarchy, Models, Spelling, design_of
 from .labels import aligned, positions
 
 STRUCTURES = ("saturated", "independent", "loglinear", "higher-order")
@@ -106,6 +106,9 @@ class Problem:
     log_prior : function, optional
         What the objective adds, as NumPy code of a point with the members `effects`, `terms`,
         `is_intercept`, `probabilities`, `proportions` and `n`.
+    spelling, log_constant : optional
+        For the `Recoding` of a written test: its labels, and what its Dirichlet densities add to
+        the Beta densities of `shapes`.
 
     Notes
     -----
@@ -133,6 +136,8 @@ class Problem:
     structure: str | StructureModel | Factors = "saturated"
     fixed: pd.Series | None = field(default=None, repr=False)
     log_prior: Callable[[Any], Tensor] | None = None
+    spelling: Spelling | None = field(default=None, repr=False)
+    log_constant: float = field(default=0.0, repr=False)
 
     design: Design = field(init=False, repr=False)
     answers: Answers = field(init=False, repr=False)
@@ -147,8 +152,8 @@ class Problem:
             and self.structure not in STRUCTURES
         ):
             raise ValueError(f"Unknown structure {self.structure!r}; choose from {STRUCTURES}.")
-        group_of_row, labels = _read_groups(self.groups, len(self.responses))
-        design = design_of(self.q, self.models, self.hierarchy, labels, self.free_items, self.fixed)
+        group_of_row, labels = read_groups(self.groups, len(self.responses))
+        design = design_of(self.q, self.models, self.hierarchy, labels, self.free_items, self.fixed, self.spelling)
         answers = _read_answers(self.responses, self.q.index)
         group_shapes = np.ones((2, len(design.representatives)))
         if self.shapes is not None:
@@ -272,7 +277,7 @@ def rescale_sampling_weights(responses: pd.DataFrame, weights: pd.Series | Array
     return pd.Series(counted * n_answered / counted.sum(), responses.index)
 
 
-def _read_groups(groups: ArrayLike | None, n_rows: int) -> tuple[Indices, list[Hashable]]:
+def read_groups(groups: ArrayLike | None, n_rows: int) -> tuple[Indices, list[Hashable]]:
     if groups is None:
         return np.zeros(n_rows, np.intp), []
     numbers, labels = pd.factorize(np.asarray(groups), sort=True)

@@ -57,7 +57,7 @@ def _end_draws(compiled: Any) -> None:
 def _starting_point(problem: Problem, start: tuple[pd.Series, pd.Series] | None) -> Floats:
     design, structure = problem.design, structure_of(problem)
     if start is None:
-        shares = np.concatenate([item.form.patterns.mean(axis=1) for item in design.items])
+        shares = np.concatenate([item.form.shares for item in design.items])
         probabilities = np.tile(0.2 + 0.6 * shares, design.n_groups)
         proportions = np.ones((design.n_groups, len(design.profiles)))
     else:

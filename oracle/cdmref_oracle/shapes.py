@@ -69,6 +69,15 @@ class Additive(Shape):
         return rng.dirichlet(np.ones(self.patterns.shape[1]), size) @ self.patterns.T
 
 
+class ByLevel(Additive):
+    """The same for GDM, where an attribute counts by the share of its highest level."""
+
+    @cached_property
+    def patterns(self) -> Tensor:
+        levels = self.form.matrix[:, 1:]
+        return levels / levels.max(axis=0)
+
+
 class Ordered(Shape):
     """f = b + (1 - b) u: b is the largest f with one attribute fewer, and u is Beta(1, lacking)."""
 

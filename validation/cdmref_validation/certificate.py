@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import pandas as pd
 
@@ -9,6 +10,8 @@ from cdmref import Fit
 from cdmref.errors import whole_number
 from cdmref.progress import Progress
 from cdmref.tables import Display, Result, counted
+from cdmref_oracle import Problem
+from cdmref_validation.as_written import WRITTEN_CHECKS, AsWritten
 from cdmref_validation.candidate import Candidate
 from cdmref_validation.chain_checks import CHAIN_CHECKS
 from cdmref_validation.chains import Chains
@@ -26,11 +29,12 @@ from cdmref_validation.exact import EXACT_CHECKS
 from cdmref_validation.factor_checks import FACTOR_CHECKS, checks_of, left_out
 from cdmref_validation.information import INFORMATION_CHECK
 from cdmref_validation.refitting import DEFAULTS, refit
-from cdmref_validation.statement import require_fit
+from cdmref_validation.statement import problem_of, require_fit
 
 # A likelihood ratio of 1.005: no decision could turn on it.
 NEGLIGIBLE_GAIN = 0.005
 CERTIFICATE_CHECKS = (*EXACT_CHECKS, INFORMATION_CHECK)
+_ALL_CHECKS = (*CERTIFICATE_CHECKS, *CHAIN_CHECKS, *FACTOR_CHECKS, *WRITTEN_CHECKS)
 _OF_A_MODE = {"KKT and the other checks of an optimum": "posterior means are no optimum"}
 _HEADLINES = {PASS: "Certified", FAIL: "Not certified", INCONCLUSIVE: "Inconclusive"}
 
@@ -76,7 +80,7 @@ class Certificate(Result):
                 f"{_HEADLINES[overall(verdicts)]}: {self.subject}",
                 f"{tally}; not passed: {unmet}." if unmet else f"{tally}.",
             ),
-            ("Checks", readable(self.checks, [*CERTIFICATE_CHECKS, *CHAIN_CHECKS, *FACTOR_CHECKS])),
+            ("Checks", readable(self.checks, _ALL_CHECKS)),
             *([("Does not apply", self.not_checked)] if self.not_checked else []),
             *([] if is_sampled else [("Other starts", starts)]),
         )
@@ -93,6 +97,9 @@ def certify(fit: Fit, *, seed: int = 0, progress: bool | None = None) -> Certifi
     For a point estimate, it means a feasible, non-degenerate stationary point of the method's
     objective, with the reported values right. No check can prove an optimum global, so the
     certificate also says what a fresh search from many starts finds.
+
+    With steps, options, strategies, levels or misconceptions, what is reported is also held against
+    a likelihood of the answers as they were given, which recodes nothing.
 
     Parameters
     ----------
@@ -119,13 +126,19 @@ def certify(fit: Fit, *, seed: int = 0, progress: bool | None = None) -> Certifi
     )
     if fit.posterior is None:
         candidate = Candidate.of(fit)
-        checks, not_checked = _judged(CERTIFICATE_CHECKS, candidate, progress)
+        checks, not_checked = _judged([*CERTIFICATE_CHECKS, *_as_written(fit, candidate.problem)], candidate, progress)
         optima = refit(fit, None, fit.seed + 1 + seed, progress, **DEFAULTS).diagnostics.optima
         return Certificate(subject, checks, candidate.objective, optima, not_checked)
     chains = Chains.of(fit, seed)
-    checks, not_checked = _judged(checks_of(chains), chains, progress)
+    checks, not_checked = _judged([*checks_of(chains), *_as_written(fit, problem_of(fit))], chains, progress)
     not_checked |= left_out(chains) | _OF_A_MODE
     return Certificate(subject, checks, fit.objective, fit.diagnostics.optima, not_checked)
+
+
+def _as_written(fit: Fit, problem: Problem) -> list[Check[Any]]:
+    """The further checks of a test that the oracle had to recode."""
+    written = AsWritten.of(fit, problem)
+    return [check.on(lambda _: written) for check in WRITTEN_CHECKS] if written else []
 
 
 def _judged[Subject](

@@ -97,9 +97,10 @@ def _means(chains: Chains) -> Measurement | None:
     design, states = chains.problem.design, chains.states
     items = states.probabilities.mean(axis=0)[design.latent_group_of_pattern]
     gaps = abs(design.read_patterns(fit.item_probabilities) - items)
+    prevalence = design.spelling.shares(chains.claimed_prevalence.mean(axis=0))
     found = {
         parameter_name(*design.patterns[int(gaps.argmax())]): gaps.max(),
-        "prevalence": (fit.prevalence - chains.claimed_prevalence.mean(axis=0).ravel()).abs().max(),
+        "prevalence": (fit.prevalence - prevalence.ravel()).abs().max(),
     }
     if not chains.has_factors:
         shares = design.read_classes(mean_proportions(fit))
@@ -165,7 +166,7 @@ def _mastery(chains: Chains) -> Measurement | None:
     problem, table = chains.problem, fit.mastery()
     affordable = _RECOMPUTED_ENTRIES // (len(states) * len(problem.profiles))
     rows = np.unique(np.linspace(0, len(table) - 1, max(affordable, 2)).astype(int))
-    exact: Floats = chains.mastery(states, rows).mean(axis=0)
+    exact: Floats = problem.design.spelling.shares(chains.mastery(states, rows).mean(axis=0))
     return largest_of((table.iloc[rows] - exact).abs().max(axis=1).fillna(0).add_prefix("person "))
 
 

@@ -154,8 +154,8 @@ def problem_to_sample(fit: Fit) -> oracle.Problem:
     require_fit(fit)
     if isinstance(structure := fit.specification.structure, Factors):
         _require_quadrature(fit, structure.n_abilities)
-    problem = problem_of(fit)
-    work = np.count_nonzero(fit.require_data().weights) * len(fit.q) * len(problem.profiles)
+    problem = problem_of(fit, to_sample=True)
+    work = np.count_nonzero(fit.require_data().weights) * len(problem.q) * len(problem.profiles)
     parameters = len(fit.item_probabilities) + len(problem.design.classes)
     for what, size, most in (
         ("item probabilities and class proportions", parameters, _MOST_PARAMETERS),

@@ -88,7 +88,7 @@ def _mastery(chains: Chains) -> Measurement | None:
     known = np.flatnonzero(table.notna().any(axis=1))
     rows = known[np.unique(np.linspace(0, len(known) - 1, _SCORED_PEOPLE).astype(int))]
     exact, doubt = _scored(chains, rows)
-    gaps = (table.iloc[rows] - exact).abs()
+    gaps = (table.iloc[rows] - chains.problem.design.spelling.shares(exact)).abs()
     detail = f"the largest is {gaps.max(axis=None):.3f}, of person {gaps.max(axis=1).idxmax()}"
     return Measurement(math.sqrt((gaps**2).mean(axis=None)), detail, doubt)
 

@@ -5,10 +5,10 @@ structure or log-prior. The built-in models and methods, the default priors and 
 weights are stated afresh, so that a mistake in cdmref's cannot hide.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,9 @@ from numpy.typing import ArrayLike
 
 import cdmref_oracle as oracle
 from cdmref import Factors, Fit, Gibbs, InputError, ItemModel, Method, Prior, Structure
-from cdmref_oracle.design import Models, design_of
+from cdmref_oracle.design import Models, Spelling, design_of
+from cdmref_oracle.item_models import Choice
+from cdmref_oracle.written import WRITTEN_MODELS
 
 type _Structure = str | oracle.StructureModel | oracle.Factors
 
@@ -56,8 +58,10 @@ def state_problem(
     free_items: Sequence[str] = (),
     structure: _Structure = "saturated",
     fixed: pd.Series | None = None,
+    spelling: Spelling | None = None,
+    option_shapes: pd.DataFrame | None = None,
 ) -> oracle.Problem:
-    """Give the problem that ``method`` is meant to solve.
+    """Give the problem that ``method`` is meant to solve. The last two are a recoding's.
 
     Examples
     --------
@@ -73,7 +77,7 @@ def state_problem(
         monotone = bool(method.monotone)
         log_prior = None if type(method).log_prior is Method.log_prior else method.log_prior
     with refusals_explained():
-        shapes, dirichlet = _priors(q, stated, name, prior or Prior(), hierarchy)
+        shapes, dirichlet = _priors(q, stated, name, prior or Prior(), hierarchy, spelling, option_shapes)
         parts = (
             weights,
             shapes,
@@ -85,7 +89,7 @@ def state_problem(
             structure,
             fixed,
         )
-        problem = oracle.Problem(responses, q, stated, *parts, log_prior)
+        problem = oracle.Problem(responses, q, stated, *parts, log_prior, spelling)
         _trace_users_code(problem)
     return problem
 
@@ -105,8 +109,8 @@ def built_in_name(method: str | Method) -> str | None:
 
 
 @lru_cache(maxsize=64)
-def _item_model(model: str | ItemModel) -> str | oracle.ItemModel:
-    if isinstance(model, str):
+def _item_model(model: str | ItemModel | oracle.ItemModel) -> str | oracle.ItemModel:
+    if isinstance(model, str | oracle.ItemModel):
         return model
     if model.is_built_in:
         return model.name
@@ -145,33 +149,89 @@ def require_fit(fit: object) -> None:
         raise InputError(f"Expected the result of cdmref.fit, not a {type(fit).__name__}.")
 
 
-def problem_of(fit: Fit, method: Method | None = None) -> oracle.Problem:
-    """Give the problem that a fit claims to have solved, or the same under another method."""
+def written_test(fit: Fit) -> oracle.WrittenTest | None:
+    """The fit's test, if it has more than binary items on binary skills under their models."""
+    q, models = fit.q, {str(name): _item_model(each) for name, each in fit.item_models.items()}
+    declared = q.attrs.get("cdmref", {})
+    levels, misconceptions = declared.get("levels", {}), declared.get("misconceptions", ())
+    is_binary = q.index.nlevels == 1 and not misconceptions and set(levels.values()) <= {2}
+    if is_binary and set(models.values()).isdisjoint(WRITTEN_MODELS):
+        return None
+    keys = declared.get("right_options")
+    return oracle.WrittenTest.read(q, models, levels, misconceptions, keys, fit.hierarchy)
+
+
+def problem_of(fit: Fit, method: Method | None = None, to_sample: bool = False) -> oracle.Problem:
+    """Give the problem that a fit claims to have solved, or the same under another method.
+
+    A mode has other Beta priors on a nominal item's parts than a posterior ``to_sample`` has.
+    """
     require_fit(fit)
     data, model = fit.require_data(), fit.specification
-    if not model.q.is_plain:
-        raise InputError(
-            "The oracle does not state steps, options, strategies, levels or misconceptions."
-        )
     if not model.lists_profiles and fit.posterior is None:
         raise InputError(
             "Under Factors the oracle judges a sampler's draws, and this fit has none."
         )
     refuse_too_large(fit, len(model.profiles) if model.lists_profiles else 1)
-    weights = data.frequencies, data.given_weights
-    return state_problem(
-        data.to_frame(),
-        fit.q,
-        fit.item_models,
-        method or fit.estimator.method,
-        fit.prior,
-        *weights,
-        fit.hierarchy,
-        data.groups,
-        fit.free_items,
-        _structure(model.structure, model.attributes),
-        fit.fixed,
+    stated = partial(
+        state_problem,
+        method=method or fit.estimator.method,
+        frequencies=data.frequencies,
+        sampling_weights=data.given_weights,
+        groups=data.groups,
+        structure=_structure(model.structure, model.attributes),
+        fixed=fit.fixed,
     )
+    if (test := written_test(fit)) is None:
+        given = {"prior": fit.prior, "hierarchy": fit.hierarchy, "free_items": fit.free_items}
+        return stated(data.to_frame(), fit.q, fit.item_models, **given)
+    name = built_in_name(method or fit.estimator.method)
+    for_a_mode = name in ("BM", "BMM") and not to_sample
+    options = option_prior(name, fit.prior)
+    return state_recoded(stated, test, data.to_frame(), fit.prior, options, for_a_mode, fit.free_items)
+
+
+def option_prior(method: str | None, prior: Prior | None) -> oracle.OptionPrior | None:
+    """That of a method's nominal items."""
+    if method not in ("VB", *_MODAL):
+        return None
+    return oracle.OptionPrior.of("BM" if method == GIBBS and prior is not None else str(method))
+
+
+def state_recoded(
+    stated: Callable[..., oracle.Problem],
+    test: oracle.WrittenTest,
+    responses: pd.DataFrame,
+    prior: Prior | None,
+    options: oracle.OptionPrior | None,
+    for_a_mode: bool,
+    free_items: Sequence[str] = (),
+) -> oracle.Problem:
+    """Call ``state_problem``, with its method and other options given, on a test's binary parts."""
+    recoding, prior = oracle.Recoding(test), prior or Prior()
+    by_part: dict[Any, Any] = {
+        part: shapes for name, shapes in prior.items.items() for part in recoding.parts([name])
+    }
+    by_part |= {name: shapes for name, shapes in prior.items.items() if name in by_part}
+    problem = stated(
+        recoding.responses(responses),
+        recoding.q,
+        recoding.models,
+        prior=replace(prior, items=by_part),
+        hierarchy=recoding.hierarchy,
+        free_items=recoding.parts(free_items),
+        spelling=recoding.spelling,
+        option_shapes=options and recoding.option_shapes(options, for_a_mode),
+    )
+    if not (for_a_mode and options):
+        return problem
+    # An item has its Dirichlets once in each group in which it is free, and none if it is fixed.
+    design, constant = problem.design, 0.0
+    estimated = design.patterns[design.representatives[design.free]].to_frame(index=False)
+    for item, each in recoding.log_constants(options).items():
+        own = estimated[estimated["item"].isin(recoding.parts([item]))]
+        constant += each * (own["group"].nunique() if "group" in own else len(own) > 0)
+    return replace(problem, log_constant=constant)
 
 
 def learnt_prior_of(fit: Fit) -> oracle.LearntPrior | None:
@@ -194,7 +254,7 @@ def with_effective_weights(problem: oracle.Problem, fit: Fit) -> oracle.Problem:
 
 def refuse_too_large(fit: Fit, profiles: int) -> None:
     """Refuse a fit for which the oracle cannot list so many profiles."""
-    rows, items = len(fit.require_data().persons), len(fit.q)
+    rows, items = len(fit.require_data().persons), len(fit.models)
     classes = profiles * len(fit.groups or [0])
     for what, size, most in (
         ("rows x profiles", rows * profiles, _MOST_ROWS_TIMES_PROFILES),
@@ -234,17 +294,22 @@ def _priors(
     method: str | None,
     prior: Prior,
     hierarchy: Sequence[tuple[str, str]],
+    spelling: Spelling | None,
+    option_shapes: pd.DataFrame | None,
 ) -> tuple[pd.DataFrame | None, pd.Series | None]:
     if method == "VB":
-        shapes, dirichlet = oracle.variational_prior(q, models, hierarchy)
+        shapes, dirichlet = oracle.variational_prior(q, models, hierarchy, spelling)
     elif method in _MODAL:
-        shapes, dirichlet = oracle.modal_prior(q, models, hierarchy), None
+        shapes, dirichlet = oracle.modal_prior(q, models, hierarchy, spelling), None
     else:
         return None, None
-    design, table = design_of(q, models, hierarchy), shapes.to_numpy(copy=True)
+    design, table = design_of(q, models, hierarchy, spelling=spelling), shapes.to_numpy(copy=True)
     for item in design.items:
         rows, latent_groups = table[item.patterns], item.form.latent_group_of_pattern
-        for mastery, given in enumerate((prior.none, prior.some, prior.all)):
+        general = prior.none, prior.some, prior.all
+        if option_shapes is not None and isinstance(item.form.model, Choice):
+            rows[:], general = option_shapes.loc[shapes.index[item.patterns]], (None, None, None)
+        for mastery, given in enumerate(general):
             if given := prior.items.get(str(item.name), given):
                 rows[item.form.mastery_of_pattern == mastery] = given
         for label, latent_group in zip(shapes.index[item.patterns], latent_groups, strict=True):
