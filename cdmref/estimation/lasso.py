@@ -10,7 +10,7 @@ import numpy as np
 
 from cdmref.arrays import Flags
 from cdmref.errors import InputError, listing
-from cdmref.estimation.method import Method, Point
+from cdmref.estimation.method import Method, Point, are_intercepts
 from cdmref.estimation.methods import maximise
 from cdmref.model.model import Model
 from cdmref.model.priors import Prior
@@ -63,14 +63,14 @@ class Lasso(Method):
         )
 
     def update(self, model: Model, counts: Counts, params: Params) -> Params:
-        l1 = counts.classes.sum() * self._strength * _is_penalised(model)
+        l1 = counts.classes.sum() * self._strength * ~are_intercepts(model)
         return maximise(model, counts, params, self.monotone, l1)
 
     def log_prior(self, point: Point) -> float:
-        return -point.n * self._strength * abs(point.effects[_is_penalised(point.model)]).sum()
+        return -point.n * self._strength * abs(point.effects[~point.is_intercept]).sum()
 
     def zeroed(self, point: Point) -> Flags:
-        return (point.effects == 0) & _is_penalised(point.model) & np.bool_(self._strength > 0)
+        return (point.effects == 0) & ~point.is_intercept & np.bool_(self._strength > 0)
 
     def path(self) -> tuple["Lasso", ...]:
         """The weakest comes first: an attribute that a strong penalty has removed never returns."""
@@ -107,11 +107,3 @@ class Lasso(Method):
         if not isinstance(self.strength, float):
             raise InputError("This needs a lasso of one strength, such as cdmref.Lasso(0.01).")
         return self.strength
-
-
-def _is_penalised(model: Model) -> Flags:
-    """By effect. Those of a nominal item are probabilities, which have no reason to be zero."""
-    found = ~model.measurement.is_intercept
-    for block in () if model.q.is_plain else model.blocks:
-        found[block.effects] &= ~model.q.scheme.is_nominal[block.items[0]]
-    return found

@@ -41,8 +41,8 @@ class Point:
 
     @property
     def is_intercept(self) -> Flags:
-        """Whether each is the same for all reduced patterns of an item."""
-        return self.model.measurement.is_intercept.copy()
+        """Whether each is the same for all reduced patterns of an item, or a nominal item's."""
+        return are_intercepts(self.model)
 
     @property
     def probabilities(self) -> Floats:
@@ -53,6 +53,14 @@ class Point:
     def proportions(self) -> Floats:
         """Group x profile."""
         return self.params.tables.classes.copy()
+
+
+def are_intercepts(model: Model) -> Flags:
+    """By effect. A nominal item's are probabilities, which have no more reason to be zero."""
+    found = model.measurement.is_intercept.copy()
+    for block in () if model.q.is_plain else model.blocks:
+        found[block.effects] |= model.q.scheme.is_nominal[block.items[0]]
+    return found
 
 
 class Method:

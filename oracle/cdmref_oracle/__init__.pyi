@@ -5,6 +5,7 @@ from .autodiff import gradient as gradient
 from .autodiff import hessian as hessian
 from .autodiff import log_likelihood as log_likelihood
 from .autodiff import objective as objective
+from .categorical import CategoricalProblem as CategoricalProblem
 from .enumeration import Enumeration as Enumeration
 from .enumeration import enumerate_posterior as enumerate_posterior
 from .enumeration import mean_field_kl as mean_field_kl
@@ -43,6 +44,7 @@ from .q_enumeration import enumerate_q as enumerate_q
 from .q_prior import QPrior as QPrior
 from .qualification import Qualification as Qualification
 from .qualification import qualify as qualify
+from .recoding import Recoding as Recoding
 from .sampling import sample_posterior as sample_posterior
 from .simulation import draw_prior as draw_prior
 from .simulation import draw_states as draw_states
@@ -52,7 +54,5 @@ from .states import infeasibility as infeasibility
 from .structures import FINE_ABILITIES as FINE_ABILITIES
 from .structures import Structure as Structure
 from .sweeps import Sweep as Sweep
-from .categorical import CategoricalProblem as CategoricalProblem
-from .recoding import Recoding as Recoding
 from .written import OptionPrior as OptionPrior
 from .written import WrittenTest as WrittenTest

@@ -36,12 +36,19 @@ def _log_likelihood(table: Tensor, proportions: Tensor, given: Tensor, weights: 
     """Of one group. `given` is row x category: 1 for an answer, and all 0 for a missing item."""
     conditional = pt.dot(given, pt.log(table))
     shift = disconnected_grad(conditional.max(axis=1))
-    return pt.dot(weights, shift + pt.log(pt.dot(pt.exp(conditional - shift[:, None]), proportions)))
+    return pt.dot(
+        weights, shift + pt.log(pt.dot(pt.exp(conditional - shift[:, None]), proportions))
+    )
 
 
 @cache
 def _with_gradient() -> Callable[..., Any]:
-    inputs = [pt.dmatrix("table"), pt.dvector("classes"), pt.dmatrix("given"), pt.dvector("weights")]
+    inputs = [
+        pt.dmatrix("table"),
+        pt.dvector("classes"),
+        pt.dmatrix("given"),
+        pt.dvector("weights"),
+    ]
     total = _log_likelihood(*inputs)
     return numpy_function(inputs, [total, *pt.grad(total, inputs[:2])])
 
@@ -107,7 +114,8 @@ class CategoricalProblem:
         """From probabilities by (part, pattern). With a column for each draw, the mean table."""
         tables, draws = [], parts.to_numpy().reshape(len(parts), -1)
         place = {label: at for at, label in enumerate(parts.index)}
-        for group in [(label,) for label in self._groups[1]] or [()]:
+        prefixes: list[tuple[Hashable, ...]] = [(label,) for label in self._groups[1]]
+        for group in prefixes or [()]:
 
             def part_at(part: str, pattern: str, group: tuple[Hashable, ...] = group) -> Floats:
                 return np.asarray(draws[place[*group, part, pattern]])
@@ -152,9 +160,12 @@ class CategoricalProblem:
                 constraints.append(predictor[pairs[:, 0]] <= predictor[pairs[:, 1]])
             a, b = self.step_shapes(step, firsts) - 1
             here = np.log([reaching[place + 1], chances[place]] / reaching[place])[:, firsts]
-            prior, prior_here = prior + a @ passing + b @ failing, prior_here + (here * [a, b]).sum()
+            prior, prior_here = (
+                prior + a @ passing + b @ failing,
+                prior_here + (here * [a, b]).sum(),
+            )
         # log P(h) = log S(1) + ... + log S(h) + log(1 - S(h + 1))
-        scores = [
+        scores: list[Tensor] = [
             sum(passing for passing, _ in logs[:score]) + sum(f for _, f in logs[score : score + 1])
             for score in range(len(logs) + 1)
         ]
@@ -176,7 +187,7 @@ class CategoricalProblem:
         if self.shapes is None:
             return np.ones((2, len(profiles)))
         patterns = self.test.patterns(self.test.profiles[profiles], self.test.cuts(step))
-        return self.shapes.loc[[(step.name, each) for each in patterns], ["a", "b"]].to_numpy().T
+        return self.shapes.xs(step.name).reindex(patterns)[["a", "b"]].to_numpy().T
 
     def option_shapes(self, item: Nominal, groups: Indices) -> Floats:
         """Option x group, of its Dirichlet priors."""
@@ -195,7 +206,9 @@ class CategoricalProblem:
             for item in test.items:
                 if isinstance(item, Nominal):
                     distinct, groups = np.unique(test.groups(test.profiles, item), False, True)
-                    table.append(pm.Dirichlet(item.name, self.option_shapes(item, distinct).T)[groups].T)
+                    table.append(
+                        pm.Dirichlet(item.name, self.option_shapes(item, distinct).T)[groups].T
+                    )
                     continue
                 reaching = pt.ones(len(test.profiles))
                 for step in item.steps:
@@ -250,7 +263,7 @@ class CategoricalProblem:
 
     def _by_group(self, values: pd.Series, labels: list[Any], what: str) -> Floats:
         groups, wanted = self._groups[1], pd.Index(labels)
-        by_group = [values.loc[group] for group in groups] or [values]
+        by_group = [values.xs(group) for group in groups] or [values]
         return np.array([aligned(each, wanted, what) for each in by_group])
 
     def _batches(self) -> Iterator[tuple[int, Floats, Floats]]:

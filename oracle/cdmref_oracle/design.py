@@ -11,6 +11,7 @@ from .arrays import Flags, Floats, Indices, Tensor
 from .blocks import FLOOR, Block
 from .item_models import (
     MODELS,
+    Choice,
     ItemForm,
     ItemModel,
     Prerequisites,
@@ -154,7 +155,11 @@ class Design:
 
     @cached_property
     def patterns(self) -> pd.MultiIndex:
-        labels = [(item.name, text) for item in self.items for text in self.spelling.spell(item.form.patterns, item.attributes)]
+        labels = [
+            (item.name, text)
+            for item in self.items
+            for text in self.spelling.spell(item.form.patterns, item.attributes)
+        ]
         return self.in_each_group(pd.MultiIndex.from_tuples(labels, names=["item", "pattern"]))
 
     def in_each_group[T: pd.Index](self, index: T) -> T | pd.MultiIndex:
@@ -258,7 +263,7 @@ class Design:
         for start, form, places in placed:
             rows = matrix[start : start + len(form.matrix)]
             np.add.at(rows.T, places, form.matrix.T)
-            is_intercept &= (rows == rows[0]).all(axis=0)
+            is_intercept &= (rows == rows[0]).all(axis=0) | isinstance(model, Choice)
         return Block(
             f"{owner}{where}" if where else owner,
             LINKS[model.link],

@@ -4,7 +4,7 @@ A row of parameters holds the attributes' intercepts, and then their slopes on e
 """
 
 from functools import cache, lru_cache
-from itertools import product
+from itertools import compress, product
 
 import numpy as np
 import pandas as pd
@@ -26,6 +26,10 @@ _ENTRIES_AT_ONCE = 2**16
 
 def labels(design: Design, structure: Factors) -> pd.Index:
     names = [f"{name} {role}" for role in structure.roles for name in design.attribute_names]
+    for at, before in enumerate(design.precedes.T):
+        direct = before & ~design.precedes[:, before].any(axis=1)
+        if given := sorted(map(str, compress(design.attribute_names, direct))):
+            names[at] += f" given {' and '.join(given)}"
     return pd.Index(names, name="term")
 
 

@@ -61,7 +61,11 @@ def mastery(problem: Problem, posterior: xr.Dataset) -> xr.Dataset:
     sums = np.zeros((len(holders), len(problem.profiles)))
     for _, patterns, scaled, _ in joints(problem, holders, *_by_draw(problem, posterior)):
         sums[patterns] += (scaled / scaled.sum(axis=1, keepdims=True)).sum(axis=0).T
-    means = sums @ problem.design.spelling.shares(problem.design.mastery) / sums.sum(axis=1, keepdims=True)
+    means = (
+        sums
+        @ problem.design.spelling.shares(problem.design.mastery)
+        / sums.sum(axis=1, keepdims=True)
+    )
     means[(problem.answers[holders] == MISSING).all(axis=1)] = np.nan
     coords = {"person": problem.responses.index.to_numpy(), "attribute": posterior["attribute"]}
     return xr.Dataset({"mastery": (("person", "attribute"), means[pattern_of_row])}, coords)

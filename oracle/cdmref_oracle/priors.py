@@ -12,7 +12,10 @@ PRIOR_SD = 3.0
 
 
 def modal_prior(
-    q: pd.DataFrame, models: Models = "GDINA", hierarchy: Hierarchy = (), spelling: Spelling | None = None
+    q: pd.DataFrame,
+    models: Models = "GDINA",
+    hierarchy: Hierarchy = (),
+    spelling: Spelling | None = None,
 ) -> pd.DataFrame:
     """Give the Beta shapes of Bayes modal estimation, which has no prior on the classes.
 
@@ -30,7 +33,10 @@ def modal_prior(
 
 
 def variational_prior(
-    q: pd.DataFrame, models: Models = "GDINA", hierarchy: Hierarchy = (), spelling: Spelling | None = None
+    q: pd.DataFrame,
+    models: Models = "GDINA",
+    hierarchy: Hierarchy = (),
+    spelling: Spelling | None = None,
 ) -> tuple[pd.DataFrame, pd.Series]:
     """Give the Beta and Dirichlet shapes of variational Bayes.
 

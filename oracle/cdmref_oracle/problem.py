@@ -153,7 +153,9 @@ class Problem:
         ):
             raise ValueError(f"Unknown structure {self.structure!r}; choose from {STRUCTURES}.")
         group_of_row, labels = read_groups(self.groups, len(self.responses))
-        design = design_of(self.q, self.models, self.hierarchy, labels, self.free_items, self.fixed, self.spelling)
+        design = design_of(
+            self.q, self.models, self.hierarchy, labels, self.free_items, self.fixed, self.spelling
+        )
         answers = _read_answers(self.responses, self.q.index)
         group_shapes = np.ones((2, len(design.representatives)))
         if self.shapes is not None:

@@ -85,7 +85,7 @@ class Recoding:
         As a distribution, a part is Beta(its option's shape, the sum of the later ones). A mode
         takes the density without the Jacobian, so there only the exponents, shape - 1, add up.
         """
-        labels, rows = [], []
+        labels, rows = [], list[tuple[float, float]]()
         for item in self._nominal:
             patterns, groups = self._groups(item)
             shapes = prior.shapes(item.own_groups, groups)[item.order]
@@ -108,7 +108,7 @@ class Recoding:
             for shapes, at in zip(prior.shapes(item.own_groups, distinct).T, firsts, strict=True):
                 a, b = betas.loc[[(name, patterns[at]) for name in item.parts]].to_numpy().T
                 of_parts = stats.beta.logpdf(1 / np.arange(size, 1, -1), a, b).sum()
-                total += stats.dirichlet.logpdf(even, shapes) - of_parts
+                total += float(stats.dirichlet.logpdf(even, shapes) - of_parts)
             found[item.name] = total
         return found
 
@@ -124,9 +124,8 @@ class Recoding:
         """The item's patterns, and the group of each."""
         part = self._design.items[self._design.item_names.index(item.parts[0])]
         profiles = _profiles(self.test, self.test.cuts(item), part.form.patterns)
-        return self.spelling.spell(part.form.patterns, part.attributes), self.test.groups(
-            profiles, item
-        )
+        patterns = self.spelling.spell(part.form.patterns, part.attributes)
+        return patterns, self.test.groups(profiles, item)
 
 
 def _profiles(test: WrittenTest, cuts: list[Cut], patterns: Indices) -> Indices:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -80,7 +80,15 @@ class Nominal:
     @property
     def parts(self) -> list[str]:
         """A part is choosing one option, among those who chose none before it in `order`."""
-        return [f"{self.name} option {self.categories[at]}" for at in self.order[:-1]]
+        labels = [self.categories[at] for at in self.order]
+        before = [
+            "",
+            *(f" (not {' or '.join(sorted(labels[:at]))})" for at in range(1, len(labels))),
+        ]
+        return [
+            f"{self.name} option {label}{given}"
+            for label, given in zip(labels[:-1], before, strict=False)
+        ]
 
     @property
     def own_groups(self) -> list[int]:
@@ -162,8 +170,9 @@ class WrittenTest:
             attribute, _, level = (name, "", 1) if name in names else str(name).rpartition(">=")
             return names.index(attribute), int(level)
 
-        for name, own in labels.groupby(labels.iloc[:, 0].to_numpy(), sort=False):
-            name, rows = str(name), tuple(map(tuple, q.iloc[own.index].astype(int).values.tolist()))
+        for label, own in labels.groupby(labels.iloc[:, 0].to_numpy(), sort=False):
+            name = str(label)
+            rows = tuple(map(tuple, q.iloc[own.index].astype(int).values.tolist()))
             kinds = {kind: tuple(own[kind]) for kind in own.columns[1:] if own[kind].iloc[0]}
             if options := kinds.get("option"):
                 if name not in (keys := keys or {}):
@@ -171,7 +180,7 @@ class WrittenTest:
                 items.append(Nominal(name, options, rows, options.index(keys[name])))
             elif len(kinds.get("step", ())) > 1:
                 pairs = zip(kinds["step"], rows, strict=True)
-                steps = (step(f"{name} step {label}", (row,)) for label, row in pairs)
+                steps = (step(f"{name} step {place}", (row,)) for place, row in pairs)
                 items.append(Ordered(name, tuple(steps)))
             else:
                 items.append(Ordered(name, (step(name, rows),)))
@@ -226,7 +235,9 @@ class WrittenTest:
     def patterns(self, profiles: Indices, cuts: Sequence[Cut]) -> list[str]:
         """By profile: a digit for each attribute, which counts how many of its cuts are reached."""
         owners = np.array([at for at, _ in cuts])
-        return spell(self.reached(profiles, cuts) @ (owners[:, None] == np.unique(owners)).astype(int))
+        return spell(
+            self.reached(profiles, cuts) @ (owners[:, None] == np.unique(owners)).astype(int)
+        )
 
     def meets(self, profiles: Indices, row: Sequence[int]) -> Flags:
         """By profile: whether it has all that a q-vector asks for."""
@@ -255,6 +266,7 @@ class WrittenTest:
         if model := step.item_model:
             form = item_form(model, len(cuts))
             return form.matrix[form.latent_group_of_pattern[form.pattern_of(helped.astype(int))]]
+        columns: list[Any]
         if step.model == "GDM":
             columns = [helped[:, owners == at].sum(axis=1) for at in np.unique(owners)]
         elif step.model == "SISM":

@@ -8,7 +8,7 @@ import math
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -21,7 +21,7 @@ from cdmref_oracle.written import Nominal, Ordered
 from cdmref_validation.chain_checks import largest_of
 from cdmref_validation.checks import Check, DoesNotApply, Measurement
 from cdmref_validation.estimates import mean_proportions
-from cdmref_validation.statement import built_in_name, option_prior, written_test
+from cdmref_validation.statement import built_in_name, option_prior, problem_of, written_test
 
 _MODES = ("EM", "EMM", "BM", "BMM")
 _MOST_VALUES = 2**24  # draws x profiles, for each category
@@ -48,11 +48,12 @@ class AsWritten:
     own_priors: Collection[object] = ()
 
     @classmethod
-    def of(cls, fit: Fit, recoded: oracle.Problem) -> Self | None:
+    def of(cls, fit: Fit) -> Self | None:
         """Restate a fit, unless its test needs no recoding."""
         if (test := written_test(fit)) is None:
             return None
         name, parts, draws = built_in_name(fit.estimator.method), fit.item_probabilities, None
+        recoded = problem_of(fit)
         raw = oracle.CategoricalProblem(
             test,
             fit.require_data().to_frame(),
@@ -150,7 +151,9 @@ def _m_step(subject: AsWritten) -> Measurement | None:
         if gains := [step[1] for step in steps if step]:
             gaps[item.name] = np.abs(gains).max() / problem.n
     if not gaps:
-        raise DoesNotApply("every item is fixed, shared, or held by an order or a prior on its parts")
+        raise DoesNotApply(
+            "every item is fixed, shared, or held by an order or a prior on its parts"
+        )
     found = largest_of(pd.Series(gaps))
     doubt = f"cvxpy fell short on {found.detail}" if math.isnan(found.value) else ""
     return Measurement(found.value, f"{len(gaps)} of {len(raw.test.items)} items", doubt)
@@ -197,3 +200,8 @@ WRITTEN_CHECKS: tuple[Check[AsWritten], ...] = (
         _m_step,
     ),
 )
+
+
+def beside(written: AsWritten | None) -> list[Check[Any]]:
+    """These checks of one test, if there is one, to be run among those of another subject."""
+    return [check.on(lambda _: written) for check in WRITTEN_CHECKS] if written else []

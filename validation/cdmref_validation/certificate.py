@@ -10,8 +10,7 @@ from cdmref import Fit
 from cdmref.errors import whole_number
 from cdmref.progress import Progress
 from cdmref.tables import Display, Result, counted
-from cdmref_oracle import Problem
-from cdmref_validation.as_written import WRITTEN_CHECKS, AsWritten
+from cdmref_validation.as_written import WRITTEN_CHECKS, AsWritten, beside
 from cdmref_validation.candidate import Candidate
 from cdmref_validation.chain_checks import CHAIN_CHECKS
 from cdmref_validation.chains import Chains
@@ -29,12 +28,17 @@ from cdmref_validation.exact import EXACT_CHECKS
 from cdmref_validation.factor_checks import FACTOR_CHECKS, checks_of, left_out
 from cdmref_validation.information import INFORMATION_CHECK
 from cdmref_validation.refitting import DEFAULTS, refit
-from cdmref_validation.statement import problem_of, require_fit
+from cdmref_validation.statement import require_fit
 
 # A likelihood ratio of 1.005: no decision could turn on it.
 NEGLIGIBLE_GAIN = 0.005
 CERTIFICATE_CHECKS = (*EXACT_CHECKS, INFORMATION_CHECK)
-_ALL_CHECKS = (*CERTIFICATE_CHECKS, *CHAIN_CHECKS, *FACTOR_CHECKS, *WRITTEN_CHECKS)
+_ALL_CHECKS: list[Check[Any]] = [
+    *CERTIFICATE_CHECKS,
+    *CHAIN_CHECKS,
+    *FACTOR_CHECKS,
+    *WRITTEN_CHECKS,
+]
 _OF_A_MODE = {"KKT and the other checks of an optimum": "posterior means are no optimum"}
 _HEADLINES = {PASS: "Certified", FAIL: "Not certified", INCONCLUSIVE: "Inconclusive"}
 
@@ -126,19 +130,17 @@ def certify(fit: Fit, *, seed: int = 0, progress: bool | None = None) -> Certifi
     )
     if fit.posterior is None:
         candidate = Candidate.of(fit)
-        checks, not_checked = _judged([*CERTIFICATE_CHECKS, *_as_written(fit, candidate.problem)], candidate, progress)
+        checks, not_checked = _judged(
+            [*CERTIFICATE_CHECKS, *beside(AsWritten.of(fit))], candidate, progress
+        )
         optima = refit(fit, None, fit.seed + 1 + seed, progress, **DEFAULTS).diagnostics.optima
         return Certificate(subject, checks, candidate.objective, optima, not_checked)
     chains = Chains.of(fit, seed)
-    checks, not_checked = _judged([*checks_of(chains), *_as_written(fit, problem_of(fit))], chains, progress)
+    checks, not_checked = _judged(
+        [*checks_of(chains), *beside(AsWritten.of(fit))], chains, progress
+    )
     not_checked |= left_out(chains) | _OF_A_MODE
     return Certificate(subject, checks, fit.objective, fit.diagnostics.optima, not_checked)
-
-
-def _as_written(fit: Fit, problem: Problem) -> list[Check[Any]]:
-    """The further checks of a test that the oracle had to recode."""
-    written = AsWritten.of(fit, problem)
-    return [check.on(lambda _: written) for check in WRITTEN_CHECKS] if written else []
 
 
 def _judged[Subject](

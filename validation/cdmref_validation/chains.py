@@ -13,6 +13,7 @@ from cdmref import Fit
 from cdmref.arrays import Floats, Integers
 from cdmref_oracle import factors
 from cdmref_oracle.blocks import FLOOR
+from cdmref_oracle.labels import positions
 from cdmref_oracle.learnt_prior import POPULATION, centre_names, divide
 from cdmref_validation.candidate import parameter_name
 from cdmref_validation.statement import learnt_prior_of, problem_of, with_effective_weights
@@ -61,7 +62,7 @@ class Chains:
                 labels = factors.labels(design, problem.structure)
             else:
                 labels = oracle.Structure(problem, problem.structure).labels
-            terms = terms[..., names.get_indexer(labels)]
+            terms = terms[..., positions(names, labels, "terms of the structure")]
         states = oracle.States(
             flat(drawn.right[..., cells[design.representatives].astype(int)]),
             flat(drawn.proportions[..., profiles]),

@@ -100,7 +100,9 @@ def _difference(candidate: Candidate) -> Measurement | None:
         return None
     design = candidate.problem.design
     n_values = len(design.held) + len(design.classes)
-    work = len(candidate.problem.distinct()[0]) * len(design.profiles) * len(design.items) * n_values
+    work = (
+        len(candidate.problem.distinct()[0]) * len(design.profiles) * len(design.items) * n_values
+    )
     if work > _MOST_WORK or n_values > _MOST_VALUES:
         raise DoesNotApply("the Hessian is too large")
     variances, sensitivities, slack = _expected(candidate, fit.estimator.method)

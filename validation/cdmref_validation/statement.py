@@ -77,7 +77,9 @@ def state_problem(
         monotone = bool(method.monotone)
         log_prior = None if type(method).log_prior is Method.log_prior else method.log_prior
     with refusals_explained():
-        shapes, dirichlet = _priors(q, stated, name, prior or Prior(), hierarchy, spelling, option_shapes)
+        shapes, dirichlet = _priors(
+            q, stated, name, prior or Prior(), hierarchy, spelling, option_shapes
+        )
         parts = (
             weights,
             shapes,
@@ -183,12 +185,18 @@ def problem_of(fit: Fit, method: Method | None = None, to_sample: bool = False) 
         fixed=fit.fixed,
     )
     if (test := written_test(fit)) is None:
-        given = {"prior": fit.prior, "hierarchy": fit.hierarchy, "free_items": fit.free_items}
+        given: dict[str, Any] = {
+            "prior": fit.prior,
+            "hierarchy": fit.hierarchy,
+            "free_items": fit.free_items,
+        }
         return stated(data.to_frame(), fit.q, fit.item_models, **given)
     name = built_in_name(method or fit.estimator.method)
     for_a_mode = name in ("BM", "BMM") and not to_sample
     options = option_prior(name, fit.prior)
-    return state_recoded(stated, test, data.to_frame(), fit.prior, options, for_a_mode, fit.free_items)
+    return state_recoded(
+        stated, test, data.to_frame(), fit.prior, options, for_a_mode, fit.free_items
+    )
 
 
 def option_prior(method: str | None, prior: Prior | None) -> oracle.OptionPrior | None:

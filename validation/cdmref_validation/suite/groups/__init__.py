@@ -19,11 +19,13 @@ _MODULES = (
     "q_ranks",
     "structures",
     "extensions",
+    "categories",
     "inference",
     "analyses",
     "missing",
     "bugs",
     "sampler_bugs",
+    "category_bugs",
 )
 
 
