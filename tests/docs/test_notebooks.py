@@ -12,7 +12,13 @@ NOTEBOOKS = sorted((Path(__file__).parents[2] / "notebooks").glob("*.ipynb"))
 # For each notebook: patterns that its outputs hold in this order, and the number of its figures.
 EXPECTED = {
     "01_ecpe_analysis": (
-        ["Certified", r"Likelihood ratio .* p = 0\.0[0-4]", r"M2 .* p < 0\.001", "2 of 28 items"],
+        [
+            "Certified",
+            r"Likelihood ratio .* p = 0\.0[0-4]",
+            r"M2 .* p < 0\.001",
+            "withheld",
+            "E13 .* lexical",
+        ],
         5,
     ),
     "02_estimators_and_posterior": ([r"50 +[1-9]\d* +[1-9]\d* +0 +0 +0"], 3),
