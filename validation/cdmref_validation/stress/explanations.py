@@ -281,3 +281,9 @@ RULES = {
     "QValidation.pvaf": Rule(_no_pvaf),
     "QValidation.items": Rule(_no_pvaf, ("original_pvaf", "suggested_pvaf")),
 }
+# With steps, options, strategies, levels or misconceptions, these hold too.
+_NOT_JUDGED = "items", "changes", "withheld", "probabilities"
+WRITTEN_RULES = RULES | {
+    "Analysis.category_probabilities": _STANDARD_ERRORS,
+    **{f"QValidation.{name}": Rule(lambda _: True, None) for name in _NOT_JUDGED},
+}

@@ -29,7 +29,7 @@ _PEOPLE = (30, 1, 2, 3, 5, 8, 12, 20, 30, 60, 60, 150, 150, 400)
 _ATTRIBUTES = (2, 1, 2, 3, 3, 4)
 _MOST_ITEMS = 10
 # The range of guessing and of slipping.
-_QUALITY = {
+QUALITY = {
     "good": (0.05, 0.2),
     "weak": (0.25, 0.45),
     "perfect": (0.0, 0.0),
@@ -69,6 +69,8 @@ class Trial:
         Those that say what is estimated, and by which method.
     run
         Those that say where the loop starts and when it stops.
+    is_written
+        Whether Q may have steps, options, strategies, levels and misconceptions.
     """
 
     responses: pd.DataFrame
@@ -76,6 +78,7 @@ class Trial:
     people: Options
     model: Options
     run: Options
+    is_written: bool = False
 
     def fit(self, **changes: Any) -> cdmref.Fit:
         """The fit, with any options changed."""
@@ -187,7 +190,7 @@ def _model(choices: Random, q: pd.DataFrame, method: str) -> Options:
 def _responses(
     choices: Random, rng: np.random.Generator, q: pd.DataFrame, hierarchy: Any
 ) -> pd.DataFrame:
-    n, rates = choices.choice(_PEOPLE), _QUALITY[choices.choice(["good"] * 3 + list(_QUALITY))]
+    n, rates = choices.choice(_PEOPLE), QUALITY[choices.choice(["good"] * 3 + list(QUALITY))]
     truth = choices.choice(("GDINA", "DINA", "DINO", "ACDM"))
     obeyed = None if one_in(3, choices) else hierarchy
     simulated = cdmref.simulate(q, n, truth, rates, rates, seed=rng, hierarchy=obeyed)

@@ -14,8 +14,9 @@ from cdmref.simulation import Study, StudyResult
 from cdmref.simulation.study import Condition, Row
 from cdmref.tables import Block, Display, counted
 from cdmref_validation.stress.inspection import unexplained
+from cdmref_validation.stress.kinds import draw_any
 from cdmref_validation.stress.outcomes import CRASH, FAILURES, FINE, REFUSED, attempt
-from cdmref_validation.stress.problems import Options, Trial, draw_problem, one_in
+from cdmref_validation.stress.problems import Options, Trial, one_in
 from cdmref_validation.stress.steps import STEPS
 
 _GIVEN_EVERY = 10  # one fit in so many is analysed as given values
@@ -34,7 +35,7 @@ def stress_study(problems: int, seed: int, limit: float) -> Study:
 
 
 def _generate(_: Condition, seed: int) -> Trial:
-    return draw_problem(seed)
+    return draw_any(seed)
 
 
 def _take_steps(problem: Trial, _: Condition, seed: int, limit: float) -> Iterator[Row]:
@@ -58,7 +59,8 @@ def _take_steps(problem: Trial, _: Condition, seed: int, limit: float) -> Iterat
     for name, step in STEPS.items() if fitted else ():
         choices = Random(f"{seed} {name}")  # so that no step's options depend on another's
         if step.applies(problem) and one_in(step.every, choices):
-            ended = attempt(partial(analyse, name, choices), limit, step.may_refuse)
+            may_refuse = step.may_refuse or (step.may_refuse_written and problem.is_written)
+            ended = attempt(partial(analyse, name, choices), limit, may_refuse)
             yield {"step": name, **asdict(ended)}
 
 
@@ -104,9 +106,9 @@ def summarise(table: pd.DataFrame, replay: str) -> Display:
 def describe(table: pd.DataFrame) -> str:
     """One problem, and the details of each of its steps that did not end well."""
     seed = int(table["seed"].iloc[0])
-    lines = [f"cdmref_validation.stress.problems.draw_problem({seed})"]
+    lines = [f"cdmref_validation.stress.kinds.draw_any({seed})"]
     if "fit" in table["step"].array:
-        lines.append(repr(draw_problem(seed)))
+        lines.append(repr(draw_any(seed)))
     for row in table[table["outcome"] != FINE].itertuples():
         lines.append(f"\n{row.step}: {row.outcome}\n{row.details}")
     return "\n".join(lines)

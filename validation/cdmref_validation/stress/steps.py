@@ -35,6 +35,7 @@ class Step:
     may_refuse: bool = True
     every: int = 1
     displayed_every: int = 5
+    may_refuse_written: bool = False
 
 
 def _some_models(choices: Random) -> list[str]:
@@ -150,7 +151,7 @@ def _accuracy(_: Trial, fit: Fit, choices: Random) -> object:
 def _dif(problem: Trial, _: Fit, choices: Random) -> object:
     options: Options = problem.options | {"method": choices.choice(("BM", "EM")), "prior": None}
     options.pop("free_items", None)
-    items = list(problem.q.index)
+    items = list(problem.responses.columns)
     return cdmref.dif(
         problem.responses,
         problem.q,
@@ -193,10 +194,10 @@ STEPS = {
     "item_tests": Step(_item_tests),
     "select_models": Step(_select_models),
     "compare": Step(_compare),
-    "dissimilarity_table": Step(_dissimilarity_table, may_refuse=False),
+    "dissimilarity_table": Step(_dissimilarity_table, may_refuse=False, may_refuse_written=True),
     "check_q": Step(lambda _, fit, __: cdmref.check_q(fit.q, fit.hierarchy), may_refuse=False),
     "validate_q": Step(_validate_q),
-    "learn_q": Step(_learn_q, every=5, displayed_every=1),
+    "learn_q": Step(_learn_q, lambda problem: not problem.is_written, every=5, displayed_every=1),
     "model_fit": Step(lambda _, fit, __: cdmref.model_fit(fit), may_refuse=False),
     "item_fit": Step(
         lambda _, fit, choices: cdmref.item_fit(fit, choices.choice(list(ADJUSTMENTS))),
