@@ -42,7 +42,7 @@ def _written(plain: Trial, choices: Random) -> Trial:
 
 def _q_matrix(plain: pd.DataFrame, choices: Random) -> pd.DataFrame:
     """Each item keeps its q-vector as its first step, its key or its first strategy."""
-    rows, key, width = [], {}, plain.shape[1]
+    rows, key, width = [], dict[str, str](), plain.shape[1]
     harmful = [name for name in plain.columns[1:] if one_in(3, choices)]
     is_skill = ~plain.columns.isin(harmful)
     for item, own in zip(plain.index, plain.to_numpy(), strict=True):
