@@ -55,7 +55,8 @@ def fill_options(shapes: Floats, model: Model, kind: OptionShapes, as_counts: bo
         later = (dirichlet - as_counts)[:0:-1].cumsum(axis=0)[::-1] + as_counts
         latent = model.latent_of_pattern[:, patterns.first[first:end, None] + examples]
         shapes[latent] = np.stack([later, dirichlet[:-1]], axis=-1)
-        n_copies = len(np.unique(latent[:, 0, 0]))
+        is_estimated = model.measurement.is_estimated[latent].any(axis=(1, 2))
+        n_copies = len(np.unique(latent[is_estimated, 0, 0]))
         offset += n_copies * (_log_constant(dirichlet) - _log_constant(shapes[latent[0]].T))
     return offset
 

@@ -60,7 +60,6 @@ class Chains:
             names = pd.Index(model.structure.terms(model.attributes))
             if isinstance(problem.structure, oracle.Factors):
                 labels = factors.labels(design, problem.structure)
-                names = names.str.replace(r" intercept given .*", " intercept", regex=True)
             else:
                 labels = oracle.Structure(problem, problem.structure).labels
             terms = terms[..., positions(names, labels, "terms of the structure")]
