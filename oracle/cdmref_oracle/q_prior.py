@@ -15,7 +15,7 @@ from .item_models import binary_rows
 
 # The Dirichlet shapes of the kinds of q-vector, by the attributes dropped and added.
 ERRORS = np.array([[40.0, 2.8, 0.12], [15.0, 1.0, 0.08], [1.2, 0.12, 0.01]])
-SIZES = np.array([[1.0, 2.0, 1.5, 0.75, 0.2, 0.05]])
+SIZES = np.array([[20.0, 20.0, 12.0, 5.0, 0.5, 0.05]])
 _MOST = 5
 
 
