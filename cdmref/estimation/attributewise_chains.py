@@ -20,11 +20,19 @@ _SCATTER = 0.4  # the SD of a structure's parameters around their start
 # In the E-step's look-ups, which take about a nanosecond.
 _PER_ITEM, _PER_ANSWER, _PER_PERSON_AND_ATTRIBUTE = 800, 1, 6
 
+# Empty, but of the types that moving Q has, so that one compiled sweep serves both.
 _HELD_Q = q_vectors.QMoves(
-    *(
-        np.empty((0,) * axes, kind)
-        for axes, kind in zip((2, 2, 3, 1, 2, 2, 2, 1, 1, 1, 2), "BddlIddlHId", strict=True)
-    )
+    centre=np.empty((0, 0), np.uint8),
+    shapes=np.empty((0, 0)),
+    log_chances=np.empty((0, 0, 0)),
+    first_candidate=np.empty(0, np.int64),
+    pattern_of_bits=np.empty((0, 0), np.uint32),
+    preferences=np.empty((0, 0)),
+    tallies=np.empty((0, 0)),
+    required=np.empty(0, np.int64),
+    cells=np.empty(0, np.uint16),
+    latent_groups=np.empty(0, np.uint32),
+    counts=np.empty((0, 0)),
 )
 
 

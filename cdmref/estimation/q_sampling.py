@@ -291,11 +291,11 @@ def _pattern_of_bits(size: int, width: int) -> Integers:
 
 def _additive(size: int, width: int) -> Floats:
     """The probabilities and the coordinates of a block that takes equal steps."""
-    (low, high), patterns = _ENDS_AT_START, lattice(size, ()).patterns
+    (low, high), shares = _ENDS_AT_START, lattice(size, ()).shares
     block = np.full((2, width), 0.5)
-    block[0, : len(patterns)] = low + (high - low) * patterns.mean(axis=1)
+    block[0, : len(shares)] = low + (high - low) * shares
     candidate = _candidates(size)[_ADDITIVE if size > 1 else 0]
-    block[1, : candidate.size] = candidate.coordinates(block[0, : len(patterns)])
+    block[1, : candidate.size] = candidate.coordinates(block[0, : len(shares)])
     return block
 
 

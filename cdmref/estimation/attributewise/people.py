@@ -91,8 +91,7 @@ def infer(
     aligned = FactorDraws(draws.items, rows.reshape(draws.structure.shape))
     each = max(sweeps // n_steps, 1)
     parts = _in_parts(model, data, lambda part: part.infer(aligned, steps, each), seed)
-    sizes = np.add.reduceat(np.append(data.weights, 0.0), data.group_starts[:-1])
-    sizes *= np.diff(data.group_starts) > 0
+    sizes = np.bincount(data.group_of_pattern, data.weights, len(data.group_starts) - 1)
     # The parts' answers are each in the order of the items.
     order = np.concatenate([items for items, _ in parts]).argsort(kind="stable")
     masteries, counts, left_out, packed = zip(*(each for _, each in parts), strict=True)
@@ -153,8 +152,7 @@ class _Part:
             keys = np.random.SFC64(seed).random_raw(len(copies))
         np.add.at(keys, answers.people, words[self.items, answers.codes])
         self._answers = answers._replace(keys=keys)
-        n_roles = model.structure_start.shape[1] // len(model.attributes)
-        self._people = layout.new_people(answers, n_roles - 1)
+        self._people = layout.new_people(answers, model.factors.n_abilities)
         self._space = layout.people_space(rows, self._people, model.n_latent)
         self._stream = new_stream(np.random.SeedSequence(0))
         self._sums = np.zeros(answers.met.shape, np.float32)
